@@ -1,12 +1,23 @@
 """Price bars in memory: what every reader and generator produces."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.data import calendar
 
-@dataclass(frozen=True, eq=False)
+if TYPE_CHECKING:
+    import pandas as pd
+
+PRICES = ("open", "high", "low", "close")
+FRAME_COLUMNS = ("symbol", "time", *PRICES, "volume")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Series:
     """One symbol's bars, oldest first. Times are unique; prices are finite, above zero and already adjusted."""
 
@@ -18,12 +29,32 @@ class Series:
     close: NDArray[np.float64]
     volume: NDArray[np.float64]  # 0 where unknown
     features: NDArray[np.float64]  # [bars, len(Bars.feature_names)], finite
+    unadjusted_close: NDArray[np.float64] | None = None  # the file's close; None if nothing was adjusted
 
     def __len__(self) -> int:
         return len(self.time)
 
+    def __getitem__(self, rows: slice) -> "Series":
+        """A run of bars that shares this series' memory."""
+        if not isinstance(rows, slice) or (rows.step or 1) < 0:
+            raise TypeError("A Series takes a forward slice, as in series[10:20]; for one value, use series.close[10].")
+        return Series(
+            self.symbol,
+            self.time[rows],
+            self.open[rows],
+            self.high[rows],
+            self.low[rows],
+            self.close[rows],
+            self.volume[rows],
+            self.features[rows],
+            None if self.unadjusted_close is None else self.unadjusted_close[rows],
+        )
 
-@dataclass(frozen=True, eq=False)
+    def __repr__(self) -> str:
+        return f"Series({self.symbol}: {len(self):,} bars{_span((self,), zoned=False)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Bars:
     """Bars of one or more symbols, with what was assumed while reading them."""
 
@@ -32,6 +63,52 @@ class Bars:
     zoned: bool = False
     source: str = "DataFrame"
     notes: tuple[str, ...] = ()
+    columns: dict[str, str] = field(default_factory=dict)  # role -> the source's column
 
     def __len__(self) -> int:
         return sum(len(series) for series in self.series)
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.symbols) if len(self.series) <= 4 else f"{len(self.series)} symbols"
+        return f"Bars({names}: {len(self):,} bars{_span(self.series, self.zoned)})"
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return tuple(series.symbol for series in self.series)
+
+    @cached_property
+    def bars_per_year(self) -> float:
+        """One symbol's bars a year, measured on its times; the median if there are several."""
+        measurable = [series for series in self.series if len(series) > 1] or self.series
+        return float(np.median([calendar.bars_per_year(series.time) for series in measurable]))
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A long table, symbol after symbol: symbol, time, open, high, low, close, volume, then the features."""
+        import pandas as pd
+
+        times = pd.DatetimeIndex(np.concatenate([series.time for series in self.series]))
+        columns: dict[str, object] = {
+            "symbol": np.repeat(np.array(self.symbols, dtype=object), [len(series) for series in self.series]),
+            "time": times.tz_localize("UTC") if self.zoned else times,
+        }
+        for name in (*PRICES, "volume"):
+            columns[name] = np.concatenate([getattr(series, name) for series in self.series])
+        for index, name in enumerate(self.feature_names):
+            columns.setdefault(name, np.concatenate([series.features[:, index] for series in self.series]))
+        return pd.DataFrame(columns)
+
+    def digest(self) -> str:
+        """SHA-256 of the times, prices, volumes and features. Names are left out: a symbol may be a file's name."""
+        sha = hashlib.sha256()
+        for series in self.series:
+            sha.update(np.array([len(series), len(self.feature_names)], dtype="<i8").data)
+            sha.update(np.ascontiguousarray(calendar.nanoseconds(series.time), dtype="<i8").data)
+            for values in (series.open, series.high, series.low, series.close, series.volume, series.features):
+                # Adding zero turns -0.0 into 0.0, a difference that some formats keep and others lose.
+                sha.update(np.ascontiguousarray(values + 0.0, dtype="<f8").ravel().data)
+        return sha.hexdigest()
+
+
+def _span(all_series: tuple[Series, ...], zoned: bool) -> str:
+    ends = [series.time[index] for series in all_series if len(series) for index in (0, -1)]
+    return f", {calendar.iso_time(min(ends), zoned)} to {calendar.iso_time(max(ends), zoned)}" if ends else ""

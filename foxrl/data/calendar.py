@@ -1,0 +1,97 @@
+"""What the times of a series say: its bar length, its bars a year, and how to print them."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.errors import FoxrlError
+
+SECOND_NS = 10**9
+HOUR_NS = 3600 * SECOND_NS
+DAY_NS = 24 * HOUR_NS
+_YEAR_DAYS = 365.25
+_EXCHANGE_DAYS = 252
+
+
+def nanoseconds(times: NDArray[np.datetime64]) -> NDArray[np.int64]:
+    """Times as nanoseconds since 1970, without a copy where they already are."""
+    return np.asarray(times, dtype="datetime64[ns]").view(np.int64)
+
+
+def bar_length_ns(times: NDArray[np.datetime64]) -> int:
+    """The usual step between sorted times: the lower median, which is always a step that occurs. 0 for a single bar."""
+    steps = np.diff(nanoseconds(times))
+    if not len(steps):
+        return 0
+    middle = (len(steps) - 1) // 2
+    steps.partition(middle)
+    return int(steps[middle])
+
+
+def duration_text(length_ns: int) -> str:
+    """A length in its largest whole unit, as `data.resample` spells it: 5min, 4h, 1d, 1mo."""
+    days = length_ns / DAY_NS
+    for months, shortest, longest in ((1, 28, 31), (3, 89, 92), (12, 365, 366)):
+        if shortest <= days <= longest:
+            return f"{months}mo"
+    units = (("w", 7 * DAY_NS), ("d", DAY_NS), ("h", HOUR_NS), ("min", 60 * SECOND_NS), ("s", SECOND_NS))
+    for name, unit in units:
+        if length_ns >= unit and length_ns % unit == 0:
+            return f"{length_ns // unit}{name}"
+    return f"{length_ns / SECOND_NS:g}s"
+
+
+def bars_per_year(times: NDArray[np.datetime64]) -> float:
+    """How many bars a year holds, at the pace of these sorted times.
+
+    This is bars a trading day times trading days a year, both counted in the data, so nights, weekends and holidays
+    count for nothing. Less than a year of a weekday market may show none of its holidays, and is held to 252 days.
+    """
+    if len(times) < 2:
+        raise FoxrlError("Bars a year cannot be measured on fewer than 2 bars.")
+    stamps = nanoseconds(times)
+    span_days = (int(stamps[-1]) - int(stamps[0])) / DAY_NS
+    step = bar_length_ns(times)
+    never_closes = span_days < 7 and np.diff(stamps).max() < 4 * HOUR_NS
+    if step >= 4 * DAY_NS or never_closes or span_days < 0.9:
+        return (len(stamps) - 1) * _YEAR_DAYS / span_days
+
+    day_of_bar = stamps // DAY_NS
+    starts = np.concatenate(([0], np.flatnonzero(np.diff(day_of_bar)) + 1))
+    days = day_of_bar[starts]
+    counts = np.diff(starts, append=len(stamps))
+    # The data may begin and end in the middle of a session.
+    whole = np.ones(len(days), dtype=bool)
+    whole[[0, -1]] = counts[[0, -1]] >= np.median(counts)
+    bars_a_day = float(counts[whole].mean())
+
+    weekdays = np.bincount((days + 3) % 7, minlength=7) > 0  # 1970-01-01 was a Thursday
+    if span_days < 7:
+        weekdays[: 7 if weekdays[5:].any() else 5] = True
+    first, last = days[[0, -1]].astype("datetime64[D]")
+    possible_days = int(np.busday_count(first, last + 1, weekmask=weekdays.tolist()))
+    days_a_year = len(days) / possible_days * int(weekdays.sum()) * _YEAR_DAYS / 7
+    round_the_clock = step < 20 * HOUR_NS <= bars_a_day * step
+    if span_days < 365 and not weekdays[5:].any() and not round_the_clock:
+        days_a_year = min(days_a_year, _EXCHANGE_DAYS)
+    return bars_a_day * days_a_year
+
+
+def iso_times(times: NDArray[np.datetime64], zoned: bool) -> NDArray[np.str_]:
+    """ISO 8601 text, ending in +00:00 if zoned, with as many sub-second digits as the times need."""
+    stamps = nanoseconds(times)
+    units: tuple[tuple[Literal["s", "ms", "us", "ns"], int, int], ...] = (
+        ("s", SECOND_NS, 19),
+        ("ms", 10**6, 23),
+        ("us", 10**3, 26),
+        ("ns", 1, 29),
+    )
+    unit, width = next((unit, width) for unit, size, width in units if not (stamps % size).any())
+    text = np.datetime_as_string(stamps.view("datetime64[ns]"), unit=unit).astype(f"U{width}")
+    return np.char.add(text, "+00:00") if zoned else text
+
+
+def iso_time(time: np.datetime64, zoned: bool) -> str:
+    """One time, as `iso_times` writes it."""
+    return str(iso_times(np.array([time]), zoned)[0])
