@@ -1,0 +1,76 @@
+"""Figures of one equity curve. A figure that is undefined is None, never NaN or infinity."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+# Equal returns computed from an equity curve still differ by rounding. A deviation below this share of the mean is
+# that rounding, and dividing by it would give a Sharpe ratio in the billions.
+ROUNDING_SHARE = 1e-8
+
+
+def finite_or_none(value: float) -> float | None:
+    """The value as a Python float, or None if it is NaN or infinite."""
+    return float(value) if math.isfinite(value) else None
+
+
+def bar_returns(equity: ArrayLike) -> NDArray[np.float64]:
+    """The simple return of each bar: one fewer than there are equity values.
+
+    The bar that takes equity to zero or less keeps its loss, which may exceed 100%. Every later return is 0.
+    """
+    values = np.asarray(equity, dtype=np.float64)
+    ruined = np.logical_or.accumulate(values[:-1] <= 0)
+    return np.divide(np.diff(values), values[:-1], out=np.zeros(len(ruined)), where=~ruined)
+
+
+def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
+    """Mean over sample deviation, times the root of `bars_per_year`, with no risk-free rate.
+
+    None with fewer than two returns, or if they do not vary.
+    """
+    values = np.asarray(returns, dtype=np.float64)
+    if len(values) < 2 or not np.isfinite(values).all():
+        return None
+    mean, deviation = values.mean(), values.std(ddof=1)
+    if deviation <= ROUNDING_SHARE * abs(mean):
+        return None
+    return finite_or_none(mean / deviation * math.sqrt(bars_per_year))
+
+
+def sharpe_from_sums(
+    count: NDArray[np.float64], total: NDArray[np.float64], squares: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Per-bar Sharpe ratios of many samples, from each one's count, sum and sum of squares.
+
+    For resampling, where every sample needs a rank: one that does not vary scores 0.
+    """
+    mean = total / count
+    spread = squares - total * mean
+    varies = spread > 1e-12 * squares  # below this, the subtraction has left only rounding
+    deviation = np.sqrt(np.where(varies, spread, 1.0) / (count - 1))
+    return np.where(varies, mean / deviation, 0.0)
+
+
+def total_return(equity: ArrayLike) -> float | None:
+    """Last equity over first, less one: 0.1 is 10%. None if the curve is empty or does not start above zero."""
+    values = np.asarray(equity)
+    if len(values) == 0 or not values[0] > 0:
+        return None
+    return finite_or_none(float(values[-1]) / float(values[0]) - 1)
+
+
+def drawdown(equity: ArrayLike) -> NDArray[np.float64]:
+    """At each bar, the share of the highest equity so far that has been lost. Above 1 where equity is negative."""
+    values = np.asarray(equity, dtype=np.float64)
+    peak = np.maximum.accumulate(values)
+    return np.divide(peak - values, peak, out=np.zeros(len(values)), where=~(peak <= 0))
+
+
+def max_drawdown(equity: ArrayLike) -> float | None:
+    """The deepest drawdown as a positive share: 0.1 is 10%. None if the curve is empty or does not start above zero."""
+    values = np.asarray(equity)
+    if len(values) == 0 or not values[0] > 0:
+        return None
+    return finite_or_none(drawdown(values).max())
