@@ -1,0 +1,68 @@
+"""Numbers and times as the report prints them."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from foxrl.report.content import Time
+
+UNDEFINED = "n/a"
+
+
+def number(value: float | None, decimals: int = 2, sign: str = "") -> str:
+    """Fixed decimals with a true minus sign. A value too small for them gets more digits rather than reading as 0."""
+    if value is None or not math.isfinite(value):
+        return UNDEFINED
+    if value == 0:
+        return f"{0:.{decimals}f}"
+    if abs(value) >= 1e7:
+        style = ".2e"
+    elif abs(value) < 10.0**-decimals:
+        style = ".1g"
+    else:
+        style = f",.{decimals}f"
+    return format(value, sign + style).replace("-", "−")
+
+
+def percent(share: float | None, sign: str = "") -> str:
+    text = number(None if share is None else 100 * share, 1, sign)
+    if share is not None and 0.9995 <= abs(share) < 1:
+        text = text.replace("100.0", "99.9")  # 100% would say that the account was ruined
+    return text if text == UNDEFINED else text + "%"
+
+
+def gain(share: float | None) -> str:
+    return percent(share, "+")
+
+
+def count(value: int | None) -> str:
+    return UNDEFINED if value is None else f"{value:,}"
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
+
+
+def interval(bounds: tuple[float, float] | None) -> str:
+    return UNDEFINED if bounds is None else f"{number(bounds[0])} to {number(bounds[1])}"
+
+
+def significant(value: float) -> str:
+    """Three significant digits, for figures of unknown scale."""
+    return f"{value + 0.0:.3g}".replace("-", "−") if math.isfinite(value) else UNDEFINED
+
+
+def probability(value: float | None) -> str:
+    """Three decimals, but never rounded to certainty."""
+    return "> 0.999" if value is not None and 0.999 < value < 1 else number(value, 3)
+
+
+def moment(time: Time) -> str:
+    """A date, with the time of day only where there is one; or a bar number."""
+    if isinstance(time, int | np.integer):
+        return f"bar {time:,}"
+    stamp = pd.Timestamp(time)
+    if stamp == stamp.normalize():
+        return stamp.strftime("%Y-%m-%d")
+    return stamp.strftime("%Y-%m-%d %H:%M:%S" if stamp.second else "%Y-%m-%d %H:%M")

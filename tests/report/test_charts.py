@@ -1,0 +1,120 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from foxrl.report import canvas, charts, page_text, study_charts
+from foxrl.report.content import Split, SymbolTrades
+from foxrl.report.trade_chart import trade_chart
+from tests.report import samples
+
+
+@pytest.fixture
+def painted(monkeypatch):
+    """The axes of the last chart drawn, to read its data from."""
+    stack = []
+
+    def draw(name, width, heights, paint, note=""):
+        stack[:] = Figure().subplots(len(heights), squeeze=False)[:, 0]
+        paint(*stack)
+        return canvas.Chart("", note=note)
+
+    monkeypatch.setattr(canvas, "draw", draw)
+    return stack
+
+
+@pytest.mark.parametrize("length", [1, 100, 101, 1234, 50_000])
+def test_thinning_keeps_the_ends_and_the_extremes(length):
+    values = np.random.default_rng(length).normal(size=length)
+    values[1::7] = np.nan
+    kept = canvas.thin(values, 50)
+    assert {0, length - 1, np.nanargmin(values), np.nanargmax(values)} <= set(kept)
+    assert len(kept) <= 102
+    assert (np.diff(kept) > 0).all()
+
+
+def test_a_crash_of_one_bar_in_a_million_is_drawn(painted):
+    equity = np.full(1_000_000, 100.0)
+    equity[654_321] = 60
+    charts.equity_chart("x", Split(name="x", times=np.arange(len(equity)), agent=samples.performance(equity)), True)
+    for axes in painted:
+        x, y = axes.lines[0].get_data()
+        assert (x[y.argmin()], y.min()) == (654_321, pytest.approx(-0.4))
+
+
+def test_a_baseline_cut_off_by_the_logarithmic_scale_is_mentioned(painted):
+    up, down = (samples.performance(np.geomspace(1, end, 50)) for end in (1e3, 1e-20))
+    chart = charts.equity_chart("x", Split(name="x", times=np.arange(50), agent=up, random=down), True)
+    assert "A baseline falls below the chart" in chart.note
+    assert painted[0].get_ylim()[0] > 0.01
+
+
+@pytest.mark.parametrize("sides", [["long", "short"], [0.5, -1]])
+def test_trades_are_marked_at_their_bars_and_prices(painted, sides):
+    times = samples.hours(10)
+    zoned = pd.DatetimeIndex(times, tz="UTC").tz_convert("Asia/Tokyo")
+    trades = pd.DataFrame(
+        {
+            "entry_time": zoned[[1, 6]],
+            "exit_time": zoned[[4, 9]],
+            "entry_price": [11.5, 16.5],
+            "exit_price": [14.5, 19.0],
+            "side": sides,
+            "is_open": [False, True],
+        }
+    )
+    trade_chart("x", SymbolTrades(symbol="x", times=times, close=np.arange(10.0, 20), trades=trades))
+    marks = {
+        marker: [
+            point for line in painted[0].lines if line.get_marker() == marker for point in line.get_xydata().tolist()
+        ]
+        for marker in "^vo"
+    }
+    assert marks == {"^": [[1, 11.5]], "v": [[6, 16.5]], "o": [[4, 14.5]]}
+
+
+def test_the_bars_right_of_the_real_score_are_the_nulls_that_reach_it(painted):
+    study = samples.study_content(bars=200).study
+    study = replace(study, real_score=float(np.sort(study.null_scores)[-7]))
+    study_charts.null_chart(study)
+    assert sum(bar.get_height() for bar in painted[0].patches) == 99
+    assert sum(bar.get_height() for bar in painted[0].patches if bar.get_x() >= study.real_score) == 7
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("width", [canvas.WIDE, canvas.HALF])
+def test_a_time_axis_of_any_span_gets_a_readable_number_of_labels(width):
+    with canvas.report_style():
+        axes = Figure(figsize=((width - 92) / 72, 1), dpi=72).add_axes((0, 0, 1, 1))
+        for seconds in np.geomspace(10, 100 * 365 * 86400, 120).astype(int):
+            canvas.time_axis(axes, np.datetime64("1970-03-07T09:31:07") + np.array([0, seconds]))
+            low, high = axes.get_xlim()
+            assert 1 <= sum(low <= tick <= high for tick in axes.get_xticks()) <= width // 55
+
+
+def test_svg_text_stays_text():
+    with canvas.report_style():
+        chart = canvas.draw("x", canvas.HALF, (50,), lambda axes: axes.set_xlabel(r"$\nope$ <b> 日経"))
+    assert r"$\nope$ &lt;b&gt; 日経" in re.findall(r">([^<]*)</text>", chart.svg)
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [
+        (0.1, "+10.0%"),
+        (-0.0, "0.0%"),
+        (-0.00004, "−0.004%"),
+        (-0.99999, "−99.9%"),
+        (1e9, "+1.00e+11%"),
+        (np.inf, "n/a"),
+    ],
+)
+def test_rounding_hides_neither_a_small_loss_nor_survival(share, text):
+    assert page_text.gain(share) == text
+
+
+def test_a_confidence_is_never_rounded_to_certainty():
+    assert page_text.probability(0.99996) == "> 0.999"
