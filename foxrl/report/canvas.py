@@ -13,6 +13,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
@@ -72,7 +73,7 @@ _STYLE_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Chart:
-    """Inline SVG, and a sentence on anything that the drawing leaves out."""
+    """Inline SVG (empty if there is nothing to draw), and a sentence on anything that the drawing leaves out."""
 
     svg: str
     compact_svg: str = ""
@@ -105,7 +106,7 @@ def _svg(name: str, width: int, heights: Sequence[int], paint: Callable[..., Non
     for part in heights:
         axes = figure.add_axes((_LEFT / width, (top - part) / height, 1 - (_LEFT + _RIGHT) / width, part / height))
         axes.yaxis.set_major_locator(MaxNLocator(max(3, part // 32), steps=[1, 2, 2.5, 5, 10]))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+        label_numbers(axes.yaxis)
         stack.append(axes)
         top -= part + _GAP
     paint(*stack)
@@ -120,16 +121,25 @@ def _svg(name: str, width: int, heights: Sequence[int], paint: Callable[..., Non
 
 def tick_text(value: float) -> str:
     if abs(value) >= 1e6 or 0 < abs(value) < 1e-4:
-        return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.3g}").replace("-", "−")
+        return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.5g}").replace("-", "−")
     return f"{value + 0.0:,.7g}".replace("-", "−")
 
 
+def label_numbers(axis: Axis, scale: float = 1.0, unit: str = "") -> None:
+    def label(value: float, _: int | None) -> str:
+        # Ticks are sums of steps, so the one at zero can come out as 1e-17.
+        is_zero = abs(value) < 1e-9 * np.ptp(axis.get_view_interval())
+        return tick_text(0.0 if is_zero else scale * value) + unit
+
+    axis.set_major_formatter(FuncFormatter(label))
+
+
 def percent_axis(axes: Axes) -> None:
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: tick_text(100 * share) + "%"))
+    label_numbers(axes.yaxis, 100, "%")
 
 
-def zero_line(axes: Axes, level: float = 0.0) -> None:
-    axes.axhline(level, color=COLOURS["pale"], linewidth=1, zorder=1)
+def zero_line(axes: Axes) -> None:
+    axes.axhline(0, color=COLOURS["pale"], linewidth=1, zorder=1)
 
 
 def tick_room(axes: Axes, pixels_each: int) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from foxrl.report import canvas, page_text
@@ -58,35 +58,47 @@ def equity_chart(name: str, split: Split, wide: bool) -> Chart | None:
     notes = ["Logarithmic scale, in multiples of the opening cash."] if logarithmic else []
     if logarithmic and low < floor:
         notes.append("A baseline falls below the chart.")
+    if not all(np.isfinite(curve[1]).all() for curve in curves):
+        notes.append("A curve stops where its equity is no longer a finite number.")
     if agent_low <= 0:
         notes.append("The agent's account was ruined: its equity fell to zero or below.")
 
     def paint(upper: Axes, lower: Axes) -> None:
         for index, (colour, growth, depth) in enumerate(curves):
             width, layer = (1.7, 4) if index == 0 else (1.0, 3)
-            x, y = canvas.thinned(upper, times, growth if logarithmic else growth - 1)
+            x, y = canvas.thinned(upper, times, growth)
+            y = np.log10(y.clip(min=np.finfo(np.float64).tiny)) if logarithmic else y - 1
             upper.plot(x, y, color=colour, linewidth=width, zorder=layer)
             x, y = canvas.thinned(lower, times, depth)
             lower.plot(x, y, color=colour, linewidth=0.7 * width, zorder=layer, alpha=1 if index == 0 else 0.7)
             if index == 0:
                 lower.fill_between(x, y, color=colour, alpha=0.15, linewidth=0)
         if logarithmic:
-            upper.set_yscale("log")
-            upper.set_ylim(floor / 1.2, high * (high / floor) ** 0.04)
-            upper.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high / floor < 1000 else (1,), numticks=7))
-            upper.yaxis.set_minor_locator(NullLocator())
-            upper.yaxis.set_major_formatter(FuncFormatter(lambda value, _: canvas.tick_text(value) + "×"))
+            _decades_axis(upper, np.log10(floor), np.log10(high))
         else:
             canvas.percent_axis(upper)
-        canvas.zero_line(upper, 1.0 if logarithmic else 0.0)
+        canvas.zero_line(upper)
         canvas.percent_axis(lower)
         canvas.time_axis(lower, times)
-        lower.set_ylim(1.08 * min(np.nanmin(curve[2]) for curve in curves) or -0.01, 0)
+        deepest = min(np.nanmin(curve[2]) for curve in curves) or -0.01
+        lower.set_ylim(1.08 * deepest, -0.02 * deepest)
         upper.set(xlim=lower.get_xlim(), xticks=[])
         upper.spines["bottom"].set_visible(False)
         lower.set_title("Drawdown", loc="left", fontsize=12, pad=7, y=1)
 
     return canvas.draw(name, WIDE if wide else HALF, (260, 90) if wide else (180, 70), paint, " ".join(notes))
+
+
+def _decades_axis(axes: Axes, low: float, high: float) -> None:
+    """Label base-10 logarithms as multiples. matplotlib's own log scale overflows on the gains of a planted edge."""
+    margin = 0.04 * (high - low)
+    if high - low < 3:
+        ticks = (np.arange(np.floor(low), high)[:, None] + np.log10([1, 3])).ravel()
+    else:
+        ticks = np.asarray(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]).tick_values(low, high))
+    ticks = ticks[(ticks >= low - margin) & (ticks <= high)]
+    axes.set_yticks(ticks, [canvas.tick_text(10**tick) + "×" for tick in ticks])
+    axes.set_ylim(low - margin, high + margin)
 
 
 def epoch_numbers(history: History) -> NDArray[np.integer]:
@@ -102,6 +114,8 @@ def learning_chart(history: History) -> Chart:
         _epoch_axis(axes, history)
 
     scores = np.array([history.train_sharpe, history.validation_sharpe], dtype=np.float64)
+    if not np.isfinite(scores).any():
+        return Chart("", note="No epoch has a Sharpe ratio, as when nothing is traded.")
     note = "" if np.isfinite(scores).all() else "An epoch with no point has no Sharpe ratio, as when nothing is traded."
     return canvas.draw("learning", WIDE, (200,), paint, note)
 
@@ -156,6 +170,8 @@ def cost_chart(sweep: CostSweep) -> Chart:
 
 def seed_chart(spreads: Sequence[SeedSpread]) -> Chart:
     """A dot for each agent's Sharpe ratio, in a column for each split or fold."""
+    if not any(np.isfinite(np.asarray(spread.sharpes, dtype=np.float64)).any() for spread in spreads):
+        return Chart("", note="No agent has a Sharpe ratio to draw.")
 
     def paint(axes: Axes) -> None:
         for column, spread in enumerate(spreads):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from foxrl.report import canvas, page_text
 from foxrl.report.canvas import COLOURS, WIDE, Chart
@@ -42,7 +42,7 @@ def null_chart(study: Study) -> Chart | None:
             low, high = low - 0.5, high + 0.5
         axes.set(xlim=(low, high), ylim=(0, 1.18 * counts.max()), xlabel=study.score_name, ylabel="Null markets")
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: canvas.tick_text(value)))
+        canvas.label_numbers(axes.xaxis)
         if real is not None:
             axes.axvline(real, color=COLOURS["blue"], linewidth=2.2)
             on_left = real > (low + high) / 2

@@ -78,6 +78,6 @@ def _paint_trades(axes: Axes, marks: _Marks) -> None:
         x = np.column_stack([marks.entry_bar[side], marks.exit_bar[side], gaps])
         y = np.column_stack([marks.entry_price[side], marks.exit_price[side], gaps])
         axes.plot(x.ravel(), y.ravel(), color=colour, linewidth=1.3)
-        axes.plot(x[:, 0], y[:, 0], marker, color=colour, markersize=8, markeredgewidth=0, zorder=4)
+        axes.plot(x[:, 0], y[:, 0], marker, color=colour, markersize=10, markeredgecolor="white", zorder=4)
         closed = ~marks.is_open[side]
         axes.plot(x[closed, 1], y[closed, 1], "o", color=colour, markerfacecolor="white", markersize=6, zorder=3)

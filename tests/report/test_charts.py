@@ -49,7 +49,18 @@ def test_a_baseline_cut_off_by_the_logarithmic_scale_is_mentioned(painted):
     up, down = (samples.performance(np.geomspace(1, end, 50)) for end in (1e3, 1e-20))
     chart = charts.equity_chart("x", Split(name="x", times=np.arange(50), agent=up, random=down), True)
     assert "A baseline falls below the chart" in chart.note
-    assert painted[0].get_ylim()[0] > 0.01
+    labels = {label.get_text(): label.get_position()[1] for label in painted[0].get_yticklabels()}
+    assert list(labels) == ["0.1×", "1×", "10×", "100×", "1,000×"]
+    assert labels["1,000×"] == pytest.approx(painted[0].lines[0].get_ydata()[-1])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_gain_that_overflows_is_drawn_as_far_as_it_goes():
+    agent = replace(samples.performance(np.ones(50)), equity=np.append(np.geomspace(1, 1e308, 45), [np.inf] * 5))
+    with canvas.report_style():
+        chart = charts.equity_chart("x", Split(name="x", times=np.arange(50), agent=agent), False)
+    assert "1e300×" in chart.svg
+    assert "no longer a finite number" in chart.note
 
 
 @pytest.mark.parametrize("sides", [["long", "short"], [0.5, -1]])
@@ -93,6 +104,15 @@ def test_a_time_axis_of_any_span_gets_a_readable_number_of_labels(width):
             canvas.time_axis(axes, np.datetime64("1970-03-07T09:31:07") + np.array([0, seconds]))
             low, high = axes.get_xlim()
             assert 1 <= sum(low <= tick <= high for tick in axes.get_xticks()) <= width // 55
+
+
+@pytest.mark.parametrize("limits", [(-0.3, 0.35), (-0.0007, 0.0002), (1.231e-5, 1.239e-5), (1_231_000, 1_239_000)])
+def test_axis_labels_are_distinct_and_free_of_rounding_noise(limits):
+    with canvas.report_style():
+        chart = canvas.draw("x", canvas.HALF, (260,), lambda axes: axes.set(ylim=limits, xticks=[]))
+    labels = re.findall(r">([^<]*)</text>", chart.svg)
+    assert len(set(labels)) == len(labels) >= 4
+    assert not any(re.search(r"e−\d\d", label) for label in labels)
 
 
 def test_svg_text_stays_text():

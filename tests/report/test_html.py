@@ -84,6 +84,7 @@ def test_an_agent_that_never_trades():
     page = render_report(samples.idle_content())
     text = sections(page)
     assert "Sharpe ratio, annualised n/a 95% interval: n/a" in text["verdict"]
+    assert "No epoch has a Sharpe ratio" in text["learning"]
     assert "No trades." in text["trades"]
     assert "3 results with no Sharpe ratio" in text["seeds"]
     assert_no_undefined_number(page)
@@ -92,6 +93,7 @@ def test_an_agent_that_never_trades():
 def test_ruin_is_named_and_drawn_on_a_scale_that_can_show_it():
     text = sections(render_report(samples.ruined_content()))
     assert "−700.0%" in text["verdict"]
+    assert "positive although money was lost" in text["verdict"]
     assert "ruined" in text["equity"]
     assert "Logarithmic" not in text["equity"]
 
