@@ -1,0 +1,1 @@
+"""The agent: its network, its loss and its greedy policy."""

@@ -1,0 +1,1 @@
+"""A population of agents on one device: rollout, replay, learning and diagnostics."""

@@ -1,0 +1,1 @@
+"""Bars: reading them, making them and cutting them by time."""

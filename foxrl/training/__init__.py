@@ -1,0 +1,1 @@
+"""Training runs: configuration, the epoch loop, checkpoints, results and the diagnosis."""

@@ -1,0 +1,28 @@
+"""The settings of the agent (`agent.*`); docs/agent.md gives the reasons for the defaults."""
+
+from dataclasses import dataclass
+
+from foxrl.gpu_kernels.records import CONSTANTS
+from foxrl.limits import ListOf, Number, setting, whole
+
+_SHARE = Number(at_least=0, at_most=1)
+_RATE = Number(above=0, at_most=1)
+_AMOUNT = Number(at_least=0, at_most=1e6)
+
+
+@dataclass
+class AgentOptions:
+    hidden: list[int] = setting([64, 64], ListOf(whole(2, CONSTANTS["MAX_WIDTH"]), CONSTANTS["MAX_LAYERS"] - 2))
+    network: str | None = None
+    n_step: int = setting(1, whole(1, 16))
+    learning_rate: float = setting(1e-3, Number(above=0, at_most=1e30))
+    discount: float = setting(0.9, Number(at_least=0, below=1))
+    weight_decay: float = setting(0.1, _AMOUNT)
+    input_penalty: float = setting(2.0, _AMOUNT)
+    target_rate: float = setting(0.01, _RATE)
+    max_gradient_norm: float = setting(10.0, Number(above=0, at_most=1e30))
+    aux_weight: float = setting(1.0, _AMOUNT)
+    popart_rate: float = setting(0.01, _RATE)
+    epsilon_start: float = setting(1.0, _SHARE)
+    epsilon_end: float = setting(0.2, _SHARE)
+    epsilon_epochs: float = setting(3.0, Number(above=0, at_most=1e6))

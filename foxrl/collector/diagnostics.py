@@ -1,0 +1,68 @@
+"""The diagnostics' buffers and launches (docs/diagnostics.md)."""
+
+import numpy as np
+
+from foxrl.collector.population import Layout
+from foxrl.gpu_kernels.backend import Backend, Buffer
+from foxrl.gpu_kernels.records import COMPONENTS, DIRECTIONS, DTYPES, Record, record
+
+DECOMPOSITION_COLUMNS = ("micro", "opp", "popart", "abs", "fire")
+# In the order of EmaSlot in diagnostics.cu.
+EMAS = ("alpha", "win_rate", "trade_duration", "hold_pct", "hold_reward", "aux_p50", "aux_std", "aux_dir_acc")
+
+
+def diagnostics_layout(n: int, steps: int, enabled: bool) -> Layout:
+    """For each agent, with `n` envs and chunks of `steps`."""
+    kept: Layout = {"emas": ((), "EmaState"), "epoch_sums": ((), "EpochSums")}
+    if not enabled:
+        return kept
+    return kept | {
+        "components": ((steps, n, len(COMPONENTS)), np.float32),
+        "actions": ((steps, n), np.int32),
+        "outcomes": ((steps, n), "Outcome"),
+        "direction_sums": ((steps, len(DIRECTIONS)), "DirectionSums"),
+        "step_stats": ((steps,), "StepStats"),
+        "activity": ((steps,), "Activity"),
+    }
+
+
+class Diagnostics:
+    """`buffers` are the agents' states and those of `diagnostics_layout`."""
+
+    def __init__(self, backend: Backend, buffers: dict[str, Buffer], n: int, b1: int, b2: int, b3: int, steps: int):
+        self._agents, self._rows = buffers["states"].shape[0], buffers["states"].shape[0] * steps
+        self._enabled = "components" in buffers
+        self._module = backend.module("diagnostics.cu")
+        # The newest step's decomposition, and the last epoch's figures.
+        self.decomposition = backend.mapped((self._agents, len(DIRECTIONS), len(DECOMPOSITION_COLUMNS)), np.float32)
+        self.readout = backend.mapped(self._agents, "Readout")
+        self._arguments = record(
+            "Diagnostics",
+            decomposition_out=self.decomposition,
+            readout_out=self.readout,
+            n=n,
+            b1=b1,
+            b2=b2,
+            b3=b3,
+            steps=steps,
+            **{name: buffer for name, buffer in buffers.items() if name in (DTYPES["Diagnostics"].names or ())},
+        )
+
+    def reward_decomp_diag(self) -> None:
+        self._module.launch("reward_decomp_diag", self._arguments, self._rows * len(DIRECTIONS))
+
+    def emas_compute(self) -> None:
+        self._module.launch("emas_compute", self._arguments, self._agents)
+
+    def end_chunk(self) -> None:
+        if self._enabled:
+            self.reward_decomp_diag()
+            self._module.launch("fold_components", self._arguments, self._rows)
+            self._module.launch("reduce_step", self._arguments, self._rows)
+            self.emas_compute()
+        self._module.launch("end_chunk", self._arguments, self._agents, threads=64)
+
+    def end_epoch(self) -> Record:
+        """Waits for the device, and gives each agent's Readout."""
+        self._module.launch("end_epoch", self._arguments, self._agents, threads=64)
+        return self.readout.read().copy()

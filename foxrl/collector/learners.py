@@ -1,0 +1,159 @@
+"""The fused learners, and the choice between them and torch's."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from foxrl.collector.population import Layout, Population, Shape
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend, Module
+from foxrl.gpu_kernels.records import CONSTANTS, blocks_for
+
+# An agent of at most this many envs and samples a step runs in one block.
+_ONE_BLOCK = 512
+# The gradient's parts, and so the order of its sum, depend on the agent's shape alone: not on the card or on how many
+# agents there are.
+_MOST_PARTS = 128
+
+
+@dataclass
+class Learner(ABC):
+    """Launches a chunk of training steps."""
+
+    backend: Backend
+    shape: Shape
+    custom_reward: str | None
+    description: str
+    longest_chunk: int = CONSTANTS["MAX_CHUNK"]
+
+    def layout(self) -> Layout:
+        """The buffers that it needs for each agent."""
+        return {}
+
+    def working_bytes(self) -> int:
+        """About what it takes for each agent beyond its buffers."""
+        return 0
+
+    def prepare(self, population: Population) -> None:
+        population.allocate(self.layout())
+
+    @abstractmethod
+    def launch_chunk(self, population: Population) -> None: ...
+
+    def launch_update(self, population: Population) -> None:
+        module, blocks = self.backend.module("update.cu"), blocks_for(self.shape.network.parameters)
+        module.launch("measure_gradient", population.arguments, len(population) * (blocks + 1))
+        module.launch("apply_update", population.arguments, len(population) * blocks)
+
+
+class CpuLearner(Learner):
+    def launch_chunk(self, population: Population) -> None:
+        module = self.backend.module("train_agent.cpp", custom_reward=self.custom_reward)
+        module.launch("train_agent", population.arguments, len(population))
+
+
+class FusedLearner(Learner):
+    kernel: str
+
+    @property
+    def hidden(self) -> int:
+        return self.shape.network.widths[1]
+
+    def module(self) -> Module:
+        network = self.shape.network
+        return self.backend.module(
+            f"{self.kernel}.cu",
+            custom_reward=self.custom_reward,
+            FOX_OBSERVATIONS=network.observations,
+            FOX_HIDDEN=self.hidden,
+            FOX_OUTPUTS=network.outputs,
+        )
+
+    def launch(self, population: Population, blocks_an_agent: int) -> None:
+        self.module().launch(self.kernel, population.arguments, len(population) * blocks_an_agent, 2 * self.hidden)
+
+    def collect_blocks(self, population: Population) -> int:
+        """With few envs, each warp gets one of a multiprocessor's four schedulers to itself."""
+        warps = self.hidden // 16 if len(population) * self.shape.envs > 8192 else 4
+        population.arguments["collect_warps"] = warps
+        return -(-self.shape.envs // (32 * warps))
+
+
+class BlockLearner(FusedLearner):
+    kernel = "train_agent"
+
+    def launch_chunk(self, population: Population) -> None:
+        population.arguments["tile_rows"] = self.hidden
+        self.launch(population, 1)
+
+
+class WideLearner(FusedLearner):
+    kernel = "train_wide"
+
+    @property
+    def tile_rows(self) -> int:
+        return 64 if self.shape.batch <= 64 * 64 else self.hidden
+
+    @property
+    def parts(self) -> int:
+        return min(-(-self.shape.batch // self.tile_rows), _MOST_PARTS)
+
+    def layout(self) -> Layout:
+        return {
+            "gradient_parts": ((self.parts, self.shape.network.parameters), np.uint16),
+            "batch_sums": ((self.parts,), "BatchSums"),
+        }
+
+    def launch_chunk(self, population: Population) -> None:
+        population.arguments["tile_rows"], population.arguments["parts"] = self.tile_rows, self.parts
+        for offset in range(population.arguments["steps"]):
+            population.arguments["offset"] = offset
+            self.launch(population, self.parts + self.collect_blocks(population))
+            self.launch_update(population)
+
+
+class FrozenLearner(FusedLearner):
+    """Collects without learning."""
+
+    kernel = "collect"
+
+    def launch_chunk(self, population: Population) -> None:
+        self.launch(population, self.collect_blocks(population))
+
+
+def choose_learner(backend: Backend, shape: Shape, custom_reward: str | None, wanted: str = "auto") -> Learner:
+    """`wanted` is `train.learner`: auto, fused or torch."""
+    obstacle = "train.learner=torch" if wanted == "torch" else _obstacle(backend, shape)
+    if obstacle is None and backend.kind == "cpu":
+        return CpuLearner(backend, shape, custom_reward, "fused C++")
+    if obstacle is None:
+        kind = BlockLearner if max(shape.envs, shape.batch) <= _ONE_BLOCK else WideLearner
+        learner = kind(backend, shape, custom_reward, "fused on tensor cores, in a CUDA graph")
+        needed, offered = learner.module().shared_bytes, backend.max_shared_bytes
+        if needed <= offered:
+            return learner
+        obstacle = f"this shape needs {needed // 1024} KB of shared memory a block, and the card has {offered // 1024}"
+    if wanted == "fused":
+        raise FoxrlError(f"train.learner=fused cannot be used: {obstacle}. Set train.learner=auto.")
+    from foxrl.collector.torch_learner import TorchLearner
+
+    graphed = ", in a CUDA graph" if backend.kind == "cuda" else ""
+    return TorchLearner(backend, shape, custom_reward, f"torch autograd{graphed} ({obstacle})", longest_chunk=8)
+
+
+def _obstacle(backend: Backend, shape: Shape) -> str | None:
+    network = shape.network
+    if network.trunk:
+        return "agent.network is a torch module"
+    if backend.kind == "cpu":
+        return None
+    if backend.capability < (8, 0):
+        return "the fused kernels need compute capability 8.0 or later"
+    if network.widths[1:-1] not in ((64, 64), (128, 128)):
+        return "the fused kernels serve agent.hidden=[64,64] and [128,128]"
+    if network.observations > 64:
+        return "the fused kernels serve at most 64 observations"
+    if network.outputs > 32:
+        return "the fused kernels serve at most 30 distinct actions"
+    return None

@@ -1,0 +1,68 @@
+"""Cutting bars by time, at the same moments for every symbol."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.data.bars import Series
+
+SPLITS = ("train", "validation", "test")
+
+
+class Rows(NamedTuple):
+    """Bars start .. stop - 1 of one series."""
+
+    series: int
+    start: int
+    stop: int
+
+    @property
+    def bars(self) -> int:
+        return self.stop - self.start
+
+
+# A stretch of time: the rows of each series that has bars in it.
+Window = tuple[Rows, ...]
+
+
+def timeline(series: Sequence[Series]) -> NDArray[np.datetime64]:
+    """Every time at which some symbol has a bar."""
+    return series[0].time if len(series) == 1 else np.unique(np.concatenate([one.time for one in series]))
+
+
+def window_between(series: Sequence[Series], first: np.datetime64, last: np.datetime64) -> Window:
+    """The bars from `first` to `last`, both included."""
+    found = (
+        Rows(index, int(np.searchsorted(one.time, first)), int(np.searchsorted(one.time, last, side="right")))
+        for index, one in enumerate(series)
+    )
+    return tuple(rows for rows in found if rows.bars > 0)
+
+
+def whole_window(series: Sequence[Series]) -> Window:
+    return tuple(Rows(index, 0, len(one)) for index, one in enumerate(series))
+
+
+def split_by_time(series: Sequence[Series], shares: Sequence[float]) -> dict[str, Window]:
+    times = timeline(series)
+    cuts = [0, *(round(len(times) * share) for share in np.cumsum(shares[:-1])), len(times)]
+    return {
+        name: window_between(series, times[start], times[stop - 1]) if stop > start else ()
+        for name, (start, stop) in zip(SPLITS, pairwise(cuts), strict=True)
+    }
+
+
+def bar_count(window: Window) -> int:
+    return sum(rows.bars for rows in window)
+
+
+def in_pieces(window: Window, longest: int) -> Window:
+    """The same bars in nearly equal pieces. Neighbours share a bar, so that no return between two bars is lost."""
+    pieces = []
+    for series, start, stop in window:
+        cuts = np.linspace(start, stop - 1, -(-(stop - start) // longest) + 1).round().astype(int).tolist()
+        pieces += [Rows(series, first, last + 1) for first, last in pairwise(cuts)]
+    return tuple(pieces)

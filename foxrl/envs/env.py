@@ -1,0 +1,98 @@
+"""`foxrl/Trading-v0` as a single Gymnasium env."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.envs.backtest import checked_actions
+from foxrl.envs.stepper import Stepper
+from foxrl.errors import FoxrlError
+
+Observation = NDArray[np.float32]
+
+
+class TradingEnv(gymnasium.Env[Observation, np.int64]):
+    """One account that trades price bars, by the rules in docs/trading-rules.md.
+
+    Action: `((direction * len(sizes) + size) * len(orders) + order) * len(stops) + stop`, where the direction is
+    Hold 0, Long 1, Short 2 or Flat 3. It is decided at the close of the bar observed, and executed in the next bar.
+
+    Observation: 8 features of the account, 24 of the market, then the bars' own feature columns as they are.
+
+    Reward: the sum of six components, in units of trailing volatility. `reward` is "shaped", "pnl", "reference" or a
+    dict of `reward.*` keys.
+
+    An episode starts after a symbol's first 32 bars and runs to its last. With `episode_bars` it starts at a random
+    bar and lasts that many steps. Its end is a truncation; only ruin terminates.
+
+    Info: `equity`, `position` (the signed size), `symbol`, `bar` (the index of the bar observed), `time` and
+    `reward_components`.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(
+        self,
+        data: Any = None,
+        *,
+        reward: str | dict[str, Any] = "shaped",
+        episode_bars: int | None = None,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise FoxrlError(f'render_mode={render_mode!r} is not offered. Use "rgb_array" or None.')
+        self.render_mode = render_mode
+        self._stepper = Stepper(1, data, "cpu", reward, episode_bars, options)
+        self.observation_space, self.action_space = self._stepper.observation_space, self._stepper.action_space
+        self._arrays = {name: buffer.read() for name, buffer in self._stepper.buffers.items()}
+        self._index = self._first_bar = 0
+        self._actions: list[int] = []
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._stepper.reset(self.np_random)
+        row, market = int(self._arrays["episodes"]["bar"][0]), self._stepper.market
+        self._index = int(np.searchsorted(market.starts, row, side="right")) - 1
+        self._first_bar, self._actions = row - int(market.starts[self._index]), []
+        return self._arrays["observations_out"][0].copy(), self._info()
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        arrays = self._arrays
+        if arrays["terminated_out"][0] or arrays["truncated_out"][0]:
+            raise gymnasium.error.ResetNeeded("The episode has ended. Call reset() before step().")
+        chosen = checked_actions(action, self._stepper.options.action_count)
+        if chosen.size != 1:
+            raise FoxrlError(f"The env takes one action a step, not {chosen.size}. For many, use gymnasium.make_vec.")
+        arrays["actions"][0] = chosen.item()
+        self._stepper.step()
+        self._actions.append(chosen.item())
+        return (
+            arrays["observations_out"][0].copy(),
+            float(arrays["rewards_out"][0]),
+            bool(arrays["terminated_out"][0]),
+            bool(arrays["truncated_out"][0]),
+            self._info(),
+        )
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        from foxrl.envs.render import draw_episode
+
+        return draw_episode(self._stepper.market, self._index, self._first_bar, self._actions, self._stepper.options)
+
+    def _info(self) -> dict[str, Any]:
+        series, bar = self._stepper.bars.series[self._index], self._first_bar + len(self._actions)
+        return {
+            "equity": float(self._arrays["equity_out"][0]),
+            "position": float(self._arrays["position_out"][0]),
+            "symbol": series.symbol,
+            "bar": bar,
+            "time": series.time[bar],
+            "reward_components": self._arrays["components_out"][0].copy(),
+        }

@@ -1,0 +1,128 @@
+"""Bars and their features in a backend's memory, series after series."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.data.bars import PRICES, Series
+from foxrl.data.splits import Rows, Window
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.records import (
+    ACCOUNT_FEATURES,
+    CONSTANTS,
+    DTYPES,
+    MARKET_FEATURES,
+    WARMUP,
+    Record,
+    blocks_for,
+    record,
+)
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SUM_ROWS = 2048
+
+
+def observation_size(user_features: int) -> int:
+    return ACCOUNT_FEATURES + MARKET_FEATURES + user_features
+
+
+def padded_size(user_features: int) -> int:
+    """Tensor cores take 16 columns at a time; the padding is zero."""
+    size = -(-observation_size(user_features) // 16) * 16
+    if size > CONSTANTS["MAX_WIDTH"]:
+        most = CONSTANTS["MAX_WIDTH"] - observation_size(0)
+        raise FoxrlError(f"data.features names {user_features} columns. Keep at most {most}.")
+    return size
+
+
+def market_bytes(bars: int, user_features: int) -> int:
+    """What a Market needs at its peak, while its features are computed."""
+    return bars * (DTYPES["Bar"].itemsize + 4 * (padded_size(user_features) - ACCOUNT_FEATURES) + 20)
+
+
+class Market:
+    """`first_described` skips the features (and sigma) of the bars before it, for a caller that needs the last few."""
+
+    def __init__(
+        self, series: Sequence[Series], backend: Backend, with_features: bool = True, first_described: int = 0
+    ) -> None:
+        self.series, self.backend = tuple(series), backend
+        self.starts = np.cumsum([0, *map(len, series)])
+        count, user_features = int(self.starts[-1]), series[0].features.shape[1]
+        self.width = padded_size(user_features) - ACCOUNT_FEATURES
+
+        table = np.zeros(count, DTYPES["Bar"])
+        changes, volumes = np.zeros(count, np.float32), np.zeros(count, np.float32)
+        seconds, ages = np.zeros(count, np.int64), np.zeros(count, np.int32)
+        for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
+            for name in PRICES:
+                table[name][start:stop] = getattr(one, name)
+            nanoseconds = one.time.astype("datetime64[ns]", copy=False).view(np.int64)
+            table["elapsed_days"][start + 1 : stop] = np.diff(nanoseconds) / 86_400e9
+            changes[start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
+            volumes[start:stop] = np.clip(one.volume, 0, 1e30)
+            seconds[start:stop] = nanoseconds // 10**9
+            ages[start:stop] = np.arange(stop - start)
+        self.bars = backend.upload(table)
+        del table
+
+        self.features = backend.zeros((count if with_features else 0, self.width), np.float32)
+        if with_features and user_features:
+            rows = np.zeros((count, self.width), np.float32)
+            for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
+                own = np.clip(one.features, -_FLOAT32_MAX, _FLOAT32_MAX)
+                rows[start:stop, MARKET_FEATURES : MARKET_FEATURES + user_features] = own
+            self.features.write(rows)
+        inputs = {"changes": changes, "volumes": volumes, "seconds": seconds, "ages": ages}
+        uploaded = {name: backend.upload(values) for name, values in inputs.items()}
+        job = record(
+            "FeatureJob",
+            bars=self.bars,
+            features_out=self.features if with_features else None,
+            first=first_described,
+            count=count - first_described,
+            width=self.width,
+            **uploaded,
+        )
+        self._module = backend.module("features.cu")
+        self._module.launch("compute_features", job, blocks_for(count - first_described))
+        backend.synchronize()
+        self.record = record("Market", bars=self.bars, features=self.features, width=self.width)
+
+    def first_row(self, rows: Rows) -> int:
+        return int(self.starts[rows.series]) + rows.start
+
+    def spans(self, window: Window) -> Record:
+        """Where an agent can decide: after each symbol's warm-up, and with the next bar still in the window."""
+        found = [
+            (self.starts[series] + max(start, WARMUP), self.starts[series] + stop - 1)
+            for series, start, stop in window
+            if stop - 1 > max(start, WARMUP)
+        ]
+        return np.array(found, DTYPES["Span"])
+
+    def fit_scaling(self, window: Window) -> Record:
+        """What gives each feature mean 0 and deviation 1 over the window's bars. A constant feature becomes 0."""
+        pieces = [
+            (start, min(start + _SUM_ROWS, last))
+            for first, last in self.spans(window).tolist()
+            for start in range(first, last, _SUM_ROWS)
+        ]
+        spans = self.backend.upload(np.array(pieces, DTYPES["Span"]))
+        sums = self.backend.zeros((len(pieces), 2, self.width), np.float64)
+        job = record("FeatureSums", market=self.record, spans=spans, sums_out=sums)
+        self._module.launch("sum_features", job, len(pieces), threads=32)
+        mean, square = sums.read().sum(axis=0) / sum(stop - start for start, stop in pieces)
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        varies = deviation > np.maximum(1e-6 * np.abs(mean), 1e-30)
+        scaling = np.zeros(self.width, DTYPES["Scaling"])
+        scaling["centre"], scaling["factor"] = mean, np.divide(1, deviation, out=np.zeros(self.width), where=varies)
+        return scaling
+
+    def drift(self, window: Window) -> float:
+        """The mean log return of a bar."""
+        closes: list[NDArray[np.float64]] = [self.series[series].close[start:stop] for series, start, stop in window]
+        return float(sum(np.log(close[-1] / close[0]) for close in closes) / sum(len(close) - 1 for close in closes))

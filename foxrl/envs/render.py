@@ -1,0 +1,48 @@
+"""A picture of an episode so far."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from foxrl.data.splits import Rows
+from foxrl.envs.backtest import replay
+from foxrl.envs.market import Market
+from foxrl.envs.options import TradingOptions
+
+_BARS_SHOWN = 200
+
+
+def draw_episode(
+    market: Market, index: int, first_bar: int, actions: Sequence[int], options: TradingOptions
+) -> NDArray[np.uint8]:
+    """The latest prices with the trades on them, above the equity, as an RGB array."""
+    series, stop = market.series[index], first_bar + len(actions) + 1
+    result = replay(market, Rows(index, first_bar, stop), np.array([*actions, 0]), options)
+    shown = np.arange(max(stop - _BARS_SHOWN, 0), stop)
+
+    figure = Figure(figsize=(8, 4.8), dpi=100)
+    prices, equity = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    prices.vlines(shown, series.low[shown], series.high[shown], color="#c8ccd2", linewidth=1)
+    prices.plot(shown, series.close[shown], color="#333a45", linewidth=1)
+    trades = result.trades
+    marks = (
+        ("long", "entry", trades[trades["side"] == "long"], "^", "#0072b2"),
+        ("short", "entry", trades[trades["side"] == "short"], "v", "#d55e00"),
+        ("exit", "exit", trades[~trades["open"]], "x", "#333a45"),
+    )
+    for label, end, some, marker, colour in marks:
+        bars = np.searchsorted(series.time, some[f"{end}_time"].to_numpy())
+        recent = bars >= shown[0]
+        prices.scatter(bars[recent], some[f"{end}_price"][recent], marker=marker, color=colour, label=label, zorder=3)
+    prices.legend(loc="upper left", ncols=3, frameon=False)
+    prices.set_title(series.symbol, parse_math=False)
+    traded = shown[shown >= first_bar]
+    equity.plot(traded, result.equity[traded - first_bar], color="#0072b2")
+    equity.set(xlabel="bar", ylabel="equity")
+
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3].copy()

@@ -1,0 +1,104 @@
+"""The accounts behind the Gymnasium envs, stepped by one kernel launch."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from foxrl.data.load import load_bars
+from foxrl.data.splits import whole_window
+from foxrl.data.synthetic import make_market
+from foxrl.envs.market import Market, observation_size
+from foxrl.envs.options import REWARDS, RewardOptions, trading_options
+from foxrl.envs.rules import costs_record, reward_record, rules_record
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.devices import choose_backend
+from foxrl.gpu_kernels.records import COMPONENTS, WARMUP, blocks_for, record
+from foxrl.limits import whole
+
+
+def reward_options(reward: str | dict[str, Any]) -> RewardOptions:
+    """From a name, or from a dict of `reward.*` keys whose `name` is the set of weights to start from."""
+    given = dict(reward) if isinstance(reward, dict) else {"name": reward}
+    if (name := given.pop("name", "shaped")) not in REWARDS:
+        raise FoxrlError(f"reward={name!r} is not known. Use one of {', '.join(REWARDS)}.")
+    known = [field.name for field in fields(RewardOptions)]
+    if unknown := sorted(set(given) - set(known)):
+        raise FoxrlError(f"{unknown[0]} is not a reward option. They are: {', '.join(known)}.")
+    options = replace(REWARDS[name], **given)
+    options.check("reward.")
+    return options
+
+
+class Stepper:
+    def __init__(
+        self,
+        envs: int,
+        data: Any,
+        device: str,
+        reward: str | dict[str, Any],
+        episode_bars: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        self.options, rewards = trading_options(**options), reward_options(reward)
+        for name, value in (("num_envs", envs), ("episode_bars", 1 if episode_bars is None else episode_bars)):
+            if not whole(1).allows(value):
+                raise FoxrlError(f"{name}={value} is out of range. Set it to {whole(1)}.")
+        self.bars = make_market("synthetic").bars if data is None else load_bars(data)
+        self.backend = backend = choose_backend(device)[0]
+        self.market = Market(self.bars.series, backend)
+        spans = self.market.spans(whole_window(self.bars.series))
+        if not len(spans):
+            raise FoxrlError(
+                f"{self.bars.source} has too few bars for the env ({max(map(len, self.bars.series))}): its features "
+                f"take {WARMUP} to warm up. Give it at least {WARMUP + 2}, or use foxrl.backtest, which skips none."
+            )
+        size = observation_size(len(self.bars.feature_names))
+        if (needed := envs * (4 * size + 200)) > backend.free_bytes():
+            raise FoxrlError(f"{envs:,} envs need {needed / 1e9:.1f} GB, more memory than is free. Use fewer envs.")
+        largest = np.finfo(np.float32).max
+        self.observation_space = gymnasium.spaces.Box(-largest, largest, (size,), np.float32)
+        self.action_space: gymnasium.spaces.Discrete = gymnasium.spaces.Discrete(self.options.action_count)
+        self.buffers = {
+            "spans": backend.upload(spans),
+            "span_ends": backend.upload(np.cumsum(spans["last"] - spans["first"], dtype=np.int64)),
+            "episodes": backend.zeros(envs, "Episode"),
+            "actions": backend.zeros(envs, np.int32),
+            "observations_out": backend.zeros((envs, size), np.float32),
+            "components_out": backend.zeros((envs, len(COMPONENTS)), np.float32),
+            "rewards_out": backend.zeros(envs, np.float32),
+            "equity_out": backend.zeros(envs, np.float64),
+            "position_out": backend.zeros(envs, np.float64),
+            "terminated_out": backend.zeros(envs, np.bool_),
+            "truncated_out": backend.zeros(envs, np.bool_),
+        }
+        self._arguments = record(
+            "VectorStep",
+            rules=rules_record(self.options),
+            costs=costs_record(self.options),
+            reward=reward_record(rewards),
+            market=self.market.record,
+            envs=envs,
+            span_count=len(spans),
+            episode_bars=episode_bars,
+            observations=size,
+            **self.buffers,
+        )
+        self._module = backend.module("vector_env.cu", custom_reward=rewards.custom)
+        self._blocks = blocks_for(envs)
+        self._started = False
+
+    def reset(self, generator: np.random.Generator) -> None:
+        episodes = self.buffers["episodes"]
+        episodes.write(np.zeros(episodes.shape, episodes.dtype))
+        self._arguments["seed"], self._arguments["reset"] = generator.integers(2**63), 1
+        self._started = True
+        self.step()
+        self._arguments["reset"] = 0
+
+    def step(self) -> None:
+        """With the actions that are in the buffer."""
+        if not self._started:
+            raise gymnasium.error.ResetNeeded("Call reset() before step().")
+        self._module.launch("vector_step", self._arguments, self._blocks)

@@ -1,0 +1,67 @@
+// From the network's outputs to an action (docs/agent.md).
+//
+// The outputs are one advantage a head, padding, the state's value and the next-direction logit. A head is a position
+// to have after the order, so Hold has none of its own. The cost of getting there is known and is not left to be learned.
+#pragma once
+#include "observation.cuh"
+
+FOX_FN int value_column(int outputs) { return outputs - 2; }
+FOX_FN int aux_column(int outputs) { return outputs - 1; }
+
+// How much an output column counts in a head's normalised value: value + advantage - mean advantage.
+FOX_FN float dueling_weight(int column, int head, int heads, int outputs) {
+    return (float)(column == head) + (float)(column == value_column(outputs)) - (column < heads ? 1.0f / heads : 0.0f);
+}
+
+FOX_FN float known_cost(const Rules& rules, int head, float position, float cost) {
+    return cost * fabsf(rules.head_size[head] - position);
+}
+
+FOX_FN float mean_advantage(const float* outputs, int heads) {
+    float sum = 0.0f;
+    for (int head = 0; head < heads; ++head) sum += outputs[head];
+    return sum / heads;
+}
+
+// The value of each head in reward units, for one row of outputs.
+struct HeadValues {
+    const Rules& rules;
+    const float* outputs;
+    float scale, base, position, cost;
+
+    FOX_FN HeadValues(const Rules& rules, const float* outputs, int width, const PopArt& popart, const float* account)
+        : rules(rules), outputs(outputs), scale(popart.scale),
+          base(popart.mean + popart.scale * (outputs[value_column(width)] - mean_advantage(outputs, rules.heads))),
+          position(account[POSITION_FEATURE]), cost(account[COST_FEATURE]) {}
+
+    FOX_FN float operator[](int head) const {
+        return base + scale * outputs[head] - known_cost(rules, head, position, cost);
+    }
+};
+
+template <class Values>
+FOX_FN int best_head(const Values& values, int heads) {
+    int best = 0;
+    float best_value = values[0];
+    for (int head = 1; head < heads; ++head) {
+        const float value = values[head];
+        if (value > best_value) best = head, best_value = value;
+    }
+    return best;
+}
+
+// A head that asks for the present size trades nothing, and is reported as Hold.
+FOX_FN int action_of_head(const Rules& rules, int head, float position) {
+    return rules.head_size[head] == position ? 0 : rules.head_action[head];
+}
+
+// Even over the four directions, then over that direction's heads. The heads are ordered Flat, Long, Short.
+FOX_FN int random_head(const Rules& rules, u32 bits, float position) {
+    const int direction = bits & 3, per_side = rules.b1 * rules.b2 * rules.b3, rest = bits >> 2;
+    if (direction == LONG) return rules.b2 + rest % per_side;
+    if (direction == SHORT && rules.allow_short) return rules.b2 + per_side + rest % per_side;
+    if (direction != HOLD || position == 0.0f) return rest % rules.b2;
+    int head = rules.b2;
+    while (head < rules.heads - 1 && rules.head_size[head] != position) ++head;
+    return head + rest % (rules.b2 * rules.b3);
+}

@@ -1,0 +1,105 @@
+"""What the CPU and the GPU have in common: memory, kernels and captured runs of launches."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from foxrl.gpu_kernels import sources
+from foxrl.gpu_kernels.records import BLOCK, DTYPES, Record
+
+if TYPE_CHECKING:
+    import torch
+
+Shape = int | tuple[int, ...]
+
+
+def as_dtype(kind: DTypeLike) -> np.dtype[Any]:
+    """A NumPy type, or the name of a struct in records.cuh."""
+    return DTYPES[kind] if isinstance(kind, str) and kind in DTYPES else np.dtype(kind)
+
+
+class Buffer(ABC):
+    """An array that kernels can reach at `address`."""
+
+    address: int
+
+    def __init__(self, shape: Shape, kind: DTypeLike) -> None:
+        self.shape = shape if isinstance(shape, tuple) else (int(shape),)
+        self.dtype = as_dtype(kind)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+
+    @abstractmethod
+    def read(self) -> NDArray[Any]:
+        """The contents once earlier launches have finished. This may be the buffer's own memory: copy it to keep it."""
+
+    @abstractmethod
+    def write(self, values: ArrayLike) -> None: ...
+
+    @abstractmethod
+    def copy_rows(self, source: "Buffer", rows: NDArray[np.intp]) -> None: ...
+
+    @abstractmethod
+    def raw_tensor(self) -> "torch.Tensor":
+        """The same memory as a flat tensor of bytes."""
+
+    def tensor(self, kind: DTypeLike | None = None) -> "torch.Tensor":
+        """The same memory as a tensor. With `kind`, each element (a struct, say) is seen as a row of that type."""
+        import torch
+
+        dtype = self.dtype if kind is None else np.dtype(kind)
+        return self.raw_tensor().view(getattr(torch, dtype.name)).view(self.shape + (() if kind is None else (-1,)))
+
+
+class Module(ABC):
+    """A compiled program."""
+
+    shared_bytes = 0  # of dynamic shared memory, for each block
+
+    @abstractmethod
+    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None: ...
+
+
+class Backend(ABC):
+    kind: str  # cpu or cuda
+    description: str
+    capability = (0, 0)  # a GPU's compute capability
+    max_shared_bytes = 0
+
+    def __init__(self) -> None:
+        self._modules: dict[tuple[Any, ...], Module] = {}
+
+    @abstractmethod
+    def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer: ...
+
+    @abstractmethod
+    def mapped(self, shape: Shape, kind: DTypeLike) -> Buffer:
+        """Zeroed host memory that kernels write directly, so that reading it needs no copy from the device."""
+
+    @abstractmethod
+    def compile(self, source: str) -> Module: ...
+
+    def module(self, file: str, custom_reward: str | None = None, **defines: int) -> Module:
+        key = (file, custom_reward, *defines.items())
+        if key not in self._modules:
+            self._modules[key] = self.compile(sources.program(file, custom_reward, defines))
+        return self._modules[key]
+
+    @abstractmethod
+    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """A function that repeats `launches`. They run once first as a warm-up, so call this while they do nothing."""
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    def synchronize(self) -> None:  # noqa: B027  (the CPU's launches have finished when they return)
+        pass
+
+    def upload(self, values: NDArray[Any]) -> Buffer:
+        """A buffer with these values. On the CPU it may share their memory."""
+        buffer = self.zeros(values.shape, values.dtype)
+        buffer.write(values)
+        return buffer

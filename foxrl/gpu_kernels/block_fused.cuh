@@ -1,0 +1,50 @@
+// What the fused kernels share: a block's memory, its part of the gradient and its part of the collection.
+#pragma once
+#include "learn_fused.cuh"
+
+struct alignas(16) TrainMemory {
+    Policy policy;
+    Image target;
+    union {
+        WarpRoom warps[WARPS];
+        TileRoom tile;
+        Image gradient;
+    };
+    float4 warp_sums[WARPS];
+};
+
+extern __shared__ uint4 dynamic_memory[];
+
+struct Totals {
+    BatchSums sums;
+    float gradient_square;
+};
+
+// Leaves the gradient of the tiles first, first + stride, ... in memory.gradient.
+FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, TrainMemory& memory) {
+    Gradient gradient = {};
+    BatchSums sums = {};
+    for (; first < p.batch; first += stride)
+        add_tile(p, now, first, p.tile_rows, memory.policy, memory.target, memory.tile, gradient, sums);
+    const float square = gradient.store(memory.gradient);
+    const float4 own = make_float4(warp_sum(sums.target), warp_sum(sums.target_square), warp_sum(sums.loss), warp_sum(square));
+    if (lane_id() == 0) memory.warp_sums[warp_id()] = own;
+    SYNC();
+    Totals totals = {};
+    UNROLL for (int warp = 0; warp < WARPS; ++warp) {
+        const float4 x = memory.warp_sums[warp];
+        totals.sums.target += x.x, totals.sums.target_square += x.y, totals.sums.loss += x.z, totals.gradient_square += x.w;
+    }
+    return totals;
+}
+
+FOX_FN int collect_blocks(const Population& p) { return (p.env_count - 1) / (32 * p.collect_warps) + 1; }
+
+FOX_FN void collect_block(const Population& p, Moment now, int block, int steps, const Policy& policy, WarpRoom* rooms) {
+    const int first = 32 * (block * p.collect_warps + warp_id());
+    if (warp_id() >= p.collect_warps || first >= p.env_count) return;
+    for (int k = 0; k < steps; ++k, ++now.offset, ++now.step) collect_warp(p, now, first, policy, rooms[warp_id()]);
+}
+
+// Tells the host how much dynamic shared memory this file's kernel needs.
+#define FOX_SHARED_BYTES(Memory) extern "C" __global__ void fox_shared_bytes(i32* out) { *out = sizeof(Memory); }

@@ -1,0 +1,73 @@
+"""Builds a kernel program with the system's C++ compiler, once, into a cache folder."""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from foxrl.errors import FoxrlError
+
+# No contraction: the physics must round as it does on the GPU.
+_FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"]
+_FLAGS += ["-fno-exceptions", "-shared", "-fPIC"]
+_FLAGS += ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64") else []
+_REMEDY = "Install one (Debian, Ubuntu: apt install g++; macOS: xcode-select --install), or set CXX to its path."
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FOXRL_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "foxrl"
+
+
+def build(source: str) -> Path:
+    """The shared library for this source, from the cache if it is there."""
+    key = "\0".join([source, *_FLAGS, os.environ.get("CXX", ""), _processor()])
+    library = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    if library.exists():
+        return library
+    compiler = _find_compiler()
+    try:
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+            text, built = Path(scratch, "kernels.cpp"), Path(scratch, "kernels.so")
+            text.write_text(source, encoding="utf-8")
+            done = subprocess.run([*compiler, *_FLAGS, str(text), "-o", str(built)], capture_output=True, text=True)
+            if done.returncode != 0 or not built.exists():
+                output = " | ".join(done.stderr.strip().splitlines()[:5]) or "no output"
+                raise FoxrlError(
+                    f"{compiler[0]} could not build the CPU kernels ({output}). They need a C++17 compiler. {_REMEDY}"
+                )
+            built.replace(library)
+    except OSError as error:
+        raise FoxrlError(
+            f"The compiled kernels cannot be stored in {library.parent} ({error.strerror}). "
+            "Set FOXRL_CACHE to a folder that can be written."
+        ) from None
+    return library
+
+
+def _find_compiler() -> list[str]:
+    if chosen := shlex.split(os.environ.get("CXX", "")):
+        if shutil.which(chosen[0]) is None:
+            raise FoxrlError(f"CXX names the C++ compiler {chosen[0]}, which was not found. {_REMEDY}")
+        return chosen
+    for name in ("c++", "g++", "clang++"):
+        if shutil.which(name):
+            return [name]
+    raise FoxrlError(f"No C++ compiler was found, and foxrl builds its CPU kernels on first use. {_REMEDY}")
+
+
+@cache
+def _processor() -> str:
+    """Machines that share a home folder must not share code built for one processor's instructions."""
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as lines:
+            return next((line for line in lines if line.startswith(("flags", "Features"))), platform.machine())
+    except OSError:
+        return platform.machine() + platform.processor()

@@ -1,0 +1,115 @@
+"""The CPU backend: NumPy memory, and the kernels as a shared library called through ctypes."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from foxrl.gpu_kernels import compiler
+from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
+from foxrl.gpu_kernels.records import BLOCK, Record
+
+if TYPE_CHECKING:
+    import torch
+
+_ALIGNMENT = 64
+# Kernels whose blocks are worth sharing among threads, from this many blocks on. Blocks are independent, so the
+# results do not depend on the number of cores.
+_THREADED_FROM = {"train_agent": 2, "evaluate": 2, "compute_features": 64}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process: a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(cores(), thread_name_prefix="foxrl")
+
+
+class HostBuffer(Buffer):
+    def __init__(self, shape: Shape, kind: DTypeLike) -> None:
+        super().__init__(shape, kind)
+        memory = np.zeros(self.nbytes + _ALIGNMENT, np.uint8)
+        start = -memory.ctypes.data % _ALIGNMENT
+        self._bytes = memory[start : start + self.nbytes]
+        self._array = self._bytes.view(self.dtype).reshape(self.shape)
+        self.address = memory.ctypes.data + start
+
+    def read(self) -> NDArray[Any]:
+        return self._array
+
+    def write(self, values: ArrayLike) -> None:
+        self._array[...] = values
+
+    def copy_rows(self, source: Buffer, rows: NDArray[np.intp]) -> None:
+        self._array[rows] = source.read()[rows]
+
+    def raw_tensor(self) -> "torch.Tensor":
+        import torch
+
+        return torch.from_numpy(self._bytes)
+
+
+class CpuModule(Module):
+    def __init__(self, source: str) -> None:
+        self._library = ctypes.CDLL(str(compiler.build(source)))
+
+    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None:
+        function, address = getattr(self._library, f"fox_{kernel}"), ctypes.c_void_p(arguments.ctypes.data)
+        if blocks < _THREADED_FROM.get(kernel, blocks + 1):
+            function(address, 0, int(blocks))
+            return
+        share = max(1, blocks // (8 * cores()))
+        firsts = range(0, blocks, share)
+        running = [_pool(os.getpid()).submit(function, address, first, min(first + share, blocks)) for first in firsts]
+        try:
+            for part in running:
+                part.result()
+        finally:
+            # On Ctrl-C, no thread may still be working in buffers that are about to be freed.
+            for part in running:
+                if not part.cancel():
+                    part.result()
+
+
+class CpuBackend(Backend):
+    kind = "cpu"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.description = f"{cores()} CPU core{'s' * (cores() > 1)}"
+
+    def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:
+        return HostBuffer(shape, kind)
+
+    def mapped(self, shape: Shape, kind: DTypeLike) -> Buffer:
+        return HostBuffer(shape, kind)
+
+    def compile(self, source: str) -> Module:
+        return CpuModule(source)
+
+    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+        launches()
+        return launches
+
+    def free_bytes(self) -> int:
+        import psutil
+
+        free = int(psutil.virtual_memory().available)
+        container_limit = Path("/sys/fs/cgroup/memory.max")
+        if container_limit.exists() and (limit := container_limit.read_text().strip()).isdigit():
+            free = min(free, int(limit) - psutil.Process().memory_info().rss)
+        return free
+
+
+@cache
+def cpu_backend() -> CpuBackend:
+    return CpuBackend()

@@ -1,0 +1,87 @@
+"""Which backend `device=` means on this machine, and why."""
+
+import ctypes
+from importlib import metadata
+
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cpu import cpu_backend
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def choose_backend(device: str, index: int | None = None) -> tuple[Backend, str]:
+    """The backend and the reason for it. `index` picks one of several GPUs; the default is torch's current one."""
+    if device not in DEVICES:
+        raise FoxrlError(f"device={device} is not known. Use one of {', '.join(DEVICES)}.")
+    if device == "cpu":
+        return cpu_backend(), "device=cpu"
+    if (obstacle := gpu_obstacle()) is None:
+        import torch
+
+        from foxrl.gpu_kernels.cuda import cuda_backend
+
+        backend = cuda_backend(torch.cuda.current_device() if index is None else index)
+        return backend, "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
+    cause, remedy = obstacle
+    if device == "cuda":
+        raise FoxrlError(f"device=cuda cannot be used: {cause}. {remedy}, or set device=cpu.")
+    return cpu_backend(), f"device=auto: {cause}" + (f". To use it: {remedy}" if has_driver() else "")
+
+
+def gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def has_driver() -> bool:
+    for name in ("libcuda.so.1", "nvcuda.dll"):
+        try:
+            ctypes.CDLL(name)
+        except OSError:
+            continue
+        return True
+    return False
+
+
+def gpu_obstacle() -> tuple[str, str] | None:
+    """What keeps the GPU backend from working, and the remedy."""
+    # Checked first, because importing torch takes seconds and the CPU backend does not need it.
+    if not has_driver():
+        return "no NVIDIA GPU driver was found", "Run on a machine with an NVIDIA GPU"
+    import torch
+
+    if torch.version.cuda is None:
+        return "the installed torch is a CPU build, which cannot use the GPU", "Install a CUDA build of torch"
+    if not torch.cuda.is_available():
+        return (
+            f"torch (built for CUDA {torch.version.cuda}) sees no GPU",
+            "Check nvidia-smi, CUDA_VISIBLE_DEVICES and that the driver supports that CUDA version",
+        )
+    major = torch.version.cuda.split(".")[0]
+    wanted, installed = f"cupy-cuda{major}x", installed_cupys()
+    if wrong := [name for name in installed if name not in (wanted, "cupy")]:
+        return (
+            f"{wrong[0]} is installed, but torch drives the GPU with CUDA {major}",
+            f"Run `pip uninstall {' '.join(installed)}` and `pip install {wanted}` (the extra cuda{major})",
+        )
+    try:
+        import cupy
+
+        cupy.cuda.nvrtc.getVersion()
+    except Exception as error:  # a broken CUDA installation raises errors of many kinds
+        cause = "is not installed" if not installed else f"does not load ({str(error).strip().splitlines()[0]})"
+        return f"CuPy, which builds the GPU kernels, {cause}", f"Run `pip install {wanted}` (the extra cuda{major})"
+    return None
+
+
+def installed_cupys() -> list[str]:
+    found = []
+    for name in ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x"):
+        try:
+            metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+        found.append(name)
+    return found

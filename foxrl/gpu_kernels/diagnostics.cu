@@ -1,0 +1,240 @@
+// The diagnostics (docs/diagnostics.md). They only observe: nothing that trains reads what they write.
+//
+// Each launch serves every step of a chunk. Reductions give each step its own blocks; EMAs take the steps in order.
+// Launch order: reward_decomp_diag, fold_components, reduce_step, emas_compute, end_chunk.
+#include "reduce.cuh"
+#include "rollout.cuh"
+
+constexpr float WIENER_ALPHA_FLOOR = 0.4f, WIENER_MOMENT_RATE = 0.4f, COMPONENT_EMA_RATE = 0.05f;
+constexpr int DECOMPOSITION_COLUMNS = 5, DIRECTION_SUMS = sizeof(DirectionSums) / sizeof(double);
+constexpr int ACTIVITY_SUMS = sizeof(Activity) / sizeof(double);
+
+enum EmaSlot { ALPHA, WIN_RATE, TRADE_DURATION, HOLD_SHARE, HOLD_REWARD, AUX_P50, AUX_STD, AUX_ACCURACY };
+
+FOX_FN int steps_made(const Diagnostics& d, int agent) { return steps_left(d.states[agent], d.steps); }
+FOX_FN float mean_or_zero(double sum, double count) { return count > 0.0 ? (float)(sum / count) : 0.0f; }
+
+// Four blocks a step, one a direction.
+FOX_FN void reward_decomp_diag(const Diagnostics& d, int block) {
+    const int direction = block % DIRECTIONS, row = block / DIRECTIONS, agent = row / d.steps, step = row % d.steps;
+    const int made = steps_made(d, agent), per_direction = d.b1 * d.b2 * d.b3;
+    if (step >= made) return;
+    SHARED double partial[DIRECTION_SUMS][BLOCK];
+    FOR_EACH(thread, BLOCK) {
+        DirectionSums sums = {};
+        UNROLL_BY(4) for (i64 i = (i64)row * d.n + thread; i < (i64)(row + 1) * d.n; i += BLOCK) {
+            const ComponentRow sample = reinterpret_cast<const ComponentRow*>(d.components)[i];
+            if ((u32)(d.actions[i] - direction * per_direction) >= (u32)per_direction) continue;
+            const float reward = total_reward(sample.values);
+            sums.count += 1.0;
+            UNROLL for (int c = 0; c < COMPONENTS; ++c) sums.components[c] += sample.values[c];
+            sums.magnitude += fabsf(reward);
+            sums.fired += reward != 0.0f ? 1.0 : 0.0;
+        }
+        partial[0][thread] = sums.count;
+        UNROLL for (int c = 0; c < COMPONENTS; ++c) partial[1 + c][thread] = sums.components[c];
+        partial[1 + COMPONENTS][thread] = sums.magnitude;
+        partial[2 + COMPONENTS][thread] = sums.fired;
+    }
+    tree_sum(partial);
+    FOR_EACH(i, DIRECTION_SUMS) reinterpret_cast<double*>(d.direction_sums + block)[i] = partial[i][0];
+    if (step != made - 1) return;
+    FOR_EACH(column, DECOMPOSITION_COLUMNS) {
+        const int source = column <= POPART ? 1 + column : COMPONENTS + column - POPART;
+        d.decomposition_out[(agent * DIRECTIONS + direction) * DECOMPOSITION_COLUMNS + column] =
+            mean_or_zero(partial[source][0], partial[0][0]);
+        publish_to_host();
+    }
+}
+FOX_KERNEL(reward_decomp_diag, Diagnostics)
+
+// A block a step zeroes that step's components; an agent's first block folds their means into the components' EMAs.
+FOX_FN void fold_components(const Diagnostics& d, int row) {
+    const int agent = row / d.steps, made = steps_made(d, agent);
+    if (row % d.steps >= made) return;
+    double* pairs = reinterpret_cast<double*>(d.components + (i64)row * d.n * COMPONENTS);
+    FOR_EACH(i, d.n * COMPONENTS / 2) pairs[i] = 0.0;
+    if (row % d.steps != 0) return;
+
+    SHARED float means[MAX_CHUNK][COMPONENTS];
+    FOR_EACH(i, made * COMPONENTS) {
+        const DirectionSums* sums = d.direction_sums + (row + i / COMPONENTS) * DIRECTIONS;
+        double sum = 0.0;
+        for (int direction = 0; direction < DIRECTIONS; ++direction) sum += sums[direction].components[i % COMPONENTS];
+        means[i / COMPONENTS][i % COMPONENTS] = mean_or_zero(sum, d.n);
+    }
+    EmaState& state = d.emas[agent];
+    const i64 count = state.component_count;
+    SYNC();
+    FOR_EACH(c, COMPONENTS) {
+        float ema = state.components[c];
+        for (int step = 0; step < made; ++step)
+            ema = count + step == 0 ? means[step][c] : ema + COMPONENT_EMA_RATE * (means[step][c] - ema);
+        state.components[c] = ema;
+        if (c == 0) state.component_count = count + made;
+    }
+}
+FOX_KERNEL(fold_components, Diagnostics)
+
+// The lower median of |aux_logit|, found a byte at a time: the bits of non-negative floats sort as integers do.
+FOX_FN float median_magnitude(const Outcome* outcomes, int n) {
+    SHARED int counts[256], group_counts[16], chosen[2];
+    u32 prefix = 0, mask = 0;
+    int rank = (n - 1) / 2;
+    for (int shift = 24; shift >= 0; shift -= 8) {
+        FOR_EACH(i, 256) counts[i] = 0;
+        SYNC();
+        UNROLL_BY(8) FOR_EACH(i, n) {
+            const u32 bits = float_bits(fabsf(outcomes[i].aux_logit));
+            if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) & 255]);
+        }
+        SYNC();
+        FOR_EACH(group, 16) {
+            int sum = 0;
+            for (int i = 0; i < 16; ++i) sum += counts[group * 16 + ((i + group) & 15)];
+            group_counts[group] = sum;
+        }
+        SYNC();
+        FOR_EACH(thread, 1) {
+            int left = rank, group = 0;
+            while (left >= group_counts[group]) left -= group_counts[group++];
+            int byte = group * 16;
+            while (left >= counts[byte]) left -= counts[byte++];
+            chosen[0] = byte, chosen[1] = left;
+        }
+        SYNC();
+        prefix |= (u32)chosen[0] << shift, mask |= 255u << shift, rank = chosen[1];
+    }
+    return bits_float(prefix);
+}
+
+// A block a step: the nine fields that emas_compute reads, and the step's activity.
+FOX_FN void reduce_step(const Diagnostics& d, int row) {
+    if (row % d.steps >= steps_made(d, row / d.steps)) return;
+    enum { CLOSES, WINS, DURATION, ALPHAS, LOGIT, LOGIT_SQUARE, MOVES, HITS, VALUE, ADVANTAGE, LONGS, SHORTS, TRADES, SUMS };
+    SHARED float partial[SUMS][BLOCK];
+    const Outcome* outcomes = d.outcomes + (i64)row * d.n;
+    // The deviation is taken about the first logit, which keeps float sums of squares accurate.
+    const float origin = outcomes[0].aux_logit;
+    FOR_EACH(thread, BLOCK) {
+        float sums[SUMS] = {};
+        UNROLL_BY(4) for (int i = thread; i < d.n; i += BLOCK) {
+            const Outcome o = outcomes[i];
+            const float logit = o.aux_logit - origin;
+            sums[CLOSES] += o.closes, sums[WINS] += o.wins, sums[DURATION] += o.duration, sums[ALPHAS] += o.alpha;
+            sums[LOGIT] += logit, sums[LOGIT_SQUARE] += logit * logit;
+            sums[MOVES] += o.direction != 0, sums[HITS] += o.direction == (o.aux_logit > 0.0f ? 1 : -1);
+            sums[VALUE] += o.value, sums[ADVANTAGE] += o.advantage;
+            sums[LONGS] += o.side > 0, sums[SHORTS] += o.side < 0, sums[TRADES] += o.traded;
+        }
+        UNROLL for (int s = 0; s < SUMS; ++s) partial[s][thread] = sums[s];
+    }
+    tree_sum(partial);
+    const float median = median_magnitude(outcomes, d.n);
+    FOR_EACH(thread, 1) {
+        const DirectionSums& holds = d.direction_sums[row * DIRECTIONS + HOLD];
+        double hold_reward = 0.0;
+        for (int c = 0; c < COMPONENTS; ++c) hold_reward += holds.components[c];
+        const float closes = partial[CLOSES][0], logit = partial[LOGIT][0] / d.n;
+        d.step_stats[row] = {closes > 0.0f, mean_or_zero(partial[WINS][0], closes), mean_or_zero(partial[DURATION][0], closes),
+                             mean_or_zero(holds.count, d.n), mean_or_zero(partial[ALPHAS][0], closes),
+                             mean_or_zero(hold_reward, holds.count), median,
+                             sqrtf(most(partial[LOGIT_SQUARE][0] / d.n - logit * logit, 0.0f)),
+                             mean_or_zero(partial[HITS][0], partial[MOVES][0])};
+        d.activity[row] = {partial[VALUE][0], partial[ADVANTAGE][0], partial[LONGS][0], partial[SHORTS][0], partial[TRADES][0]};
+    }
+}
+FOX_KERNEL(reduce_step, Diagnostics)
+
+FOX_FN float& ema_of(EmaState& state, int slot) {
+    if (slot == TRADE_DURATION) return state.scratch[0];
+    if (slot >= AUX_P50) return state.scratch[1 + slot - AUX_P50];
+    return state.signals[slot < TRADE_DURATION ? slot : slot - 1];
+}
+
+FOX_FN bool is_observed(const StepStats& stats, int slot) {
+    return slot <= TRADE_DURATION ? stats.is_close != 0 : slot != HOLD_REWARD || stats.hold_fraction > 0.5f;
+}
+
+FOX_FN float observation_for(const StepStats& stats, int slot) {
+    if (slot == ALPHA) return stats.alpha;
+    if (slot == WIN_RATE) return stats.win_fraction;
+    if (slot == TRADE_DURATION) return stats.trade_duration;
+    if (slot == HOLD_SHARE) return stats.hold_fraction;
+    if (slot == HOLD_REWARD) return stats.per_bar_hold_reward;
+    return slot == AUX_P50 ? stats.aux_logits_p50 : slot == AUX_STD ? stats.aux_logits_std : stats.aux_dir_acc;
+}
+
+// A block an agent, a thread an EMA.
+FOX_FN void emas_compute(const Diagnostics& d, int agent) {
+    const int made = steps_made(d, agent);
+    SHARED float observations[MAX_CHUNK][EMAS];
+    SHARED bool observed[MAX_CHUNK][EMAS];
+    FOR_EACH(i, made * EMAS) {
+        const StepStats stats = d.step_stats[agent * d.steps + i / EMAS];
+        observations[i / EMAS][i % EMAS] = observation_for(stats, i % EMAS);
+        observed[i / EMAS][i % EMAS] = is_observed(stats, i % EMAS);
+    }
+    SYNC();
+    EmaState& state = d.emas[agent];
+    EpochSums& epoch = d.epoch_sums[agent];
+    FOR_EACH(slot, EMAS) {
+        float ema = ema_of(state, slot), m = state.error_mean[slot], v = state.error_square[slot];
+        i64 count = state.counts[slot];
+        double sum = epoch.ema_sums[slot];
+        for (int step = 0; step < made; ++step) {
+            if (!observed[step][slot]) continue;
+            if (count++ == 0) {
+                ema = observations[step][slot];
+            } else {
+                const float error = observations[step][slot] - ema;
+                m += WIENER_MOMENT_RATE * (error - m);
+                v += WIENER_MOMENT_RATE * (error * error - v);
+                ema += (v > 0.0f ? clamp(m * m / v, WIENER_ALPHA_FLOOR, 1.0f) : WIENER_ALPHA_FLOOR) * error;
+            }
+            sum += ema;
+        }
+        epoch.ema_sums[slot] = sum;
+        epoch.ema_counts[slot] += (double)(count - state.counts[slot]);
+        ema_of(state, slot) = ema, state.error_mean[slot] = m, state.error_square[slot] = v, state.counts[slot] = count;
+    }
+}
+FOX_KERNEL(emas_compute, Diagnostics)
+
+// A block an agent: adds the chunk to the epoch's sums and moves the step counter on. Runs with diagnostics off too.
+FOX_FN void end_chunk(const Diagnostics& d, int agent) {
+    constexpr int DIRECTION_FIELDS = DIRECTIONS * DIRECTION_SUMS;
+    const int made = steps_made(d, agent), row = agent * d.steps;
+    FOR_EACH(field, d.components ? DIRECTION_FIELDS + ACTIVITY_SUMS : 0) {
+        const bool by_direction = field < DIRECTION_FIELDS;
+        const double* values = by_direction ? reinterpret_cast<const double*>(d.direction_sums + row * DIRECTIONS) + field
+                                            : reinterpret_cast<const double*>(d.activity + row) + field - DIRECTION_FIELDS;
+        const int stride = by_direction ? DIRECTION_FIELDS : ACTIVITY_SUMS;
+        double* total = reinterpret_cast<double*>(d.epoch_sums + agent) + field;
+        double sum = *total;
+        UNROLL_BY(16) for (int step = 0; step < made; ++step) sum += values[step * stride];
+        *total = sum;
+    }
+    SYNC();
+    FOR_EACH(thread, 1) d.states[agent].step += made;
+}
+FOX_KERNEL(end_chunk, Diagnostics)
+
+// A block an agent: hands the epoch's figures to the host and clears them.
+FOX_FN void end_epoch(const Diagnostics& d, int agent) {
+    Readout& out = d.readout_out[agent];
+    FOR_EACH(i, (int)(sizeof(EpochSums) / sizeof(double))) {
+        double& sum = reinterpret_cast<double*>(d.epoch_sums + agent)[i];
+        reinterpret_cast<double*>(&out.sums)[i] = sum;
+        sum = 0.0;
+    }
+    FOR_EACH(slot, EMAS) out.emas[slot] = ema_of(d.emas[agent], slot);
+    FOR_EACH(c, COMPONENTS) out.component_emas[c] = d.emas[agent].components[c];
+    FOR_EACH(thread, 1) {
+        out.state = d.states[agent];
+        d.states[agent].updates = 0;
+        d.states[agent].loss_sum = 0.0;
+    }
+    publish_to_host();
+}
+FOX_KERNEL(end_epoch, Diagnostics)

@@ -1,0 +1,102 @@
+// A greedy policy over stretches of bars. A block serves a team: some agents whose action values are averaged, and up
+// to LANES stretches, each with its own account. Validation, the reported results and the live policy all run this.
+#include "action_values.cuh"
+#include "mlp_exact.cuh"
+
+struct Lane {
+    const Evaluation& e;
+    const Team& team;
+    int index;  // of the stretch
+
+    FOX_FN const Stretch& stretch() const { return e.stretches[index]; }
+    // A stretch that has ended keeps showing its last bar, and nothing is done with the answer.
+    FOX_FN int bar_at(int offset) const { return stretch().first + least(offset, stretch().count - 1); }
+
+    FOX_FN void observe_account(int offset, const Account& account, float* out) const {
+        account_features(team.costs, account, e.market.bars[bar_at(offset)], out);
+    }
+
+    FOX_FN float market_feature(int offset, int j) const {
+        return scaled(features_of(e.market, bar_at(offset))[j], e.scaling[(i64)team.scaling * e.market.width + j]);
+    }
+
+    FOX_FN void add_member(int member, const float* outputs, const float* account, float* values) const {
+        const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[team.first_member + member]], account);
+        for (int head = 0; head < e.rules.heads; ++head) values[head] = (member ? values[head] : 0.0f) + own[head];
+    }
+
+    FOX_FN void act(int offset, const float* values, Account& account, ReturnSums& sums) const {
+        const Stretch s = stretch();
+        if (offset >= s.count) return;
+        const int bar = s.first + offset;
+        const bool decides = bar >= s.first_decision && !ruined(account);
+        const int action = decides ? action_of_head(e.rules, best_head(values, e.rules.heads), (float)account.size) : 0;
+        if (e.equity_out) e.equity_out[s.output + offset] = account.equity, e.actions_out[s.output + offset] = action;
+        if (offset + 1 == s.count) {
+            for (int head = 0; e.values_out && head < e.rules.heads; ++head)
+                e.values_out[(i64)index * e.rules.heads + head] = values[head] / team.members;
+            return;
+        }
+        const double before = account.equity;
+        NoObserver nobody;
+        trade_bar(e.rules, team.costs, e.market.bars[bar], e.market.bars[bar + 1], action, account, nobody);
+        const double change = before > 0.0 ? account.equity / before - 1.0 : 0.0;
+        sums.count += 1.0, sums.sum += change, sums.square += change * change;
+    }
+};
+
+FOX_FN void evaluate(const Evaluation& e, int block) {
+    SHARED Rows scratch[2];
+    SHARED float own[LANES][ACCOUNT_FEATURES], values[LANES][MAX_HEADS];
+    SHARED Account accounts[LANES];
+    SHARED ReturnSums sums[LANES];
+    const Team team = e.teams[block];
+    const int lanes = team.stretches, width = e.network.observations;
+    const auto lane = [&](int r) { return Lane{e, team, team.first_stretch + r}; };
+    int longest = 0;
+    for (int r = 0; r < lanes; ++r) longest = most(longest, lane(r).stretch().count);
+    FOR_EACH(r, lanes) accounts[r] = e.accounts[lane(r).index], sums[r] = {};
+    for (int offset = 0; offset < longest; ++offset) {
+        FOR_EACH(r, lanes) lane(r).observe_account(offset, accounts[r], own[r]);
+        for (int member = 0; member < team.members; ++member) {
+            SYNC();
+            FOR_EACH_IN_GRID(r, lanes, j, width) {
+                scratch[0][r][j] = j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
+                if (e.observations_out) e.observations_out[(i64)lane(r).index * width + j] = scratch[0][r][j];
+            }
+            SYNC();
+            const float* weights = e.weights + (i64)e.members[team.first_member + member] * e.network.parameters;
+            const Rows& outputs = forward_exact(e.network, weights, lanes, scratch);
+            FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
+        }
+        FOR_EACH(r, lanes) lane(r).act(offset, values[r], accounts[r], sums[r]);
+    }
+    FOR_EACH(r, lanes) e.accounts[lane(r).index] = accounts[r], e.sums_out[lane(r).index] = sums[r];
+}
+FOX_KERNEL(evaluate, Evaluation)
+
+// The same, one bar a launch, around a user's network that torch runs.
+FOX_FN void evaluate_observe(const Evaluation& e, int block) {
+    const Team& team = e.teams[block];
+    FOR_EACH(r, team.stretches) {
+        const Lane lane = {e, team, team.first_stretch + r};
+        float* observation = e.observations_out + (i64)lane.index * e.network.observations;
+        lane.observe_account(e.offset, e.accounts[lane.index], observation);
+        for (int j = 0; j < e.market.width; ++j) observation[ACCOUNT_FEATURES + j] = lane.market_feature(e.offset, j);
+    }
+}
+FOX_KERNEL(evaluate_observe, Evaluation)
+
+FOX_FN void evaluate_act(const Evaluation& e, int block) {
+    const Team& team = e.teams[block];
+    FOR_EACH(r, team.stretches) {
+        const Lane lane = {e, team, team.first_stretch + r};
+        float values[MAX_HEADS];
+        for (int member = 0; member < team.members; ++member) {
+            const float* outputs = e.outputs + ((i64)(team.first_member + member) * LANES + r) * e.network.outputs;
+            lane.add_member(member, outputs, e.observations_out + (i64)lane.index * e.network.observations, values);
+        }
+        lane.act(e.offset, values, e.accounts[lane.index], e.sums_out[lane.index]);
+    }
+}
+FOX_KERNEL(evaluate_act, Evaluation)

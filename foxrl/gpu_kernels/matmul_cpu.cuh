@@ -1,0 +1,81 @@
+// The CPU's matrix product. Each output is one chain of fused multiply-adds in the order of k, whatever the tiling.
+#pragma once
+#include "portable.cuh"
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+typedef __m512 Vector;
+inline Vector vector_fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+#elif defined(__FMA__)
+#include <immintrin.h>
+typedef __m256 Vector;
+inline Vector vector_fma(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+typedef float32x4_t Vector;
+inline Vector vector_fma(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
+#else
+typedef float Vector __attribute__((vector_size(16)));
+inline Vector vector_fma(Vector a, Vector b, Vector c) { return a * b + c; }
+#endif
+
+constexpr int VECTOR = sizeof(Vector) / sizeof(float);
+
+// Element (i, k) is at data[i * row + k * column], so that a transpose needs no copy.
+struct Strided {
+    const float* data;
+    int row, column;
+};
+
+struct Product {
+    Strided a;
+    const float* b;  // [depth, width]
+    int depth, width;
+    const float* start;  // what the sums start from: a bias (stride 0) or the output itself
+    int start_stride;
+    float* out;
+    int out_stride;
+
+    template <int ROWS, int VECTORS>
+    void tile(int i, int j) const {
+        Vector sums[ROWS][VECTORS];
+        for (int r = 0; r < ROWS; ++r)
+            for (int v = 0; v < VECTORS; ++v) sums[r][v] = load(start + (i + r) * start_stride + j + v * VECTOR);
+        const float *left = a.data + i * a.row, *right = b + j;
+        for (int k = 0; k < depth; ++k, left += a.column, right += width) {
+#pragma GCC unroll 8
+            for (int r = 0; r < ROWS; ++r) {
+                const Vector x = left[r * a.row] - Vector{};
+#pragma GCC unroll 8
+                for (int v = 0; v < VECTORS; ++v) sums[r][v] = vector_fma(x, load(right + v * VECTOR), sums[r][v]);
+            }
+        }
+        for (int r = 0; r < ROWS; ++r)
+            for (int v = 0; v < VECTORS; ++v) store(out + (i + r) * out_stride + j + v * VECTOR, sums[r][v]);
+    }
+
+    template <int ROWS, int VECTORS>
+    void band(int i) const {
+        int j = 0;
+        for (; j + VECTORS * VECTOR <= width; j += VECTORS * VECTOR) tile<ROWS, VECTORS>(i, j);
+        for (; j + 2 * VECTOR <= width; j += 2 * VECTOR) tile<ROWS, 2>(i, j);
+        for (; j + VECTOR <= width; j += VECTOR) tile<ROWS, 1>(i, j);
+        for (; j < width; ++j)
+            for (int r = i; r < i + ROWS; ++r) {
+                float sum = start[r * start_stride + j];
+                for (int k = 0; k < depth; ++k) sum = fmaf(a.data[r * a.row + k * a.column], b[k * width + j], sum);
+                out[r * out_stride + j] = sum;
+            }
+    }
+
+    void run(int rows) const {
+        int i = 0;
+        for (; i + 6 <= rows && rows - i != 8; i += 6) band<6, 2>(i);
+        for (; i + 4 <= rows; i += 4) band<4, 2>(i);
+        for (; i < rows; ++i) band<1, 8>(i);
+    }
+
+    typedef float Unaligned __attribute__((vector_size(sizeof(Vector)), aligned(4), may_alias));
+    static Vector load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
+    static void store(float* to, Vector value) { *reinterpret_cast<Unaligned*>(to) = value; }
+};

@@ -1,0 +1,84 @@
+// What lets one source build with NVRTC for the GPU and with the system's C++ compiler for the CPU.
+//
+// A kernel is a function of (arguments, block index). On the GPU its block's threads share each FOR_EACH loop; on the
+// CPU one thread runs the whole loop. Values that cross a SYNC() must therefore live in SHARED or global memory.
+#pragma once
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#ifdef __CUDACC__
+
+#define FOX_FN __device__ __forceinline__
+#define SHARED __shared__ __align__(16)
+#define SYNC() __syncthreads()
+#define FOR_EACH(i, count) for (int i = threadIdx.x; i < (count); i += blockDim.x)
+#define FOR_EACH_IN_GRID(r, rows, c, columns) \
+    for (int at = threadIdx.x, r, c; r = at / (columns), c = at % (columns), r < (rows); at += blockDim.x)
+#define FOX_PRAGMA(text) _Pragma(#text)
+#define UNROLL FOX_PRAGMA(unroll)
+#define UNROLL_BY(count) FOX_PRAGMA(unroll count)
+#define FOX_KERNEL(name, Args) \
+    extern "C" __global__ void fox_##name(const __grid_constant__ Args args) { name(args, blockIdx.x); }
+
+FOX_FN u32 float_bits(float x) { return __float_as_uint(x); }
+FOX_FN float bits_float(u32 x) { return __uint_as_float(x); }
+FOX_FN void count_one(int* counter) { atomicAdd(counter, 1); }
+FOX_FN void publish_to_host() { __threadfence_system(); }
+FOX_FN float fast_divide(float a, float b) { return __fdividef(a, b); }
+FOX_FN float fast_sqrt(float x) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+#else
+
+#include <math.h>
+#include <string.h>
+
+#define FOX_FN inline
+#define SHARED
+#define SYNC()
+#define FOR_EACH(i, count) for (int i = 0; i < (count); ++i)
+#define FOR_EACH_IN_GRID(r, rows, c, columns) FOR_EACH(r, rows) FOR_EACH(c, columns)
+#define UNROLL
+#define UNROLL_BY(count)
+#define FOX_KERNEL(name, Args)                                            \
+    extern "C" void fox_##name(const Args* args, int first, int last) {  \
+        for (int block = first; block < last; ++block) name(*args, block); \
+    }
+
+FOX_FN u32 float_bits(float x) {
+    u32 bits;
+    memcpy(&bits, &x, 4);
+    return bits;
+}
+FOX_FN float bits_float(u32 bits) {
+    float x;
+    memcpy(&x, &bits, 4);
+    return x;
+}
+FOX_FN void count_one(int* counter) { ++*counter; }
+FOX_FN void publish_to_host() {}
+FOX_FN float fast_divide(float a, float b) { return a / b; }
+FOX_FN float fast_sqrt(float x) { return sqrtf(x); }
+
+#endif
+
+template <class T> FOX_FN T least(T a, T b) { return b < a ? b : a; }
+template <class T> FOX_FN T most(T a, T b) { return a < b ? b : a; }
+// NaN passes through, so that a broken value reaches the check on the loss.
+template <class T> FOX_FN T clamp(T x, T low, T high) { return least(most(x, low), high); }
+template <class T> FOX_FN int sign(T x) { return (x > 0) - (x < 0); }
+
+FOX_FN u16 to_bf16(float x) {
+    const u32 bits = float_bits(x);
+    return (u16)((bits + 0x7FFFu + ((bits >> 16) & 1u)) >> 16);
+}
+FOX_FN float from_bf16(u16 x) { return bits_float((u32)x << 16); }

@@ -1,0 +1,319 @@
+// Every struct that Python and the kernels share. records.py reads this file, so keep to its plain forms:
+// `constexpr int NAME = 1;` and structs of scalars, pointers, earlier structs and one-dimensional arrays.
+#pragma once
+#include "portable.cuh"
+
+constexpr int BLOCK = 256;            // threads a block, unless a kernel says otherwise
+constexpr int ACCOUNT_FEATURES = 8;
+constexpr int MARKET_FEATURES = 24;
+constexpr int LOOKBACK = 128;         // returns that a bar's features depend on
+constexpr int WARMUP = 32;            // bars of a symbol that pass before an agent decides
+constexpr int COMPONENTS = 6;
+constexpr int DIRECTIONS = 4;
+constexpr int EMAS = 8;
+constexpr int MAX_CHOICES = 8;        // sizes, and stops
+constexpr int MAX_HEADS = 258;
+constexpr int MAX_LAYERS = 8;
+constexpr int MAX_WIDTH = 512;
+constexpr int MAX_CHUNK = 128;        // steps between two rounds of diagnostics kernels
+constexpr int LANES = 8;              // accounts that one evaluation block steps together
+
+// ---- Markets and accounts
+
+struct alignas(16) Bar {
+    double open, high, low, close;
+    double sigma;         // trailing volatility of one bar, as a share of price, known at this close
+    double elapsed_days;  // since the bar before
+};
+
+struct Span {
+    i32 first, last;  // decisions are made at first .. last - 1
+};
+
+struct Scaling {
+    float centre, factor;
+};
+
+struct Market {
+    const Bar* bars;
+    const float* features;  // [bars, width]
+    i32 width;
+};
+
+struct Rules {
+    double cash, take_profit, limit_offset, lot;
+    double sizes[MAX_CHOICES], stops[MAX_CHOICES];
+    i32 is_limit[2];
+    i32 b1, b2, b3;
+    i32 distances_in_sigma, allow_short;
+    i32 heads;
+    float head_size[MAX_HEADS];
+    i16 head_action[MAX_HEADS];
+};
+
+struct Costs {
+    double fee, maker_fee, slippage, borrow_rate;
+};
+
+struct RewardWeights {
+    float opp_cost, opp_rate, popart, shaping_scale, hold_target, hold_penalty, hold_softness, drawdown;
+};
+
+struct Account {
+    double cash, units;
+    double size;          // the signed share of equity that the last fill asked for; 0 when flat
+    double stop, target;  // price levels; 0 is none
+    double equity, peak;
+    double entry_equity;
+    float entry_sigma;
+    i32 bars_held;
+};
+
+struct Trade {
+    double entry_price, exit_price, units, profit, fees, borrow;
+    i32 entry_bar, exit_bar, side, exit_reason;
+};
+
+struct FeatureJob {
+    Bar* bars;
+    const float* changes;  // midpoint return from the close before
+    const float* volumes;
+    const i64* seconds;
+    const i32* ages;       // earlier bars of the same symbol
+    float* features_out;   // null to compute sigma alone
+    i32 first, count, width;
+};
+
+struct FeatureSums {
+    Market market;
+    const Span* spans;  // rows first .. last - 1
+    double* sums_out;   // [spans, 2, market.width]: the sums and the sums of squares
+};
+
+struct Backtest {
+    Rules rules;
+    Costs costs;
+    const Bar* bars;
+    const i32* actions;
+    Account* account;
+    double* equity_out;
+    double* position_out;
+    Trade* trades_out;
+    i32* trade_count_out;
+    i32 count;
+};
+
+// ---- Gymnasium
+
+struct Episode {
+    Account account;
+    i32 bar, last, number, over;
+};
+
+struct VectorStep {
+    Rules rules;
+    Costs costs;
+    RewardWeights reward;
+    Market market;
+    const Span* spans;
+    const i64* span_ends;  // running total of the spans' decisions
+    Episode* episodes;
+    const i32* actions;
+    float* observations_out;
+    float* components_out;
+    float* rewards_out;
+    double* equity_out;
+    double* position_out;
+    u8* terminated_out;
+    u8* truncated_out;
+    u64 seed;
+    i32 envs, span_count, episode_bars, observations, reset;
+};
+
+// ---- Training
+
+struct Network {
+    i32 widths[MAX_LAYERS];  // observations, hidden layers, outputs
+    i32 layers;              // weight matrices, each stored [in, out] and followed by its bias
+    i32 observations, outputs, parameters;
+    i32 input_weights;       // leading parameters that take the L1 penalty
+    i32 output_offset;       // where the last layer starts
+};
+
+struct PopArt {
+    float mean, square, scale;
+};
+
+struct AgentSettings {
+    Costs costs;
+    RewardWeights reward;
+    u64 seed;
+    i32 first_span, span_count;
+    float drift;  // mean return of a training bar
+    float learning_rate, discount, weight_decay, input_l1, target_rate, max_gradient_norm, aux_weight, popart_rate;
+    float epsilon_start, epsilon_end, epsilon_steps;
+};
+
+struct AgentState {
+    i64 step, stop_step;
+    PopArt popart;
+    i32 updates;      // in this epoch
+    double loss_sum;  // in this epoch
+};
+
+struct alignas(16) Env {
+    Account account;
+    i32 bar, span;
+};
+
+struct alignas(16) Transition {
+    i32 bar;
+    float reward, known_cost;
+    i16 head;
+    i8 direction, ending;
+    u16 account[ACCOUNT_FEATURES], next_account[ACCOUNT_FEATURES];  // bfloat16
+};
+
+struct alignas(16) Outcome {
+    float alpha, aux_logit, value, advantage;
+    i32 duration, traded;
+    i16 closes, wins, direction, side;
+};
+
+struct BatchSums {
+    float target, target_square, loss;
+};
+
+struct UpdatePlan {
+    PopArt popart;
+    float rescale, shift;  // keep the outputs as they were under the new PopArt
+    float step_size, second_correction;
+};
+
+struct Population {
+    Rules rules;
+    Market market;
+    Network network;
+    const AgentSettings* settings;
+    const Scaling* scaling;  // [agents, market.width]
+    const Span* spans;
+    AgentState* states;
+    Env* envs;               // [agents, env_count]
+    Transition* replay;      // [agents, replay_steps, env_count]
+    float* weights;          // [agents, parameters], as are the next four
+    float* target_weights;
+    float* first_moments;
+    float* second_moments;
+    float* gradients;
+    u16* gradient_parts;     // bfloat16 [agents, parts, parameters]
+    BatchSums* batch_sums;   // [agents, parts]
+    float* gradient_squares; // [agents, blocks of parameters]
+    UpdatePlan* plans;
+    float* components;       // [agents, steps, env_count, COMPONENTS]; null with diagnostics off
+    i32* actions;            // [agents, steps, env_count]
+    Outcome* outcomes;       // [agents, steps, env_count]
+    i32 agents, env_count, replay_steps, batch, n_step, first_update, episode_bars;
+    i32 steps;               // in a chunk
+    i32 offset;              // of this launch in the chunk, for kernels that make one step
+    i32 parts, tile_rows, collect_warps;
+};
+
+struct TorchStep {
+    Population population;
+    float* observations;       // [agents, env_count, observations]
+    const float* outputs;      // [agents, env_count, outputs]
+    float* batch_observations; // [agents, batch, observations], as is the next
+    float* batch_next;
+    float* batch_columns;      // [agents, batch, 4]: head, reward, discount, direction label
+};
+
+// ---- Diagnostics
+
+struct DirectionSums {
+    double count, components[COMPONENTS], magnitude, fired;
+};
+
+struct StepStats {
+    i32 is_close;
+    float win_fraction, trade_duration, hold_fraction, alpha, per_bar_hold_reward;
+    float aux_logits_p50, aux_logits_std, aux_dir_acc;
+};
+
+struct Activity {
+    double value, advantage, longs, shorts, trades;
+};
+
+struct EmaState {
+    float signals[4];  // alpha, win rate, hold share, hold reward
+    float scratch[4];  // trade duration, aux p50, aux std, aux accuracy
+    float error_mean[EMAS], error_square[EMAS];
+    i64 counts[EMAS];
+    float components[COMPONENTS];
+    i64 component_count;
+};
+
+struct EpochSums {
+    DirectionSums directions[DIRECTIONS];
+    Activity activity;
+    double ema_sums[EMAS], ema_counts[EMAS];
+};
+
+struct Readout {
+    AgentState state;
+    EpochSums sums;
+    float emas[EMAS], component_emas[COMPONENTS];
+};
+
+struct Diagnostics {
+    AgentState* states;
+    float* components;
+    const i32* actions;
+    const Outcome* outcomes;
+    DirectionSums* direction_sums;  // [agents, steps, DIRECTIONS]
+    StepStats* step_stats;          // [agents, steps]
+    Activity* activity;             // [agents, steps]
+    EmaState* emas;
+    EpochSums* epoch_sums;
+    float* decomposition_out;       // [agents, 20] in mapped pinned memory: the newest step
+    Readout* readout_out;           // in mapped pinned memory
+    i32 n, b1, b2, b3, steps;
+};
+
+// ---- Evaluation
+
+struct Stretch {
+    i64 output;              // where its rows go in the outputs
+    i32 first, count;        // bars
+    i32 first_decision;      // earlier bars are the symbol's warm-up
+};
+
+struct Team {
+    Costs costs;
+    i32 first_member, members;  // their action values are averaged
+    i32 first_stretch, stretches;
+    i32 scaling;                // row of the scaling table
+};
+
+struct ReturnSums {
+    double count, sum, square;
+};
+
+struct Evaluation {
+    Rules rules;
+    Market market;
+    Network network;
+    const Team* teams;
+    const Stretch* stretches;
+    const i32* members;
+    const Scaling* scaling;
+    const float* weights;
+    const PopArt* poparts;
+    Account* accounts;         // one a stretch
+    ReturnSums* sums_out;      // one a stretch
+    double* equity_out;        // may be null, with the next
+    i32* actions_out;
+    float* observations_out;   // [stretches, observations] at the last bar; may be null, with the next
+    float* values_out;         // [stretches, heads]
+    const float* outputs;      // [entries of members, LANES, outputs] from a torch network
+    i32 offset;                // the bar of each stretch that a one-step launch handles
+};

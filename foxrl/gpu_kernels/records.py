@@ -1,0 +1,65 @@
+"""NumPy views of the constants and structs in records.cuh, read from that file so that the two cannot drift apart."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Record = NDArray[np.void]
+
+_SCALARS = {
+    "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "u8": "u1", "u16": "u2", "u32": "u4", "u64": "u8",
+    "float": "f4", "double": "f8",
+}  # fmt: skip
+_TEXT = re.sub(r"//.*", "", (Path(__file__).parent / "records.cuh").read_text(encoding="utf-8"))
+
+CONSTANTS = {name: int(value) for name, value in re.findall(r"constexpr int (\w+) = (\d+);", _TEXT)}
+
+
+def _read_structs() -> dict[str, np.dtype[np.void]]:
+    structs: dict[str, np.dtype[np.void]] = {}
+    for name, body in re.findall(r"struct (?:alignas\(\d+\) )?(\w+) \{(.*?)\};", _TEXT, flags=re.DOTALL):
+        fields = []
+        for kind, pointer, members in re.findall(r"(?:const )?(\w+)(\*?) ([^;]+);", body):
+            dtype = "u8" if pointer else _SCALARS.get(kind) or structs[kind]
+            for member, length in re.findall(r"(\w+)(?:\[(\w+)\])?", members):
+                fields.append((member, dtype, (CONSTANTS.get(length) or int(length),) if length else ()))
+        structs[name] = np.dtype(fields, align=True)
+    return structs
+
+
+DTYPES = _read_structs()
+
+BLOCK = CONSTANTS["BLOCK"]
+ACCOUNT_FEATURES = CONSTANTS["ACCOUNT_FEATURES"]
+MARKET_FEATURES = CONSTANTS["MARKET_FEATURES"]
+LOOKBACK = CONSTANTS["LOOKBACK"]
+WARMUP = CONSTANTS["WARMUP"]
+LANES = CONSTANTS["LANES"]
+
+DIRECTIONS = ("hold", "long", "short", "flat")
+COMPONENTS = ("micro", "opp_cost", "popart", "cost", "drawdown", "custom")
+
+
+def record(struct: str, /, **fields: Any) -> Record:
+    """One struct, zero but for the given fields. A buffer stands for its address; it must outlive the record's use."""
+    result = np.zeros((), DTYPES[struct])
+    for name, value in fields.items():
+        if value is None:
+            continue
+        if result[name].ndim:
+            result[name][: len(value)] = value
+        else:
+            result[name] = getattr(value, "address", value)
+    return result
+
+
+def blocks_for(items: int) -> int:
+    return -(-items // BLOCK)
+
+
+def size_checks() -> str:
+    """C++ that fails to compile if a compiler lays a struct out otherwise than NumPy does."""
+    return "".join(f'static_assert(sizeof({name}) == {d.itemsize}, "{name}");\n' for name, d in DTYPES.items())

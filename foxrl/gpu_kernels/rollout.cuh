@@ -1,0 +1,100 @@
+// One training env's step: choose, trade, store the transition, leave the diagnostics their inputs.
+//
+// An agent's envs start evenly spaced over its training bars and walk on in a circle, so a pass visits each bar once.
+#pragma once
+#include "action_values.cuh"
+#include "random.cuh"
+
+enum Ending { GOES_ON, TRUNCATED, TERMINATED };
+
+// One agent at one step.
+struct Moment {
+    int agent;
+    i64 step;
+    int offset;  // in the chunk
+    PopArt popart;
+};
+
+FOX_FN Moment moment_of(const Population& p, int agent, int offset) {
+    return {agent, p.states[agent].step + offset, offset, p.states[agent].popart};
+}
+
+FOX_FN int steps_left(const AgentState& state, int steps) { return (int)least<i64>(steps, state.stop_step - state.step); }
+FOX_FN bool collects(const Population& p, const Moment& now) { return now.step < p.states[now.agent].stop_step; }
+FOX_FN Env& env_of(const Population& p, int agent, int env) { return p.envs[(i64)agent * p.env_count + env]; }
+FOX_FN const Scaling* scaling_of(const Population& p, int agent) { return p.scaling + (i64)agent * p.market.width; }
+
+FOX_FN Transition& replay_row(const Population& p, int agent, i64 step, int env) {
+    return p.replay[((i64)agent * p.replay_steps + (u32)step % (u32)p.replay_steps) * p.env_count + env];
+}
+
+FOX_FN void observe_env(const Population& p, int agent, int index, float* observation) {
+    const Env& env = env_of(p, agent, index);
+    account_features(p.settings[agent].costs, env.account, p.market.bars[env.bar], observation);
+    market_features(p.market, scaling_of(p, agent), env.bar, observation + ACCOUNT_FEATURES);
+}
+
+FOX_FN float epsilon_at(const AgentSettings& settings, i64 step) {
+    const float done = least((float)step / settings.epsilon_steps, 1.0f);
+    return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start);
+}
+
+FOX_FN void leave_trace(const Population& p, const Moment& now, int index, int action, const BarReward& reward,
+                        const Transition& row, const float* outputs, int side) {
+    const i64 slot = ((i64)now.agent * p.steps + now.offset) * p.env_count + index;
+    ComponentRow components;
+    UNROLL for (int c = 0; c < COMPONENTS; ++c) components.values[c] = reward.components[c];
+    reinterpret_cast<ComponentRow*>(p.components)[slot] = components;
+    p.actions[slot] = action;
+
+    const int heads = p.rules.heads, width = p.network.outputs;
+    const float mean = mean_advantage(outputs, heads);
+    float spread = 0.0f;
+    for (int head = 0; head < heads; ++head) spread += fabsf(outputs[head] - mean);
+    p.outcomes[slot] = {reward.alpha, outputs[aux_column(width)],
+                        now.popart.mean + now.popart.scale * outputs[value_column(width)],
+                        now.popart.scale * spread / heads, reward.duration, reward.traded_value > 0.0,
+                        (i16)reward.closes, (i16)reward.wins, row.direction, (i16)side};
+}
+
+// `account` is the account part of the observation that gave `outputs`.
+FOX_FN void act(const Population& p, const Moment& now, int index, Env& env, const float* account, const float* outputs) {
+    const AgentSettings& settings = p.settings[now.agent];
+    const Bar decision = p.market.bars[env.bar], bar = p.market.bars[env.bar + 1];
+    const bool span_over = env.bar + 1 == p.spans[env.span].last;
+    const float position = account[POSITION_FEATURE];
+
+    const u64 bits = draw(settings.seed, STREAM_EXPLORE, now.step, index);
+    const bool explores = (float)(u32)(bits >> 40) * (1.0f / (1 << 24)) < epsilon_at(settings, now.step);
+    const int head = explores ? random_head(p.rules, (u32)bits, position)
+                              : best_head(HeadValues(p.rules, outputs, p.network.outputs, now.popart, account), p.rules.heads);
+    const int action = action_of_head(p.rules, head, position);
+
+    BarReward reward(settings.reward, settings.drift);
+    reward.run(p.rules, settings.costs, decision, bar, action, env.account);
+
+    // The envs' episodes end at different steps.
+    const bool episode_over = ((u32)now.step + 1u + 7919u * (u32)index) % (u32)p.episode_bars == 0;
+    float next_account[ACCOUNT_FEATURES];
+    account_features(settings.costs, env.account, bar, next_account);
+    Transition row;
+    row.bar = env.bar;
+    row.reward = total_reward(reward.components);
+    row.known_cost = known_cost(p.rules, head, position, account[COST_FEATURE]);
+    row.head = (i16)head;
+    row.direction = (i8)sign(bar.close - decision.close);
+    row.ending = ruined(env.account) ? TERMINATED : span_over || episode_over ? TRUNCATED : GOES_ON;
+    UNROLL for (int j = 0; j < ACCOUNT_FEATURES; ++j) {
+        row.account[j] = to_bf16(account[j]);
+        row.next_account[j] = to_bf16(next_account[j]);
+    }
+    replay_row(p, now.agent, now.step, index) = row;
+    if (p.components) leave_trace(p, now, index, action, reward, row, outputs, sign(env.account.units));
+
+    ++env.bar;
+    if (span_over) {
+        env.span = settings.first_span + (env.span - settings.first_span + 1) % settings.span_count;
+        env.bar = p.spans[env.span].first;
+    }
+    if (row.ending != GOES_ON) env.account = new_account(p.rules.cash);
+}

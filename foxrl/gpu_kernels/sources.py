@@ -1,0 +1,32 @@
+"""Kernel programs as single texts. Headers are pasted in, so that a cache keyed by the text sees every edit."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from foxrl.gpu_kernels.expression import reward_to_cpp
+from foxrl.gpu_kernels.records import size_checks
+
+FOLDER = Path(__file__).parent
+# The physics must round as it does on the CPU, so nothing is fused unless the source asks for it.
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+
+
+def program(file: str, custom_reward: str | None = None, defines: Mapping[str, int] | None = None) -> str:
+    lines = [f"#define {name} {value:d}\n" for name, value in (defines or {}).items()]
+    if custom_reward is not None:
+        lines.append(f"#define FOX_CUSTOM_REWARD {reward_to_cpp(custom_reward)}\n")
+    return "".join(lines) + _pasted(file)
+
+
+def _pasted(file: str) -> str:
+    seen: set[str] = set()
+
+    def paste(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = (FOLDER / name).read_text(encoding="utf-8").replace("#pragma once", "")
+        return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.MULTILINE)
+
+    return paste(file) + size_checks()

@@ -1,0 +1,159 @@
+// The trading rules (docs/trading-rules.md) and the three reward functions. Everything that trades goes through here.
+#pragma once
+#include "records.cuh"
+
+enum Direction { HOLD, LONG, SHORT, FLAT };
+enum ExitReason { STILL_OPEN, BY_ORDER, BY_STOP, BY_TARGET, BY_RUIN };
+
+constexpr float PNL_FLOOR = -10.0f, PNL_CAP = 5.0f;
+// Keeps 0.3 / 0.1 from being cut to two lots.
+constexpr double LOT_ROUNDING = 1e-14;
+
+FOX_FN float compute_asymmetric_capped_pnl(float pnl) { return clamp(pnl, PNL_FLOOR, PNL_CAP); }
+
+FOX_FN float compute_min_hold_penalty(float hold, float target, float max_penalty, float softness) {
+    const float deficit = target - hold;
+    return deficit > 0.0f ? max_penalty * deficit / (deficit + softness) : 0.0f;
+}
+
+FOX_FN float compute_lump_sum_opp_cost(float position, float hold, float scale, float rate) {
+    return -scale * rate * fabsf(position) * hold;
+}
+
+FOX_FN Account new_account(double cash) {
+    Account account = {};
+    account.cash = account.equity = account.peak = cash;
+    return account;
+}
+
+FOX_FN bool ruined(const Account& account) { return account.equity <= 0.0; }
+FOX_FN double drawdown_of(const Account& account) { return 1.0 - account.equity / account.peak; }
+
+struct Order {
+    int side;  // +1 buys, -1 sells, 0 is no order
+    bool is_limit;
+    double size, stop_distance;
+};
+
+FOX_FN Order decode_order(const Rules& rules, int action, double present_size) {
+    const int stop = action % rules.b3, order = action / rules.b3 % rules.b2;
+    const int size = action / (rules.b3 * rules.b2) % rules.b1, direction = action / (rules.b3 * rules.b2 * rules.b1);
+    double wanted = direction == HOLD ? present_size : 0.0;
+    if (direction == LONG) wanted = rules.sizes[size];
+    if (direction == SHORT && rules.allow_short) wanted = -rules.sizes[size];
+    return {sign(wanted - present_size), rules.is_limit[order] != 0, wanted, rules.stops[stop]};
+}
+
+// One account through one bar. The Observer is told of each payment and each exit:
+//   on_fill(units, price, fee, slippage), on_borrow(amount), on_exit(account, reason).
+// At on_exit the cash is settled, and the account's size, bars held and entry still describe the closed trade.
+template <class Observer>
+struct Broker {
+    const Rules& rules;
+    const Costs& costs;
+    Account& account;
+    Observer& observer;
+
+    FOX_FN void run_bar(const Bar& decision, const Bar& bar, int action) {
+        if (ruined(account)) return;
+        const Order order = decode_order(rules, action, account.size);
+
+        if (stop_reached(bar.open, bar.open)) close_at_market(bar.open, BY_STOP);
+        else if (account.target > 0.0 && (bar.open - account.target) * account.units >= 0.0) close_at_target(bar.open);
+
+        const bool filled_after_open = order.side != 0 && execute(order, decision, bar);
+
+        if (stop_reached(bar.low, bar.high)) close_at_market(account.stop, BY_STOP);
+        else if (!filled_after_open && target_passed(bar)) close_at_target(account.target);
+
+        mark(bar);
+    }
+
+    FOX_FN bool stop_reached(double low, double high) const {
+        return account.stop > 0.0 && (account.units > 0.0 ? low <= account.stop : high >= account.stop);
+    }
+
+    FOX_FN bool target_passed(const Bar& bar) const {
+        return account.target > 0.0 && (account.units > 0.0 ? bar.high > account.target : bar.low < account.target);
+    }
+
+    // Returns whether units were traded later than the open.
+    FOX_FN bool execute(const Order& order, const Bar& decision, const Bar& bar) {
+        const double unit = rules.distances_in_sigma ? decision.sigma : 1.0;
+        double price = bar.open * (1.0 + order.side * costs.slippage), quote = bar.open;
+        bool after_open = false;
+        if (order.is_limit) {
+            const double level = decision.close * (1.0 - order.side * rules.limit_offset * unit);
+            after_open = order.side * (bar.open - level) > 0.0;
+            const bool traded_through = order.side > 0 ? bar.low < level : bar.high > level;
+            if (after_open && (!traded_through || stop_reached(bar.low, bar.high))) return false;
+            price = quote = after_open ? level : bar.open;
+        }
+        const double fee = order.is_limit ? costs.maker_fee : costs.fee;
+        // An account that the open has already ruined can only close: a negative budget would turn a Long into a short.
+        const double budget = most(account.cash + account.units * price - fee * fabs(account.units) * price, 0.0);
+        double units = order.size * budget / (price * (1.0 + fee * fabs(order.size)));
+        if (rules.lot > 0.0) units = trunc(units / rules.lot * (1.0 + LOT_ROUNDING)) * rules.lot;
+        if (sign(units - account.units) != order.side) return false;
+
+        if (account.units != 0.0 && sign(units) != sign(account.units)) close(price, quote, fee, BY_ORDER);
+        if (units == 0.0) return after_open;
+        if (account.units == 0.0) {
+            account.entry_equity = account.cash;
+            account.entry_sigma = (float)decision.sigma;
+        }
+        trade_to(units, price, quote, fee);
+        const int side = sign(units);
+        account.size = order.size;
+        account.stop = order.stop_distance > 0.0 ? price * (1.0 - side * order.stop_distance * unit) : 0.0;
+        account.target = rules.take_profit > 0.0 ? price * (1.0 + side * rules.take_profit * unit) : 0.0;
+        return after_open;
+    }
+
+    FOX_FN void mark(const Bar& bar) {
+        if (account.units < 0.0) {
+            const double borrow = costs.borrow_rate * -account.units * bar.close * bar.elapsed_days * (1.0 / 365.0);
+            account.cash -= borrow;
+            observer.on_borrow(borrow);
+        }
+        account.bars_held += account.units != 0.0;
+        account.equity = account.cash + account.units * bar.close;
+        if (ruined(account) && account.units != 0.0) {
+            close_at_market(bar.close, BY_RUIN);
+            account.equity = account.cash;
+        }
+        account.peak = most(account.peak, account.equity);
+    }
+
+    FOX_FN void close_at_market(double quote, ExitReason reason) {
+        close(quote * (1.0 - sign(account.units) * costs.slippage), quote, costs.fee, reason);
+    }
+
+    FOX_FN void close_at_target(double price) { close(price, price, costs.maker_fee, BY_TARGET); }
+
+    FOX_FN void close(double price, double quote, double fee, ExitReason reason) {
+        trade_to(0.0, price, quote, fee);
+        observer.on_exit(account, reason);
+        account.size = account.stop = account.target = 0.0;
+        account.bars_held = 0;
+    }
+
+    FOX_FN void trade_to(double units, double price, double quote, double fee_rate) {
+        const double traded = units - account.units, fee = fee_rate * fabs(traded) * price;
+        account.cash -= traded * price + fee;
+        account.units = units;
+        observer.on_fill(traded, price, fee, traded * (price - quote));
+    }
+};
+
+struct NoObserver {
+    FOX_FN void on_fill(double, double, double, double) {}
+    FOX_FN void on_borrow(double) {}
+    FOX_FN void on_exit(const Account&, ExitReason) {}
+};
+
+template <class Observer>
+FOX_FN void trade_bar(const Rules& rules, const Costs& costs, const Bar& decision, const Bar& bar, int action,
+                      Account& account, Observer& observer) {
+    Broker<Observer>{rules, costs, account, observer}.run_bar(decision, bar, action);
+}

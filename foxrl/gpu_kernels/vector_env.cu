@@ -1,0 +1,48 @@
+// One step of the Gymnasium envs. An env whose episode ended on the step before resets instead of trading.
+#include "observation.cuh"
+#include "random.cuh"
+
+FOX_FN void start_episode(const VectorStep& step, int env, Episode& episode) {
+    // A span is drawn in proportion to its length.
+    const u64 bits = draw(step.seed, STREAM_EPISODE, episode.number++, env);
+    const i64 place = (i64)(bits % (u64)step.span_ends[step.span_count - 1]);
+    int index = 0;
+    while (step.span_ends[index] <= place) ++index;
+    const Span span = step.spans[index];
+    const int decisions = span.last - span.first;
+    const int length = step.episode_bars > 0 ? least(step.episode_bars, decisions) : decisions;
+    episode.bar = span.first + below((u32)mix(bits), decisions - length + 1);
+    episode.last = episode.bar + length;
+    episode.account = new_account(step.rules.cash);
+}
+
+FOX_FN void step_env(const VectorStep& step, int env) {
+    Episode episode = step.episodes[env];
+    BarReward reward(step.reward, 0.0f);
+    const Bar* bars = step.market.bars;
+    if (step.reset || episode.over) {
+        start_episode(step, env, episode);
+    } else {
+        reward.run(step.rules, step.costs, bars[episode.bar], bars[episode.bar + 1], step.actions[env], episode.account);
+        ++episode.bar;
+    }
+    const bool terminated = ruined(episode.account), truncated = !terminated && episode.bar == episode.last;
+    episode.over = terminated || truncated;
+    step.episodes[env] = episode;
+
+    float* observation = step.observations_out + (i64)env * step.observations;
+    account_features(step.costs, episode.account, bars[episode.bar], observation);
+    const float* features = features_of(step.market, episode.bar);
+    for (int j = ACCOUNT_FEATURES; j < step.observations; ++j) observation[j] = features[j - ACCOUNT_FEATURES];
+    for (int c = 0; c < COMPONENTS; ++c) step.components_out[(i64)env * COMPONENTS + c] = reward.components[c];
+    step.rewards_out[env] = total_reward(reward.components);
+    step.equity_out[env] = episode.account.equity;
+    step.position_out[env] = episode.account.size;
+    step.terminated_out[env] = terminated;
+    step.truncated_out[env] = truncated;
+}
+
+FOX_FN void vector_step(const VectorStep& step, int block) {
+    FOR_EACH(i, least(BLOCK, step.envs - block * BLOCK)) step_env(step, block * BLOCK + i);
+}
+FOX_KERNEL(vector_step, VectorStep)

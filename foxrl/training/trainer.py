@@ -1,0 +1,152 @@
+"""One population's epochs: train, score on the validation bars, keep each agent's best weights, stop it early."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.evaluation import Evaluation, Task
+from foxrl.collector.collector import Collector
+from foxrl.collector.learners import Learner
+from foxrl.collector.population import Member
+from foxrl.data.splits import Rows, Window, bar_count, in_pieces
+from foxrl.envs.market import Market
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.records import DTYPES, Record
+from foxrl.training.options import TrainOptions
+
+# Validation bars are scored in pieces of about this length, side by side, each with a fresh account.
+_PIECE_BARS = 1024
+
+PROGRESS = np.dtype(
+    [("epochs", "i8"), ("best_epoch", "i8"), ("best_score", "f8"), ("best_popart", DTYPES["PopArt"])], align=True
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Epoch:
+    """Arrays have a row for each agent that trained in it."""
+
+    number: int
+    readout: Record
+    validation: NDArray[np.float64]  # Sharpe ratio a bar
+    train: NDArray[np.float64] | None
+    passes: NDArray[np.float64]
+    transitions: int
+    training_seconds: float
+    scoring_seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Agents:
+    """Trained agents, a row each: the weights of the epoch that scored best on the validation bars."""
+
+    weights: NDArray[np.float32]
+    scaling: Record
+    progress: Record  # PROGRESS
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: Any) -> "Agents":
+        return Agents(self.weights[rows], self.scaling[rows], self.progress[rows])
+
+    @staticmethod
+    def joined(parts: Sequence["Agents"]) -> "Agents":
+        return Agents(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+
+
+class Trainer:
+    def __init__(
+        self,
+        market: Market,
+        learner: Learner,
+        members: Sequence[Member],
+        options: TrainOptions,
+        score_training: bool = False,
+    ) -> None:
+        self.options, self.members = options, tuple(members)
+        self.collector = Collector(market, learner, members, options.diagnostics)
+        backend, network, buffers = market.backend, learner.shape.network, self.collector.population.buffers
+        self.progress = np.zeros(len(members), PROGRESS)
+        self.progress["best_score"] = -np.inf
+        self._best_weights = backend.zeros(buffers["weights"].shape, np.float32)
+        self._epoch_steps = np.array([member.epoch_steps for member in members])
+        self._passes_an_epoch = self._epoch_steps * learner.shape.envs / self.collector.population.decisions
+
+        windows = [member.validation for member in members]
+        if score_training:
+            windows += [_latest(member.train, bar_count(member.validation)) for member in members]
+        pieces = {window: in_pieces(window, _PIECE_BARS) for window in set(windows)}
+        rows = np.arange(len(windows)) % len(members)
+        tasks = [Task((row,), pieces[window], members[row].trading) for row, window in zip(rows, windows, strict=True)]
+        self._poparts = backend.zeros(len(members), "PopArt")
+        # The policy is the target network: an average of recent weights, with less of the last batches' noise.
+        self._scoring = Evaluation(market, network, buffers["target_weights"], self._poparts, buffers["scaling"], tasks)
+
+    @property
+    def active(self) -> NDArray[np.bool_]:
+        options, epochs = self.options, self.progress["epochs"]
+        active = epochs < options.epochs
+        if options.patience:
+            active &= epochs - self.progress["best_epoch"] < options.patience
+        if options.max_passes is not None:
+            active &= epochs * self._passes_an_epoch < options.max_passes
+        return np.asarray(active)
+
+    def run_epoch(self, on_chunk: Callable[[float], None] | None = None) -> Epoch:
+        active, progress, started = self.active, self.progress, time.perf_counter()
+        readout = self.collector.run_epoch(self._epoch_steps * active, on_chunk)
+        trained = time.perf_counter()
+        progress["epochs"] += active
+        number = int(progress["epochs"][active].max())
+        self._check_finite(readout["state"], number)
+
+        self._poparts.write(readout["state"]["popart"])
+        self._scoring.run(np.resize(active, len(self._scoring.tasks)))
+        validation, *train = self._scoring.sharpes().reshape(-1, len(active))
+        better = np.flatnonzero(active & (validation > progress["best_score"]))
+        self._best_weights.copy_rows(self.collector.population.buffers["target_weights"], better)
+        progress["best_score"][better], progress["best_epoch"][better] = validation[better], progress["epochs"][better]
+        progress["best_popart"][better] = readout["state"]["popart"][better]
+        return Epoch(
+            number,
+            readout[active],
+            validation[active],
+            train[0][active] if train else None,
+            (progress["epochs"] * self._passes_an_epoch)[active],
+            int(self._epoch_steps[active].sum()) * self.collector.learner.shape.envs,
+            trained - started,
+            time.perf_counter() - trained,
+        )
+
+    def best(self) -> Agents:
+        scaling = self.collector.population.buffers["scaling"].read().copy()
+        return Agents(self._best_weights.read().copy(), scaling, self.progress.copy())
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        buffers = self.collector.state | {"best_weights": self._best_weights}
+        return {name: buffer.read() for name, buffer in buffers.items()} | {"progress": self.progress}
+
+    def restore(self, state: dict[str, NDArray[Any]]) -> None:
+        for name, buffer in (self.collector.state | {"best_weights": self._best_weights}).items():
+            buffer.write(state[name])
+        self.progress[...] = state["progress"]
+
+    def _check_finite(self, states: Record, epoch: int) -> None:
+        broken = np.flatnonzero(~np.isfinite(states["loss_sum"] + states["popart"]["scale"]))
+        if len(broken):
+            member = self.members[broken[0]]
+            remedy = f"Lower agent.learning_rate (now {member.agent.learning_rate:g}) or agent.weight_decay."
+            if member.reward.custom:
+                remedy = f"Check that reward.custom is finite for every input, with no 0 divisor. Or: {remedy}"
+            raise FoxrlError(f"The loss is not finite in epoch {epoch}, so training has stopped. {remedy}")
+
+
+def _latest(window: Window, bars: int) -> Window:
+    """About that many bars from the end of the window."""
+    share = min(bars / bar_count(window), 1.0)
+    return tuple(Rows(rows.series, rows.stop - round(rows.bars * share), rows.stop) for rows in window)
