@@ -98,15 +98,20 @@ class Bars:
         return pd.DataFrame(columns)
 
     def digest(self) -> str:
-        """SHA-256 of the times, prices, volumes and features. Names are left out: a symbol may be a file's name."""
-        sha = hashlib.sha256()
-        for series in self.series:
-            sha.update(np.array([len(series), len(self.feature_names)], dtype="<i8").data)
-            sha.update(np.ascontiguousarray(calendar.nanoseconds(series.time), dtype="<i8").data)
-            for values in (series.open, series.high, series.low, series.close, series.volume, series.features):
-                # Adding zero turns -0.0 into 0.0, a difference that some formats keep and others lose.
-                sha.update(np.ascontiguousarray(values + 0.0, dtype="<f8").ravel().data)
-        return sha.hexdigest()
+        """SHA-256 of the times, prices, volumes and features.
+
+        The symbols' names and their order are left out, because both may come from the names of files.
+        """
+        return hashlib.sha256(b"".join(sorted(_digest(series) for series in self.series))).hexdigest()
+
+
+def _digest(series: Series) -> bytes:
+    sha = hashlib.sha256(np.array(series.features.shape, dtype="<i8").data)
+    sha.update(np.ascontiguousarray(calendar.nanoseconds(series.time), dtype="<i8").data)
+    for values in (series.open, series.high, series.low, series.close, series.volume, series.features):
+        # Adding zero turns -0.0 into 0.0, a difference that some formats keep and others lose.
+        sha.update(np.ascontiguousarray(values + 0.0, dtype="<f8").ravel().data)
+    return sha.digest()
 
 
 def _span(all_series: tuple[Series, ...], zoned: bool) -> str:

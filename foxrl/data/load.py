@@ -1,42 +1,192 @@
-"""Read bars from a clean CSV, Parquet or Feather file, or from a DataFrame."""
+"""Bars from whatever the user has: a file, a folder, a glob or a DataFrame. docs/data.md is the reference."""
 
-from pathlib import Path
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from foxrl.data.bars import PRICES, Bars, Series
-from foxrl.data.options import ReadOptions
+from foxrl.data.bars import Bars, Series
+from foxrl.data.calendar import bar_length_ns, duration_text, nanoseconds
+from foxrl.data.reading.assemble import assemble
+from foxrl.data.reading.files import Budget, read_files
+from foxrl.data.reading.formats import read_tables
+from foxrl.data.reading.frames import read_frame
+from foxrl.data.reading.naming import name_pieces
+from foxrl.data.reading.notes import Notes, UndecidedError, listing
+from foxrl.data.reading.resample import resample
+from foxrl.data.reading.rows import Findings, Piece, read_rows
+from foxrl.data.reading.selection import check_symbols, empty_period, in_period, is_wanted
+from foxrl.data.reading.settings import Settings, check_options
+from foxrl.data.reading.table import Table
 from foxrl.errors import FoxrlError
 
 
-def load_bars(source: str | Path | pd.DataFrame | Bars, **options: Any) -> Bars:
-    """Read bars. The options are the fields of `ReadOptions`."""
-    settings = ReadOptions(**options)
+def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options: Any) -> Bars:
+    """Read price bars.
+
+    Args:
+        source: A file, a folder, a glob, a DataFrame, or `Bars` to narrow or resample.
+        **options: The fields of `foxrl.data.options.ReadOptions`.
+
+    Returns:
+        The bars of each symbol, oldest first. Their `notes` say what was assumed, dropped or adjusted.
+
+    Raises:
+        FoxrlError: If the data is wrong or ambiguous. The message gives the place, the cause and the remedy.
+    """
+    settings = check_options(options)
     if isinstance(source, Bars):
-        return source
-    if isinstance(source, pd.DataFrame):
-        frame, name = source.reset_index(), "data"
+        return _narrow(source, settings)
+    notes = Notes()
+    tables: Iterator[tuple[Table, PurePath | None]]
+    if isinstance(source, pd.DataFrame | pd.Series):
+        label = "DataFrame"
+        frame = source if isinstance(source, pd.DataFrame) else source.to_frame(source.name or "close")
+        tables = iter([(read_frame(frame, label), None)])
+    elif isinstance(source, str | os.PathLike):
+        label = os.fspath(source)
+        tables = _tables(label, Budget(settings.max_gb), notes)
     else:
-        path = Path(source)
-        if not path.is_file():
-            raise FoxrlError(f"{path}: no such file.")
-        readers: dict[str, Any] = {".parquet": pd.read_parquet, ".feather": pd.read_feather}
-        frame, name = readers.get(path.suffix, pd.read_csv)(path).reset_index(), path.name.split(".")[0]
-    frame = frame.rename(columns=lambda column: str(column).lower())
-    when = next(column for column in ("time", "date", "datetime", "timestamp", "index") if column in frame)
-    times = pd.to_datetime(frame[when])
-    zoned = times.dt.tz is not None
-    frame = frame.assign(time=times.dt.tz_convert(None) if zoned else times).sort_values("time")
-    frame = frame.assign(symbol=frame.get("symbol", frame.get("ticker", name)), volume=frame.get("volume", 0.0))
-    series = tuple(
-        Series(
-            str(symbol),
-            rows["time"].to_numpy("datetime64[ns]"),
-            *(rows[column].to_numpy(np.float64) for column in (*PRICES, "volume")),
-            rows[[feature.lower() for feature in settings.features]].to_numpy(np.float64),
+        raise FoxrlError(f"Bars are read from a path or a pandas DataFrame, not from {type(source).__name__}.")
+
+    findings = Findings()
+    pieces = _pieces(tables, settings, findings, notes)
+    pa.default_memory_pool().release_unused()
+    if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
+        raise empty_period(label, min(findings.span), max(findings.span))
+    by_symbol = _group(pieces, label, settings, findings, notes)
+    zoned = _is_zoned(pieces)
+    del pieces
+    series = [assemble(symbol, by_symbol.pop(symbol), settings, notes) for symbol in sorted(by_symbol)]
+    series = [_finish(one, label, settings, findings.feature_roles, notes) for one in series]
+    _compare_symbols(series, notes)
+    return Bars(tuple(series), settings.features, zoned, label, notes.sentences(label), findings.columns)
+
+
+def _tables(source: str, budget: Budget, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
+    for file in read_files(source, budget, notes):
+        tables = read_tables(file, budget, notes)
+        while tables:
+            yield tables.pop(0), file.path
+
+
+def _pieces(
+    tables: Iterator[tuple[Table, PurePath | None]], settings: Settings, findings: Findings, notes: Notes
+) -> list[Piece]:
+    """A table that is ambiguous alone is read again last, when the others may have shown the vendor's habits."""
+
+    def read(table: Table, path: PurePath | None) -> list[Piece]:
+        own_notes = Notes()
+        found = read_rows(table, path, settings, findings, own_notes)
+        notes.extend(own_notes)
+        return found
+
+    results: list[list[Piece]] = []
+    waiting = {}
+    for table, path in tables:
+        try:
+            results.append(read(table, path))
+        except UndecidedError:
+            waiting[len(results)] = table, path
+            results.append([])
+    for position, (table, path) in waiting.items():
+        results[position] = read(table, path)
+    return list(itertools.chain.from_iterable(results))
+
+
+def _group(
+    pieces: list[Piece], source: str, settings: Settings, findings: Findings, notes: Notes
+) -> dict[str, list[Piece]]:
+    name_pieces(pieces, as_one=settings.columns.get("symbol") is False)
+    by_symbol: dict[str, list[Piece]] = {}
+    for piece in pieces:
+        by_symbol.setdefault(str(piece.symbol), []).append(piece)
+    if by_symbol or findings.symbols:
+        check_symbols(findings.symbols | set(by_symbol), settings, source)
+    by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
+    if not by_symbol:
+        raise FoxrlError(" ".join((f"{source}: no bars are left.", *notes.sentences(source))))
+    if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
+        notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
+    for symbol, own in by_symbol.items():
+        if len(own) > 1:
+            notes.count("Files or sheets joined with others of the same symbol", len(own), symbol)
+    return by_symbol
+
+
+def _is_zoned(pieces: list[Piece]) -> bool:
+    files = {piece.zoned: piece.place.rpartition(",")[0] for piece in pieces}
+    if len(files) > 1:
+        raise FoxrlError(
+            f"{files[False]}: the times have no zone, but those of {files[True]} have one. "
+            "Give the missing zone, as in data.timezone=UTC."
         )
-        for symbol, rows in frame.groupby("symbol")
+    return True in files
+
+
+def _finish(series: Series, source: str, settings: Settings, feature_roles: dict[int, str], notes: Notes) -> Series:
+    if settings.resample is not None:
+        series = resample(series, settings.resample, settings.zone, source, notes)
+    for index, role in feature_roles.items():
+        # A feature that is a price or the volume is adjusted and resampled as that is.
+        series.features[:, index] = getattr(series, role.removeprefix("adj_"))
+    return series
+
+
+def _compare_symbols(series: list[Series], notes: Notes) -> None:
+    if len(series) < 2:
+        return
+    spans = sorted((one.time[0], one.time[-1]) for one in series)
+    if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
+        notes.say(
+            f"Warning: no two of the {len(series):,} symbols overlap in time. If they are parts of one history, "
+            "data.columns={symbol:false} joins them."
+        )
+    lengths = {bar_length_ns(one.time): one.symbol for one in series if len(one) > 10}
+    if lengths and max(lengths) > 1.5 * min(lengths):
+        ends = " and ".join(f"{duration_text(length)} for {lengths[length]}" for length in (min(lengths), max(lengths)))
+        notes.say(f"Warning: the symbols' bars differ in length: {ends}. data.resample= makes them alike.")
+
+
+def _narrow(bars: Bars, settings: Settings) -> Bars:
+    """Choose among bars that are already read. Their features stay unless others are asked for."""
+    defaults = check_options({})
+    if settings == defaults:
+        return bars
+    asked = {
+        "columns": settings.columns,
+        "time_format": settings.time_format,
+        "decimal": settings.decimal,
+        "adjust": not settings.adjust and any(one.unadjusted_close is not None for one in bars.series),
+        "timezone": settings.zone is not None and not bars.zoned,
+    }
+    if refused := next((name for name, value in asked.items() if value), None):
+        raise FoxrlError(f"data.{refused}= applies while a file is read, and these bars are already read.")
+    check_symbols(bars.symbols, settings, bars.source)
+    names = settings.features or bars.feature_names
+    if missing := [name for name in names if name not in bars.feature_names]:
+        raise FoxrlError(f"{bars.source}: data.features= names {missing[0]!r}, but the bars were read without it.")
+    positions = [bars.feature_names.index(name) for name in names]
+
+    notes, series = Notes(), []
+    for one in bars.series:
+        rows = np.flatnonzero(in_period(nanoseconds(one.time), bars.zoned, settings))
+        if is_wanted(one.symbol, settings):
+            notes.count("Bars left out by data.start and data.end", len(one) - len(rows), one.symbol)
+            if len(rows):
+                one = one[rows[0] : rows[-1] + 1]
+                one = dataclasses.replace(one, features=one.features[:, positions])
+                roles = {index: name for index, name in enumerate(names) if name == "volume"}
+                series.append(_finish(one, bars.source, settings, roles, notes))
+    if not series:
+        ends = [int(nanoseconds(one.time)[index]) for one in bars.series for index in (0, -1)]
+        raise empty_period(bars.source, min(ends), max(ends))
+    return dataclasses.replace(
+        bars, series=tuple(series), feature_names=names, notes=bars.notes + notes.sentences(bars.source)
     )
-    return Bars(series, tuple(settings.features), zoned, "DataFrame" if name == "data" else str(source))

@@ -1,0 +1,324 @@
+"""Which column is which: from `data.columns`, then from names, then from contents."""
+
+import re
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from foxrl.data.bars import FRAME_COLUMNS, PRICES
+from foxrl.data.reading.contents import (
+    holds_clocks,
+    holds_numbers,
+    holds_packed_clocks,
+    holds_times,
+    is_midnight,
+    roles_by_contents,
+    stays_near,
+)
+from foxrl.data.reading.notes import Notes, listing, quoted
+from foxrl.data.reading.settings import Settings, suggestion
+from foxrl.data.reading.table import Table, as_text, is_number, sample
+from foxrl.data.reading.vocabulary import key, meaning, role_of, split_name
+from foxrl.errors import FoxrlError
+
+VALUE_ROLES = (*PRICES, "adj_close", "volume")
+_SIDES = ("mid", "bid", "ask")
+_TICKER = re.compile(r"\^?[A-Z0-9]{1,7}([.=/_-][A-Z]{1,4})?")
+
+Names = dict[int, str]  # the columns open to one symbol, by index
+
+
+@dataclass
+class Group:
+    """The columns of one symbol of a wide table, or of all the symbols of a long one."""
+
+    ticker: str | None
+    roles: dict[str, int]
+    features: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Layout:
+    time: int
+    clock: int | None
+    symbol: int | None
+    groups: list[Group]
+
+    def describe(self, table: Table) -> dict[str, str]:
+        found = {} if self.symbol is None else {"symbol": table.name(self.symbol)}
+        found["time"] = " + ".join(table.name(index) for index in (self.time, self.clock) if index is not None)
+        roles = self.groups[0].roles
+        return found | {role: table.name(roles[role]) for role in VALUE_ROLES if role in roles}
+
+
+def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
+    if 0 < len(table.names) < len(table.columns):
+        if not isinstance(settings.columns.get("close"), int):
+            raise FoxrlError(
+                f"{table.where(0)}: the rows have {len(table.columns)} fields, but the header has {len(table.names)} "
+                "names. Numbers or dates with commas need quotes. If names are missing, give each column's position, "
+                "as in data.columns={time:1,open:2,high:3,low:4,close:5}."
+            )
+        table.names = []
+    names = {index: table.names[index] if table.names else "" for index in range(len(table.columns))}
+    time, clock = _time_columns(table, names, settings)
+    names = {index: name for index, name in names.items() if index not in (time, clock)}
+    symbol = None if table.tickers else _symbol_column(table, names, settings)
+    names = {index: name for index, name in names.items() if index != symbol}
+
+    groups = []
+    for ticker, own in _names_by_ticker(table, names, settings, notes).items():
+        features = [_named(table, own, name, "features") for name in settings.features]
+        groups.append(Group(ticker or None, _value_roles(table, own, features, settings, notes), features))
+        for name, index in zip(settings.features, features, strict=True):
+            if name in FRAME_COLUMNS and groups[-1].roles.get(name) != index:
+                raise FoxrlError(f"{table.label}: data.features= cannot use the name {name!r} for another column.")
+    used = {index for group in groups for index in (*group.roles.values(), *group.features)}
+    if unused := list(dict.fromkeys(name for index, name in names.items() if index not in used and name)):
+        notes.say(f"Columns not used (data.features= adds one): {listing(unused)}.")
+    return Layout(time, clock, symbol, groups)
+
+
+def _all_names(table: Table) -> str:
+    if not table.names:
+        return f"The file has {len(table.columns)} columns and no header."
+    return f"The columns are {listing(list(dict.fromkeys(map(table.name, range(len(table.columns))))), most=30)}."
+
+
+def _named(table: Table, names: Names, wanted: str, option: str) -> int:
+    """The column that the user named, matched as exactly as the names allow."""
+    if not table.names and wanted.isdigit() and int(wanted) - 1 in names:
+        return int(wanted) - 1
+    for fold in (str, str.casefold, key):
+        found = [index for index, name in names.items() if name and fold(name) == fold(wanted)]
+        if found and all(table.columns[index].equals(table.columns[found[0]]) for index in found[1:]):
+            return found[0]
+        if found:
+            raise FoxrlError(
+                f"{table.label}: data.{option}= names {wanted!r}, but columns "
+                f"{' and '.join(str(index + 1) for index in found)} are all called that. Rename one."
+            )
+    if wanted in table.names and not table.tickers:
+        raise FoxrlError(f"{table.label}: data.{option}= names {wanted!r}, which is already the time or the symbol.")
+    raise FoxrlError(
+        f"{table.label}: data.{option}= names {wanted!r}, but there is no such column."
+        f"{suggestion(wanted, names.values())} {_all_names(table)}"
+    )
+
+
+def _chosen(table: Table, names: Names, role: str, settings: Settings) -> int | None:
+    choice = settings.columns.get(role, False)
+    if choice is False:
+        return None
+    if isinstance(choice, str):
+        return _named(table, names, choice, "columns")
+    if choice - 1 not in names:
+        cause = "is past the last column" if choice > len(table.columns) else "has another role, or another symbol"
+        raise FoxrlError(f"{table.label}: data.columns={{{role}:{choice}}} {cause}. {_all_names(table)}")
+    return choice - 1
+
+
+def _candidates(names: Names, role: str) -> list[tuple[int, int]]:
+    """The rank and index of each column whose name suggests the role, best first."""
+    return sorted((found[1], index) for index, name in names.items() if (found := meaning(name)) and found[0] == role)
+
+
+def _unclaimed(names: Names, settings: Settings, but: tuple[str, ...] = ()) -> Names:
+    """The columns that the user has not given another use."""
+    claimed = {*settings.features, *(choice for role, choice in settings.columns.items() if role not in but)}
+    return {index: name for index, name in names.items() if name not in claimed and index + 1 not in claimed}
+
+
+def _time_columns(table: Table, names: Names, settings: Settings) -> tuple[int, int | None]:
+    date, time = (_chosen(table, names, role, settings) for role in ("date", "time"))
+    if date is not None and time is not None:
+        return date, time
+    names = _unclaimed(names, settings, but=("date", "time"))
+    named = [index for _, index in _candidates(names, "when")]
+    clock = time if time is not None and holds_clocks(table.columns[time], as_numbers=False) else None
+    main = date if date is not None or clock is not None else time
+    if main is None:
+        main = _main_time_column(table, names, [index for index in named if index != clock], settings)
+    if clock is None and settings.columns.get("time") is not False and is_midnight(table.columns[main]):
+        following = [main + 1] if main + 1 in names and not names[main + 1] else []
+        clock = next(
+            (
+                index
+                for index in named + following
+                if index != main
+                and key(names[index]) not in ("day", "month", "week", "period", "t", "dt")
+                and (holds_clocks(table.columns[index], as_numbers=index in named) or holds_packed_clocks(table, index))
+            ),
+            None,
+        )
+    return main, clock
+
+
+def _main_time_column(table: Table, names: Names, named: list[int], settings: Settings) -> int:
+    if stamps := [index for index in named if holds_times(table.columns[index])]:
+        # Beside an intraday timestamp, a column of dates is not the bars' time.
+        return max(stamps, key=lambda index: len(pc.unique(table.columns[index].slice(0, 5000).drop_null())))
+    unclaimed = [index for index, name in names.items() if role_of(name) not in VALUE_ROLES or index == 0]
+    for index in unclaimed:
+        # A large number in a later column is more likely a turnover than an epoch.
+        if holds_times(table.columns[index]) and (
+            not holds_numbers(table.columns[index]) or (index <= 1 and not named)
+        ):
+            return index
+    if named:
+        return named[0]
+    if wanted := next((name for name in settings.features if role_of(name) == "when"), None):
+        raise FoxrlError(f"{table.label}: data.features= names {wanted!r}, which is already the time.")
+    if settings.time_format or (not table.names and holds_numbers(table.columns[0])):
+        return 0
+    raise FoxrlError(
+        f"{table.label}: found no column of dates or times. {_all_names(table)} Name it, as in "
+        "data.columns={time:NAME}, and if its form is unusual, give that as data.time_format=."
+    )
+
+
+def _symbol_column(table: Table, names: Names, settings: Settings) -> int | None:
+    if "symbol" in settings.columns:
+        return _chosen(table, names, "symbol", settings)
+    names = _unclaimed(names, settings)
+    for _, index in _candidates(names, "symbol"):
+        column = table.columns[index]
+        counts = is_number(column) or holds_numbers(column)
+        if len(sample(column)) and not (counts and key(names[index]) in ("s", "stock")):
+            return index
+    for index, name in names.items():
+        # Polygon's grouped bars, a file with no header, or an unnamed level of an index.
+        if (name == "T" or (not name and index <= 2)) and not pa.types.is_temporal(table.columns[index].type):
+            texts = as_text(sample(table.columns[index])).drop_null().to_pylist()
+            if (
+                texts
+                and not holds_numbers(table.columns[index])
+                and all(re.search(r"[A-Za-z]", text) for text in texts)
+            ):
+                return index
+    return None
+
+
+def _names_by_ticker(table: Table, names: Names, settings: Settings, notes: Notes) -> dict[str, Names]:
+    """A wide table's columns, symbol by symbol. Any other table gives one entry, with no ticker."""
+    if table.tickers:
+        labels = {index: (name, table.tickers[index]) for index, name in names.items()}
+    elif "close" in settings.columns or {"close", "adj_close"} & set(map(role_of, names.values())):
+        return {"": names}
+    else:
+        labels = _qualified_labels(names) or _ticker_labels(table, names, settings, notes)
+    groups: dict[str, Names] = {}
+    for index, (name, ticker) in labels.items():
+        groups.setdefault(ticker, {})[index] = name
+    shared = groups.pop("", {})
+    sides = {ticker.lower(): ticker for ticker in groups}
+    if groups and set(sides) <= set(_SIDES):
+        side = next(sides[name] for name in _SIDES if name in sides)
+        notes.say(f"The {side} prices were used; data.columns= chooses others.")
+        return {"": shared | {index: names[index] for own in groups.values() for index in own} | groups[side]}
+    if len(groups) == 1 and not table.tickers and not next(iter(groups)).isupper():
+        return {"": shared | next(iter(groups.values()))}
+    return {ticker: shared | own for ticker, own in groups.items()} or {"": names}
+
+
+def _qualified_labels(names: Names) -> dict[int, tuple[str, str]]:
+    """Fields and tickers from names such as AAPL.Close or Close_AAPL."""
+    splits = {index: split for index, name in names.items() if (split := split_name(name))}
+    roles: dict[str, set[str | None]] = {}
+    for name, ticker in splits.values():
+        roles.setdefault(ticker, set()).add(role_of(name))
+    # One word beside "close" is a ticker only in capitals or among other prices: prev_close has none.
+    tickers = {
+        ticker
+        for ticker, found in roles.items()
+        if found & {"close", "adj_close"} and (len(found) > 2 or ticker.lower() in _SIDES or _TICKER.fullmatch(ticker))
+    }
+    if not tickers:
+        return {}
+    labels = {index: split for index, split in splits.items() if split[1] in tickers}
+    for index, name in names.items():
+        if index not in labels:
+            parts = [re.fullmatch(r"(.+?)[._ ](.+)", name), re.fullmatch(r"(.+)[._ ](.+)", name)]
+            pairs = [pair for match in parts if match for pair in ((match[1], match[2]), (match[2], match[1]))]
+            labels[index] = next((pair for pair in pairs if pair[1] in tickers), (name, ""))
+    return labels
+
+
+def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes) -> dict[int, tuple[str, str]]:
+    """A table of closes, with a column for each ticker."""
+    tickers = {index: name for index, name in names.items() if name and name not in settings.features}
+    if not tickers or not all(
+        _TICKER.fullmatch(name) and holds_numbers(table.columns[index]) for index, name in tickers.items()
+    ):
+        return {}
+    if len({role_of(name) for name in tickers.values() if len(name) > 1} & set(VALUE_ROLES)) > 1:
+        return {}
+    notes.say("No column is called close, so each column was read as the closes of the symbol that it names.")
+    return {index: ("close", name) if index in tickers else (name, "") for index, name in names.items()}
+
+
+def _value_roles(table: Table, names: Names, features: list[int], settings: Settings, notes: Notes) -> dict[str, int]:
+    roles = {role: index for role in VALUE_ROLES if (index := _chosen(table, names, role, settings)) is not None}
+    free = {index: name for index, name in names.items() if index not in roles.values()}
+    if not table.names and "close" not in roles:
+        columns = [index for index in names if index not in features]
+        guessed = roles_by_contents(table, columns, settings.decimal, notes)
+        roles |= {role: index for role, index in guessed.items() if role not in settings.columns and index in free}
+    for role in VALUE_ROLES:
+        if role not in settings.columns and (index := _by_name(table, free, role, features)) is not None:
+            roles[role] = index
+    if "close" not in roles and "adj_close" in roles:
+        roles["close"] = roles.pop("adj_close")
+    if "close" not in roles:
+        numeric = [
+            index for index in free if free[index] and index not in features and holds_numbers(table.columns[index])
+        ]
+        if len(numeric) != 1 or roles or role_of(free[numeric[0]]):
+            raise FoxrlError(
+                f"{table.label}: found no column of closing prices. {_all_names(table)} Say which is which, by name "
+                "or by position from 1, as in data.columns={open:2,high:3,low:4,close:5,volume:6}."
+            )
+        notes.say(f"The only column of numbers, {quoted(free[numeric[0]])}, was read as the close.")
+        roles["close"] = numeric[0]
+    _check_nothing_is_overlooked(
+        table, roles, {index: name for index, name in free.items() if index not in features}, settings
+    )
+    return roles
+
+
+def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Names, settings: Settings) -> None:
+    """A high and a low with no open, beside a price with an unknown name, most likely means that it is the open."""
+    missing = [role for role in PRICES if role not in roles and role not in settings.columns]
+    if not 0 < len(missing) < 3:
+        return
+    for index, name in names.items():
+        if index not in roles.values() and not role_of(name) and stays_near(table, index, roles["close"]):
+            raise FoxrlError(
+                f"{table.label}: no column is called {missing[0]}, but {quoted(table.name(index))} may be it. Set "
+                f"data.columns={{{missing[0]}:{index + 1}}} if it is, or data.columns={{{missing[0]}:false}} if not."
+            )
+
+
+def _by_name(table: Table, names: Names, role: str, features: list[int]) -> int | None:
+    candidates = _candidates(names, role)
+    candidates = [candidate for candidate in candidates if candidate[1] not in features] or candidates
+    if role == "volume":
+        # MetaTrader fills only one of its two volumes.
+        return next(
+            (index for _, index in candidates if _has_non_zero(table, index)), candidates[0][1] if candidates else None
+        )
+    if not candidates:
+        return None
+    rank, best = candidates[0]
+    for other_rank, other in candidates[1:]:
+        if other_rank == rank and not table.columns[other].equals(table.columns[best]):
+            raise FoxrlError(
+                f"{table.label}: columns {best + 1} ({quoted(table.name(best))}) and {other + 1} "
+                f"({quoted(table.name(other))}) could both be the {role}. Choose, as in data.columns={{{role}:{best + 1}}}."
+            )
+    return best
+
+
+def _has_non_zero(table: Table, index: int) -> bool:
+    return bool(pc.any(pc.match_substring_regex(as_text(sample(table.columns[index], 2000)), "[1-9]")).as_py())

@@ -1,0 +1,76 @@
+"""Symbols for files that state none: a file each, or one for the files that differ only by their period."""
+
+import os
+import re
+from pathlib import PurePath
+
+import numpy as np
+
+from foxrl.data.reading.files import DATA_SUFFIXES
+from foxrl.data.reading.rows import Piece
+
+DEFAULT_SYMBOL = "data"
+_MONTH = r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?"
+_DATE = re.compile(
+    r"(?<![0-9])(?:\d\d[-.]\d\d[-.])?(?P<year>(?:19|20)\d\d)(?:[-_. ]?(?:Q[1-4]|[01]\d(?:[-_. ]?[0-3]\d)?))?(?![0-9]|\.[A-Z]{1,2}$)"
+)
+# Month names in capitals are left alone: MAR and APR are tickers.
+_PART = re.compile(
+    rf"(?<![A-Za-z])(?:(?![A-Z]{{3}})(?i:{_MONTH})|(?i:part|chunk|page|batch|month|day)[-_ =]?\d+)(?![A-Za-z])| ?\(\d+\)$"
+)
+
+
+def name_pieces(pieces: list[Piece], as_one: bool) -> None:
+    """Give a symbol to each piece that has none. `as_one` gives them all the same."""
+    nameless = [piece for piece in pieces if piece.symbol is None]
+    paths = {piece.path for piece in nameless if piece.path is not None}
+    if len(paths) <= 1:
+        for piece in nameless:
+            piece.symbol = _stem(piece.path.name) if piece.path else DEFAULT_SYMBOL
+        return
+    root = PurePath(os.path.commonpath(list(paths)))
+    parts = [_lasting_parts(piece, root) for piece in nameless]
+    # Folders are named only where they are what tells the files apart.
+    stems = {own[-1] for own in parts if own}
+    if len(stems) == len(set(parts)):
+        parts = [own[-1:] for own in parts]
+    elif len(stems) == 1:
+        parts = [own[:-1] or own for own in parts]
+    if as_one and len(set(parts)) > 1:
+        parts = [()] * len(parts)
+    for piece, own in zip(nameless, parts, strict=True):
+        piece.symbol = "/".join(own) or _stem(root.name) or DEFAULT_SYMBOL
+
+
+def _stem(name: str) -> str:
+    while (suffix := PurePath(name).suffix).lower() in DATA_SUFFIXES:
+        name = name.removesuffix(suffix)
+    return name
+
+
+def _lasting_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
+    """The path below the root, without whatever names a period or a part."""
+    assert piece.path is not None
+    first, last = (
+        np.array([piece.time.min(), piece.time.max()], "datetime64[ns]").astype("datetime64[Y]").astype(int) + 1970
+    )
+
+    def without_date(match: re.Match[str]) -> str:
+        # Many Asian tickers look like years or months, but not like the ones that their bars are from.
+        only_digits = match[0] == match.string and match[0].isdigit()
+        slack = 0 if only_digits else 1
+        fits = first - slack <= int(match["year"]) <= last + slack and not (only_digits and last - first > 1)
+        return "" if fits else match[0]
+
+    parts: list[str] = []
+    after_year = False
+    for part in piece.path.relative_to(root).parts:
+        name = _PART.sub("", _DATE.sub(without_date, _stem(part))).rpartition("=")[2]
+        if name != _stem(part):
+            name = re.sub(r"([-_. ])[-_. ]+", r"\1", name).strip("-_. ")
+        if (after_year or re.fullmatch(r"\d{4}", root.name)) and re.fullmatch(r"\d\d?", name):
+            continue
+        after_year = after_year or not name
+        if name and name not in parts:
+            parts.append(name)
+    return tuple(parts)

@@ -1,0 +1,233 @@
+"""A table's cells parsed, checked and shared out among its symbols."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow.compute as pc
+
+from foxrl.data.bars import PRICES
+from foxrl.data.reading.layout import Group, Layout, find_layout
+from foxrl.data.reading.notes import Notes, quoted
+from foxrl.data.reading.numbers import Numbers, parse_numbers, settle_decimal
+from foxrl.data.reading.prices import check_prices
+from foxrl.data.reading.screen import Screen
+from foxrl.data.reading.selection import in_period, is_wanted
+from foxrl.data.reading.settings import Settings
+from foxrl.data.reading.table import Floats, Integers, Mask, Table, as_mask, as_text, distinct, is_text, sample
+from foxrl.data.reading.times import Times, parse_times
+from foxrl.data.reading.zones import NO_TIME
+
+_FIXED_POINT_SCALE = 1e9
+_MOST_FOOTER_ROWS = 3  # that begin with a digit, as data does
+
+
+@dataclass
+class Piece:
+    """One symbol's rows from one table, in the table's order."""
+
+    symbol: str | None  # None until the file's name gives one
+    path: PurePath | None
+    place: str  # what comes before a line's number in a message
+    lines: Integers
+    time: Integers
+    zoned: bool
+    values: dict[str, Floats]  # the prices, the volume, and the adjusted close if there is one
+    features: Floats
+
+
+@dataclass
+class Findings:
+    """What the tables of one source have shown so far."""
+
+    date_orders: set[str] = field(default_factory=set)
+    decimals: set[str] = field(default_factory=set)
+    columns: dict[str, str] = field(default_factory=dict)
+    feature_roles: dict[int, str] = field(default_factory=dict)  # features that are also a price or the volume
+    symbols: set[str] = field(default_factory=set)  # unwanted ones too
+    span: list[int] = field(default_factory=list)  # first and last times, before data.start and data.end
+
+
+def read_rows(table: Table, path: PurePath | None, settings: Settings, findings: Findings, notes: Notes) -> list[Piece]:
+    layout = find_layout(table, settings, notes)
+    symbols, codes = ([], None) if layout.symbol is None else distinct(as_text(table.columns[layout.symbol]))
+    times = parse_times(table, layout.time, layout.clock, codes, settings, findings.date_orders, notes)
+    decimal = settings.decimal or _decimal(table, layout, findings, notes)
+
+    screen = Screen(table, np.ones(len(table), dtype=bool), settings.drop_bad_rows, notes)
+    _screen_times(screen, layout, times, decimal, settings)
+    if screen.kept.any():
+        findings.span += [int(times.values[screen.kept].min()), int(times.values[screen.kept].max())]
+    outside = ~in_period(times.values, times.zoned, settings)
+    screen.drop(outside, "Rows left out by data.start and data.end")
+    if codes is not None:
+        findings.symbols.update(symbols[code] for code in np.unique(codes[screen.kept]) if code >= 0)
+        screen.kept &= np.array([is_wanted(symbol, settings) for symbol in symbols] + [True])[codes]
+    screen.reject(
+        np.isin(table.lines, table.overfull),
+        "having too many fields",
+        lambda _: f"the row has more than the {len(table.columns)} fields of the others",
+        "A number or a date with a comma needs quotes.",
+    )
+
+    pieces = []
+    for group in layout.groups:
+        stated = None if settings.columns.get("symbol") is False else group.ticker or table.symbol
+        if group.ticker:
+            findings.symbols.add(group.ticker)
+            if not is_wanted(group.ticker, settings):
+                continue
+        own = screen.for_ticker(group.ticker if len(layout.groups) > 1 else None)
+        values, features = _read_values(own, layout, group, decimal, settings)
+        if codes is not None and symbols:
+            own.reject(
+                codes < 0,
+                "having no symbol",
+                lambda _: "the row has no symbol",
+                "If all rows are of one symbol, set data.columns={symbol:false}.",
+            )
+        for code, rows in _rows_by_symbol(own.kept, codes):
+            pieces.append(
+                Piece(
+                    symbols[code] if code >= 0 else stated,
+                    path,
+                    f"{table.label}, {table.unit}",
+                    table.lines[rows],
+                    times.values[rows],
+                    times.zoned,
+                    {role: column[rows] for role, column in values.items()},
+                    features[rows],
+                )
+            )
+        roles = {index: role for role, index in group.roles.items()}
+        findings.feature_roles |= {at: roles[index] for at, index in enumerate(group.features) if index in roles}
+    findings.columns = layout.describe(table) | findings.columns
+    return pieces
+
+
+def _decimal(table: Table, layout: Layout, findings: Findings, notes: Notes) -> str:
+    groups = layout.groups[:20]
+    used = [index for group in groups for index in (*group.roles.values(), *group.features)]
+    if not any(is_text(table.columns[index]) for index in used):
+        return "."
+    prices = [index for group in groups for role, index in group.roles.items() if role != "volume"]
+    others = [
+        index for index in range(len(table.columns)) if index not in (*prices, layout.time, layout.clock, layout.symbol)
+    ]
+    return settle_decimal(table, prices, others[:100], findings.decimals, notes)
+
+
+def _screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
+    """Rows without a time are empty lines, remarks such as a footer, or bars whose time is at fault."""
+    table = screen.table
+
+    def written(row: int) -> str:
+        return " ".join(table.cell(index, row) for index in (layout.time, layout.clock) if index is not None).strip()
+
+    if times.off_the_clock is not None:
+        screen.reject(
+            times.off_the_clock,
+            "a time that is skipped or repeated when the clocks change",
+            lambda row: f"the time {quoted(written(row))} is skipped or repeated when the clocks of its zone change",
+            "If the file's clock has no summer time, give a fixed offset, as in data.timezone=UTC-5.",
+        )
+    timeless = (times.values == NO_TIME) & screen.kept
+    if not timeless.any():
+        return
+    rows = np.flatnonzero(timeless)
+
+    def among_all(flags: Mask) -> Mask:
+        mask = np.zeros(len(table), dtype=bool)
+        mask[rows[flags]] = True
+        return mask
+
+    cells = [column.filter(timeless) for column in table.columns]
+    empty = np.logical_and.reduce([as_mask(as_text(column).is_null()) for column in cells])
+    screen.kept &= ~among_all(empty)
+    priced = np.logical_or.reduce(
+        [np.isfinite(parse_numbers(cells[group.roles["close"]], decimal).values) for group in layout.groups]
+    )
+    numeric = as_mask(pc.match_substring_regex(as_text(cells[layout.time]), r"^\d"))
+    has_digit = as_mask(pc.match_substring_regex(as_text(cells[layout.time]), r"\d"))
+    dated = np.flatnonzero(times.values != NO_TIME)
+    below = rows > (dated[-1] if len(dated) else len(table))
+    footer = below & (~priced if (below & numeric).sum() <= _MOST_FOOTER_ROWS else ~priced & ~numeric)
+    totals = below & ~has_digit & ((below & priced).sum() <= 2 * _MOST_FOOTER_ROWS)
+    screen.drop(
+        among_all(footer | totals | (~priced & ~numeric)),
+        "Lines skipped that are not bars, such as footers and repeated headers",
+        lambda row: quoted(" ".join(filter(None, (table.cell(index, row) for index in range(len(table.columns)))))),
+    )
+
+    def cause(row: int) -> str:
+        text, name = written(row), table.name(layout.time)
+        if re.fullmatch(r"\d[.,]\d+E\+\d\d", text):
+            return f"the time {quoted(text)} has been rounded by a spreadsheet; export the file again"
+        if settings.time_format and text:
+            return f"{quoted(text)} in {name} does not fit data.time_format={settings.time_format}"
+        return f"{quoted(text)} in {name} is not a date or time" if text else f"the row has no time in {name}"
+
+    remedy = "Give its form, as in data.time_format=%d/%m/%Y, or another column, as in data.columns={time:NAME}."
+    screen.reject(timeless, "an unreadable time", cause, remedy)
+
+
+def _read_values(
+    screen: Screen, layout: Layout, group: Group, decimal: str, settings: Settings
+) -> tuple[dict[str, Floats], Floats]:
+    table = screen.table
+
+    def reject_unreadable(index: int, numbers: Numbers, finite: bool, remedy: str) -> None:
+        screen.reject(
+            numbers.unreadable | np.isinf(numbers.values) if finite else numbers.unreadable,
+            "an unreadable number",
+            lambda row: f"{quoted(table.cell(index, row))} in {table.name(index)} is not a number",
+            f"The decimal mark was taken to be a {'point' if decimal == '.' else 'comma'}; data.decimal= sets it. {remedy}".strip(),
+        )
+
+    values = {}
+    for role in sorted(group.roles, key=lambda role: role != "close"):
+        if role == "adj_close" and not settings.adjust:
+            screen.notes.say("The adjusted close was not used (data.adjust=false).")
+            continue
+        numbers = parse_numbers(table.columns[group.roles[role]], decimal)
+        reject_unreadable(group.roles[role], numbers, True, f"data.columns={{{role}:NAME}} chooses another column.")
+        if role == "close":
+            screen.drop(np.isnan(numbers.values), "Rows dropped because they have no close")
+        values[role] = numbers.values
+    closes = values["close"][screen.kept][:1000]
+    if table.name(layout.time) == "ts_event" and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
+        screen.notes.say("Prices are Databento's whole numbers of billionths, and were divided by 1,000,000,000.")
+        values |= {role: values[role] / _FIXED_POINT_SCALE for role in PRICES if role in values}
+    check_prices(values, screen)
+    if "adj_close" in values:
+        adjusted = values["adj_close"]
+        screen.reject(
+            adjusted <= 0,
+            "an adjusted close of zero or less",
+            lambda row: f"the adjusted close is {adjusted[row]:.10g}, but prices must be above zero",
+            "data.adjust=false reads the prices as they are.",
+        )
+
+    features = np.empty((len(table), len(group.features)))
+    for position, index in enumerate(group.features):
+        numbers = parse_numbers(table.columns[index], decimal)
+        reject_unreadable(index, numbers, False, "data.features= takes only columns of numbers.")
+        if pc.any(pc.ends_with(as_text(sample(table.columns[index])), "%")).as_py():
+            screen.notes.say(f"The feature {table.name(index)} is in percent: 1.5% was read as 1.5.")
+        features[:, position] = numbers.values
+    return values, features
+
+
+def _rows_by_symbol(kept: Mask, codes: Integers | None) -> Iterator[tuple[int, Integers | slice]]:
+    rows = np.flatnonzero(kept)
+    if not len(rows):
+        return
+    if codes is None or np.ptp(codes[rows]) == 0:
+        unbroken = rows[-1] - rows[0] + 1 == len(rows)  # A slice shares memory, where indexing would double it.
+        yield -1 if codes is None else int(codes[rows[0]]), slice(rows[0], rows[-1] + 1) if unbroken else rows
+        return
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    for own in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1):
+        yield int(codes[own[0]]), own

@@ -1,0 +1,159 @@
+"""Options checked and parsed, so that a mistake in one is named before any file is opened."""
+
+import dataclasses
+import datetime
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from foxrl.data.options import ROLES, ReadOptions
+from foxrl.data.reading.resample import Rule, parse_rule
+from foxrl.data.reading.zones import find_zone
+from foxrl.errors import FoxrlError
+
+TIME_FORMATS = ("dayfirst", "monthfirst", "yearfirst", "s", "ms", "us", "ns", "excel")
+
+
+@dataclass(frozen=True)
+class Settings:
+    features: tuple[str, ...]
+    columns: dict[str, str | int | bool]  # only the roles that the user set
+    time_format: str | None
+    decimal: str | None  # "." or ","
+    zone: datetime.tzinfo | None
+    resample: Rule | None
+    start: pd.Timestamp | None  # the first instant kept
+    end: pd.Timestamp | None  # the last instant kept
+    symbols: tuple[str, ...]
+    adjust: bool
+    duplicates: str
+    drop_bad_rows: bool
+    max_gb: float
+
+
+def check_options(given: Mapping[str, Any]) -> Settings:
+    known = [field.name for field in dataclasses.fields(ReadOptions)]
+    for name in given:
+        if name not in known:
+            raise FoxrlError(f"Unknown option {name!r}.{suggestion(name, known)} The options are {', '.join(known)}.")
+    options = ReadOptions(**{name: value for name, value in given.items() if value is not None})
+    if not isinstance(options.adjust, bool):
+        raise FoxrlError(f"data.adjust={options.adjust!r} must be true or false.")
+    if not isinstance(options.max_gb, int | float) or not options.max_gb > 0:
+        raise FoxrlError(f"data.max_gb={options.max_gb!r} must be a number of gigabytes above zero.")
+    return Settings(
+        features=_names("features", options.features),
+        columns=_columns(options.columns),
+        time_format=_time_format(options.time_format),
+        decimal=_decimal(options.decimal),
+        zone=_zone(options.timezone),
+        resample=None if options.resample is None else parse_rule(str(options.resample)),
+        start=_instant("start", options.start),
+        end=_instant("end", options.end),
+        symbols=_names("symbols", options.symbols),
+        adjust=options.adjust,
+        duplicates=_choice("duplicates", options.duplicates, ("refuse", "first", "last")),
+        drop_bad_rows=_choice("bad_rows", options.bad_rows, ("refuse", "drop")) == "drop",
+        max_gb=options.max_gb,
+    )
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _choice(option: str, value: Any, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise FoxrlError(f"data.{option}={value} must be one of {', '.join(choices)}.")
+    return str(value)
+
+
+def _names(option: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        value = [value]
+    names = tuple(str(name) for name in value)
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise FoxrlError(f"data.{option}= lists {name!r} twice.")
+    return names
+
+
+def _columns(value: Any) -> dict[str, str | int | bool]:
+    if not isinstance(value, Mapping):
+        raise FoxrlError(f"data.columns={value} must map roles to columns, as in data.columns={{time:Day,close:Last}}.")
+    columns: dict[str, str | int | bool] = {}
+    for role, column in value.items():
+        if role not in ROLES:
+            raise FoxrlError(
+                f"data.columns= has no role {role!r}.{suggestion(str(role), ROLES)} The roles are {', '.join(ROLES)}."
+            )
+        if column is None:
+            continue
+        if column is False and role == "close":
+            raise FoxrlError("data.columns={close:false} leaves no price to trade: a close is needed.")
+        if column is not False and not (isinstance(column, str) or (type(column) is int and column >= 1)):
+            raise FoxrlError(
+                f"data.columns={{{role}:{column}}} must give a column's name, its position counted from 1, or false."
+            )
+        columns[role] = column
+    return columns
+
+
+def _time_format(value: Any) -> str | None:
+    if value is None or value in TIME_FORMATS:
+        return value
+    if not isinstance(value, str) or "%" not in value:
+        raise FoxrlError(
+            f"data.time_format={value} must be one of {', '.join(TIME_FORMATS)}, or a pattern such as %d/%m/%Y."
+        )
+    try:
+        pd.to_datetime(["?"], format=value, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise FoxrlError(f"data.time_format={value} is not a valid pattern: {error}.") from None
+    return value
+
+
+def _decimal(value: Any) -> str | None:
+    marks = {None: None, "point": ".", "dot": ".", ".": ".", "comma": ",", ",": ","}
+    if not isinstance(value, str | None) or value not in marks:
+        raise FoxrlError(f"data.decimal={value} must be point or comma.")
+    return marks[value]
+
+
+def _zone(value: Any) -> datetime.tzinfo | None:
+    if value is None or isinstance(value, datetime.tzinfo):
+        return value
+    zone = find_zone(str(value))
+    if zone is None:
+        raise FoxrlError(
+            f"data.timezone={value} is not a time zone. Give a name such as America/New_York or UTC, "
+            "or a fixed offset such as UTC-5."
+        )
+    return zone
+
+
+def _instant(option: str, value: Any) -> pd.Timestamp | None:
+    """The first instant of the period that `start` names, or the last of the one that `end` names."""
+    if value is None:
+        return None
+    text = str(value).strip()
+    if re.fullmatch(r"\d{8}", text):
+        text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
+    try:
+        if re.fullmatch(r"\d{4}(-\d\d?){0,2}", text):
+            first = pd.Timestamp(text).as_unit("ns")
+            length = (pd.DateOffset(years=1), pd.DateOffset(months=1), pd.DateOffset(days=1))[text.count("-")]
+            return first if option == "start" else first + length - pd.Timedelta(1, "ns")
+        if re.match(r"\d{4}-\d\d-\d\d[T ]\d", text):
+            return pd.Timestamp(text).as_unit("ns")
+    except (ValueError, OverflowError):
+        pass
+    raise FoxrlError(
+        f"data.{option}={value} is not a date between 1678 and 2261, written year first: "
+        "2020, 2020-06, 2020-06-30 or 2020-06-30T16:00."
+    )

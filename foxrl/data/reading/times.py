@@ -1,0 +1,194 @@
+"""A table's time, from one column or two, in nanoseconds."""
+
+import datetime
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from foxrl.data.calendar import DAY_NS
+from foxrl.data.reading.clocks import Clocks, parse_clocks
+from foxrl.data.reading.dates import DATE_AND_CLOCK, ORDERS, PACKED_DATE_AND_CLOCK, parse_dates
+from foxrl.data.reading.epochs import NUMERIC, UNIT_NS, parse_numeric_times
+from foxrl.data.reading.notes import Notes, quoted
+from foxrl.data.reading.settings import Settings
+from foxrl.data.reading.table import Column, Integers, Mask, Table, as_mask, as_text, distinct, is_number, sample
+from foxrl.data.reading.zones import NO_TIME, find_zone, to_utc, to_wall_clock
+from foxrl.errors import FoxrlError
+
+
+@dataclass
+class Times:
+    values: Integers  # NO_TIME where unreadable
+    zoned: bool
+    zone: datetime.tzinfo | None = None  # the source's own, if its type names one
+    off_the_clock: Mask | None = None  # wall-clock times that are skipped or repeated in their zone
+
+
+def parse_times(
+    table: Table,
+    column: int,
+    clock_column: int | None,
+    symbol_codes: Integers | None,
+    settings: Settings,
+    orders_in_other_files: set[str],
+    notes: Notes,
+) -> Times:
+    cells, time_format = table.columns[column], settings.time_format
+    clock_cells = None if clock_column is None else table.columns[clock_column]
+    clocks = None
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        times = _from_typed(cells)
+    elif time_format and "%" in time_format:
+        if clock_cells is not None and re.search("%[HIT]", time_format):
+            parts = [as_text(part).cast(pa.string()) for part in (cells, clock_cells)]
+            cells, clock_cells = pc.binary_join_element_wise(*parts, " "), None
+        times = _from_pattern(cells, time_format)
+    elif time_format in (*UNIT_NS, "excel") or _is_numeric(cells):
+        times = Times(*parse_numeric_times(cells, time_format, notes))
+    elif iso := _from_iso(cells):
+        times = iso
+    else:
+        dates, own_clocks = _split(as_text(cells))
+        texts, codes = distinct(dates)
+        midnights = parse_dates(
+            texts,
+            ORDERS.get(time_format or ""),
+            lambda index: table.where(int((codes == index).argmax())),
+            orders_in_other_files,
+            notes,
+        )
+        times = Times(np.append(midnights, NO_TIME)[codes], zoned=False)
+        clocks = parse_clocks(own_clocks, own_column=False)
+
+    if clock_cells is not None:
+        if times.zone is not None:
+            times.values, times.zoned = to_wall_clock(times.values, times.zone), False
+        clocks = parse_clocks(clock_cells, own_column=True)
+    if clocks is not None:
+        unreadable = (times.values == NO_TIME) | (clocks.since_midnight == NO_TIME)
+        times.values = np.where(unreadable, NO_TIME, times.values + clocks.since_midnight)
+    if times.zoned:
+        if settings.zone is not None:
+            notes.say("The times carry their own zone, so data.timezone only says when days begin.")
+        return times
+    zone = _zone_of_plain_times(table, [column, clock_column], times, settings, notes)
+    if clocks is not None and clocks.zones:
+        return _in_stated_zones(table, times.values, clocks, zone, symbol_codes, notes)
+    if zone is None:
+        return times
+    utc = to_utc(times.values, zone, symbol_codes)
+    return Times(utc, zoned=True, off_the_clock=(utc == NO_TIME) & (times.values != NO_TIME))
+
+
+def _is_numeric(cells: Column) -> bool:
+    if is_number(cells):
+        return True
+    matches = as_mask(pc.match_substring_regex(as_text(sample(cells)), NUMERIC))
+    return 2 * int(matches.sum()) >= len(matches) > 0
+
+
+def _from_typed(cells: Column) -> Times:
+    if pa.types.is_date(cells.type):
+        cells = cells.cast(pa.timestamp("ms"))
+    unit_ns = UNIT_NS[cells.type.unit]
+    counts = np.array(cells.cast(pa.int64()).fill_null(0), dtype=np.int64)
+    known = as_mask(cells.is_valid()) & (np.abs(counts) < 9.2e18 / unit_ns)
+    zone = find_zone(cells.type.tz) if cells.type.tz else None
+    return Times(np.where(known, counts * unit_ns, NO_TIME), zoned=bool(cells.type.tz), zone=zone)
+
+
+def _from_iso(cells: Column) -> Times | None:
+    """The quick way, if every cell is ISO 8601, and all have an offset or none has."""
+    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        try:
+            sample(cells).cast(kind)  # Failing on the whole column is slow.
+            times = _from_typed(cells.cast(kind))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            continue
+        return times
+    return None
+
+
+def _from_pattern(cells: Column, pattern: str) -> Times:
+    texts, codes = distinct(as_text(cells))
+    if re.fullmatch("(%[ymdHMSY])+", pattern):  # A number has lost the zero in front of 010220.
+        texts = [text.zfill(len(pattern) + 2 * ("%Y" in pattern)) for text in texts]
+    zoned = bool(re.search("%[zZ]", pattern))
+    parsed = pd.to_datetime([*texts, None], format=pattern, errors="coerce", utc=zoned)
+    return Times(_from_typed(pa.chunked_array([pa.array(parsed)])).values[codes], zoned)
+
+
+def _split(cells: Column) -> tuple[Column, Column]:
+    """The date and the time of day of each cell. Both have few distinct values, where whole cells have many."""
+    dates, clocks = [], []
+    for chunk in cells.chunks:
+        date, clock = _split_by_position(chunk) or _split_by_pattern(chunk)
+        dates.append(date)
+        clocks.append(clock)
+    return pa.chunked_array(dates, cells.type), pa.chunked_array(clocks, cells.type)
+
+
+def _split_by_position(cells: pa.Array) -> tuple[pa.Array, pa.Array] | None:
+    """Ten times quicker than a pattern, where the first space of every cell is the one that ends its date."""
+    first = next(iter(cells.drop_null()), None)
+    match = first and (re.match(PACKED_DATE_AND_CLOCK, first.as_py()) or re.match(DATE_AND_CLOCK, first.as_py()))
+    if not match or not match["clock"] or match.string != f"{match['date']} {match['clock']}" or " " in match["date"]:
+        return None
+    parts = pc.split_pattern(cells, " ", max_splits=1)
+    if pc.min(pc.list_value_length(parts)).as_py() < 2:
+        return None
+    return pc.list_element(parts, 0), pc.list_element(parts, 1)
+
+
+def _split_by_pattern(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
+    parts = pc.coalesce(pc.extract_regex(cells, PACKED_DATE_AND_CLOCK), pc.extract_regex(cells, DATE_AND_CLOCK))
+    return pc.struct_field(parts, "date"), pc.struct_field(parts, "clock")
+
+
+def _zone_of_plain_times(
+    table: Table, columns: list[int | None], times: Times, settings: Settings, notes: Notes
+) -> datetime.tzinfo | None:
+    if times.zone is not None:
+        return times.zone
+    for name in (table.name(column) for column in columns if column is not None):
+        if match := re.search(r"(?<![a-z])(?:utc|gmt)(?![a-z])(?:\s*[+-]\d\d?(?::?\d\d)?)?", name, re.IGNORECASE):
+            notes.say(f"Times were read as {match[0].upper()}, as the column's name {quoted(name)} says.")
+            return find_zone(match[0])
+    if settings.zone is not None:
+        notes.say(f"Times with no zone were read as {settings.zone} (data.timezone), and turned to UTC.")
+        return settings.zone
+    # A day is the same day in the source's zone and out of it.
+    if table.zone and (times.values[times.values != NO_TIME] % DAY_NS).any() and (zone := find_zone(table.zone)):
+        notes.say(f"Times were read as {table.zone}, as the file says, and turned to UTC.")
+        return zone
+    return None
+
+
+def _in_stated_zones(
+    table: Table,
+    wall: Integers,
+    clocks: Clocks,
+    default: datetime.tzinfo | None,
+    symbol_codes: Integers | None,
+    notes: Notes,
+) -> Times:
+    utc = np.full(len(wall), NO_TIME)
+    for code, name in enumerate(["", *clocks.zones], start=-1):
+        rows = np.flatnonzero((clocks.zone_codes == code) & (wall != NO_TIME))
+        if not len(rows):
+            continue
+        zone = (find_zone(name) if name else None) or default
+        if zone is None:
+            cause = f"the zone {quoted(name)} is unknown or has several meanings"
+            raise FoxrlError(
+                f"{table.where(rows[0])}: {cause if name else 'this time has no zone, though others have one'}. "
+                "Say which is meant, as in data.timezone=America/Chicago."
+            )
+        utc[rows] = to_utc(wall[rows], zone, None if symbol_codes is None else symbol_codes[rows])
+    if len(clocks.zones) > 1:
+        notes.say("The times have several offsets, and were turned to UTC.")
+    return Times(utc, zoned=True, off_the_clock=(utc == NO_TIME) & (wall != NO_TIME))

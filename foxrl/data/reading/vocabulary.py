@@ -1,0 +1,116 @@
+"""What vendors call their columns, in the languages of their exports."""
+
+import functools
+import re
+import unicodedata
+
+# Within a role, an earlier name beats a later one. "when" covers dates, times of day and both together.
+_NAMES = {
+    "when": """
+        datetime date open_time time_open time_stamp trade_date trading_date trade_time ts_event gmt_time local_time time
+        date_utc time_utc utc_time datetime_utc timestamp_utc date_gmt time_gmt utc open_date time_period_start
+        start_time start_date window_start candle_date_time_utc bar_time date_and_time price_date observation_date
+        market_date quote_date dates trading_day day dt ts t unix unix_time unix_timestamp epoch timestamp_ms
+        begin snapped_at start period month week dlycaldt datadate
+        datum data fecha tarih dato päivä päivämäärä ngày tanggal dátum дата 日期 交易日期 日付 年月日 日時 날짜 일자 วันที่
+        zeit uhrzeit zeitstempel heure hora ora czas godzina tijd tid saat hour время 时间 時間 時刻 시간 시각
+    """,
+    "symbol": """
+        symbol ticker ts_code ticker_symbol trading_symbol sym tic pair instrument stock_code code secid permno isin ric
+        stock asset security contract coin name company s
+        símbolo symbole simbolo ativo papel walor тикер 股票代码 证券代码 代码 代碼 銘柄コード コード 종목코드
+    """,
+    "open": """
+        open open_price opening_price opening price_open px_open o first
+        eröffnung eröffn eröffnungskurs erster erster_kurs ouverture ouv apertura abertura otwarcie öppen öppning
+        öppningskurs åpning åbning avaus openingskoers açılış pembukaan mở mở_cửa otevření nyitó
+        открытие откр цена_открытия 开盘 开盘价 開盤 開盤價 開市 始値 시가 ราคาเปิด
+    """,
+    "high": """
+        high high_price highest_price highest price_high px_high day_high h hi max maximum
+        hoch höchstkurs tageshoch höchst plus_haut haut máximo máxima máx massimo najwyższy maks hoog hoogste högst
+        högsta høy høj ylin yüksek tertinggi cao cao_nhất
+        максимум макс 最高 最高价 最高價 高 高値 고가 สูงสุด
+    """,
+    "low": """
+        low low_price lowest_price lowest price_low px_low day_low l lo min minimum
+        tief tiefstkurs tagestief tiefst plus_bas bas mínimo mínima najniższy laag laagste lägst lägsta lav alin düşük
+        terendah thấp thấp_nhất
+        минимум мин 最低 最低价 最低價 低 安値 저가 ต่ำสุด
+    """,
+    "close": """
+        close close_price closing_price closing price_close close_last px_close c
+        schluss schlusskurs clôture fermeture cierre fechamento chiusura zamknięcie slot slotkoers stängning
+        stängningskurs slutkurs sluttkurs kapanış penutupan đóng_cửa záró
+        закрытие закр цена_закрытия 收盘 收盘价 收盤 收盤價 收市 終値 종가 ราคาปิด
+        last last_price px_last latest ltp trade_price settle settlement settlement_price
+        zuletzt letzter letzter_kurs dernier último ostatnio laatste senaste siste sidste viimeisin şimdi terakhir
+        lần_cuối ล่าสุด
+        price kurs cours precio preço prezzo koers fiyat цена
+    """,
+    "adj_close": """
+        adj_close adjusted_close close_adj close_adjusted adj_close_price adjusted_close_price adjusted adj_price
+        adjusted_price cierre_ajustado fechamento_ajustado clôture_ajustée cours_de_clôture_ajusté
+        chiusura_aggiustata adj_schluss bereinigter_schlusskurs 調整後終値 修正後終値 수정종가
+    """,
+    "volume": """
+        volume vol v real_volume base_volume total_volume volume_traded traded_volume px_volume volume_from
+        shares_traded total_traded_quantity no_of_shares candle_acc_trade_volume tick_volume tick_vol
+        volumen stück stücke volumi wolumen wol volym volum hacim hac kl khối_lượng
+        объём 成交量 交易量 成交股數 出来高 거래량 ปริมาณ
+    """,
+}
+# A remark after the name: a unit or zone in brackets, a currency, or the help text that Yahoo's pages put there.
+_REMARK = re.compile(r"\s*[(\[（].*|[ _](?:in )?(?:USD|EUR|GBP|usd|eur)$|(?<=Close)\s*(?:Close|Adjusted close) price.*")
+_VOLUME_IN_UNITS = re.compile(r"(?i:volume)[ _]([A-Z0-9]{3,6})")
+_SECOND_CHOICE = 1000
+
+
+def key(name: str) -> str:
+    """A name without case, accents, spaces, punctuation or Alpha Vantage's numbering."""
+    plain = unicodedata.normalize("NFKD", re.sub(r"^\s*\d[a-z]?\. ", "", name).casefold().replace("ı", "i"))
+    return "".join(character for character in plain if character.isalnum() or character == "%")
+
+
+_RANKS = {
+    key(name): (role, rank) for role, names in _NAMES.items() for rank, name in reversed(list(enumerate(names.split())))
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def meaning(name: str) -> tuple[str, int] | None:
+    """The role that a column's name suggests, and its rank among that role's names: lower is better."""
+    if found := _RANKS.get(key(name)):
+        return found
+    if found := _RANKS.get(key(_REMARK.sub("", name))):
+        return None if "%" in name else (found[0], found[1] + _SECOND_CHOICE)
+    if (match := _VOLUME_IN_UNITS.fullmatch(name.strip())) and not re.search("MA|AVG", match[1]):
+        return "volume", _SECOND_CHOICE
+    return None
+
+
+def role_of(name: str) -> str | None:
+    found = meaning(name)
+    return found[0] if found else None
+
+
+def is_known(name: str) -> bool:
+    return meaning(name) is not None
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """A price's name and its qualifier, from AAPL.Open, Close_MSFT or BidHigh."""
+    splits = []
+    for gap in re.finditer(r"[ ._:/|-]+|(?<=[Bb]id|[Aa]sk|[Mm]id)(?=[A-Za-z])", name):
+        left, right = name[: gap.start()], name[gap.end() :]
+        splits += [(field, rest) for field, rest in ((left, right), (right, left)) if rest and _is_field(field, rest)]
+    return max(splits, key=lambda split: len(split[0]), default=None)
+
+
+def _is_field(field: str, rest: str) -> bool:
+    found = _RANKS.get(key(field))
+    return (
+        found is not None
+        and found[0] not in ("when", "symbol")
+        and (len(field) > 1 or field.islower() or len(rest) < 2)
+    )

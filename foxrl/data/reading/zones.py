@@ -1,0 +1,92 @@
+"""Time zones by name, and wall-clock times turned to UTC."""
+
+import datetime
+import functools
+import re
+import zoneinfo
+
+import numpy as np
+import pandas as pd
+
+from foxrl.data.calendar import DAY_NS
+from foxrl.data.reading.table import Integers
+
+NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT
+
+# Only abbreviations with one meaning in market data: CST and IST have several.
+_HOURS_EAST = {
+    **dict.fromkeys(("Z", "UTC", "GMT", "UT"), 0),
+    "EST": -5,
+    "EDT": -4,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+    "BST": 1,
+    "CEST": 2,
+    "EEST": 3,
+    "JST": 9,
+    "KST": 9,
+    "HKT": 8,
+    "SGT": 8,
+    "AEST": 10,
+    "AEDT": 11,
+}
+_OFFSET = re.compile(r"(?:UTC|GMT)?\s*([+-]?)(\d{1,2})(?::?([0-5]\d))?", re.IGNORECASE)
+
+
+@functools.lru_cache(maxsize=256)
+def find_zone(name: str) -> datetime.tzinfo | None:
+    """The zone of an IANA name, an abbreviation or an offset such as UTC+2; None if it is none of them."""
+    if name.upper() in _HOURS_EAST:
+        return datetime.timezone(datetime.timedelta(hours=_HOURS_EAST[name.upper()]))
+    if match := _OFFSET.fullmatch(name):
+        offset = datetime.timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        return datetime.timezone(-offset if match[1] == "-" else offset) if int(match[2]) <= 14 else None
+    try:
+        return zoneinfo.ZoneInfo("America/New_York" if name == "ET" else name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return None
+
+
+def to_wall_clock(utc: Integers, zone: datetime.tzinfo) -> Integers:
+    return _integers(_index(utc).tz_localize("UTC").tz_convert(zone).tz_localize(None))
+
+
+def day_starts_to_utc(midnights: Integers, zone: datetime.tzinfo) -> Integers:
+    """Where the clocks change at midnight, the day starts at its first instant."""
+    earlier = np.ones(len(midnights), dtype=bool)
+    return _integers(_index(midnights).tz_localize(zone, ambiguous=earlier, nonexistent="shift_forward"))
+
+
+def to_utc(wall: Integers, zone: datetime.tzinfo, symbol_codes: Integers | None = None) -> Integers:
+    """NO_TIME for a time that the clocks skipped, or showed twice without the rows' order telling which is meant."""
+    known = wall[wall != NO_TIME]
+    if not (known % DAY_NS).any():
+        return day_starts_to_utc(wall, zone)
+    summer, winter = (
+        _integers(_index(wall).tz_localize(zone, ambiguous=np.full(len(wall), flag), nonexistent="NaT"))
+        for flag in (True, False)
+    )
+    twice = np.flatnonzero(summer != winter)
+    earlier, later = np.minimum(summer, winter), np.maximum(summer, winter)
+    utc = np.where(summer == winter, summer, NO_TIME)
+    codes = np.zeros(len(wall), np.int64) if symbol_codes is None else symbol_codes
+    for code, day in set(zip(codes[twice].tolist(), (wall[twice] // DAY_NS).tolist(), strict=True)):
+        rows = twice[(codes[twice] == code) & (wall[twice] // DAY_NS == day)]
+        own = wall[(codes == code) & (wall != NO_TIME)]
+        if own[0] > own[-1]:
+            rows = rows[::-1]
+        turns = np.flatnonzero(np.diff(wall[rows]) <= 0) + 1
+        if len(turns) == 1:
+            utc[rows] = np.concatenate((earlier[rows[: turns[0]]], later[rows[turns[0] :]]))
+    return utc
+
+
+def _index(times: Integers) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(times.view("datetime64[ns]"))
+
+
+def _integers(index: pd.DatetimeIndex) -> Integers:
+    return np.array(index.values, dtype="datetime64[ns]").view(np.int64)
