@@ -41,19 +41,23 @@ def pair(backend, name, **agent):
     return fused, reference
 
 
+def next_gradient(collector):
+    """From a first moment of zero, one step of Adam leaves a tenth of the gradient in it."""
+    collector.state["first_moments"].write(0)
+    loss = run(collector, 1)["state"]["loss_sum"]
+    return 10 * read(collector, "first_moments"), loss
+
+
 @pytest.mark.parametrize("name", SHAPES)
 def test_gradient(backend, name):
     fused, reference = pair(backend, name, max_gradient_norm=1e9)
-    fused.state["first_moments"].write(0)
-    figures, expected_figures = run(fused, 1), run(reference, 1)
-    # From a first moment of zero, one step of Adam leaves a tenth of the gradient in it.
-    found, expected = 10 * read(fused, "first_moments"), read(reference, "gradients")
+    (found, loss), (expected, expected_loss) = next_gradient(fused), next_gradient(reference)
     tolerance = GRADIENT_TOLERANCE[backend.kind]
     for agent in range(2):
         for matrix, bias, _ in fused.learner.shape.network.layers():
             assert distance(found[agent, matrix], expected[agent, matrix]) < tolerance
             assert distance(found[agent, bias], expected[agent, bias]) < tolerance
-    assert distance(figures["state"]["loss_sum"], expected_figures["state"]["loss_sum"]) < tolerance / 5
+    assert distance(loss, expected_loss) < tolerance / 5
 
 
 @pytest.mark.parametrize("hidden", [(50,), (33, 70, 20)])
@@ -62,8 +66,7 @@ def test_cpu_gradient_of_any_shape(monkeypatch, hidden):
 
     monkeypatch.setitem(SHAPES, "odd", ({"hidden": hidden, "envs": 30, "batch": 77}, 1, BOTH_ORDERS))
     fused, reference = pair(cpu_backend(), "odd")
-    run(fused, 1), run(reference, 1)
-    assert distance(read(fused, "gradients"), read(reference, "gradients")) < GRADIENT_TOLERANCE["cpu"]
+    assert distance(next_gradient(fused)[0], next_gradient(reference)[0]) < GRADIENT_TOLERANCE["cpu"]
 
 
 @pytest.mark.parametrize("name", ["default", "128", "wide"])
@@ -72,7 +75,6 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
     settings = {"max_gradient_norm": 0.5, "weight_decay": 0.5, "target_rate": 0.1, "popart_rate": 0.05}
     fused, sampler = pair(backend, name, **settings)
     population, network = sampler.population, sampler.learner.shape.network
-    sampler.state["states"].write(read(fused, "states"))
     device = population.buffers["weights"].tensor().device
 
     def first_agent(name):

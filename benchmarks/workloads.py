@@ -1,0 +1,87 @@
+"""foxrl's side of the speed benchmark: the workloads, their rates and their time by kernel."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from foxrl.agents.network import make_network
+from foxrl.agents.options import AgentOptions
+from foxrl.collector.collector import Collector
+from foxrl.collector.learners import FrozenLearner, choose_learner
+from foxrl.collector.population import Member, Shape
+from foxrl.data.splits import whole_window
+from foxrl.data.synthetic import make_market
+from foxrl.envs.market import Market
+from foxrl.envs.options import REWARDS, TradingOptions
+from foxrl.gpu_kernels.backend import Backend
+
+BARS = 2**20
+# Multiply-adds of one pass through 32-128-128-16, twice over. Training makes three forward passes and a backward one,
+# which counts as two, beside collection's.
+FORWARD_FLOP = 2 * (32 * 128 + 128 * 128 + 128 * 16)
+
+
+@dataclass(frozen=True)
+class Workload:
+    agents: int
+    envs: int
+    replay: int
+    learns: bool
+    steps: int  # a timed repeat
+
+    @property
+    def flop(self) -> int:
+        return FORWARD_FLOP * (6 if self.learns else 1)
+
+
+WORKLOADS = {
+    "train": Workload(1, 4096, 2**20, True, 2560),
+    "train-wide": Workload(1, 65536, 2**20, True, 512),
+    "population": Workload(1024, 256, 2**15, True, 256),
+    "collect": Workload(1, 4096, 2**20, False, 5120),
+    "collect-wide": Workload(1, 65536, 2**20, False, 2560),
+    "cpu": Workload(1, 4096, 2**20, True, 32),
+}
+
+
+@cache
+def _market(backend: Backend) -> Market:
+    return Market(make_market("synthetic", BARS).bars.series, backend)
+
+
+def make_collector(backend: Backend, work: Workload, diagnostics: bool = True, learner: str = "fused") -> Collector:
+    market, trading = _market(backend), TradingOptions()
+    shape = Shape(make_network([128, 128], None, 0, trading), work.envs, work.envs, work.replay, 1, 512)
+    # Mostly greedy from the start, as the peers are.
+    agent, window = AgentOptions(epsilon_start=0.1, epsilon_end=0.1), whole_window(market.series)
+    members = [Member(seed, window, window, trading, REWARDS["shaped"], agent, work.steps) for seed in range(work.agents)]
+    chosen = choose_learner(backend, shape, None, learner) if work.learns else FrozenLearner(backend, shape, None, "")
+    return Collector(market, chosen, members, diagnostics)
+
+
+def rates(collector: Collector, work: Workload, repeats: int = 5) -> list[float]:
+    """Transitions a second of whole epochs, read-out included, after one epoch of warm-up."""
+    found = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        readout = collector.run_epoch(np.full(work.agents, work.steps))
+        found.append(work.agents * work.envs * work.steps / (time.perf_counter() - started))
+        if not np.isfinite(readout["state"]["loss_sum"]).all():
+            raise RuntimeError("The loss is not finite, so the rate would mean nothing.")
+    return found[1:]
+
+
+def kernel_microseconds(collector: Collector, work: Workload) -> dict[str, float]:
+    """Each kernel's time on the GPU for one vector step."""
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CUDA]) as trace:
+        collector.run_epoch(np.full(work.agents, work.steps))
+    times: Counter[str] = Counter()
+    for event in trace.key_averages():
+        if event.key.startswith("fox_"):
+            times[event.key.removeprefix("fox_")] += event.device_time_total / work.steps
+    return dict(times.most_common())
