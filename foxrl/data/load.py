@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data.bars import Bars, Series
-from foxrl.data.calendar import bar_length_ns, duration_text, nanoseconds
+from foxrl.data.calendar import HOUR_NS, bar_length_ns, duration_text, nanoseconds
 from foxrl.data.reading.assemble import assemble
 from foxrl.data.reading.files import Budget, read_files
 from foxrl.data.reading.formats import read_tables
@@ -24,6 +24,7 @@ from foxrl.data.reading.rows import Findings, Piece, read_rows
 from foxrl.data.reading.selection import check_symbols, empty_period, in_period, is_wanted
 from foxrl.data.reading.settings import Settings, check_options
 from foxrl.data.reading.table import Table
+from foxrl.data.reading.vocabulary import key
 from foxrl.errors import FoxrlError
 
 
@@ -65,6 +66,8 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
     del pieces
     series = [assemble(symbol, by_symbol.pop(symbol), settings, notes) for symbol in sorted(by_symbol)]
     series = [_finish(one, label, settings, findings.feature_roles, notes) for one in series]
+    if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
+        notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
     _compare_symbols(series, notes)
     return Bars(tuple(series), settings.features, zoned, label, notes.sentences(label), findings.columns)
 
@@ -142,6 +145,13 @@ def _finish(series: Series, source: str, settings: Settings, feature_roles: dict
 def _compare_symbols(series: list[Series], notes: Notes) -> None:
     if len(series) < 2:
         return
+    alike: dict[str, str] = {}
+    for one in series:
+        # They are kept apart, since BCpC and BCPC are different shares.
+        if (other := alike.setdefault(key(one.symbol), one.symbol)) != one.symbol:
+            kind = "Warning: symbols that differ from another only in case, accents or punctuation"
+            notes.count(kind, 1, f"{one.symbol} and {other}")
+        notes.count("Warning: symbols with a single bar", int(len(one) == 1), one.symbol)
     spans = sorted((one.time[0], one.time[-1]) for one in series)
     if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
         notes.say(

@@ -45,7 +45,9 @@ SAVINGS = {
     "row numbers": lambda: FRAME.to_csv(),
     "row numbers, no header": lambda: FRAME.to_csv(header=False),
     "no header": lambda: FRAME.to_csv(index=False, header=False),
-    "no header, close first": lambda: FRAME[["Date", "Close", "High", "Low", "Open", "Volume"]].to_csv(index=False, header=False),
+    "no header, close first": lambda: FRAME[["Date", "Close", "High", "Low", "Open", "Volume"]].to_csv(
+        index=False, header=False
+    ),
     "unnamed index": lambda: INDEXED.rename_axis(None).to_csv(),
     "columns reversed": lambda: FRAME.iloc[:, ::-1].to_csv(index=False),
     "newest first": lambda: FRAME[::-1].to_csv(index=False),
@@ -77,11 +79,16 @@ SAVINGS = {
     "xlsx in one column": lambda: saved(pd.Series(TEXT.splitlines()).to_excel, index=False, header=False),
     "json lines": lambda: FRAME.to_json(orient="records", lines=True, date_format="iso"),
     **{
-        f"json {orient}{', indexed' * (frame is INDEXED)}": lambda frame=frame, orient=orient: frame.to_json(orient=orient, date_format="iso")
-        for frame, orients in ((FRAME, "records values split table columns index"), (INDEXED, "split table columns index"))
+        f"json {orient}{', indexed' * (frame is INDEXED)}": lambda frame=frame, orient=orient: frame.to_json(
+            orient=orient, date_format="iso"
+        )
+        for frame, orients in (
+            (FRAME, "records values split table columns index"),
+            (INDEXED, "split table columns index"),
+        )
         for orient in orients.split()
     },
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("saving", SAVINGS)

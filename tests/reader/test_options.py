@@ -102,6 +102,12 @@ def test_features_warm_up_and_are_filled_from_the_past():
         assert_noted(bars, "slow that repeat its last known value: 2")
 
 
+def test_a_feature_with_a_shared_name_is_given_by_position(write):
+    path = write("time,close,MA,MA\n2024-01-15,10.5,1,2\n")
+    assert_refused(path, "columns 3 and 4", "position", features=["MA"])
+    assert load_bars(path, features=[4]).series[0].features.tolist() == [[2]]
+
+
 def test_faulty_features():
     frame = daily(6)
     frame = frame.assign(Empty=np.nan, Word="up", Next=frame["Close"].shift(-1))

@@ -12,7 +12,7 @@ FACTS = {"n_bars": "bars", **{name: name for name in ("first_time", "last_time",
 
 
 def test_every_manifest_entry_is_right(real_files):
-    entries = [entry for entry in json.loads((real_files / "manifest.json").read_text("utf-8"))]
+    entries = json.loads((real_files / "manifest.json").read_text("utf-8"))
     readable = [entry for entry in entries if entry["expect"].startswith("read")]
     assert len(readable) == len(entries) - 1  # The other is refused, in the test below.
     for entry in readable:

@@ -82,6 +82,10 @@ def test_a_last_close_that_lost_digits_is_dropped(write):
     text = "Date,Close\n2024-01-15,101.25\n2024-01-16,102.5\n2024-01-17,103.75\n2024-01-18,"
     assert len(load_bars(write(text + "10"))) == 3
     assert len(load_bars(write(text + "104"))) == 4
+    assert len(load_bars(write(text.replace("102.5", "102.50") + "104.2"))) == 3
+    unpadded = load_bars(write(text.replace("102.5", "102.55") + "104.2"))
+    assert len(unpadded) == 4
+    assert_noted(unpadded, "may be cut off", "line 5")
 
 
 def test_repeated_rows(write):

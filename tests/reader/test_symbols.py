@@ -51,6 +51,34 @@ def test_a_column_of_closes_for_each_ticker():
     assert bars.series[1].close.tolist() == FRAMES["NA"]["Close"].tolist()
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_tickers_that_are_also_names_of_columns(saved, write):
+    tickers = ("AAPL", "C", "COIN", "LOW", "MSFT", "NVDA", "O", "S", "T", "V", "XOM")
+    frames = {ticker: daily(seed=seed) for seed, ticker in enumerate(tickers)}
+    wide = pd.concat(
+        {name: frame.set_index("Date") for name, frame in frames.items()}, axis=1, names=["Ticker", "Price"]
+    )
+    wide = wide.swaplevel(axis=1).sort_index(axis=1)
+    for table in (wide, wide["Close"]):
+        bars = load_bars(write(table.to_csv()) if saved else table)
+        assert bars.symbols == tickers
+        assert [series.close[-1] for series in bars.series] == [frame["Close"].iloc[-1] for frame in frames.values()]
+
+
+def test_one_ticker_of_a_wide_table_saved_flat(write):
+    one = BY_FIELD.loc[:, (slice(None), "AAA")]
+    assert load_bars(write(one.reset_index().to_csv(index=False))).symbols == ("AAA",)
+    read_naively = pd.read_csv(write(one.to_csv()))
+    for source in (read_naively, write(read_naively.to_csv(), "again.csv")):
+        assert_holds(load_bars(source), FRAMES["AAA"])
+
+
+def test_weekdays_are_not_symbols(write):
+    frame = FRAMES["AAA"]
+    with_days = frame.set_index(["Date", frame["Date"].dt.day_name()])
+    assert_holds(load_bars(write(with_days.to_csv(header=False))), frame)
+
+
 def test_a_sheet_each(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"About": ["Prices"]}).to_excel(book, sheet_name="Cover")
@@ -122,6 +150,12 @@ def test_a_symbol_with_no_bars_is_reported():
     bars = load_bars(wide)
     assert bars.symbols == ("AAA",)
     assert_noted(bars, "Symbols left out", "NA")
+
+
+def test_a_mistyped_symbol_is_warned_of():
+    bars = load_bars(LONG.assign(Ticker=["aaa.", *LONG["Ticker"][1:]]))
+    assert_noted(bars, "differ from another only in case", "aaa. and AAA")
+    assert_noted(bars, "a single bar: 1 (aaa.)")
 
 
 def test_a_row_with_no_symbol_is_refused():

@@ -8,7 +8,7 @@ from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.table import Floats
 
 # Shares after to shares before, and how far the day's own move may take the price from that ratio.
-_SPLITS = {1.5: 0.03, **dict.fromkeys((2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100), 0.12)}
+_SPLITS = {1.5: 0.03} | {float(ratio): 0.12 for ratio in (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100)}
 _LEAST_JUMP = 1.45
 _SUSPECT_JUMP = 1.9
 

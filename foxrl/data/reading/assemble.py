@@ -39,7 +39,8 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
         time, features = time[rows], features[rows]
         values = {role: column[rows] for role, column in values.items()}
 
-    series = Series(symbol, time.view("datetime64[ns]"), *(values[role] for role in (*PRICES, "volume")), features)
+    open_, high, low, close = (values[role] for role in PRICES)
+    series = Series(symbol, time.view("datetime64[ns]"), open_, high, low, close, values["volume"], features)
     zoned = pieces[0].zoned
     if "adj_close" in values and not np.isnan(values["adj_close"]).all():
         known = ~np.isnan(values["adj_close"])
@@ -97,10 +98,12 @@ def _ordered_rows(
         at = int(differs.argmax())
         if settings.duplicates == "refuse":
             when = iso_time(np.datetime64(int(time[later[at]]), "ns"), pieces[0].zoned)
+            here, there = _where(pieces, later[at]), _where(pieces, earlier[at])
+            there = there.removeprefix(here.rpartition(",")[0] + ", ")
             raise FoxrlError(
-                f"{_where(pieces, later[at])}: {symbol} at {when} is repeated, with other values than at "
-                f"{_where(pieces, earlier[at]).removeprefix(_where(pieces, later[at]).rpartition(',')[0] + ', ')} "
-                f"(conflicting rows of this symbol: {differs.sum():,}). data.duplicates=first or data.duplicates=last keeps one of "
+                f"{here}: {symbol} at {when} is repeated, with other values than at {there} "
+                f"(conflicting rows of this symbol: {differs.sum():,}). "
+                "data.duplicates=first or data.duplicates=last keeps one of "
                 "each. If a column tells the rows apart, name it, as in data.columns={symbol:NAME} or "
                 "data.columns={date:NAME,time:NAME}; if the clocks went back, set data.timezone=."
             )

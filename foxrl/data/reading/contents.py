@@ -10,7 +10,7 @@ from foxrl.data.reading.clocks import looks_like_clock
 from foxrl.data.reading.dates import looks_like_time
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.numbers import MISSING, looks_like_number, parse_numbers, settle_decimal
-from foxrl.data.reading.table import Column, Floats, Table, as_text, is_number, sample
+from foxrl.data.reading.table import Column, Floats, Table, as_text, is_number, is_text, sample
 from foxrl.errors import FoxrlError
 
 _ROWS_JUDGED = 5000
@@ -33,6 +33,17 @@ def holds_numbers(column: Column) -> bool:
 
 def holds_times(column: Column) -> bool:
     return _mostly(column, looks_like_time) and not holds_clocks(column, as_numbers=False)
+
+
+def holds_tickers(column: Column) -> bool:
+    texts = _texts(column) if is_text(column) else []
+    weekdays = all(re.fullmatch(r"(?i)mon|tue|wed|thu|fri|sat|sun|\w+day", text) for text in texts)
+    return (
+        not weekdays
+        and not holds_numbers(column)
+        and not holds_times(column)
+        and all(re.search("[A-Za-z]", text) for text in texts)
+    )
 
 
 def holds_clocks(column: Column, as_numbers: bool) -> bool:
@@ -148,8 +159,6 @@ def _is_a_price(values: Floats, close: Floats) -> bool:
     """A price keeps its ratio to the close from bar to bar; a volume does not."""
     usable = (values > 0) & (close > 0)
     ratios = np.log(values[usable] / close[usable])
-    return (
-        len(ratios) > 1
-        and np.ptp(values[usable]) > 0
-        and bool(np.median(np.abs(np.diff(ratios))) < 0.02 and abs(ratios[-1]) < 5)
-    )
+    if len(ratios) < 2 or np.ptp(values[usable]) == 0:
+        return False
+    return bool(np.median(np.abs(np.diff(ratios))) < 0.02 and abs(ratios[-1]) < 5)

@@ -1,6 +1,7 @@
 """Calendar dates in text, with day or month first settled by the whole column."""
 
 import datetime
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,6 +60,7 @@ class _Date:
     orders: tuple[str, ...]  # what the three fields may be
 
 
+@functools.lru_cache(maxsize=4096)
 def looks_like_time(cell: str) -> bool:
     """Whether a cell could be a date, with or without a time, or an epoch."""
     cell = cell.strip(" \t\u00a0\"'=")
@@ -76,7 +78,7 @@ def _split(text: str) -> _Date | None:
         return None
     fields, named_at = [], None
     for token in _TOKENS.findall(text):
-        if token.isdigit():
+        if token.isdecimal():
             fields.append(token)
         elif key(token) in _MONTHS and named_at is None:
             named_at = len(fields)
@@ -159,8 +161,12 @@ def _settle_order(
         return _announce(next(iter(in_other_files)), "the other files have it so", notes)
 
     days = {order: readings[order][readable[order]] for order in left}
+    # 15/01/24, 16/01/24, 17/01/24 are days in a row, not the 24th of January in three years.
+    if "ymd" in left and _yearly(days["ymd"]) and not all(_yearly(days[order]) for order in left):
+        left.remove("ymd")
+        if len(left) == 1:
+            return _announce(left[0], "year first would put them years apart", notes)
     for test, reason in (
-        (_not_yearly, "they would be years apart otherwise"),
         (_in_order, "no other order keeps them in sequence"),
         (_evenly_spread, "no other order spaces them evenly"),
     ):
@@ -181,19 +187,20 @@ def _settle_order(
     )
 
 
-def _not_yearly(days: Integers) -> bool:
-    return len(days) < 3 or bool(np.median(np.abs(np.diff(days))) < 300)
+def _yearly(days: Integers) -> bool:
+    return len(days) > 1 and bool(np.median(np.abs(np.diff(days))) > 300)
 
 
 def _in_order(days: Integers) -> bool:
+    """A handful of dates may be in order by chance."""
     steps = np.diff(days)
-    return bool((steps >= 0).all() or (steps <= 0).all())
+    return len(days) < 8 or bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _evenly_spread(days: Integers) -> bool:
     """Tells the first of each month from the first twelve days of each January. A year or less could be either."""
     steps = np.diff(np.unique(days))
-    return len(steps) < 12 or bool(steps.max() < 100)
+    return len(steps) < 12 or bool(steps.max() < max(100, 3 * np.median(steps)))
 
 
 def _option(order: str) -> str:

@@ -15,7 +15,7 @@ def fill_features(series: Series, names: tuple[str, ...], source: str, zoned: bo
     known = np.isfinite(series.features)
     if known.all():
         return series
-    for name, begins in zip(names, known.any(axis=0), strict=True):
+    for name, begins in zip(names, np.count_nonzero(known, axis=0), strict=True):
         if not begins:
             raise FoxrlError(
                 f"{source}: the feature {name!r} has no value for {series.symbol}. Take it out of data.features=, "

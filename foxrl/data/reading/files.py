@@ -27,14 +27,17 @@ DATA_SUFFIXES = (
     *(".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz"),
 )
 _COMPANIONS = re.compile(r"(readme|licen[cs]e|manifest|metadata|condition|symbology|notes?)\.", re.IGNORECASE)
-_STREAMS: dict[bytes, Callable[[bytes], Any]] = {
-    b"\x1f\x8b": lambda data: gzip.open(io.BytesIO(data)),  # noqa: SIM115
-    b"BZh": lambda data: bz2.open(io.BytesIO(data)),  # noqa: SIM115
-    b"\xfd7zXZ": lambda data: lzma.open(io.BytesIO(data)),  # noqa: SIM115
-    b"\x28\xb5\x2f\xfd": lambda data: pa.CompressedInputStream(pa.BufferReader(data), "zstd"),
+_STREAMS: dict[bytes, Callable[[io.BytesIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda packed: pa.CompressedInputStream(packed, "zstd"),
 }
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _MOST_LAYERS = 4
+# Once this much is unpacked, the rate so far foretells the whole well enough to refuse a file far over the limit.
+_TRIAL_BYTES = 100_000_000
+_FORECAST_SLACK = 1.25
 
 
 class Budget:
@@ -129,6 +132,17 @@ def _drain(stream: Any, budget: Budget, label: str) -> bytes:
     return unpacked.getvalue()
 
 
+def _decompress(file: File, opener: Callable[[io.BytesIO], Any], budget: Budget) -> bytes:
+    packed, unpacked = io.BytesIO(file.data), io.BytesIO()
+    with opener(packed) as stream:
+        while block := stream.read(1 << 22):
+            size = unpacked.tell() + len(block)
+            forecast = size * len(file.data) / packed.tell() / _FORECAST_SLACK if size > _TRIAL_BYTES else 0
+            budget.check(max(size, int(forecast)), file.label)
+            unpacked.write(block)
+    return unpacked.getvalue()
+
+
 def _unpack(file: File, budget: Budget, notes: Notes, layers: int) -> Iterator[File]:
     """Formats are told by their first bytes, since downloads are often misnamed."""
     if layers > _MOST_LAYERS:
@@ -136,8 +150,7 @@ def _unpack(file: File, budget: Budget, notes: Notes, layers: int) -> Iterator[F
     opener = next((opener for magic, opener in _STREAMS.items() if file.data.startswith(magic)), None)
     try:
         if opener:
-            with opener(file.data) as stream:
-                file.data = _drain(stream, budget, file.label)
+            file.data = _decompress(file, opener, budget)
             members: Iterator[File] = iter([file])
         elif file.data.startswith(b"PK\x03\x04") and not _is_workbook(file):
             members = _zip_members(file, budget, notes)
@@ -149,7 +162,9 @@ def _unpack(file: File, budget: Budget, notes: Notes, layers: int) -> Iterator[F
             return
         for member in members:
             yield from _unpack(member, budget, notes, layers + 1)
-    except _DAMAGE as error:
+    except FoxrlError:
+        raise
+    except (*_DAMAGE, ValueError) as error:
         raise FoxrlError(
             f"{file.label}: cannot be unpacked; it is damaged, cut off or encrypted ({error}). Download it again."
         ) from None

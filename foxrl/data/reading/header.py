@@ -68,9 +68,14 @@ def _locate(rows: list[Row]) -> tuple[int | None, int]:
         data = [index for index, row in enumerate(rows) if _filled(row) > 1 and any(map(looks_like_number, row[1:]))]
     width = _usual([_filled(rows[index]) for index in data])
     start = next((index for index in data if _filled(rows[index]) >= width), len(rows))
-    roles = [len({role_of(cell) for cell in row} - {None}) for row in rows[:start]]
-    if max(roles, default=0) >= 3:
-        return roles.index(max(roles)), start
+    # Of rows with three roles, the one most made of them: a long row of tickers may hold C, O and LOW.
+    shares = {
+        index: sum(map(is_known, row)) / _filled(row)
+        for index, row in enumerate(rows[:start])
+        if len({role_of(cell) for cell in row} - {None}) >= 3
+    }
+    if shares:
+        return max(shares, key=lambda index: shares[index]), start
 
     start = next((index for index in data if 2 * _filled(rows[index]) > width or index + 1 in data), start)
     candidates = [
@@ -101,7 +106,15 @@ def _read_tickers(rows: list[Row], at: int, header: Header) -> int:
         repeats = len(set(fields)) < len(fields) or any(
             cell and not name for cell, name in zip(row[1:], names[1:], strict=True)
         )
-        alone = not row[0] and not names[0] and len(set(row[1:]) - {""}) == 1
+        merged = index < at and not any(row[2:])
+        alone = (
+            not row[0]
+            and (merged or all(row[1:]))
+            and role_of(names[0]) in (None, "when")
+            and bool(row[1])
+            and len(set(row[1:]) - {""}) == 1
+            and row[1].isupper()
+        )
         if labelled or (_is_wordy(row) and (repeats or alone)):
             shared = role_of(row[0]) == "when"
             header.tickers = ["", *_spread(row[1:])]

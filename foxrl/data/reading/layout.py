@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from foxrl.data.bars import FRAME_COLUMNS, PRICES
@@ -11,6 +10,7 @@ from foxrl.data.reading.contents import (
     holds_clocks,
     holds_numbers,
     holds_packed_clocks,
+    holds_tickers,
     holds_times,
     is_midnight,
     roles_by_contents,
@@ -18,7 +18,7 @@ from foxrl.data.reading.contents import (
 )
 from foxrl.data.reading.notes import Notes, listing, quoted
 from foxrl.data.reading.settings import Settings, suggestion
-from foxrl.data.reading.table import Table, as_text, is_number, sample
+from foxrl.data.reading.table import Table, as_text, sample
 from foxrl.data.reading.vocabulary import key, meaning, role_of, split_name
 from foxrl.errors import FoxrlError
 
@@ -64,7 +64,7 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
     names = {index: table.names[index] if table.names else "" for index in range(len(table.columns))}
     time, clock = _time_columns(table, names, settings)
     names = {index: name for index, name in names.items() if index not in (time, clock)}
-    symbol = None if table.tickers else _symbol_column(table, names, settings)
+    symbol = None if table.tickers else _symbol_column(table, names, settings, notes)
     names = {index: name for index, name in names.items() if index != symbol}
 
     groups = []
@@ -88,7 +88,7 @@ def _all_names(table: Table) -> str:
 
 def _named(table: Table, names: Names, wanted: str, option: str) -> int:
     """The column that the user named, matched as exactly as the names allow."""
-    if not table.names and wanted.isdigit() and int(wanted) - 1 in names:
+    if wanted not in table.names and wanted.isdecimal() and int(wanted) - 1 in names:
         return int(wanted) - 1
     for fold in (str, str.casefold, key):
         found = [index for index, name in names.items() if name and fold(name) == fold(wanted)]
@@ -97,7 +97,7 @@ def _named(table: Table, names: Names, wanted: str, option: str) -> int:
         if found:
             raise FoxrlError(
                 f"{table.label}: data.{option}= names {wanted!r}, but columns "
-                f"{' and '.join(str(index + 1) for index in found)} are all called that. Rename one."
+                f"{' and '.join(str(index + 1) for index in found)} share that name. Give a position instead."
             )
     if wanted in table.names and not table.tickers:
         raise FoxrlError(f"{table.label}: data.{option}= names {wanted!r}, which is already the time or the symbol.")
@@ -159,12 +159,10 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
     if stamps := [index for index in named if holds_times(table.columns[index])]:
         # Beside an intraday timestamp, a column of dates is not the bars' time.
         return max(stamps, key=lambda index: len(pc.unique(table.columns[index].slice(0, 5000).drop_null())))
-    unclaimed = [index for index, name in names.items() if role_of(name) not in VALUE_ROLES or index == 0]
-    for index in unclaimed:
+    for index in names:
         # A large number in a later column is more likely a turnover than an epoch.
-        if holds_times(table.columns[index]) and (
-            not holds_numbers(table.columns[index]) or (index <= 1 and not named)
-        ):
+        may_be_epoch = index <= 1 and not named and (index == 0 or role_of(names[index]) not in VALUE_ROLES)
+        if holds_times(table.columns[index]) and (may_be_epoch or not holds_numbers(table.columns[index])):
             return index
     if named:
         return named[0]
@@ -178,25 +176,20 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
     )
 
 
-def _symbol_column(table: Table, names: Names, settings: Settings) -> int | None:
+def _symbol_column(table: Table, names: Names, settings: Settings, notes: Notes) -> int | None:
     if "symbol" in settings.columns:
         return _chosen(table, names, "symbol", settings)
     names = _unclaimed(names, settings)
     for _, index in _candidates(names, "symbol"):
-        column = table.columns[index]
-        counts = is_number(column) or holds_numbers(column)
-        if len(sample(column)) and not (counts and key(names[index]) in ("s", "stock")):
+        # COIN and S are also tickers, at the head of a column of prices.
+        may_be_numbers = key(names[index]) not in ("s", "stock", "coin", "sym")
+        if len(sample(table.columns[index])) and (may_be_numbers or not holds_numbers(table.columns[index])):
             return index
     for index, name in names.items():
         # Polygon's grouped bars, a file with no header, or an unnamed level of an index.
-        if (name == "T" or (not name and index <= 2)) and not pa.types.is_temporal(table.columns[index].type):
-            texts = as_text(sample(table.columns[index])).drop_null().to_pylist()
-            if (
-                texts
-                and not holds_numbers(table.columns[index])
-                and all(re.search(r"[A-Za-z]", text) for text in texts)
-            ):
-                return index
+        if (name == "T" or (not name and index <= 2)) and holds_tickers(table.columns[index]):
+            notes.say(f"Column {index + 1} was read as the symbol; data.columns={{symbol:false}} ignores it.")
+            return index
     return None
 
 
@@ -204,10 +197,12 @@ def _names_by_ticker(table: Table, names: Names, settings: Settings, notes: Note
     """A wide table's columns, symbol by symbol. Any other table gives one entry, with no ticker."""
     if table.tickers:
         labels = {index: (name, table.tickers[index]) for index, name in names.items()}
-    elif "close" in settings.columns or {"close", "adj_close"} & set(map(role_of, names.values())):
+    elif "close" in settings.columns:
         return {"": names}
-    else:
-        labels = _qualified_labels(names) or _ticker_labels(table, names, settings, notes)
+    elif not (labels := _ticker_labels(table, names, settings, notes)):
+        if {"close", "adj_close"} & set(map(role_of, names.values())):
+            return {"": names}
+        labels = _qualified_labels(names)
     groups: dict[str, Names] = {}
     for index, (name, ticker) in labels.items():
         groups.setdefault(ticker, {})[index] = name
@@ -248,11 +243,13 @@ def _qualified_labels(names: Names) -> dict[int, tuple[str, str]]:
 def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes) -> dict[int, tuple[str, str]]:
     """A table of closes, with a column for each ticker."""
     tickers = {index: name for index, name in names.items() if name and name not in settings.features}
-    if not tickers or not all(
-        _TICKER.fullmatch(name) and holds_numbers(table.columns[index]) for index, name in tickers.items()
-    ):
+    # C, O, V and LOW are tickers too, so a few names of prices among many others prove nothing.
+    known = [name for name in tickers.values() if role_of(name) in VALUE_ROLES]
+    if not tickers or 2 * len(known) > len(tickers) or {"O", "H", "L", "C"} <= set(known):
         return {}
-    if len({role_of(name) for name in tickers.values() if len(name) > 1} & set(VALUE_ROLES)) > 1:
+    if any(len(name) > 1 and role_of(name) in ("close", "adj_close") for name in known):
+        return {}
+    if not all(_TICKER.fullmatch(name) and holds_numbers(table.columns[index]) for index, name in tickers.items()):
         return {}
     notes.say("No column is called close, so each column was read as the closes of the symbol that it names.")
     return {index: ("close", name) if index in tickers else (name, "") for index, name in names.items()}
@@ -315,7 +312,8 @@ def _by_name(table: Table, names: Names, role: str, features: list[int]) -> int 
         if other_rank == rank and not table.columns[other].equals(table.columns[best]):
             raise FoxrlError(
                 f"{table.label}: columns {best + 1} ({quoted(table.name(best))}) and {other + 1} "
-                f"({quoted(table.name(other))}) could both be the {role}. Choose, as in data.columns={{{role}:{best + 1}}}."
+                f"({quoted(table.name(other))}) could both be the {role}. "
+                f"Choose, as in data.columns={{{role}:{best + 1}}}."
             )
     return best
 

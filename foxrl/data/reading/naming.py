@@ -10,13 +10,18 @@ from foxrl.data.reading.files import DATA_SUFFIXES
 from foxrl.data.reading.rows import Piece
 
 DEFAULT_SYMBOL = "data"
-_MONTH = r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?"
+_MONTH = (
+    r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
+    r"|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?"
+)
 _DATE = re.compile(
-    r"(?<![0-9])(?:\d\d[-.]\d\d[-.])?(?P<year>(?:19|20)\d\d)(?:[-_. ]?(?:Q[1-4]|[01]\d(?:[-_. ]?[0-3]\d)?))?(?![0-9]|\.[A-Z]{1,2}$)"
+    r"(?<![0-9])(?:\d\d[-.]\d\d[-.])?(?P<year>(?:19|20)\d\d)(?:[-_. ]?(?:Q[1-4]|[01]\d(?:[-_. ]?[0-3]\d)?))?"
+    r"(?![0-9]|\.[A-Z]{1,2}$)"
 )
 # Month names in capitals are left alone: MAR and APR are tickers.
 _PART = re.compile(
-    rf"(?<![A-Za-z])(?:(?![A-Z]{{3}})(?i:{_MONTH})|(?i:part|chunk|page|batch|month|day)[-_ =]?\d+)(?![A-Za-z])| ?\(\d+\)$"
+    rf"(?<![A-Za-z])(?:(?![A-Z]{{3}})(?i:{_MONTH})|(?i:part|chunk|page|batch|month|day)[-_ =]?\d+)(?![A-Za-z])"
+    r"| ?\(\d+\)$"
 )
 
 

@@ -50,6 +50,7 @@ _LOOSE = re.compile(
     rf"[=\"'(]*[-+−]?{_CURRENCY}?\s*[-+−]?(?:\d[\d.,\s'’_]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*(?:{_SUFFIX}|{_CURRENCY})?[\"')]*"
 )
 _SAMPLE_CELLS = 2000
+_ENOUGH_VOTES = 100
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -90,6 +91,8 @@ def parse_numbers(column: Column, decimal: str) -> Numbers:
         start += len(chunk)
         plain = _parse_plain(chunk, decimal)
         if plain is None:
+            plain = _parse_grouped(chunk, decimal)
+        if plain is None:
             plain, numbers.unreadable[rows] = _parse_decorated(chunk, decimal)
         numbers.values[rows] = plain
     return numbers
@@ -104,6 +107,16 @@ def _parse_plain(cells: pa.Array, decimal: str) -> Floats | None:
         return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+
+
+def _parse_grouped(cells: pa.Array, decimal: str) -> Floats | None:
+    """Padding, a currency sign and thousands marks, at a fraction of the cost of the full pattern."""
+    mark = "." if decimal == "," else ","
+    cells = pc.utf8_trim(cells, " $€£¥")
+    pattern = rf"^-?(\d+|[1-9]\d{{0,2}}([{mark}]\d{{3}})+)([{decimal}]\d+)?$"
+    if not pc.all(pc.match_substring_regex(cells, pattern)).as_py():
+        return None
+    return _parse_plain(pc.replace_substring(cells, mark, ""), decimal)
 
 
 def _bare(cells: Column) -> Column:
@@ -147,6 +160,8 @@ def settle_decimal(table: Table, prices: list[int], others: list[int], in_other_
             either = fits["."] & fits[","] & as_mask(pc.match_substring_regex(cells, "[.,]"))
             if either.any() and doubtful is None:
                 doubtful = index, cells[int(either.argmax())].as_py()
+            if min(votes.values()) == 0 and max(votes.values()) >= _ENOUGH_VOTES:
+                break
         if any(votes.values()):
             mark = max(votes, key=lambda mark: votes[mark])
             in_other_files.add(mark)

@@ -1,6 +1,7 @@
 """A table's cells parsed, checked and shared out among its symbols."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -53,6 +54,7 @@ class Findings:
 def read_rows(table: Table, path: PurePath | None, settings: Settings, findings: Findings, notes: Notes) -> list[Piece]:
     layout = find_layout(table, settings, notes)
     symbols, codes = ([], None) if layout.symbol is None else distinct(as_text(table.columns[layout.symbol]))
+    symbols = [unicodedata.normalize("NFC", symbol) for symbol in symbols]
     times = parse_times(table, layout.time, layout.clock, codes, settings, findings.date_orders, notes)
     decimal = settings.decimal or _decimal(table, layout, findings, notes)
 
@@ -178,12 +180,14 @@ def _read_values(
 ) -> tuple[dict[str, Floats], Floats]:
     table = screen.table
 
+    mark = f"The decimal mark was taken to be a {'point' if decimal == '.' else 'comma'}; data.decimal= sets it."
+
     def reject_unreadable(index: int, numbers: Numbers, finite: bool, remedy: str) -> None:
         screen.reject(
             numbers.unreadable | np.isinf(numbers.values) if finite else numbers.unreadable,
             "an unreadable number",
             lambda row: f"{quoted(table.cell(index, row))} in {table.name(index)} is not a number",
-            f"The decimal mark was taken to be a {'point' if decimal == '.' else 'comma'}; data.decimal= sets it. {remedy}".strip(),
+            f"{mark} {remedy}",
         )
 
     values = {}

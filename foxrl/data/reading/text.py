@@ -135,7 +135,7 @@ def _read_with_arrow(data: bytes, separator: str, first_line: int, width: int) -
                 column_types=dict.fromkeys(body.names, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         )
-        ragged_rows = [(line, next(_reader([text], separator), [])) for line, text in ragged]
+        ragged_rows: list[tuple[int, Row]] = [(line, next(_reader([text], separator), [])) for line, text in ragged]
     except (pa.ArrowInvalid, csv.Error):
         return None
     if cells.num_rows + len(ragged) != line_count:
@@ -199,7 +199,8 @@ def _last_cell_is_cut(table: Table, notes: Notes) -> bool:
     decimals = {len(match[1]) if (match := re.search(r"[.,](\d*)$", text)) else 0 for text in earlier}
     whole_digits = min(len(re.split(r"[.,]", text)[0]) for text in earlier)
     # A short whole number may be the volume of an unfinished day; lost decimals of a fixed format cannot be.
-    if not cell or (decimals != {0} and (len(decimals) == 1 or len(cell) < whole_digits)):
+    fixed_format = len(decimals) == 1 and any(text.endswith("0") for text in earlier)
+    if not cell or (decimals != {0} and (fixed_format or len(cell) < whole_digits)):
         return True
     kind = "Last lines kept that may be cut off, having no line end and an unusually short last value"
     notes.count(kind, 1, f"{table.where(len(table) - 1)}, {quoted(cell)}")

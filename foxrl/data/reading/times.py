@@ -15,7 +15,18 @@ from foxrl.data.reading.dates import DATE_AND_CLOCK, ORDERS, PACKED_DATE_AND_CLO
 from foxrl.data.reading.epochs import NUMERIC, UNIT_NS, parse_numeric_times
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.settings import Settings
-from foxrl.data.reading.table import Column, Integers, Mask, Table, as_mask, as_text, distinct, is_number, sample
+from foxrl.data.reading.table import (
+    Column,
+    Integers,
+    Mask,
+    Table,
+    as_mask,
+    as_text,
+    distinct,
+    is_number,
+    is_text,
+    sample,
+)
 from foxrl.data.reading.zones import NO_TIME, find_zone, to_utc, to_wall_clock
 from foxrl.errors import FoxrlError
 
@@ -76,7 +87,7 @@ def parse_times(
             notes.say("The times carry their own zone, so data.timezone only says when days begin.")
         return times
     zone = _zone_of_plain_times(table, [column, clock_column], times, settings, notes)
-    if clocks is not None and clocks.zones:
+    if clocks is not None and clocks.zones and (clocks.zone_codes[times.values != NO_TIME] >= 0).any():
         return _in_stated_zones(table, times.values, clocks, zone, symbol_codes, notes)
     if zone is None:
         return times
@@ -109,7 +120,9 @@ def _from_iso(cells: Column) -> Times | None:
             times = _from_typed(cells.cast(kind))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             continue
-        return times
+        # Older versions of pyarrow wrap a year that is out of range round to one that is not.
+        ends = pc.min_max(cells).as_py()
+        return times if is_text(cells) and "1678" <= (ends["min"] or "") <= ends["max"] < "2262" else None
     return None
 
 
@@ -118,7 +131,7 @@ def _from_pattern(cells: Column, pattern: str) -> Times:
     if re.fullmatch("(%[ymdHMSY])+", pattern):  # A number has lost the zero in front of 010220.
         texts = [text.zfill(len(pattern) + 2 * ("%Y" in pattern)) for text in texts]
     zoned = bool(re.search("%[zZ]", pattern))
-    parsed = pd.to_datetime([*texts, None], format=pattern, errors="coerce", utc=zoned)
+    parsed = pd.to_datetime([*texts, ""], format=pattern, errors="coerce", utc=zoned)
     return Times(_from_typed(pa.chunked_array([pa.array(parsed)])).values[codes], zoned)
 
 

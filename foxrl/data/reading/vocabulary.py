@@ -7,12 +7,14 @@ import unicodedata
 # Within a role, an earlier name beats a later one. "when" covers dates, times of day and both together.
 _NAMES = {
     "when": """
-        datetime date open_time time_open time_stamp trade_date trading_date trade_time ts_event gmt_time local_time time
+        datetime date open_time time_open time_stamp trade_date trading_date trade_time ts_event
+        gmt_time local_time time
         date_utc time_utc utc_time datetime_utc timestamp_utc date_gmt time_gmt utc open_date time_period_start
         start_time start_date window_start candle_date_time_utc bar_time date_and_time price_date observation_date
         market_date quote_date dates trading_day day dt ts t unix unix_time unix_timestamp epoch timestamp_ms
         begin snapped_at start period month week dlycaldt datadate
-        datum data fecha tarih dato päivä päivämäärä ngày tanggal dátum дата 日期 交易日期 日付 年月日 日時 날짜 일자 วันที่
+        datum data fecha tarih dato päivä päivämäärä ngày tanggal dátum дата
+        日期 交易日期 日付 日付け 年月日 日時 날짜 일자 วันที่
         zeit uhrzeit zeitstempel heure hora ora czas godzina tijd tid saat hour время 时间 時間 時刻 시간 시각
     """,
     "symbol": """
@@ -56,7 +58,7 @@ _NAMES = {
     "volume": """
         volume vol v real_volume base_volume total_volume volume_traded traded_volume px_volume volume_from
         shares_traded total_traded_quantity no_of_shares candle_acc_trade_volume tick_volume tick_vol
-        volumen stück stücke volumi wolumen wol volym volum hacim hac kl khối_lượng
+        stück stücke stuecke volumen volumi wolumen wol volym volum hacim hac kl khối_lượng
         объём 成交量 交易量 成交股數 出来高 거래량 ปริมาณ
     """,
 }

@@ -89,4 +89,4 @@ def _index(times: Integers) -> pd.DatetimeIndex:
 
 
 def _integers(index: pd.DatetimeIndex) -> Integers:
-    return np.array(index.values, dtype="datetime64[ns]").view(np.int64)
+    return index.as_unit("ns").to_numpy("datetime64[ns]").view(np.int64).copy()
