@@ -57,7 +57,9 @@ def make_collector(backend: Backend, work: Workload, diagnostics: bool = True, l
     shape = Shape(make_network([128, 128], None, 0, trading), work.envs, work.envs, work.replay, 1, 512)
     # Mostly greedy from the start, as the peers are.
     agent, window = AgentOptions(epsilon_start=0.1, epsilon_end=0.1), whole_window(market.series)
-    members = [Member(seed, window, window, trading, REWARDS["shaped"], agent, work.steps) for seed in range(work.agents)]
+    members = [
+        Member(seed, window, window, trading, REWARDS["shaped"], agent, work.steps) for seed in range(work.agents)
+    ]
     chosen = choose_learner(backend, shape, None, learner) if work.learns else FrozenLearner(backend, shape, None, "")
     return Collector(market, chosen, members, diagnostics)
 

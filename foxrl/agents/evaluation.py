@@ -110,13 +110,19 @@ class Evaluation:
                 outputs.copy_(forward(self._network, weights, observations[rows]))
             self._module.launch("evaluate_act", self._arguments, len(teams), 32)
 
+    def totals(self) -> Record:
+        """Each task's ReturnSums, over all its parts."""
+        sums, totals = self.buffers["sums_out"].read(), np.zeros(len(self.tasks), DTYPES["ReturnSums"])
+        tasks = np.repeat(np.arange(len(self.tasks)), np.diff(self._first_stretches))
+        for name in sums.dtype.names or ():
+            totals[name] = np.bincount(tasks, sums[name], len(self.tasks))
+        return totals
+
     def sharpes(self) -> NDArray[np.float64]:
         """Each task's Sharpe ratio a bar, over the returns of all its parts; 0 if it never held a position."""
-        sums = self.buffers["sums_out"].read()
-        tasks = np.repeat(np.arange(len(self.tasks)), np.diff(self._first_stretches))
-        count, total, square = (np.bincount(tasks, sums[name], len(self.tasks)) for name in ("count", "sum", "square"))
-        mean = total / np.maximum(count, 1)
-        variance = (square - total * mean) / np.maximum(count - 1, 1)
+        totals = self.totals()
+        mean = totals["sum"] / np.maximum(totals["count"], 1)
+        variance = (totals["square"] - totals["sum"] * mean) / np.maximum(totals["count"] - 1, 1)
         return np.asarray(np.divide(mean, np.sqrt(np.abs(variance)), out=np.zeros(len(mean)), where=variance > 0))
 
     def equities(self) -> list[list[NDArray[np.float64]]]:
@@ -128,4 +134,6 @@ class Evaluation:
 
     def _by_task(self, name: str) -> list[list[NDArray]]:
         parts = np.split(self.buffers[name].read(), self._stretches["output"][1:])
-        return [parts[first:stop] for first, stop in zip(self._first_stretches, self._first_stretches[1:], strict=False)]
+        return [
+            parts[first:stop] for first, stop in zip(self._first_stretches, self._first_stretches[1:], strict=False)
+        ]

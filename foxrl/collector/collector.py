@@ -1,6 +1,7 @@
 """Runs a population's epochs as replays of one captured chunk of steps."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,12 @@ def collector_bytes(learner: Learner, agents: int, diagnostics: bool) -> int:
     return agents * (layout_bytes(layout) + learner.working_bytes())
 
 
+def _launch_chunk(learner: Learner, population: Population, diagnostics: Diagnostics) -> None:
+    """Not a method: a collector that referred to itself would hold its buffers until the garbage collector ran."""
+    learner.launch_chunk(population)
+    diagnostics.end_chunk()
+
+
 class Collector:
     def __init__(self, market: Market, learner: Learner, members: Sequence[Member], diagnostics: bool = True) -> None:
         self.learner = learner
@@ -39,11 +46,7 @@ class Collector:
         b1, b2, b3 = (int(population.arguments["rules"][name]) for name in ("b1", "b2", "b3"))
         self.diagnostics = Diagnostics(market.backend, population.buffers, learner.shape.envs, b1, b2, b3, steps)
         # No agent has steps to make yet, so this compiles and warms the kernels and changes nothing.
-        self._run_chunk = market.backend.capture(self._launch_chunk)
-
-    def _launch_chunk(self) -> None:
-        self.learner.launch_chunk(self.population)
-        self.diagnostics.end_chunk()
+        self._run_chunk = market.backend.capture(partial(_launch_chunk, learner, population, self.diagnostics))
 
     @property
     def state(self) -> dict[str, Buffer]:

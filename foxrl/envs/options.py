@@ -3,6 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+import yaml
+
+from foxrl.conf_folder import CONF
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.expression import reward_to_cpp
 from foxrl.gpu_kernels.records import CONSTANTS
@@ -64,7 +67,7 @@ class RewardOptions:
     hold_target: float = setting(30.0, _WEIGHT)
     hold_penalty: float = setting(3.0, _WEIGHT)
     hold_softness: float = setting(10.0, _WEIGHT)
-    drawdown: float = setting(0.01, _WEIGHT)
+    drawdown: float = setting(0.06, _WEIGHT)
     custom: str | None = None
 
     def check(self, prefix: str = "") -> None:
@@ -74,9 +77,8 @@ class RewardOptions:
 
 
 REWARDS = {
-    "shaped": RewardOptions(),
-    "reference": RewardOptions("reference", opp_cost=1.0, popart=1.0, shaping_scale=1.0, drawdown=1.0),
-    "pnl": RewardOptions("pnl", opp_cost=0.0, popart=0.0, shaping_scale=0.0, drawdown=0.0),
+    file.stem: RewardOptions(**yaml.safe_load(file.read_text(encoding="utf-8")))
+    for file in sorted((CONF / "reward").glob("*.yaml"))
 }
 
 

@@ -21,7 +21,9 @@ class DeviceBuffer(Buffer):
         super().__init__(shape, kind)
         self._device = device
         try:
-            self._bytes = torch.zeros(self.nbytes, dtype=torch.uint8, device="cpu" if pinned else device, pin_memory=pinned)
+            self._bytes = torch.zeros(
+                self.nbytes, dtype=torch.uint8, device="cpu" if pinned else device, pin_memory=pinned
+            )
         except torch.OutOfMemoryError:
             raise FoxrlError(
                 f"The GPU has no memory left for a buffer of {self.nbytes / 1e9:.2f} GB. Stop other programs that "

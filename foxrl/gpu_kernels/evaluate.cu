@@ -42,6 +42,7 @@ struct Lane {
         trade_bar(e.rules, team.costs, e.market.bars[bar], e.market.bars[bar + 1], action, account, nobody);
         const double change = before > 0.0 ? account.equity / before - 1.0 : 0.0;
         sums.count += 1.0, sums.sum += change, sums.square += change * change;
+        sums.longs += account.units > 0.0, sums.shorts += account.units < 0.0, sums.orders += action != 0;
     }
 };
 

@@ -296,6 +296,7 @@ struct Team {
 
 struct ReturnSums {
     double count, sum, square;
+    i32 longs, shorts, orders;  // bars
 };
 
 struct Evaluation {

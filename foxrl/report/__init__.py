@@ -1,0 +1,1 @@
+"""Output for people: the console, TensorBoard, the HTML report and CSV files."""

@@ -15,6 +15,8 @@ from foxrl.collector.population import Member
 from foxrl.data.splits import Rows, Window, bar_count, in_pieces
 from foxrl.envs.market import Market
 from foxrl.errors import FoxrlError
+from foxrl.files import as_structs
+from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, Record
 from foxrl.training.options import TrainOptions
 
@@ -33,6 +35,7 @@ class Epoch:
     number: int
     readout: Record
     validation: NDArray[np.float64]  # Sharpe ratio a bar
+    validation_sums: Record  # ReturnSums
     train: NDArray[np.float64] | None
     passes: NDArray[np.float64]
     transitions: int
@@ -116,6 +119,7 @@ class Trainer:
             number,
             readout[active],
             validation[active],
+            self._scoring.totals()[: len(active)][active],
             train[0][active] if train else None,
             (progress["epochs"] * self._passes_an_epoch)[active],
             int(self._epoch_steps[active].sum()) * self.collector.learner.shape.envs,
@@ -127,14 +131,22 @@ class Trainer:
         scaling = self.collector.population.buffers["scaling"].read().copy()
         return Agents(self._best_weights.read().copy(), scaling, self.progress.copy())
 
-    def state(self) -> dict[str, NDArray[Any]]:
-        buffers = self.collector.state | {"best_weights": self._best_weights}
-        return {name: buffer.read() for name, buffer in buffers.items()} | {"progress": self.progress}
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        """With `progress`, all that one epoch hands to the next."""
+        return self.collector.state | {"best_weights": self._best_weights}
 
-    def restore(self, state: dict[str, NDArray[Any]]) -> None:
-        for name, buffer in (self.collector.state | {"best_weights": self._best_weights}).items():
-            buffer.write(state[name])
-        self.progress[...] = state["progress"]
+    def state(self) -> dict[str, NDArray[Any]]:
+        return {name: buffer.read() for name, buffer in self.buffers.items()} | {"progress": self.progress}
+
+    def restore(self, stored: dict[str, NDArray[Any]]) -> None:
+        """From `state` as files.py reads it back."""
+        for name, buffer in self.buffers.items():
+            values = as_structs(stored[name], buffer.dtype)
+            if values.shape != buffer.shape:
+                raise FoxrlError(f"The checkpoint's {name} does not match config.yaml. Undo any edit of that file.")
+            buffer.write(values)
+        self.progress[...] = as_structs(stored["progress"], PROGRESS)
 
     def _check_finite(self, states: Record, epoch: int) -> None:
         broken = np.flatnonzero(~np.isfinite(states["loss_sum"] + states["popart"]["scale"]))

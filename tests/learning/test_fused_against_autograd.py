@@ -127,7 +127,9 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
     tolerance = {"cpu": 2e-3, "cuda": 0.1}[backend.kind]
     for name, expected, origin in zip(("weights", "target_weights"), (weights, target), start, strict=True):
         assert distance(read(fused, name)[0] - origin, expected.detach().cpu().numpy()[0] - origin) < tolerance
-    assert read(fused, "states")[0]["popart"].item() == pytest.approx((mean.item(), square.item(), scale.item()), rel=1e-2)
+    assert read(fused, "states")[0]["popart"].item() == pytest.approx(
+        (mean.item(), square.item(), scale.item()), rel=1e-2
+    )
 
 
 @pytest.mark.parametrize("name", SHAPES)

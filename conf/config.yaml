@@ -1,0 +1,7 @@
+# Keys, defaults and limits are the dataclasses of foxrl/training/config.py; docs/config.md lists them.
+defaults:
+  - foxrl_schema
+  - data: synthetic
+  - reward: shaped
+  - experiment: null
+  - _self_

@@ -1,0 +1,1 @@
+name: time_of_day

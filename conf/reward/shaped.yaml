@@ -1,0 +1,2 @@
+# The weights are the defaults of RewardOptions.
+name: shaped

@@ -1,0 +1,76 @@
+"""Finds a user's feature that gives away future returns.
+
+Real predictors correlate with returns by a few hundredths. A leak (a shift the wrong way, a centred average, a label
+left in) correlates by tenths, in the feature itself, in its change, or in its distance from the close.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from foxrl.data.bars import Bars
+from foxrl.data.splits import Window
+
+Floats = NDArray[np.float64]
+
+# A correlation is a leak if it is this large, and also this many standard errors from 0.
+MIN_CORRELATION, MIN_T = 0.3, 6.0
+_HORIZONS = (2, 5, 10, 20, 50)
+_FURTHEST_BAR = 256
+_MOST_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Leak:
+    feature: str
+    correlation: float
+    with_what: str
+
+
+def find_leaks(bars: Bars, window: Window) -> list[Leak]:
+    """Looks at the window's bars only."""
+    share = max(_MOST_ROWS // len(window), 1000)
+    parts = [bars.series[series][max(start, stop - share) : stop] for series, start, stop in window]
+    parts = [part for part in parts if len(part) > 10]
+    if not parts or not bars.feature_names:
+        return []
+    returns = _joined([_fresh(_ranked(np.diff(np.log(part.close), prepend=np.log(part.close[0])))) for part in parts])
+    count, size = sum(map(len, parts)), 2 * len(returns)
+    spectrum = np.fft.rfft(returns, size)
+    leaks = []
+    for index, name in enumerate(bars.feature_names):
+        columns = [(part.features[:, index], part.close) for part in parts]
+        found = []
+        for view in (lambda x, _: x, lambda x, _: np.diff(x, prepend=x[0]), lambda x, close: x / close):
+            values = _joined([_ranked(view(*column)) for column in columns])
+            ahead = np.fft.irfft(np.fft.rfft(values, size).conj() * spectrum, size)[1 : _FURTHEST_BAR + 1] / count
+            bar = int(np.abs(ahead).argmax())
+            found.append((ahead[bar], 1, "the next bar's return" if bar == 0 else f"the return {bar + 1} bars later"))
+            found += [(ahead[:h].sum() / np.sqrt(h), h, f"the return over the next {h} bars") for h in _HORIZONS]
+        strong = [
+            Leak(name, float(correlation), what)
+            for correlation, horizon, what in found
+            if abs(correlation) > max(MIN_CORRELATION, MIN_T * np.sqrt(horizon / count))
+        ]
+        if strong:
+            leaks.append(max(strong, key=lambda leak: abs(leak.correlation)))
+    return leaks
+
+
+def _ranked(values: Floats) -> Floats:
+    ranks = pd.Series(values).rank().to_numpy()
+    return np.asarray((ranks - ranks.mean()) / (ranks.std() or 1.0))
+
+
+def _fresh(returns: Floats) -> Floats:
+    """Less what the bar before explains: with a bid-ask bounce, an honest past return predicts the next one well."""
+    before = np.concatenate([[0.0], returns[:-1]])
+    residual = returns - before * np.mean(before * returns)
+    return np.asarray(residual / (residual.std() or 1.0))
+
+
+def _joined(parts: list[Floats]) -> Floats:
+    """With zeros between, so that one symbol's feature never meets the next symbol's returns."""
+    return np.concatenate([np.pad(part, (0, _FURTHEST_BAR)) for part in parts])

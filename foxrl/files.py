@@ -1,0 +1,131 @@
+"""Writing files so that a crash or a full disk never leaves half of one, and reading arrays back with a checksum."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from foxrl.errors import FoxrlError
+
+# Of everything in a run folder. docs/runs.md describes it.
+FORMAT_VERSION = 1
+PARTIAL_SUFFIX = ".partial"
+
+
+class DamagedFile(FoxrlError):
+    pass
+
+
+@contextmanager
+def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
+    """Gives a path to write, which takes the place of `path` once it is whole. The old file moves to `previous`."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        if previous is not None and path.exists():
+            path.replace(previous)
+        partial.replace(path)
+    except (OSError, SafetensorError) as error:
+        raise write_error(path, error) from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def write_error(path: Path, error: Exception) -> FoxrlError:
+    return FoxrlError(
+        f"{path} could not be written ({getattr(error, 'strerror', None) or error}). What was saved before is intact. "
+        "Free some disk space or mend the folder's permissions."
+    )
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(strict(content), indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of a run folder's JSON files."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        version = int(content["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFile(f"{path} cannot be read ({error}). Restore it from a copy, or train again.") from None
+    check_version(version, path)
+    return content
+
+
+def strict(value: Any) -> Any:
+    """Plain Python values for strict JSON: what is not finite becomes None."""
+    if isinstance(value, Mapping):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [strict(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise FoxrlError(
+            f"{path} has format version {version}, and this foxrl reads up to {FORMAT_VERSION}. Upgrade foxrl."
+        )
+
+
+def write_arrays(
+    path: Path, arrays: Mapping[str, NDArray[Any]], header: Mapping[str, Any], previous: Path | None = None
+) -> None:
+    """A safetensors file with a JSON header. Arrays of structs are stored as their bytes."""
+    plain = {name: _plain(array) for name, array in arrays.items()}
+    text = json.dumps(header)
+    metadata = {"format_version": str(FORMAT_VERSION), "header": text, "crc32": str(_checksum(plain, text))}
+    with replacing(path, previous) as partial:
+        save_file(plain, partial, metadata)
+
+
+def read_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata()
+            version = int(metadata["format_version"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is not a dict)
+        intact = version > FORMAT_VERSION or metadata["crc32"] == str(_checksum(arrays, metadata["header"]))
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        intact = False
+    if not intact:
+        raise DamagedFile(f"{path} is damaged. Restore it from a copy, or train again.")
+    check_version(version, path)
+    return arrays, json.loads(metadata["header"])
+
+
+def as_structs(stored: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """What `write_arrays` was given, if its type was `dtype`."""
+    return stored.view(dtype)[..., 0] if dtype.names else stored
+
+
+def _plain(array: NDArray[Any]) -> NDArray[Any]:
+    array = np.ascontiguousarray(array)
+    return array[..., None].view(np.uint8) if array.dtype.names else array
+
+
+def _checksum(arrays: Mapping[str, NDArray[Any]], header: str) -> int:
+    crc = zlib.crc32(header.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    return crc

@@ -1,0 +1,1 @@
+"""A trained policy outside training: stored, stepped bar by bar, and exported."""

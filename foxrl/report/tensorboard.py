@@ -1,0 +1,82 @@
+"""TensorBoard events, with a laid-out dashboard under its Custom Scalars tab. Written without importing torch."""
+
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
+from tensorboard.plugins.custom_scalar import layout_pb2, metadata
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from foxrl.files import write_error
+
+_PREFIX = "events.out.tfevents."
+# Category -> chart -> a pattern of tags.
+_DASHBOARD = {
+    "Result": {"Sharpe ratio": "sharpe/.*", "Greedy policy on validation bars": "validation/.*"},
+    "Learning": {
+        "Loss": "train/loss",
+        "Dueling": "dueling/.*",
+        "Exploration": "train/epsilon",
+        "Actions": "actions/.*",
+    },
+    "Reward by direction": {name: f"reward_decomp/.*/{name}" for name in ("micro", "opp", "popart", "abs", "fire")},
+    "Reward by component": {"Means": "reward/.*", "EMAs": "reward_emas/.*"},
+    "EMAs": {
+        "Rates": "emas/(win_rate|hold_pct|aux_dir_acc)",
+        "Alpha": "emas/alpha",
+        "Trade duration": "emas/trade_duration",
+        "Hold reward": "emas/hold_reward",
+        "Direction logits": "emas/aux_(p50|std)",
+    },
+    "Speed": {"Transitions a second": "speed/transitions_per_second"},
+}
+
+
+class Board:
+    """Starts the folder's events afresh from `history`, so that a resumed run's curves have no gap and no repeat."""
+
+    def __init__(self, folder: Path, history: Sequence[Mapping[str, float]]) -> None:
+        stale = list(folder.glob(f"{_PREFIX}*.foxrl"))
+        self._path = folder / f"{_PREFIX}{time.time():.6f}.{socket.gethostname()}.foxrl"
+        try:
+            self._writer = RecordWriter(self._path.open("wb", buffering=0))
+        except OSError as error:
+            raise write_error(self._path, error) from None
+        self._write(file_version="brain.Event:2")
+        self._write(summary=_layout())
+        for number, figures in enumerate(history, 1):
+            self.log(number, figures)
+        for path in stale:
+            path.unlink()
+
+    def log(self, step: int, figures: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in figures.items()]
+        self._write(step=step, summary=Summary(value=values))
+
+    def _write(self, **fields: Any) -> None:
+        try:
+            self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        except OSError as error:
+            raise write_error(self._path, error) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.close()
+
+
+def _layout() -> Any:
+    layout = layout_pb2.Layout()
+    for title, charts in _DASHBOARD.items():
+        category = layout.category.add(title=title)
+        for name, pattern in charts.items():
+            category.chart.add(title=name).multiline.tag.append(pattern)
+    tensor = TensorProto(dtype="DT_STRING", string_val=[layout.SerializeToString()])
+    value = Summary.Value(tag=metadata.CONFIG_SUMMARY_TAG, tensor=tensor, metadata=metadata.create_summary_metadata())
+    return Summary(value=[value])
