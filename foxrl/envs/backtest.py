@@ -42,16 +42,18 @@ class BacktestResult:
         def times(bars: NDArray[np.int32]) -> pd.DatetimeIndex:
             return pd.DatetimeIndex(self._series.time[bars], tz="UTC" if self._zoned else None)
 
-        is_open = trades["exit_reason"] == 0
+        reasons = np.array(EXIT_REASONS)[trades["exit_reason"]]
+        # These two last until the close of their last bar; any other exit comes before it.
+        saw_last_close = np.isin(reasons, ("open", "ruin"))
         return pd.DataFrame(
             {
                 "side": np.where(trades["side"] > 0, "long", "short"),
                 "entry_time": times(trades["entry_bar"]),
                 "exit_time": times(trades["exit_bar"]),
-                "bars_held": trades["exit_bar"] - trades["entry_bar"] + is_open,
+                "bars_held": trades["exit_bar"] - trades["entry_bar"] + saw_last_close,
                 **{name: trades[name] for name in ("units", "entry_price", "exit_price", "fees", "borrow", "profit")},
-                "exit_reason": np.array(EXIT_REASONS)[trades["exit_reason"]],
-                "open": is_open,
+                "exit_reason": reasons,
+                "open": reasons == "open",
             }
         )
 
@@ -75,7 +77,10 @@ def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
 
 
 def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
-    array = np.asarray(actions)
+    try:
+        array = np.asarray(actions)
+    except ValueError:
+        raise FoxrlError(f"The actions are lists of uneven length. Give whole numbers from 0 to {count - 1}.") from None
     if array.dtype.kind not in "iuf":
         raise FoxrlError(f"Actions must be whole numbers from 0 to {count - 1}, not values of type {array.dtype}.")
     valid = (array >= 0) & (array < count)

@@ -1,5 +1,6 @@
 """`foxrl/Trading-v0` as a single Gymnasium env."""
 
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -47,9 +48,17 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
         self.render_mode = render_mode
         self._stepper = Stepper(1, data, "cpu", reward, episode_bars, options)
         self.observation_space, self.action_space = self._stepper.observation_space, self._stepper.action_space
-        self._arrays = {name: buffer.read() for name, buffer in self._stepper.buffers.items()}
         self._index = self._first_bar = 0
         self._actions: list[int] = []
+
+    @cached_property
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        """The stepper's own memory."""
+        return {name: buffer.read() for name, buffer in self._stepper.buffers.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy must look at its own stepper's memory.
+        return {name: value for name, value in vars(self).items() if name != "_arrays"}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

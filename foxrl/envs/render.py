@@ -23,7 +23,7 @@ def draw_episode(
     result = replay(market, Rows(index, first_bar, stop), np.array([*actions, 0]), options)
     shown = np.arange(max(stop - _BARS_SHOWN, 0), stop)
 
-    figure = Figure(figsize=(8, 4.8), dpi=100)
+    figure = Figure(figsize=(8, 4.8), dpi=100, layout="constrained")
     prices, equity = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     prices.vlines(shown, series.low[shown], series.high[shown], color="#c8ccd2", linewidth=1)
     prices.plot(shown, series.close[shown], color="#333a45", linewidth=1)
@@ -37,8 +37,9 @@ def draw_episode(
         bars = np.searchsorted(series.time, some[f"{end}_time"].to_numpy())
         recent = bars >= shown[0]
         prices.scatter(bars[recent], some[f"{end}_price"][recent], marker=marker, color=colour, label=label, zorder=3)
-    prices.legend(loc="upper left", ncols=3, frameon=False)
-    prices.set_title(series.symbol, parse_math=False)
+    # Above the axes, where its markers cannot be taken for trades.
+    prices.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    prices.set_title(series.symbol, loc="left", parse_math=False)
     traded = shown[shown >= first_bar]
     equity.plot(traded, result.equity[traded - first_bar], color="#0072b2")
     equity.set(xlabel="bar", ylabel="equity")

@@ -1,6 +1,6 @@
 """The accounts behind the Gymnasium envs, stepped by one kernel launch."""
 
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import gymnasium
@@ -21,7 +21,7 @@ from foxrl.limits import whole
 def reward_options(reward: str | dict[str, Any]) -> RewardOptions:
     """From a name, or from a dict of `reward.*` keys whose `name` is the set of weights to start from."""
     given = dict(reward) if isinstance(reward, dict) else {"name": reward}
-    if (name := given.pop("name", "shaped")) not in REWARDS:
+    if not isinstance(name := given.pop("name", "shaped"), str) or name not in REWARDS:
         raise FoxrlError(f"reward={name!r} is not known. Use one of {', '.join(REWARDS)}.")
     known = [field.name for field in fields(RewardOptions)]
     if unknown := sorted(set(given) - set(known)):
@@ -88,6 +88,17 @@ class Stepper:
         self._module = backend.module("vector_env.cu", custom_reward=rewards.custom)
         self._blocks = blocks_for(envs)
         self._started = False
+        self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy builds its own buffers and takes over their contents: the kernel's arguments are raw addresses."""
+        contents = {name: buffer.read() for name, buffer in self.buffers.items()}
+        return Stepper, self._recipe, (contents, int(self._arguments["seed"]), self._started)
+
+    def __setstate__(self, state: tuple[dict[str, Any], int, bool]) -> None:
+        contents, self._arguments["seed"], self._started = state
+        for name, values in contents.items():
+            self.buffers[name].write(values)
 
     def reset(self, generator: np.random.Generator) -> None:
         episodes = self.buffers["episodes"]

@@ -42,6 +42,10 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if options and "reset_mask" in options:
+            raise FoxrlError(
+                "reset_mask is not offered: reset() starts every env anew, and one that ends resets itself."
+            )
         super().reset(seed=seed)
         self._stepper.reset(self.np_random)
         return self._output("observations"), self._info()
