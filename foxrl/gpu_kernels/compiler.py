@@ -29,20 +29,15 @@ def build(source: str) -> Path:
     """The shared library for this source, from the cache if it is there."""
     key = "\0".join([source, *_FLAGS, os.environ.get("CXX", ""), _processor()])
     library = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
-    if library.exists():
-        return library
-    compiler = _find_compiler()
     try:
+        if library.exists():
+            return library
+        compiler = _find_compiler()
         library.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             text, built = Path(scratch, "kernels.cpp"), Path(scratch, "kernels.so")
             text.write_text(source, encoding="utf-8")
-            done = subprocess.run([*compiler, *_FLAGS, str(text), "-o", str(built)], capture_output=True, text=True)
-            if done.returncode != 0 or not built.exists():
-                output = " | ".join(done.stderr.strip().splitlines()[:5]) or "no output"
-                raise FoxrlError(
-                    f"{compiler[0]} could not build the CPU kernels ({output}). They need a C++17 compiler. {_REMEDY}"
-                )
+            _compile(compiler, text, built)
             built.replace(library)
     except OSError as error:
         raise FoxrlError(
@@ -52,8 +47,25 @@ def build(source: str) -> Path:
     return library
 
 
+def _compile(compiler: list[str], text: Path, built: Path) -> None:
+    command = [*compiler, *_FLAGS, str(text), "-o", str(built)]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        output = str(error.strerror)
+    else:
+        if done.returncode == 0 and built.exists():
+            return
+        output = " | ".join(done.stderr.strip().splitlines()[:5]) or "no output"
+    raise FoxrlError(f"{compiler[0]} could not build the CPU kernels ({output}). They need a C++17 compiler. {_REMEDY}")
+
+
 def _find_compiler() -> list[str]:
-    if chosen := shlex.split(os.environ.get("CXX", "")):
+    try:
+        chosen = shlex.split(os.environ.get("CXX", ""))
+    except ValueError as error:
+        raise FoxrlError(f"CXX cannot be read as a command ({error}). Correct it or unset it.") from None
+    if chosen:
         if shutil.which(chosen[0]) is None:
             raise FoxrlError(f"CXX names the C++ compiler {chosen[0]}, which was not found. {_REMEDY}")
         return chosen

@@ -71,7 +71,8 @@ def gpu_obstacle() -> tuple[str, str] | None:
 
         cupy.cuda.nvrtc.getVersion()
     except Exception as error:  # a broken CUDA installation raises errors of many kinds
-        cause = "is not installed" if not installed else f"does not load ({str(error).strip().splitlines()[0]})"
+        detail = (str(error).strip() or type(error).__name__).splitlines()[0]
+        cause = f"does not load ({detail})" if installed else "is not installed"
         return f"CuPy, which builds the GPU kernels, {cause}", f"Run `pip install {wanted}` (the extra cuda{major})"
     return None
 

@@ -22,6 +22,8 @@ _MAX_NUMBER = 1e30
 
 
 def reward_to_cpp(text: str) -> str:
+    if not isinstance(text, str):
+        raise _refusal(f"{text!r} is not text")
     if len(text) > _MAX_LENGTH:
         raise _refusal(f"it is longer than {_MAX_LENGTH} characters")
     try:
@@ -29,34 +31,38 @@ def reward_to_cpp(text: str) -> str:
             tree = ast.parse(text.strip(), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise _refusal(f"{text!r} is not an arithmetic expression") from None
-    return _translate(tree.body, 0)
-
-
-def _translate(node: ast.expr, depth: int) -> str:
-    if depth > _MAX_DEPTH:
+    if _depth(tree.body) > _MAX_DEPTH:
         raise _refusal(f"it is nested more than {_MAX_DEPTH} deep")
+    return _translate(tree.body)
 
-    def inner(child: ast.expr) -> str:
-        return _translate(child, depth + 1)
 
+def _depth(node: ast.AST) -> int:
+    """Found without recursion, so that it can guard the functions that recurse."""
+    depth, level = 0, [node]
+    while level := [child for parent in level for child in ast.iter_child_nodes(parent)]:
+        depth += 1
+    return depth
+
+
+def _translate(node: ast.expr) -> str:
     match node:
         case ast.Constant(value=int() | float() as value) if not isinstance(value, bool) and value <= _MAX_NUMBER:
             return f"(float){float(value)!r}"
         case ast.Name(id=name) if name in VARIABLES:
             return f"in.{name}"
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
-            return f"({'-' if isinstance(op, ast.USub) else '+'}{inner(operand)})"
+            return f"({'-' if isinstance(op, ast.USub) else '+'}{_translate(operand)})"
         case ast.BinOp(left=left, op=ast.Pow(), right=right):
-            return f"powf({inner(left)}, {inner(right)})"
+            return f"powf({_translate(left)}, {_translate(right)})"
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
-            return f"({inner(left)} {_ARITHMETIC[type(op)]} {inner(right)})"
+            return f"({_translate(left)} {_ARITHMETIC[type(op)]} {_translate(right)})"
         case ast.Compare(left=left, ops=[comparison], comparators=[right]) if type(comparison) in _COMPARISONS:
-            return f"(float)({inner(left)} {_COMPARISONS[type(comparison)]} {inner(right)})"
+            return f"(float)({_translate(left)} {_COMPARISONS[type(comparison)]} {_translate(right)})"
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in FUNCTIONS:
             function, count = FUNCTIONS[name]
             if len(arguments) != count:
                 raise _refusal(f"{name}() takes {count} argument{'s' * (count > 1)}")
-            return f"{function}({', '.join(map(inner, arguments))})"
+            return f"{function}({', '.join(map(_translate, arguments))})"
     raise _refusal(f"`{ast.unparse(node)}` is not allowed")
 
 
