@@ -1,0 +1,88 @@
+"""Building for the CPU: the cache, and machines where building cannot work."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from foxrl import FoxrlError
+from foxrl.gpu_kernels import compiler
+
+SOURCE = 'extern "C" int answer() { return 42; }'
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOXRL_CACHE", str(tmp_path / "a cache"))
+    return tmp_path / "a cache"
+
+
+def test_a_source_is_built_once_and_an_edit_builds_it_again(monkeypatch):
+    library = compiler.build(SOURCE)
+    assert ctypes.CDLL(str(compiler.build(SOURCE.replace("42", "43")))).answer() == 43
+    monkeypatch.setenv("PATH", "")
+    assert compiler.build(SOURCE) == library
+    assert ctypes.CDLL(str(library)).answer() == 42
+
+
+def test_builds_at_the_same_time_leave_one_whole_library(cache):
+    with ThreadPoolExecutor(3) as pool:
+        libraries = set(pool.map(compiler.build, [SOURCE] * 3))
+    assert list(libraries) == list(cache.iterdir())
+    assert ctypes.CDLL(str(libraries.pop())).answer() == 42
+
+
+def test_no_compiler(monkeypatch, tmp_path):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(FoxrlError, match=r"No C\+\+ compiler was found.*apt install g\+\+"):
+        compiler.build(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("absent-compiler -O2", "absent-compiler, which was not found"),
+        ("false", "false could not build"),
+        ("true", "true could not build"),
+        ("'g++", "CXX cannot be read"),
+    ],
+)
+def test_cxx_names_something_that_is_no_compiler(monkeypatch, cache, command, message):
+    monkeypatch.setenv("CXX", command)
+    with pytest.raises(FoxrlError, match=message):
+        compiler.build(SOURCE)
+    assert not list(cache.glob("*"))
+
+
+def test_a_compiler_that_cannot_start_is_not_blamed_on_the_cache(monkeypatch, tmp_path):
+    program = tmp_path / "compiler"
+    program.write_bytes(b"\0 built for another machine")
+    program.chmod(0o755)
+    monkeypatch.setenv("CXX", str(program))
+    with pytest.raises(FoxrlError, match="could not build"):
+        compiler.build(SOURCE)
+
+
+def test_a_cache_that_cannot_be_made(cache):
+    cache.write_text("a file is in the way")
+    with pytest.raises(FoxrlError, match="Set FOXRL_CACHE"):
+        compiler.build(SOURCE)
+
+
+def test_a_cache_that_cannot_be_entered(monkeypatch):
+    def deny(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    # Mocked, since permissions do not stop root.
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler.Path, "stat", deny)
+        patch.setattr(compiler.Path, "mkdir", deny)
+        with pytest.raises(FoxrlError, match=r"Permission denied.*Set FOXRL_CACHE"):
+            compiler.build(SOURCE)
+
+
+def test_the_default_cache_follows_xdg(monkeypatch, tmp_path):
+    monkeypatch.delenv("FOXRL_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert compiler.cache_folder() == tmp_path / "foxrl"

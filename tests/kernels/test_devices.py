@@ -1,0 +1,83 @@
+"""What `device=` chooses and says on machines that lack something, each imitated with mocks."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from foxrl import FoxrlError
+from foxrl.gpu_kernels import devices
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def imitate(driver=True, cuda="13.0", visible=True, cupys=("cupy-cuda13x",), cupy_error=None):
+        def load_library(name):
+            if not driver:
+                raise OSError(name)
+
+        def version_of(name):
+            if name not in cupys:
+                raise devices.metadata.PackageNotFoundError(name)
+            return "14.0"
+
+        def nvrtc_version():
+            if cupy_error:
+                raise cupy_error
+
+        gpus = SimpleNamespace(is_available=lambda: visible, current_device=lambda: 0)
+        cupy = SimpleNamespace(cuda=SimpleNamespace(nvrtc=SimpleNamespace(getVersion=nvrtc_version)))
+        modules = {
+            # Without a driver, importing torch would be seconds wasted: None makes the import fail.
+            "torch": SimpleNamespace(version=SimpleNamespace(cuda=cuda), cuda=gpus) if driver else None,
+            "cupy": cupy if cupys else None,
+            "foxrl.gpu_kernels.cuda": SimpleNamespace(cuda_backend=lambda index: f"GPU {index}"),
+        }
+        for name, module in modules.items():
+            monkeypatch.setitem(sys.modules, name, module)
+        monkeypatch.setattr(devices, "ctypes", SimpleNamespace(CDLL=load_library))
+        monkeypatch.setattr(devices.metadata, "version", version_of)
+
+    return imitate
+
+
+@pytest.mark.parametrize(
+    ("lack", "cause", "remedy"),
+    [
+        ({"driver": False}, "no NVIDIA GPU driver", "a machine with an NVIDIA GPU"),
+        ({"cuda": None}, "torch is a CPU build", "Install a CUDA build of torch"),
+        ({"visible": False}, "sees no GPU", "CUDA_VISIBLE_DEVICES"),
+        ({"cupys": ()}, "is not installed", "pip install cupy-cuda13x"),
+        ({"cupys": (), "cuda": "12.8"}, "is not installed", "the extra cuda12"),
+        ({"cupys": ("cupy-cuda12x",)}, "cupy-cuda12x is installed, but torch", "pip install cupy-cuda13x"),
+        ({"cupys": ("cupy-cuda12x", "cupy-cuda13x")}, "with CUDA 13", "pip uninstall cupy-cuda12x cupy-cuda13x"),
+        ({"cupy_error": OSError("no libnvrtc\nand more")}, "does not load (no libnvrtc)", "pip install cupy-cuda13x"),
+        ({"cupy_error": RuntimeError()}, "does not load (RuntimeError)", "pip install cupy-cuda13x"),
+    ],
+)
+def test_cuda_is_refused_and_auto_falls_back_with_the_reason(machine, lack, cause, remedy):
+    machine(**lack)
+    with pytest.raises(FoxrlError) as refusal:
+        devices.choose_backend("cuda")
+    message = str(refusal.value)
+    assert all(part in message for part in (cause, remedy, "device=cpu"))
+    assert "\n" not in message
+
+    backend, reason = devices.choose_backend("auto")
+    assert backend.kind == "cpu"
+    assert cause in reason
+    # A machine with no GPU needs no advice.
+    assert (remedy in reason) == lack.get("driver", True)
+
+
+@pytest.mark.parametrize("working", [{}, {"cuda": "12.8", "cupys": ("cupy-cuda12x",)}, {"cupys": ("cupy",)}])
+def test_a_working_gpu_is_taken_unless_the_cpu_is_asked_for(machine, working):
+    machine(**working)
+    assert devices.choose_backend("auto") == ("GPU 0", "device=auto found a GPU and a matching CuPy")
+    assert devices.choose_backend("cuda", 1) == ("GPU 1", "device=cuda")
+    assert devices.choose_backend("cpu")[0].kind == "cpu"
+
+
+def test_an_unknown_device():
+    with pytest.raises(FoxrlError, match="auto, cpu, cuda"):
+        devices.choose_backend("gpu")
