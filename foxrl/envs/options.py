@@ -67,7 +67,7 @@ class RewardOptions:
     hold_target: float = setting(30.0, _WEIGHT)
     hold_penalty: float = setting(3.0, _WEIGHT)
     hold_softness: float = setting(10.0, _WEIGHT)
-    drawdown: float = setting(0.06, _WEIGHT)
+    drawdown: float = setting(0.1, _WEIGHT)
     custom: str | None = None
 
     def check(self, prefix: str = "") -> None:
