@@ -184,7 +184,7 @@ def trade(before: Account, size: Array, with_stop: Array, sigma: Array, bar: Arr
     units = size * worth / (open_ * (1 + FEE * jnp.abs(size)))
     fills = side * (units - account.units) > 0
     account = choose_accounts(account.units == 0, account._replace(entry_equity=worth, entry_sigma=sigma), account)
-    stop = jnp.where(with_stop, open_ * (1 - jnp.sign(size) * STOP_SIGMAS * sigma), 0)
+    stop = jnp.where(with_stop, open_ * (1 + side * SLIPPAGE - jnp.sign(size) * STOP_SIGMAS * sigma), 0)
     account = choose_accounts(fills, account._replace(size=size, stop=stop), account)
     account, entry_cost = fill(account, jnp.where(fills, units, account.units), open_)
     account, *second_exit = leave(account, stopped(account, low, high), account.stop)
