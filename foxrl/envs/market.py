@@ -23,6 +23,8 @@ from foxrl.gpu_kernels.records import (
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _SUM_ROWS = 2048
+# What a FeatureJob reads beside the bars.
+FEATURE_INPUTS = {"changes": np.float32, "volumes": np.float32, "seconds": np.int64, "ages": np.int32}
 
 
 def observation_size(user_features: int) -> int:
@@ -43,6 +45,23 @@ def market_bytes(bars: int, user_features: int) -> int:
     return bars * (DTYPES["Bar"].itemsize + 4 * (padded_size(user_features) - ACCOUNT_FEATURES) + 20)
 
 
+def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
+    """Puts a series into a table of Bars and into the FEATURE_INPUTS, from row `start` on."""
+    stop = start + len(one)
+    for name in PRICES:
+        table[name][start:stop] = getattr(one, name)
+    nanoseconds = one.time.astype("datetime64[ns]", copy=False).view(np.int64)
+    table["elapsed_days"][start + 1 : stop] = np.diff(nanoseconds) / 86_400e9
+    inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
+    inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
+    inputs["seconds"][start:stop] = nanoseconds // 10**9
+    inputs["ages"][start:stop] = np.arange(stop - start)
+
+
+def write_user_features(own: NDArray[np.float64], rows: NDArray[np.float32]) -> None:
+    rows[:, MARKET_FEATURES : MARKET_FEATURES + own.shape[1]] = np.clip(own, -_FLOAT32_MAX, _FLOAT32_MAX)
+
+
 class Market:
     """`first_described` skips the features (and sigma) of the bars before it, for a caller that needs the last few."""
 
@@ -55,17 +74,9 @@ class Market:
         self.width = padded_size(user_features) - ACCOUNT_FEATURES
 
         table = np.zeros(count, DTYPES["Bar"])
-        changes, volumes = np.zeros(count, np.float32), np.zeros(count, np.float32)
-        seconds, ages = np.zeros(count, np.int64), np.zeros(count, np.int32)
-        for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
-            for name in PRICES:
-                table[name][start:stop] = getattr(one, name)
-            nanoseconds = one.time.astype("datetime64[ns]", copy=False).view(np.int64)
-            table["elapsed_days"][start + 1 : stop] = np.diff(nanoseconds) / 86_400e9
-            changes[start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
-            volumes[start:stop] = np.clip(one.volume, 0, 1e30)
-            seconds[start:stop] = nanoseconds // 10**9
-            ages[start:stop] = np.arange(stop - start)
+        inputs = {name: np.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
+        for one, start in zip(series, self.starts, strict=False):
+            write_rows(one, start, table, inputs)
         self.bars = backend.upload(table)
         del table
 
@@ -73,10 +84,8 @@ class Market:
         if with_features and user_features:
             rows = np.zeros((count, self.width), np.float32)
             for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
-                own = np.clip(one.features, -_FLOAT32_MAX, _FLOAT32_MAX)
-                rows[start:stop, MARKET_FEATURES : MARKET_FEATURES + user_features] = own
+                write_user_features(one.features, rows[start:stop])
             self.features.write(rows)
-        inputs = {"changes": changes, "volumes": volumes, "seconds": seconds, "ages": ages}
         uploaded = {name: backend.upload(values) for name, values in inputs.items()}
         job = record(
             "FeatureJob",
