@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
 import foxrl
 from foxrl.errors import FoxrlError
+from foxrl.report.console import Console, printable
 from foxrl.usage import COMMANDS, command_help, general_help
 
 _HELP, _SWEEP = {"-h", "--help"}, {"-m", "--multirun"}
@@ -17,27 +19,44 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 done, 2 bad input or configuration, 128 + a signal's number if that stopped it."""
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
     except FoxrlError as error:
-        print(f"foxrl: error: {error}", file=sys.stderr)
-        return 2
+        return _refuse(str(error))
     except MemoryError:
-        print("foxrl: error: Memory ran out. Take fewer bars, or lower train.memory_gb.", file=sys.stderr)
-        return 2
+        return _refuse("Memory ran out. Take fewer bars, or lower train.memory_gb.")
     except KeyboardInterrupt as interrupt:
-        print(str(interrupt) or "Stopped.", file=sys.stderr)
-        return getattr(interrupt, "exit_status", 130)
+        return _stop(str(interrupt) or "Stopped.", getattr(interrupt, "exit_status", 130))
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the interpreter's last flush fails too
-        return 141
+        return _stop("", 141)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _refuse(f"{place}{error.strerror or error}. Check the paths, their permissions and the free disk space.")
     return 0
+
+
+def _refuse(message: str) -> int:
+    return _stop(f"foxrl: error: {message}", 2)
+
+
+def _stop(message: str, status: int) -> int:
+    if message:
+        with suppress(OSError):
+            print(printable(message), file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            # Otherwise the interpreter's last flush fails too, and replaces the exit status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return status
 
 
 def _dispatch(arguments: list[str]) -> None:
     flags = {argument for argument in arguments if argument.startswith("-")}
-    name, *overrides = [argument for argument in arguments if argument not in flags] or [None]
+    name, *overrides = [argument for argument in arguments if argument not in flags] or [""]
     if "--version" in flags:
         print(f"foxrl {foxrl.__version__}")
-    elif name is None and flags <= _HELP:
+    elif not name and flags <= _HELP:
         print(general_help())
     elif name not in COMMANDS:
         raise FoxrlError(f"{name or min(flags)!r} is not a command. Use one of {', '.join(COMMANDS)}.")
@@ -64,8 +83,13 @@ def _sweep(name: str, command: Callable[..., object], overrides: list[str]) -> N
         raise FoxrlError("-m cannot be combined with resume. Resume each job's own folder.")
     check_unused(first.run_dir)
     root = Path(first.run_dir or fresh_path("sweep")) if COMMANDS[name].writes_run else None
-    for number, job in enumerate(jobs):
-        print(f"job {number + 1} of {len(jobs)}: {' '.join(job)}", flush=True)
-        if root:
-            job = [*(override for override in job if key_of(override) != "run_dir"), f"run_dir={root / str(number)}"]
-        command(overrides=job)
+    try:
+        for number, job in enumerate(jobs):
+            Console().say(f"job {number + 1} of {len(jobs)}: {' '.join(job)}")
+            if root:
+                job = [*(one for one in job if key_of(one) != "run_dir"), f"run_dir={root / str(number)}"]
+            command(overrides=job)
+    finally:
+        if root and not first.run_dir:
+            with suppress(OSError):
+                root.rmdir()  # it is empty only if the first job was refused

@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from foxrl.errors import FoxrlError
 # Of everything in a run folder. docs/runs.md describes it.
 FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
+# What a killed writer leaves. The second is safetensors' own temporary file.
+_LEFTOVERS = (f"*{PARTIAL_SUFFIX}", ".tmp??????")
 
 
 class DamagedFile(FoxrlError):
@@ -35,11 +37,26 @@ def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
         if previous is not None and path.exists():
             path.replace(previous)
         partial.replace(path)
+        _sync_folder(path.parent)
     except (OSError, SafetensorError) as error:
         raise write_error(path, error) from None
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that a rename outlasts a power cut. Not every system can open a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def leftovers(folder: Path) -> list[Path]:
+    return [path for pattern in _LEFTOVERS for path in folder.glob(pattern) if path.is_file()]
 
 
 def write_error(path: Path, error: Exception) -> FoxrlError:
@@ -51,7 +68,8 @@ def write_error(path: Path, error: Exception) -> FoxrlError:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        # A file's name need not be valid UTF-8, and may be quoted in the text.
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -95,7 +113,12 @@ def write_arrays(
     text = json.dumps(header)
     metadata = {"format_version": str(FORMAT_VERSION), "header": text, "crc32": str(_checksum(plain, text))}
     with replacing(path, previous) as partial:
+        # safetensors makes a file that only its owner can read, whatever the umask says.
+        partial.touch()
+        mode = partial.stat().st_mode
         save_file(plain, partial, metadata)
+        with suppress(OSError):
+            partial.chmod(mode)
 
 
 def read_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:

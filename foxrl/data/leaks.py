@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars
+from foxrl.data.bars import Bars, Series
 from foxrl.data.splits import Window
 
 Floats = NDArray[np.float64]
 
 # A correlation is a leak if it is this large, and also this many standard errors from 0.
 MIN_CORRELATION, MIN_T = 0.3, 6.0
-_HORIZONS = (2, 5, 10, 20, 50)
+_HORIZONS = (2, 5, 10, 20, 50, 100, 250)
 _FURTHEST_BAR = 256
 _MOST_ROWS = 100_000
+_MOST_LAGS = 24
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,19 @@ def find_leaks(bars: Bars, window: Window) -> list[Leak]:
     parts = [part for part in parts if len(part) > 10]
     if not parts or not bars.feature_names:
         return []
+    # Together, for short series; and each alone, since a leak in one symbol is lost among many honest ones.
+    groups = [parts, *([part] for part in parts if len(parts) > 1)]
+    found = [leak for group in groups for leak in _leaks_in(group, bars.feature_names)]
+    worst = {leak.feature: leak for leak in sorted(found, key=lambda leak: abs(leak.correlation))}
+    return [worst[name] for name in bars.feature_names if name in worst]
+
+
+def _leaks_in(parts: list[Series], names: tuple[str, ...]) -> list[Leak]:
     returns = _joined([_fresh(_ranked(np.diff(np.log(part.close), prepend=np.log(part.close[0])))) for part in parts])
     count, size = sum(map(len, parts)), 2 * len(returns)
     spectrum = np.fft.rfft(returns, size)
     leaks = []
-    for index, name in enumerate(bars.feature_names):
+    for index, name in enumerate(names):
         columns = [(part.features[:, index], part.close) for part in parts]
         found = []
         for view in (lambda x, _: x, lambda x, _: np.diff(x, prepend=x[0]), lambda x, close: x / close):
@@ -49,13 +58,11 @@ def find_leaks(bars: Bars, window: Window) -> list[Leak]:
             bar = int(np.abs(ahead).argmax())
             found.append((ahead[bar], 1, "the next bar's return" if bar == 0 else f"the return {bar + 1} bars later"))
             found += [(ahead[:h].sum() / np.sqrt(h), h, f"the return over the next {h} bars") for h in _HORIZONS]
-        strong = [
+        leaks += [
             Leak(name, float(correlation), what)
             for correlation, horizon, what in found
             if abs(correlation) > max(MIN_CORRELATION, MIN_T * np.sqrt(horizon / count))
         ]
-        if strong:
-            leaks.append(max(strong, key=lambda leak: abs(leak.correlation)))
     return leaks
 
 
@@ -65,9 +72,10 @@ def _ranked(values: Floats) -> Floats:
 
 
 def _fresh(returns: Floats) -> Floats:
-    """Less what the bar before explains: with a bid-ask bounce, an honest past return predicts the next one well."""
-    before = np.concatenate([[0.0], returns[:-1]])
-    residual = returns - before * np.mean(before * returns)
+    """Less what the bars before explain: with a bid-ask bounce, an honest moving average predicts the next one well."""
+    lags = int(np.clip(len(returns) // 25, 1, _MOST_LAGS))
+    before = np.lib.stride_tricks.sliding_window_view(np.pad(returns[:-1], (lags, 0)), lags)
+    residual = returns - before @ np.linalg.lstsq(before, returns, rcond=None)[0]
     return np.asarray(residual / (residual.std() or 1.0))
 
 

@@ -8,6 +8,11 @@ from contextlib import contextmanager
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
+def printable(text: str) -> str:
+    """A symbol's or a column's name comes from a file, and must not be able to steer the terminal."""
+    return _CONTROL.sub("?", text)
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return "n/a"
@@ -15,18 +20,17 @@ def percent(share: float | None) -> str:
 
 
 def decimal(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.2f}"
+    return "n/a" if value is None else f"{value:z.2f}"
 
 
 class Console:
     def say(self, text: str = "") -> None:
-        # A symbol's name comes from a file, and must not be able to steer the terminal.
-        text = _CONTROL.sub("?", text)
         encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
     def table(self, rows: Sequence[Sequence[str]], left: int = 1) -> None:
         """The first `left` columns are text, and the others numbers."""
+        rows = [[cell.replace("\n", "?") for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             cells = zip(row, widths, strict=True)
@@ -48,14 +52,15 @@ class Console:
         self.say(
             f"epoch {number}: passes={figures['train/passes']:.1f} loss={figures['train/loss']:.4f} "
             f"epsilon={figures['train/epsilon']:.2f} sharpe[train={figures['sharpe/train']:.2f} "
-            f"validation={figures['sharpe/validation']:.2f}] {figures['speed/transitions_per_second']:,.0f} transitions/s"
+            f"validation={figures['sharpe/validation']:.2f}] "
+            f"{figures['speed/transitions_per_second']:,.0f} transitions/s"
         )
         if "dueling/value" not in figures:
             return
 
         def pairs(prefix: str) -> str:
             chosen = ((tag.removeprefix(prefix), value) for tag, value in figures.items() if tag.startswith(prefix))
-            return " ".join(f"{name}={value + 0.0:.6f}" for name, value in chosen)
+            return " ".join(f"{name}={value:z.6f}" for name, value in chosen)
 
         directions = dict.fromkeys(tag.split("/")[1] for tag in figures if tag.startswith("reward_decomp/"))
         rows = " ".join(f"{name}({pairs(f'reward_decomp/{name}/')})" for name in directions)

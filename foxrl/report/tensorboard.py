@@ -37,20 +37,29 @@ _DASHBOARD = {
 }
 
 
+def event_files(folder: Path) -> list[Path]:
+    return list(folder.glob(f"{_PREFIX}*.foxrl"))
+
+
 class Board:
     """Starts the folder's events afresh from `history`, so that a resumed run's curves have no gap and no repeat."""
 
     def __init__(self, folder: Path, history: Sequence[Mapping[str, float]]) -> None:
-        stale = list(folder.glob(f"{_PREFIX}*.foxrl"))
+        stale = event_files(folder)
         self._path = folder / f"{_PREFIX}{time.time():.6f}.{socket.gethostname()}.foxrl"
         try:
             self._writer = RecordWriter(self._path.open("wb", buffering=0))
         except OSError as error:
             raise write_error(self._path, error) from None
-        self._write(file_version="brain.Event:2")
-        self._write(summary=_layout())
-        for number, figures in enumerate(history, 1):
-            self.log(number, figures)
+        try:
+            self._write(file_version="brain.Event:2")
+            self._write(summary=_layout())
+            for number, figures in enumerate(history, 1):
+                self.log(number, figures)
+        except BaseException:
+            self._writer.close()
+            self._path.unlink()
+            raise
         for path in stale:
             path.unlink()
 

@@ -38,7 +38,7 @@ def _symptoms(figures: Figures, discount: float) -> dict[str, str]:
 
     # Exploration draws Hold a quarter of the time, and Long, Short or Flat become Hold when they change nothing.
     epsilon, holds = figures["train/epsilon"], figures["actions/hold"]
-    if epsilon < 0.5 and 1 - holds <= 0.75 * epsilon and orders < 0.001:
+    if epsilon < 0.5 and 1 - holds <= 0.75 * epsilon + 0.001 and orders < 0.001:
         found["only_hold"] = f"{holds:.1%} of its actions are Hold, and exploration accounts for the rest"
     typical = sum(figures[f"actions/{name}"] * figures[f"reward_decomp/{name}/abs"] for name in DIRECTIONS)
     value, ceiling = abs(figures["dueling/value"]) + figures["dueling/advantage"], max(typical, 1.0) / (1 - discount)

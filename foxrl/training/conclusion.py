@@ -18,8 +18,8 @@ from foxrl.report.console import Console, decimal
 from foxrl.training.baselines import informed_forecaster, ridge_forecaster, with_costs
 from foxrl.training.diagnosis import Diagnosis, Evidence, diagnose
 from foxrl.training.fit import Fit
-from foxrl.training.folder import SUMMARY
-from foxrl.training.inputs import synthetic_truth
+from foxrl.training.folder import SUMMARY, device_changes
+from foxrl.training.inputs import synthetic_label, synthetic_truth
 from foxrl.training.outcome import Books, parts_of, performance, portfolio
 from foxrl.training.page import page_history, write_page
 from foxrl.training.results import SplitResult, print_results, write_tables
@@ -64,7 +64,7 @@ def conclude(folder: Path, fit: Fit, agents: Agents, bars: Bars, splits: dict[st
         results.append(SplitResult(name, books, window, actions, config.env, config.seed, baselines))
     _, validation, test = results
 
-    gross = t_statistic(ridge.trade(splits["validation"], with_costs(config.env, 0)).equity)
+    gross = [ridge.trade(result.window, with_costs(config.env, 0)) for result in (validation, test)]
     validation_t = t_statistic(validation_equity)
     diagnosis = diagnose(
         Evidence(config, fit.history, fit.collapses, validation, test, policy.abstains, validation_t, gross)
@@ -74,10 +74,11 @@ def conclude(folder: Path, fit: Fit, agents: Agents, bars: Bars, splits: dict[st
         {
             "format_version": FORMAT_VERSION,
             **_effort(fit),
+            "device_changes": device_changes(folder),
             "weights_sha256": policy.sha256,
             "data": {
                 "source": bars.source,
-                "synthetic": truth and truth.label,
+                "synthetic": synthetic_label(config.data),
                 "bars_per_year": bars.bars_per_year,
                 "notes": bars.notes,
             },
@@ -111,7 +112,7 @@ def conclude(folder: Path, fit: Fit, agents: Agents, bars: Bars, splits: dict[st
             f"The ensemble has {len(policy.weights)} of {len(each)} agents. Alone, their test Sharpe ratios run from "
             f"{low} to {high}, with a median of {middle}."
         )
-    print_verdict(fit.console, diagnosis, folder, truth and truth.label)
+    print_verdict(fit.console, diagnosis, folder, synthetic_label(config.data))
     return Run(folder, summary, equity, trades)
 
 

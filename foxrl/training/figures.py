@@ -13,7 +13,7 @@ Figures = dict[str, float]
 def epoch_figures(epoch: Epoch, member: Member, bars_per_year: float) -> Figures:
     """`member` is any one of the agents, which differ in their seeds alone."""
     state, greedy, agent = epoch.readout["state"], epoch.validation_sums, member.agent
-    steps = np.arange(epoch.number - 1, epoch.number, 1 / member.epoch_steps)
+    steps = epoch.number - 1 + np.arange(member.epoch_steps) / member.epoch_steps
     figures = {
         "train/loss": _ratio(state["loss_sum"].sum(), state["updates"].sum()),
         "train/passes": epoch.passes.mean(),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from foxrl.collector.learners import Learner
 from foxrl.collector.population import Member
 from foxrl.envs.market import Market
-from foxrl.errors import FoxrlError
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.records import DTYPES
 from foxrl.report.console import Console
@@ -18,7 +18,9 @@ from foxrl.training.checkpoint import Checkpoints, State
 from foxrl.training.collapse import Collapse, find_collapses
 from foxrl.training.config import Config
 from foxrl.training.figures import Figures, epoch_figures
+from foxrl.training.folder import clear_results
 from foxrl.training.interrupts import Interrupts
+from foxrl.training.resuming import check_continues, training_settings
 from foxrl.training.trainer import PROGRESS, Agents, Trainer
 
 _FINISHED = {"weights": np.dtype(np.float32), "scaling": DTYPES["Scaling"], "progress": PROGRESS}
@@ -45,14 +47,22 @@ class Fit:
         checkpoints = Checkpoints(folder)
         trainer = self._start(checkpoints.load(self.console.say))
         unsaved = False
+        if not self._wave_is_over(trainer):
+            clear_results(folder)
         with Board(folder, self.history) as board:
             interrupts.deferring = True
             while interrupts.received is None:
                 if not self._wave_is_over(trainer):
-                    self._run_epoch(trainer, board)
+                    try:
+                        self._run_epoch(trainer, board)
+                    except BrokenPipeError:
+                        # Ctrl-C on `foxrl train | tee` also ends the reader. The epoch itself is whole.
+                        checkpoints.save(partial(self._state, trainer))
+                        interrupts.stop_if_asked()
+                        raise
                     unsaved = True
                     if checkpoints.is_due(sum(buffer.nbytes for buffer in trainer.buffers.values())):
-                        checkpoints.save(lambda: self._state(trainer))  # noqa: B023  (it is called at once)
+                        checkpoints.save(partial(self._state, trainer))
                         unsaved = False
                 elif sum(map(len, self._finished)) + len(trainer.members) < len(self.members):
                     self._finished.append(trainer.best())
@@ -62,7 +72,7 @@ class Fit:
                 else:
                     break
             if unsaved:
-                checkpoints.save(lambda: self._state(trainer))
+                checkpoints.save(partial(self._state, trainer))
             interrupts.deferring = False
         interrupts.stop_if_asked()
         self.checkpoint_seconds = checkpoints.seconds
@@ -76,8 +86,8 @@ class Fit:
         with self.console.progress(f"epoch {number}") as show:
             figures = epoch_figures(trainer.run_epoch(show), self.members[0], self.bars_per_year)
         self.history.append(figures)
-        self.console.epoch(number, figures)
         board.log(number, figures)
+        self.console.epoch(number, figures)
         known = {collapse.name for collapse in self.collapses}
         self.collapses = find_collapses(self.history[self._wave_start :], self.config.agent.discount)
         for name, evidence in self.collapses:
@@ -92,26 +102,20 @@ class Fit:
             self.console.say(f"wave: agents {first + 1} to {first + len(members)} of {len(self.members)} fit in memory")
         return Trainer(self.market, self.learner, members, self.config.train, score_training=True)
 
-    def _limits(self) -> list[float | None]:
-        options = self.config.train
-        return [options.epochs, options.patience, options.max_passes, options.stop_on_collapse]
-
     def _state(self, trainer: Trainer) -> State:
         arrays = trainer.state() | {"history": np.array([list(figures.values()) for figures in self.history])}
         if self._finished:
             arrays |= {f"finished.{name}": array for name, array in vars(Agents.joined(self._finished)).items()}
-        return arrays, {"tags": list(self.history[0]), "wave_start": self._wave_start, "limits": self._limits()}
+        settings = training_settings(self.config)
+        return arrays, {"tags": list(self.history[0]), "wave_start": self._wave_start, "settings": settings}
 
     def _start(self, state: State | None) -> Trainer:
         if state is None:
             return self._next_wave(self.wave_size)
         arrays, header = state
-        if "finished.weights" in arrays:
-            if header["limits"] != self._limits():
-                raise FoxrlError(
-                    "This run trained in waves, and its earlier waves kept only their best weights, so its length "
-                    "cannot be changed. Resume it with its first train.epochs and train.patience, or start a new run."
-                )
+        after_a_wave = "finished.weights" in arrays
+        check_continues(header["settings"], self.config, len(arrays["history"]) - header["wave_start"], after_a_wave)
+        if after_a_wave:
             self._finished = [Agents(*(as_structs(arrays[f"finished.{name}"], d) for name, d in _FINISHED.items()))]
         self.history = [dict(zip(header["tags"], row, strict=True)) for row in arrays["history"].tolist()]
         self._wave_start = header["wave_start"]

@@ -1,7 +1,9 @@
 """A run's folder: claimed by one process, never overwritten, and with a record of what made it."""
 
+import hashlib
 import itertools
 import platform
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,12 +17,16 @@ from filelock import FileLock, Timeout
 import foxrl
 from foxrl.data.bars import Bars
 from foxrl.errors import FoxrlError
-from foxrl.files import FORMAT_VERSION, PARTIAL_SUFFIX, read_json, write_json, write_text
+from foxrl.files import FORMAT_VERSION, DamagedFile, leftovers, read_json, write_json, write_text
 from foxrl.gpu_kernels.backend import Backend
+from foxrl.report.console import Console
+from foxrl.report.tensorboard import event_files
 from foxrl.training.config import Config
 
 CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
 _LOCK = ".lock"
+# What describes one policy. The summary comes first, because a folder that has one is taken to be whole.
+_RESULTS = (SUMMARY, "report.html", "equity.csv", "trades.csv")
 _PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")
 
 
@@ -39,8 +45,8 @@ def check_unused(run_dir: str | None) -> None:
         return
     if not path.is_dir():
         raise FoxrlError(f"run_dir={path} is a file. Name a new or empty folder.")
-    if any(entry.name != _LOCK and not entry.name.endswith(PARTIAL_SUFFIX) for entry in path.iterdir()):
-        resume = f", or go on with that run: resume={path}" if (path / CONFIG).exists() else ""
+    if set(path.iterdir()) - {path / _LOCK, *leftovers(path)}:
+        resume = f", or go on with that run: {shlex.quote(f'resume={path}')}" if (path / CONFIG).exists() else ""
         raise FoxrlError(
             f"run_dir={path} exists and is not empty, and is never overwritten. Name a new folder{resume}."
         )
@@ -51,17 +57,54 @@ def stored_config(folder: str | Path, key: str) -> Config:
     path = Path(folder)
     if not (path / CONFIG).is_file():
         cause = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
-        raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.")
+        again = " If the run was stopped as it started, give its first command again." * (key == "resume")
+        raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.{again}")
     if (path / RECORD).exists():
         read_json(path / RECORD)  # a newer format is refused before its config can be misread
     return Config.read(path / CONFIG)
 
 
+def clear_results(folder: Path) -> None:
+    """Before the policy changes, so that no figure is left to describe one that is gone."""
+    for name in _RESULTS:
+        (folder / name).unlink(missing_ok=True)
+
+
+def device_changes(folder: Path) -> list[dict[str, str]]:
+    """Each time that the run was resumed with other arithmetic, and so stopped being that of an unbroken run."""
+    return list(read_json(folder / RECORD).get("device_changes", []))
+
+
 @contextmanager
 def open_run(command: str, config: Config, bars: Bars, backend: Backend) -> Iterator[Path]:
-    """The folder of a new run, or of `config.resume`, locked and with its config and record in place."""
-    path = Path(config.resume or config.run_dir or fresh_path(command))
+    """The folder of a new run, or of `config.resume`, locked and with its config and record in place.
+
+    A command that is refused before it has saved anything leaves the folder as it found it, or leaves none.
+    """
+    named = config.resume or config.run_dir
+    path = Path(named) if named else fresh_path(command)
+    made = [folder for folder in (path, *path.parents) if not folder.exists()] if named else [path]
     _make_folder(path)
+    try:
+        with _locked(path):
+            if config.resume is None:
+                check_unused(str(path))
+            for leftover in leftovers(path):
+                leftover.unlink()
+            record = _continued(path, command, bars, backend) if _work(path) or (path / RECORD).exists() else None
+            with _undone_if_refused(path):
+                write_text(path / CONFIG, replace(config, run_dir=str(path), resume=None).to_yaml())
+                write_json(path / RECORD, record or _record(command, bars, backend))
+                yield path
+    except FoxrlError:
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+        raise
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
     lock = FileLock(path / _LOCK, timeout=0)
     try:
         lock.acquire()
@@ -70,16 +113,34 @@ def open_run(command: str, config: Config, bars: Bars, backend: Backend) -> Iter
     except OSError as error:
         raise FoxrlError(f"{path} cannot be written ({error.strerror}). Mend its permissions.") from None
     try:
-        if config.resume is None:
-            check_unused(str(path))
-        elif (path / RECORD).exists():
-            _check_same_run(read_json(path / RECORD), command, bars, path)
-        write_text(path / CONFIG, replace(config, run_dir=str(path), resume=None).to_yaml())
-        if not (path / RECORD).exists():
-            write_json(path / RECORD, _record(command, bars, backend))
-        yield path
+        yield
     finally:
+        with suppress(OSError):
+            if list(path.iterdir()) == [path / _LOCK]:
+                (path / _LOCK).unlink()
         lock.release()
+
+
+@contextmanager
+def _undone_if_refused(path: Path) -> Iterator[None]:
+    texts = {file: file.read_text(encoding="utf-8") for file in (path / CONFIG, path / RECORD) if file.exists()}
+    work = _work(path)
+    try:
+        yield
+    except FoxrlError:
+        if _work(path) == work:
+            with suppress(OSError, FoxrlError):
+                for file in () if texts else (*event_files(path), path / RECORD, path / CONFIG):
+                    file.unlink(missing_ok=True)
+                for file, text in texts.items():
+                    write_text(file, text)
+        raise
+
+
+def _work(path: Path) -> dict[Path, int]:
+    """What has been saved since the run was set up, and when."""
+    others = {path / CONFIG, path / RECORD, path / _LOCK, *event_files(path)}
+    return {entry: entry.lstat().st_mtime_ns for entry in path.iterdir() if entry not in others}
 
 
 def _make_folder(path: Path) -> bool:
@@ -93,14 +154,42 @@ def _make_folder(path: Path) -> bool:
     return True
 
 
-def _check_same_run(record: dict[str, Any], command: str, bars: Bars, path: Path) -> None:
-    if record["command"] != command:
-        raise FoxrlError(f"{path} was made by `foxrl {record['command']}`, so `foxrl {command}` cannot resume it.")
-    if record["data"]["sha256"] != bars.digest():
+def _continued(path: Path, command: str, bars: Bars, backend: Backend) -> dict[str, Any]:
+    """The stored record, if this is the same run."""
+    record = read_json(path / RECORD)
+    try:
+        made_by, count, same = record["command"], record["data"]["bars"], record["data"]["sha256"] == bars.digest()
+        changes = record.setdefault("device_changes", [])
+        first = _arithmetic(record["device"], record["device_name"], record["versions"]["foxrl"])
+        before = changes[-1]["to"] if changes else first
+    except (KeyError, TypeError, IndexError) as error:
+        raise DamagedFile(f"{path / RECORD} is damaged ({error!r}). Restore it from a copy, or train again.") from None
+    if made_by != command:
+        raise FoxrlError(f"{path} was made by `foxrl {made_by}`, so `foxrl {command}` cannot resume it.")
+    if not same or record["data"].get("order_sha256") != _order_digest(bars):
         raise FoxrlError(
-            f"The data has changed: {bars.source} no longer gives the {record['data']['bars']:,} bars that {path} was "
-            "started on. Name the original file with data.path, or start a new run."
+            f"The data has changed: {bars.source} no longer gives the {count:,} bars that {path} was started on"
+            f"{', in the same order of symbols' * same}. Name the original file with data.path, or start a new run."
         )
+    if before != (now := _arithmetic(backend.kind, backend.description, foxrl.__version__)):
+        changes.append({"from": before, "to": now, "at": datetime.now(UTC).isoformat(timespec="seconds")})
+        Console().say(
+            f"warning: this run was on {before} and goes on with {now}. From here it is not bit for bit the same as an "
+            "unbroken run."
+        )
+    return record
+
+
+def _arithmetic(kind: str, name: str, version: str) -> str:
+    """On the CPU, the number of cores changes no result."""
+    return f"{kind} (foxrl {version})" if kind == "cpu" else f"{kind}, {name} (foxrl {version})"
+
+
+def _order_digest(bars: Bars) -> str | None:
+    """`Bars.digest` ignores the symbols' order, but a checkpoint refers to bars by their place."""
+    if len(bars.series) == 1:
+        return None
+    return hashlib.sha256("".join(Bars((one,)).digest() for one in bars.series).encode()).hexdigest()
 
 
 def _record(command: str, bars: Bars, backend: Backend) -> dict[str, Any]:
@@ -116,5 +205,12 @@ def _record(command: str, bars: Bars, backend: Backend) -> dict[str, Any]:
         "device_name": backend.description,
         "platform": platform.platform(),
         "versions": versions,
-        "data": {"source": bars.source, "bars": len(bars), "symbols": bars.symbols, "sha256": bars.digest()},
+        "device_changes": [],
+        "data": {
+            "source": bars.source,
+            "bars": len(bars),
+            "symbols": bars.symbols,
+            "sha256": bars.digest(),
+            "order_sha256": _order_digest(bars),
+        },
     }

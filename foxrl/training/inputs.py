@@ -9,7 +9,7 @@ from foxrl.data.bars import Bars
 from foxrl.data.leaks import find_leaks
 from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
-from foxrl.data.splits import Window, bar_count, split_by_time
+from foxrl.data.splits import Rows, Window, split_by_time
 from foxrl.data.synthetic import RECIPES, SyntheticMarket, make_market
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARMUP
@@ -50,6 +50,10 @@ def is_synthetic(options: DataOptions) -> bool:
     return options.name in RECIPES
 
 
+def synthetic_label(options: DataOptions) -> str | None:
+    return f"synthetic market, {RECIPES[options.name].label}" if is_synthetic(options) else None
+
+
 def synthetic_truth(options: DataOptions, bars: Bars) -> SyntheticMarket | None:
     """The generator's knowledge, if these bars are a synthetic market as it was made."""
     whole = is_synthetic(options) and len(bars) == options.bars
@@ -64,11 +68,13 @@ def checked_splits(bars: Bars, options: DataOptions) -> dict[str, Window]:
     splits = split_by_time(bars.series, options.split)
     least = (LEAST_TRAINING_BARS, LEAST_SCORED_BARS, LEAST_SCORED_BARS)
     for (name, window), needed in zip(splits.items(), least, strict=True):
-        if usable_bars(window) < needed:
+        # Of one symbol: a few days of many symbols are still a few days of the portfolio.
+        longest = max(window, key=lambda rows: usable_bars((rows,)), default=Rows(0, 0, 0))
+        if usable_bars((longest,)) < needed:
             enough = max((WARMUP + least[0]) / options.split[0], LEAST_SCORED_BARS / min(options.split[1:]))
             raise FoxrlError(
-                f"{bars.source} has too few bars: of {len(bars):,}, the {name} split gets {bar_count(window):,} and "
-                f"needs {needed} after each symbol's warm-up of {WARMUP}. Give at least {int(enough) + 2} bars of a "
+                f"{bars.source} has too few bars: the {name} split gets {longest.bars:,} of one symbol, and needs "
+                f"{needed} after that symbol's warm-up of {WARMUP}. Give at least {int(enough) + 2:,} bars of a "
                 "symbol (thousands, to learn anything), or change data.split."
             )
     return splits

@@ -16,15 +16,12 @@ from foxrl.report.console import Console
 from foxrl.training.conclusion import Run, conclude
 from foxrl.training.config import FROM_PYTHON, Config
 from foxrl.training.fit import Fit
-from foxrl.training.folder import check_unused, open_run, stored_config
+from foxrl.training.folder import check_unused, clear_results, open_run, stored_config
 from foxrl.training.inputs import check_lookahead, checked_splits, read_bars
 from foxrl.training.interrupts import resumable
 from foxrl.training.overrides import configure, key_of, refuse_keys
 from foxrl.training.plan import agents_that_fit, derived_seed, make_learner, make_member
-
-# What a resumed run may change: where things are, and how long it goes on.
-RESUME_KEYS = ("resume", "device", "data.path", "agent.network", "train.memory_gb")
-_LENGTH_KEYS = ("train.epochs", "train.patience", "train.max_passes", "train.stop_on_collapse")
+from foxrl.training.resuming import LENGTH_KEYS, RESUME_KEYS
 
 
 def train(data: Any = None, overrides: Sequence[str] = ()) -> Run:
@@ -33,8 +30,8 @@ def train(data: Any = None, overrides: Sequence[str] = ()) -> Run:
     if data is not None and {"data", "data.path"} & set(map(key_of, overrides)):
         raise FoxrlError("The bars are given twice, as data= and in the overrides. Give them once.")
     if isinstance(data, str | os.PathLike):
-        data, overrides = None, [*overrides, f"data.path={os.fspath(data)}"]
-    config = new_or_resumed(overrides, (*RESUME_KEYS, *_LENGTH_KEYS))
+        data, overrides = None, [*overrides, f"data.path={os.path.abspath(os.path.expanduser(data))}"]
+    config = new_or_resumed(overrides, (*RESUME_KEYS, *LENGTH_KEYS))
     if data is not None and config.resume is None:
         config.data.name = FROM_PYTHON
 
@@ -55,7 +52,9 @@ def train(data: Any = None, overrides: Sequence[str] = ()) -> Run:
         console.say(f"learner: {learner.description}")
         console.say(f"run: {folder}")
         fit = Fit(config, market, learner, members, wave, bars.bars_per_year, console)
-        return conclude(folder, fit, fit.run(folder, interrupts), bars, splits)
+        agents = fit.run(folder, interrupts)
+        clear_results(folder)
+        return conclude(folder, fit, agents, bars, splits)
 
 
 def new_or_resumed(overrides: Sequence[str], may_change: Sequence[str]) -> Config:
