@@ -1,0 +1,72 @@
+"""What a policy wants done after a bar, in a form for people and for programs."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from foxrl.files import strict
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Decision:
+    """The order for the next bar. docs/policy.md describes each field."""
+
+    symbol: str | None
+    time: pd.Timestamp  # of the bar at whose close it was made
+    action: int
+    direction: str  # hold, long, short or flat
+    size: float  # the signed share of equity to have after the order
+    order: str | None  # market or limit; None for Hold
+    limit_price: float | None
+    # The next four follow from the fill, which is yet to come. They assume one at `estimated_fill`.
+    estimated_fill: float | None
+    order_units: float  # to buy, or below zero to sell
+    stop_price: float | None  # on Hold, the one that is resting
+    target_price: float | None
+    # The account at the bar's close, before the order.
+    position: float  # a signed share of equity, as `size`
+    units: float
+    equity: float
+    warming_up: bool
+    abstains: bool
+    q_values: NDArray[np.float32]  # by action
+    observation: NDArray[np.float32]  # before scaling: what the Gymnasium env gives and policy.onnx takes
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for strict JSON."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(strict(values | {"time": self.time.isoformat()}))
+
+    def __str__(self) -> str:
+        where = " ".join(filter(None, (self.symbol, self.time.isoformat())))
+        return f"{where}: {self._order_text()}{self._reason_text()}"
+
+    def __repr__(self) -> str:
+        return f"Decision({self})"
+
+    def _order_text(self) -> str:
+        about = "about " * (self.order is not None)
+        levels = (("stop", self.stop_price), ("target", self.target_price))
+        exits = "".join(f", {name} at {about}{price:.8g}" for name, price in levels if price is not None)
+        if self.order is None:
+            return f"hold, stay {describe_size(self.position)}{exits}"
+        change = f"go {describe_size(self.size)} from {describe_size(self.position)}"
+        if not self.order_units:
+            return f"{change}, which at this price trades no units{exits}"
+        units = f"{'buy' if self.order_units > 0 else 'sell'} {'about ' * bool(self.size)}{abs(self.order_units):.6g}"
+        price = "at market" if self.limit_price is None else f"at a limit of {self.limit_price:.8g}"
+        return f"{change}: {units} units {price}{exits}"
+
+    def _reason_text(self) -> str:
+        if self.abstains:
+            return " (the policy abstains: it did not pass validation)"
+        if self.warming_up:
+            return " (warming up)"
+        return " (the account is ruined)" if self.equity <= 0 else ""
+
+
+def describe_size(size: float) -> str:
+    return f"{'long' if size > 0 else 'short'} {100 * abs(size):.4g}%" if size else "flat"

@@ -1,0 +1,179 @@
+"""A trained policy that takes one bar at a time. docs/policy.md is the reference."""
+
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foxrl.data.bars import Bars, Series
+from foxrl.data.calendar import iso_time
+from foxrl.data.load import load_bars
+from foxrl.envs.rules import decode_action, new_account
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.records import WARMUP, Record
+from foxrl.policy.bar import finite_number, read_bar
+from foxrl.policy.broker import book_fill, with_equity
+from foxrl.policy.decider import Decider
+from foxrl.policy.decision import Decision
+from foxrl.policy.history import HISTORY, from_table, joined, lead_in, missing_inputs, other_bar_length
+from foxrl.policy.state import State
+from foxrl.policy.stored import StoredPolicy
+
+
+def load_policy(run_dir: str | os.PathLike[str], *, symbol: str | None = None, network: str | None = None) -> "Policy":
+    """The policy of a run or a study, flat and with no history. It runs on the CPU.
+
+    Args:
+        run_dir: The folder that `foxrl train` or `foxrl study` wrote.
+        symbol: The one symbol that it will trade. By default, the first that a bar names.
+        network: The run's `agent.network`, if it had one. Giving it allows that code to be imported.
+    """
+    return Policy(StoredPolicy.load(Path(run_dir).expanduser(), network), symbol)
+
+
+class Policy:
+    """One symbol's recent bars and account, and the decisions that follow. A call that raises changes nothing."""
+
+    def __init__(self, stored: StoredPolicy, symbol: str | None = None) -> None:
+        self._stored, self._decider = stored, Decider(stored)
+        nothing = from_table(symbol or "", [], np.empty((0, 5 + len(stored.feature_names))))
+        self._adopt(State(nothing, new_account(stored.trading.cash), 0))
+
+    def step(
+        self, bar: Any, *, units: float | None = None, fill_price: float | None = None, equity: float | None = None
+    ) -> Decision:
+        """Takes a finished bar, settles the last decision in it, and decides at its close.
+
+        Args:
+            bar: A dict, pandas Series, named tuple or one-row DataFrame with the time, prices, volume and features.
+            units: The real position at the close, below zero if short. Without it, fills are simulated.
+            fill_price: The mean price at which `units` changed during the bar. Needed only if it did.
+            equity: The real equity at the close, if it is known. Only with `units`.
+        """
+        state, new = self._state, read_bar(bar, self._stored)
+        new = replace(new, symbol=self._symbol_for(new.symbol))
+        if len(state.history):
+            self._check_order(new)
+        history = joined(state.history if len(state.history) else lead_in(self._stored, new), new)[-HISTORY:]
+        if len(state.history) == WARMUP and (warning := other_bar_length(self._stored, history)):
+            warnings.warn(warning, stacklevel=2)
+
+        shown = self._decider.show(history)
+        if units is not None:
+            account = self._reported(shown, finite_number(units, "units"), fill_price, equity)
+        elif fill_price is not None or equity is not None:
+            raise FoxrlError("fill_price and equity describe the real position. Give that too, as units=.")
+        elif self._shown is not None:
+            account = self._decider.advance(state.account, self._shown, state.action, shown)
+        else:
+            account = state.account
+        decision = self._decider.decide(history, shown, account)
+        self._state, self._shown = State(history, account, decision.action), shown
+        return decision
+
+    def warm_up(self, bars: Any) -> None:
+        """Replaces the history with `bars` (Bars, a path or a DataFrame), and trades none of them."""
+        state, names = self._state, list(self._stored.feature_names)
+        if state.account["units"] or state.action:
+            raise FoxrlError(
+                "The policy has a position or an order, which new history would leave unsettled. Give it the missed "
+                "bars with step, or call reset() first."
+            )
+        read = load_bars(bars, features=names)
+        series = self._own_series(read)
+        if read.zoned != self._stored.zoned:
+            raise FoxrlError(
+                f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
+                + ("Give them on the clock of the training bars." if read.zoned else "Use load_bars(..., timezone=).")
+            )
+        for warning in (other_bar_length(self._stored, series), missing_inputs(self._stored, series)):
+            if warning:
+                warnings.warn(warning, stacklevel=2)
+        series = replace(series, features=series.features[:, : len(names)])
+        self._adopt(replace(state, history=joined(lead_in(self._stored, series), series[-HISTORY:])[-HISTORY:]))
+
+    def reset(self, cash: float | None = None) -> None:
+        """Makes the account flat, with no order and with `cash` (by default the run's). The history stays."""
+        trading = self._stored.trading
+        if cash is not None:
+            trading = replace(trading, cash=finite_number(cash, "cash"))
+            trading.check()
+        self._state = State(self._state.history, new_account(trading.cash), 0)
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes the history, the account and the outstanding order as JSON. A crash leaves the old file whole."""
+        self._state.save(Path(path), self._stored)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Goes on from where `save_state` was called, by a policy of the same run."""
+        state = State.load(Path(path), self._stored)
+        self._adopt(replace(state, history=replace(state.history, symbol=self._symbol_for(state.history.symbol))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The decider holds addresses, so a copy needs its own.
+        return Policy, (self._stored,), self._state
+
+    def __setstate__(self, state: State) -> None:
+        self._adopt(state)
+
+    def __repr__(self) -> str:
+        history = self._state.history
+        last = f"last bar {iso_time(history.time[-1], self._stored.zoned)}" if len(history) else "no bars yet"
+        return f"Policy({history.symbol or 'any symbol'}, {last}, {float(self._state.account['units']):g} units)"
+
+    def _adopt(self, state: State) -> None:
+        self._state = state
+        self._shown = self._decider.show(state.history) if len(state.history) else None
+
+    def _symbol_for(self, given: str) -> str:
+        own = self._state.history.symbol
+        if own and given and given != own:
+            raise FoxrlError(f"This policy trades {own}, and was given {given}. Load one policy for each symbol.")
+        return own or given
+
+    def _own_series(self, bars: Bars) -> Series:
+        own = self._state.history.symbol
+        if own in bars.symbols:
+            return bars.series[bars.symbols.index(own)]
+        if len(bars.series) > 1:
+            raise FoxrlError(
+                f"{bars.source} has {len(bars.series)} symbols{f', and {own} is not among them' * bool(own)}. Choose "
+                f"one with load_policy(..., symbol={bars.symbols[0]!r})."
+            )
+        # Without a column of symbols, the name is only the file's.
+        return replace(bars.series[0], symbol=self._symbol_for(bars.symbols[0] if "symbol" in bars.columns else ""))
+
+    def _check_order(self, new: Series) -> None:
+        last, zoned = self._state.history.time[-1], self._stored.zoned
+        if new.time[0] <= last:
+            raise FoxrlError(
+                f"The bar at {iso_time(new.time[0], zoned)} is not later than the last one, at "
+                f"{iso_time(last, zoned)}. Give each finished bar once, in order."
+            )
+
+    def _reported(self, bar: Record, units: float, fill_price: float | None, equity: float | None) -> Record:
+        state, trading, decider = self._state, self._stored.trading, self._decider
+        account, decided_at = state.account.copy(), bar if self._shown is None else self._shown
+        held = float(account["units"])
+        if abs(units - held) > 1e-9 * abs(held):
+            if fill_price is None:
+                raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")
+            if (price := finite_number(fill_price, "fill_price")) <= 0:
+                raise FoxrlError(f"fill_price is {price:g}. Give a price above zero.")
+            order = decode_action(trading, state.action)
+            account = book_fill(account, trading, order, decider.distance_unit(decided_at), units, price)
+            if np.sign(units) != np.sign(held):
+                account["entry_sigma"] = decided_at["sigma"]
+
+        # The kernel marks the account. Stops and targets are the broker's to fill, so it is not shown them.
+        levels = float(account["stop"]), float(account["target"])
+        account["stop"] = account["target"] = 0.0
+        account = decider.advance(account, decided_at, 0, bar)
+        if account["units"]:
+            account["stop"], account["target"] = levels
+        if equity is not None:
+            account = with_equity(account, float(state.account["peak"]), finite_number(equity, "equity"))
+        return account

@@ -1,0 +1,91 @@
+"""A stored policy as an ONNX model, from unscaled observations to actions. It mirrors action_values.cuh."""
+
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, checker, helper, numpy_helper
+
+import foxrl
+from foxrl.envs.market import observation_size
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
+from foxrl.policy.heads import heads_of
+from foxrl.policy.stored import StoredPolicy
+
+# The oldest that have LayerNormalization, so that old runtimes load the model.
+OPSET, _IR_VERSION = 17, 8
+# As in observation.cuh and mlp_exact.cuh.
+_POSITION_FEATURE, _COST_FEATURE, _SCALED_LIMIT, _NORM_EPSILON = 0, 7, 5.0, 1e-5
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[TensorProto] = []
+
+    def __call__(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+        """Adds a node and gives its output's name. An input is such a name, or else a constant."""
+        names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
+        output = output or f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype({"f": np.float32, "i": np.int64, "b": np.bool_}[array.dtype.kind])
+        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def build_model(stored: StoredPolicy) -> ModelProto:
+    node, heads, size = _Graph(), heads_of(stored.trading), observation_size(len(stored.feature_names))
+    position, cost = (node("Gather", "observation", [index], axis=1) for index in (_POSITION_FEATURE, _COST_FEATURE))
+    known_costs = node("Mul", cost, node("Abs", node("Sub", heads.sizes, position)))
+    values = node("Sub", _learned_values(node, stored, size, len(heads.sizes)), known_costs)
+
+    stays = node("Equal", heads.sizes, position)
+    hold = node("ReduceMax", node("Where", stays, values, -np.inf), axes=[1])
+    trades_nothing = node("Or", heads.is_hold, node("Gather", stays, heads.of_action, axis=1))
+    node("Where", trades_nothing, hold, node("Gather", values, heads.of_action, axis=1), output="q_values")
+
+    if stored.abstains:
+        action = node("Where", node("Equal", position, 0.0), 0, heads.closing_action)
+    else:
+        best = node("ArgMax", values, axis=1)
+        action = node("Where", node("GatherElements", stays, best, axis=1), 0, node("Gather", heads.actions, best))
+    node("Squeeze", action, [1], output="action")
+
+    inputs = [helper.make_tensor_value_info("observation", TensorProto.FLOAT, ["rows", size])]
+    outputs = [
+        helper.make_tensor_value_info("action", TensorProto.INT64, ["rows"]),
+        helper.make_tensor_value_info("q_values", TensorProto.FLOAT, ["rows", stored.trading.action_count]),
+    ]
+    model = helper.make_model(
+        helper.make_graph(node.nodes, "policy", inputs, outputs, node.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="foxrl",
+        producer_version=foxrl.__version__,
+    )
+    checker.check_model(model, full_check=True)
+    return model
+
+
+def _learned_values(node: _Graph, stored: StoredPolicy, size: int, heads: int) -> str:
+    """[rows, heads]: the members' mean, in reward units."""
+    scaling = stored.scaling[: size - ACCOUNT_FEATURES]
+    account = node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
+    market = node("Slice", "observation", [ACCOUNT_FEATURES], [size], [1])
+    scaled = node("Mul", node("Sub", market, scaling["centre"]), scaling["factor"])
+    x = node("Concat", account, node("Clip", scaled, -_SCALED_LIMIT, _SCALED_LIMIT), axis=1)
+
+    # From the first product on, the leading axis is the member's.
+    for index, (matrix, bias, (depth, width)) in enumerate(stored.network().layers()):
+        if index:
+            x = node("Relu", node("LayerNormalization", x, np.ones(depth), epsilon=_NORM_EPSILON))
+        # The padding of the observation is zero, so its rows are left out.
+        weights = stored.weights[:, matrix].reshape(-1, depth, width)[:, : depth if index else size]
+        x = node("Add", node("MatMul", x, weights), stored.weights[:, None, bias])
+    advantages, value = node("Slice", x, [0], [heads], [2]), node("Slice", x, [-2], [-1], [2])
+    normalised = node("Add", value, node("Sub", advantages, node("ReduceMean", advantages, axes=[2])))
+    scale, mean = (stored.poparts[name][:, None, None] for name in ("scale", "mean"))
+    return node("ReduceMean", node("Add", node("Mul", normalised, scale), mean), axes=[0], keepdims=0)

@@ -1,0 +1,68 @@
+"""All that a live policy carries from one bar to the next, and its JSON form."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from foxrl.data.bars import Series
+from foxrl.data.calendar import nanoseconds
+from foxrl.errors import FoxrlError
+from foxrl.files import FORMAT_VERSION, check_version, write_json
+from foxrl.gpu_kernels.records import DTYPES, Record, record
+from foxrl.policy.history import HISTORY, from_table, to_table
+from foxrl.policy.stored import StoredPolicy
+
+_ACCOUNT_FIELDS = DTYPES["Account"].names or ()
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Never changed in place, so a step that fails leaves it as it was."""
+
+    history: Series  # the last HISTORY bars at most; its symbol is empty until one is known
+    account: Record  # at the last close
+    action: int  # decided at the last close, and still to be filled
+
+    def save(self, path: Path, stored: StoredPolicy) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "weights_sha256": stored.sha256,
+            "symbol": self.history.symbol,
+            "action": self.action,
+            "account": {name: self.account[name].item() for name in _ACCOUNT_FIELDS},
+            # As text, because many JSON readers round whole numbers this large.
+            "times_ns": [str(time) for time in nanoseconds(self.history.time)],
+            "bars": to_table(self.history),
+        }
+        write_json(path, content)
+
+    @staticmethod
+    def load(path: Path, stored: StoredPolicy) -> "State":
+        try:
+            content = json.loads(path.read_text(encoding="utf-8"))
+            check_version(int(content["format_version"]), path)
+            if content["weights_sha256"] != stored.sha256:
+                raise FoxrlError(f"{path} was saved by another policy. Load that run, or start afresh with warm_up.")
+            times, action = [int(time) for time in content["times_ns"]], int(content["action"])
+            table = np.array(content["bars"], np.float64).reshape(len(times), 5 + len(stored.feature_names))
+            account = {name: float(content["account"][name]) for name in _ACCOUNT_FIELDS}
+            possible = (
+                len(times) <= HISTORY
+                and (np.diff(times) > 0).all()
+                and np.isfinite([*table.flat, *account.values()]).all()
+                and (table[:, :4] > 0).all()
+                and account["peak"] > 0
+                and 0 <= action < stored.trading.action_count
+            )
+            if not possible:
+                raise ValueError("it holds impossible values")
+            return State(from_table(str(content["symbol"]), times, table), record("Account", **account), action)
+        except FoxrlError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else getattr(error, "strerror", None) or error
+            raise FoxrlError(
+                f"{path} cannot be read as a policy's state ({cause}). Name a file that save_state wrote."
+            ) from None

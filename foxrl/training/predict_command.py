@@ -1,0 +1,86 @@
+"""`foxrl predict`: the action to take after a file's last bar."""
+
+import json
+from collections.abc import Sequence
+
+from foxrl.envs.market import Market
+from foxrl.envs.rules import new_account
+from foxrl.errors import FoxrlError
+from foxrl.files import FORMAT_VERSION
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import WARMUP
+from foxrl.policy.decider import Decider
+from foxrl.policy.decision import Decision, describe_size
+from foxrl.policy.history import HISTORY
+from foxrl.policy.stored import StoredPolicy
+from foxrl.report.console import Console
+from foxrl.training.reuse import PolicyBars, names_bars, open_policy, read_for_policy
+
+_ASSUMED = (
+    "The position is the policy's own, simulated by replaying the file from a flat account. To decide from a real "
+    "position, use foxrl.load_policy."
+)
+
+
+def predict(overrides: Sequence[str]) -> None:
+    stored, config = open_policy("predict", overrides, ("run", "format", "data", "agent.network"))
+    if not names_bars(overrides):
+        raise FoxrlError("`foxrl predict` needs the latest bars. Name their file with data.path=FILE.")
+    given = read_for_policy(stored, config)
+    if (longest := max(map(len, given.bars.series))) <= WARMUP:
+        raise FoxrlError(
+            f"{given.bars.source} has too few bars ({longest}): the policy first decides at bar {WARMUP + 1}. Give it "
+            f"{HISTORY} or more, which is all that its features look back on."
+        )
+    decisions, warnings = _last_decisions(stored, given), given.warnings + _doubts(given)
+
+    console = Console()
+    if config.format == "json":
+        symbols = {decision.symbol: decision.to_dict() for decision in decisions}
+        content = {"format_version": FORMAT_VERSION, **(decisions[0].to_dict() if len(decisions) == 1 else {})}
+        content |= {"symbols": symbols, "assumed": _ASSUMED, "warnings": warnings, "notes": given.bars.notes}
+        console.say(json.dumps(content, indent=2, allow_nan=False))
+        return
+    for note in given.bars.notes:
+        console.say(f"note: {note}")
+    for warning in warnings:
+        console.say(f"warning: {warning}")
+    for decision in decisions:
+        console.say(str(decision))
+        console.say(
+            f"  action {decision.action}; assumed position: {describe_size(decision.position)} "
+            f"({decision.units:.6g} units, equity {decision.equity:,.2f})"
+        )
+    console.say(_ASSUMED)
+    if any(decision.order for decision in decisions):
+        console.say("Units, stops and targets depend on the fill, and are estimated from the last close.")
+
+
+def _last_decisions(stored: StoredPolicy, given: PolicyBars) -> list[Decision]:
+    accounts = [new_account(stored.trading.cash)] * len(given.window)
+    if not stored.abstains:
+        evaluation = stored.evaluation(Market(given.bars.series, cpu_backend()), [given.window])
+        evaluation.run()
+        accounts = [row.reshape(()) for row in evaluation.buffers["accounts"].read()[:, None]]
+    decider = Decider(stored)
+    pairs = zip(given.bars.series, accounts, strict=True)
+    return [decider.decide(series, decider.show(series), account) for series, account in pairs]
+
+
+def _doubts(given: PolicyBars) -> list[str]:
+    """What makes the last bar in particular a poor one to decide on."""
+    series, found = given.bars.series, []
+    if any("may be unfinished" in note for note in given.bars.notes):
+        found.append(
+            "The last resampled bar holds fewer bars than usual, and may be incomplete. The policy decides on "
+            "finished bars: wait for its period to end, or leave it out with data.end."
+        )
+    if short := [one.symbol for one in series if len(one) < HISTORY]:
+        found.append(
+            f"With fewer than {HISTORY} bars ({', '.join(short)}), the features use a shorter history than in most of "
+            "training. Give more bars."
+        )
+    latest = max(one.time[-1] for one in series)
+    if stale := [one.symbol for one in series if one.time[-1] < latest]:
+        found.append(f"Some symbols end before the file's last time, so their decisions are old: {', '.join(stale)}.")
+    return found
