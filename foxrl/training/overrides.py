@@ -25,6 +25,7 @@ PATH_KEYS = ("run_dir", "resume", "run", "data.path")
 TEXT_KEYS = (*PATH_KEYS, "reward.custom", "data.time_format", "agent.network", "study.cluster")
 GROUPS = ("data", "reward", "experiment")
 _SET_BY_GROUP = ("data.name", "reward.name")
+_IN_GRID = "study.grid."
 
 
 def key_of(override: str) -> str:
@@ -58,6 +59,8 @@ def configure(overrides: Sequence[str], base: Config | None = None) -> Config:
         for key in keys:
             if key in ("data", "data.path"):
                 config.data.name, config.data.path = given.data.name, given.data.path
+            elif key.startswith(_IN_GRID):
+                config.study.grid = given.study.grid
             elif key != "experiment":
                 config.set(key, given.get(key))
     config.check()
@@ -105,7 +108,7 @@ def _check_key(override: str) -> None:
             raise FoxrlError(f"{override} is not known. Use one of {', '.join(names)}.{path}")
         return
     keys = [name for name in Config().flat() if name not in _SET_BY_GROUP]
-    if key not in keys and not key.startswith(("data.columns.", "study.grid.")):
+    if key not in keys and not key.startswith(("data.columns.", _IN_GRID)):
         by_ending = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]
         close = by_ending or difflib.get_close_matches(key, [*keys, *GROUPS], 1)
         raise FoxrlError(f"{key} is not a config key. " + (f"Did you mean {close[0]}?" if close else "See --help."))
@@ -120,6 +123,8 @@ def _compose(overrides: list[str]) -> Config:
         with warnings.catch_warnings(action="ignore"), initialize_config_dir(str(CONF), version_base="1.3"):
             # `+experiment=...` is a common habit, and the group is in the defaults list already.
             plain = [override.lstrip("+") if key_of(override) in GROUPS else override for override in overrides]
+            # The grid has no keys until the user adds them.
+            plain = [f"++{one.lstrip('+')}" if key_of(one).startswith(_IN_GRID) else one for one in plain]
             return cast(Config, OmegaConf.to_object(compose("config", plain)))
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise _refusal(error) from None
