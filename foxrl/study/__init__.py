@@ -1,0 +1,1 @@
+"""`foxrl study`: walk-forward folds, seeds and null markets (docs/studies.md)."""
