@@ -234,7 +234,7 @@ def _print_evidence(console: Console, evidence: content.Study, folds: Sequence[d
             decimal(fold["sharpe"]),
             f"{fold['trades']:,}",
             percent(fold["buy_and_hold_return"]),
-            "abstains" if fold["abstains"] else describe_setting(fold["setting"]) or "trades",
+            "abstains" if fold["abstains"] else describe_setting(fold["setting"]) or "passed",
         ]
         for number, fold in enumerate(folds, 1)
     ]

@@ -99,6 +99,7 @@ def run_shard(markets: Sequence[tuple[Design, int]], backend: Backend, show: Pro
             ]
         with watch("features"):
             market = Market(series, backend)
+            hosting = threads.submit(_on_host, market, market.bars.read())
         effort = Effort(backend.kind, learner.description, len(members), seconds=watch.seconds)
         agents, curves = train_members(market, learner, members, config.train, wave, effort, show)
         with watch("selection"):
@@ -109,7 +110,7 @@ def run_shard(markets: Sequence[tuple[Design, int]], backend: Backend, show: Pro
             found = iter(ensembles.actions([task for own in walks for walk in own for task in walk if task]))
             actions = [[[next(found) if task else None for task in walk] for walk in own] for own in walks]
         with watch("accounts"):
-            host = _on_host(market)
+            host = hosting.result()
             scores = list(threads.map(lambda entry, own: _score(entry, entry.trade(host, own[0])), entries, actions))
             details = [
                 _details(entry, own, host, agents, curves)
@@ -159,13 +160,13 @@ def _choose(entries: Sequence[_Entry], agents: Agents, ensembles: Ensembles, mar
         entry.choices = np.array(choices, CHOICE)
 
 
-def _on_host(market: Market) -> Market:
+def _on_host(market: Market, table: Record) -> Market:
     """Its bars where one long account runs fastest, with the sigmas that the device has computed already."""
     if market.backend.kind == "cpu":
         return market
     host = copy.copy(market)
     host.backend = cpu_backend()
-    host.bars = host.backend.upload(market.bars.read())
+    host.bars = host.backend.upload(table)
     return host
 
 
