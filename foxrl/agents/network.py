@@ -29,6 +29,8 @@ _INPUT_SCALE, _INPUT_BIAS_SCALE, _OUTPUT_SCALE = 0.05, 0.2, 0.01
 class Network:
     widths: tuple[int, ...]  # of the layers that the vector holds as matrices, inputs first
     observations: int  # padded
+    heads: int
+    choices: tuple[int, int, int]  # how many sizes, order types and stops
     trunk: "Trunk | None" = None
 
     @property
@@ -81,11 +83,12 @@ class Network:
 
 def make_network(hidden: Sequence[int], factory: str | None, user_features: int, trading: TradingOptions) -> Network:
     observations = padded_size(user_features)
+    heads, choices = len(head_actions(trading)), (len(trading.sizes), len(trading.orders), len(trading.stops))
     # A head each, the state's value and the direction logit, padded as the observations are.
-    outputs = -(-(len(head_actions(trading)) + 2) // 16) * 16
+    outputs = -(-(heads + 2) // 16) * 16
     if factory is None:
-        return Network((observations, *hidden, outputs), observations)
+        return Network((observations, *hidden, outputs), observations, heads, choices)
     from foxrl.agents.trunk import Trunk
 
     trunk = Trunk(factory, observation_size(user_features))
-    return Network((trunk.width, outputs), observations, trunk)
+    return Network((trunk.width, outputs), observations, heads, choices, trunk)

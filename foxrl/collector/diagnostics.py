@@ -20,6 +20,7 @@ def diagnostics_layout(n: int, steps: int, enabled: bool) -> Layout:
         "components": ((steps, n, len(COMPONENTS)), np.float32),
         "actions": ((steps, n), np.int32),
         "outcomes": ((steps, n), "Outcome"),
+        "magnitudes": ((steps, n), np.float32),
         "direction_sums": ((steps, len(DIRECTIONS)), "DirectionSums"),
         "step_stats": ((steps,), "StepStats"),
         "activity": ((steps,), "Activity"),
@@ -31,6 +32,7 @@ class Diagnostics:
 
     def __init__(self, backend: Backend, buffers: dict[str, Buffer], n: int, b1: int, b2: int, b3: int, steps: int):
         self._agents, self._rows = buffers["states"].shape[0], buffers["states"].shape[0] * steps
+        self._buffers = dict(buffers)  # the arguments hold only their addresses
         self._enabled = "components" in buffers
         self._module = backend.module("diagnostics.cu")
         # The newest step's decomposition, and the last epoch's figures.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from foxrl.agents.network import Network
 from foxrl.collector.population import Layout, Population, Shape
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend, Module
@@ -53,6 +54,13 @@ class CpuLearner(Learner):
         module.launch("train_agent", population.arguments, len(population))
 
 
+def shape_defines(network: Network) -> dict[str, int]:
+    """What a fused GPU kernel is built for."""
+    names = ("OBSERVATIONS", "HIDDEN", "OUTPUTS", "HEADS", "B1", "B2", "B3")
+    values = (network.observations, network.widths[1], network.outputs, network.heads, *network.choices)
+    return {f"FOX_{name}": value for name, value in zip(names, values, strict=True)}
+
+
 class FusedLearner(Learner):
     kernel: str
 
@@ -61,14 +69,7 @@ class FusedLearner(Learner):
         return self.shape.network.widths[1]
 
     def module(self) -> Module:
-        network = self.shape.network
-        return self.backend.module(
-            f"{self.kernel}.cu",
-            custom_reward=self.custom_reward,
-            FOX_OBSERVATIONS=network.observations,
-            FOX_HIDDEN=self.hidden,
-            FOX_OUTPUTS=network.outputs,
-        )
+        return self.backend.module(f"{self.kernel}.cu", self.custom_reward, **shape_defines(self.shape.network))
 
     def launch(self, population: Population, blocks_an_agent: int) -> None:
         self.module().launch(self.kernel, population.arguments, len(population) * blocks_an_agent, 2 * self.hidden)
@@ -84,7 +85,6 @@ class BlockLearner(FusedLearner):
     kernel = "train_agent"
 
     def launch_chunk(self, population: Population) -> None:
-        population.arguments["tile_rows"] = self.hidden
         self.launch(population, 1)
 
 

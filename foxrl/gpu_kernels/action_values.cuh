@@ -5,6 +5,14 @@
 #pragma once
 #include "observation.cuh"
 
+FOX_FN int outputs_of(const Network& net) {
+#ifdef FOX_OUTPUTS
+    return FOX_OUTPUTS;
+#else
+    return net.outputs;
+#endif
+}
+
 FOX_FN int value_column(int outputs) { return outputs - 2; }
 FOX_FN int aux_column(int outputs) { return outputs - 1; }
 
@@ -20,7 +28,7 @@ FOX_FN float known_cost(const Rules& rules, int head, float position, float cost
 FOX_FN float mean_advantage(const float* outputs, int heads) {
     float sum = 0.0f;
     for (int head = 0; head < heads; ++head) sum += outputs[head];
-    return sum / heads;
+    return sum * (1.0f / heads);
 }
 
 // The value of each head in reward units, for one row of outputs.
@@ -31,7 +39,7 @@ struct HeadValues {
 
     FOX_FN HeadValues(const Rules& rules, const float* outputs, int width, const PopArt& popart, const float* account)
         : rules(rules), outputs(outputs), scale(popart.scale),
-          base(popart.mean + popart.scale * (outputs[value_column(width)] - mean_advantage(outputs, rules.heads))),
+          base(popart.mean + popart.scale * (outputs[value_column(width)] - mean_advantage(outputs, choices_of(rules).heads))),
           position(account[POSITION_FEATURE]), cost(account[COST_FEATURE]) {}
 
     FOX_FN float operator[](int head) const {
@@ -57,11 +65,13 @@ FOX_FN int action_of_head(const Rules& rules, int head, float position) {
 
 // Even over the four directions, then over that direction's heads. The heads are ordered Flat, Long, Short.
 FOX_FN int random_head(const Rules& rules, u32 bits, float position) {
-    const int direction = bits & 3, per_side = rules.b1 * rules.b2 * rules.b3, rest = bits >> 2;
-    if (direction == LONG) return rules.b2 + rest % per_side;
-    if (direction == SHORT && rules.allow_short) return rules.b2 + per_side + rest % per_side;
-    if (direction != HOLD || position == 0.0f) return rest % rules.b2;
-    int head = rules.b2;
-    while (head < rules.heads - 1 && rules.head_size[head] != position) ++head;
-    return head + rest % (rules.b2 * rules.b3);
+    const Choices n = choices_of(rules);
+    const u32 direction = bits & 3, rest = bits >> 2, per_size = n.b2 * n.b3, per_side = n.b1 * per_size;
+    int held = 0;
+    for (int head = n.heads - per_size; head >= (int)n.b2; head -= per_size) held = rules.head_size[head] == position ? head : held;
+    int head = rest % n.b2;
+    if (direction == LONG) head = n.b2 + rest % per_side;
+    if (direction == SHORT && rules.allow_short) head = n.b2 + per_side + rest % per_side;
+    if (direction == HOLD && held) head = held + rest % per_size;
+    return head;
 }

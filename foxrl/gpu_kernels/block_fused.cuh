@@ -2,7 +2,7 @@
 #pragma once
 #include "learn_fused.cuh"
 
-struct alignas(16) TrainMemory {
+struct TrainMemory {
     Policy policy;
     Image target;
     union {
@@ -13,7 +13,7 @@ struct alignas(16) TrainMemory {
     float4 warp_sums[WARPS];
 };
 
-extern __shared__ uint4 dynamic_memory[];
+extern __shared__ __align__(128) uint4 dynamic_memory[];
 
 struct Totals {
     BatchSums sums;
@@ -21,11 +21,15 @@ struct Totals {
 };
 
 // Leaves the gradient of the tiles first, first + stride, ... in memory.gradient.
-FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, TrainMemory& memory) {
+template <class BeforeTile>
+FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, int rows, TrainMemory& memory,
+                            BeforeTile before_tile) {
     Gradient gradient = {};
     BatchSums sums = {};
-    for (; first < p.batch; first += stride)
-        add_tile(p, now, first, p.tile_rows, memory.policy, memory.target, memory.tile, gradient, sums);
+    UNROLL_BY(1) for (; first < p.batch; first += stride) {
+        before_tile(first);
+        add_tile(p, now, first, rows, memory.policy, memory.target, memory.tile, gradient, sums);
+    }
     const float square = gradient.store(memory.gradient);
     const float4 own = make_float4(warp_sum(sums.target), warp_sum(sums.target_square), warp_sum(sums.loss), warp_sum(square));
     if (lane_id() == 0) memory.warp_sums[warp_id()] = own;
@@ -38,12 +42,22 @@ FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, i
     return totals;
 }
 
+FOX_FN const Transition& sampled_row(const Population& p, const Policy& policy, const Moment& now, int index) {
+    const Pick pick = pick_row(p, policy.settings, now, index);
+    return replay_row(p, now.agent, pick.step, pick.env);
+}
+
+// Whether the warp's group of four has an env, for a warp whose first env is `first`.
+FOX_FN bool group_has_envs(const Population& p, int first) { return first / GROUP_ENVS * GROUP_ENVS < p.env_count; }
+
 FOX_FN int collect_blocks(const Population& p) { return (p.env_count - 1) / (32 * p.collect_warps) + 1; }
 
 FOX_FN void collect_block(const Population& p, Moment now, int block, int steps, const Policy& policy, WarpRoom* rooms) {
     const int first = 32 * (block * p.collect_warps + warp_id());
-    if (warp_id() >= p.collect_warps || first >= p.env_count) return;
-    for (int k = 0; k < steps; ++k, ++now.offset, ++now.step) collect_warp(p, now, first, policy, rooms[warp_id()]);
+    if (warp_id() >= p.collect_warps || !group_has_envs(p, first) || steps <= 0) return;
+    Walker walker(p, now.agent, first + lane_id());
+    UNROLL_BY(1) for (int k = 0; k < steps; ++k, ++now.offset, ++now.step) walker.step(p, now, policy, rooms[warp_id()]);
+    walker.save(p, now.agent);
 }
 
 // Tells the host how much dynamic shared memory this file's kernel needs.

@@ -1,16 +1,17 @@
 // A chunk of collection steps with the weights held still.
 #include "block_fused.cuh"
 
-struct alignas(16) CollectMemory {
+struct CollectMemory {
     Policy policy;
     WarpRoom warps[WARPS];
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) fox_collect(const __grid_constant__ Population p) {
+extern "C" __global__ void __launch_bounds__(THREADS) fox_collect(const __grid_constant__ Population p) {
     CollectMemory& memory = *reinterpret_cast<CollectMemory*>(dynamic_memory);
     const int blocks = collect_blocks(p), agent = blockIdx.x / blocks;
-    memory.policy.load(p, agent);
-    SYNC();
+    memory.policy.load_settings(p, agent);
+    load_image(memory.policy.weights, p.weights + (i64)agent * PARAMETERS);
+    sync_operands();
     collect_block(p, moment_of(p, agent, 0), blockIdx.x % blocks, steps_left(p.states[agent], p.steps), memory.policy, memory.warps);
 }
 FOX_SHARED_BYTES(CollectMemory)

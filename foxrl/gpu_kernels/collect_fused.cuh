@@ -4,65 +4,80 @@
 #include "rollout.cuh"
 
 constexpr int WIDTH = D - ACCOUNT_FEATURES;
+constexpr int GROUP_ENVS = 128;  // of the four warps that share each product
+
+struct BarFeatures {
+    float4 x[WIDTH / 4];
+
+    FOX_FN BarFeatures(const Market& market, int bar) {
+        UNROLL for (int j = 0; j < WIDTH / 4; ++j) x[j] = __ldg(reinterpret_cast<const float4*>(market.features + (i64)bar * WIDTH) + j);
+    }
+};
 
 // What every phase of an agent's step reads.
-struct alignas(16) Policy {
+struct Policy {
     Image weights;
-    Scaling scaling[WIDTH];
+    alignas(16) Scaling scaling[WIDTH];
+    AgentSettings settings;
 
-    FOX_FN void load(const Population& p, int agent) {
-        FOR_EACH(j, WIDTH) scaling[j] = scaling_of(p, agent)[j];
-        weights.load(p.weights + (i64)agent * PARAMETERS);
+    FOX_FN void load_settings(const Population& p, int agent) {
+        const int t = threadIdx.x;
+        if (t < WIDTH) scaling[t] = scaling_of(p, agent)[t];
+        if (t < sizeof(AgentSettings) / 4) reinterpret_cast<u32*>(&settings)[t] = reinterpret_cast<const u32*>(p.settings + agent)[t];
     }
 
-    // Writes a bar's part of an observation row.
-    FOX_FN void observe_bar(const Market& market, int bar, u16* row) const {
-        const float4* features = reinterpret_cast<const float4*>(market.features + (i64)bar * WIDTH);
-        float4 x[WIDTH / 4];
-        UNROLL for (int j = 0; j < WIDTH / 4; ++j) x[j] = __ldg(features + j);
+    // Writes one row of a tiled matrix of observations.
+    FOX_FN void observe(uint4 account, const BarFeatures& features, u16* matrix, int row) const {
+        uint4* out = reinterpret_cast<uint4*>(matrix + tiled<D>(row, 0));
         const auto pair = [&](float a, float b, int j) { return pack(scaled(a, scaling[j]), scaled(b, scaling[j + 1])); };
+        out[0] = account;
         UNROLL for (int j = 0; j < WIDTH; j += 8) {
-            const float4 a = x[j / 4], b = x[j / 4 + 1];
-            *reinterpret_cast<uint4*>(row + ACCOUNT_FEATURES + j) =
-                make_uint4(pair(a.x, a.y, j), pair(a.z, a.w, j + 2), pair(b.x, b.y, j + 4), pair(b.z, b.w, j + 6));
+            const float4 a = features.x[j / 4], b = features.x[j / 4 + 1];
+            out[8 + j] = make_uint4(pair(a.x, a.y, j), pair(a.z, a.w, j + 2), pair(b.x, b.y, j + 4), pair(b.z, b.w, j + 6));
         }
     }
 };
 
-struct alignas(16) WarpRoom {
-    u16 observations[32 * DS];
-    float outputs[32][O + 1];
+struct alignas(128) WarpRoom {
+    u16 observations[32 * D];
+    float outputs[32][O + 4];
 };
 
 FOX_FN void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-FOX_FN void collect_warp(const Population& p, const Moment& now, int first_env, const Policy& policy, WarpRoom& room) {
-    const int index = least(first_env + lane_id(), p.env_count - 1);
-    Env& stored = env_of(p, now.agent, index);
-    float account[ACCOUNT_FEATURES];
-    {
-        const Env env = stored;
-        const Bar bar = p.market.bars[env.bar];
-        prefetch(&p.market.bars[env.bar + 1].elapsed_days);
-        prefetch(features_of(p.market, env.bar + 1) + WIDTH - 1);
-        u16* row = room.observations + lane_id() * DS;
-        policy.observe_bar(p.market, env.bar, row);
-        account_features(p.settings[now.agent].costs, env.account, bar, account);
-        *reinterpret_cast<uint4*>(row) = make_uint4(pack(account[0], account[1]), pack(account[2], account[3]),
-                                                    pack(account[4], account[5]), pack(account[6], account[7]));
+// A lane's env, held in registers from step to step. Lanes past the last env shadow it, and store nothing.
+struct Walker {
+    int index;
+    bool real;
+    Env env;
+
+    FOX_FN Walker(const Population& p, int agent, int wanted)
+        : index(least(wanted, p.env_count - 1)), real(wanted < p.env_count), env(env_of(p, agent, index)) {}
+
+    FOX_FN void save(const Population& p, int agent) const {
+        if (real) env_of(p, agent, index) = env;
     }
-    __syncwarp();
-    UNROLL_BY(1) for (int first = 0; first < 32; first += 16) {
-        const Sums<O> out = forward<false>(policy.weights, room.observations + first * DS, DS);
-        UNROLL for (int j = 0; j < O / 8; ++j) {
-            UNROLL for (int i = 0; i < 4; ++i) room.outputs[first + lane_row() + 8 * (i / 2)][8 * j + lane_column() + i % 2] = out.v[j][i];
+
+    FOX_FN void step(const Population& p, const Moment& now, const Policy& policy, WarpRoom& room) {
+        const BarFeatures features(p.market, env.bar);
+        const Scene scene = scene_of(p, env);
+        float account[ACCOUNT_FEATURES];
+        account_features(policy.settings.costs, env.account, scene.decision, account);
+        policy.observe(make_uint4(pack(account[0], account[1]), pack(account[2], account[3]), pack(account[4], account[5]),
+                                  pack(account[6], account[7])), features, room.observations, lane_id());
+        prefetch(p.market.bars + env.bar + 3);
+        prefetch(features_of(p.market, env.bar + 2));
+        __syncwarp();
+        UNROLL_BY(1) for (int first = 0; first < 32; first += 16) {
+            Kept unused[2];
+            const Sums<O> out = forward<false>(policy.weights, as_tiled<D>(room.observations).at(first, 0), false, unused);
+            UNROLL for (int i = 0; i < O / 4; ++i)
+                *reinterpret_cast<float2*>(&room.outputs[first + lane_row() + 8 * (i & 1)][8 * (i / 2) + lane_column()]) =
+                    make_float2(out.v[i / 2][2 * (i & 1)], out.v[i / 2][2 * (i & 1) + 1]);
         }
+        __syncwarp();
+        const float* outputs = static_cast<const float*>(__builtin_assume_aligned(room.outputs[lane_id()], 16));
+        if (real) act(p, policy.settings, now, index, env, scene, account, outputs);
+        __syncwarp();
     }
-    __syncwarp();
-    if (first_env + lane_id() < p.env_count) {
-        Env env = stored;
-        act(p, now, index, env, account, room.outputs[lane_id()]);
-        stored = env;
-    }
-    __syncwarp();
-}
+};

@@ -1,16 +1,15 @@
 """Builds a kernel program with the system's C++ compiler, once, into a cache folder."""
 
-import hashlib
 import os
 import platform
 import shlex
 import shutil
 import subprocess
-import tempfile
 from functools import cache
 from pathlib import Path
 
 from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.build_cache import cached
 
 # No contraction: the physics must round as it does on the GPU.
 _FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"]
@@ -19,32 +18,15 @@ _FLAGS += ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64")
 _REMEDY = "Install one (Debian, Ubuntu: apt install g++; macOS: xcode-select --install), or set CXX to its path."
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("FOXRL_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "foxrl"
-
-
 def build(source: str) -> Path:
     """The shared library for this source, from the cache if it is there."""
-    key = "\0".join([source, *_FLAGS, os.environ.get("CXX", ""), _processor()])
-    library = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
-    try:
-        if library.exists():
-            return library
-        compiler = _find_compiler()
-        library.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-            text, built = Path(scratch, "kernels.cpp"), Path(scratch, "kernels.so")
-            text.write_text(source, encoding="utf-8")
-            _compile(compiler, text, built)
-            built.replace(library)
-    except OSError as error:
-        raise FoxrlError(
-            f"The compiled kernels cannot be stored in {library.parent} ({error.strerror}). "
-            "Set FOXRL_CACHE to a folder that can be written."
-        ) from None
-    return library
+
+    def make(library: Path) -> None:
+        text = library.with_suffix(".cpp")
+        text.write_text(source, encoding="utf-8")
+        _compile(_find_compiler(), text, library)
+
+    return cached([source, *_FLAGS, os.environ.get("CXX", ""), _processor()], ".so", make)
 
 
 def _compile(compiler: list[str], text: Path, built: Path) -> None:

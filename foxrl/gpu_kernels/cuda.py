@@ -3,16 +3,19 @@
 import gc
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 import torch
+from cupy.cuda import nvrtc
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels import sources
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
+from foxrl.gpu_kernels.build_cache import cached
 from foxrl.gpu_kernels.records import BLOCK, Record
 
 
@@ -50,12 +53,43 @@ class DeviceBuffer(Buffer):
         return self._bytes
 
 
+def _architecture(capability: tuple[int, int]) -> str:
+    number, known = 10 * capability[0] + capability[1], nvrtc.getSupportedArchs()
+    if number > max(known):
+        return f"compute_{max(known)}"  # the driver finishes the job for a card newer than the compiler
+    if number not in known:
+        raise FoxrlError(
+            f"The installed NVRTC cannot build for this GPU (compute capability {number / 10}). Install torch and CuPy "
+            "for a CUDA version that supports it, or set device=cpu."
+        )
+    return "sm_90a" if number == 90 else f"sm_{number}"
+
+
+def _build(source: str, architecture: str) -> Path:
+    """Through NVRTC itself: RawModule(code=...) can neither target Hopper's wgmma nor keep denormal numbers."""
+    options, is_ptx = (*sources.NVRTC_OPTIONS, f"-arch={architecture}"), architecture.startswith("compute")
+
+    def make(path: Path) -> None:
+        program = nvrtc.createProgram(source, "kernels.cu", (), ())
+        try:
+            nvrtc.compileProgram(program, options)
+            # CuPy drops the last byte, a zero.
+            path.write_bytes((nvrtc.getPTX if is_ptx else nvrtc.getCUBIN)(program) + b"\0")
+        except nvrtc.NVRTCError:
+            log = " | ".join(nvrtc.getProgramLog(program).strip().splitlines()[:5])
+            raise FoxrlError(f"NVRTC could not build the GPU kernels ({log}). Reinstall CuPy, or set device=cpu.") from None
+        finally:
+            nvrtc.destroyProgram(program)
+
+    return cached([source, *options, str(nvrtc.getVersion())], ".ptx" if is_ptx else ".cubin", make)
+
+
 class CudaModule(Module):
     def __init__(self, source: str, backend: "CudaBackend") -> None:
         self._index = backend.device.index
         self._kernels: dict[str, Any] = {}
         with cupy.cuda.Device(self._index):
-            self._module = cupy.RawModule(code=source, options=sources.NVRTC_OPTIONS)
+            self._module = cupy.RawModule(path=str(_build(source, backend.architecture)))
             self._module.compile()
         if "\nFOX_SHARED_BYTES(" in source:
             answer = backend.zeros(1, np.int32)
@@ -83,6 +117,7 @@ class CudaBackend(Backend):
         self.device = torch.device("cuda", index)
         self.description = torch.cuda.get_device_name(index)
         self.capability = torch.cuda.get_device_capability(index)
+        self.architecture = _architecture(self.capability)
         self.max_shared_bytes = cupy.cuda.Device(index).attributes["MaxSharedMemoryPerBlockOptin"]
 
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:

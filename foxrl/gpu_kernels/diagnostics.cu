@@ -76,17 +76,18 @@ FOX_FN void fold_components(const Diagnostics& d, int row) {
 }
 FOX_KERNEL(fold_components, Diagnostics)
 
-// The lower median of |aux_logit|, found a byte at a time: the bits of non-negative floats sort as integers do.
-FOX_FN float median_magnitude(const Outcome* outcomes, int n) {
+// The lower median, found a byte at a time: the bits of non-negative floats sort as integers do.
+FOX_FN float lower_median(const float* magnitudes, int n) {
     SHARED int counts[256], group_counts[16], chosen[2];
     u32 prefix = 0, mask = 0;
     int rank = (n - 1) / 2;
     for (int shift = 24; shift >= 0; shift -= 8) {
         FOR_EACH(i, 256) counts[i] = 0;
         SYNC();
-        UNROLL_BY(8) FOR_EACH(i, n) {
-            const u32 bits = float_bits(fabsf(outcomes[i].aux_logit));
-            if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) & 255]);
+        FOR_EACH(thread, BLOCK) {
+            for_strided<16>(magnitudes, thread, n, [&](int, float magnitude) {
+                if ((float_bits(magnitude) & mask) == prefix) count_one(&counts[(float_bits(magnitude) >> shift) & 255]);
+            });
         }
         SYNC();
         FOR_EACH(group, 16) {
@@ -113,24 +114,26 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
     if (row % d.steps >= steps_made(d, row / d.steps)) return;
     enum { CLOSES, WINS, DURATION, ALPHAS, LOGIT, LOGIT_SQUARE, MOVES, HITS, VALUE, ADVANTAGE, LONGS, SHORTS, TRADES, SUMS };
     SHARED float partial[SUMS][BLOCK];
-    const Outcome* outcomes = d.outcomes + (i64)row * d.n;
+    const Outcome* __restrict__ outcomes = d.outcomes + (i64)row * d.n;
+    float* magnitudes = d.magnitudes + (i64)row * d.n;
     // The deviation is taken about the first logit, which keeps float sums of squares accurate.
     const float origin = outcomes[0].aux_logit;
     FOR_EACH(thread, BLOCK) {
         float sums[SUMS] = {};
-        UNROLL_BY(4) for (int i = thread; i < d.n; i += BLOCK) {
-            const Outcome o = outcomes[i];
+        const auto add = [&](int i, const Outcome& o) {
+            magnitudes[i] = fabsf(o.aux_logit);
             const float logit = o.aux_logit - origin;
             sums[CLOSES] += o.closes, sums[WINS] += o.wins, sums[DURATION] += o.duration, sums[ALPHAS] += o.alpha;
             sums[LOGIT] += logit, sums[LOGIT_SQUARE] += logit * logit;
             sums[MOVES] += o.direction != 0, sums[HITS] += o.direction == (o.aux_logit > 0.0f ? 1 : -1);
             sums[VALUE] += o.value, sums[ADVANTAGE] += o.advantage;
             sums[LONGS] += o.side > 0, sums[SHORTS] += o.side < 0, sums[TRADES] += o.traded;
-        }
+        };
+        for_strided<4>(outcomes, thread, d.n, add);
         UNROLL for (int s = 0; s < SUMS; ++s) partial[s][thread] = sums[s];
     }
     tree_sum(partial);
-    const float median = median_magnitude(outcomes, d.n);
+    const float median = lower_median(magnitudes, d.n);
     FOR_EACH(thread, 1) {
         const DirectionSums& holds = d.direction_sums[row * DIRECTIONS + HOLD];
         double hold_reward = 0.0;

@@ -3,46 +3,42 @@
 #include "collect_fused.cuh"
 #include "optimiser.cuh"
 
-struct alignas(16) TileRoom {
-    u16 observations[TILE * DS];
-    u16 first[TILE * HS], second[TILE * HS];  // a hidden layer's normalised values, later its gradient
-    u16 errors[TILE * OS];
+struct alignas(128) TileRoom {
+    u16 observations[TILE * D];
+    u16 first[TILE * H], second[TILE * H];  // a hidden layer's normalised values, later its gradient
+    u16 errors[TILE * O];
 };
 
 // What one of a lane's two rows needs from its sample.
 struct RowSample {
-    int head;
-    float reward, discount, label, next_position, next_cost;
+    int head, next_head;
+    float target, discount, label, next_position, next_cost;  // the target starts as the reward
 };
 
+FOX_FN int column_of(int entry) { return 8 * (entry / 2) + lane_column() + entry % 2; }
+FOX_FN float& entry_of(Sums<O>& x, int half, int entry) { return x.v[entry / 2][2 * half + entry % 2]; }
+
 // Value + advantage - mean advantage of one head, for the upper or lower row.
-FOX_FN float normalised_value(const Sums<O>& out, int half, int head, int heads) {
+FOX_FN float normalised_value(Sums<O>& out, int half, int head) {
     float sum = 0.0f;
-    UNROLL for (int i = 0; i < O / 4; ++i)
-        sum = fmaf(dueling_weight(8 * (i / 2) + lane_column() + i % 2, head, heads, O), out.v[i / 2][2 * half + i % 2], sum);
+    UNROLL for (int i = 0; i < O / 4; ++i) sum = fmaf(dueling_weight(column_of(i), head, FOX_HEADS, O), entry_of(out, half, i), sum);
     return row_sum(sum);
 }
 
-FOX_FN int best_next_head(const Rules& rules, const Sums<O>& out, int half, const RowSample& sample, float scale) {
+FOX_FN int best_next_head(const Rules& rules, Sums<O>& out, int half, const RowSample& sample, float scale) {
     int best = 0;
     float best_value = -3.0e38f;
-    const auto offer = [&](int head, float value) {
-        if (value > best_value || (value == best_value && head < best)) best = head, best_value = value;
-    };
     UNROLL for (int i = 0; i < O / 4; ++i) {
-        const int head = 8 * (i / 2) + lane_column() + i % 2;
-        if (head < rules.heads)
-            offer(head, scale * out.v[i / 2][2 * half + i % 2] - known_cost(rules, head, sample.next_position, sample.next_cost));
+        const int head = column_of(i);
+        const float value = scale * entry_of(out, half, i) - known_cost(rules, head, sample.next_position, sample.next_cost);
+        if (head < FOX_HEADS && value > best_value) best = head, best_value = value;
     }
-    UNROLL for (int step = 1; step <= 2; step *= 2)
-        offer(__shfl_xor_sync(WARP_MASK, best, step), __shfl_xor_sync(WARP_MASK, best_value, step));
+    UNROLL for (int step = 1; step <= 2; step *= 2) {
+        const int head = __shfl_xor_sync(WARP_MASK, best, step);
+        const float value = __shfl_xor_sync(WARP_MASK, best_value, step);
+        if (value > best_value || (value == best_value && head < best)) best = head, best_value = value;
+    }
     return best;
-}
-
-FOX_FN void prefetch_sample(const Population& p, const Moment& now, int index) {
-    const Pick pick = pick_row(p, now, index);
-    const Transition& row = replay_row(p, now.agent, pick.step, pick.env);
-    prefetch(&row), prefetch(row.next_account);
 }
 
 // Lanes 0-15 fetch the warp's observations and lanes 16-31 those that follow them.
@@ -50,90 +46,77 @@ FOX_FN void gather(const Population& p, const Moment& now, int first, const Poli
                    RowSample (&rows)[2]) {
     const int row = lane_id() & 15;
     const bool is_next = lane_id() >= 16;
-    const Sample sample = draw_sample(p, now, first + row);
+    const Sample sample = draw_sample(p, policy.settings, now, first + row);
     const uint4 account = *reinterpret_cast<const uint4*>(is_next ? sample.last->next_account : sample.first->account);
-    u16* to = is_next ? next + row * HS : observations + row * DS;
-    policy.observe_bar(p.market, is_next ? sample.last->bar + 1 : sample.first->bar, to);
-    *reinterpret_cast<uint4*>(to) = account;
+    policy.observe(account, BarFeatures(p.market, is_next ? sample.last->bar + 1 : sample.first->bar), is_next ? next : observations, row);
     static_assert(POSITION_FEATURE == 0 && COST_FEATURE == 7, "the halves taken below");
-    const RowSample own = {sample.first->head, sample.reward, sample.discount, sample.direction_label(),
+    const RowSample own = {sample.first->head, 0, sample.reward, sample.discount, sample.direction_label(),
                            low_half(account.x), high_half(account.w)};
     UNROLL for (int half = 0; half < 2; ++half) {
         const auto from_row = [&](auto value) { return __shfl_sync(WARP_MASK, value, 16 + 8 * half + lane_row()); };
-        rows[half] = {from_row(own.head), from_row(own.reward), from_row(own.discount), from_row(own.label),
+        rows[half] = {from_row(own.head), 0, from_row(own.target), from_row(own.discount), from_row(own.label),
                       from_row(own.next_position), from_row(own.next_cost)};
     }
     __syncwarp();
 }
 
-FOX_FN void find_targets(const Population& p, const Moment& now, const Image& online, const Image& target, const u16* next,
-                         const RowSample (&rows)[2], float (&targets)[2]) {
-    int best[2] = {};
-    // A loop, so that both passes share one copy of the code in the instruction cache.
-    UNROLL_BY(1) for (int pass = 0; pass < 2; ++pass) {
-        const Sums<O> out = forward<false>(pass ? target : online, next, HS);
-        UNROLL for (int half = 0; half < 2; ++half) {
-            const RowSample& row = rows[half];
-            if (pass == 0) {
-                best[half] = best_next_head(p.rules, out, half, row, now.popart.scale);
-            } else {
-                const float value = now.popart.mean + now.popart.scale * normalised_value(out, half, best[half], p.rules.heads);
-                targets[half] = row.reward + row.discount * (value - known_cost(p.rules, best[half], row.next_position, row.next_cost));
-            }
-        }
-    }
-}
-
-// The loss's gradient at the outputs. Rows past the batch's end count for nothing.
-FOX_FN Sums<O> output_errors(const Population& p, const Moment& now, int first, const Sums<O>& out,
-                             const RowSample (&rows)[2], const float (&targets)[2], BatchSums& sums) {
-    Sums<O> errors;
+// Replaces the outputs with the loss's gradient at them. Rows past the batch's end count for nothing.
+FOX_FN void to_errors(const Population& p, const Moment& now, float aux_weight, int first, const RowSample (&rows)[2],
+                      Sums<O>& out, BatchSums& sums) {
     UNROLL for (int half = 0; half < 2; ++half) {
-        const bool counts = first + lane_row() + 8 * half < p.batch;
-        const float share = counts ? 1.0f / p.batch : 0.0f;
-        const float error = normalised_value(out, half, rows[half].head, p.rules.heads) - (targets[half] - now.popart.mean) / now.popart.scale;
-        UNROLL for (int i = 0; i < O / 4; ++i)
-            errors.v[i / 2][2 * half + i % 2] = share * error * dueling_weight(8 * (i / 2) + lane_column() + i % 2, rows[half].head, p.rules.heads, O);
-        if (lane_column() == 6) {
-            const float chance = __fdividef(1.0f, 1.0f + __expf(-out.v[O / 8 - 1][2 * half + 1]));
-            errors.v[O / 8 - 1][2 * half + 1] = share * p.settings[now.agent].aux_weight * (chance - rows[half].label);
-            if (counts) sums.target += targets[half], sums.target_square += targets[half] * targets[half], sums.loss += 0.5f * error * error;
-        }
+        const RowSample& row = rows[half];
+        const bool counts = first + lane_row() + 8 * half < p.batch, has_logit = column_of(O / 4 - 1) == aux_column(O);
+        const float share = counts ? fast_divide(1.0f, p.batch) : 0.0f;
+        const float error = normalised_value(out, half, row.head) - fast_divide(row.target - now.popart.mean, now.popart.scale);
+        const float chance = fast_divide(1.0f, 1.0f + __expf(-entry_of(out, half, O / 4 - 1)));
+        UNROLL for (int i = 0; i < O / 4; ++i) entry_of(out, half, i) = share * error * dueling_weight(column_of(i), row.head, FOX_HEADS, O);
+        if (has_logit) entry_of(out, half, O / 4 - 1) = share * aux_weight * (chance - row.label);
+        if (has_logit && counts) sums.target += row.target, sums.target_square += row.target * row.target, sums.loss += 0.5f * error * error;
     }
-    return errors;
 }
 
-// By the whole block, for `rows` samples from `first`. Warps past `rows` only help with the weight gradient.
+// By the whole block, for `rows` samples from `first`: 64 or TILE. Warps past them only help with the weight gradient.
 FOX_FN void add_tile(const Population& p, const Moment& now, int first, int rows, const Policy& policy, const Image& target,
                      TileRoom& room, Gradient& gradient, BatchSums& sums) {
     const int row = 16 * warp_id();
     const bool has_rows = row < rows;
-    Kept kept[2] = {{room.first + row * HS}, {room.second + row * HS}};
+    const Tiled<H> hidden0 = as_tiled<H>(room.first), hidden1 = as_tiled<H>(room.second);
+    Kept kept[2] = {{hidden0.at(row, 0)}, {hidden1.at(row, 0)}};
     Block16 errors[O / 16], hidden[H / 16];
     const auto store_hidden = [&](const Kept& layer) {
-        UNROLL for (int j = 0; j < H / 16; ++j) store_block(layer.normalised + 16 * j, HS, hidden[j]);
+        UNROLL for (int j = 0; j < H / 16; ++j) layer.normalised.at(0, 16 * j).store(hidden[j]);
     };
     if (has_rows) {
+        u16 *observations = room.observations + row * D, *next = room.second + row * H;
         RowSample samples[2];
-        float targets[2] = {};
-        gather(p, now, first + row, policy, room.observations + row * DS, kept[1].normalised, samples);
-        find_targets(p, now, policy.weights, target, kept[1].normalised, samples, targets);
-        __syncwarp();
-        const Sums<O> out = forward<true>(policy.weights, room.observations + row * DS, DS, kept);
-        const Sums<O> at_outputs = output_errors(p, now, first + row, out, samples, targets, sums);
-        UNROLL for (int j = 0; j < O / 16; ++j) store_block(room.errors + row * OS + 16 * j, OS, errors[j] = packed_block(at_outputs, j));
+        gather(p, now, first + row, policy, observations, next, samples);
+        // The online network picks the next head, the target network values it, and the online one is corrected.
+        enum { PICK, VALUE, CORRECT };
+        Sums<O> out;
+        UNROLL_BY(1) for (int pass = PICK;; ++pass) {
+            out = forward<true>(pass == VALUE ? target : policy.weights, as_tiled<D>(pass == CORRECT ? observations : next), pass == CORRECT, kept);
+            if (pass == CORRECT) break;
+            UNROLL for (int half = 0; half < 2; ++half) {
+                RowSample& s = samples[half];
+                if (pass == PICK) s.next_head = best_next_head(p.rules, out, half, s, now.popart.scale);
+                else s.target += s.discount * (now.popart.mean + now.popart.scale * normalised_value(out, half, s.next_head) -
+                                               known_cost(p.rules, s.next_head, s.next_position, s.next_cost));
+            }
+        }
+        to_errors(p, now, policy.settings.aux_weight, first + row, samples, out, sums);
+        UNROLL for (int j = 0; j < O / 16; ++j) as_tiled<O>(room.errors).at(row, 16 * j).store(errors[j] = packed_block(out, j));
     }
-    SYNC();
-    gradient.add_last(room.second, room.errors, rows);
+    sync_operands();
+    Gradient::add_later(gradient.w2, gradient.b2, hidden1, as_tiled<O>(room.errors), rows);
     if (has_rows) backward<O>(errors, policy.weights.w2, kept[1], hidden);
     SYNC();
     if (has_rows) store_hidden(kept[1]);
-    SYNC();
+    sync_operands();
     if (has_rows) backward<H>(hidden, policy.weights.w1, kept[0], hidden);
-    Gradient::add_hidden<H, true>(gradient.w1, gradient.b1, room.first, room.second, rows);
+    Gradient::add_later(gradient.w1, gradient.b1, hidden0, hidden1, rows);
     SYNC();
     if (has_rows) store_hidden(kept[0]);
     SYNC();
-    Gradient::add_hidden<D, false>(gradient.w0, gradient.b0, room.observations, room.first, rows);
+    gradient.add_first(as_tiled<D>(room.observations), hidden0, rows);
     SYNC();
 }

@@ -31,11 +31,41 @@ FOX_FN u32 float_bits(float x) { return __float_as_uint(x); }
 FOX_FN float bits_float(u32 x) { return __uint_as_float(x); }
 FOX_FN void count_one(int* counter) { atomicAdd(counter, 1); }
 FOX_FN void publish_to_host() { __threadfence_system(); }
-FOX_FN float fast_divide(float a, float b) { return __fdividef(a, b); }
+// Correctly rounded like `/`, for quotients and divisors in the normal range. The compiler's own division also checks
+// for the other cases, with a branch that stops divisions from overlapping and is taken for every zero dividend.
+FOX_FN float divide(float a, float b) {
+    float r;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(b));
+    r = fmaf(r, fmaf(-b, r, 1.0f), r);
+    const float q = a * r;
+    return fmaf(r, fmaf(-b, q, a), q);
+}
+FOX_FN double divide(double a, double b) {
+    double r;
+    asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(b));
+    const double e = fma(-b, r, 1.0);
+    r = fma(r, fma(e, e, e), r);
+    r = fma(r, fma(-b, r, 1.0), r);
+    const double q = a * r;
+    return fma(r, fma(-b, q, a), q);
+}
+
+// The fast_ functions may round differently on each device, so they serve learning and never accounting.
+FOX_FN float fast_fma(float a, float b, float c) { return fmaf(a, b, c); }
+FOX_FN float fast_divide(float a, float b) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return a * b;
+}
 FOX_FN float fast_sqrt(float x) {
     asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+FOX_FN float fast_rsqrt(float x) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+FOX_FN float fast_exp(float x) { return __expf(x); }
+FOX_FN float limited(float x, float limit) { return fminf(fmaxf(x, -limit), limit); }
 
 #else
 
@@ -66,8 +96,13 @@ FOX_FN float bits_float(u32 bits) {
 }
 FOX_FN void count_one(int* counter) { ++*counter; }
 FOX_FN void publish_to_host() {}
+template <class T> FOX_FN T divide(T a, T b) { return a / b; }
+FOX_FN float fast_fma(float a, float b, float c) { return a * b + c; }
 FOX_FN float fast_divide(float a, float b) { return a / b; }
 FOX_FN float fast_sqrt(float x) { return sqrtf(x); }
+FOX_FN float fast_rsqrt(float x) { return 1.0f / sqrtf(x); }
+FOX_FN float fast_exp(float x) { return expf(x); }
+FOX_FN float limited(float x, float limit) { return x < -limit ? -limit : x > limit ? limit : x; }
 
 #endif
 

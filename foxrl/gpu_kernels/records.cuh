@@ -269,6 +269,7 @@ struct Diagnostics {
     float* components;
     const i32* actions;
     const Outcome* outcomes;
+    float* magnitudes;              // scratch for the median: [agents, steps, n]
     DirectionSums* direction_sums;  // [agents, steps, DIRECTIONS]
     StepStats* step_stats;          // [agents, steps]
     Activity* activity;             // [agents, steps]

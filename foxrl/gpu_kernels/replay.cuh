@@ -20,20 +20,19 @@ struct Pick {
     int env;
 };
 
-FOX_FN Pick pick_row(const Population& p, const Moment& now, int index) {
-    const u64 bits = draw(p.settings[now.agent].seed, STREAM_REPLAY, now.step, index);
+FOX_FN Pick pick_row(const Population& p, const AgentSettings& settings, const Moment& now, int index) {
+    const u64 bits = draw(settings.seed, STREAM_REPLAY, now.step, index);
     const i64 oldest = most<i64>(now.step - p.replay_steps + 1, 0);
     return {oldest + below((u32)bits, (int)(now.step - p.n_step - oldest + 1)), below((u32)(bits >> 32), p.env_count)};
 }
 
-FOX_FN Sample draw_sample(const Population& p, const Moment& now, int index) {
-    const AgentSettings& settings = p.settings[now.agent];
-    const auto [step, env] = pick_row(p, now, index);
+FOX_FN Sample draw_sample(const Population& p, const AgentSettings& settings, const Moment& now, int index) {
+    const auto [step, env] = pick_row(p, settings, now, index);
     Sample sample;
     sample.first = sample.last = &replay_row(p, now.agent, step, env);
     sample.reward = sample.first->reward + sample.first->known_cost;
     sample.discount = settings.discount;
-    for (int k = 1; k < p.n_step && sample.last->ending == GOES_ON; ++k) {
+    UNROLL_BY(1) for (int k = 1; k < p.n_step && sample.last->ending == GOES_ON; ++k) {
         sample.last = &replay_row(p, now.agent, step + k, env);
         sample.reward += sample.discount * sample.last->reward;
         sample.discount *= settings.discount;

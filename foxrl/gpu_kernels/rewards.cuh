@@ -23,8 +23,8 @@ FOX_FN float custom_reward(const RewardInputs& in) { return FOX_CUSTOM_REWARD; }
 
 // The open trade's profit after the costs paid so far, in units of the volatility at its entry.
 FOX_FN float open_profit(const Account& account) {
-    if (account.units == 0.0) return 0.0f;
-    return (float)(account.equity - account.entry_equity) / ((float)account.entry_equity * account.entry_sigma);
+    const float profit = (float)divide(account.equity - account.entry_equity, account.entry_equity * account.entry_sigma);
+    return account.units == 0.0 ? 0.0f : profit;
 }
 
 struct BarReward {
@@ -45,8 +45,8 @@ struct BarReward {
     FOX_FN void on_borrow(double amount) { paid += amount; }
 
     FOX_FN void on_exit(const Account& account, ExitReason) {
-        const float net_return = (float)((account.cash - account.entry_equity) / account.entry_equity);
-        const float pnl = net_return / account.entry_sigma, size = (float)account.size, hold = (float)account.bars_held;
+        const float net_return = (float)divide(account.cash - account.entry_equity, account.entry_equity);
+        const float pnl = divide(net_return, account.entry_sigma), size = (float)account.size, hold = (float)account.bars_held;
         const float penalty =
             compute_min_hold_penalty(hold, weights.hold_target, weights.hold_penalty, weights.hold_softness);
         components[OPP_COST] += compute_lump_sum_opp_cost(size, hold, weights.opp_cost, weights.opp_rate);
@@ -64,10 +64,10 @@ struct BarReward {
         const double equity = account.equity, drawdown_before = drawdown_of(account);
         const float previous_position = (float)account.size, sigma = (float)decision.sigma;
         trade_bar(rules, costs, decision, bar, action, account, *this);
-        const double per_sigma = 1.0 / (equity * decision.sigma), drawdown = drawdown_of(account);
+        const double per_sigma = divide(1.0, equity * decision.sigma), drawdown = drawdown_of(account);
         components[MICRO] = (float)((account.equity - equity + paid) * per_sigma);
         components[COST] = (float)(-paid * per_sigma);
-        components[DRAWDOWN] = -weights.drawdown * most((float)(drawdown - drawdown_before), 0.0f) / sigma;
+        components[DRAWDOWN] = divide(-weights.drawdown * most((float)(drawdown - drawdown_before), 0.0f), sigma);
         components[CUSTOM] = custom_reward(
             {(float)account.size, previous_position, (float)(traded_value / equity), components[MICRO], -components[COST],
              (float)((bar.close / decision.close - 1.0) / decision.sigma), sigma, (float)drawdown,

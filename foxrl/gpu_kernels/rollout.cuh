@@ -35,7 +35,7 @@ FOX_FN void observe_env(const Population& p, int agent, int index, float* observ
 }
 
 FOX_FN float epsilon_at(const AgentSettings& settings, i64 step) {
-    const float done = least((float)step / settings.epsilon_steps, 1.0f);
+    const float done = least(divide((float)step, settings.epsilon_steps), 1.0f);
     return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start);
 }
 
@@ -47,27 +47,38 @@ FOX_FN void leave_trace(const Population& p, const Moment& now, int index, int a
     reinterpret_cast<ComponentRow*>(p.components)[slot] = components;
     p.actions[slot] = action;
 
-    const int heads = p.rules.heads, width = p.network.outputs;
+    const int heads = choices_of(p.rules).heads, width = outputs_of(p.network);
     const float mean = mean_advantage(outputs, heads);
     float spread = 0.0f;
     for (int head = 0; head < heads; ++head) spread += fabsf(outputs[head] - mean);
     p.outcomes[slot] = {reward.alpha, outputs[aux_column(width)],
                         now.popart.mean + now.popart.scale * outputs[value_column(width)],
-                        now.popart.scale * spread / heads, reward.duration, reward.traded_value > 0.0,
+                        now.popart.scale * spread * (1.0f / heads), reward.duration, reward.traded_value > 0.0,
                         (i16)reward.closes, (i16)reward.wins, row.direction, (i16)side};
 }
 
+// What a step reads of the market. A fused kernel asks for it before the forward pass, which hides the wait.
+struct Scene {
+    Bar decision, next;
+    int span_last;
+};
+
+FOX_FN Scene scene_of(const Population& p, const Env& env) {
+    return {p.market.bars[env.bar], p.market.bars[env.bar + 1], p.spans[env.span].last};
+}
+
 // `account` is the account part of the observation that gave `outputs`.
-FOX_FN void act(const Population& p, const Moment& now, int index, Env& env, const float* account, const float* outputs) {
-    const AgentSettings& settings = p.settings[now.agent];
-    const Bar decision = p.market.bars[env.bar], bar = p.market.bars[env.bar + 1];
-    const bool span_over = env.bar + 1 == p.spans[env.span].last;
+FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment& now, int index, Env& env,
+                const Scene& scene, const float* account, const float* outputs) {
+    const Bar &decision = scene.decision, &bar = scene.next;
+    const bool span_over = env.bar + 1 == scene.span_last;
     const float position = account[POSITION_FEATURE];
 
     const u64 bits = draw(settings.seed, STREAM_EXPLORE, now.step, index);
     const bool explores = (float)(u32)(bits >> 40) * (1.0f / (1 << 24)) < epsilon_at(settings, now.step);
-    const int head = explores ? random_head(p.rules, (u32)bits, position)
-                              : best_head(HeadValues(p.rules, outputs, p.network.outputs, now.popart, account), p.rules.heads);
+    const HeadValues values(p.rules, outputs, outputs_of(p.network), now.popart, account);
+    const int greedy = best_head(values, choices_of(p.rules).heads), random = random_head(p.rules, (u32)bits, position);
+    const int head = explores ? random : greedy;
     const int action = action_of_head(p.rules, head, position);
 
     BarReward reward(settings.reward, settings.drift);
@@ -93,8 +104,14 @@ FOX_FN void act(const Population& p, const Moment& now, int index, Env& env, con
 
     ++env.bar;
     if (span_over) {
-        env.span = settings.first_span + (env.span - settings.first_span + 1) % settings.span_count;
+        if (++env.span == settings.first_span + settings.span_count) env.span = settings.first_span;
         env.bar = p.spans[env.span].first;
     }
     if (row.ending != GOES_ON) env.account = new_account(p.rules.cash);
+}
+
+// For learners that keep their envs in device memory.
+FOX_FN void act(const Population& p, const Moment& now, int index, const float* observation, const float* outputs) {
+    Env& env = env_of(p, now.agent, index);
+    act(p, p.settings[now.agent], now, index, env, scene_of(p, env), observation, outputs);
 }

@@ -9,7 +9,7 @@ from foxrl.gpu_kernels.records import size_checks
 
 FOLDER = Path(__file__).parent
 # The physics must round as it does on the CPU, so nothing is fused unless the source asks for it.
-NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 
 def program(file: str, custom_reward: str | None = None, defines: Mapping[str, int] | None = None) -> str:

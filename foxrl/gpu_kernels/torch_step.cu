@@ -21,7 +21,7 @@ FOX_FN void act_envs(const TorchStep& step, int block) {
     const Population& p = step.population;
     for_items(p, p.env_count, block, [&](const Moment& now, int index, i64 row) {
         if (!collects(p, now)) return;
-        act(p, now, index, env_of(p, now.agent, index), step.observations + row * p.network.observations,
+        act(p, now, index, step.observations + row * p.network.observations,
             step.outputs + row * p.network.outputs);
     });
 }
@@ -31,7 +31,7 @@ FOX_FN void sample_batch(const TorchStep& step, int block) {
     const Population& p = step.population;
     for_items(p, p.batch, block, [&](const Moment& now, int index, i64 row) {
         if (!learns(p, now)) return;
-        const Sample sample = draw_sample(p, now, index);
+        const Sample sample = draw_sample(p, p.settings[now.agent], now, index);
         const i64 at = row * p.network.observations;
         observe_sample(p, now.agent, sample, step.batch_observations + at, step.batch_next + at);
         float* columns = step.batch_columns + row * 4;

@@ -13,7 +13,7 @@ FOX_FN float compute_asymmetric_capped_pnl(float pnl) { return clamp(pnl, PNL_FL
 
 FOX_FN float compute_min_hold_penalty(float hold, float target, float max_penalty, float softness) {
     const float deficit = target - hold;
-    return deficit > 0.0f ? max_penalty * deficit / (deficit + softness) : 0.0f;
+    return deficit > 0.0f ? divide(max_penalty * deficit, deficit + softness) : 0.0f;
 }
 
 FOX_FN float compute_lump_sum_opp_cost(float position, float hold, float scale, float rate) {
@@ -27,7 +27,21 @@ FOX_FN Account new_account(double cash) {
 }
 
 FOX_FN bool ruined(const Account& account) { return account.equity <= 0.0; }
-FOX_FN double drawdown_of(const Account& account) { return 1.0 - account.equity / account.peak; }
+FOX_FN double drawdown_of(const Account& account) { return 1.0 - divide(account.equity, account.peak); }
+
+struct Choices {
+    u32 b1, b2, b3;
+    int heads;
+};
+
+// A fused kernel is built for one action space, which turns its divisions into shifts and unrolls its loops over heads.
+FOX_FN Choices choices_of(const Rules& rules) {
+#ifdef FOX_HEADS
+    return {FOX_B1, FOX_B2, FOX_B3, FOX_HEADS};
+#else
+    return {(u32)rules.b1, (u32)rules.b2, (u32)rules.b3, rules.heads};
+#endif
+}
 
 struct Order {
     int side;  // +1 buys, -1 sells, 0 is no order
@@ -36,8 +50,9 @@ struct Order {
 };
 
 FOX_FN Order decode_order(const Rules& rules, int action, double present_size) {
-    const int stop = action % rules.b3, order = action / rules.b3 % rules.b2;
-    const int size = action / (rules.b3 * rules.b2) % rules.b1, direction = action / (rules.b3 * rules.b2 * rules.b1);
+    const Choices n = choices_of(rules);
+    const u32 stop = action % n.b3, order = action / n.b3 % n.b2;
+    const u32 size = action / (n.b3 * n.b2) % n.b1, direction = action / (n.b3 * n.b2 * n.b1);
     double wanted = direction == HOLD ? present_size : 0.0;
     if (direction == LONG) wanted = rules.sizes[size];
     if (direction == SHORT && rules.allow_short) wanted = -rules.sizes[size];
@@ -92,8 +107,8 @@ struct Broker {
         const double fee = order.is_limit ? costs.maker_fee : costs.fee;
         // An account that the open has already ruined can only close: a negative budget would turn a Long into a short.
         const double budget = most(account.cash + account.units * price - fee * fabs(account.units) * price, 0.0);
-        double units = order.size * budget / (price * (1.0 + fee * fabs(order.size)));
-        if (rules.lot > 0.0) units = trunc(units / rules.lot * (1.0 + LOT_ROUNDING)) * rules.lot;
+        double units = divide(order.size * budget, price * (1.0 + fee * fabs(order.size)));
+        if (rules.lot > 0.0) units = trunc(divide(units, rules.lot) * (1.0 + LOT_ROUNDING)) * rules.lot;
         if (sign(units - account.units) != order.side) return false;
 
         if (account.units != 0.0 && sign(units) != sign(account.units)) close(price, quote, fee, BY_ORDER);

@@ -115,8 +115,7 @@ struct CpuAgent {
             for (int r = 0; r < rows; ++r) observe_env(p, now.agent, first + r, observations + r * net.observations);
             const float* outputs = mlp.forward(weights, observations, rows);
             for (int r = 0; r < rows; ++r)
-                act(p, now, first + r, env_of(p, now.agent, first + r), observations + r * net.observations,
-                    outputs + r * net.outputs);
+                act(p, now, first + r, observations + r * net.observations, outputs + r * net.outputs);
         }
     }
 
@@ -142,7 +141,7 @@ struct CpuAgent {
             const int rows = least(TILE, p.batch - first);
             Sample samples[TILE];
             float targets[TILE];
-            for (int r = 0; r < rows; ++r) samples[r] = draw_sample(p, now, first + r);
+            for (int r = 0; r < rows; ++r) samples[r] = draw_sample(p, p.settings[now.agent], now, first + r);
             for (int r = 0; r < rows; ++r)
                 for (int j = 0; j < 2 * p.market.width; j += 16) __builtin_prefetch(features_of(p.market, samples[r].first->bar) + j);
             for (int r = 0; r < rows; ++r)
@@ -169,7 +168,7 @@ struct CpuAgent {
         float unused[NORM_PARTS], squares[NORM_PARTS], square = 0.0f;
         part_sums(gradient, gradient, net.parameters, unused, squares);
         for (float part : squares) square += part;
-        const Optimiser optimiser(p.settings[now.agent], plan_update(p, now, sums), square);
+        const Optimiser optimiser(p.settings[now.agent], plan_update(p, p.settings[now.agent], now, sums), square);
         const i64 at = (i64)now.agent * net.parameters;
         step_all(optimiser, net.parameters, net.input_weights, gradient, weights, target_weights, p.first_moments + at,
                  p.second_moments + at);

@@ -1,55 +1,99 @@
 // A small agent lives in one block for a whole chunk of steps, with no launch or grid-wide barrier between them.
 #include "block_fused.cuh"
 
-// Updates the float32 state in device memory and its bfloat16 images in shared memory.
-FOX_FN void update_in_block(const Population& p, int agent, const Optimiser& optimiser, TrainMemory& memory) {
-    constexpr int QUADS = PARAMETERS / 4, IN_FLIGHT = 8;
-    const i64 start = (i64)agent * PARAMETERS;
-    float4* const state[4] = {reinterpret_cast<float4*>(p.weights + start), reinterpret_cast<float4*>(p.target_weights + start),
-                              reinterpret_cast<float4*>(p.first_moments + start), reinterpret_cast<float4*>(p.second_moments + start)};
-    UNROLL_BY(1) for (int first = threadIdx.x; first < QUADS; first += IN_FLIGHT * THREADS) {
-        float4 x[IN_FLIGHT][4];
+// An agent's float32 state, which is too large for shared memory.
+struct OptimiserState {
+    float *weights, *targets, *firsts, *seconds;
+
+    struct Quad {
+        float4 weight, target, first, second;
+    };
+
+    FOX_FN Quad load(int i) const {
+        const auto at = [&](const float* values) { return __ldcg(reinterpret_cast<const float4*>(values + i)); };
+        return {at(weights), at(targets), at(firsts), at(seconds)};
+    }
+
+    FOX_FN void store(int i, const Quad& x) const {
+        const auto at = [&](float* values, float4 value) { __stcg(reinterpret_cast<float4*>(values + i), value); };
+        at(weights, x.weight), at(targets, x.target), at(firsts, x.first), at(seconds, x.second);
+    }
+
+    FOX_FN void prefetch_all() const {
+        UNROLL_BY(1) for (int i = 32 * threadIdx.x; i < PARAMETERS; i += 32 * THREADS)
+            prefetch(weights + i), prefetch(targets + i), prefetch(firsts + i), prefetch(seconds + i);
+    }
+};
+
+// Updates the state, and its images in shared memory.
+FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimiser, TrainMemory& memory) {
+    constexpr int IN_FLIGHT = 5;
+    UNROLL_BY(1) for (int first = 0; first < Slot::ROUNDS; first += IN_FLIGHT) {
+        OptimiserState::Quad quads[IN_FLIGHT];
+        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) quads[k] = state.load(Slot(first + k).index);
         UNROLL for (int k = 0; k < IN_FLIGHT; ++k) {
-            UNROLL for (int s = 0; s < 4; ++s)
-                if (first + k * THREADS < QUADS) x[k][s] = __ldcg(state[s] + first + k * THREADS);
-        }
-        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) {
-            const int quad = first + k * THREADS, i = 4 * quad;
-            if (quad >= QUADS) break;
-            const Image::Place at = Image::place(i);
-            const float4 gradient = memory.gradient.get(at);
-            UNROLL for (int c = 0; c < 4; ++c)
-                optimiser.step(i < D * H, (&gradient.x)[c], (&x[k][0].x)[c], (&x[k][1].x)[c], (&x[k][2].x)[c], (&x[k][3].x)[c]);
-            if (i >= LAYER2) {
-                UNROLL for (int c = 0; c < 4; ++c)
-                    optimiser.preserve_outputs((i - LAYER2) % O + c, O, at.is_bias, (&x[k][0].x)[c], (&x[k][1].x)[c]);
+            const int round = first + k;
+            const Slot slot(round);
+            if (!slot.real) continue;
+            OptimiserState::Quad& x = quads[k];
+            const float4 gradient = memory.gradient.get(slot.offset);
+            const auto for_each = [&](auto visit) {
+                visit(0, gradient.x, x.weight.x, x.target.x, x.first.x, x.second.x);
+                visit(1, gradient.y, x.weight.y, x.target.y, x.first.y, x.second.y);
+                visit(2, gradient.z, x.weight.z, x.target.z, x.first.z, x.second.z);
+                visit(3, gradient.w, x.weight.w, x.target.w, x.first.w, x.second.w);
+            };
+            for_each([&](int, float g, auto&... values) { optimiser.step(round < D / 8, g, values...); });
+            if (round >= Slot::BANDS) {
+                for_each([&](int c, float, float& weight, float& target, float&, float&) {
+                    optimiser.preserve_outputs(4 * threadIdx.x % O + c, O, slot.index >= PARAMETERS - O, weight, target);
+                });
             }
-            UNROLL for (int s = 0; s < 4; ++s) __stcg(state[s] + quad, x[k][s]);
-            memory.policy.weights.put(at, x[k][0]);
-            memory.target.put(at, x[k][1]);
+            state.store(slot.index, x);
+            memory.policy.weights.put(slot.offset, x.weight);
+            memory.target.put(slot.offset, x.target);
         }
     }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __grid_constant__ Population p) {
     TrainMemory& memory = *reinterpret_cast<TrainMemory*>(dynamic_memory);
+    const Policy& policy = memory.policy;
     const int agent = blockIdx.x, steps = steps_left(p.states[agent], p.steps);
     if (steps <= 0) return;
-    memory.policy.load(p, agent);
-    memory.target.load(p.target_weights + (i64)agent * PARAMETERS);
+    const auto state = [&]() -> OptimiserState {
+        const i64 start = (i64)agent * PARAMETERS;
+        return {p.weights + start, p.target_weights + start, p.first_moments + start, p.second_moments + start};
+    };
+    memory.policy.load_settings(p, agent);
+    UNROLL_BY(1) for (int k = 0; k < 2; ++k) load_image(k ? memory.target : memory.policy.weights, k ? state().targets : state().weights);
+
     for (Moment now = moment_of(p, agent, 0); now.offset < steps; ++now.offset, ++now.step) {
         const bool learning = now.step >= p.first_update;
-        SYNC();
-        for (int i = threadIdx.x; learning && i < p.batch; i += THREADS) prefetch_sample(p, now, i);
-        for (int first = 32 * warp_id(); first < p.env_count; first += THREADS)
-            collect_warp(p, now, first, memory.policy, memory.warps[warp_id()]);
+        sync_operands();
+        // While the envs step, this thread's sample comes from memory; then the features that it points to do.
+        int sampled_bar = 0;
+        if (learning) {
+            const Transition& row = sampled_row(p, policy, now, threadIdx.x);
+            sampled_bar = row.bar;
+            prefetch(row.next_account);
+        }
+        UNROLL_BY(1) for (int first = 32 * warp_id(); group_has_envs(p, first); first += THREADS) {
+            Walker walker(p, agent, first + lane_id());
+            const float* features = features_of(p.market, sampled_bar);
+            prefetch(features), prefetch(features + WIDTH), prefetch(features + 2 * WIDTH - 1);
+            walker.step(p, now, policy, memory.warps[warp_id()]);
+            walker.save(p, agent);
+        }
         if (!learning) continue;
         SYNC();
-        const Totals totals = find_gradient(p, now, 0, TILE, memory);
-        const Optimiser optimiser(p.settings[agent], plan_update(p, now, totals.sums), totals.gradient_square);
-        update_in_block(p, agent, optimiser, memory);
-        now.popart = optimiser.plan.popart;
+        const Totals totals = find_gradient(p, now, 0, TILE, TILE, memory, [&](int first) {
+            if (first + TILE >= p.batch) state().prefetch_all();
+        });
+        const Optimiser optimiser(policy.settings, plan_update(p, policy.settings, now, totals.sums), totals.gradient_square);
         if (threadIdx.x == 0) commit_update(p, agent, optimiser.plan, totals.sums);
+        now.popart = optimiser.plan.popart;
+        update_in_block(state(), optimiser, memory);
     }
 }
 FOX_SHARED_BYTES(TrainMemory)

@@ -19,7 +19,7 @@ FOX_FN void measure_gradient(const Population& p, int block) {
             float gradient = 0.0f;
             if (p.gradient_parts) {
                 const u16* parts = p.gradient_parts + agent * p.parts * parameters + i;
-                UNROLL_BY(32) for (int k = 0; k < p.parts; ++k) gradient += from_bf16(parts[k * parameters]);
+                UNROLL_BY(64) for (int k = 0; k < p.parts; ++k) gradient += from_bf16(parts[k * parameters]);
                 p.gradients[agent * parameters + i] = gradient;
             } else {
                 gradient = p.gradients[agent * parameters + i];
@@ -34,7 +34,7 @@ FOX_FN void measure_gradient(const Population& p, int block) {
             p.gradient_squares[agent * blocks + part] = partial[2][0];
         } else {
             const BatchSums sums = {partial[0][0], partial[1][0], partial[2][0]};
-            p.plans[agent] = plan_update(p, now, sums);
+            p.plans[agent] = plan_update(p, p.settings[agent], now, sums);
             commit_update(p, agent, p.plans[agent], sums);
         }
     }

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from foxrl import FoxrlError
-from foxrl.gpu_kernels import compiler
+from foxrl.gpu_kernels import build_cache, compiler
 
 SOURCE = 'extern "C" int answer() { return 42; }'
 
@@ -85,4 +85,4 @@ def test_a_cache_that_cannot_be_entered(monkeypatch):
 def test_the_default_cache_follows_xdg(monkeypatch, tmp_path):
     monkeypatch.delenv("FOXRL_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert compiler.cache_folder() == tmp_path / "foxrl"
+    assert build_cache.cache_folder() == tmp_path / "foxrl"

@@ -8,6 +8,9 @@ from importlib import metadata
 
 import pytest
 
+from foxrl.agents.network import make_network
+from foxrl.collector.learners import shape_defines
+from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels import sources
 from foxrl.gpu_kernels.expression import FUNCTIONS
 
@@ -15,11 +18,9 @@ WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
 FILES = sorted(path.name for path in sources.FOLDER.glob("*.cu"))
 FUSED = [file for file in FILES if "FOX_HIDDEN" in sources.program(file)]
 SHAPES = (
-    {"FOX_OBSERVATIONS": 32, "FOX_HIDDEN": 128, "FOX_OUTPUTS": 16},
-    {"FOX_OBSERVATIONS": 48, "FOX_HIDDEN": 64, "FOX_OUTPUTS": 32},
+    shape_defines(make_network([128, 128], None, 0, TradingOptions())),
+    shape_defines(make_network([64, 64], None, 3, TradingOptions(orders=["market", "limit"]))),
 )
-# CuPy adds the last two to every compilation.
-OPTIONS = (*sources.NVRTC_OPTIONS, "-ftz=true", "--device-as-default-execution-space")
 EVERY_FUNCTION = " + ".join(f"{name}({', '.join(['profit ** 2'] * count)})" for name, (_, count) in FUNCTIONS.items())
 
 
@@ -51,7 +52,7 @@ def compile_cubin(major, source, architecture):
         getattr(nvrtc, f"nvrtcGet{what}")(program, content)
         return content.raw
 
-    options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture=sm_{architecture}")]
+    options = [option.encode() for option in (*sources.NVRTC_OPTIONS, f"--gpu-architecture=sm_{architecture}")]
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"program.cu", 0, None, None) == 0
     try:
         failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
@@ -68,7 +69,7 @@ def assert_compiles(major, source, architecture):
 
 
 @pytest.mark.parametrize("major", WHEELS)
-@pytest.mark.parametrize("architecture", [75, 90])
+@pytest.mark.parametrize("architecture", [75, "90a"])
 @pytest.mark.parametrize("file", [file for file in FILES if file not in FUSED])
 def test_a_plain_kernel(file, architecture, major):
     assert_compiles(major, sources.program(file, EVERY_FUNCTION if architecture == 75 else None), architecture)
@@ -79,7 +80,7 @@ def test_a_plain_kernel(file, architecture, major):
 def test_a_fused_kernel(file, major):
     """Each file meets both shapes and both architectures, one with each compiler."""
     turn = (FUSED.index(file) + major) % 2
-    assert_compiles(major, sources.program(file, None, SHAPES[turn]), (90, 80)[turn])
+    assert_compiles(major, sources.program(file, None, SHAPES[turn]), ("90a", 80)[turn])
 
 
 @pytest.mark.parametrize("major", WHEELS)

@@ -6,6 +6,7 @@ import torch
 
 from foxrl.agents.dqn import dqn_loss, forward, head_values
 from foxrl.envs.options import TradingOptions
+from foxrl.gpu_kernels.devices import choose_backend
 from tests.learning.builders import collector_of, copy_state, market_of, member, read, run
 
 BOTH_ORDERS = TradingOptions(orders=["market", "limit"])
@@ -18,9 +19,36 @@ SHAPES = {
     "48-inputs": ({"envs": 128, "batch": 200}, 3, None),
     "64-inputs-32-outputs": ({"hidden": (128, 128), "envs": 96, "batch": 300, "n_step": 2}, 32, BOTH_ORDERS),
 }
-# Relative error in the Euclidean norm. bfloat16 operands have 8 bits, and a gradient passes through six products; the
-# rounding also flips a few ReLUs and near ties between heads.
-GRADIENT_TOLERANCE = {"cpu": 1e-4, "cuda": 5e-2}
+# Relative error in the Euclidean norm. On the GPU the backward pass rounds to bfloat16 (2**-9) about ten times.
+GRADIENT_TOLERANCE = {"cpu": 1e-4, "cuda": 2e-2}
+
+
+@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cuda-mma"))])
+def backend(request):
+    """On Hopper, `cuda-mma` builds the products that other cards use."""
+    backend = choose_backend(request.param.partition("-")[0])[0]
+    if request.param == "cuda-mma":
+        if backend.architecture != "sm_90a":
+            pytest.skip("this card uses mma already")
+        backend = type(backend)(backend.device.index)
+        backend.architecture = "sm_90"
+    return backend
+
+
+def rounded_forward(network, weights, observations):
+    """`forward`, rounding where the GPU's does. A ReLU or a tie that falls the other way is a jump in the gradient."""
+
+    def bf16(x):
+        return x + (x.bfloat16().float() - x).detach()
+
+    x, weights = bf16(observations), bf16(weights)
+    for index, (matrix, bias, shape) in enumerate(network.layers()):
+        if index:
+            x = bf16(x)
+            scale = (x.var(-1, correction=0, keepdim=True) + 1e-5).rsqrt()
+            x = bf16(x * bf16(scale) + bf16(-x.mean(-1, keepdim=True) * scale)).relu()
+        x = x @ weights[:, matrix].unflatten(1, shape) + weights[:, None, bias]
+    return x
 
 
 def distance(found, expected):
@@ -49,7 +77,9 @@ def next_gradient(collector):
 
 
 @pytest.mark.parametrize("name", SHAPES)
-def test_gradient(backend, name):
+def test_gradient(backend, name, monkeypatch):
+    if backend.kind == "cuda":
+        monkeypatch.setattr("foxrl.agents.dqn.forward", rounded_forward)
     fused, reference = pair(backend, name, max_gradient_norm=1e9)
     (found, loss), (expected, expected_loss) = next_gradient(fused), next_gradient(reference)
     tolerance = GRADIENT_TOLERANCE[backend.kind]
@@ -147,5 +177,5 @@ def test_greedy_collection_follows_the_torch_network(backend, name):
     run(fused, 1), run(reference, 1)
     found, expected = read(fused, "outcomes")[:, 0], read(reference, "outcomes")[:, 0]
     for field in ("aux_logit", "value", "advantage"):
-        assert distance(found[field], expected[field]) < GRADIENT_TOLERANCE[backend.kind] / 2
+        assert distance(found[field], expected[field]) < {"cpu": 5e-5, "cuda": 2.5e-2}[backend.kind]
     assert (read(fused, "actions")[:, 0] == read(reference, "actions")[:, 0]).mean() > 0.95
