@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from foxrl.errors import FoxrlError
 
@@ -64,8 +64,8 @@ def whole(at_least: int, at_most: float = 2**31 - 1) -> Number:
 
 
 def setting(default: Any, limit: Number | OneOf | ListOf) -> Any:
-    """A dataclass field with a limit. A default of None means that None is allowed too."""
-    metadata = {"limit": limit, "optional": default is None}
+    """A dataclass field with a limit. None is allowed too, if its type says so."""
+    metadata = {"limit": limit}
     if isinstance(default, list):
         return dataclasses.field(default_factory=lambda: copy.copy(default), metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -75,5 +75,6 @@ def check_limits(options: Any, prefix: str = "") -> None:
     """Refuses the first field that is outside its limit."""
     for field in dataclasses.fields(options):
         value, limit = getattr(options, field.name), field.metadata.get("limit")
-        if limit is not None and not limit.allows(value) and not (value is None and field.metadata["optional"]):
+        optional = field.default is None or type(None) in get_args(field.type)
+        if limit is not None and not limit.allows(value) and not (value is None and optional):
             raise FoxrlError(f"{prefix}{field.name}={value} is out of range. Set it to {limit}.")

@@ -28,6 +28,10 @@ def random_agent(books: Books, window: Window, agent: Outcome, trading: TradingO
     """The agent's own orders, moved in time as one ring: the same turnover and exposure, and no timing."""
     generator = np.random.default_rng(seed)
     moved = [np.roll(own, int(generator.uniform(0.1, 0.9) * len(own))) for own in agent.actions]
+    for own in moved:
+        # The ring is cut in the middle of a position, so the order that opened it is given again.
+        if len(orders := np.flatnonzero(own >= trading.action_count // 4)) and orders[0] > 0:
+            own[0] = own[orders[-1]]
     return books.trade(window, moved, trading)
 
 

@@ -12,6 +12,7 @@ from foxrl.stats.metrics import bar_returns, sharpe
 from foxrl.training.collapse import Collapse
 from foxrl.training.config import Config
 from foxrl.training.figures import Figures
+from foxrl.training.inputs import allowed_leaks
 from foxrl.training.outcome import Outcome
 from foxrl.training.results import SplitResult
 from foxrl.training.selection import t_statistic
@@ -49,8 +50,14 @@ class Evidence:
         return t_statistic(self.test.agent.equity)
 
     @property
-    def chance_t(self) -> float:
-        return t_statistic(self.test.baselines["random"].equity)
+    def timing_t(self) -> float:
+        """`test_t`, once the policy's mean exposure to buy-and-hold is hedged away. Drift alone scores about 0."""
+        own, held = (bar_returns(one.equity) for one in (self.test.agent, self.test.baselines["buy_and_hold"]))
+        if not held.std():
+            return self.test_t
+        hedged = own - np.cov(own, held)[0, 1] / held.var(ddof=1) * held
+        # What is left of a policy that is buy-and-hold is rounding error.
+        return (sharpe(hedged) or 0.0) * math.sqrt(len(own)) if hedged.std() > 1e-6 * own.std() else 0.0
 
     # The next three cover the validation and test bars together, where a small edge shows sooner.
     @property
@@ -76,7 +83,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     causes = (_profit, _diverged, _punishing_shaping, _paying_shaping, _memorised, _one_side, _missed_edge, _costs)
     found = next(filter(None, (cause(evidence) for cause in causes)), None) or _nothing(evidence)
     *findings, advice = found.sentences
-    if found.code not in ("profit", "diverged"):
+    if found.code not in ("profit", "lookahead", "diverged"):
         findings += [f"Training ended in the collapse {name}: {shown}." for name, shown in evidence.collapses]
         if not evidence.config.train.diagnostics:
             findings.append("With train.diagnostics=false, the reward's shaping and the values were not examined.")
@@ -125,9 +132,14 @@ def _one_side(e: Evidence) -> Diagnosis | None:
 def _profit(e: Evidence) -> Diagnosis | None:
     t = e.test_t
     # A policy that is nearly always on one side has to show clearly that its few other bars matter.
-    lead = _CLEAR if _larger_side(e) >= 0.9 else _BEYOND_CHANCE / 2
-    if t < _BEYOND_CHANCE or e.test.agent.figures["total_return"] <= 0 or t - e.chance_t < lead:
+    needed = _CLEAR if _larger_side(e) >= 0.9 else _BEYOND_CHANCE
+    if t < _BEYOND_CHANCE or e.test.agent.figures["total_return"] <= 0 or e.timing_t < needed:
         return None
+    if leaks := allowed_leaks(e.test.books.bars):
+        advice = "Make sure that it is known at each bar's close, or drop it from data.features."
+        return Diagnosis(
+            "lookahead", "bad", "A profit, but with a feature that seems to know the future", [*leaks, advice]
+        )
     sentences = [
         f"That is {t:.1f} standard errors above zero. The same orders at other times made "
         f"{percent(e.test.baselines['random'].figures['total_return'])}, and at twice the costs the policy makes "
@@ -244,8 +256,8 @@ def _nothing(e: Evidence) -> Diagnosis:
         return Diagnosis("nothing_found", "neutral", headline, sentences)
     if e.test.agent.figures["trades"]:
         within = (
-            f"That is {e.test_t:z.1f} standard errors from zero, and the same orders at other times give "
-            f"{e.chance_t:z.1f}; on the validation bars, which chose the policy, it was {e.validation_t:z.1f}."
+            f"That is {e.test_t:z.1f} standard errors from zero, and {e.timing_t:z.1f} without the market's drift; "
+            f"on the validation bars, which chose the policy, it was {e.validation_t:z.1f}."
         )
         sentences.insert(0, within)
     return Diagnosis("not_confirmed", "neutral", "No evidence of an edge: the test bars do not confirm one", sentences)

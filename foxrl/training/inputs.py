@@ -17,6 +17,7 @@ from foxrl.training.config import FROM_FILE, FROM_PYTHON, DataOptions
 
 # Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
 LEAST_TRAINING_BARS, LEAST_SCORED_BARS = 60, 20
+_ALLOWED = " It was allowed, so the results may be unreal."
 
 
 def read_bars(options: DataOptions, data: Any = None) -> Bars:
@@ -92,5 +93,10 @@ def check_lookahead(bars: Bars, window: Window, options: DataOptions) -> Bars:
             f"{' '.join(said)} Compute it from bars up to its own only, or drop it from data.features. If it really "
             "is known at each bar's close, set data.allow_lookahead=true."
         )
-    warnings = (f"{sentence} It was allowed, so the results may be unreal." for sentence in said)
+    warnings = (sentence + _ALLOWED for sentence in said)
     return dataclasses.replace(bars, notes=(*bars.notes, *warnings)) if said else bars
+
+
+def allowed_leaks(bars: Bars) -> list[str]:
+    """The notes that `check_lookahead` added."""
+    return [note for note in bars.notes if note.endswith(_ALLOWED)]

@@ -67,6 +67,11 @@ def new_or_resumed(overrides: Sequence[str], may_change: Sequence[str]) -> Confi
     stored.run_dir = given.resume
     check_trusted(stored.agent.network, given.agent.network, given.resume)
     config = configure(overrides, stored)
+    if experiment := [override for override in overrides if key_of(override) == "experiment"]:
+        defaults = Config().flat()
+        for key, value in configure(experiment).flat().items():
+            if value != defaults[key]:
+                config.set(key, given.get(key))
     before, after = stored.flat(), config.flat()
     for key in before:
         if before[key] != after[key] and key not in may_change and not (key == "data.name" and given.data.path):
