@@ -1,5 +1,7 @@
 """An account that follows what a broker reports, in place of the simulated fills."""
 
+import math
+
 import numpy as np
 
 from foxrl.envs.options import TradingOptions
@@ -16,46 +18,56 @@ _OTHER_ACCOUNT = "Tell the policy the equity that it trades with first: reset(ca
 
 
 def book_fill(
-    account: Record, trading: TradingOptions, order: Action, distance_unit: float, units: float, price: float
+    account: Record, trading: TradingOptions, order: Action, decided_at: Record, units: float, price: float
 ) -> Record:
     """The account once it has traded to `units` at `price`, with `order` outstanding. It is not yet marked."""
-    held, cash = float(account["units"]), float(account["cash"])
-    side = np.sign(units)
-    was_ordered = order.size is not None and np.sign(order.size - account["size"]) == np.sign(units - held)
-    at_target = not was_ordered and not units and account["target"] > 0 and (price - account["target"]) * held >= 0
-    fee = trading.limit_fee if (was_ordered and order.order == "limit") or at_target else trading.fee
-    cash_if_closed = cash + held * price - fee * abs(held) * price
+    held, side = float(account["units"]), np.sign(units)
+    ordered = order.size is not None and np.sign(order.size - float(account["size"])) == np.sign(units - held)
+    target = float(account["target"])
+    at_target = not ordered and not units and target > 0 and (price - target) * held >= 0
+    fee = trading.limit_fee if (ordered and order.order == "limit") or at_target else trading.fee
 
     after = account.copy()
-    after["cash"], after["units"] = cash - (units - held) * price - fee * abs(units - held) * price, units
+    closed = _cash_after(account, 0.0, price, fee)
     if side != np.sign(held):
-        after["size"] = after["stop"] = after["target"] = after["bars_held"] = 0
-        after["entry_equity"] = cash_if_closed
+        after["cash"] = after["entry_equity"] = closed
+        after["units"] = after["size"] = after["stop"] = after["target"] = after["bars_held"] = 0
+        after["entry_sigma"] = decided_at["sigma"]
     if not units:
         return after
+    after["cash"], after["units"] = _cash_after(after, units, price, fee), units
 
-    share = units * price / cash_if_closed if cash_if_closed > 0 else np.inf
-    if abs(share) > _MOST_LEVERAGE * max(*trading.sizes, 1.0) and abs(units) > side * held:
+    grows = abs(units) > side * held
+    if closed <= 0 or (grows and abs(units) * price > _MOST_LEVERAGE * max(*trading.sizes, 1.0) * closed):
         raise FoxrlError(
             f"units={units:g} at {price:g} is worth {abs(units) * price:,.2f}, and the policy's account has "
-            f"{cash_if_closed:,.2f}. {_OTHER_ACCOUNT}"
+            f"{closed:,.2f}. {_OTHER_ACCOUNT}"
         )
-    follows = was_ordered and order.size is not None and np.sign(order.size) == side
-    # An order is cut to whole lots, and still counts as the size that it asked for.
-    lot = trading.lot * price / cash_if_closed if follows and cash_if_closed > 0 else 0.0
-    nearest = side * min(trading.sizes, key=lambda size: abs(size - abs(share)))
-    if (
-        follows
-        and order.size
-        and -NEAR * abs(order.size) <= side * (order.size - share) <= NEAR * abs(order.size) + lot
-    ):
-        after["size"] = order.size
-    else:
-        after["size"] = nearest if abs(share / nearest - 1) <= NEAR or not np.isfinite(share) else share
-    if follows:
-        after["stop"] = price * (1.0 - side * order.stop * distance_unit) if order.stop else 0.0
-        after["target"] = price * (1.0 + side * trading.take_profit * distance_unit) if trading.take_profit else 0.0
+    wanted = order.size if ordered and order.size and np.sign(order.size) == side else None
+    after["size"] = _size_of(units * price / closed, wanted, trading.lot * price / closed, trading.sizes)
+    if wanted:
+        unit = distance_unit(trading, decided_at)
+        after["stop"] = price * (1.0 - side * order.stop * unit) if order.stop else 0.0
+        after["target"] = price * (1.0 + side * trading.take_profit * unit) if trading.take_profit else 0.0
     return after
+
+
+def distance_unit(trading: TradingOptions, decided_at: Record) -> float:
+    """The share of the price that a stop, target or limit distance of 1 stands for."""
+    return float(decided_at["sigma"]) if trading.distance_unit == "sigma" else 1.0
+
+
+def _cash_after(account: Record, units: float, price: float, fee: float) -> float:
+    traded = units - float(account["units"])
+    return float(account["cash"]) - (traded * price + fee * abs(traded) * price)
+
+
+def _size_of(share: float, wanted: float | None, lot_share: float, sizes: list[float]) -> float:
+    # An order is cut to whole lots, and still counts as the size that it asked for.
+    if wanted and (1 - NEAR) * abs(wanted) - lot_share <= abs(share) <= (1 + NEAR) * abs(wanted):
+        return wanted
+    nearest = math.copysign(min(sizes, key=lambda size: abs(size - abs(share))), share)
+    return nearest if abs(share / nearest - 1) <= NEAR else share
 
 
 def with_equity(account: Record, peak_before: float, equity: float) -> Record:

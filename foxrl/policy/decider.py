@@ -9,6 +9,7 @@ from foxrl.envs.market import FEATURE_INPUTS, Market, observation_size, write_ro
 from foxrl.envs.rules import costs_record, decode_action, rules_record
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP, Record, record
+from foxrl.policy.broker import distance_unit
 from foxrl.policy.decision import Decision
 from foxrl.policy.heads import heads_of
 from foxrl.policy.history import HISTORY, from_table
@@ -73,7 +74,7 @@ class Decider:
     def decide(self, history: Series, bar: Record, account: Record) -> Decision:
         """`bar` is what the latest call of `show` gave for `history`."""
         self._evaluation.run(account=account)
-        out = self._evaluation.buffers
+        out, trading = self._evaluation.buffers, self._stored.trading
         position, warming_up = float(account["size"]), len(history) <= WARMUP
         if self._stored.abstains:
             action = self._heads.closing_action if position else 0
@@ -86,10 +87,10 @@ class Decider:
             fill = float(bar["close"])
             side = 1 if chosen.size > position else -1
             if chosen.order == "limit":
-                fill = limit = fill * (1.0 - side * self._stored.trading.limit_offset * self.distance_unit(bar))
+                fill = limit = fill * (1.0 - side * trading.limit_offset * distance_unit(trading, bar))
             after = self._after_fill(account, bar, action, fill)
             if limit is None:
-                fill *= 1.0 + side * self._stored.trading.slippage
+                fill *= 1.0 + side * trading.slippage
         observation = np.concatenate([out["observations_out"].read()[0, :ACCOUNT_FEATURES], self._features[0]])
         return Decision(
             symbol=history.symbol or None,
@@ -112,9 +113,6 @@ class Decider:
             observation=observation[: self._observations],
         )
 
-    def distance_unit(self, bar: Record) -> float:
-        return float(bar["sigma"]) if self._stored.trading.distance_unit == "sigma" else 1.0
-
     def _after_fill(self, account: Record, bar: Record, action: int, price: float) -> Record:
         """The account if the next bar opened at `price` and touched no stop or target, old or new."""
         quiet, lifted = bar.copy(), account.copy()
@@ -127,4 +125,4 @@ class Decider:
 
 
 def _level(price: Record) -> float | None:
-    return float(price) if price > 0 else None
+    return float(price) if float(price) > 0 else None

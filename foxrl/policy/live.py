@@ -37,6 +37,9 @@ def load_policy(run_dir: str | os.PathLike[str], *, symbol: str | None = None, n
 class Policy:
     """One symbol's recent bars and account, and the decisions that follow. A call that raises changes nothing."""
 
+    _state: State
+    _shown: Record | None  # the last bar, as the kernels saw it
+
     def __init__(self, stored: StoredPolicy, symbol: str | None = None) -> None:
         self._stored, self._decider = stored, Decider(stored)
         nothing = from_table(symbol or "", [], np.empty((0, 5 + len(stored.feature_names))))
@@ -163,10 +166,7 @@ class Policy:
                 raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")
             if (price := finite_number(fill_price, "fill_price")) <= 0:
                 raise FoxrlError(f"fill_price is {price:g}. Give a price above zero.")
-            order = decode_action(trading, state.action)
-            account = book_fill(account, trading, order, decider.distance_unit(decided_at), units, price)
-            if np.sign(units) != np.sign(held):
-                account["entry_sigma"] = decided_at["sigma"]
+            account = book_fill(account, trading, decode_action(trading, state.action), decided_at, units, price)
 
         # The kernel marks the account. Stops and targets are the broker's to fill, so it is not shown them.
         levels = float(account["stop"]), float(account["target"])

@@ -21,7 +21,7 @@ from foxrl.training.conclusion import print_verdict
 from foxrl.training.config import Config
 from foxrl.training.diagnosis import Diagnosis, describe_result
 from foxrl.training.folder import RECORD, SUMMARY, check_unused, open_run
-from foxrl.training.inputs import check_lookahead, is_synthetic, usable_bars
+from foxrl.training.inputs import check_lookahead, synthetic_label, usable_bars
 from foxrl.training.outcome import Books, parts_of
 from foxrl.training.overrides import key_of
 from foxrl.training.page import write_page
@@ -33,6 +33,7 @@ from foxrl.training.selection import t_statistic
 # They say what each of the network's outputs means.
 _ACTION_SPACE = ("sizes", "orders", "stops", "allow_short", "distance_unit")
 _BEYOND_CHANCE = 2.0  # standard errors
+_ONE_SIDED = 0.9
 
 
 def evaluate(overrides: Sequence[str]) -> None:
@@ -43,10 +44,11 @@ def evaluate(overrides: Sequence[str]) -> None:
     given = read_for_policy(stored, config)
     bars, window, warnings = given.bars, given.window, given.warnings
     own_data = not any(key_of(override).partition(".")[0] == "data" for override in overrides)
-    if own_data:
-        window = _unseen(stored, bars)
-        if read_json(source / RECORD)["data"]["sha256"] != given.read.digest():
-            warnings.append(f"{bars.source} has changed since the run, so these are not exactly the run's test bars.")
+    # A study's policy has seen its data to the end, and then every bar is evaluated.
+    unseen = _unseen(stored, bars) if own_data else ()
+    window = unseen or window
+    if own_data and read_json(source / RECORD)["data"]["sha256"] != given.read.digest():
+        warnings.append(f"{bars.source} has changed since the run, so these are not exactly the run's own bars.")
     if usable_bars(window) < 2:
         raise FoxrlError(
             f"{bars.source} has too few bars to evaluate ({bar_count(window):,}): a symbol's first {WARMUP} are its "
@@ -61,7 +63,7 @@ def evaluate(overrides: Sequence[str]) -> None:
     console = Console()
     with open_run("evaluate", config, read, backend) as folder:
         introduce(console, config, read, backend, reason)
-        console.say(f"policy: {source}" + ", on the bars after those that trained and chose it" * own_data)
+        console.say(f"policy: {source}" + ", on the bars after those that trained and chose it" * bool(unseen))
         console.say(f"run: {folder}")
         evaluation.run()
         actions = [np.zeros_like(own) if stored.abstains else own for own in evaluation.actions()[0]]
@@ -91,7 +93,7 @@ def evaluate(overrides: Sequence[str]) -> None:
         write_json(folder / SUMMARY, strict(summary))
         console.say()
         print_results(console, [result])
-        print_verdict(console, verdict, folder, "synthetic market" if is_synthetic(config.data) else None)
+        print_verdict(console, verdict, folder, synthetic_label(config.data))
 
 
 def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
@@ -108,11 +110,7 @@ def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
 
 def _unseen(stored: StoredPolicy, bars: Bars) -> Window:
     first = np.datetime64(max(last for _, last in stored.seen.values()) + 1, "ns")
-    if not (window := window_between(bars.series, first, max(one.time[-1] for one in bars.series))):
-        raise FoxrlError(
-            f"Every bar of {bars.source} trained or chose the policy. Name other bars with data.path=FILE."
-        )
-    return window
+    return window_between(bars.series, first, max(one.time[-1] for one in bars.series))
 
 
 def _overlap(stored: StoredPolicy, bars: Bars, window: Window) -> tuple[int, list[str]]:
@@ -135,6 +133,10 @@ def _verdict(result: SplitResult, overlaps: bool, warnings: Sequence[str]) -> Di
         return Diagnosis("seen_bars", "bad", "Not a test on unseen bars: they overlap the training period", sentences)
     if not result.agent.figures["trades"]:
         return Diagnosis("no_trades", "neutral", "The policy stayed flat", sentences)
+    for side, name in ((1, "long"), (-1, "short")):
+        if (share := result.agent.share(side)) >= _ONE_SIDED:
+            sentences.insert(1, f"It is {name} on {share:.0%} of the bars, so its result is the drift, not timing.")
+            return Diagnosis("one_side", "neutral", f"No evidence of an edge: the policy just stays {name}", sentences)
     random = result.baselines["random"]
     t, chance = t_statistic(result.agent.equity), t_statistic(random.equity)
     sentences.insert(
