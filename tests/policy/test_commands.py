@@ -1,0 +1,190 @@
+"""`foxrl evaluate` and `foxrl predict`."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from foxrl.cli import main
+from foxrl.policy.stored import StoredPolicy
+from tests.policy.runs import FIRST_TEST_BAR, replayed, trained
+
+
+def saved(frame, path):
+    frame.to_csv(path, index=False)
+    return f"data.path={path}"
+
+
+def evaluated(run, folder, *overrides):
+    assert main(["evaluate", f"run={run.folder}", f"run_dir={folder}", *overrides]) == 0
+    equity = pd.read_csv(folder / "equity.csv", converters={"equity": float})
+    return json.loads((folder / "summary.json").read_text()), equity
+
+
+def predicted(capsys, run, *overrides):
+    capsys.readouterr()
+    assert main(["predict", f"run={run.folder}", "format=json", *overrides]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def contents(folder):
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+
+
+def test_without_a_file_it_repeats_the_runs_test_result_and_leaves_the_run_alone(rich, tmp_path, capsys, device):
+    before = contents(rich.folder)
+    summary, _ = evaluated(rich, tmp_path, f"device={device}")
+    assert summary["splits"]["test"].items() <= rich.summary["splits"]["test"].items()
+    assert (summary["weights_sha256"], summary["device"]) == (rich.summary["weights_sha256"], device)
+    assert (summary["seen_bars"], summary["warnings"]) == (0, [])
+    assert "overlap" not in capsys.readouterr().out
+    assert {"config.yaml", "summary.json", "equity.csv", "trades.csv", "report.html"} <= set(contents(tmp_path))
+    assert contents(rich.folder) == before
+
+
+def test_a_file_of_the_test_bars_alone_gives_the_runs_actions(plain, tmp_path):
+    summary, equity = evaluated(plain, tmp_path / "out", saved(plain.bars(), tmp_path / "test.csv"))
+    assert equity["action"].tolist() == plain.evaluated()["action"].tolist()
+    assert equity["equity"].tolist() == plain.evaluated()["equity"].tolist()
+    assert summary["seen_bars"] == 0
+
+
+def test_higher_costs_are_paid_and_the_policy_trades_less(plain, tmp_path):
+    test, own = evaluated(plain, tmp_path, "env.fee=0.001")[0]["splits"]["test"], plain.summary["splits"]["test"]
+    assert test["trades"] < own["trades"]
+    assert test["buy_and_hold"]["total_return"] < own["buy_and_hold"]["total_return"]
+
+
+def test_riding_a_drift_is_not_called_an_edge(plain, tmp_path):
+    stored = StoredPolicy.load(plain.folder)
+    weights, (_, bias, _) = np.zeros_like(stored.weights), stored.network().layers()[-1]
+    weights[:, bias.start + 3] = 100  # the head of Long 100% with no stop
+    always_long = replace(plain, folder=shutil.copytree(plain.folder, tmp_path / "long"))
+    replace(stored, weights=weights).save(always_long.folder)
+    rising = plain.bars().copy()
+    rising[["open", "high", "low", "close"]] *= np.exp(0.001 * np.arange(len(rising)))[:, None]
+    summary, _ = evaluated(always_long, tmp_path / "out", saved(rising, tmp_path / "rising.csv"))
+    assert summary["splits"]["test"]["total_return"] > 0.3
+    assert summary["diagnosis"]["code"] == "one_side"
+
+
+def test_seen_times_are_warned_of_under_any_name(plain, rich, tmp_path, capsys):
+    other = rich.bars("CCC", FIRST_TEST_BAR - 1).assign(symbol="ZZZ")
+    summary, _ = evaluated(plain, tmp_path / "out", saved(other, tmp_path / "other.csv"))
+    assert (summary["seen_bars"], summary["diagnosis"]["code"]) == (1, "seen_bars")
+    for text in (summary["warnings"][0], capsys.readouterr().out, (tmp_path / "out" / "report.html").read_text()):
+        assert "1 of the 601 bars overlap in time" in text
+
+
+def test_predict_agrees_with_evaluate_and_with_a_live_policy(rich, tmp_path, capsys):
+    times = rich.bars(start=2500, stop=2800)["time"]
+    file = saved(rich.frame[rich.frame["time"].isin(times)], tmp_path / "later.csv")
+    _, equity = evaluated(rich, tmp_path / "out", file)
+    live = {symbol: replayed(rich.folder, rich.rows(symbol, 2500, 2800)) for symbol in ("AAA", "BBB", "CCC")}
+    for bar in (-1, -20, -40):
+        answer = predicted(capsys, rich, file, f"data.end='{times.iloc[bar].isoformat()}'")
+        assert "action" not in answer
+        assert answer["symbols"] == {symbol: decisions[bar].to_dict() for symbol, decisions in live.items()}
+    for symbol, decisions in live.items():
+        assert [one.action for one in decisions] == equity[equity["symbol"] == symbol]["action"].tolist()
+
+
+def test_predict_names_the_action_and_the_position_that_it_assumed(plain, tmp_path, capsys):
+    file, last = saved(plain.bars(), tmp_path / "test.csv"), plain.evaluated().iloc[-1]
+    answer = predicted(capsys, plain, file)
+    assert (answer["action"], answer["position"], answer["warnings"]) == (last["action"], last["position"], [])
+    assert main(["predict", f"run={plain.folder}", file]) == 0
+    assert f"action {last['action']}; assumed position: " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        (lambda bars: bars.iloc[::3], "trained on 5min bars, and these are 15min"),
+        (lambda bars: bars.drop(columns="volume"), "trained with volumes"),
+        (lambda bars: bars.drop(columns=["open", "high", "low"]), "trained with highs and lows"),
+        (lambda bars: bars.assign(time=bars["time"].dt.tz_localize(None)), "taken as UTC"),
+        (lambda bars: bars.iloc[:60], "fewer than 129 bars"),
+        (lambda bars: pd.concat([bars, bars.iloc[:-1].assign(symbol="OLD")]), "decisions are old: OLD"),
+    ],
+)
+def test_predict_warns_of_bars_unlike_the_training_bars(plain, tmp_path, capsys, change, warning):
+    (found,) = predicted(capsys, plain, saved(change(plain.bars(start=0, stop=600)), tmp_path / "x.csv"))["warnings"]
+    assert warning in found
+
+
+def test_another_file_is_resampled_alike_but_keeps_its_own_period_symbols_and_layout(rich, tmp_path, capsys):
+    odd = rich.frame.rename(columns={"close": "mark"})
+    odd["time"] = odd["time"].dt.strftime("%d/%m/%Y %H:%M")
+    reading = ("data.columns.close=mark", "data.time_format=dayfirst", "data.symbols=[BBB]", "data.end=2020-01-09")
+    run = trained(tmp_path, odd, *reading, "data.resample=15min", "data.timezone=UTC", "data.features=[signal]")
+
+    whole = predicted(capsys, run, saved(rich.bars("CCC"), tmp_path / "new.csv"))
+    assert (whole["symbol"], whole["time"], whole["warnings"]) == ("CCC", "2020-01-11T09:45:00+00:00", [])
+    assert whole["observation"][32] == pytest.approx(rich.bars("CCC")["signal"].iloc[-1])
+    cut = predicted(capsys, run, saved(rich.bars("CCC").iloc[:-1], tmp_path / "cut.csv"))
+    assert "may be incomplete" in cut["warnings"][0]
+    own = predicted(capsys, run, f"data.path={run.file}")
+    assert (own["symbol"], own["time"]) == ("BBB", whole["time"])
+    renamed = saved(rich.bars("CCC").rename(columns={"signal": "alpha"}), tmp_path / "renamed.csv")
+    assert predicted(capsys, run, renamed, "data.features=[alpha]")["q_values"] == whole["q_values"]
+
+
+def test_an_abstaining_policy_trades_nothing_and_says_so(abstaining, tmp_path, capsys):
+    summary, equity = evaluated(abstaining, tmp_path)
+    assert not equity["action"].any()
+    answer = predicted(capsys, abstaining, f"data.path={abstaining.file}")
+    assert (answer["action"], answer["position"], answer["equity"]) == (0, 0, 10_000)
+    assert "abstains" in summary["warnings"][0]
+    assert answer["warnings"] == summary["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("evaluate", "run=DIR"),
+        ("evaluate run={tmp}/absent", "no such folder"),
+        ("evaluate run={run} env.sizes=[1]", "env.sizes"),
+        ("evaluate run={run} env.stops=[0,5]", "env.stops"),
+        ("evaluate run={run} env.orders=[limit]", "env.orders"),
+        ("evaluate run={run} env.allow_short=false", "env.allow_short"),
+        ("evaluate run={run} train.epochs=3", "does not use train.epochs"),
+        ("evaluate run={run} data.split=[0.5,0.3,0.2]", "does not use data.split"),
+        ("evaluate run={run} agent.network=a:b", "built-in network"),
+        ("evaluate run={run} run_dir={run}/inner", "left as it is"),
+        ("evaluate run={run} run_dir={tmp}", "never overwritten"),
+        ("evaluate run={run} data.path={tmp}/short.csv", "too few bars"),
+        ("evaluate run={run} data.path={tmp}/bare.csv", "signal"),
+        ("evaluate run={run} data.features=[]", "trained with ['signal']"),
+        ("predict run={run}", "data.path=FILE"),
+        ("predict run={run} data.path={tmp}/short.csv", "too few bars"),
+        ("predict run={run} data.path={tmp}/short.csv env.fee=0", "does not use env.fee"),
+        ("export run={tmp}", "not a run"),
+        ("export run={run} format=json", "does not use format"),
+    ],
+)
+def test_bad_input_is_refused_by_name_and_writes_nothing(rich, tmp_path, capsys, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    saved(rich.bars(start=0, stop=32), tmp_path / "short.csv")
+    saved(rich.bars().drop(columns="signal"), tmp_path / "bare.csv")
+    capsys.readouterr()
+    assert main([word.format(run=rich.folder, tmp=tmp_path) for word in arguments.split()]) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err
+    assert printed.out == ""
+    assert set(contents(tmp_path)) == {"short.csv", "bare.csv"}
+
+
+def test_a_studys_policy_is_evaluated_and_predicts(plain, tmp_path, capsys):
+    folder, small = tmp_path / "study", ("study.folds=1", "study.seeds=1", "study.nulls=0", "train.epochs=3")
+    earlier = saved(plain.bars(start=0, stop=FIRST_TEST_BAR), tmp_path / "earlier.csv")
+    assert main(["study", earlier, f"run_dir={folder}", "device=cpu", *small]) == 0
+    study, later = replace(plain, folder=folder), saved(plain.bars(), tmp_path / "later.csv")
+    assert evaluated(study, tmp_path / "own")[0]["seen_bars"] == FIRST_TEST_BAR
+    summary, equity = evaluated(study, tmp_path / "later", later)
+    assert summary["seen_bars"] == 0
+    assert equity["action"].any()
+    assert predicted(capsys, study, later)["equity"] == equity["equity"].iloc[-1]

@@ -1,0 +1,81 @@
+"""policy.onnx, run by onnxruntime."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import foxrl
+from foxrl.cli import main
+from tests.policy.runs import replayed, trained
+
+
+@pytest.fixture
+def exported(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    def export(run):
+        folder = shutil.copytree(run.folder, tmp_path / "copy")
+        assert main(["export", f"run={folder}"]) == 0
+        # From bytes, so that a model that needs a second file fails.
+        model = onnxruntime.InferenceSession((folder / "policy.onnx").read_bytes(), providers=["CPUExecutionProvider"])
+        return model, json.loads((folder / "policy.json").read_text())
+
+    return export
+
+
+@pytest.fixture(scope="module")
+def long_only(tmp_path_factory, plain):
+    settings = ("env.allow_short=false", "env.sizes=[0.3,0.7,1.1]", "env.orders=[limit,market]", "agent.hidden=[24]")
+    return trained(tmp_path_factory.mktemp("long_only"), plain.frame, *settings)
+
+
+def answers(model, decisions):
+    return model.run(["action", "q_values"], {"observation": np.array([one.observation for one in decisions])})
+
+
+@pytest.mark.parametrize("name", ["plain", "rich", "long_only"])
+def test_onnxruntime_gives_the_evaluations_actions(name, request, exported):
+    run = request.getfixturevalue(name)
+    (model, description), decisions = exported(run), replayed(run.folder, run.rows())
+    actions, values = answers(model, decisions)
+    assert len(set(actions)) > 2
+    assert actions.tolist() == run.evaluated()["action"].tolist()
+    np.testing.assert_allclose(values, [one.q_values for one in decisions], atol=1e-5)
+
+    for described, real in zip(
+        description["inputs"] + description["outputs"], model.get_inputs() + model.get_outputs(), strict=True
+    ):
+        assert (described["name"], described["shape"]) == (real.name, real.shape)
+    assert len(set(description["inputs"][0]["columns"])) == len(decisions[0].observation)
+    assert description["weights_sha256"] == run.summary["weights_sha256"]
+    for decision in decisions:
+        meaning = description["actions"][decision.action]
+        assert (meaning["direction"], meaning["size"]) == (
+            decision.direction,
+            decision.size if decision.order else None,
+        )
+
+
+@pytest.mark.parametrize("name", ["plain", "abstaining"])
+def test_it_follows_the_policy_from_real_positions(name, request, exported):
+    run = request.getfixturevalue(name)
+    policy = foxrl.load_policy(run.folder)
+    decisions = [
+        policy.step(row, units=share * 10_000 / row["open"], fill_price=row["open"])
+        for row, share in zip(run.rows(), [0, 0.25, -1, 0.5, 0] * 20, strict=False)
+    ]
+    actions, values = answers(exported(run)[0], decisions)
+    assert actions.tolist() == [one.action for one in decisions]
+    assert (set(actions) == {0, 12}) == (name == "abstaining")
+    np.testing.assert_allclose(values, [one.q_values for one in decisions], atol=1e-5)
+
+
+def test_without_the_extra_it_says_what_to_install(plain, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    monkeypatch.delitem(sys.modules, "foxrl.policy.onnx_graph", raising=False)
+    assert main(["export", f"run={plain.folder}"]) == 2
+    assert "pip install onnx" in capsys.readouterr().err
