@@ -1,0 +1,44 @@
+"""A paper-trading loop: a bar, the broker's position, a decision, an order, and a saved state.
+
+    python paper_trading.py
+
+It trains on a synthetic market with a planted edge, and trades the bars that follow. Replace `PaperBroker` and `feed`
+with your own.
+"""
+
+import foxrl
+from foxrl.data.synthetic import make_market
+
+
+class PaperBroker:
+    """Fills market orders at the next open, in whole units."""
+
+    def __init__(self) -> None:
+        self.units, self.order = 0, 0
+
+    def fill(self, bar) -> float | None:
+        """The price of the fill, if there was one."""
+        traded, self.order = self.order, 0
+        self.units += traded
+        return bar.open if traded else None
+
+
+bars = make_market("reversal", 20_300).bars.to_frame()
+history, feed = bars.iloc[:20_000], bars.iloc[20_000:]
+# This broker has no stop orders, so the policy is trained without them.
+run = foxrl.train(data=history, overrides=["train.epochs=5", "env.stops=[0]", "env.lot=1"])
+
+policy, broker = foxrl.load_policy(run.run_dir), PaperBroker()
+policy.reset(cash=25_000)
+policy.warm_up(history)
+
+for bar in feed.itertuples():
+    price = broker.fill(bar)
+    decision = policy.step(bar, units=broker.units, fill_price=price)
+    if decision.order:
+        broker.order = round(decision.order_units)
+        print(decision)
+    # After a restart, load_policy and load_state go on from here.
+    policy.save_state(run.run_dir / "paper_state.json")
+
+print(f"equity after {len(feed)} bars: {decision.equity:,.2f}")

@@ -1,0 +1,26 @@
+"""Each example runs with no arguments, in an empty folder."""
+
+import re
+import runpy
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+LAST_LINES = {
+    "own_csv.py": r"next: sample_bars 2023-\S+ (hold,|go) .*",
+    "paper_trading.py": r"equity after 300 bars: (?!25,000.00)[\d,.]+",
+    "stable_baselines.py": r"return on unseen bars, after costs: [+-][\d.]+%",
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_an_example_runs_to_its_result(name, tmp_path, monkeypatch, capsys, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name])
+    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    assert re.fullmatch(LAST_LINES[name], capsys.readouterr().out.splitlines()[-1])
