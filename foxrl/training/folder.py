@@ -27,6 +27,7 @@ CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
 _LOCK = ".lock"
 # What describes one policy. The summary comes first, because a folder that has one is taken to be whole.
 _RESULTS = (SUMMARY, "report.html", "equity.csv", "trades.csv")
+_EXPORTS = ("policy.onnx", "policy.json")
 _PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")
 
 
@@ -70,6 +71,13 @@ def clear_results(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
+def clear_outdated(folder: Path) -> None:
+    """Just before the policy is written. A summary that is still there shows that it is the same policy again."""
+    for name in () if (folder / SUMMARY).exists() else _EXPORTS:
+        (folder / name).unlink(missing_ok=True)
+    clear_results(folder)
+
+
 def device_changes(folder: Path) -> list[dict[str, str]]:
     """Each time that the run was resumed with other arithmetic, and so stopped being that of an unbroken run."""
     return list(read_json(folder / RECORD).get("device_changes", []))
@@ -96,7 +104,7 @@ def open_run(command: str, config: Config, bars: Bars, backend: Backend) -> Iter
                 write_text(path / CONFIG, replace(config, run_dir=str(path), resume=None).to_yaml())
                 write_json(path / RECORD, record or _record(command, bars, backend))
                 yield path
-    except FoxrlError:
+    except (FoxrlError, OSError):
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()
@@ -127,7 +135,7 @@ def _undone_if_refused(path: Path) -> Iterator[None]:
     work = _work(path)
     try:
         yield
-    except FoxrlError:
+    except (FoxrlError, OSError):
         if _work(path) == work:
             with suppress(OSError, FoxrlError):
                 for file in () if texts else (*event_files(path), path / RECORD, path / CONFIG):

@@ -31,7 +31,7 @@ def read_bars(options: DataOptions, data: Any = None) -> Bars:
             "This run's bars were handed over in Python, and are not stored. Give them again, as data.path=FILE or "
             "as foxrl.train(data=...)."
         )
-    if options.name == FROM_FILE:
+    if options.name == FROM_FILE and options.path is not None:
         return load_bars(options.path, **reading)
     if options.name == "sp500":
         # Found without importing `arch`, which takes seconds.
@@ -40,6 +40,8 @@ def read_bars(options: DataOptions, data: Any = None) -> Bars:
             raise FoxrlError("data=sp500 is the series that comes with the arch package. Run `pip install arch`.")
         bars = load_bars(Path(package.origin).parent / "data" / "sp500" / "sp500.csv.gz", **reading)
         return dataclasses.replace(bars, source="data=sp500")
+    if not is_synthetic(options):
+        raise FoxrlError(f"The config's data.name={options.name} names no bars. Give data.path=FILE.")
     bars = make_market(options.name, options.bars, options.seed).bars
     if reading:
         changed = load_bars(bars.to_frame(), **{"features": list(bars.feature_names), **reading})

@@ -16,7 +16,7 @@ from foxrl.report.console import Console
 from foxrl.training.conclusion import Run, conclude
 from foxrl.training.config import FROM_PYTHON, Config
 from foxrl.training.fit import Fit
-from foxrl.training.folder import check_unused, clear_results, open_run, stored_config
+from foxrl.training.folder import check_unused, clear_outdated, open_run, stored_config
 from foxrl.training.inputs import check_lookahead, checked_splits, read_bars
 from foxrl.training.interrupts import resumable
 from foxrl.training.overrides import configure, key_of, refuse_keys
@@ -53,7 +53,7 @@ def train(data: Any = None, overrides: Sequence[str] = ()) -> Run:
         console.say(f"run: {folder}")
         fit = Fit(config, market, learner, members, wave, bars.bars_per_year, console)
         agents = fit.run(folder, interrupts)
-        clear_results(folder)
+        clear_outdated(folder)
         return conclude(folder, fit, agents, bars, splits)
 
 

@@ -1,5 +1,6 @@
 """Bad input ends with status 2 and one line, and leaves nothing behind."""
 
+import errno
 import os
 import shlex
 
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from foxrl.gpu_kernels import devices
+from foxrl.report.console import Console
 from tests.training.running import assert_refused, bars_frame, command, finished, resume, saved, small, train
 
 REFUSED = [
@@ -134,6 +136,15 @@ def test_paths_work_as_typed(tmp_path, name):
     assert offered == f"resume={tmp_path / name}"
     run = resume(tmp_path / name, "train.epochs=2")
     assert (run.summary["epochs"], len(run.curves()["train/loss"])) == (2, 2)
+
+
+def test_output_that_cannot_be_written_is_one_message(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Console, "say", full)
+    assert_refused(command("train", *small()), "No space left")
+    assert left_behind(tmp_path) == []
 
 
 def test_a_name_cannot_steer_the_terminal_through_an_error():

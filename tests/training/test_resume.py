@@ -130,6 +130,14 @@ def test_no_result_outlives_the_policy_that_it_describes(copied, monkeypatch):
     assert not results & set(copied.files())
 
 
+def test_an_export_goes_only_with_its_policy(copied):
+    exports = {"policy.onnx", "policy.json"}
+    for name in exports:
+        (copied.path / name).write_text("exported")
+    assert exports <= set(resume(copied.path).files())
+    assert not exports & set(resume(copied.path, "train.epochs=5").files())
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_says_how_to_go_on(tmp_path, unbroken, number, monkeypatch):
     monkeypatch.setattr("foxrl.training.checkpoint._SPACING", 1e12)
