@@ -54,6 +54,26 @@ class CpuLearner(Learner):
         module.launch("train_agent", population.arguments, len(population))
 
 
+class WideCpuLearner(Learner):
+    @property
+    def parts(self) -> int:
+        return min(-(-max(self.shape.envs, self.shape.batch) // _ONE_BLOCK), _MOST_PARTS)
+
+    def layout(self) -> Layout:
+        return {
+            "float_parts": ((self.parts, self.shape.network.parameters), np.float32),
+            "batch_sums": ((self.parts,), "BatchSums"),
+        }
+
+    def launch_chunk(self, population: Population) -> None:
+        module = self.backend.module("train_agent.cpp", custom_reward=self.custom_reward)
+        population.arguments["parts"] = self.parts
+        for offset in range(population.arguments["steps"]):
+            population.arguments["offset"] = offset
+            module.launch("train_part", population.arguments, len(population) * self.parts)
+            module.launch("join_parts", population.arguments, len(population))
+
+
 def shape_defines(network: Network) -> dict[str, int]:
     """What a fused GPU kernel is built for."""
     names = ("OBSERVATIONS", "HIDDEN", "OUTPUTS", "HEADS", "B1", "B2", "B3")
@@ -99,14 +119,24 @@ class WideLearner(FusedLearner):
     def parts(self) -> int:
         return min(-(-self.shape.batch // self.tile_rows), _MOST_PARTS)
 
+    @property
+    def image_size(self) -> int:
+        """Of Image in mlp_fused.cuh."""
+        network = self.shape.network
+        return (network.observations + self.hidden + 16) * self.hidden + (self.hidden + 16) * network.outputs
+
     def layout(self) -> Layout:
         return {
+            "images": ((2, self.image_size), np.uint16),
+            "image_offsets": ((self.shape.network.parameters,), np.int32),
             "gradient_parts": ((self.parts, self.shape.network.parameters), np.uint16),
             "batch_sums": ((self.parts,), "BatchSums"),
         }
 
     def launch_chunk(self, population: Population) -> None:
         population.arguments["tile_rows"], population.arguments["parts"] = self.tile_rows, self.parts
+        population.arguments["image_size"] = self.image_size
+        self.module().launch("make_images", population.arguments, 2 * len(population), 2 * self.hidden)
         for offset in range(population.arguments["steps"]):
             population.arguments["offset"] = offset
             self.launch(population, self.parts + self.collect_blocks(population))
@@ -125,10 +155,11 @@ class FrozenLearner(FusedLearner):
 def choose_learner(backend: Backend, shape: Shape, custom_reward: str | None, wanted: str = "auto") -> Learner:
     """`wanted` is `train.learner`: auto, fused or torch."""
     obstacle = "train.learner=torch" if wanted == "torch" else _obstacle(backend, shape)
+    is_wide = max(shape.envs, shape.batch) > _ONE_BLOCK
     if obstacle is None and backend.kind == "cpu":
-        return CpuLearner(backend, shape, custom_reward, "fused C++")
+        return (WideCpuLearner if is_wide else CpuLearner)(backend, shape, custom_reward, "fused C++")
     if obstacle is None:
-        kind = BlockLearner if max(shape.envs, shape.batch) <= _ONE_BLOCK else WideLearner
+        kind = WideLearner if is_wide else BlockLearner
         learner = kind(backend, shape, custom_reward, "fused on tensor cores, in a CUDA graph")
         needed, offered = learner.module().shared_bytes, backend.max_shared_bytes
         if needed <= offered:

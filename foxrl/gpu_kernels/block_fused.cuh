@@ -4,7 +4,7 @@
 
 struct TrainMemory {
     Policy policy;
-    Image target;
+    alignas(128) Image target;
     union {
         WarpRoom warps[WARPS];
         TileRoom tile;
@@ -21,15 +21,13 @@ struct Totals {
 };
 
 // Leaves the gradient of the tiles first, first + stride, ... in memory.gradient.
-template <class BeforeTile>
+template <class Hook>
 FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, int rows, TrainMemory& memory,
-                            BeforeTile before_tile) {
+                            Hook after_gather) {
     Gradient gradient = {};
     BatchSums sums = {};
-    UNROLL_BY(1) for (; first < p.batch; first += stride) {
-        before_tile(first);
-        add_tile(p, now, first, rows, memory.policy, memory.target, memory.tile, gradient, sums);
-    }
+    UNROLL_BY(1) for (; first < p.batch; first += stride)
+        add_tile(p, now, first, rows, memory.policy, memory.target, memory.tile, gradient, sums, after_gather);
     const float square = gradient.store(memory.gradient);
     const float4 own = make_float4(warp_sum(sums.target), warp_sum(sums.target_square), warp_sum(sums.loss), warp_sum(square));
     if (lane_id() == 0) memory.warp_sums[warp_id()] = own;

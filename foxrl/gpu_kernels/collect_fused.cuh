@@ -15,7 +15,7 @@ struct BarFeatures {
 };
 
 // What every phase of an agent's step reads.
-struct Policy {
+struct alignas(128) Policy {
     Image weights;
     alignas(16) Scaling scaling[WIDTH];
     AgentSettings settings;

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ALIGNMENT = 64
 # Kernels whose blocks are worth sharing among threads, from this many blocks on. Blocks are independent, so the
 # results do not depend on the number of cores.
-_THREADED_FROM = {"train_agent": 2, "evaluate": 2, "compute_features": 64}
+_THREADED_FROM = {"train_agent": 2, "train_part": 2, "evaluate": 2, "compute_features": 64}
 
 
 def cores() -> int:

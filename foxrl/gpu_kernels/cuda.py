@@ -77,7 +77,9 @@ def _build(source: str, architecture: str) -> Path:
             path.write_bytes((nvrtc.getPTX if is_ptx else nvrtc.getCUBIN)(program) + b"\0")
         except nvrtc.NVRTCError:
             log = " | ".join(nvrtc.getProgramLog(program).strip().splitlines()[:5])
-            raise FoxrlError(f"NVRTC could not build the GPU kernels ({log}). Reinstall CuPy, or set device=cpu.") from None
+            raise FoxrlError(
+                f"NVRTC could not build the GPU kernels ({log}). Reinstall CuPy, or set device=cpu."
+            ) from None
         finally:
             nvrtc.destroyProgram(program)
 

@@ -3,16 +3,18 @@
 #include "collect_fused.cuh"
 #include "optimiser.cuh"
 
+// What a row needs from its sample. These wait in shared memory, because the passes leave no registers for them.
+struct RowSample {
+    int head, next_head;
+    float reward, discount, label, next_position, next_cost;
+    float target;
+};
+
 struct alignas(128) TileRoom {
     u16 observations[TILE * D];
     u16 first[TILE * H], second[TILE * H];  // a hidden layer's normalised values, later its gradient
     u16 errors[TILE * O];
-};
-
-// What one of a lane's two rows needs from its sample.
-struct RowSample {
-    int head, next_head;
-    float target, discount, label, next_position, next_cost;  // the target starts as the reward
+    RowSample samples[TILE];
 };
 
 FOX_FN int column_of(int entry) { return 8 * (entry / 2) + lane_column() + entry % 2; }
@@ -43,28 +45,24 @@ FOX_FN int best_next_head(const Rules& rules, Sums<O>& out, int half, const RowS
 
 // Lanes 0-15 fetch the warp's observations and lanes 16-31 those that follow them.
 FOX_FN void gather(const Population& p, const Moment& now, int first, const Policy& policy, u16* observations, u16* next,
-                   RowSample (&rows)[2]) {
+                   RowSample* rows) {
     const int row = lane_id() & 15;
     const bool is_next = lane_id() >= 16;
     const Sample sample = draw_sample(p, policy.settings, now, first + row);
     const uint4 account = *reinterpret_cast<const uint4*>(is_next ? sample.last->next_account : sample.first->account);
     policy.observe(account, BarFeatures(p.market, is_next ? sample.last->bar + 1 : sample.first->bar), is_next ? next : observations, row);
     static_assert(POSITION_FEATURE == 0 && COST_FEATURE == 7, "the halves taken below");
-    const RowSample own = {sample.first->head, 0, sample.reward, sample.discount, sample.direction_label(),
-                           low_half(account.x), high_half(account.w)};
-    UNROLL for (int half = 0; half < 2; ++half) {
-        const auto from_row = [&](auto value) { return __shfl_sync(WARP_MASK, value, 16 + 8 * half + lane_row()); };
-        rows[half] = {from_row(own.head), 0, from_row(own.target), from_row(own.discount), from_row(own.label),
-                      from_row(own.next_position), from_row(own.next_cost)};
-    }
+    if (is_next)
+        rows[row] = {sample.first->head, 0, sample.reward, sample.discount, sample.direction_label(), low_half(account.x),
+                     high_half(account.w), 0.0f};
     __syncwarp();
 }
 
 // Replaces the outputs with the loss's gradient at them. Rows past the batch's end count for nothing.
-FOX_FN void to_errors(const Population& p, const Moment& now, float aux_weight, int first, const RowSample (&rows)[2],
+FOX_FN void to_errors(const Population& p, const Moment& now, float aux_weight, int first, const RowSample* rows,
                       Sums<O>& out, BatchSums& sums) {
     UNROLL for (int half = 0; half < 2; ++half) {
-        const RowSample& row = rows[half];
+        const RowSample& row = rows[lane_row() + 8 * half];
         const bool counts = first + lane_row() + 8 * half < p.batch, has_logit = column_of(O / 4 - 1) == aux_column(O);
         const float share = counts ? fast_divide(1.0f, p.batch) : 0.0f;
         const float error = normalised_value(out, half, row.head) - fast_divide(row.target - now.popart.mean, now.popart.scale);
@@ -76,8 +74,9 @@ FOX_FN void to_errors(const Population& p, const Moment& now, float aux_weight, 
 }
 
 // By the whole block, for `rows` samples from `first`: 64 or TILE. Warps past them only help with the weight gradient.
+template <class Hook>
 FOX_FN void add_tile(const Population& p, const Moment& now, int first, int rows, const Policy& policy, const Image& target,
-                     TileRoom& room, Gradient& gradient, BatchSums& sums) {
+                     TileRoom& room, Gradient& gradient, BatchSums& sums, Hook after_gather) {
     const int row = 16 * warp_id();
     const bool has_rows = row < rows;
     const Tiled<H> hidden0 = as_tiled<H>(room.first), hidden1 = as_tiled<H>(room.second);
@@ -86,10 +85,11 @@ FOX_FN void add_tile(const Population& p, const Moment& now, int first, int rows
     const auto store_hidden = [&](const Kept& layer) {
         UNROLL for (int j = 0; j < H / 16; ++j) layer.normalised.at(0, 16 * j).store(hidden[j]);
     };
+    u16 *observations = room.observations + row * D, *next = room.second + row * H;
+    RowSample* samples = room.samples + row;
+    if (has_rows) gather(p, now, first + row, policy, observations, next, samples);
+    after_gather();
     if (has_rows) {
-        u16 *observations = room.observations + row * D, *next = room.second + row * H;
-        RowSample samples[2];
-        gather(p, now, first + row, policy, observations, next, samples);
         // The online network picks the next head, the target network values it, and the online one is corrected.
         enum { PICK, VALUE, CORRECT };
         Sums<O> out;
@@ -97,11 +97,17 @@ FOX_FN void add_tile(const Population& p, const Moment& now, int first, int rows
             out = forward<true>(pass == VALUE ? target : policy.weights, as_tiled<D>(pass == CORRECT ? observations : next), pass == CORRECT, kept);
             if (pass == CORRECT) break;
             UNROLL for (int half = 0; half < 2; ++half) {
-                RowSample& s = samples[half];
-                if (pass == PICK) s.next_head = best_next_head(p.rules, out, half, s, now.popart.scale);
-                else s.target += s.discount * (now.popart.mean + now.popart.scale * normalised_value(out, half, s.next_head) -
-                                               known_cost(p.rules, s.next_head, s.next_position, s.next_cost));
+                RowSample& s = samples[lane_row() + 8 * half];
+                if (pass == PICK) {
+                    const int head = best_next_head(p.rules, out, half, s, now.popart.scale);
+                    if (lane_column() == 0) s.next_head = head;
+                } else {
+                    const float value = now.popart.mean + now.popart.scale * normalised_value(out, half, s.next_head) -
+                                        known_cost(p.rules, s.next_head, s.next_position, s.next_cost);
+                    if (lane_column() == 0) s.target = s.reward + s.discount * value;
+                }
             }
+            __syncwarp();
         }
         to_errors(p, now, policy.settings.aux_weight, first + row, samples, out, sums);
         UNROLL for (int j = 0; j < O / 16; ++j) as_tiled<O>(room.errors).at(row, 16 * j).store(errors[j] = packed_block(out, j));

@@ -13,7 +13,7 @@ constexpr int LAYER2 = (D + 1 + H + 1) * H, PARAMETERS = LAYER2 + (H + 1) * O;
 
 // The parameters (or their gradient) as bfloat16 in shared memory. A bias is the first row of a band of 8 under its
 // matrix, and meets an input of 1. The product takes 16 rows at a time; the 15 after the bias meet zeros.
-struct alignas(128) Image {
+struct alignas(16) Image {
     u16 w0[(D + 8) * H], w1[(H + 8) * H], w2[(H + 16) * O];
 
     FOX_FN uint2& quad(int offset) { return *reinterpret_cast<uint2*>(w0 + offset); }
@@ -26,16 +26,15 @@ struct alignas(128) Image {
 };
 
 // A block walks the parameters in ROUNDS, four of them a thread: a band of 8 rows of the hidden layers a round, then
-// the last layer. A warp's share is whole lines of global memory that also fall in different banks of the image.
+// the last layer. Eight lanes share a line of global memory, and a warp's four rows spread over the image's banks.
 struct Slot {
     static constexpr int BANDS = (D + H) / 8 + 2, ROUNDS = BANDS + ((H + 16) * O / 4 + THREADS - 1) / THREADS;
     int index, offset;    // in the parameters (kept in range), and in the image
     bool in_image, real;  // the image's padding is not real
 
-    explicit FOX_FN Slot(int round) {
-        const int t = threadIdx.x;
+    FOX_FN Slot(int round, int t) {
         if (round < BANDS) {
-            const int row = (t >> 1 & 3) + (t >> 3 & 4), column = 4 * (t & 1) + (t & 24) + (t >> 6) * 32;
+            const int row = t >> 3 & 7, column = 4 * (t & 7) + (t >> 6) * 32;
             in_image = true, real = row == 0 || (round != D / 8 && round != BANDS - 1);
             index = (8 * round - (round > D / 8 ? 7 : 0) + (real ? row : 0)) * H + column;
             offset = 8 * H * round + tiled<H>(row, column);
@@ -52,9 +51,9 @@ FOX_FN void load_image(Image& image, const float* __restrict__ parameters) {
     constexpr int AT_ONCE = (Slot::ROUNDS + 1) / 2;
     UNROLL for (int first = 0; first < Slot::ROUNDS; first += AT_ONCE) {
         float4 x[AT_ONCE];
-        UNROLL for (int k = 0; k < AT_ONCE; ++k) x[k] = *reinterpret_cast<const float4*>(parameters + Slot(first + k).index);
+        UNROLL for (int k = 0; k < AT_ONCE; ++k) x[k] = *reinterpret_cast<const float4*>(parameters + Slot(first + k, threadIdx.x).index);
         UNROLL for (int k = 0; k < AT_ONCE; ++k) {
-            const Slot slot(first + k);
+            const Slot slot(first + k, threadIdx.x);
             if (slot.in_image) image.put(slot.offset, slot.real ? x[k] : float4{});
         }
     }
@@ -143,7 +142,7 @@ struct Gradient {
     Sums<D> w0_transposed;
     Sums<H> w1;
     Sums<O> w2;
-    float b0[4], b1[4], b2[4];
+    float b0[2], b1[2], b2[2];  // of the lane's two rows of the transposed errors
 
     static constexpr int CHUNK = 4;  // blocks of 16 samples
 
@@ -160,18 +159,25 @@ struct Gradient {
         }
     }
 
+    static FOX_FN void add_bias(float (&bias)[2], const Block16 (&errors)[CHUNK]) {
+        float sums[4] = {};
+        UNROLL for (int k = 0; k < CHUNK; ++k) add_row_sums(sums, errors[k]);
+        bias[0] += sums[0], bias[1] += sums[2];
+    }
+
     template <int OUT>
-    static FOX_FN void add_later(Sums<OUT>& w, float (&bias)[4], Tiled<H> normalised, Tiled<OUT> errors, int rows) {
+    static FOX_FN void add_later(Sums<OUT>& w, float (&bias)[2], Tiled<H> normalised, Tiled<OUT> errors, int rows) {
         for_chunks<true>(normalised, rows, [&](Block16 (&left)[CHUNK], int row) {
             multiply<true, false>(w, left, errors.at(row, 0));
-            UNROLL for (int k = 0; k < CHUNK; ++k) add_row_sums(bias, errors.at(row + 16 * k, 16 * warp_id() % OUT).load_transposed());
+            UNROLL for (int k = 0; k < CHUNK; ++k) left[k] = errors.at(row + 16 * k, 16 * warp_id() & (OUT - 1)).load_transposed();
+            add_bias(bias, left);
         });
     }
 
     FOX_FN void add_first(Tiled<D> observations, Tiled<H> errors, int rows) {
         for_chunks<false>(errors, rows, [&](Block16 (&left)[CHUNK], int row) {
             multiply<true, false>(w0_transposed, left, observations.at(row, 0));
-            UNROLL for (int k = 0; k < CHUNK; ++k) add_row_sums(b0, left[k]);
+            add_bias(b0, left);
         });
     }
 
@@ -189,9 +195,9 @@ struct Gradient {
         UNROLL for (int i = 0; i < D / 16; ++i) as_tiled<H>(image.w0).at(16 * i, own).store(transposed(packed(w0_transposed, i)));
         UNROLL for (int j = 0; j < H / 16; ++j) as_tiled<H>(image.w1).at(own, 16 * j).store(packed(w1, j));
         UNROLL for (int j = 0; j < O / 16; ++j) as_tiled<O>(image.w2).at(own, 16 * j).store(packed(w2, j));
-        const auto put_bias = [&](u16* band, const float (&sums)[4]) {
-            band[8 * own + lane_row()] = (u16)pack(sums[0], 0.0f), band[8 * (own + 8) + lane_row()] = (u16)pack(sums[2], 0.0f);
-            squares[0] += sums[0] * sums[0] + sums[2] * sums[2];
+        const auto put_bias = [&](u16* band, const float (&sums)[2]) {
+            band[8 * own + lane_row()] = (u16)pack(sums[0], 0.0f), band[8 * (own + 8) + lane_row()] = (u16)pack(sums[1], 0.0f);
+            squares[0] += sums[0] * sums[0] + sums[1] * sums[1];
         };
         if (lane_column() == 0) {
             put_bias(image.w0 + D * H, b0), put_bias(image.w1 + H * H, b1);

@@ -206,6 +206,9 @@ struct Population {
     float* second_moments;
     float* gradients;
     u16* gradient_parts;     // bfloat16 [agents, parts, parameters]
+    float* float_parts;      // the same on the CPU
+    u16* images;             // [agents, 2, image_size]: the weights and the target weights as a wide kernel reads them
+    i32* image_offsets;      // [agents, parameters]
     BatchSums* batch_sums;   // [agents, parts]
     float* gradient_squares; // [agents, blocks of parameters]
     UpdatePlan* plans;
@@ -215,7 +218,7 @@ struct Population {
     i32 agents, env_count, replay_steps, batch, n_step, first_update, episode_bars;
     i32 steps;               // in a chunk
     i32 offset;              // of this launch in the chunk, for kernels that make one step
-    i32 parts, tile_rows, collect_warps;
+    i32 parts, image_size, tile_rows, collect_warps;
 };
 
 struct TorchStep {

@@ -8,8 +8,14 @@
 
 constexpr u32 WARP_MASK = 0xFFFFFFFFu, BF16_ONES = 0x3F803F80u;
 
-FOX_FN int lane_id() { return threadIdx.x & 31; }
-FOX_FN int warp_id() { return threadIdx.x >> 5; }
+// Volatile, or the compiler computes every address that depends on it ahead of the step loop, and then spills them.
+FOX_FN int thread_id() {
+    int thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return thread;
+}
+FOX_FN int lane_id() { return thread_id() & 31; }
+FOX_FN int warp_id() { return thread_id() >> 5; }
 FOX_FN int lane_row() { return lane_id() >> 2; }
 FOX_FN int lane_column() { return 2 * (lane_id() & 3); }
 FOX_FN u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
@@ -124,15 +130,19 @@ struct RowMoments {
     float sum[2], product[2];  // of the upper and the lower row
 };
 
-// Each row's sum of a, and of a * b. The second is the diagonal of a product, which takes a tenth of the instructions
+// Each row's sum of a, and of a * b. The second is the diagonal of a product, which takes a fifth of the instructions
 // that scalar arithmetic would.
 template <int BLOCKS>
 FOX_FN RowMoments row_moments(const Block16 (&a)[BLOCKS], const Block16 (&b)[BLOCKS]) {
     float sums[4] = {}, upper[4] = {}, lower[4] = {};
     UNROLL for (int j = 0; j < BLOCKS; ++j) {
         add_row_sums(sums, a[j]);
-        mma(upper, a[j], b[j].r[0], b[j].r[2]);
-        mma(lower, a[j], b[j].r[1], b[j].r[3]);
+        UNROLL for (int i = 0; i < 4; ++i) {
+            float (&out)[4] = i & 1 ? lower : upper;
+            // Eight columns at a time: for 16, the right operand would have to be copied into neighbouring registers.
+            asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                : "+f"(out[0]), "+f"(out[1]), "+f"(out[2]), "+f"(out[3]) : "r"(a[j].r[i & 2]), "r"(a[j].r[(i & 2) + 1]), "r"(b[j].r[i]));
+        }
     }
     const int diagonal = 4 * lane_row() + lane_row() / 2;
     const bool odd = lane_row() & 1;

@@ -1,10 +1,6 @@
-// The CPU's learner: whole training steps for one agent a call, with the backward pass written out.
-#include <stdlib.h>
-
-#include "mlp_exact.cuh"
+// The CPU's learner: whole training steps, from the envs to the optimiser.
+#include "mlp_cpu.cuh"
 #include "optimiser.cuh"
-
-constexpr int TILE = 64;  // rows whose activations stay in the cache together
 
 // Adam's moments for a dead unit decay into denormal numbers, which some processors handle a hundred times slower.
 struct FlushDenormals {
@@ -13,87 +9,6 @@ struct FlushDenormals {
     FlushDenormals() { __builtin_ia32_ldmxcsr(saved | 0x8040); }
     ~FlushDenormals() { __builtin_ia32_ldmxcsr(saved); }
 #endif
-};
-
-// One agent's network and the memory that its passes work in.
-struct Mlp {
-    const Network& net;
-    int offsets[MAX_LAYERS];
-    float *normalised[MAX_LAYERS], *active[MAX_LAYERS], *inverse_deviations[MAX_LAYERS], *transposed[MAX_LAYERS];
-    float *error, *spare_error, *zeros;
-    float *memory, *free_memory;
-
-    explicit Mlp(const Network& net) : net(net) {
-        const size_t floats = (size_t)(2 * MAX_LAYERS + 3) * (TILE + 1) * MAX_WIDTH + net.parameters;
-        memory = free_memory = static_cast<float*>(aligned_alloc(64, (floats + 1024) / 16 * 64));
-        for (int layer = 0, offset = 0; layer <= net.layers; ++layer) {
-            normalised[layer] = take(TILE * net.widths[layer]), active[layer] = take(TILE * net.widths[layer]);
-            inverse_deviations[layer] = take(TILE);
-            if (layer == net.layers) break;
-            offsets[layer] = offset;
-            transposed[layer] = take(net.widths[layer] * net.widths[layer + 1]);
-            offset += (net.widths[layer] + 1) * net.widths[layer + 1];
-        }
-        error = take(TILE * MAX_WIDTH), spare_error = take(TILE * MAX_WIDTH), zeros = take(MAX_WIDTH);
-        memset(zeros, 0, MAX_WIDTH * sizeof(float));
-    }
-    ~Mlp() { free(memory); }
-
-    float* take(int count) { return (free_memory += (count + 15) / 16 * 16) - (count + 15) / 16 * 16; }
-
-    const float* forward(const float* weights, const float* observations, int rows) {
-        for (int layer = 0; layer < net.layers; ++layer) {
-            const int depth = net.widths[layer], width = net.widths[layer + 1];
-            const float* w = weights + offsets[layer];
-            float* out = normalised[layer + 1];
-            Product{{layer ? active[layer] : observations, depth, 1}, w, depth, width, w + depth * width, 0, out, width}.run(rows);
-            if (layer + 1 == net.layers) break;
-            Norm norms[TILE];
-            for (int r = 0; r < rows; ++r) norms[r] = norm_of(out + r * width, width);
-            for (int r = 0; r < rows; ++r) {
-                float *__restrict x = out + r * width, *__restrict relu = active[layer + 1] + r * width;
-                const Norm norm = norms[r];
-                inverse_deviations[layer + 1][r] = norm.inverse_deviation;
-                for (int j = 0; j < width; ++j) relu[j] = most(x[j] = (x[j] - norm.mean) * norm.inverse_deviation, 0.0f);
-            }
-        }
-        return normalised[net.layers];
-    }
-
-    void transpose(const float* weights) {
-        for (int layer = 1; layer < net.layers; ++layer) {
-            const int depth = net.widths[layer], width = net.widths[layer + 1];
-            for (int j = 0; j < width; ++j)
-                for (int k = 0; k < depth; ++k) transposed[layer][j * depth + k] = weights[offsets[layer] + k * width + j];
-        }
-    }
-
-    // Adds to `gradient` for the last forward pass, given the outputs' gradient in `error`.
-    void backward(const float* observations, int rows, float* gradient) {
-        float *out = error, *in = spare_error;
-        for (int layer = net.layers - 1; layer >= 0; --layer) {
-            const int depth = net.widths[layer], width = net.widths[layer + 1];
-            float *g = gradient + offsets[layer], *__restrict bias = g + depth * width;
-            Product{{layer ? active[layer] : observations, 1, depth}, out, rows, width, g, width, g, width}.run(depth);
-            for (int r = 0; r < rows; ++r)
-                for (int j = 0; j < width; ++j) bias[j] += out[r * width + j];
-            if (layer == 0) break;
-            Product{{out, width, 1}, transposed[layer], width, depth, zeros, 0, in, depth}.run(rows);
-            for (int r = 0; r < rows; ++r)
-                norm_relu_backward(in + r * depth, normalised[layer] + r * depth, inverse_deviations[layer][r], depth);
-            float* used = out;
-            out = in, in = used;
-        }
-    }
-
-    static void norm_relu_backward(float* __restrict g, const float* __restrict n, float inverse_deviation, int width) {
-        for (int j = 0; j < width; ++j) g[j] = bits_float(float_bits(g[j]) & -(u32)(n[j] > 0.0f));
-        float sums[NORM_PARTS], products[NORM_PARTS], sum = 0.0f, product = 0.0f;
-        part_sums(g, n, width, sums, products);
-        for (int part = 0; part < NORM_PARTS; ++part) sum += sums[part], product += products[part];
-        sum /= width, product /= width;
-        for (int j = 0; j < width; ++j) g[j] = inverse_deviation * (g[j] - sum - n[j] * product);
-    }
 };
 
 struct CpuAgent {
@@ -109,8 +24,9 @@ struct CpuAgent {
         observations = mlp.active[0], next = mlp.normalised[0];
     }
 
-    void collect(const Moment& now) {
-        for (int first = 0; first < p.env_count; first += TILE) {
+    // This and find_gradient take every `parts`-th tile, starting with tile `part`.
+    void collect(const Moment& now, int part = 0, int parts = 1) {
+        for (int first = part * TILE; first < p.env_count; first += parts * TILE) {
             const int rows = least(TILE, p.env_count - first);
             for (int r = 0; r < rows; ++r) observe_env(p, now.agent, first + r, observations + r * net.observations);
             const float* outputs = mlp.forward(weights, observations, rows);
@@ -131,13 +47,13 @@ struct CpuAgent {
         for (int r = 0; r < rows; ++r) targets[r] = samples[r].reward + samples[r].discount * values(outputs, r)[best[r]];
     }
 
-    BatchSums find_gradient(const Moment& now) {
+    BatchSums find_gradient(const Moment& now, int part = 0, int parts = 1) {
         BatchSums sums = {};
         const float aux_weight = p.settings[now.agent].aux_weight, share = 1.0f / p.batch;
         const int heads = p.rules.heads, aux = aux_column(net.outputs);
         memset(gradient, 0, net.parameters * sizeof(float));
         mlp.transpose(weights);
-        for (int first = 0; first < p.batch; first += TILE) {
+        for (int first = part * TILE; first < p.batch; first += parts * TILE) {
             const int rows = least(TILE, p.batch - first);
             Sample samples[TILE];
             float targets[TILE];
@@ -163,8 +79,7 @@ struct CpuAgent {
         return sums;
     }
 
-    void learn(const Moment& now) {
-        const BatchSums sums = find_gradient(now);
+    void learn(const Moment& now, const BatchSums& sums) {
         float unused[NORM_PARTS], squares[NORM_PARTS], square = 0.0f;
         part_sums(gradient, gradient, net.parameters, unused, squares);
         for (float part : squares) square += part;
@@ -189,7 +104,35 @@ inline void train_agent(const Population& p, int agent) {
     for (int offset = 0; offset < steps_left(p.states[agent], p.steps); ++offset) {
         const Moment now = moment_of(p, agent, offset);
         learner.collect(now);
-        if (learns(p, now)) learner.learn(now);
+        if (learns(p, now)) learner.learn(now, learner.find_gradient(now));
     }
 }
 FOX_KERNEL(train_agent, Population)
+
+// An agent with many envs or a large batch is shared among threads, one step a launch: `parts` blocks, then join_parts.
+inline void train_part(const Population& p, int block) {
+    [[maybe_unused]] const FlushDenormals flush;
+    const Moment now = moment_of(p, block / p.parts, p.offset);
+    CpuAgent learner(p, now.agent);
+    learner.gradient = p.float_parts + (i64)block * p.network.parameters;
+    if (collects(p, now)) learner.collect(now, block % p.parts, p.parts);
+    if (learns(p, now)) p.batch_sums[block] = learner.find_gradient(now, block % p.parts, p.parts);
+}
+FOX_KERNEL(train_part, Population)
+
+inline void join_parts(const Population& p, int agent) {
+    [[maybe_unused]] const FlushDenormals flush;
+    const Moment now = moment_of(p, agent, p.offset);
+    if (!learns(p, now)) return;
+    CpuAgent learner(p, agent);
+    const int parameters = p.network.parameters;
+    BatchSums sums = {};
+    memset(learner.gradient, 0, parameters * sizeof(float));
+    for (int block = agent * p.parts; block < (agent + 1) * p.parts; ++block) {
+        const BatchSums& own = p.batch_sums[block];
+        sums.target += own.target, sums.target_square += own.target_square, sums.loss += own.loss;
+        for (int i = 0; i < parameters; ++i) learner.gradient[i] += p.float_parts[(i64)block * parameters + i];
+    }
+    learner.learn(now, sums);
+}
+FOX_KERNEL(join_parts, Population)

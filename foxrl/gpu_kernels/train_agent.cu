@@ -18,22 +18,19 @@ struct OptimiserState {
         const auto at = [&](float* values, float4 value) { __stcg(reinterpret_cast<float4*>(values + i), value); };
         at(weights, x.weight), at(targets, x.target), at(firsts, x.first), at(seconds, x.second);
     }
-
-    FOX_FN void prefetch_all() const {
-        UNROLL_BY(1) for (int i = 32 * threadIdx.x; i < PARAMETERS; i += 32 * THREADS)
-            prefetch(weights + i), prefetch(targets + i), prefetch(firsts + i), prefetch(seconds + i);
-    }
 };
 
 // Updates the state, and its images in shared memory.
 FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimiser, TrainMemory& memory) {
-    constexpr int IN_FLIGHT = 5;
+    // The wait for memory is most of this phase, so as many loads are under way as the registers can take.
+    constexpr int BATCHES = (Slot::ROUNDS + 12) / 13, IN_FLIGHT = (Slot::ROUNDS + BATCHES - 1) / BATCHES;
+    const int thread = thread_id();
     UNROLL_BY(1) for (int first = 0; first < Slot::ROUNDS; first += IN_FLIGHT) {
         OptimiserState::Quad quads[IN_FLIGHT];
-        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) quads[k] = state.load(Slot(first + k).index);
+        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) quads[k] = state.load(Slot(first + k, thread).index);
         UNROLL for (int k = 0; k < IN_FLIGHT; ++k) {
             const int round = first + k;
-            const Slot slot(round);
+            const Slot slot(round, thread);
             if (!slot.real) continue;
             OptimiserState::Quad& x = quads[k];
             const float4 gradient = memory.gradient.get(slot.offset);
@@ -46,7 +43,7 @@ FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimi
             for_each([&](int, float g, auto&... values) { optimiser.step(round < D / 8, g, values...); });
             if (round >= Slot::BANDS) {
                 for_each([&](int c, float, float& weight, float& target, float&, float&) {
-                    optimiser.preserve_outputs(4 * threadIdx.x % O + c, O, slot.index >= PARAMETERS - O, weight, target);
+                    optimiser.preserve_outputs((4 * thread & (O - 1)) + c, O, slot.index >= PARAMETERS - O, weight, target);
                 });
             }
             state.store(slot.index, x);
@@ -74,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         // While the envs step, this thread's sample comes from memory; then the features that it points to do.
         int sampled_bar = 0;
         if (learning) {
-            const Transition& row = sampled_row(p, policy, now, threadIdx.x);
+            const Transition& row = sampled_row(p, policy, now, thread_id());
             sampled_bar = row.bar;
             prefetch(row.next_account);
         }
@@ -87,9 +84,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         }
         if (!learning) continue;
         SYNC();
-        const Totals totals = find_gradient(p, now, 0, TILE, TILE, memory, [&](int first) {
-            if (first + TILE >= p.batch) state().prefetch_all();
-        });
+        const Totals totals = find_gradient(p, now, 0, TILE, TILE, memory, [] {});
         const Optimiser optimiser(policy.settings, plan_update(p, policy.settings, now, totals.sums), totals.gradient_square);
         if (threadIdx.x == 0) commit_update(p, agent, optimiser.plan, totals.sums);
         now.popart = optimiser.plan.popart;
