@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from foxrl.agents import dqn
 from foxrl.agents.dqn import dqn_loss, forward, head_values
+from foxrl.collector import torch_learner
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
 from tests.learning.builders import collector_of, copy_state, market_of, member, read, run
@@ -79,7 +81,8 @@ def next_gradient(collector):
 @pytest.mark.parametrize("name", SHAPES)
 def test_gradient(backend, name, monkeypatch):
     if backend.kind == "cuda":
-        monkeypatch.setattr("foxrl.agents.dqn.forward", rounded_forward)
+        for module in (torch_learner, dqn):
+            monkeypatch.setattr(module, "forward", rounded_forward)
     fused, reference = pair(backend, name, max_gradient_norm=1e9)
     (found, loss), (expected, expected_loss) = next_gradient(fused), next_gradient(reference)
     tolerance = GRADIENT_TOLERANCE[backend.kind]
