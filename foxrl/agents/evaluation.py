@@ -41,7 +41,9 @@ class Evaluation:
     ) -> None:
         self.tasks, self._network = tuple(tasks), network
         backend = market.backend
-        teams, stretches, members, team_tasks, rows_out = [], [], [], [], 0
+        stretches: list[tuple[int, ...]] = []
+        members: list[int] = []
+        teams, team_tasks, rows_out = [], [], 0
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
         for index, task in enumerate(tasks):
             costs = costs_record(task.trading).item()

@@ -70,7 +70,7 @@ def bars_per_year(times: NDArray[np.datetime64]) -> float:
     if span_days < 7:
         weekdays[: 7 if weekdays[5:].any() else 5] = True
     first, last = days[[0, -1]].astype("datetime64[D]")
-    possible_days = int(np.busday_count(first, last + 1, weekmask=weekdays.tolist()))
+    possible_days = int(np.busday_count(first, last + np.timedelta64(1, "D"), weekmask=weekdays.tolist()))
     days_a_year = len(days) / possible_days * int(weekdays.sum()) * _YEAR_DAYS / 7
     round_the_clock = step < 20 * HOUR_NS <= bars_a_day * step
     if span_days < 365 and not weekdays[5:].any() and not round_the_clock:

@@ -86,7 +86,7 @@ def _column(draw: _Draw) -> tuple[Floats, Floats]:
 
 def _time_of_day(draw: _Draw) -> tuple[Floats, Floats]:
     hour = np.arange(len(draw.shocks)) % _BARS_A_DAY * 24 // _BARS_A_DAY
-    expected = 0.15 * draw.strength * ((hour >= 13) & (hour < 17))
+    expected = np.where((hour >= 13) & (hour < 17), 0.15 * draw.strength, 0.0)
     return expected + draw.shocks, expected
 
 

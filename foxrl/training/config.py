@@ -25,7 +25,7 @@ class DataOptions(ReadOptions):
     name: str = "synthetic"
     path: str | None = None
     split: list[float] = setting([0.6, 0.2, 0.2], ListOf(Number(above=0, below=1), 3, 3))
-    bars: int = setting(100_000, whole(2, 20_000_000))
+    bars: int = setting(100_000, whole(2, 5_000_000))
     seed: int = setting(0, whole(0, 2**63 - 1))
     allow_lookahead: bool = False
 
@@ -70,7 +70,7 @@ class Config:
 
     def flat(self) -> dict[str, Any]:
         """Every key, spelled as an override."""
-        found = {}
+        found: dict[str, Any] = {}
         for key, value in dataclasses.asdict(self).items():
             found |= (
                 {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
@@ -86,7 +86,7 @@ class Config:
         config = Config()
         for key, value in content.items():
             present = config.get(key)
-            config.set(key, type(present)(**value) if dataclasses.is_dataclass(present) else value)
+            config.set(key, dataclasses.replace(present, **value) if isinstance(value, dict) else value)
         config.check()
         return config
 

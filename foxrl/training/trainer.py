@@ -84,7 +84,7 @@ class Trainer:
         if score_training:
             windows += [_latest(member.train, bar_count(member.validation)) for member in members]
         pieces = {window: in_pieces(window, _PIECE_BARS) for window in set(windows)}
-        rows = np.arange(len(windows)) % len(members)
+        rows = [index % len(members) for index in range(len(windows))]
         tasks = [Task((row,), pieces[window], members[row].trading) for row, window in zip(rows, windows, strict=True)]
         self._poparts = backend.zeros(len(members), "PopArt")
         # The policy is the target network: an average of recent weights, with less of the last batches' noise.

@@ -1,0 +1,35 @@
+# `make train` and `make test` set up .venv on first use. Overrides go in ARGS: make train ARGS="data=sp500"
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test lint clean
+
+train: .venv/.train
+	$(BIN)/foxrl train $(ARGS)
+
+test: .venv/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+# CuPy has to match the CUDA version that torch was built for.
+.venv/.train: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@if nvidia-smi -L >/dev/null 2>&1; then \
+	    cuda=$$($(BIN)/python -c 'import torch; print((torch.version.cuda or "").partition(".")[0])'); \
+	    if [ -n "$$cuda" ]; then $(PIP) --editable ".[cuda$$cuda]"; fi; \
+	fi
+	touch $@
+
+.venv/.test: .venv/.train
+	$(PIP) --editable ".[test,lint]"
+	touch $@
