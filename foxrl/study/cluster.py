@@ -1,11 +1,12 @@
 """Shards on a Dask cluster. Dask is optional, and is imported only here, once it is needed."""
 
+import asyncio
 import logging
 import pickle
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from foxrl.gpu_kernels.cpu import cores
 from foxrl.report.console import Console
 from foxrl.study.design import Design
 from foxrl.study.results import ShardResult
-from foxrl.study.workers import Shards, Workers, find_device, gpu_environments, work
+from foxrl.study.workers import Shards, Workers, find_device, gpu_environments, leave_ctrl_c_to_the_parent, work
 
 T = TypeVar("T")
 
@@ -48,15 +49,27 @@ class Cluster(Workers):
             warnings.filterwarnings("ignore", "Sending large graph")
             # A task, not scattered data: the scheduler can make it again when the worker that held it dies.
             shared = self._client.submit(pickle.loads, pickle.dumps(design), pure=False)
-            pending = [self._client.submit(work, shared, kind, markets, pure=False) for markets in shards]
-        while pending:
-            with self._reporting_failures():
-                while (finished := next((future for future in pending if future.done()), None)) is None:
-                    self._wait_for_a_worker()
-                    time.sleep(0.1)
-                result = finished.result()
-            pending.remove(finished)
-            yield result
+            futures = [self._client.submit(work, shared, kind, markets, pure=False) for markets in shards]
+        # Never a blocking fetch: if a result's worker has just died, that waits for another worker without end.
+        pending = {
+            asyncio.run_coroutine_threadsafe(self._fetch(one), self._client.loop.asyncio_loop) for one in futures
+        }
+        try:
+            while pending:
+                with self._reporting_failures():
+                    while not (finished := wait(pending, 0.2, FIRST_COMPLETED).done):
+                        self._wait_for_a_worker()
+                    pending.remove(first := finished.pop())
+                    result = first.result()
+                yield result
+        finally:
+            for fetch in pending:
+                fetch.cancel()
+
+    async def _fetch(self, future: Any) -> Any:
+        while not future.done():  # a gather that is still waiting at Ctrl-C logs a traceback
+            await asyncio.sleep(0.1)
+        return await self._client.gather(future, asynchronous=True)
 
     def _wait_for_a_worker(self) -> None:
         if self._has_workers():
@@ -112,6 +125,7 @@ def cluster_workers(address: str, device: str) -> Iterator[Cluster]:
         stack.enter_context(client)
         if address == "local":
             client.wait_for_workers(len(target.workers), timeout=WORKER_SECONDS)  # type: ignore[union-attr]
+            client.run(leave_ctrl_c_to_the_parent)
         yield Cluster(client, address)
 
 

@@ -91,8 +91,7 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
 
 def _prepare_host() -> None:
     """While the GPU trains. This only saves time: whatever fails here fails again where it is needed."""
-    for kernel in ("backtest.cu", "features.cu"):
-        cpu_backend().module(kernel)
+    cpu_backend().module("features.cu")
     import_module("foxrl.report.html")
 
 

@@ -139,8 +139,13 @@ def common_device(devices: Sequence[Device]) -> Device:
     return devices[0]._replace(description=f"{len(devices)} workers with {names}")
 
 
+def leave_ctrl_c_to_the_parent() -> None:
+    """A terminal sends it to the workers too, and each would print a traceback."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def _serve(pipe: Connection, environment: dict[str, str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and is the parent's to answer
+    leave_ctrl_c_to_the_parent()
     os.environ.update(environment)
     with suppress(EOFError, ConnectionError):  # the parent has gone
         while True:

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from foxrl.data.synthetic import make_market
+from foxrl.gpu_kernels.cpu import CpuBackend, cpu_backend
 from foxrl.study import population, shard
 from foxrl.study.design import markets_at_once
 from foxrl.study.shard import run_shard
@@ -32,6 +33,13 @@ def test_a_market_does_not_depend_on_its_shard_or_its_wave(backend, monkeypatch)
     in_waves = run(design, [2, 0, 1], backend)
     np.testing.assert_array_equal(together.scores, in_waves.scores)
     assert_same_details(together.details[0], in_waves.details[0])
+
+
+def test_accounts_kept_on_a_copy_of_another_backends_bars_are_the_same():
+    design = design_of(two_symbols())
+    copied, direct = (run(design, [1, 0], backend).scores for backend in (CpuBackend(), cpu_backend()))
+    assert direct["trades"][1] > 0  # the market whose rows do not start the table
+    np.testing.assert_array_equal(copied, direct)
 
 
 def test_a_null_is_treated_exactly_as_the_real_market_is(backend):

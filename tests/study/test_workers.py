@@ -5,7 +5,8 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -41,6 +42,23 @@ def after_the_first_shard(monkeypatch, act):
             acts.pop()()
 
     monkeypatch.setattr(run, "save_shard", save_and_act)
+
+
+def kill_a_worker_in_its_second_shard(monkeypatch, tmp_path):
+    """One worker only, and once the study has saved something."""
+    work = workers.work
+
+    def work_or_die(*arguments):
+        if (has_worked := tmp_path / f"{os.getpid()}.worked").exists():
+            with suppress(FileExistsError):
+                (tmp_path / "killed").touch(exist_ok=False)
+                while not [*tmp_path.glob("run/shards/*.safetensors")]:
+                    time.sleep(0.02)
+                os.kill(os.getpid(), signal.SIGKILL)
+        has_worked.touch()
+        return work(*arguments)
+
+    monkeypatch.setattr(cluster, "work", work_or_die)
 
 
 @contextmanager
@@ -108,20 +126,8 @@ def test_a_local_cluster_is_private_and_gives_the_same_result(distributed, unbro
 
 def test_a_worker_killed_midway_changes_nothing(distributed, unbroken, tmp_path, monkeypatch):
     with users_cluster(distributed, tmp_path, 2) as (scheduler, started):
-        held = []
-
-        def kill_a_busy_worker():
-            # Stopped first, so that it cannot finish between the look and the kill.
-            for process in started:
-                process.send_signal(signal.SIGSTOP)
-            busy = max(scheduler.scheduler.workers.values(), key=lambda worker: len(worker.processing))
-            held.append(len(busy.processing))
-            for process in started:
-                process.send_signal(signal.SIGKILL if process.pid == busy.pid else signal.SIGCONT)
-
-        after_the_first_shard(monkeypatch, kill_a_busy_worker)
+        kill_a_worker_in_its_second_shard(monkeypatch, tmp_path)
         summary = small_study(tmp_path, f"study.cluster={scheduler.scheduler_address}")
-        assert held[0] > 0
         assert sum(process.poll() is not None for process in started) == 1
     assert findings(summary) == findings(unbroken.summary)
     assert not [*tmp_path.glob("worker*/*")]
@@ -129,8 +135,8 @@ def test_a_worker_killed_midway_changes_nothing(distributed, unbroken, tmp_path,
 
 def test_losing_every_worker_says_how_to_go_on(distributed, unbroken, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "WORKER_SECONDS", 0.5)
-    with users_cluster(distributed, tmp_path, 1) as (scheduler, (worker,)):
-        after_the_first_shard(monkeypatch, worker.kill)
+    with users_cluster(distributed, tmp_path, 1) as (scheduler, _):
+        kill_a_worker_in_its_second_shard(monkeypatch, tmp_path)
         with pytest.raises(FoxrlError, match=r"has no worker.*foxrl study resume="):
             small_study(tmp_path, f"study.cluster={scheduler.scheduler_address}")
     resumed = study([f"resume={tmp_path / 'run'}", "study.cluster=null"]).summary
