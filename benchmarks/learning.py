@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.trials import Launch, Trial, informed_sharpe, print_table
+from benchmarks.trials import Launch, Trial, held_return, informed_sharpe, print_table
 from foxrl.data.bars import Bars
 from foxrl.data.load import load_bars
 from foxrl.data.synthetic import make_market
@@ -45,8 +45,10 @@ def train_each(markets: list[Bars], configs: list[Config], backend: Backend) -> 
     return {name: np.reshape([one[name] for one in results], (len(configs), -1)) for name in results[0]}
 
 
-def on_synthetic(name: str, seeds: int, configs: list[Config], backend: Backend) -> dict[str, Any]:
-    markets = [make_market(name, seed=seed) for seed in range(seeds)]
+def on_synthetic(
+    name: str, seeds: int, configs: list[Config], backend: Backend, strength: float = 1.0
+) -> dict[str, Any]:
+    markets = [make_market(name, seed=seed, strength=strength) for seed in range(seeds)]
     informed = np.array([informed_sharpe(market, configs[0]) for market in markets])
     return train_each([market.bars for market in markets], configs, backend) | {"informed": informed}
 
@@ -76,9 +78,11 @@ def suite(seeds: int, backend: Backend) -> None:
 def rewards(seeds: int, series: Path | None, backend: Backend) -> None:
     configs, labels = [configure([override]) for override in REWARDS], [f"`{override}`" for override in REWARDS]
     columns = {}
-    for name in WITH_EDGE:
-        found = on_synthetic(name, seeds, configs, backend)
-        columns[name] = [f"{share:.0%}" for share in np.median(found["sharpe"] / found["informed"], axis=1)]
+    for name, strength in (*((name, 1.0) for name in WITH_EDGE), ("trend", 0.7)):
+        found = on_synthetic(name, seeds, configs, backend, strength)
+        columns[name if strength == 1 else f"{name} × {strength}"] = [
+            f"{share:.0%}" for share in np.median(found["sharpe"] / found["informed"], axis=1)
+        ]
     columns["noise: bars with an order"] = [
         f"{rate:.2%}" for rate in on_synthetic("noise", seeds, configs, backend)["order_rate"].mean(axis=1)
     ]
@@ -87,9 +91,12 @@ def rewards(seeds: int, series: Path | None, backend: Backend) -> None:
         return
     columns = {}
     for file in sorted(series.iterdir()):
-        found = train_each([load_bars(file)] * seeds, configs, backend)
+        bars = load_bars(file)
+        found = train_each([bars] * seeds, configs, backend)
         pairs = zip(found["total_return"].mean(axis=1), np.count_nonzero(found["order_rate"], axis=1), strict=True)
         columns[file.name.partition(".")[0]] = [f"{earned:+.1%} ({count})" for earned, count in pairs]
+        columns[file.name.partition(".")[0]].append(f"{held_return(bars, configs[0]):+.1%}")
+    labels.append("Buy-and-hold")
     print_table([["Mean test return (seeds that trade)", *columns], *zip(labels, *columns.values(), strict=True)])
 
 

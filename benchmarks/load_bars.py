@@ -1,4 +1,4 @@
-"""Time and peak memory of loading a CSV file of minute bars with two feature columns, at several sizes.
+"""Time and peak memory of loading a CSV file of minute bars with two columns of its own, and computing its features.
 
     python benchmarks/load_bars.py --rows 1000000 10000000
 
@@ -20,6 +20,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from foxrl.data.load import load_bars
+from foxrl.envs.market import Market
+from foxrl.gpu_kernels.cpu import cpu_backend
 
 FEATURES = ["signal", "spread"]
 BATCH_ROWS = 500_000
@@ -49,6 +51,7 @@ def write_bars(path: Path, rows: int, european: bool) -> None:
 def measure(path: Path) -> dict[str, float]:
     started = time.perf_counter()
     bars = load_bars(path, features=FEATURES)
+    Market(bars.series, cpu_backend())
     seconds = time.perf_counter() - started
     usage = resource.getrusage(resource.RUSAGE_SELF)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

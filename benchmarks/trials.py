@@ -90,6 +90,13 @@ def informed_sharpe(market: SyntheticMarket, config: Config) -> float:
     return outcome.figures["sharpe"] or 0.0
 
 
+def held_return(bars: Bars, config: Config) -> float:
+    """Of buy-and-hold on the test bars."""
+    books = Books(bars, Market(bars.series, cpu_backend(), with_features=False))
+    outcome = books.buy_and_hold(split_by_time(bars.series, config.data.split)["test"], config.env)
+    return outcome.figures["total_return"]
+
+
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """As Markdown, the first row being the header."""
     for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):

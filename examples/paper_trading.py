@@ -6,8 +6,10 @@ It trains on a synthetic market with a planted edge, and trades the bars that fo
 with your own.
 """
 
+import numpy as np
+import pandas as pd
+
 import foxrl
-from foxrl.data.synthetic import make_market
 
 
 class PaperBroker:
@@ -23,7 +25,11 @@ class PaperBroker:
         return bar.open if traded else None
 
 
-bars = make_market("reversal", 20_300).bars.to_frame()
+shocks = np.random.default_rng(0).normal(0, 0.002, 20_301)
+close = 100 * np.exp(np.cumsum(shocks[1:] - 0.2 * shocks[:-1]))  # each bar partly reverses the one before
+bars = pd.DataFrame({"open": np.append(100, close[:-1]), "close": close})
+bars["time"] = pd.date_range("2024-01-01", periods=len(close), freq="5min")
+bars["high"], bars["low"] = bars[["open", "close"]].max(axis=1), bars[["open", "close"]].min(axis=1)
 history, feed = bars.iloc[:20_000], bars.iloc[20_000:]
 # This broker has no stop orders, so the policy is trained without them.
 run = foxrl.train(data=history, overrides=["train.epochs=5", "env.stops=[0]", "env.lot=1"])

@@ -3,18 +3,18 @@
     pip install stable-baselines3
     python stable_baselines.py
 
-A few thousand steps show the wiring. They are too few to learn the planted edge.
+A few thousand steps show the wiring. They are too few to learn anything.
 """
 
 import gymnasium
 import torch
+from arch.data import sp500
 from stable_baselines3 import DQN
 
-import foxrl  # noqa: F401  (it registers the env)
-from foxrl.data.synthetic import make_market
+import foxrl
 
-bars = make_market("reversal", 10_000).bars.to_frame()  # or foxrl.load_bars("bars.csv").to_frame()
-early, late = bars.iloc[:9_000], bars.iloc[9_000:]
+bars = foxrl.load_bars(sp500.load())  # or foxrl.load_bars("bars.csv")
+early, late = foxrl.load_bars(bars, end=2014), foxrl.load_bars(bars, start=2015)
 
 torch.set_num_threads(1)  # faster, for so small a network
 model = DQN("MlpPolicy", gymnasium.make("foxrl/Trading-v0", data=early, episode_bars=256), gamma=0.9, seed=0)

@@ -1,6 +1,7 @@
 """Bars and their features in a backend's memory, series after series."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import pairwise
 
 import numpy as np
@@ -73,20 +74,18 @@ class Market:
         count, user_features = int(self.starts[-1]), series[0].features.shape[1]
         self.width = padded_size(user_features) - ACCOUNT_FEATURES
 
-        table = np.zeros(count, DTYPES["Bar"])
-        inputs = {name: np.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
-        for one, start in zip(series, self.starts, strict=False):
-            write_rows(one, start, table, inputs)
-        self.bars = backend.upload(table)
-        del table
+        self.bars = backend.zeros(count, "Bar")
+        uploaded = {name: backend.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
+        with self.bars.filling() as table, ExitStack() as stack:
+            inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
+            for one, start in zip(series, self.starts, strict=False):
+                write_rows(one, start, table, inputs)
 
         self.features = backend.zeros((count if with_features else 0, self.width), np.float32)
         if with_features and user_features:
-            rows = np.zeros((count, self.width), np.float32)
-            for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
-                write_user_features(one.features, rows[start:stop])
-            self.features.write(rows)
-        uploaded = {name: backend.upload(values) for name, values in inputs.items()}
+            with self.features.filling() as rows:
+                for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
+                    write_user_features(one.features, rows[start:stop])
         job = record(
             "FeatureJob",
             bars=self.bars,

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,6 +39,13 @@ class Buffer(ABC):
 
     @abstractmethod
     def write(self, values: ArrayLike) -> None: ...
+
+    @contextmanager
+    def filling(self) -> Iterator[NDArray[Any]]:
+        """For a new buffer: an array of zeros to fill in. On the CPU it is the buffer's own memory."""
+        staged = np.zeros(self.shape, self.dtype)
+        yield staged
+        self.write(staged)
 
     @abstractmethod
     def copy_rows(self, source: "Buffer", rows: NDArray[np.intp]) -> None: ...
@@ -99,7 +107,6 @@ class Backend(ABC):
         pass
 
     def upload(self, values: NDArray[Any]) -> Buffer:
-        """A buffer with these values. On the CPU it may share their memory."""
         buffer = self.zeros(values.shape, values.dtype)
         buffer.write(values)
         return buffer

@@ -2,8 +2,9 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,6 +49,10 @@ class HostBuffer(Buffer):
 
     def write(self, values: ArrayLike) -> None:
         self._array[...] = values
+
+    @contextmanager
+    def filling(self) -> Iterator[NDArray[Any]]:
+        yield self._array
 
     def copy_rows(self, source: Buffer, rows: NDArray[np.intp]) -> None:
         self._array[rows] = source.read()[rows]

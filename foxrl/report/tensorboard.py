@@ -1,6 +1,5 @@
 """TensorBoard events, with a laid-out dashboard under its Custom Scalars tab. Written without importing torch."""
 
-import socket
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -46,7 +45,7 @@ class Board:
 
     def __init__(self, folder: Path, history: Sequence[Mapping[str, float]]) -> None:
         stale = event_files(folder)
-        self._path = folder / f"{_PREFIX}{time.time():.6f}.{socket.gethostname()}.foxrl"
+        self._path = folder / f"{_PREFIX}{time.time():.6f}.foxrl"
         try:
             self._writer = RecordWriter(self._path.open("wb", buffering=0))
         except OSError as error:

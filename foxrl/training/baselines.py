@@ -25,14 +25,18 @@ def with_costs(trading: TradingOptions, multiple: float) -> TradingOptions:
 
 
 def random_agent(books: Books, window: Window, agent: Outcome, trading: TradingOptions, seed: int) -> Outcome:
-    """The agent's own orders, moved in time as one ring: the same turnover and exposure, and no timing."""
+    """The agent's own positions, moved in time as one ring: the same turnover and exposure, and no timing.
+
+    Positions, not orders: a stop would fall on other bars, and leave the account flat until the agent's next order.
+    """
     generator = np.random.default_rng(seed)
-    moved = [np.roll(own, int(generator.uniform(0.1, 0.9) * len(own))) for own in agent.actions]
-    for own in moved:
-        # The ring is cut in the middle of a position, so the order that opened it is given again.
-        if len(orders := np.flatnonzero(own >= trading.action_count // 4)) and orders[0] > 0:
-            own[0] = own[orders[-1]]
-    return books.trade(window, moved, trading)
+    plain = replace(trading, orders=["market" if "market" in trading.orders else "limit"], stops=[0.0], take_profit=0.0)
+    sizes, moved = np.array(trading.sizes), []
+    for account in agent.accounts:
+        wanted = np.roll(account.position, int(generator.uniform(0.1, 0.9) * len(account.position)))
+        direction = np.select([wanted > 0, wanted < 0], [1, 2], 3)
+        moved.append((direction * len(sizes) + (np.abs(wanted)[:, None] == sizes).argmax(axis=1)).astype(np.int32))
+    return books.trade(window, moved, plain)
 
 
 @dataclass(frozen=True, eq=False)

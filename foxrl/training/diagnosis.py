@@ -141,7 +141,7 @@ def _profit(e: Evidence) -> Diagnosis | None:
             "lookahead", "bad", "A profit, but with a feature that seems to know the future", [*leaks, advice]
         )
     sentences = [
-        f"That is {t:.1f} standard errors above zero. The same orders at other times made "
+        f"That is {t:.1f} standard errors above zero. The same positions at other times made "
         f"{percent(e.test.baselines['random'].figures['total_return'])}, and at twice the costs the policy makes "
         f"{percent(e.test.by_costs[2]['total_return'])}.",
         "One split proves little, above all after several tries: run `foxrl study` on the same data.",

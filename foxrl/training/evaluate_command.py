@@ -141,7 +141,7 @@ def _verdict(result: SplitResult, overlaps: bool, warnings: Sequence[str]) -> Di
     t, chance = t_statistic(result.agent.equity), t_statistic(random.equity)
     sentences.insert(
         1,
-        f"That is {t:.1f} standard errors from zero. The same orders at other times made "
+        f"That is {t:.1f} standard errors from zero. The same positions at other times made "
         f"{percent(random.figures['total_return'])}.",
     )
     if t >= _BEYOND_CHANCE and t - chance >= _BEYOND_CHANCE / 2 and result.agent.figures["total_return"] > 0:

@@ -110,6 +110,13 @@ def test_a_folder_of_files(pattern, write, tmp_path):
     assert_both(load_bars(tmp_path))
 
 
+def test_tickers_with_an_equals_sign_stay_apart(write, tmp_path):
+    names = ("CL=F", "GC=F", "eurusd=x")
+    for name in names:
+        write(daily(600).to_csv(index=False), f"{name}.csv")
+    assert load_bars(tmp_path).symbols == names
+
+
 def test_tickers_that_look_like_dates_stay_apart(write, tmp_path):
     names = ("200011", "202312", "2023.TW", "2024.TW", "MAR")
     for name in names:

@@ -70,7 +70,10 @@ def _lasting_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
     parts: list[str] = []
     after_year = False
     for part in piece.path.relative_to(root).parts:
-        name = _PART.sub("", _DATE.sub(without_date, _stem(part))).rpartition("=")[2]
+        name = _PART.sub("", _DATE.sub(without_date, _stem(part)))
+        # A folder named symbol=AAPL is a partition, but GC=F is a ticker.
+        if part != piece.path.name:
+            name = re.sub(r"^\w*[a-z]\w*=", "", name)
         if name != _stem(part):
             name = re.sub(r"([-_. ])[-_. ]+", r"\1", name).strip("-_. ")
         if (after_year or re.fullmatch(r"\d{4}", root.name)) and re.fullmatch(r"\d\d?", name):
