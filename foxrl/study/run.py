@@ -92,7 +92,8 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
 def _prepare_host() -> None:
     """While the GPU trains. This only saves time: whatever fails here fails again where it is needed."""
     cpu_backend().module("features.cu")
-    import_module("foxrl.report.html")
+    for name in ("foxrl.report.html", "arch.bootstrap"):
+        import_module(name)
 
 
 def _run_shards(
