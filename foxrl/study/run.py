@@ -92,8 +92,7 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
 def _prepare_host() -> None:
     """While the GPU trains. This only saves time: whatever fails here fails again where it is needed."""
     cpu_backend().module("features.cu")
-    for name in ("foxrl.report.html", "arch.bootstrap"):
-        import_module(name)
+    import_module("foxrl.report.html")
 
 
 def _run_shards(
