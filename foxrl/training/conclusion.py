@@ -27,7 +27,9 @@ from foxrl.training.selection import fails_validation, make_policy, t_statistic
 from foxrl.training.trainer import Agents
 
 # The agents' spread is measured this many at a time, which bounds the memory that their equity curves take.
-_SPREAD_BARS = 2**25
+_SPREAD_BARS = 2**27
+# A core takes one account through its bars several times faster than a GPU does, so the GPU wins only with many.
+_ACCOUNTS_FOR_GPU = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +48,13 @@ class Run:
 def conclude(folder: Path, fit: Fit, agents: Agents, bars: Bars, splits: dict[str, Window]) -> Run:
     config, market = fit.config, fit.market
     policy = make_policy(config, bars, agents, splits["train"] + splits["validation"], splits["test"])
-    evaluation = policy.evaluation(market, list(splits.values()))
+    books = Books(bars, market if market.backend.kind == "cpu" else Market(bars.series, cpu_backend()))
+    evaluation = policy.evaluation(_faster_market(market, books, len(bars.series)), list(splits.values()))
     evaluation.run()
     validation_equity = portfolio(parts_of(bars.series, splits["validation"]), evaluation.equities()[1])
     policy = replace(policy, abstains=fails_validation(validation_equity, config))
     policy.save(folder)
 
-    books = Books(bars, market if market.backend.kind == "cpu" else Market(bars.series, cpu_backend()))
     ridge = ridge_forecaster(books, splits)
     forecasters = {"ridge": ridge}
     if truth := synthetic_truth(config.data, bars):
@@ -69,7 +71,7 @@ def conclude(folder: Path, fit: Fit, agents: Agents, bars: Bars, splits: dict[st
     diagnosis = diagnose(
         Evidence(config, fit.history, fit.collapses, validation, test, policy.abstains, validation_t, gross)
     )
-    each = _each_agent(fit, agents, splits["test"], bars)
+    each = _each_agent(fit, agents, splits["test"], books)
     summary = strict(
         {
             "format_version": FORMAT_VERSION,
@@ -116,6 +118,11 @@ def conclude(folder: Path, fit: Fit, agents: Agents, bars: Bars, splits: dict[st
     return Run(folder, summary, equity, trades)
 
 
+def _faster_market(trained_on: Market, books: Books, accounts: int) -> Market:
+    """Where to evaluate. Both devices give the same bits."""
+    return trained_on if accounts >= _ACCOUNTS_FOR_GPU else books.market
+
+
 def print_verdict(console: Console, verdict: Diagnosis, folder: Path, synthetic: str | None = None) -> None:
     console.say()
     console.say(f"{verdict.headline}." + (f" (This is a {synthetic}.)" if synthetic else ""))
@@ -145,15 +152,16 @@ def _effort(fit: Fit) -> dict[str, Any]:
     }
 
 
-def _each_agent(fit: Fit, agents: Agents, test: Window, bars: Bars) -> list[dict[str, Any]]:
+def _each_agent(fit: Fit, agents: Agents, test: Window, books: Books) -> list[dict[str, Any]]:
     """Each agent's network alone on the test bars, whether or not it would pass validation."""
-    upload, parts = fit.market.backend.upload, parts_of(bars.series, test)
+    bars, market = books.bars, _faster_market(fit.market, books, len(agents) * len(test))
+    upload, parts = market.backend.upload, parts_of(bars.series, test)
     found, at_once = [], max(_SPREAD_BARS // sum(map(len, parts)), 1)
     for first in range(0, len(agents), at_once):
         some = agents[first : first + at_once]
         buffers = upload(some.weights), upload(some.progress["best_popart"]), upload(some.scaling)
         tasks = [Task((row,), test, fit.config.env) for row in range(len(some))]
-        evaluation = Evaluation(fit.market, fit.learner.shape.network, *buffers, tasks, keep_bars=True)
+        evaluation = Evaluation(market, fit.learner.shape.network, *buffers, tasks, keep_bars=True)
         evaluation.run()
         found += [
             {

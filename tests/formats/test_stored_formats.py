@@ -1,0 +1,77 @@
+"""What an earlier release stored opens in this one. A format's folder is never edited, only added.
+
+Each holds made-up bars, a run and a study of them (without their reports), and a live policy's state after bar 599.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import foxrl
+from foxrl.cli import main
+from foxrl.files import FORMAT_VERSION
+
+FIRST_TEST_BAR, BARS_IN_STATE = 560, 40
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parent / str(request.param), tmp_path / "stored")
+    monkeypatch.chdir(tmp_path / "stored")
+
+
+def summary_of(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def rows_of(folder, split="test"):
+    return pd.read_csv(Path(folder, "equity.csv")).query("split == @split")
+
+
+def replayed(policy, first):
+    bars = foxrl.load_bars("bars.csv", features=["signal"]).to_frame()
+    return [policy.step(bar) for bar in bars.iloc[first:].itertuples()]
+
+
+def test_the_policy_makes_its_decisions_again(stored):
+    decisions, expected = replayed(foxrl.load_policy("run"), FIRST_TEST_BAR), rows_of("run")
+    assert expected["action"].nunique() > 2
+    assert [decision.action for decision in decisions] == expected["action"].tolist()
+    np.testing.assert_allclose([decision.equity for decision in decisions], expected["equity"], rtol=1e-12)
+
+
+def test_a_live_state_goes_on(stored):
+    policy = foxrl.load_policy("run")
+    policy.load_state("live_state.json")
+    decisions = replayed(policy, FIRST_TEST_BAR + BARS_IN_STATE)
+    np.testing.assert_allclose([one.equity for one in decisions], rows_of("run")["equity"][BARS_IN_STATE:], rtol=1e-12)
+
+
+@pytest.mark.parametrize(("command", "folder"), [("train", "run"), ("study", "study")])
+def test_resuming_gives_the_stored_results_with_no_training(stored, command, folder, capsys):
+    before, rows = summary_of(folder), rows_of(folder)
+    Path(folder, "summary.json").unlink()
+    assert main([command, f"resume={folder}", "data.path=bars.csv"]) == 0
+    assert "Resuming" in capsys.readouterr().out
+    assert summary_of(folder)["weights_sha256"] == before["weights_sha256"]
+    pd.testing.assert_frame_equal(rows_of(folder), rows)
+
+
+def test_the_run_can_be_extended(stored, capsys):
+    transitions = summary_of("run")["transitions"]
+    assert main(["train", "resume=run", "data.path=bars.csv", "train.epochs=4"]) == 0
+    assert "epoch 3:" not in capsys.readouterr().out
+    assert summary_of("run")["transitions"] == transitions * 4 // 3
+
+
+@pytest.mark.parametrize("folder", ["run", "study"])
+def test_the_other_commands_open_it(stored, folder):
+    pytest.importorskip("onnx")
+    assert main(["evaluate", f"run={folder}", "data.path=bars.csv", "run_dir=out"]) == 0
+    assert summary_of("out")["weights_sha256"] == summary_of(folder)["weights_sha256"]
+    assert main(["predict", f"run={folder}", "data.path=bars.csv"]) == 0
+    assert main(["export", f"run={folder}"]) == 0

@@ -1,0 +1,90 @@
+"""The manual says what the product does."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+import foxrl
+from foxrl.cli import main
+from foxrl.data.synthetic import RECIPES, make_market
+from foxrl.envs.options import REWARDS
+from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES
+from foxrl.training.config import Config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text_of(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", text_of(name), flags=re.DOTALL)
+
+
+@pytest.fixture
+def folder_with_bars(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_market("reversal", 1500).bars.to_frame().to_csv("bars.csv", index=False)
+    return tmp_path
+
+
+def test_every_config_key_is_listed_with_its_default():
+    listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", text_of("docs/config.md"), flags=re.MULTILINE))
+    defaults = {key: value for key, value in Config().flat().items() if not key.endswith(".name")}
+    shown = {key: json.dumps(value, separators=(",", ":")).replace('"', "") for key, value in defaults.items()}
+    assert listed == shown | {"data.columns": "{}"}
+
+
+def test_the_rewards_page_has_the_weights_and_the_names():
+    text = text_of("docs/rewards.md")
+    for name, reward in REWARDS.items():
+        row = re.search(rf"^\| `{name}`[^|]*\|(.*)\|$", text, flags=re.MULTILINE)[1]
+        assert [float(cell) for cell in row.split("|")] == [
+            reward.opp_cost,
+            reward.popart,
+            reward.shaping_scale,
+            reward.drawdown,
+        ]
+    assert not [name for name in (*VARIABLES, *FUNCTIONS) if f"`{name}" not in text]
+
+
+def test_each_synthetic_market_has_a_config_group_and_a_row():
+    groups = {yaml.safe_load(file.read_text())["name"] for file in (ROOT / "conf" / "data").glob("*.yaml")}
+    assert groups == {*RECIPES, "sp500"}
+    assert not [name for name in RECIPES if f"`{name}`" not in text_of("docs/synthetic-markets.md")]
+
+
+def test_the_public_names_are_listed():
+    assert not [name for name in foxrl.__all__ if f"| `{name}" not in text_of("docs/python.md")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), flags=re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_python_example_runs(folder_with_bars, capsys):
+    (example,) = blocks("docs/python.md", "python")
+    exec(example, {})
+    assert re.match(r"reversal 2020-\S+ (hold|go)", capsys.readouterr().out.splitlines()[-1])
+
+
+def test_the_readmes_commands_run(folder_with_bars):
+    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines() if line.startswith("foxrl ")]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines]
+    assert {"data", "train", "study", "predict"} <= {command[0] for command in commands}
+    for command in commands:
+        # A default study is minutes of CPU time.
+        smaller = ["train.epochs=1", "study.folds=2", "study.seeds=1"] if command[0] == "study" else []
+        assert main([*command, *smaller]) == 0, command
