@@ -16,7 +16,7 @@ from foxrl.data.splits import Window
 Floats = NDArray[np.float64]
 
 # A correlation is a leak if it is this large, and also this many standard errors from 0.
-MIN_CORRELATION, MIN_T = 0.3, 6.0
+MIN_CORRELATION, MIN_SLOW_CORRELATION, MIN_T = 0.3, 0.5, 6.0
 _HORIZONS = (2, 5, 10, 20, 50, 100, 250)
 _FURTHEST_BAR = 256
 _MOST_ROWS = 100_000
@@ -51,18 +51,23 @@ def _leaks_in(parts: list[Series], names: tuple[str, ...]) -> list[Leak]:
     leaks = []
     for index, name in enumerate(names):
         columns = [(part.features[:, index], part.close) for part in parts]
-        found = []
+        views = []
         for view in (lambda x, _: x, lambda x, _: np.diff(x, prepend=x[0]), lambda x, close: x / close):
             values = _joined([_ranked(view(*column)) for column in columns])
-            ahead = np.fft.irfft(np.fft.rfft(values, size).conj() * spectrum, size)[1 : _FURTHEST_BAR + 1] / count
+            views.append(np.fft.irfft(np.fft.rfft(values, size).conj() * spectrum, size)[1 : _FURTHEST_BAR + 1] / count)
+        # An honest signal that moves slowly also adds up to a fair correlation over many bars. But its change says far
+        # less about any one later bar than its level does, where a leak's change holds the bar that it has just seen.
+        level_peak, change_peak, _ = (np.abs(ahead).max() for ahead in views)
+        is_slow = change_peak < max(level_peak / 2, MIN_T / np.sqrt(count))
+        for ahead in views:
             bar = int(np.abs(ahead).argmax())
-            found.append((ahead[bar], 1, "the next bar's return" if bar == 0 else f"the return {bar + 1} bars later"))
+            what = "the next bar's return" if bar == 0 else f"the return {bar + 1} bars later"
+            found = [(ahead[bar], 1, what)]
             found += [(ahead[:h].sum() / np.sqrt(h), h, f"the return over the next {h} bars") for h in _HORIZONS]
-        leaks += [
-            Leak(name, float(correlation), what)
-            for correlation, horizon, what in found
-            if abs(correlation) > max(MIN_CORRELATION, MIN_T * np.sqrt(horizon / count))
-        ]
+            for correlation, horizon, what in found:
+                least = MIN_SLOW_CORRELATION if is_slow and horizon > 1 else MIN_CORRELATION
+                if abs(correlation) > max(least, MIN_T * np.sqrt(horizon / count)):
+                    leaks.append(Leak(name, float(correlation), what))
     return leaks
 
 

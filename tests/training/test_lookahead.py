@@ -128,6 +128,17 @@ def test_honest_features_pass(market, count):
         assert flagged(bars_frame(count, market, seed), HONEST | own) == []
 
 
+@pytest.mark.parametrize(("edge", "persistence"), [(0.15, 0.9), (0.15, 0.95), (0.05, 0.995)])
+def test_a_strong_slow_signal_is_not_a_leak(edge, persistence):
+    shocks, innovations = np.random.default_rng(0).standard_normal((2, 60_000))
+    signal = pd.Series(innovations).ewm(alpha=1 - persistence, adjust=False).mean()
+    signal /= signal.std()
+    close = 100 * np.exp(0.001 * np.cumsum(edge * signal.shift(fill_value=0) + shocks))
+    frame = pd.DataFrame({"time": pd.date_range("2020", periods=60_000, freq="h"), "close": close, "signal": signal})
+    bars = foxrl.load_bars(frame, features=["signal"])
+    assert find_leaks(bars, whole_window(bars.series)) == []
+
+
 def test_a_bid_ask_bounce_does_not_make_a_moving_average_a_leak():
     bars = bars_frame(20_000, "noise")
     close = bars.close * (1 + 0.01 * np.sign(noise(bars, 2)))
