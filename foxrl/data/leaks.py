@@ -58,7 +58,9 @@ def _leaks_in(parts: list[Series], names: tuple[str, ...]) -> list[Leak]:
         # An honest signal that moves slowly also adds up to a fair correlation over many bars. But its change says far
         # less about any one later bar than its level does, where a leak's change holds the bar that it has just seen.
         level_peak, change_peak, _ = (np.abs(ahead).max() for ahead in views)
-        is_slow = change_peak < max(level_peak / 2, MIN_T / np.sqrt(count))
+        # That says nothing of a column that moves in rare steps, as a day's figure joined onto its bars does.
+        moves = np.mean(np.concatenate([np.diff(x) != 0 for x, _ in columns])) > 0.5
+        is_slow = moves and change_peak < max(level_peak / 2, MIN_T / np.sqrt(count))
         for ahead in views:
             bar = int(np.abs(ahead).argmax())
             what = "the next bar's return" if bar == 0 else f"the return {bar + 1} bars later"
