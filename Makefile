@@ -14,6 +14,7 @@ test: .venv/.test
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror foxrl/gpu_kernels/*.cu foxrl/gpu_kernels/*.cuh foxrl/gpu_kernels/*.cpp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

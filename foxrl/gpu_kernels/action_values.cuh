@@ -1,7 +1,8 @@
 // From the network's outputs to an action (docs/agent.md).
 //
 // The outputs are one advantage a head, padding, the state's value and the next-direction logit. A head is a position
-// to have after the order, so Hold has none of its own. The cost of getting there is known and is not left to be learned.
+// to have after the order, so Hold has none of its own. The cost of getting there is known and is not left to be
+// learned.
 #pragma once
 #include "observation.cuh"
 
@@ -38,9 +39,13 @@ struct HeadValues {
     float scale, base, position, cost;
 
     FOX_FN HeadValues(const Rules& rules, const float* outputs, int width, const PopArt& popart, const float* account)
-        : rules(rules), outputs(outputs), scale(popart.scale),
-          base(popart.mean + popart.scale * (outputs[value_column(width)] - mean_advantage(outputs, choices_of(rules).heads))),
-          position(account[POSITION_FEATURE]), cost(account[COST_FEATURE]) {}
+        : rules(rules),
+          outputs(outputs),
+          scale(popart.scale),
+          base(popart.mean +
+               popart.scale * (outputs[value_column(width)] - mean_advantage(outputs, choices_of(rules).heads))),
+          position(account[POSITION_FEATURE]),
+          cost(account[COST_FEATURE]) {}
 
     FOX_FN float operator[](int head) const {
         return base + scale * outputs[head] - known_cost(rules, head, position, cost);
@@ -68,7 +73,8 @@ FOX_FN int random_head(const Rules& rules, u32 bits, float position) {
     const Choices n = choices_of(rules);
     const u32 direction = bits & 3, rest = bits >> 2, per_size = n.b2 * n.b3, per_side = n.b1 * per_size;
     int held = 0;
-    for (int head = n.heads - per_size; head >= (int)n.b2; head -= per_size) held = rules.head_size[head] == position ? head : held;
+    for (int head = n.heads - per_size; head >= (int)n.b2; head -= per_size)
+        held = rules.head_size[head] == position ? head : held;
     int head = rest % n.b2;
     if (direction == LONG) head = n.b2 + rest % per_side;
     if (direction == SHORT && rules.allow_short) head = n.b2 + per_side + rest % per_side;

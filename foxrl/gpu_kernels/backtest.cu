@@ -21,7 +21,9 @@ struct TradeLog {
     }
 
     FOX_FN void on_borrow(double amount) { open.borrow += amount; }
-    FOX_FN void on_exit(const Account& account, ExitReason reason) { record(account.cash - account.entry_equity, reason); }
+    FOX_FN void on_exit(const Account& account, ExitReason reason) {
+        record(account.cash - account.entry_equity, reason);
+    }
 
     FOX_FN void record(double profit, ExitReason reason) {
         open.entry_price /= open.units;

@@ -22,20 +22,24 @@ struct Totals {
 
 // Leaves the gradient of the tiles first, first + stride, ... in memory.gradient.
 template <class Hook>
-FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, int rows, TrainMemory& memory,
-                            Hook after_gather) {
+FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, int rows,
+                            TrainMemory& memory, Hook after_gather) {
     Gradient gradient = {};
     BatchSums sums = {};
-    UNROLL_BY(1) for (; first < p.batch; first += stride)
+    UNROLL_BY(1)
+    for (; first < p.batch; first += stride)
         add_tile(p, now, first, rows, memory.policy, memory.target, memory.tile, gradient, sums, after_gather);
     const float square = gradient.store(memory.gradient);
-    const float4 own = make_float4(warp_sum(sums.target), warp_sum(sums.target_square), warp_sum(sums.loss), warp_sum(square));
+    const float4 own =
+        make_float4(warp_sum(sums.target), warp_sum(sums.target_square), warp_sum(sums.loss), warp_sum(square));
     if (lane_id() == 0) memory.warp_sums[warp_id()] = own;
     SYNC();
     Totals totals = {};
-    UNROLL for (int warp = 0; warp < WARPS; ++warp) {
+    UNROLL
+    for (int warp = 0; warp < WARPS; ++warp) {
         const float4 x = memory.warp_sums[warp];
-        totals.sums.target += x.x, totals.sums.target_square += x.y, totals.sums.loss += x.z, totals.gradient_square += x.w;
+        totals.sums.target += x.x, totals.sums.target_square += x.y, totals.sums.loss += x.z,
+            totals.gradient_square += x.w;
     }
     return totals;
 }
@@ -50,13 +54,16 @@ FOX_FN bool group_has_envs(const Population& p, int first) { return first / GROU
 
 FOX_FN int collect_blocks(const Population& p) { return (p.env_count - 1) / (32 * p.collect_warps) + 1; }
 
-FOX_FN void collect_block(const Population& p, Moment now, int block, int steps, const Policy& policy, WarpRoom* rooms) {
+FOX_FN void collect_block(const Population& p, Moment now, int block, int steps, const Policy& policy,
+                          WarpRoom* rooms) {
     const int first = 32 * (block * p.collect_warps + warp_id());
     if (warp_id() >= p.collect_warps || !group_has_envs(p, first) || steps <= 0) return;
     Walker walker(p, now.agent, first + lane_id());
-    UNROLL_BY(1) for (int k = 0; k < steps; ++k, ++now.offset, ++now.step) walker.step(p, now, policy, rooms[warp_id()]);
+    UNROLL_BY(1)
+    for (int k = 0; k < steps; ++k, ++now.offset, ++now.step) walker.step(p, now, policy, rooms[warp_id()]);
     walker.save(p, now.agent);
 }
 
 // Tells the host how much dynamic shared memory this file's kernel needs.
-#define FOX_SHARED_BYTES(Memory) extern "C" __global__ void fox_shared_bytes(i32* out) { *out = sizeof(Memory); }
+#define FOX_SHARED_BYTES(Memory) \
+    extern "C" __global__ void fox_shared_bytes(i32* out) { *out = sizeof(Memory); }

@@ -12,6 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_collect(const __grid_c
     memory.policy.load_settings(p, agent);
     load_image(memory.policy.weights, p.weights + (i64)agent * PARAMETERS);
     sync_operands();
-    collect_block(p, moment_of(p, agent, 0), blockIdx.x % blocks, steps_left(p.states[agent], p.steps), memory.policy, memory.warps);
+    collect_block(p, moment_of(p, agent, 0), blockIdx.x % blocks, steps_left(p.states[agent], p.steps), memory.policy,
+                  memory.warps);
 }
 FOX_SHARED_BYTES(CollectMemory)

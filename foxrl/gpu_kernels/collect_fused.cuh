@@ -10,7 +10,9 @@ struct BarFeatures {
     float4 x[WIDTH / 4];
 
     FOX_FN BarFeatures(const Market& market, int bar) {
-        UNROLL for (int j = 0; j < WIDTH / 4; ++j) x[j] = __ldg(reinterpret_cast<const float4*>(market.features + (i64)bar * WIDTH) + j);
+        UNROLL
+        for (int j = 0; j < WIDTH / 4; ++j)
+            x[j] = __ldg(reinterpret_cast<const float4*>(market.features + (i64)bar * WIDTH) + j);
     }
 };
 
@@ -23,17 +25,22 @@ struct alignas(128) Policy {
     FOX_FN void load_settings(const Population& p, int agent) {
         const int t = threadIdx.x;
         if (t < WIDTH) scaling[t] = scaling_of(p, agent)[t];
-        if (t < sizeof(AgentSettings) / 4) reinterpret_cast<u32*>(&settings)[t] = reinterpret_cast<const u32*>(p.settings + agent)[t];
+        if (t < sizeof(AgentSettings) / 4)
+            reinterpret_cast<u32*>(&settings)[t] = reinterpret_cast<const u32*>(p.settings + agent)[t];
     }
 
     // Writes one row of a tiled matrix of observations.
     FOX_FN void observe(uint4 account, const BarFeatures& features, u16* matrix, int row) const {
         uint4* out = reinterpret_cast<uint4*>(matrix + tiled<D>(row, 0));
-        const auto pair = [&](float a, float b, int j) { return pack(scaled(a, scaling[j]), scaled(b, scaling[j + 1])); };
+        const auto pair = [&](float a, float b, int j) {
+            return pack(scaled(a, scaling[j]), scaled(b, scaling[j + 1]));
+        };
         out[0] = account;
-        UNROLL for (int j = 0; j < WIDTH; j += 8) {
+        UNROLL
+        for (int j = 0; j < WIDTH; j += 8) {
             const float4 a = features.x[j / 4], b = features.x[j / 4 + 1];
-            out[8 + j] = make_uint4(pair(a.x, a.y, j), pair(a.z, a.w, j + 2), pair(b.x, b.y, j + 4), pair(b.z, b.w, j + 6));
+            out[8 + j] =
+                make_uint4(pair(a.x, a.y, j), pair(a.z, a.w, j + 2), pair(b.x, b.y, j + 4), pair(b.z, b.w, j + 6));
         }
     }
 };
@@ -63,16 +70,21 @@ struct Walker {
         const Scene scene = scene_of(p, env);
         float account[ACCOUNT_FEATURES];
         account_features(policy.settings.costs, env.account, scene.decision, account);
-        policy.observe(make_uint4(pack(account[0], account[1]), pack(account[2], account[3]), pack(account[4], account[5]),
-                                  pack(account[6], account[7])), features, room.observations, lane_id());
+        policy.observe(make_uint4(pack(account[0], account[1]), pack(account[2], account[3]),
+                                  pack(account[4], account[5]), pack(account[6], account[7])),
+                       features, room.observations, lane_id());
         prefetch(p.market.bars + env.bar + 3);
         prefetch(features_of(p.market, env.bar + 2));
         __syncwarp();
-        UNROLL_BY(1) for (int first = 0; first < 32; first += 16) {
+        UNROLL_BY(1)
+        for (int first = 0; first < 32; first += 16) {
             Kept unused[2];
-            const Sums<O> out = forward<false>(policy.weights, as_tiled<D>(room.observations).at(first, 0), false, unused);
-            UNROLL for (int i = 0; i < O / 4; ++i)
-                *reinterpret_cast<float2*>(&room.outputs[first + lane_row() + 8 * (i & 1)][8 * (i / 2) + lane_column()]) =
+            const Sums<O> out =
+                forward<false>(policy.weights, as_tiled<D>(room.observations).at(first, 0), false, unused);
+            UNROLL
+            for (int i = 0; i < O / 4; ++i)
+                *reinterpret_cast<float2*>(
+                    &room.outputs[first + lane_row() + 8 * (i & 1)][8 * (i / 2) + lane_column()]) =
                     make_float2(out.v[i / 2][2 * (i & 1)], out.v[i / 2][2 * (i & 1) + 1]);
         }
         __syncwarp();

@@ -22,17 +22,20 @@ FOX_FN void reward_decomp_diag(const Diagnostics& d, int block) {
     SHARED double partial[DIRECTION_SUMS][BLOCK];
     FOR_EACH(thread, BLOCK) {
         DirectionSums sums = {};
-        UNROLL_BY(4) for (i64 i = (i64)row * d.n + thread; i < (i64)(row + 1) * d.n; i += BLOCK) {
+        UNROLL_BY(4)
+        for (i64 i = (i64)row * d.n + thread; i < (i64)(row + 1) * d.n; i += BLOCK) {
             const ComponentRow sample = reinterpret_cast<const ComponentRow*>(d.components)[i];
             if ((u32)(d.actions[i] - direction * per_direction) >= (u32)per_direction) continue;
             const float reward = total_reward(sample.values);
             sums.count += 1.0;
-            UNROLL for (int c = 0; c < COMPONENTS; ++c) sums.components[c] += sample.values[c];
+            UNROLL
+            for (int c = 0; c < COMPONENTS; ++c) sums.components[c] += sample.values[c];
             sums.magnitude += fabsf(reward);
             sums.fired += reward != 0.0f ? 1.0 : 0.0;
         }
         partial[0][thread] = sums.count;
-        UNROLL for (int c = 0; c < COMPONENTS; ++c) partial[1 + c][thread] = sums.components[c];
+        UNROLL
+        for (int c = 0; c < COMPONENTS; ++c) partial[1 + c][thread] = sums.components[c];
         partial[1 + COMPONENTS][thread] = sums.magnitude;
         partial[2 + COMPONENTS][thread] = sums.fired;
     }
@@ -86,7 +89,8 @@ FOX_FN float lower_median(const float* magnitudes, int n) {
         SYNC();
         FOR_EACH(thread, BLOCK) {
             for_strided<16>(magnitudes, thread, n, [&](int, float magnitude) {
-                if ((float_bits(magnitude) & mask) == prefix) count_one(&counts[(float_bits(magnitude) >> shift) & 255]);
+                if ((float_bits(magnitude) & mask) == prefix)
+                    count_one(&counts[(float_bits(magnitude) >> shift) & 255]);
             });
         }
         SYNC();
@@ -112,7 +116,22 @@ FOX_FN float lower_median(const float* magnitudes, int n) {
 // A block a step: the nine fields that emas_compute reads, and the step's activity.
 FOX_FN void reduce_step(const Diagnostics& d, int row) {
     if (row % d.steps >= steps_made(d, row / d.steps)) return;
-    enum { CLOSES, WINS, DURATION, ALPHAS, LOGIT, LOGIT_SQUARE, MOVES, HITS, VALUE, ADVANTAGE, LONGS, SHORTS, TRADES, SUMS };
+    enum {
+        CLOSES,
+        WINS,
+        DURATION,
+        ALPHAS,
+        LOGIT,
+        LOGIT_SQUARE,
+        MOVES,
+        HITS,
+        VALUE,
+        ADVANTAGE,
+        LONGS,
+        SHORTS,
+        TRADES,
+        SUMS
+    };
     SHARED float partial[SUMS][BLOCK];
     const Outcome* __restrict__ outcomes = d.outcomes + (i64)row * d.n;
     float* magnitudes = d.magnitudes + (i64)row * d.n;
@@ -130,7 +149,8 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
             sums[LONGS] += o.side > 0, sums[SHORTS] += o.side < 0, sums[TRADES] += o.traded;
         };
         for_strided<4>(outcomes, thread, d.n, add);
-        UNROLL for (int s = 0; s < SUMS; ++s) partial[s][thread] = sums[s];
+        UNROLL
+        for (int s = 0; s < SUMS; ++s) partial[s][thread] = sums[s];
     }
     tree_sum(partial);
     const float median = lower_median(magnitudes, d.n);
@@ -139,12 +159,17 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
         double hold_reward = 0.0;
         for (int c = 0; c < COMPONENTS; ++c) hold_reward += holds.components[c];
         const float closes = partial[CLOSES][0], logit = partial[LOGIT][0] / d.n;
-        d.step_stats[row] = {closes > 0.0f, mean_or_zero(partial[WINS][0], closes), mean_or_zero(partial[DURATION][0], closes),
-                             mean_or_zero(holds.count, d.n), mean_or_zero(partial[ALPHAS][0], closes),
-                             mean_or_zero(hold_reward, holds.count), median,
+        d.step_stats[row] = {closes > 0.0f,
+                             mean_or_zero(partial[WINS][0], closes),
+                             mean_or_zero(partial[DURATION][0], closes),
+                             mean_or_zero(holds.count, d.n),
+                             mean_or_zero(partial[ALPHAS][0], closes),
+                             mean_or_zero(hold_reward, holds.count),
+                             median,
                              sqrtf(most(partial[LOGIT_SQUARE][0] / d.n - logit * logit, 0.0f)),
                              mean_or_zero(partial[HITS][0], partial[MOVES][0])};
-        d.activity[row] = {partial[VALUE][0], partial[ADVANTAGE][0], partial[LONGS][0], partial[SHORTS][0], partial[TRADES][0]};
+        d.activity[row] = {partial[VALUE][0], partial[ADVANTAGE][0], partial[LONGS][0], partial[SHORTS][0],
+                           partial[TRADES][0]};
     }
 }
 FOX_KERNEL(reduce_step, Diagnostics)
@@ -210,12 +235,14 @@ FOX_FN void end_chunk(const Diagnostics& d, int agent) {
     const int made = steps_made(d, agent), row = agent * d.steps;
     FOR_EACH(field, d.components ? DIRECTION_FIELDS + ACTIVITY_SUMS : 0) {
         const bool by_direction = field < DIRECTION_FIELDS;
-        const double* values = by_direction ? reinterpret_cast<const double*>(d.direction_sums + row * DIRECTIONS) + field
-                                            : reinterpret_cast<const double*>(d.activity + row) + field - DIRECTION_FIELDS;
+        const double* values = by_direction
+                                   ? reinterpret_cast<const double*>(d.direction_sums + row * DIRECTIONS) + field
+                                   : reinterpret_cast<const double*>(d.activity + row) + field - DIRECTION_FIELDS;
         const int stride = by_direction ? DIRECTION_FIELDS : ACTIVITY_SUMS;
         double* total = reinterpret_cast<double*>(d.epoch_sums + agent) + field;
         double sum = *total;
-        UNROLL_BY(16) for (int step = 0; step < made; ++step) sum += values[step * stride];
+        UNROLL_BY(16)
+        for (int step = 0; step < made; ++step) sum += values[step * stride];
         *total = sum;
     }
     SYNC();

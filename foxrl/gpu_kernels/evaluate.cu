@@ -21,7 +21,8 @@ struct Lane {
     }
 
     FOX_FN void add_member(int member, const float* outputs, const float* account, float* values) const {
-        const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[team.first_member + member]], account);
+        const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[team.first_member + member]],
+                             account);
         for (int head = 0; head < e.rules.heads; ++head) values[head] = (member ? values[head] : 0.0f) + own[head];
     }
 
@@ -62,7 +63,8 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
         for (int member = 0; member < team.members; ++member) {
             SYNC();
             FOR_EACH_IN_GRID(r, lanes, j, width) {
-                scratch[0][r][j] = j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
+                scratch[0][r][j] =
+                    j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
                 if (e.observations_out) e.observations_out[(i64)lane(r).index * width + j] = scratch[0][r][j];
             }
             SYNC();

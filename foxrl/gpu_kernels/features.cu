@@ -61,9 +61,11 @@ FOX_FN void describe_bar(const FeatureJob& job, int t) {
     if (!job.features_out) return;
 
     float x[MARKET_FEATURES] = {};
-    UNROLL for (int lag = 0; lag < 4; ++lag) x[lag] = lag < length ? job.changes[t - lag] / sigma : 0.0f;
+    UNROLL
+    for (int lag = 0; lag < 4; ++lag) x[lag] = lag < length ? job.changes[t - lag] / sigma : 0.0f;
     if (length > 0) {
-        UNROLL for (int f = 0; f < TRENDS; ++f) x[4 + f] = w.sum[f] / (sigma * sqrtf(w.weight_square[f]));
+        UNROLL
+        for (int f = 0; f < TRENDS; ++f) x[4 + f] = w.sum[f] / (sigma * sqrtf(w.weight_square[f]));
         x[9] = midpoint_change(job.bars[t - 1].close, bar.open) / sigma;
         x[12] = midpoint_change(w.volume / (float)length, job.volumes[t]);
     }
@@ -76,12 +78,14 @@ FOX_FN void describe_bar(const FeatureJob& job, int t) {
     x[17] = 8.0f * w.autocorrelation(SLOW) * x[0];
     constexpr int DAY = 86400;
     const int periods[3] = {DAY, DAY / 2, 7 * DAY};
-    UNROLL for (int p = 0; p < 3; ++p) {
+    UNROLL
+    for (int p = 0; p < 3; ++p) {
         x[18 + 2 * p] = wave(job.seconds[t], periods[p]);
         x[19 + 2 * p] = wave(job.seconds[t] + periods[p] / 4, periods[p]);
     }
     float* row = job.features_out + (i64)t * job.width;
-    UNROLL for (int j = 0; j < MARKET_FEATURES; ++j) row[j] = clamp(x[j], -FEATURE_LIMIT, FEATURE_LIMIT);
+    UNROLL
+    for (int j = 0; j < MARKET_FEATURES; ++j) row[j] = clamp(x[j], -FEATURE_LIMIT, FEATURE_LIMIT);
 }
 
 FOX_FN void compute_features(const FeatureJob& job, int block) {

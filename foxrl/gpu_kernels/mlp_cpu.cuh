@@ -37,15 +37,17 @@ struct Mlp {
             const int depth = net.widths[layer], width = net.widths[layer + 1];
             const float* w = weights + offsets[layer];
             float* out = normalised[layer + 1];
-            Product{{layer ? active[layer] : observations, depth, 1}, w, depth, width, w + depth * width, 0, out, width}.run(rows);
+            Product{{layer ? active[layer] : observations, depth, 1}, w, depth, width, w + depth * width, 0, out, width}
+                .run(rows);
             if (layer + 1 == net.layers) break;
             Norm norms[TILE];
             for (int r = 0; r < rows; ++r) norms[r] = norm_of(out + r * width, width);
             for (int r = 0; r < rows; ++r) {
-                float *__restrict x = out + r * width, *__restrict relu = active[layer + 1] + r * width;
+                float* __restrict x = out + r * width, * __restrict relu = active[layer + 1] + r * width;
                 const Norm norm = norms[r];
                 inverse_deviations[layer + 1][r] = norm.inverse_deviation;
-                for (int j = 0; j < width; ++j) relu[j] = most(x[j] = (x[j] - norm.mean) * norm.inverse_deviation, 0.0f);
+                for (int j = 0; j < width; ++j)
+                    relu[j] = most(x[j] = (x[j] - norm.mean) * norm.inverse_deviation, 0.0f);
             }
         }
         return normalised[net.layers];
@@ -55,7 +57,8 @@ struct Mlp {
         for (int layer = 1; layer < net.layers; ++layer) {
             const int depth = net.widths[layer], width = net.widths[layer + 1];
             for (int j = 0; j < width; ++j)
-                for (int k = 0; k < depth; ++k) transposed[layer][j * depth + k] = weights[offsets[layer] + k * width + j];
+                for (int k = 0; k < depth; ++k)
+                    transposed[layer][j * depth + k] = weights[offsets[layer] + k * width + j];
         }
     }
 

@@ -16,7 +16,8 @@ struct Norm {
 // Part p sums the entries p, p + NORM_PARTS, ...
 FOX_FN Norm finish_norm(const float* sums, const float* squares, int width) {
     float sum = 0.0f, square = 0.0f;
-    UNROLL for (int part = 0; part < NORM_PARTS; ++part) sum += sums[part], square += squares[part];
+    UNROLL
+    for (int part = 0; part < NORM_PARTS; ++part) sum += sums[part], square += squares[part];
     const float mean = sum / width;
     return {mean, 1.0f / sqrtf(most(square / width - mean * mean, 0.0f) + NORM_EPSILON)};
 }
@@ -29,22 +30,28 @@ template <int ROWS>
 FOX_FN void dense_rows(const Rows& in, const float* __restrict__ layer, int depth, int width, Rows& out) {
     FOR_EACH(j, width) {
         float sums[ROWS];
-        UNROLL for (int r = 0; r < ROWS; ++r) sums[r] = layer[depth * width + j];
+        UNROLL
+        for (int r = 0; r < ROWS; ++r) sums[r] = layer[depth * width + j];
         int k = 0;
         for (; k + 16 <= depth; k += 16) {
             float w[16];
-            UNROLL for (int i = 0; i < 16; ++i) w[i] = layer[(k + i) * width + j];
-            UNROLL for (int i = 0; i < 16; i += 4) {
-                UNROLL for (int r = 0; r < ROWS; ++r) {
+            UNROLL
+            for (int i = 0; i < 16; ++i) w[i] = layer[(k + i) * width + j];
+            UNROLL
+            for (int i = 0; i < 16; i += 4) {
+                UNROLL
+                for (int r = 0; r < ROWS; ++r) {
                     const float4 x = *reinterpret_cast<const float4*>(&in[r][k + i]);
                     sums[r] = fmaf(x.w, w[i + 3], fmaf(x.z, w[i + 2], fmaf(x.y, w[i + 1], fmaf(x.x, w[i], sums[r]))));
                 }
             }
         }
         for (; k < depth; ++k) {
-            UNROLL for (int r = 0; r < ROWS; ++r) sums[r] = fmaf(in[r][k], layer[k * width + j], sums[r]);
+            UNROLL
+            for (int r = 0; r < ROWS; ++r) sums[r] = fmaf(in[r][k], layer[k * width + j], sums[r]);
         }
-        UNROLL for (int r = 0; r < ROWS; ++r) out[r][j] = sums[r];
+        UNROLL
+        for (int r = 0; r < ROWS; ++r) out[r][j] = sums[r];
     }
     SYNC();
 }
@@ -66,7 +73,8 @@ FOX_FN void norm_relu(Rows& x, int rows, int width) {
     SYNC();
     FOR_EACH(r, rows) norms[r] = finish_norm(sums[r], squares[r], width);
     SYNC();
-    for (int r = 0; r < rows; ++r) FOR_EACH(j, width) x[r][j] = most((x[r][j] - norms[r].mean) * norms[r].inverse_deviation, 0.0f);
+    for (int r = 0; r < rows; ++r)
+        FOR_EACH(j, width) x[r][j] = most((x[r][j] - norms[r].mean) * norms[r].inverse_deviation, 0.0f);
     SYNC();
 }
 

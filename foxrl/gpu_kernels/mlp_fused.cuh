@@ -49,10 +49,14 @@ struct Slot {
 
 FOX_FN void load_image(Image& image, const float* __restrict__ parameters) {
     constexpr int AT_ONCE = (Slot::ROUNDS + 1) / 2;
-    UNROLL for (int first = 0; first < Slot::ROUNDS; first += AT_ONCE) {
+    UNROLL
+    for (int first = 0; first < Slot::ROUNDS; first += AT_ONCE) {
         float4 x[AT_ONCE];
-        UNROLL for (int k = 0; k < AT_ONCE; ++k) x[k] = *reinterpret_cast<const float4*>(parameters + Slot(first + k, threadIdx.x).index);
-        UNROLL for (int k = 0; k < AT_ONCE; ++k) {
+        UNROLL
+        for (int k = 0; k < AT_ONCE; ++k)
+            x[k] = *reinterpret_cast<const float4*>(parameters + Slot(first + k, threadIdx.x).index);
+        UNROLL
+        for (int k = 0; k < AT_ONCE; ++k) {
             const Slot slot(first + k, threadIdx.x);
             if (slot.in_image) image.put(slot.offset, slot.real ? x[k] : float4{});
         }
@@ -86,18 +90,22 @@ struct Kept {
 template <bool MAY_KEEP>
 FOX_FN Input<H> norm_relu(const Sums<H>& sums, bool keep, Kept& kept) {
     Block16 x[H / 16];
-    UNROLL for (int j = 0; j < H / 16; ++j) x[j] = packed_block(sums, j);
+    UNROLL
+    for (int j = 0; j < H / 16; ++j) x[j] = packed_block(sums, j);
     const RowMoments moments = row_moments(x, x);
     u32 scale[2], shift[2];
-    UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
         const float mean = moments.sum[half] * (1.0f / H);
         const float variance = fmaxf(fmaf(-mean, mean, moments.product[half] * (1.0f / H)), 0.0f);
         const float inverse = kept.inverse_deviation[half] = fast_rsqrt(variance + NORM_EPSILON);
         scale[half] = pack(inverse, inverse), shift[half] = pack(-mean * inverse, -mean * inverse);
     }
     Input<H> out;
-    UNROLL for (int j = 0; j < H / 16; ++j) {
-        UNROLL for (int i = 0; i < 4; ++i)
+    UNROLL
+    for (int j = 0; j < H / 16; ++j) {
+        UNROLL
+        for (int i = 0; i < 4; ++i)
             out.blocks[j].r[i] = (MAY_KEEP ? packed_fma : packed_fma_relu)(x[j].r[i], scale[i & 1], shift[i & 1]);
         if (!MAY_KEEP) continue;
         if (keep) kept.normalised.at(0, 16 * j).store(out.blocks[j]);
@@ -110,7 +118,8 @@ FOX_FN Input<H> norm_relu(const Sums<H>& sums, bool keep, Kept& kept) {
 template <bool MAY_KEEP>
 FOX_FN Sums<O> forward(const Image& w, Tiled<D> rows, bool keep, Kept (&kept)[2]) {
     Input<D> observations;
-    UNROLL for (int k = 0; k < D / 16; ++k) observations.blocks[k] = rows.at(0, 16 * k).load();
+    UNROLL
+    for (int k = 0; k < D / 16; ++k) observations.blocks[k] = rows.at(0, 16 * k).load();
     Input<H> first = norm_relu<MAY_KEEP>(linear<H>(observations, w.w0), keep, kept[0]);
     Input<H> second = norm_relu<MAY_KEEP>(linear<H>(first, w.w1), keep, kept[1]);
     return linear<O>(second, w.w2);
@@ -122,17 +131,21 @@ FOX_FN void backward(Block16 (&error)[OUT / 16], const u16* weights, const Kept&
     Sums<H> sums;
     multiply<false, true>(sums, error, as_tiled<OUT>(weights));
     Block16 n[H / 16];
-    UNROLL for (int j = 0; j < H / 16; ++j) {
+    UNROLL
+    for (int j = 0; j < H / 16; ++j) {
         n[j] = kept.normalised.at(0, 16 * j).load();
         out[j] = packed_block(sums, j);
-        UNROLL for (int i = 0; i < 4; ++i) out[j].r[i] = unless_negative(out[j].r[i], n[j].r[i]);
+        UNROLL
+        for (int i = 0; i < 4; ++i) out[j].r[i] = unless_negative(out[j].r[i], n[j].r[i]);
     }
     const RowMoments moments = row_moments(out, n);
-    UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
         const float inverse = kept.inverse_deviation[half], factor = inverse * (-1.0f / H);
         const float sum = moments.sum[half] * factor, product = moments.product[half] * factor;
         const u32 scale = pack(inverse, inverse), slope = pack(product, product), shift = pack(sum, sum);
-        UNROLL for (int i = half; i < H / 4; i += 2)
+        UNROLL
+        for (int i = half; i < H / 4; i += 2)
             out[i / 4].r[i % 4] = packed_fma(out[i / 4].r[i % 4], scale, packed_fma(n[i / 4].r[i % 4], slope, shift));
     }
 }
@@ -149,9 +162,11 @@ struct Gradient {
     // Calls add(left, row) for each chunk of samples, with this warp's 16 columns of `matrix` transposed.
     template <bool RELU, class Add>
     static FOX_FN void for_chunks(Tiled<H> matrix, int rows, Add add) {
-        UNROLL_BY(1) for (int row = 0; row < rows; row += 16 * CHUNK) {
+        UNROLL_BY(1)
+        for (int row = 0; row < rows; row += 16 * CHUNK) {
             Block16 left[CHUNK];
-            UNROLL for (int k = 0; k < CHUNK; ++k) {
+            UNROLL
+            for (int k = 0; k < CHUNK; ++k) {
                 left[k] = matrix.at(row + 16 * k, 16 * warp_id()).load_transposed();
                 if (RELU) left[k] = relu(left[k]);
             }
@@ -161,21 +176,24 @@ struct Gradient {
 
     static FOX_FN void add_bias(float (&bias)[2], const Block16 (&errors)[CHUNK]) {
         float sums[4] = {};
-        UNROLL for (int k = 0; k < CHUNK; ++k) add_row_sums(sums, errors[k]);
+        UNROLL
+        for (int k = 0; k < CHUNK; ++k) add_row_sums(sums, errors[k]);
         bias[0] += sums[0], bias[1] += sums[2];
     }
 
     template <int OUT>
     static FOX_FN void add_later(Sums<OUT>& w, float (&bias)[2], Tiled<H> normalised, Tiled<OUT> errors, int rows) {
-        for_chunks<true>(normalised, rows, [&](Block16 (&left)[CHUNK], int row) {
+        for_chunks<true>(normalised, rows, [&](Block16(&left)[CHUNK], int row) {
             multiply<true, false>(w, left, errors.at(row, 0));
-            UNROLL for (int k = 0; k < CHUNK; ++k) left[k] = errors.at(row + 16 * k, 16 * warp_id() & (OUT - 1)).load_transposed();
+            UNROLL
+            for (int k = 0; k < CHUNK; ++k)
+                left[k] = errors.at(row + 16 * k, 16 * warp_id() & (OUT - 1)).load_transposed();
             add_bias(bias, left);
         });
     }
 
     FOX_FN void add_first(Tiled<D> observations, Tiled<H> errors, int rows) {
-        for_chunks<false>(errors, rows, [&](Block16 (&left)[CHUNK], int row) {
+        for_chunks<false>(errors, rows, [&](Block16(&left)[CHUNK], int row) {
             multiply<true, false>(w0_transposed, left, observations.at(row, 0));
             add_bias(b0, left);
         });
@@ -186,17 +204,23 @@ struct Gradient {
         const int own = 16 * warp_id();
         float squares[4] = {};
         const auto packed = [&](const auto& sums, int block) {
-            UNROLL for (int i = 0; i < 8; ++i) {
+            UNROLL
+            for (int i = 0; i < 8; ++i) {
                 const float x = sums.v[2 * block + i / 4][i % 4];
                 squares[i % 4] = fmaf(x, x, squares[i % 4]);
             }
             return packed_block(sums, block);
         };
-        UNROLL for (int i = 0; i < D / 16; ++i) as_tiled<H>(image.w0).at(16 * i, own).store(transposed(packed(w0_transposed, i)));
-        UNROLL for (int j = 0; j < H / 16; ++j) as_tiled<H>(image.w1).at(own, 16 * j).store(packed(w1, j));
-        UNROLL for (int j = 0; j < O / 16; ++j) as_tiled<O>(image.w2).at(own, 16 * j).store(packed(w2, j));
+        UNROLL
+        for (int i = 0; i < D / 16; ++i)
+            as_tiled<H>(image.w0).at(16 * i, own).store(transposed(packed(w0_transposed, i)));
+        UNROLL
+        for (int j = 0; j < H / 16; ++j) as_tiled<H>(image.w1).at(own, 16 * j).store(packed(w1, j));
+        UNROLL
+        for (int j = 0; j < O / 16; ++j) as_tiled<O>(image.w2).at(own, 16 * j).store(packed(w2, j));
         const auto put_bias = [&](u16* band, const float (&sums)[2]) {
-            band[8 * own + lane_row()] = (u16)pack(sums[0], 0.0f), band[8 * (own + 8) + lane_row()] = (u16)pack(sums[1], 0.0f);
+            band[8 * own + lane_row()] = (u16)pack(sums[0], 0.0f),
+                           band[8 * (own + 8) + lane_row()] = (u16)pack(sums[1], 0.0f);
             squares[0] += sums[0] * sums[0] + sums[1] * sums[1];
         };
         if (lane_column() == 0) {

@@ -6,7 +6,8 @@ constexpr float ADAM_BETA1 = 0.9f, ADAM_BETA2 = 0.999f, ADAM_EPSILON = 1e-8f;
 constexpr float LOG_BETA1 = -0.10536052f, LOG_BETA2 = -0.0010005003f;
 constexpr float POPART_MIN_VARIANCE = 1e-4f;
 
-FOX_FN UpdatePlan plan_update(const Population& p, const AgentSettings& settings, const Moment& now, const BatchSums& sums) {
+FOX_FN UpdatePlan plan_update(const Population& p, const AgentSettings& settings, const Moment& now,
+                              const BatchSums& sums) {
     const float updates = (float)(now.step - p.first_update + 1), share = fast_divide(1.0f, p.batch);
     const float rate = most(settings.popart_rate, fast_divide(1.0f, updates));
     const PopArt old = now.popart;
@@ -33,9 +34,11 @@ struct Optimiser {
     float clip, keep, l1_step, target_rate;
 
     FOX_FN Optimiser(const AgentSettings& settings, const UpdatePlan& plan, float gradient_square)
-        : plan(plan), clip(least(fast_divide(settings.max_gradient_norm, fast_sqrt(gradient_square) + 1e-6f), 1.0f)),
+        : plan(plan),
+          clip(least(fast_divide(settings.max_gradient_norm, fast_sqrt(gradient_square) + 1e-6f), 1.0f)),
           keep(1.0f - settings.learning_rate * settings.weight_decay),
-          l1_step(settings.learning_rate * settings.input_l1), target_rate(settings.target_rate) {}
+          l1_step(settings.learning_rate * settings.input_l1),
+          target_rate(settings.target_rate) {}
 
     FOX_FN void step(bool is_input, float gradient, float& weight, float& target, float& first, float& second) const {
         gradient *= clip;

@@ -76,11 +76,13 @@ FOX_FN float limited(float x, float limit) { return fminf(fmaxf(x, -limit), limi
 #define SHARED
 #define SYNC()
 #define FOR_EACH(i, count) for (int i = 0; i < (count); ++i)
-#define FOR_EACH_IN_GRID(r, rows, c, columns) FOR_EACH(r, rows) FOR_EACH(c, columns)
+#define FOR_EACH_IN_GRID(r, rows, c, columns) \
+    FOR_EACH(r, rows)                         \
+        FOR_EACH(c, columns)
 #define UNROLL
 #define UNROLL_BY(count)
-#define FOX_KERNEL(name, Args)                                            \
-    extern "C" void fox_##name(const Args* args, int first, int last) {  \
+#define FOX_KERNEL(name, Args)                                             \
+    extern "C" void fox_##name(const Args* args, int first, int last) {    \
         for (int block = first; block < last; ++block) name(*args, block); \
     }
 
@@ -96,7 +98,10 @@ FOX_FN float bits_float(u32 bits) {
 }
 FOX_FN void count_one(int* counter) { ++*counter; }
 FOX_FN void publish_to_host() {}
-template <class T> FOX_FN T divide(T a, T b) { return a / b; }
+template <class T>
+FOX_FN T divide(T a, T b) {
+    return a / b;
+}
 FOX_FN float fast_fma(float a, float b, float c) { return a * b + c; }
 FOX_FN float fast_divide(float a, float b) { return a / b; }
 FOX_FN float fast_sqrt(float x) { return sqrtf(x); }
@@ -106,11 +111,23 @@ FOX_FN float limited(float x, float limit) { return x < -limit ? -limit : x > li
 
 #endif
 
-template <class T> FOX_FN T least(T a, T b) { return b < a ? b : a; }
-template <class T> FOX_FN T most(T a, T b) { return a < b ? b : a; }
+template <class T>
+FOX_FN T least(T a, T b) {
+    return b < a ? b : a;
+}
+template <class T>
+FOX_FN T most(T a, T b) {
+    return a < b ? b : a;
+}
 // NaN passes through, so that a broken value reaches the check on the loss.
-template <class T> FOX_FN T clamp(T x, T low, T high) { return least(most(x, low), high); }
-template <class T> FOX_FN int sign(T x) { return (x > 0) - (x < 0); }
+template <class T>
+FOX_FN T clamp(T x, T low, T high) {
+    return least(most(x, low), high);
+}
+template <class T>
+FOX_FN int sign(T x) {
+    return (x > 0) - (x < 0);
+}
 
 FOX_FN u16 to_bf16(float x) {
     const u32 bits = float_bits(x);

@@ -3,20 +3,20 @@
 #pragma once
 #include "portable.cuh"
 
-constexpr int BLOCK = 256;            // threads a block, unless a kernel says otherwise
+constexpr int BLOCK = 256;  // threads a block, unless a kernel says otherwise
 constexpr int ACCOUNT_FEATURES = 8;
 constexpr int MARKET_FEATURES = 24;
-constexpr int LOOKBACK = 128;         // returns that a bar's features depend on
-constexpr int WARMUP = 32;            // bars of a symbol that pass before an agent decides
+constexpr int LOOKBACK = 128;  // returns that a bar's features depend on
+constexpr int WARMUP = 32;     // bars of a symbol that pass before an agent decides
 constexpr int COMPONENTS = 6;
 constexpr int DIRECTIONS = 4;
 constexpr int EMAS = 8;
-constexpr int MAX_CHOICES = 8;        // sizes, and stops
+constexpr int MAX_CHOICES = 8;  // sizes, and stops
 constexpr int MAX_HEADS = 258;
 constexpr int MAX_LAYERS = 8;
 constexpr int MAX_WIDTH = 512;
-constexpr int MAX_CHUNK = 128;        // steps between two rounds of diagnostics kernels
-constexpr int LANES = 8;              // accounts that one evaluation block steps together
+constexpr int MAX_CHUNK = 128;  // steps between two rounds of diagnostics kernels
+constexpr int LANES = 8;        // accounts that one evaluation block steps together
 
 // ---- Markets and accounts
 
@@ -79,8 +79,8 @@ struct FeatureJob {
     const float* changes;  // midpoint return from the close before
     const float* volumes;
     const i64* seconds;
-    const i32* ages;       // earlier bars of the same symbol
-    float* features_out;   // null to compute sigma alone
+    const i32* ages;      // earlier bars of the same symbol
+    float* features_out;  // null to compute sigma alone
     i32 first, count, width;
 };
 
@@ -136,8 +136,8 @@ struct Network {
     i32 widths[MAX_LAYERS];  // observations, hidden layers, outputs
     i32 layers;              // weight matrices, each stored [in, out] and followed by its bias
     i32 observations, outputs, parameters;
-    i32 input_weights;       // leading parameters that take the L1 penalty
-    i32 output_offset;       // where the last layer starts
+    i32 input_weights;  // leading parameters that take the L1 penalty
+    i32 output_offset;  // where the last layer starts
 };
 
 struct PopArt {
@@ -198,36 +198,36 @@ struct Population {
     const Scaling* scaling;  // [agents, market.width]
     const Span* spans;
     AgentState* states;
-    Env* envs;               // [agents, env_count]
-    Transition* replay;      // [agents, replay_steps, env_count]
-    float* weights;          // [agents, parameters], as are the next four
+    Env* envs;           // [agents, env_count]
+    Transition* replay;  // [agents, replay_steps, env_count]
+    float* weights;      // [agents, parameters], as are the next four
     float* target_weights;
     float* first_moments;
     float* second_moments;
     float* gradients;
-    u16* gradient_parts;     // bfloat16 [agents, parts, parameters]
-    float* float_parts;      // the same on the CPU
-    u16* images;             // [agents, 2, image_size]: the weights and the target weights as a wide kernel reads them
-    i32* image_offsets;      // [agents, parameters]
-    BatchSums* batch_sums;   // [agents, parts]
-    float* gradient_squares; // [agents, blocks of parameters]
+    u16* gradient_parts;      // bfloat16 [agents, parts, parameters]
+    float* float_parts;       // the same on the CPU
+    u16* images;              // [agents, 2, image_size]: the weights and the target weights as a wide kernel reads them
+    i32* image_offsets;       // [agents, parameters]
+    BatchSums* batch_sums;    // [agents, parts]
+    float* gradient_squares;  // [agents, blocks of parameters]
     UpdatePlan* plans;
-    float* components;       // [agents, steps, env_count, COMPONENTS]; null with diagnostics off
-    i32* actions;            // [agents, steps, env_count]
-    Outcome* outcomes;       // [agents, steps, env_count]
+    float* components;  // [agents, steps, env_count, COMPONENTS]; null with diagnostics off
+    i32* actions;       // [agents, steps, env_count]
+    Outcome* outcomes;  // [agents, steps, env_count]
     i32 agents, env_count, replay_steps, batch, n_step, first_update, episode_bars;
-    i32 steps;               // in a chunk
-    i32 offset;              // of this launch in the chunk, for kernels that make one step
+    i32 steps;   // in a chunk
+    i32 offset;  // of this launch in the chunk, for kernels that make one step
     i32 parts, image_size, tile_rows, collect_warps;
 };
 
 struct TorchStep {
     Population population;
-    float* observations;       // [agents, env_count, observations]
-    const float* outputs;      // [agents, env_count, outputs]
-    float* batch_observations; // [agents, batch, observations], as is the next
+    float* observations;        // [agents, env_count, observations]
+    const float* outputs;       // [agents, env_count, outputs]
+    float* batch_observations;  // [agents, batch, observations], as is the next
     float* batch_next;
-    float* batch_columns;      // [agents, batch, 4]: head, reward, discount, direction label
+    float* batch_columns;  // [agents, batch, 4]: head, reward, discount, direction label
 };
 
 // ---- Diagnostics
@@ -278,24 +278,24 @@ struct Diagnostics {
     Activity* activity;             // [agents, steps]
     EmaState* emas;
     EpochSums* epoch_sums;
-    float* decomposition_out;       // [agents, 20] in mapped pinned memory: the newest step
-    Readout* readout_out;           // in mapped pinned memory
+    float* decomposition_out;  // [agents, 20] in mapped pinned memory: the newest step
+    Readout* readout_out;      // in mapped pinned memory
     i32 n, b1, b2, b3, steps;
 };
 
 // ---- Evaluation
 
 struct Stretch {
-    i64 output;              // where its rows go in the outputs
-    i32 first, count;        // bars
-    i32 first_decision;      // earlier bars are the symbol's warm-up
+    i64 output;          // where its rows go in the outputs
+    i32 first, count;    // bars
+    i32 first_decision;  // earlier bars are the symbol's warm-up
 };
 
 struct Team {
     Costs costs;
     i32 first_member, members;  // their action values are averaged
     i32 first_stretch, stretches;
-    i32 scaling;                // row of the scaling table
+    i32 scaling;  // row of the scaling table
 };
 
 struct ReturnSums {
@@ -313,12 +313,12 @@ struct Evaluation {
     const Scaling* scaling;
     const float* weights;
     const PopArt* poparts;
-    Account* accounts;         // one a stretch
-    ReturnSums* sums_out;      // one a stretch
-    double* equity_out;        // may be null, with the next
+    Account* accounts;     // one a stretch
+    ReturnSums* sums_out;  // one a stretch
+    double* equity_out;    // may be null, with the next
     i32* actions_out;
-    float* observations_out;   // [stretches, observations] at the last bar; may be null, with the next
-    float* values_out;         // [stretches, heads]
-    const float* outputs;      // [entries of members, LANES, outputs] from a torch network
-    i32 offset;                // the bar of each stretch that a one-step launch handles
+    float* observations_out;  // [stretches, observations] at the last bar; may be null, with the next
+    float* values_out;        // [stretches, heads]
+    const float* outputs;     // [entries of members, LANES, outputs] from a torch network
+    i32 offset;               // the bar of each stretch that a one-step launch handles
 };

@@ -9,10 +9,12 @@ FOX_FN void tree_sum(T (&partial)[ROWS][BLOCK]) {
     SYNC();
     for (int row = threadIdx.x / 32; row < ROWS; row += BLOCK / 32) {
         T x[BLOCK / 32];
-        UNROLL for (int i = 0; i < BLOCK / 32; ++i) x[i] = partial[row][32 * i + threadIdx.x % 32];
+        UNROLL
+        for (int i = 0; i < BLOCK / 32; ++i) x[i] = partial[row][32 * i + threadIdx.x % 32];
         static_assert(BLOCK == 256, "the three levels below");
         T sum = ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
-        UNROLL for (int half = 16; half > 0; half /= 2) sum += __shfl_down_sync(0xFFFFFFFFu, sum, half);
+        UNROLL
+        for (int half = 16; half > 0; half /= 2) sum += __shfl_down_sync(0xFFFFFFFFu, sum, half);
         if (threadIdx.x % 32 == 0) partial[row][0] = sum;
     }
     SYNC();
@@ -27,10 +29,14 @@ FOX_FN void tree_sum(T (&partial)[ROWS][BLOCK]) {
 template <int IN_FLIGHT, class T, class Visit>
 FOX_FN void for_strided(const T* items, int thread, int count, Visit visit) {
     int i = thread;
-    UNROLL_BY(1) for (; i + (IN_FLIGHT - 1) * BLOCK < count; i += IN_FLIGHT * BLOCK) {
+    UNROLL_BY(1)
+    for (; i + (IN_FLIGHT - 1) * BLOCK < count; i += IN_FLIGHT * BLOCK) {
         T loaded[IN_FLIGHT];
-        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) loaded[k] = items[i + k * BLOCK];
-        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) visit(i + k * BLOCK, loaded[k]);
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; ++k) loaded[k] = items[i + k * BLOCK];
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; ++k) visit(i + k * BLOCK, loaded[k]);
     }
-    UNROLL_BY(1) for (; i < count; i += BLOCK) visit(i, items[i]);
+    UNROLL_BY(1)
+    for (; i < count; i += BLOCK) visit(i, items[i]);
 }

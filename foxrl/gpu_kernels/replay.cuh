@@ -32,7 +32,8 @@ FOX_FN Sample draw_sample(const Population& p, const AgentSettings& settings, co
     sample.first = sample.last = &replay_row(p, now.agent, step, env);
     sample.reward = sample.first->reward + sample.first->known_cost;
     sample.discount = settings.discount;
-    UNROLL_BY(1) for (int k = 1; k < p.n_step && sample.last->ending == GOES_ON; ++k) {
+    UNROLL_BY(1)
+    for (int k = 1; k < p.n_step && sample.last->ending == GOES_ON; ++k) {
         sample.last = &replay_row(p, now.agent, step + k, env);
         sample.reward += sample.discount * sample.last->reward;
         sample.discount *= settings.discount;

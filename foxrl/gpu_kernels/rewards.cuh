@@ -23,7 +23,8 @@ FOX_FN float custom_reward(const RewardInputs& in) { return FOX_CUSTOM_REWARD; }
 
 // The open trade's profit after the costs paid so far, in units of the volatility at its entry.
 FOX_FN float open_profit(const Account& account) {
-    const float profit = (float)divide(account.equity - account.entry_equity, account.entry_equity * account.entry_sigma);
+    const float profit =
+        (float)divide(account.equity - account.entry_equity, account.entry_equity * account.entry_sigma);
     return account.units == 0.0 ? 0.0f : profit;
 }
 
@@ -46,7 +47,8 @@ struct BarReward {
 
     FOX_FN void on_exit(const Account& account, ExitReason) {
         const float net_return = (float)divide(account.cash - account.entry_equity, account.entry_equity);
-        const float pnl = divide(net_return, account.entry_sigma), size = (float)account.size, hold = (float)account.bars_held;
+        const float pnl = divide(net_return, account.entry_sigma), size = (float)account.size,
+                    hold = (float)account.bars_held;
         const float penalty =
             compute_min_hold_penalty(hold, weights.hold_target, weights.hold_penalty, weights.hold_softness);
         components[OPP_COST] += compute_lump_sum_opp_cost(size, hold, weights.opp_cost, weights.opp_rate);
@@ -69,14 +71,15 @@ struct BarReward {
         components[COST] = (float)(-paid * per_sigma);
         components[DRAWDOWN] = divide(-weights.drawdown * most((float)(drawdown - drawdown_before), 0.0f), sigma);
         components[CUSTOM] = custom_reward(
-            {(float)account.size, previous_position, (float)(traded_value / equity), components[MICRO], -components[COST],
-             (float)((bar.close / decision.close - 1.0) / decision.sigma), sigma, (float)drawdown,
+            {(float)account.size, previous_position, (float)(traded_value / equity), components[MICRO],
+             -components[COST], (float)((bar.close / decision.close - 1.0) / decision.sigma), sigma, (float)drawdown,
              (float)account.bars_held, open_profit(account), (float)closes, trade_profit});
     }
 };
 
 FOX_FN float total_reward(const float* components) {
     float total = 0.0f;
-    UNROLL for (int c = 0; c < COMPONENTS; ++c) total += components[c];
+    UNROLL
+    for (int c = 0; c < COMPONENTS; ++c) total += components[c];
     return total;
 }

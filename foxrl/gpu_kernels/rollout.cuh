@@ -19,7 +19,9 @@ FOX_FN Moment moment_of(const Population& p, int agent, int offset) {
     return {agent, p.states[agent].step + offset, offset, p.states[agent].popart};
 }
 
-FOX_FN int steps_left(const AgentState& state, int steps) { return (int)least<i64>(steps, state.stop_step - state.step); }
+FOX_FN int steps_left(const AgentState& state, int steps) {
+    return (int)least<i64>(steps, state.stop_step - state.step);
+}
 FOX_FN bool collects(const Population& p, const Moment& now) { return now.step < p.states[now.agent].stop_step; }
 FOX_FN Env& env_of(const Population& p, int agent, int env) { return p.envs[(i64)agent * p.env_count + env]; }
 FOX_FN const Scaling* scaling_of(const Population& p, int agent) { return p.scaling + (i64)agent * p.market.width; }
@@ -43,7 +45,8 @@ FOX_FN void leave_trace(const Population& p, const Moment& now, int index, int a
                         const Transition& row, const float* outputs, int side) {
     const i64 slot = ((i64)now.agent * p.steps + now.offset) * p.env_count + index;
     ComponentRow components;
-    UNROLL for (int c = 0; c < COMPONENTS; ++c) components.values[c] = reward.components[c];
+    UNROLL
+    for (int c = 0; c < COMPONENTS; ++c) components.values[c] = reward.components[c];
     reinterpret_cast<ComponentRow*>(p.components)[slot] = components;
     p.actions[slot] = action;
 
@@ -51,10 +54,16 @@ FOX_FN void leave_trace(const Population& p, const Moment& now, int index, int a
     const float mean = mean_advantage(outputs, heads);
     float spread = 0.0f;
     for (int head = 0; head < heads; ++head) spread += fabsf(outputs[head] - mean);
-    p.outcomes[slot] = {reward.alpha, outputs[aux_column(width)],
+    p.outcomes[slot] = {reward.alpha,
+                        outputs[aux_column(width)],
                         now.popart.mean + now.popart.scale * outputs[value_column(width)],
-                        now.popart.scale * spread * (1.0f / heads), reward.duration, reward.traded_value > 0.0,
-                        (i16)reward.closes, (i16)reward.wins, row.direction, (i16)side};
+                        now.popart.scale * spread * (1.0f / heads),
+                        reward.duration,
+                        reward.traded_value > 0.0,
+                        (i16)reward.closes,
+                        (i16)reward.wins,
+                        row.direction,
+                        (i16)side};
 }
 
 // What a step reads of the market. A fused kernel asks for it before the forward pass, which hides the wait.
@@ -95,7 +104,8 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
     row.head = (i16)head;
     row.direction = (i8)sign(bar.close - decision.close);
     row.ending = ruined(env.account) ? TERMINATED : span_over || episode_over ? TRUNCATED : GOES_ON;
-    UNROLL for (int j = 0; j < ACCOUNT_FEATURES; ++j) {
+    UNROLL
+    for (int j = 0; j < ACCOUNT_FEATURES; ++j) {
         row.account[j] = to_bf16(account[j]);
         row.next_account[j] = to_bf16(next_account[j]);
     }

@@ -1,8 +1,8 @@
 // bfloat16 matrix products: wgmma on Hopper (sm_90a), and mma.m16n8k16 on other cards from compute capability 8.0.
 //
 // A warp holds 16 rows. Lane l holds rows l / 4 and l / 4 + 8, and of every 8 columns the pair from 2 * (l % 4).
-// A product's result, packed to bfloat16, has the layout of the next product's left operand, so layers chain in registers.
-// Four neighbouring warps must reach each `multiply` together.
+// A product's result, packed to bfloat16, has the layout of the next product's left operand, so layers chain in
+// registers. Four neighbouring warps must reach each `multiply` together.
 #pragma once
 #include "portable.cuh"
 
@@ -63,7 +63,8 @@ FOX_FN u32 unless_negative(u32 value, u32 sign) {
 }
 
 FOX_FN Block16 relu(Block16 block) {
-    UNROLL for (int i = 0; i < 4; ++i) asm("max.bf16x2 %0, %0, %1;" : "+r"(block.r[i]) : "r"(0));
+    UNROLL
+    for (int i = 0; i < 4; ++i) asm("max.bf16x2 %0, %0, %1;" : "+r"(block.r[i]) : "r"(0));
     return block;
 }
 
@@ -86,33 +87,44 @@ struct Tiled {
     FOX_FN Block16 load() const {
         Block16 b;
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(b.r[0]), "=r"(b.r[1]), "=r"(b.r[2]), "=r"(b.r[3]) : "r"(lane_address()) : "memory");
+                     : "=r"(b.r[0]), "=r"(b.r[1]), "=r"(b.r[2]), "=r"(b.r[3])
+                     : "r"(lane_address())
+                     : "memory");
         return b;
     }
 
     FOX_FN Block16 load_transposed() const {
         Block16 b;
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(b.r[0]), "=r"(b.r[2]), "=r"(b.r[1]), "=r"(b.r[3]) : "r"(lane_address()) : "memory");
+                     : "=r"(b.r[0]), "=r"(b.r[2]), "=r"(b.r[1]), "=r"(b.r[3])
+                     : "r"(lane_address())
+                     : "memory");
         return b;
     }
 
     FOX_FN void store(const Block16& b) const {
 #if __CUDA_ARCH__ >= 900
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                     :: "r"(lane_address()), "r"(b.r[0]), "r"(b.r[1]), "r"(b.r[2]), "r"(b.r[3]) : "memory");
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(lane_address()),
+                     "r"(b.r[0]), "r"(b.r[1]), "r"(b.r[2]), "r"(b.r[3])
+                     : "memory");
 #else
-        UNROLL for (int i = 0; i < 4; ++i)
-            asm volatile("st.shared.b32 [%0], %1;" :: "r"(at(8 * (i & 1), 8 * (i >> 1)).address + 4 * lane_id()), "r"(b.r[i]) : "memory");
+        UNROLL
+        for (int i = 0; i < 4; ++i)
+            asm volatile("st.shared.b32 [%0], %1;" ::"r"(at(8 * (i & 1), 8 * (i >> 1)).address + 4 * lane_id()),
+                         "r"(b.r[i])
+                         : "memory");
 #endif
     }
 };
 
 template <int COLUMNS>
-FOX_FN Tiled<COLUMNS> as_tiled(const u16* matrix) { return {shared_address(matrix)}; }
+FOX_FN Tiled<COLUMNS> as_tiled(const u16* matrix) {
+    return {shared_address(matrix)};
+}
 
 FOX_FN Block16 transposed(Block16 block) {
-    UNROLL for (int i = 0; i < 4; ++i) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(block.r[i]));
+    UNROLL
+    for (int i = 0; i < 4; ++i) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(block.r[i]));
     return swap_corners(block);
 }
 
@@ -135,19 +147,23 @@ struct RowMoments {
 template <int BLOCKS>
 FOX_FN RowMoments row_moments(const Block16 (&a)[BLOCKS], const Block16 (&b)[BLOCKS]) {
     float sums[4] = {}, upper[4] = {}, lower[4] = {};
-    UNROLL for (int j = 0; j < BLOCKS; ++j) {
+    UNROLL
+    for (int j = 0; j < BLOCKS; ++j) {
         add_row_sums(sums, a[j]);
-        UNROLL for (int i = 0; i < 4; ++i) {
+        UNROLL
+        for (int i = 0; i < 4; ++i) {
             float (&out)[4] = i & 1 ? lower : upper;
             // Eight columns at a time: for 16, the right operand would have to be copied into neighbouring registers.
             asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                : "+f"(out[0]), "+f"(out[1]), "+f"(out[2]), "+f"(out[3]) : "r"(a[j].r[i & 2]), "r"(a[j].r[(i & 2) + 1]), "r"(b[j].r[i]));
+                : "+f"(out[0]), "+f"(out[1]), "+f"(out[2]), "+f"(out[3])
+                : "r"(a[j].r[i & 2]), "r"(a[j].r[(i & 2) + 1]), "r"(b[j].r[i]));
         }
     }
     const int diagonal = 4 * lane_row() + lane_row() / 2;
     const bool odd = lane_row() & 1;
     return {{sums[0], sums[2]},
-            {__shfl_sync(WARP_MASK, odd ? upper[1] : upper[0], diagonal), __shfl_sync(WARP_MASK, odd ? lower[3] : lower[2], diagonal)}};
+            {__shfl_sync(WARP_MASK, odd ? upper[1] : upper[0], diagonal),
+             __shfl_sync(WARP_MASK, odd ? lower[3] : lower[2], diagonal)}};
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -158,14 +174,18 @@ FOX_FN RowMoments row_moments(const Block16 (&a)[BLOCKS], const Block16 (&b)[BLO
 template <int N, bool ADD, bool ROWS_ARE_K>
 FOX_FN void wgmma(float (*out)[4], const Block16& a, u64 descriptor) {
     if constexpr (N == 16)
-        asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, %7}, "
-                     "{%8, %9, %10, %11}, %12, %13, 1, 1, %14;" : FOX_OUT4(0), FOX_OUT4(1) : FOX_IN);
+        asm volatile(
+            "wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, %7}, "
+            "{%8, %9, %10, %11}, %12, %13, 1, 1, %14;"
+            : FOX_OUT4(0), FOX_OUT4(1)
+            : FOX_IN);
     else
-        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, "
-                     "%11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, "
-                     "%31}, {%32, %33, %34, %35}, %36, %37, 1, 1, %38;"
-                     : FOX_OUT4(0), FOX_OUT4(1), FOX_OUT4(2), FOX_OUT4(3), FOX_OUT4(4), FOX_OUT4(5), FOX_OUT4(6), FOX_OUT4(7)
-                     : FOX_IN);
+        asm volatile(
+            "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, "
+            "%11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, "
+            "%31}, {%32, %33, %34, %35}, %36, %37, 1, 1, %38;"
+            : FOX_OUT4(0), FOX_OUT4(1), FOX_OUT4(2), FOX_OUT4(3), FOX_OUT4(4), FOX_OUT4(5), FOX_OUT4(6), FOX_OUT4(7)
+            : FOX_IN);
 }
 
 // wgmma reads shared memory by another path than ordinary stores write it.
@@ -184,14 +204,19 @@ FOX_FN void multiply(Sums<N>& out, Block16 (&left)[DEPTH], Tiled<COLUMNS> right)
     constexpr u64 HIGH = (u64)(TRANSPOSE ? DOWN : ACROSS) << 32;
     // The product runs on after its instruction, so the compiler must not move work on its registers past the fences.
     const auto hold = [&](bool sums) {
-        UNROLL for (int i = 0; sums && i < N / 2; ++i) asm volatile("" : "+f"(out.v[i / 4][i % 4]) :: "memory");
-        UNROLL for (int i = 0; i < 4 * DEPTH; ++i) asm volatile("" : "+r"(left[i / 4].r[i % 4]) :: "memory");
+        UNROLL
+        for (int i = 0; sums && i < N / 2; ++i) asm volatile("" : "+f"(out.v[i / 4][i % 4])::"memory");
+        UNROLL
+        for (int i = 0; i < 4 * DEPTH; ++i) asm volatile("" : "+r"(left[i / 4].r[i % 4])::"memory");
     };
     hold(ADD);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    UNROLL for (int k = 0; k < DEPTH; ++k) {
-        UNROLL for (int n = 0; n < N; n += STEP) {
-            const u64 descriptor = HIGH | (low + (TRANSPOSE ? n / 8 * DOWN + 2 * k * ACROSS : 2 * k * DOWN + n / 8 * ACROSS));
+    UNROLL
+    for (int k = 0; k < DEPTH; ++k) {
+        UNROLL
+        for (int n = 0; n < N; n += STEP) {
+            const u64 descriptor =
+                HIGH | (low + (TRANSPOSE ? n / 8 * DOWN + 2 * k * ACROSS : 2 * k * DOWN + n / 8 * ACROSS));
             if (ADD || k > 0) wgmma<STEP, true, !TRANSPOSE>(out.v + n / 8, left[k], descriptor);
             else wgmma<STEP, false, !TRANSPOSE>(out.v + n / 8, left[k], descriptor);
         }
@@ -208,10 +233,13 @@ FOX_FN void sync_operands() { SYNC(); }
 template <bool ADD, bool TRANSPOSE, int N, int DEPTH, int COLUMNS>
 FOX_FN void multiply(Sums<N>& out, Block16 (&left)[DEPTH], Tiled<COLUMNS> right) {
     if (!ADD) out = {};
-    UNROLL for (int k = 0; k < DEPTH; ++k) {
-        UNROLL for (int j = 0; j < N / 16; ++j) {
+    UNROLL
+    for (int k = 0; k < DEPTH; ++k) {
+        UNROLL
+        for (int j = 0; j < N / 16; ++j) {
             // mma takes its right operand by columns, as a left operand holds rows.
-            const Block16 columns = TRANSPOSE ? right.at(16 * j, 16 * k).load() : right.at(16 * k, 16 * j).load_transposed();
+            const Block16 columns =
+                TRANSPOSE ? right.at(16 * j, 16 * k).load() : right.at(16 * k, 16 * j).load_transposed();
             mma(out.v[2 * j], left[k], columns.r[0], columns.r[2]);
             mma(out.v[2 * j + 1], left[k], columns.r[1], columns.r[3]);
         }
@@ -227,6 +255,7 @@ FOX_FN float row_sum(float x) {
 }
 
 FOX_FN float warp_sum(float x) {
-    UNROLL for (int step = 16; step > 0; step /= 2) x += __shfl_xor_sync(WARP_MASK, x, step);
+    UNROLL
+    for (int step = 16; step > 0; step /= 2) x += __shfl_xor_sync(WARP_MASK, x, step);
     return x;
 }

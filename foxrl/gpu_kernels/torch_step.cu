@@ -21,8 +21,7 @@ FOX_FN void act_envs(const TorchStep& step, int block) {
     const Population& p = step.population;
     for_items(p, p.env_count, block, [&](const Moment& now, int index, i64 row) {
         if (!collects(p, now)) return;
-        act(p, now, index, step.observations + row * p.network.observations,
-            step.outputs + row * p.network.outputs);
+        act(p, now, index, step.observations + row * p.network.observations, step.outputs + row * p.network.outputs);
     });
 }
 FOX_KERNEL(act_envs, TorchStep)

@@ -44,7 +44,8 @@ struct CpuAgent {
         const float* outputs = mlp.forward(weights, next, rows);
         for (int r = 0; r < rows; ++r) best[r] = best_head(values(outputs, r), p.rules.heads);
         outputs = mlp.forward(target_weights, next, rows);
-        for (int r = 0; r < rows; ++r) targets[r] = samples[r].reward + samples[r].discount * values(outputs, r)[best[r]];
+        for (int r = 0; r < rows; ++r)
+            targets[r] = samples[r].reward + samples[r].discount * values(outputs, r)[best[r]];
     }
 
     BatchSums find_gradient(const Moment& now, int part = 0, int parts = 1) {
@@ -59,20 +60,24 @@ struct CpuAgent {
             float targets[TILE];
             for (int r = 0; r < rows; ++r) samples[r] = draw_sample(p, p.settings[now.agent], now, first + r);
             for (int r = 0; r < rows; ++r)
-                for (int j = 0; j < 2 * p.market.width; j += 16) __builtin_prefetch(features_of(p.market, samples[r].first->bar) + j);
+                for (int j = 0; j < 2 * p.market.width; j += 16)
+                    __builtin_prefetch(features_of(p.market, samples[r].first->bar) + j);
             for (int r = 0; r < rows; ++r)
-                observe_sample(p, now.agent, samples[r], observations + r * net.observations, next + r * net.observations);
+                observe_sample(p, now.agent, samples[r], observations + r * net.observations,
+                               next + r * net.observations);
             find_targets(now, samples, rows, targets);
             const float* all_outputs = mlp.forward(weights, observations, rows);
             for (int r = 0; r < rows; ++r) {
                 const float* outputs = all_outputs + r * net.outputs;
                 const int head = samples[r].first->head;
-                const float error = outputs[value_column(net.outputs)] + outputs[head] - mean_advantage(outputs, heads) -
-                                    (targets[r] - now.popart.mean) / now.popart.scale;
+                const float error = outputs[value_column(net.outputs)] + outputs[head] -
+                                    mean_advantage(outputs, heads) - (targets[r] - now.popart.mean) / now.popart.scale;
                 float* out = mlp.error + r * net.outputs;
-                for (int c = 0; c < net.outputs; ++c) out[c] = share * error * dueling_weight(c, head, heads, net.outputs);
+                for (int c = 0; c < net.outputs; ++c)
+                    out[c] = share * error * dueling_weight(c, head, heads, net.outputs);
                 out[aux] = share * aux_weight * (1.0f / (1.0f + expf(-outputs[aux])) - samples[r].direction_label());
-                sums.target += targets[r], sums.target_square += targets[r] * targets[r], sums.loss += 0.5f * error * error;
+                sums.target += targets[r], sums.target_square += targets[r] * targets[r],
+                    sums.loss += 0.5f * error * error;
             }
             mlp.backward(observations, rows, gradient);
         }
@@ -87,12 +92,14 @@ struct CpuAgent {
         const i64 at = (i64)now.agent * net.parameters;
         step_all(optimiser, net.parameters, net.input_weights, gradient, weights, target_weights, p.first_moments + at,
                  p.second_moments + at);
-        for (int i = net.output_offset; i < net.parameters; ++i) optimiser.preserve_outputs(net, i, weights[i], target_weights[i]);
+        for (int i = net.output_offset; i < net.parameters; ++i)
+            optimiser.preserve_outputs(net, i, weights[i], target_weights[i]);
         commit_update(p, now.agent, optimiser.plan, sums);
     }
 
-    static void step_all(const Optimiser optimiser, int count, int inputs, const float* __restrict g, float* __restrict w,
-                         float* __restrict target, float* __restrict first, float* __restrict second) {
+    static void step_all(const Optimiser optimiser, int count, int inputs, const float* __restrict g,
+                         float* __restrict w, float* __restrict target, float* __restrict first,
+                         float* __restrict second) {
         for (int i = 0; i < inputs; ++i) optimiser.step(true, g[i], w[i], target[i], first[i], second[i]);
         for (int i = inputs; i < count; ++i) optimiser.step(false, g[i], w[i], target[i], first[i], second[i]);
     }

@@ -25,10 +25,13 @@ FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimi
     // The wait for memory is most of this phase, so as many loads are under way as the registers can take.
     constexpr int BATCHES = (Slot::ROUNDS + 12) / 13, IN_FLIGHT = (Slot::ROUNDS + BATCHES - 1) / BATCHES;
     const int thread = thread_id();
-    UNROLL_BY(1) for (int first = 0; first < Slot::ROUNDS; first += IN_FLIGHT) {
+    UNROLL_BY(1)
+    for (int first = 0; first < Slot::ROUNDS; first += IN_FLIGHT) {
         OptimiserState::Quad quads[IN_FLIGHT];
-        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) quads[k] = state.load(Slot(first + k, thread).index);
-        UNROLL for (int k = 0; k < IN_FLIGHT; ++k) {
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; ++k) quads[k] = state.load(Slot(first + k, thread).index);
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; ++k) {
             const int round = first + k;
             const Slot slot(round, thread);
             if (!slot.real) continue;
@@ -43,7 +46,8 @@ FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimi
             for_each([&](int, float g, auto&... values) { optimiser.step(round < D / 8, g, values...); });
             if (round >= Slot::BANDS) {
                 for_each([&](int c, float, float& weight, float& target, float&, float&) {
-                    optimiser.preserve_outputs((4 * thread & (O - 1)) + c, O, slot.index >= PARAMETERS - O, weight, target);
+                    optimiser.preserve_outputs((4 * thread & (O - 1)) + c, O, slot.index >= PARAMETERS - O, weight,
+                                               target);
                 });
             }
             state.store(slot.index, x);
@@ -63,7 +67,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         return {p.weights + start, p.target_weights + start, p.first_moments + start, p.second_moments + start};
     };
     memory.policy.load_settings(p, agent);
-    UNROLL_BY(1) for (int k = 0; k < 2; ++k) load_image(k ? memory.target : memory.policy.weights, k ? state().targets : state().weights);
+    UNROLL_BY(1)
+    for (int k = 0; k < 2; ++k)
+        load_image(k ? memory.target : memory.policy.weights, k ? state().targets : state().weights);
 
     for (Moment now = moment_of(p, agent, 0); now.offset < steps; ++now.offset, ++now.step) {
         const bool learning = now.step >= p.first_update;
@@ -75,7 +81,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
             sampled_bar = row.bar;
             prefetch(row.next_account);
         }
-        UNROLL_BY(1) for (int first = 32 * warp_id(); group_has_envs(p, first); first += THREADS) {
+        UNROLL_BY(1)
+        for (int first = 32 * warp_id(); group_has_envs(p, first); first += THREADS) {
             Walker walker(p, agent, first + lane_id());
             const float* features = features_of(p.market, sampled_bar);
             prefetch(features), prefetch(features + WIDTH), prefetch(features + 2 * WIDTH - 1);
@@ -85,7 +92,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         if (!learning) continue;
         SYNC();
         const Totals totals = find_gradient(p, now, 0, TILE, TILE, memory, [] {});
-        const Optimiser optimiser(policy.settings, plan_update(p, policy.settings, now, totals.sums), totals.gradient_square);
+        const Optimiser optimiser(policy.settings, plan_update(p, policy.settings, now, totals.sums),
+                                  totals.gradient_square);
         if (threadIdx.x == 0) commit_update(p, agent, optimiser.plan, totals.sums);
         now.popart = optimiser.plan.popart;
         update_in_block(state(), optimiser, memory);

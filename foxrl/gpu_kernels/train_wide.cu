@@ -1,6 +1,7 @@
 // An agent with many envs or a large batch is spread over blocks, one step a launch; update.cu's kernels follow it.
 //
-// Every block needs the weights at every step, so device memory holds them as ready images, which apply_update keeps current.
+// Every block needs the weights at every step, so device memory holds them as ready images, which apply_update keeps
+// current.
 #include "block_fused.cuh"
 
 FOX_FN Image* images_of(const Population& p, int agent) { return reinterpret_cast<Image*>(p.images) + 2 * agent; }
@@ -11,16 +12,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_make_images(const __gr
     load_image(images_of(p, agent)[which], (which ? p.target_weights : p.weights) + (i64)agent * PARAMETERS);
     for (int round = 0; which == 0 && round < Slot::ROUNDS; ++round) {
         const Slot slot(round, threadIdx.x);
-        for (int c = 0; slot.real && c < 4; ++c) p.image_offsets[(i64)agent * PARAMETERS + slot.index + c] = slot.offset + c;
+        for (int c = 0; slot.real && c < 4; ++c)
+            p.image_offsets[(i64)agent * PARAMETERS + slot.index + c] = slot.offset + c;
     }
 }
 
 FOX_FN void start_copy(Image& to, const Image& from) {
-    UNROLL for (int first = 0; first < sizeof(Image); first += 16 * THREADS) {
+    UNROLL
+    for (int first = 0; first < sizeof(Image); first += 16 * THREADS) {
         const int byte = first + 16 * threadIdx.x;
         if (byte < sizeof(Image))
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                         :: "r"(shared_address(&to) + byte), "l"(reinterpret_cast<const char*>(&from) + byte) : "memory");
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(&to) + byte),
+                         "l"(reinterpret_cast<const char*>(&from) + byte)
+                         : "memory");
     }
 }
 
@@ -44,10 +48,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_wide(const __gri
     }
     start_copy(memory.target, images_of(p, agent)[1]);
     SYNC();
-    const Totals totals = find_gradient(p, now, part * p.tile_rows, p.parts * p.tile_rows, p.tile_rows, memory, [] { finish_copies(); });
+    const Totals totals =
+        find_gradient(p, now, part * p.tile_rows, p.parts * p.tile_rows, p.tile_rows, memory, [] { finish_copies(); });
     u16* out = p.gradient_parts + ((i64)agent * p.parts + part) * PARAMETERS;
     const int thread = thread_id();
-    UNROLL for (int round = 0; round < Slot::ROUNDS; ++round) {
+    UNROLL
+    for (int round = 0; round < Slot::ROUNDS; ++round) {
         const Slot slot(round, thread);
         if (slot.real) *reinterpret_cast<uint2*>(out + slot.index) = memory.gradient.quad(slot.offset);
     }

@@ -20,11 +20,16 @@ FOX_FN void sum_parts(const Population& p, int agent, int first, float (&by_grou
         float sums[8] = {};
         for (int start = group; start < p.parts; start += IN_FLIGHT * GROUPS) {
             Eight loaded[IN_FLIGHT] = {};
-            UNROLL for (int k = 0; k < IN_FLIGHT; ++k)
-                if (start + k * GROUPS < p.parts) loaded[k] = *reinterpret_cast<const Eight*>(parts + (start + k * GROUPS) * parameters);
-            UNROLL for (int i = 0; i < 8 * IN_FLIGHT; ++i) sums[i % 8] += from_bf16((u16)(loaded[i / 8].pairs[i % 8 / 2] >> 16 * (i % 2)));
+            UNROLL
+            for (int k = 0; k < IN_FLIGHT; ++k)
+                if (start + k * GROUPS < p.parts)
+                    loaded[k] = *reinterpret_cast<const Eight*>(parts + (start + k * GROUPS) * parameters);
+            UNROLL
+            for (int i = 0; i < 8 * IN_FLIGHT; ++i)
+                sums[i % 8] += from_bf16((u16)(loaded[i / 8].pairs[i % 8 / 2] >> 16 * (i % 2)));
         }
-        UNROLL for (int c = 0; c < 8; ++c) by_group[group][column + c] = sums[c];
+        UNROLL
+        for (int c = 0; c < 8; ++c) by_group[group][column + c] = sums[c];
     }
     SYNC();
 }
@@ -44,7 +49,8 @@ FOX_FN void measure_gradient(const Population& p, int block) {
         if (i < parameters) {
             float& gradient = p.gradients[agent * parameters + i];
             float sum = p.gradient_parts ? 0.0f : gradient;
-            UNROLL for (int group = 0; p.gradient_parts && group < GROUPS; ++group) sum += by_group[group][thread];
+            UNROLL
+            for (int group = 0; p.gradient_parts && group < GROUPS; ++group) sum += by_group[group][thread];
             gradient = sum;
             sums.loss = sum * sum;
         }

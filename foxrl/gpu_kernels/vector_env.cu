@@ -23,7 +23,8 @@ FOX_FN void step_env(const VectorStep& step, int env) {
     if (step.reset || episode.over) {
         start_episode(step, env, episode);
     } else {
-        reward.run(step.rules, step.costs, bars[episode.bar], bars[episode.bar + 1], step.actions[env], episode.account);
+        reward.run(step.rules, step.costs, bars[episode.bar], bars[episode.bar + 1], step.actions[env],
+                   episode.account);
         ++episode.bar;
     }
     const bool terminated = ruined(episode.account), truncated = !terminated && episode.bar == episode.last;
