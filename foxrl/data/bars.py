@@ -1,6 +1,7 @@
 """Price bars in memory: what every reader and generator produces."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -78,7 +79,12 @@ class Bars:
 
     @cached_property
     def bars_per_year(self) -> float:
-        """One symbol's bars a year, measured on its times; the median if there are several."""
+        """Measured on the times at which any symbol has a bar, which are the steps of a portfolio's equity."""
+        return calendar.bars_per_year(timeline(self.series))
+
+    @cached_property
+    def symbol_bars_per_year(self) -> float:
+        """The median symbol's, for figures that pool the symbols' own returns."""
         measurable = [series for series in self.series if len(series) > 1] or self.series
         return float(np.median([calendar.bars_per_year(series.time) for series in measurable]))
 
@@ -112,6 +118,11 @@ def _digest(series: Series) -> bytes:
         # Adding zero turns -0.0 into 0.0, a difference that some formats keep and others lose.
         sha.update(np.ascontiguousarray(values + 0.0, dtype="<f8").ravel().data)
     return sha.digest()
+
+
+def timeline(series: Sequence[Series]) -> NDArray[np.datetime64]:
+    """Every time at which some symbol has a bar."""
+    return series[0].time if len(series) == 1 else np.unique(np.concatenate([one.time for one in series]))
 
 
 def _span(all_series: tuple[Series, ...], zoned: bool) -> str:

@@ -5,9 +5,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.data.bars import Series
+from foxrl.data.bars import Series, timeline
 
 SPLITS = ("train", "validation", "test")
 
@@ -26,11 +25,6 @@ class Rows(NamedTuple):
 
 # A stretch of time: the rows of each series that has bars in it.
 Window = tuple[Rows, ...]
-
-
-def timeline(series: Sequence[Series]) -> NDArray[np.datetime64]:
-    """Every time at which some symbol has a bar."""
-    return series[0].time if len(series) == 1 else np.unique(np.concatenate([one.time for one in series]))
 
 
 def window_between(series: Sequence[Series], first: np.datetime64, last: np.datetime64) -> Window:

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from foxrl.data.bars import Bars, Series
-from foxrl.data.splits import timeline
+from foxrl.data.bars import Bars, Series, timeline
 from foxrl.envs.market import market_bytes
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend

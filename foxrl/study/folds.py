@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foxrl.data.bars import Series
-from foxrl.data.splits import Rows, Window, timeline, window_between
+from foxrl.data.bars import Series, timeline
+from foxrl.data.splits import Rows, Window, window_between
 from foxrl.gpu_kernels.records import LOOKBACK
 from foxrl.training.inputs import LEAST_SCORED_BARS, LEAST_TRAINING_BARS, usable_bars
 

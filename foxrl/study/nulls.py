@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Series
-from foxrl.data.splits import timeline
+from foxrl.data.bars import Series, timeline
 
 
 class Mirror:

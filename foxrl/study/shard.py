@@ -193,7 +193,7 @@ def _details(
     )
     own_curves = curves[entry.rows.ravel()].astype(np.float64)
     training = np.isfinite(own_curves[..., 0]).sum(axis=0)
-    means = np.nanmean(own_curves[:, training > 0], axis=0) * [np.sqrt(design.bars.bars_per_year), 1]
+    means = np.nanmean(own_curves[:, training > 0], axis=0) * [np.sqrt(design.bars.symbol_bars_per_year), 1]
     latest = agents[entry.rows[-1, entry.choices["setting"][-1]]]
     return Details(
         choices=entry.choices,

@@ -167,7 +167,7 @@ def _each_agent(fit: Fit, agents: Agents, test: Window, books: Books) -> list[di
             {
                 "epochs": int(progress["epochs"]),
                 "best_epoch": int(progress["best_epoch"]),
-                "validation_sharpe": progress["best_score"] * np.sqrt(bars.bars_per_year),
+                "validation_sharpe": progress["best_score"] * np.sqrt(bars.symbol_bars_per_year),
                 "test": performance(portfolio(parts, equities), bars.bars_per_year),
             }
             for progress, equities in zip(some.progress, evaluation.equities(), strict=True)

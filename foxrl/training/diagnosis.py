@@ -202,7 +202,7 @@ def _paying_shaping(e: Evidence) -> Diagnosis | None:
 def _memorised(e: Evidence) -> Diagnosis | None:
     last = e.history[-1]
     train, validation = last["sharpe/train"], last["sharpe/validation"]
-    error = math.sqrt(e.validation.agent.bars_per_year / sum(map(len, e.validation.agent.parts)))
+    error = math.sqrt(e.validation.books.bars.symbol_bars_per_year / sum(map(len, e.validation.agent.parts)))
     if train - max(validation, 0) < _MEMORISED * error or validation > train / 2:
         return None
     penalty = max(2 * e.config.agent.input_penalty, 2)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars, Series
-from foxrl.data.splits import Window, timeline
+from foxrl.data.bars import Bars, Series, timeline
+from foxrl.data.splits import Window
 from foxrl.envs.backtest import BacktestResult, buy_and_hold, replay
 from foxrl.envs.market import Market
 from foxrl.envs.options import TradingOptions
@@ -66,8 +66,11 @@ class Outcome:
         return performance(self.equity, self.bars_per_year) | {"trades": trades}
 
     def symbol_figures(self, index: int) -> dict[str, Any]:
-        account = self.accounts[index]
-        return performance(account.equity, self.bars_per_year) | {"trades": account.trade_count}
+        account, own = self.accounts[index], self.parts[index].time
+        # A symbol may have bars at only some of the portfolio's times.
+        first, last = np.searchsorted(self.times, own[[0, -1]])
+        own_rate = self.bars_per_year * ((len(own) - 1) / max(last - first, 1))
+        return performance(account.equity, own_rate) | {"trades": account.trade_count}
 
     def share(self, side: int) -> float:
         """Of the bars on which the position is long (+1) or short (-1)."""

@@ -51,7 +51,7 @@ def train(data: Any = None, overrides: Sequence[str] = ()) -> Run:
         console.say("splits: " + ", ".join(f"{name} {bar_count(window):,} bars" for name, window in splits.items()))
         console.say(f"learner: {learner.description}")
         console.say(f"run: {folder}")
-        fit = Fit(config, market, learner, members, wave, bars.bars_per_year, console)
+        fit = Fit(config, market, learner, members, wave, bars.symbol_bars_per_year, console)
         agents = fit.run(folder, interrupts)
         clear_outdated(folder)
         return conclude(folder, fit, agents, bars, splits)
