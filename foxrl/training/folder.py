@@ -57,6 +57,11 @@ def stored_config(folder: str | Path, key: str) -> Config:
     """`key` is the override that named the folder."""
     path = Path(folder)
     if not (path / CONFIG).is_file():
+        if path.is_file() and (path.parent / CONFIG).is_file():
+            raise FoxrlError(f"{key}={path} is a file. Name its folder: {shlex.quote(f'{key}={path.parent}')}.")
+        if inner := max(path.glob(f"*/{CONFIG}"), default=None):
+            example = shlex.quote(f"{key}={inner.parent}")
+            raise FoxrlError(f"{key}={path} is not a run, but a folder of runs. Name one of them, as in {example}.")
         cause = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
         again = " If the run was stopped as it started, give its first command again." * (key == "resume")
         raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.{again}")

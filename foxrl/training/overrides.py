@@ -4,6 +4,8 @@ import copy
 import difflib
 import itertools
 import os
+import re
+import shlex
 import warnings
 from collections.abc import Sequence
 from typing import cast
@@ -26,6 +28,8 @@ TEXT_KEYS = (*PATH_KEYS, "reward.custom", "data.time_format", "agent.network", "
 GROUPS = ("data", "reward", "experiment")
 _SET_BY_GROUP = ("data.name", "reward.name")
 _IN_GRID = "study.grid."
+# How Hydra's grammar escapes a character outside quotes.
+_ESCAPED = re.compile(r"\\([ ()\[\]{}:=,])")
 
 
 def key_of(override: str) -> str:
@@ -91,6 +95,8 @@ def _as_text(key: str, value: str) -> str | None:
         return None
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
         value = value[1:-1].replace("\\" + value[0], value[0])
+    elif key in PATH_KEYS and os.sep == "/" and not os.path.exists(value):
+        value = _ESCAPED.sub(r"\1", value)
     if not value:
         raise FoxrlError(f"{key} is empty. Give it a value, or leave it out.")
     return os.path.abspath(os.path.expanduser(value)) if key in PATH_KEYS else value
@@ -103,11 +109,18 @@ def _check_key(override: str) -> None:
         raise FoxrlError(f"{override!r} is not an override. Write key=value, as in {hint}.")
     if key in GROUPS:
         names = sorted(file.stem for file in (CONF / key).glob("*.yaml"))
-        if not set(value.split(",")) <= set(names):
+        if not {name.strip("'\"") for name in value.split(",")} <= set(names):
             path = " For a file, use data.path=FILE." * (key == "data")
             raise FoxrlError(f"{override} is not known. Use one of {', '.join(names)}.{path}")
         return
-    keys = [name for name in Config().flat() if name not in _SET_BY_GROUP]
+    if key.startswith(("hydra.", "hydra/")):
+        raise FoxrlError(
+            f"{key} is a setting of Hydra itself, and foxrl takes none. For the output folder, use run_dir=DIR."
+        )
+    defaults = Config().flat()
+    if isinstance(defaults.get(key), list) and not value.lstrip().startswith(("[", "${", "choice(")):
+        raise FoxrlError(f"{key} takes a list, even of one value. Write {shlex.quote(f'{key}=[{value}]')}.")
+    keys = [name for name in defaults if name not in _SET_BY_GROUP]
     if key not in keys and not key.startswith(("data.columns.", _IN_GRID)):
         by_ending = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]
         close = by_ending or difflib.get_close_matches(key, [*keys, *GROUPS], 1)
@@ -121,10 +134,10 @@ def _compose(overrides: list[str]) -> Config:
     GlobalHydra.instance().clear()
     try:
         with warnings.catch_warnings(action="ignore"), initialize_config_dir(str(CONF), version_base="1.3"):
-            # `+experiment=...` is a common habit, and the group is in the defaults list already.
-            plain = [override.lstrip("+") if key_of(override) in GROUPS else override for override in overrides]
+            # `+key=` is a common habit, which Hydra refuses for a key that the schema has already.
+            plain = [override.lstrip("+") for override in overrides]
             # The grid has no keys until the user adds them.
-            plain = [f"++{one.lstrip('+')}" if key_of(one).startswith(_IN_GRID) else one for one in plain]
+            plain = [f"++{one}" if key_of(one).startswith(_IN_GRID) else one for one in plain]
             return cast(Config, OmegaConf.to_object(compose("config", plain)))
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise _refusal(error) from None
@@ -136,11 +149,12 @@ def _refusal(error: Exception) -> FoxrlError:
     text = str(error).strip().splitlines()[0]
     if isinstance(error, OverrideParseException):
         return FoxrlError(
-            f"{error.override} cannot be parsed. Put quotes around a name with spaces, brackets or accents, inside the "
-            "shell's own, as in \"data.features=['RSI (14)']\"."
+            f"{error.override} cannot be parsed. Put quotes around a name with spaces, brackets, accents or =, inside "
+            "the shell's own, as in \"data.features=['RSI (14)']\"."
         )
     if "Ambiguous value" in text:
         return FoxrlError(f"{text.rstrip('.')}. Write a list as [a,b], or add -m for a run with each value.")
     cause = f": {str(error.__cause__).strip().splitlines()[0]}" if error.__cause__ else ""
     key = getattr(error, "full_key", None)
-    return FoxrlError(f"{f'{key}: ' if key else ''}{text}{cause}. Give a value of the key's type (see --help).")
+    said = f"{f'{key}: ' if key else ''}{text}{cause}".rstrip(".")
+    return FoxrlError(f"{said}. Give a value of the key's type (see --help).")
