@@ -24,7 +24,7 @@ from foxrl.study.workers import Workers, common_device, find_device, local_worke
 from foxrl.training.conclusion import Run
 from foxrl.training.config import Config
 from foxrl.training.folder import open_run
-from foxrl.training.inputs import check_lookahead, read_bars
+from foxrl.training.inputs import check_lookahead, check_lots, read_bars
 from foxrl.training.interrupts import resumable
 from foxrl.training.overrides import key_of, refuse_keys
 from foxrl.training.resuming import RESUME_KEYS
@@ -38,7 +38,7 @@ def study(overrides: Sequence[str] = ()) -> Run:
         config = _checked_config(overrides)
         bars = read_bars(config.data)
         # Nearly every bar trains some fold or is scored, so all of them are looked at.
-        bars = check_lookahead(bars, whole_window(bars.series), config.data)
+        bars = check_lots(check_lookahead(bars, whole_window(bars.series), config.data), config.env)
     with ExitStack() as stack:
         with watch("device"):
             address = config.study.cluster

@@ -12,7 +12,7 @@ from foxrl.stats.metrics import bar_returns, sharpe
 from foxrl.training.collapse import Collapse
 from foxrl.training.config import Config
 from foxrl.training.figures import Figures
-from foxrl.training.inputs import allowed_leaks
+from foxrl.training.inputs import MORE_CASH, allowed_leaks, unaffordable
 from foxrl.training.outcome import Outcome
 from foxrl.training.results import SplitResult
 from foxrl.training.selection import t_statistic
@@ -80,7 +80,17 @@ def _joint_t(outcomes: Sequence[Outcome]) -> float:
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
-    causes = (_profit, _diverged, _punishing_shaping, _paying_shaping, _memorised, _one_side, _missed_edge, _costs)
+    causes = (
+        _profit,
+        _diverged,
+        _too_little_cash,
+        _punishing_shaping,
+        _paying_shaping,
+        _memorised,
+        _one_side,
+        _missed_edge,
+        _costs,
+    )
     found = next(filter(None, (cause(evidence) for cause in causes)), None) or _nothing(evidence)
     *findings, advice = found.sentences
     if found.code not in ("profit", "lookahead", "diverged"):
@@ -156,6 +166,14 @@ def _diverged(e: Evidence) -> Diagnosis | None:
     lower = f"agent.learning_rate={e.config.agent.learning_rate / 10:g}"
     sentences = [f"The agent's estimates ran away: {evidence}.", f"Try {lower}, or a lower agent.discount."]
     return Diagnosis("diverged", "bad", "The values diverged, so this run says nothing about the market", sentences)
+
+
+def _too_little_cash(e: Evidence) -> Diagnosis | None:
+    share, sentence = unaffordable(e.test.agent.parts, e.config.env)
+    if share <= 0.5 or e.test.agent.figures["trades"]:
+        return None
+    headline = "The account is too small for one lot, so the test bars say nothing"
+    return Diagnosis("too_little_cash", "bad", headline, [sentence, MORE_CASH])
 
 
 def _a_fill(e: Evidence, *components: str) -> float:

@@ -21,7 +21,7 @@ from foxrl.training.conclusion import print_verdict
 from foxrl.training.config import Config
 from foxrl.training.diagnosis import Diagnosis, describe_result
 from foxrl.training.folder import RECORD, SUMMARY, check_unused, open_run
-from foxrl.training.inputs import check_lookahead, synthetic_label, usable_bars
+from foxrl.training.inputs import check_lookahead, check_lots, synthetic_label, usable_bars
 from foxrl.training.outcome import Books, parts_of
 from foxrl.training.overrides import key_of
 from foxrl.training.page import write_page
@@ -54,7 +54,7 @@ def evaluate(overrides: Sequence[str]) -> None:
             f"{bars.source} has too few bars to evaluate ({bar_count(window):,}): a symbol's first {WARMUP} are its "
             f"warm-up. Give at least {WARMUP + 2} bars of a symbol."
         )
-    bars = check_lookahead(bars, window, config.data)
+    bars = check_lots(check_lookahead(bars, window, config.data), config.env)
     read = replace(given.read, notes=bars.notes)
     overlap, overlap_warning = _overlap(stored, bars, window)
 

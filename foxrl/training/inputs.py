@@ -1,16 +1,20 @@
 """The bars that a config names, checked for use."""
 
 import dataclasses
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from foxrl.data.bars import Bars
+import numpy as np
+
+from foxrl.data.bars import Bars, Series
 from foxrl.data.leaks import find_leaks
 from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Rows, Window, split_by_time
 from foxrl.data.synthetic import RECIPES, SyntheticMarket, make_market
+from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.training.config import FROM_FILE, FROM_PYTHON, DataOptions
@@ -18,6 +22,7 @@ from foxrl.training.config import FROM_FILE, FROM_PYTHON, DataOptions
 # Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
 LEAST_TRAINING_BARS, LEAST_SCORED_BARS = 60, 20
 _ALLOWED = " It was allowed, so the results may be unreal."
+MORE_CASH = "Raise env.cash, or lower env.lot."
 
 
 def read_bars(options: DataOptions, data: Any = None) -> Bars:
@@ -77,8 +82,8 @@ def checked_splits(bars: Bars, options: DataOptions) -> dict[str, Window]:
             enough = max((WARMUP + least[0]) / options.split[0], LEAST_SCORED_BARS / min(options.split[1:]))
             raise FoxrlError(
                 f"{bars.source} has too few bars: the {name} split gets {longest.bars:,} of one symbol, and needs "
-                f"{needed} after that symbol's warm-up of {WARMUP}. Give at least {int(enough) + 2:,} bars of a "
-                "symbol (thousands, to learn anything), or change data.split."
+                f"{needed + max(WARMUP - longest.start, 0)} (a symbol's first {WARMUP} bars are its warm-up). Give at "
+                f"least {int(enough) + 2:,} bars of a symbol (thousands, to learn anything), or change data.split."
             )
     return splits
 
@@ -102,3 +107,23 @@ def check_lookahead(bars: Bars, window: Window, options: DataOptions) -> Bars:
 def allowed_leaks(bars: Bars) -> list[str]:
     """The notes that `check_lookahead` added."""
     return [note for note in bars.notes if note.endswith(_ALLOWED)]
+
+
+def unaffordable(series: Sequence[Series], trading: TradingOptions) -> tuple[float, str]:
+    """The share of the bars at whose close the opening cash buys no whole lot, and that in a sentence."""
+    budget, bars = trading.cash * max(trading.sizes), sum(map(len, series))
+    counts = {one.symbol: np.count_nonzero(one.close * trading.lot * (1 + trading.fee) > budget) for one in series}
+    count, names = int(sum(counts.values())), [name for name, own in counts.items() if own]
+    return count / bars, (
+        f"On {count:,} of {bars:,} bars ({', '.join(names[:3])}{', ...' * (len(names) > 3)}), one env.lot="
+        f"{trading.lot:g} costs more than the {budget:,.2f} that the largest position starts with, so a new account "
+        "cannot trade there."
+    )
+
+
+def check_lots(bars: Bars, trading: TradingOptions) -> Bars:
+    """Refuses an account that can never buy a lot. If it can on only some of the bars, they get a note."""
+    share, sentence = unaffordable(bars.series, trading)
+    if share == 1:
+        raise FoxrlError(f"{sentence} {MORE_CASH}")
+    return dataclasses.replace(bars, notes=(*bars.notes, f"Warning: {sentence} {MORE_CASH}")) if share else bars

@@ -17,7 +17,7 @@ from foxrl.training.conclusion import Run, conclude
 from foxrl.training.config import FROM_PYTHON, Config
 from foxrl.training.fit import Fit
 from foxrl.training.folder import check_unused, clear_outdated, open_run, stored_config
-from foxrl.training.inputs import check_lookahead, checked_splits, read_bars
+from foxrl.training.inputs import check_lookahead, check_lots, checked_splits, read_bars
 from foxrl.training.interrupts import resumable
 from foxrl.training.overrides import configure, key_of, refuse_keys
 from foxrl.training.plan import agents_that_fit, derived_seed, make_learner, make_member
@@ -38,7 +38,7 @@ def train(data: Any = None, overrides: Sequence[str] = ()) -> Run:
     backend, reason = choose_backend(config.device)
     bars = read_bars(config.data, data)
     splits = checked_splits(bars, config.data)
-    bars = check_lookahead(bars, splits["train"], config.data)
+    bars = check_lots(check_lookahead(bars, splits["train"], config.data), config.env)
     learner = make_learner(config, len(bars.feature_names), backend)
     wave = agents_that_fit(config, learner, config.train.agents, market_bytes(len(bars), len(bars.feature_names)))
     market = Market(bars.series, backend)
