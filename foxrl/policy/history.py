@@ -63,8 +63,14 @@ def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
     )
 
 
-def missing_inputs(stored: StoredPolicy, series: Series) -> str | None:
-    """A warning, if the bars lack something that the training bars had. The reader fills it in with a constant."""
+def other_inputs(stored: StoredPolicy, series: Series) -> str | None:
+    """A warning, if the bars lack something that the training bars had, or have opens where those had none."""
+    # Unlike a constant range or volume, the gap is not scaled away: with closes alone it is the bar's whole return.
+    if not reads_range(stored) and (series.open != series.close).any():
+        return (
+            "The policy was trained on closes alone, and these bars have opens too, so it sees other inputs than it "
+            "learned from. Give it only the closes."
+        )
     lacking = ["volumes"] * (reads_volume(stored) and not series.volume.any())
     lacking += ["highs and lows"] * (reads_range(stored) and not (series.high > series.low).any())
     if not lacking:

@@ -18,7 +18,7 @@ from foxrl.policy.bar import finite_number, read_bar
 from foxrl.policy.broker import book_fill, with_equity
 from foxrl.policy.decider import Decider
 from foxrl.policy.decision import Decision
-from foxrl.policy.history import HISTORY, from_table, joined, lead_in, missing_inputs, other_bar_length
+from foxrl.policy.history import HISTORY, from_table, joined, lead_in, other_bar_length, other_inputs
 from foxrl.policy.state import State
 from foxrl.policy.stored import StoredPolicy
 
@@ -92,7 +92,7 @@ class Policy:
                 f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
                 + ("Give them on the clock of the training bars." if read.zoned else "Use load_bars(..., timezone=).")
             )
-        for warning in (other_bar_length(self._stored, series), missing_inputs(self._stored, series)):
+        for warning in (other_bar_length(self._stored, series), other_inputs(self._stored, series)):
             if warning:
                 warnings.warn(warning, stacklevel=2)
         series = replace(series, features=series.features[:, : len(names)])

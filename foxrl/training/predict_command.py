@@ -1,6 +1,7 @@
 """`foxrl predict`: the action to take after a file's last bar."""
 
 import json
+import math
 from collections.abc import Sequence
 
 from foxrl.envs.market import Market
@@ -32,7 +33,8 @@ def predict(overrides: Sequence[str]) -> None:
             f"{given.bars.source} has too few bars ({longest}): the policy first decides at bar {WARMUP + 1}. Give it "
             f"{HISTORY} or more, which is all that its features look back on."
         )
-    decisions, warnings = _last_decisions(stored, given), given.warnings + _doubts(given)
+    decisions = _last_decisions(stored, given)
+    warnings = given.warnings + _doubts(given, decisions)
 
     console = Console()
     if config.format == "json":
@@ -67,7 +69,7 @@ def _last_decisions(stored: StoredPolicy, given: PolicyBars) -> list[Decision]:
     return [decider.decide(series, decider.show(series), account) for series, account in pairs]
 
 
-def _doubts(given: PolicyBars) -> list[str]:
+def _doubts(given: PolicyBars, decisions: Sequence[Decision]) -> list[str]:
     """What makes the last bar in particular a poor one to decide on."""
     series, found = given.bars.series, []
     if any("may be unfinished" in note for note in given.bars.notes):
@@ -83,4 +85,16 @@ def _doubts(given: PolicyBars) -> list[str]:
     latest = max(one.time[-1] for one in series)
     if stale := [one.symbol for one in series if one.time[-1] < latest]:
         found.append(f"Some symbols end before the file's last time, so their decisions are old: {', '.join(stale)}.")
+    if ruined := [decision.symbol for decision in decisions if decision.equity <= 0]:
+        found.append(
+            f"The simulated account was ruined earlier in the file ({', '.join(ruined)}), so it holds whatever the "
+            "bars. Replay only later bars with data.start."
+        )
+    for one in given.read.series:
+        if one.unadjusted_close is not None and not math.isclose(quoted := one.unadjusted_close[-1], one.close[-1]):
+            found.append(
+                f"{one.symbol}'s prices and units are adjusted ones: its last close is {one.close[-1]:.8g}, where the "
+                f"file quotes {quoted:.8g}. For an order, multiply prices and divide units by "
+                f"{quoted / one.close[-1]:.6g}."
+            )
     return found

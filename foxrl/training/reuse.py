@@ -7,7 +7,7 @@ from foxrl.data.bars import Bars
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Rows, Window
 from foxrl.errors import FoxrlError
-from foxrl.policy.history import joined, lead_in, missing_inputs, other_bar_length
+from foxrl.policy.history import joined, lead_in, other_bar_length, other_inputs
 from foxrl.policy.stored import StoredPolicy
 from foxrl.training.config import FROM_FILE, FROM_PYTHON, Config
 from foxrl.training.folder import stored_config
@@ -90,7 +90,7 @@ def read_for_policy(stored: StoredPolicy, config: Config) -> PolicyBars:
         notes.append("The bars begin with the run's first test bar, so its stored history stands in for a warm-up.")
     if config.data.timezone:
         notes.append(f"Times without a zone are read in data.timezone={config.data.timezone}.")
-    found = [check(stored, one) for check in (other_bar_length, missing_inputs) for one in read.series]
+    found = [check(stored, one) for check in (other_bar_length, other_inputs) for one in read.series]
     if read.zoned != stored.zoned:
         found.append(
             "The policy was trained on times with no zone, and these are in UTC: its time of day is off by the "

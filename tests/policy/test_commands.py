@@ -109,11 +109,37 @@ def test_predict_names_the_action_and_the_position_that_it_assumed(plain, tmp_pa
         (lambda bars: bars.assign(time=bars["time"].dt.tz_localize(None)), "taken as UTC"),
         (lambda bars: bars.iloc[:60], "fewer than 129 bars"),
         (lambda bars: pd.concat([bars, bars.iloc[:-1].assign(symbol="OLD")]), "decisions are old: OLD"),
+        (lambda bars: bars.assign(adj_close=bars["close"] / 4), "multiply prices and divide units by 4."),
     ],
 )
 def test_predict_warns_of_bars_unlike_the_training_bars(plain, tmp_path, capsys, change, warning):
     (found,) = predicted(capsys, plain, saved(change(plain.bars(start=0, stop=600)), tmp_path / "x.csv"))["warnings"]
     assert warning in found
+
+
+def test_predict_does_not_warn_of_an_adjustment_that_ends_before_the_last_bar(plain, tmp_path, capsys):
+    bars = plain.bars(start=0, stop=600)
+    adjusted = bars.assign(adj_close=bars["close"] * np.where(np.arange(600) < 300, 0.99, 1))
+    assert predicted(capsys, plain, saved(adjusted, tmp_path / "x.csv"))["warnings"] == []
+
+
+def test_predict_says_how_to_get_past_a_ruin(plain, tmp_path, capsys):
+    bars, held = plain.bars().copy(), plain.evaluated()["position"].to_numpy()
+    still_short = np.flatnonzero((held[:-1] < 0) & (held[1:] < 0))[0] + 1
+    bars[["open", "high", "low", "close"]] *= np.where(np.arange(len(bars)) < still_short, 1, 10)[:, None]
+    file = saved(bars, tmp_path / "x.csv")
+    (warning,) = predicted(capsys, plain, file)["warnings"]
+    assert "ruined earlier in the file (AAA)" in warning
+    later = f"data.start='{bars['time'].iloc[still_short].isoformat()}'"
+    assert predicted(capsys, plain, file, later)["warnings"] == []
+
+
+def test_a_policy_of_closes_alone_warns_of_whole_bars(plain, tmp_path, capsys):
+    bars = plain.bars(start=0, stop=600)
+    run = trained(tmp_path, bars[["symbol", "time", "close"]], "train.epochs=1")
+    assert predicted(capsys, run, f"data.path={run.file}")["warnings"] == []
+    (warning,) = predicted(capsys, run, saved(bars, tmp_path / "whole.csv"))["warnings"]
+    assert "trained on closes alone" in warning
 
 
 def test_another_file_is_resampled_alike_but_keeps_its_own_period_symbols_and_layout(rich, tmp_path, capsys):
