@@ -5,7 +5,7 @@ import json
 import pytest
 
 from foxrl.data.load import load_bars
-from tests.reader.samples import bar, times_of
+from tests.reader.samples import assert_refused, bar, times_of
 
 FIRST, SECOND = (1010.5, 1030.25, 1000.75, 1020.5, 1500.0), (1021.5, 1050.25, 1015.75, 1040.5, 2500.0)
 DAYS = ["2024-01-15T00:00:00", "2024-01-16T00:00:00"]
@@ -187,6 +187,64 @@ TEXTS = {
         + rows("{t};{o} €;{h} €;{l} €;{c} €;{v}", "15 de enero de 2024", "16 de enero de 2024", ","),
         DAYS,
     ),
+    "tradestation, intraday": (
+        '"Date","Time","Open","High","Low","Close","Up","Down"\n'
+        "01/15/2024,09:30,1010.5,1030.25,1000.75,1020.5,900,600\n"
+        "01/15/2024,09:31,1021.5,1050.25,1015.75,1040.5,500,2000\n",
+        MINUTES,
+    ),
+    "metastock": (
+        "<TICKER>,<PER>,<DTYYYYMMDD>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<VOL>\n"
+        + rows("X,I," + PLAIN, "20240115,093000", "20240115,093100"),
+        MINUTES,
+    ),
+    "finam, no header": (rows("SBER,1," + PLAIN, "20240115,093000", "20240115,093100"), MINUTES),
+    "barchart, no header": (rows("{t},15,{o},{h},{l},{c},{v}", "2024-01-15 09:30", "2024-01-15 09:31"), MINUTES),
+    "fxcm trading station": (
+        "Date,Open (Ask),High (Ask),Low (Ask),Close (Ask),Open (Bid),High (Bid),Low (Bid),Close (Bid),Total Ticks\n"
+        + rows("{t},2,2,2,2,{o},{h},{l},{c},{v}", *MINUTES),
+        MINUTES,
+    ),
+    "oanda, flat": (
+        "time,openBid,openAsk,highBid,highAsk,lowBid,lowAsk,closeBid,closeAsk,volume\n"
+        + rows("{t},{o},2,{h},2,{l},2,{c},2,{v}", *MINUTES),
+        MINUTES,
+    ),
+    "nse bhavcopy": (
+        "TradDt,BizDt,ISIN,TckrSymb,OpnPric,HghPric,LwPric,ClsPric,LastPric,TtlTradgVol\n"
+        + rows("{t},{t},IN1,X,{o},{h},{l},{c},9,{v}", "2024-01-15", "2024-01-16"),
+        DAYS,
+    ),
+    "crsp": (
+        "PERMNO,date,TICKER,BIDLO,ASKHI,PRC,VOL,OPENPRC\n" + rows("1,{t},X,{l},{h},{c},{v},{o}", 20240115, 20240116),
+        DAYS,
+    ),
+    "iex": (
+        "date,minute,open,high,low,close,volume\n" + rows(PLAIN, "2024-01-15,09:30", "2024-01-15,09:31"),
+        MINUTES,
+    ),
+    "upbit, whose timestamp is the last trade's": (
+        "candle_date_time_utc,opening_price,high_price,low_price,trade_price,candle_acc_trade_volume,timestamp\n"
+        + rows(PLAIN + ",17053110{v}1", *MINUTES),
+        UTC_MINUTES,
+    ),
+    "quandl futures, with no last price": (
+        "Date,Open,High,Low,Last,Settle,Volume\n" + rows("{t},{o},{h},{l},,{c},{v}", *DAYS),
+        DAYS,
+    ),
+    "netease, with a name that is a C in another code page": (
+        (
+            "日期,名称,简称,板块,备注,开盘价,最高价,最低价,收盘价,成交量\n"
+            + rows("{t},平安,平安,平安,平安,{o},{h},{l},{c},{v}", *DAYS)
+        ).encode("gbk"),
+        DAYS,
+    ),
+    "naver": (
+        "\n [['날짜', '시가', '고가', '저가', '종가', '거래량']\n"
+        + rows(',["{t}",{o},{h},{l},{c},{v}]', 20240115, 20240116)
+        + "]",
+        DAYS,
+    ),
     "columns of spaces": (
         "Date        Open    High    Low     Close   Adj Close  Volume\n"
         + rows("{t}  {o}  {h}  {l}  {c}  {c}   {v}", "2024-01-15", "2024-01-16"),
@@ -275,6 +333,30 @@ DOCUMENTS = {
         },
         UTC_MINUTES,
     ),
+    "coinmarketcap": (
+        {
+            "symbol": "XYZ",
+            "quotes": [{"time_open": row.pop("t"), "quote": {"USD": row}} for row in records(("t", *WORDS), DAYS)],
+        },
+        DAYS,
+    ),
+    "deribit": ({"result": {"instrument": "XYZ", **columns(WORDS), "ticks": EPOCHS}}, UTC_MINUTES),
+    "eastmoney": ({"symbol": "XYZ", "klines": rows("{t},{o},{c},{h},{l},{v}", *DAYS).split()}, DAYS),
+    "ig": (
+        {
+            "symbol": "XYZ",
+            "prices": [
+                {"snapshotTime": row["t"], "lastTradedVolume": row["volume"]}
+                | {f"{name}Price": {"bid": row[name], "ask": 2, "lastTraded": None} for name in WORDS[:4]}
+                for row in records(("t", *WORDS), MINUTES)
+            ],
+        },
+        MINUTES,
+    ),
+    ".net dates": (
+        {"symbol": "XYZ", "bars": records(("date", *WORDS), [f"/Date({time}000)/" for time in EPOCHS])},
+        UTC_MINUTES,
+    ),
     "nasdaq data link": (
         {
             "dataset": {
@@ -300,3 +382,33 @@ def test_json_response(vendor, write):
     document, times = DOCUMENTS[vendor]
     bars = load_bars(write(json.dumps(document), "response.json"))
     assert (bars.symbols, times_of(bars), bar(bars, 0), bar(bars, 1)) == (("XYZ",), times, FIRST, SECOND)
+
+
+def test_lists_of_pairs_are_columns_of_one_symbol(write):
+    first, second = EPOCHS
+    document = {
+        "prices": [[first, 10.5], [second, 11.5]],
+        "market_caps": [[first, 9e9]],
+        "total_volumes": [[second, 7]],
+    }
+    bars = load_bars(write(json.dumps(document), "coin.json"))
+    assert (bars.symbols, times_of(bars)) == (("coin",), UTC_MINUTES)
+    assert (bar(bars, 0)[3:], bar(bars, 1)[3:]) == ((10.5, 0), (11.5, 7))
+
+
+def test_lists_of_pairs_under_tickers_are_symbols(write):
+    document = {ticker: [[time, 10.5] for time in EPOCHS] for ticker in ("C", "MSFT")}
+    assert load_bars(write(json.dumps(document), "closes.json")).symbols == ("C", "MSFT")
+
+
+def test_first_beside_a_different_open_is_refused(write):
+    path = write("<DTYYYYMMDD>,<FIRST>,<HIGH>,<LOW>,<CLOSE>,<VOL>,<OPEN>\n" + rows(PLAIN + ",1005", 20240115, 20240116))
+    assert_refused(path, "could both be the open")
+    assert bar(load_bars(path, columns={"open": 2}), 0) == FIRST
+
+
+@pytest.mark.parametrize("prefix", ["", "Close_"])
+def test_long_and_dotted_tickers_head_columns(prefix, write):
+    tickers = ("000001.SZ", "DCOILBRENTEU", "DX-Y.NYB", "GC=F", "M&M.NS", "RELIANCE.NS", "^GSPC")
+    header = ",".join(("Date", *(prefix + ticker for ticker in tickers)))
+    assert load_bars(write(f"{header}\n" + rows("{t}" + ",{c}" * len(tickers), *DAYS))).symbols == tickers

@@ -92,6 +92,8 @@ def roles_by_contents(table: Table, columns: list[int], decimal: str | None, not
     columns = [index for index in columns if holds_numbers(table.columns[index]) or not _texts(table.columns[index])]
     while columns and _counts_rows(table.columns[columns[0]]):
         columns = columns[1:]
+    while len(columns) > 4 and _labels_bars(table, columns[0], columns[1]):
+        columns = columns[1:]
     if len(columns) == 1:
         notes.say("There is no header; the only column of numbers was read as the close.")
         return {"close": columns[0]}
@@ -126,6 +128,16 @@ def roles_by_contents(table: Table, columns: list[int], decimal: str | None, not
 def _counts_rows(column: Column) -> bool:
     texts = as_text(column.slice(0, 50)).to_pylist()
     return len(texts) > 1 and any(texts == [str(row + first) for row in range(len(texts))] for first in (0, 1))
+
+
+def _labels_bars(table: Table, index: int, following: int) -> bool:
+    """Whether a column holds the bar's length, as before MetaStock's date, or a day of the month, as in Barchart's."""
+    texts = _texts(table.columns[index])
+    if not texts or not all(re.fullmatch(r"\d{1,4}", text) for text in texts):
+        return False
+    if index == 1 and holds_times(table.columns[2]):
+        return True
+    return max(map(int, texts)) <= 31 and not stays_near(table, index, following)
 
 
 def _newest_first(table: Table) -> bool | None:

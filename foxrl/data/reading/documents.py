@@ -40,6 +40,8 @@ def read_json(data: bytes, label: str) -> list[Table]:
 
 def _parse(text: str, label: str) -> Any:
     """One value, or one a line."""
+    if re.match(r"\s*\[\s*\[\s*'", text):  # Naver's header row is in single quotes.
+        text = text.replace("'", '"')
     decoder, values, position = json.JSONDecoder(), [], len(text) - len(text.lstrip())
     space = re.compile(r"\s*")
     try:
@@ -103,6 +105,9 @@ def _fields_of_list(items: list[Any]) -> Fields | None:
         if len(filled) > 1 and all(isinstance(cell, str) for cell in first) and any(map(role_of, first)):
             return _from_rows(first, filled[1:])
         return _from_rows([str(index) for index in range(max(map(len, filled)))], filled)
+    if filled and all(isinstance(item, str) and item.count(",") >= 4 for item in filled):  # Eastmoney's lines of CSV
+        rows = [item.split(",") for item in filled]
+        return _fields_of_list(rows) if looks_like_time(rows[0][0]) else None
     return None
 
 
@@ -122,10 +127,14 @@ def _fields_of_object(node: dict[str, Any]) -> Fields | None:
             name: values for group in groups if isinstance(group, dict) for name, values in group.items()
         }
     lists = {name: value for name, value in node.items() if isinstance(value, list) and value and _is_flat(value)}
+    if "ticks" in lists and "when" not in map(role_of, lists):  # Deribit's name for the times
+        lists["time"] = lists.pop("ticks")
     if "when" in map(role_of, lists) and len({len(value) for name, value in lists.items() if role_of(name)}) == 1:
         length = next(len(value) for name, value in lists.items() if role_of(name))
         return {name: value for name, value in lists.items() if len(value) == length}
 
+    if paired := _from_pairs(node):
+        return paired
     if not all(isinstance(value, dict) and value for value in node.values()):
         return None
     inner = next(iter(node.values()))
@@ -153,15 +162,33 @@ def _from_rows(names: list[str], rows: list[list[Any]]) -> Fields:
     return {name: [row[index] if index < len(row) else None for row in rows] for index, name in enumerate(names)}
 
 
-def _from_records(records: list[dict[str, Any]]) -> Fields:
+def _from_pairs(node: dict[str, Any]) -> Fields | None:
+    """A list of [time, value] for each column, as CoinGecko has. Keys in capitals are tickers, not columns."""
+    paired = {
+        name: pairs
+        for name, pairs in node.items()
+        if isinstance(pairs, list) and pairs and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)
+    }
+    close = next((name for name in paired if role_of(name) == "close" and not name.isupper()), None)
+    if close is None:
+        return None
+    times = [pair[0] for pair in paired[close]]
+    fields = {"time": times, close: [pair[1] for pair in paired.pop(close)]}
+    for name, pairs in paired.items():
+        by_time = {str(time): value for time, value in pairs}
+        fields[name] = [by_time.get(str(time)) for time in times]
+    return fields
+
+
+def _from_records(records: list[dict[str, Any]], level: int = 0) -> Fields:
     """A nested object, such as OANDA's "mid", gives columns named mid.o, mid.h and so on."""
     fields: Fields = {}
     for name in dict.fromkeys(name for record in records for name in record):
         values = [record.get(name) for record in records]
         nested = next((value for value in values if value is not None), None)
-        if isinstance(nested, dict):
-            for part in nested:
-                fields[f"{name}.{part}"] = [value.get(part) if isinstance(value, dict) else None for value in values]
+        if isinstance(nested, dict) and level < _MOST_LEVELS:
+            inner = _from_records([value if isinstance(value, dict) else {} for value in values], level + 1)
+            fields |= {f"{name}.{part}": column for part, column in inner.items()}
         else:
             fields[name] = values
     return fields

@@ -4,7 +4,7 @@ import codecs
 import re
 
 from foxrl.data.reading.notes import Notes
-from foxrl.data.reading.vocabulary import is_known
+from foxrl.data.reading.vocabulary import is_known, key
 from foxrl.errors import FoxrlError
 
 _MARKS = (
@@ -57,4 +57,6 @@ def _is_utf8(data: bytes) -> bool:
 
 def _known_names(head: str) -> int:
     """The right code page is the one that makes column names of the header."""
-    return sum(is_known(word) for word in re.split(r"[,;\t|\r\n]", head) if not word.isascii() and "\ufffd" not in word)
+    words = {word for word in re.split(r"[,;\t|\r\n]", head) if not word.isascii() and "\ufffd" not in word}
+    # In the wrong page, a company's name can come down to an accented C or O.
+    return sum(is_known(word) and not re.fullmatch("[a-z]", key(word)) for word in words)

@@ -19,12 +19,12 @@ from foxrl.data.reading.contents import (
 from foxrl.data.reading.notes import Notes, listing, quoted
 from foxrl.data.reading.settings import Settings, suggestion
 from foxrl.data.reading.table import Table, as_text, sample
-from foxrl.data.reading.vocabulary import key, meaning, role_of, split_name
+from foxrl.data.reading.vocabulary import key, meaning, role_of, split_name, split_side
 from foxrl.errors import FoxrlError
 
 VALUE_ROLES = (*PRICES, "adj_close", "volume")
 _SIDES = ("mid", "bid", "ask")
-_TICKER = re.compile(r"\^?[A-Z0-9]{1,7}([.=/_-][A-Z]{1,4})?")
+_TICKER = re.compile(r"\^?[A-Z0-9&]{1,12}([.=/_-][A-Z]{1,4}){0,2}")
 
 Names = dict[int, str]  # the columns open to one symbol, by index
 
@@ -62,13 +62,16 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
             )
         table.names = []
     names = {index: table.names[index] if table.names else "" for index in range(len(table.columns))}
+    unclaimed = _unclaimed(names, settings)
+    names = {index: name for index, name in names.items() if index not in table.parts or index not in unclaimed}
     time, clock = _time_columns(table, names, settings)
     names = {index: name for index, name in names.items() if index not in (time, clock)}
     symbol = None if table.tickers else _symbol_column(table, names, settings, notes)
     names = {index: name for index, name in names.items() if index != symbol}
 
+    by_ticker = _names_by_ticker(table, names, symbol is not None, settings, notes)
     groups = []
-    for ticker, own in _names_by_ticker(table, names, settings, notes).items():
+    for ticker, own in by_ticker.items():
         features = [_named(table, own, name, "features") for name in settings.features]
         groups.append(Group(ticker or None, _value_roles(table, own, features, settings, notes), features))
         for name, index in zip(settings.features, features, strict=True):
@@ -141,6 +144,8 @@ def _time_columns(table: Table, names: Names, settings: Settings) -> tuple[int, 
     if main is None:
         main = _main_time_column(table, names, [index for index in named if index != clock], settings)
     if clock is None and settings.columns.get("time") is not False and is_midnight(table.columns[main]):
+        # A number in a column called minute is not an hour.
+        numbered = [index for index in named if key(names[index]) != "minute"]
         following = [main + 1] if main + 1 in names and not names[main + 1] else []
         clock = next(
             (
@@ -148,7 +153,10 @@ def _time_columns(table: Table, names: Names, settings: Settings) -> tuple[int, 
                 for index in named + following
                 if index != main
                 and key(names[index]) not in ("day", "month", "week", "period", "t", "dt")
-                and (holds_clocks(table.columns[index], as_numbers=index in named) or holds_packed_clocks(table, index))
+                and (
+                    holds_clocks(table.columns[index], as_numbers=index in numbered)
+                    or holds_packed_clocks(table, index)
+                )
             ),
             None,
         )
@@ -161,7 +169,11 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
         return max(stamps, key=lambda index: len(pc.unique(table.columns[index].slice(0, 5000).drop_null())))
     for index in names:
         # A large number in a later column is more likely a turnover than an epoch.
-        may_be_epoch = index <= 1 and not named and (index == 0 or role_of(names[index]) not in VALUE_ROLES)
+        may_be_epoch = (
+            index <= (1 if table.names else 2)
+            and not named
+            and (index == 0 or role_of(names[index]) not in VALUE_ROLES)
+        )
         if holds_times(table.columns[index]) and (may_be_epoch or not holds_numbers(table.columns[index])):
             return index
     if named:
@@ -193,14 +205,14 @@ def _symbol_column(table: Table, names: Names, settings: Settings, notes: Notes)
     return None
 
 
-def _names_by_ticker(table: Table, names: Names, settings: Settings, notes: Notes) -> dict[str, Names]:
+def _names_by_ticker(table: Table, names: Names, is_long: bool, settings: Settings, notes: Notes) -> dict[str, Names]:
     """A wide table's columns, symbol by symbol. Any other table gives one entry, with no ticker."""
     if table.tickers:
         labels = {index: (name, table.tickers[index]) for index, name in names.items()}
     elif "close" in settings.columns:
         return {"": names}
-    elif not (labels := _ticker_labels(table, names, settings, notes)):
-        if {"close", "adj_close"} & set(map(role_of, names.values())):
+    elif not (labels := {} if is_long else _ticker_labels(table, names, settings, notes)):
+        if {"close", "adj_close"} & {role_of(name) for name in names.values() if not split_side(name)}:
             return {"": names}
         labels = _qualified_labels(names)
     groups: dict[str, Names] = {}
@@ -208,7 +220,7 @@ def _names_by_ticker(table: Table, names: Names, settings: Settings, notes: Note
         groups.setdefault(ticker, {})[index] = name
     shared = groups.pop("", {})
     sides = {ticker.lower(): ticker for ticker in groups}
-    if groups and set(sides) <= set(_SIDES):
+    if groups and (set(sides) <= set(_SIDES) or {"bid", "ask"} <= set(sides)):
         side = next(sides[name] for name in _SIDES if name in sides)
         notes.say(f"The {side} prices were used; data.columns= chooses others.")
         return {"": shared | {index: names[index] for own in groups.values() for index in own} | groups[side]}
@@ -308,8 +320,15 @@ def _by_name(table: Table, names: Names, role: str, features: list[int]) -> int 
     if not candidates:
         return None
     rank, best = candidates[0]
+    if role == "close" and key(names[best]).startswith("last"):
+        # A future is settled every day, but has a last price only on some.
+        settles = [index for _, index in candidates if key(names[index]).startswith("settle")]
+        if settles and table.columns[settles[0]].null_count < table.columns[best].null_count:
+            return settles[0]
     for other_rank, other in candidates[1:]:
-        if other_rank == rank and not table.columns[other].equals(table.columns[best]):
+        # In Tehran's exports the open is called FIRST, and OPEN is the previous close.
+        rival = other_rank == rank or (key(names[other]) == "first" and stays_near(table, other, best))
+        if rival and not table.columns[other].equals(table.columns[best]):
             raise FoxrlError(
                 f"{table.label}: columns {best + 1} ({quoted(table.name(best))}) and {other + 1} "
                 f"({quoted(table.name(other))}) could both be the {role}. "

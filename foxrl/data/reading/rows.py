@@ -13,6 +13,7 @@ from foxrl.data.bars import PRICES
 from foxrl.data.reading.layout import Group, Layout, find_layout
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import Numbers, parse_numbers, settle_decimal
+from foxrl.data.reading.parts import join_parts
 from foxrl.data.reading.prices import check_prices
 from foxrl.data.reading.screen import Screen
 from foxrl.data.reading.selection import in_period, is_wanted
@@ -52,6 +53,8 @@ class Findings:
 
 
 def read_rows(table: Table, path: PurePath | None, settings: Settings, findings: Findings, notes: Notes) -> list[Piece]:
+    width = len(table.columns)
+    table, settings = join_parts(table, settings, notes)
     layout = find_layout(table, settings, notes)
     symbols, codes = ([], None) if layout.symbol is None else distinct(as_text(table.columns[layout.symbol]))
     symbols = [unicodedata.normalize("NFC", symbol) for symbol in symbols]
@@ -70,7 +73,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
     screen.reject(
         np.isin(table.lines, table.overfull),
         "having too many fields",
-        lambda _: f"the row has more than the {len(table.columns)} fields of the others",
+        lambda _: f"the row has more than the {width} fields of the others",
         "A number or a date with a comma needs quotes.",
     )
 

@@ -33,6 +33,7 @@ class Table:
     symbol: str | None = None  # stated outside the columns, as in a JSON response
     zone: str | None = None  # likewise
     separator: str | None = None
+    parts: list[int] = field(default_factory=list)  # columns that were joined into a later one
     overfull: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # lines with too many fields
 
     def __len__(self) -> int:

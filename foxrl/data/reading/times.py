@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from foxrl.data.calendar import DAY_NS
 from foxrl.data.reading.clocks import Clocks, parse_clocks
-from foxrl.data.reading.dates import DATE_AND_CLOCK, ORDERS, PACKED_DATE_AND_CLOCK, parse_dates
+from foxrl.data.reading.dates import DATE_AND_CLOCK, ORDERS, PACKED_DATE_AND_CLOCK, looks_like_time, parse_dates
 from foxrl.data.reading.epochs import NUMERIC, UNIT_NS, parse_numeric_times
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.settings import Settings
@@ -51,6 +51,8 @@ def parse_times(
     cells, time_format = table.columns[column], settings.time_format
     clock_cells = None if clock_column is None else table.columns[clock_column]
     clocks = None
+    if not time_format or time_format in ORDERS:
+        cells = _spelled_out(cells)
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         times = _from_typed(cells)
     elif time_format and "%" in time_format:
@@ -93,6 +95,30 @@ def parse_times(
         return times
     utc = to_utc(times.values, zone, symbol_codes)
     return Times(utc, zoned=True, off_the_clock=(utc == NO_TIME) & (times.values != NO_TIME))
+
+
+def _spelled_out(cells: Column) -> Column:
+    """Dates packed as 310124, 240131 or 01312024 with marks between their fields, and .NET's dates as epochs."""
+    if not (is_text(cells) or pa.types.is_integer(cells.type)):
+        return cells
+    texts = as_text(sample(cells)).drop_null().to_pylist()
+    if texts and texts[0].startswith("/Date("):
+        return pc.replace_substring_regex(cells, r"^/Date\((-?\d+)([+-]\d{4})?\)/$", r"\1")
+    digits = [text for text in texts if text.isdecimal()]
+    width = max(map(len, digits), default=0)  # Excel's day counts have five.
+    if width not in (6, 7, 8) or 2 * len(digits) < len(texts):
+        return cells
+    if all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])", text) for text in digits):
+        # 201001 is a month or a day. Days would not go on for long without passing the 12th.
+        months = len(set(digits)) > 12 and len({text[4:] for text in digits}) == 12
+        return pc.replace_substring_regex(as_text(cells), r"^(\d{4})(\d\d)$", r"\1-\2") if months else cells
+    width, pattern = (6, r"^(\d\d)(\d\d)(\d\d)$") if width == 6 else (8, r"^(\d\d)(\d\d)((?:19|20)\d\d)$")
+    spelled = [re.sub(pattern, r"\1/\2/\3", text.zfill(width)) for text in digits]
+    if sum("/" in text and looks_like_time(text) for text in spelled) < 0.9 * len(digits):
+        return cells
+    # A number has lost the zero in front of 010220.
+    padded = pc.replace_substring_regex(as_text(cells), rf"^(\d{{{width - 1}}})$", r"0\1")
+    return pc.replace_substring_regex(padded, pattern, r"\1/\2/\3")
 
 
 def _is_numeric(cells: Column) -> bool:
