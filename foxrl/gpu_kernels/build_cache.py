@@ -1,12 +1,18 @@
 """Compiled kernels on disk, named by a hash of all that went into them."""
 
+import atexit
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from foxrl.errors import FoxrlError
+
+_REMEDY = "Set FOXRL_CACHE to a folder that can be written."
 
 
 def cache_folder() -> Path:
@@ -17,16 +23,31 @@ def cache_folder() -> Path:
 
 def cached(key: Sequence[str], suffix: str, make: Callable[[Path], object]) -> Path:
     """`make` writes the file in a scratch folder, so that other processes see it whole or not at all."""
-    path = cache_folder() / (hashlib.sha256("\0".join(key).encode()).hexdigest()[:32] + suffix)
+    name = hashlib.sha256("\0".join(key).encode()).hexdigest()[:32] + suffix
     try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                make(Path(scratch, f"kernels{suffix}"))
-                Path(scratch, f"kernels{suffix}").replace(path)
+        return _stored(cache_folder() / name, make)
     except OSError as error:
-        raise FoxrlError(
-            f"The compiled kernels cannot be stored in {path.parent} ({error.strerror}). "
-            "Set FOXRL_CACHE to a folder that can be written."
-        ) from None
+        cause = f"The compiled kernels cannot be stored in {cache_folder()} ({error.strerror})."
+    # Containers and cluster nodes often have a read-only home. A folder that the user chose has to work.
+    if not os.environ.get("FOXRL_CACHE"):
+        with suppress(OSError):
+            return _stored(Path(_temporary_cache(cause).name, name), make)
+    raise FoxrlError(f"{cause} {_REMEDY}")
+
+
+def _stored(path: Path, make: Callable[[Path], object]) -> Path:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            make(built := Path(scratch, f"kernels{path.suffix}"))
+            built.replace(path)
     return path
+
+
+@cache
+def _temporary_cache(cause: str) -> tempfile.TemporaryDirectory[str]:
+    """Private to this process, since code is loaded from it, and deleted when it ends."""
+    folder = tempfile.TemporaryDirectory(prefix="foxrl-")
+    atexit.register(folder.cleanup)
+    print(f"warning: {cause} They are built again at each start. {_REMEDY}", file=sys.stderr)
+    return folder

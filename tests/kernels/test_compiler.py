@@ -86,3 +86,15 @@ def test_the_default_cache_follows_xdg(monkeypatch, tmp_path):
     monkeypatch.delenv("FOXRL_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert build_cache.cache_folder() == tmp_path / "foxrl"
+
+
+def test_a_home_that_cannot_be_written_gives_a_private_cache_and_one_warning(monkeypatch, tmp_path, capsys):
+    monkeypatch.delenv("FOXRL_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".cache").write_text("a file is in the way")
+    first = build_cache.cached(["a"], ".txt", lambda path: path.write_text("first"))
+    again = build_cache.cached(["a"], ".txt", lambda path: path.write_text("again"))
+    assert (again, again.read_text()) == (first, "first")
+    assert first.parent.stat().st_mode & 0o077 == 0
+    assert capsys.readouterr().err.count("Set FOXRL_CACHE") == 1
