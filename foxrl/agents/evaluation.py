@@ -105,12 +105,18 @@ class Evaluation:
         rows = torch.from_numpy(np.repeat(lanes, teams["members"], axis=0)).to(observations.device)
         weights = self.buffers["weights"].tensor()[self.buffers["members"].tensor().long()]
         self.buffers["sums_out"].write(record("ReturnSums"))
-        for offset in range(self._stretches["count"].max(initial=0)):
-            self._arguments["offset"] = offset
-            self._module.launch("evaluate_observe", self._arguments, len(teams), 32)
-            with torch.no_grad():
-                outputs.copy_(forward(self._network, weights, observations[rows]))
-            self._module.launch("evaluate_act", self._arguments, len(teams), 32)
+        # One bar is too little work to share, and on a busy machine threads wait milliseconds for each other.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            for offset in range(self._stretches["count"].max(initial=0)):
+                self._arguments["offset"] = offset
+                self._module.launch("evaluate_observe", self._arguments, len(teams), 32)
+                with torch.no_grad():
+                    outputs.copy_(forward(self._network, weights, observations[rows]))
+                self._module.launch("evaluate_act", self._arguments, len(teams), 32)
+        finally:
+            torch.set_num_threads(threads)
 
     def totals(self) -> Record:
         """Each task's ReturnSums, over all its parts."""

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 from foxrl.policy.stored import StoredPolicy
 from tests.training.running import assert_refused, assert_same_run, command, resume, train
@@ -68,6 +69,16 @@ def test_a_users_own_network_trains_and_is_imported_only_when_asked(tmp_path, de
     assert "torch" in run.summary["learner"]
     assert_refused(command("train", f"resume={run.path}"), "agent.network=own_trunk:make")
     assert_same_run(resume(run.path, own[0], "train.epochs=3"), longer)
+
+
+def test_a_users_own_network_is_evaluated_on_one_thread_and_the_callers_number_returns(tmp_path, monkeypatch):
+    (tmp_path / "own_trunk.py").write_text(NETWORK)
+    counts = []
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    train(tmp_path / "run", "agent.network=own_trunk:make", "data.bars=200", "train.epoch_steps=5", "train.epochs=1")
+    assert counts
+    assert counts == [1, 7] * (len(counts) // 2)
 
 
 @pytest.mark.parametrize("hidden", ["[24]", "[33,7,50]", "[128,128]"])
