@@ -119,7 +119,8 @@ def _check_key(override: str) -> None:
         )
     defaults = Config().flat()
     if isinstance(defaults.get(key), list) and not value.lstrip().startswith(("[", "${", "choice(")):
-        raise FoxrlError(f"{key} takes a list, even of one value. Write {shlex.quote(f'{key}=[{value}]')}.")
+        meant = f"{key}=[{'' if value == 'null' else value}]"
+        raise FoxrlError(f"{key} takes a list, in brackets. Write {shlex.quote(meant)}.")
     keys = [name for name in defaults if name not in _SET_BY_GROUP]
     if key not in keys and not key.startswith(("data.columns.", _IN_GRID)):
         by_ending = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]

@@ -34,7 +34,12 @@ def test_a_file_with_a_backslash_in_its_name_is_taken_as_typed(tmp_path):
 
 @pytest.mark.parametrize(
     ("key", "typed", "meant"),
-    [("data.features", "rsi", ["rsi"]), ("env.orders", "market,limit", ["market", "limit"]), ("env.sizes", "1", [1])],
+    [
+        ("data.features", "rsi", ["rsi"]),
+        ("env.orders", "market,limit", ["market", "limit"]),
+        ("env.sizes", "1", [1]),
+        ("data.symbols", "null", []),
+    ],
 )
 def test_a_list_without_brackets_is_refused_with_an_override_that_works(key, typed, meant):
     with pytest.raises(FoxrlError, match="takes a list") as refusal:
