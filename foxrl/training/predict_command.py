@@ -85,7 +85,7 @@ def _doubts(given: PolicyBars, decisions: Sequence[Decision]) -> list[str]:
     latest = max(one.time[-1] for one in series)
     if stale := [one.symbol for one in series if one.time[-1] < latest]:
         found.append(f"Some symbols end before the file's last time, so their decisions are old: {', '.join(stale)}.")
-    if ruined := [decision.symbol for decision in decisions if decision.equity <= 0]:
+    if ruined := [one.symbol for one, decision in zip(series, decisions, strict=True) if decision.equity <= 0]:
         found.append(
             f"The simulated account was ruined earlier in the file ({', '.join(ruined)}), so it holds whatever the "
             "bars. Replay only later bars with data.start."
