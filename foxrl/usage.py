@@ -79,7 +79,7 @@ def command_help(name: str) -> str:
 
     command, defaults = COMMANDS[name], Config().flat()
     lines = [f"{command.job}.", "", "examples:", *(f"  foxrl {name} {text}".rstrip() for text in command.examples)]
-    lines += ["", "keys and their defaults (docs/config.md describes them):"]
+    lines += ["", "keys and their defaults (docs/config.md in foxrl's repository describes them):"]
     for group in (*command.keys, *(["experiment"] if "train" in command.keys else [])):
         choices = "|".join(sorted(file.stem for file in (CONF / group).glob("*.yaml")))
         pairs = [f"{group}={choices}"] if choices else []

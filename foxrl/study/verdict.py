@@ -97,7 +97,7 @@ def _among_nulls(ranking: Ranking) -> str:
         np.count_nonzero(nulls["trades"] == 0),
     )
     said = (
-        f"Of {_counted(len(nulls), 'null market')}, which keep the drift but have no predictable direction, "
+        f"Of {_counted(len(nulls), 'null market')}, with the same drift and no predictable direction, "
         f"{reached} scored at least as much: p = {ranking.p_value:.3g}."
     )
     if idle:
