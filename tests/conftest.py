@@ -1,9 +1,15 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from foxrl.gpu_kernels.devices import choose_backend, gpu_obstacle
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and the tests of Ctrl-C and their children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

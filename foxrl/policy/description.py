@@ -14,11 +14,11 @@ from foxrl.policy.stored import StoredPolicy
 OBSERVATION_NAMES = (
     *("position", "position_magnitude", "time_held", "open_profit", "stop_nearness", "target_nearness"),
     *("drawdown", "cost"),
-    *(f"return_lag_{lag}" for lag in range(4)),
+    *(f"return_lag_{lag}" for lag in range(3)),
     *(f"trend_{bars}" for bars in (4, 8, 16, 32, 64)),
     *("gap", "close_in_range", "range", "volume", "fast_volatility", "slow_volatility", "sigma_root"),
-    *("autocorrelated_return_32", "autocorrelated_return_128"),
-    *(f"{period}_{wave}" for period in ("day", "half_day", "week") for wave in ("sine", "cosine")),
+    "autocorrelated_return",
+    *(f"{period}_{wave}" for period in ("day", "8_hours", "3_hours", "week") for wave in ("sine", "cosine")),
 )
 
 

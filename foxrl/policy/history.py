@@ -13,7 +13,7 @@ from foxrl.policy.stored import StoredPolicy
 # A bar's features depend on this many bars, itself included.
 HISTORY = LOOKBACK + 1
 # As in features.cu.
-_RANGE_FEATURE, _VOLUME_FEATURE = 11, 12
+_RANGE_FEATURE, _VOLUME_FEATURE = 10, 11
 # A number that went through a CSV parser may differ in its last digits.
 _SAME = 1e-12
 _ARRAYS = ("time", *PRICES, "volume", "features")

@@ -83,7 +83,8 @@ def test_a_bad_bar_is_refused_and_changes_nothing(rich, case):
 
 def test_a_policy_trained_on_bare_closes_needs_no_more(plain, tmp_path):
     closes = plain.frame.assign(time=plain.frame["time"].dt.tz_localize(None))[["symbol", "time", "close"]]
-    run = trained(tmp_path, closes)
+    # Orders fill at the next close here, too late for the planted edge, so trading has to be free for there to be any.
+    run = trained(tmp_path, closes, "env.fee=0", "env.slippage=0", "reward=pnl", "train.min_validation_t=null")
     assert run.evaluated()["action"].any()
     assert [one.action for one in replayed(run.folder, run.rows())] == run.evaluated()["action"].tolist()
     with pytest.raises(FoxrlError, match="has a zone"):

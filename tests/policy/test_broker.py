@@ -74,7 +74,7 @@ def test_the_stop_follows_the_real_fill_and_only_the_broker_can_fill_it(rich):
     price, bar = order.estimated_fill * 1.001, next(rows) | {"low": order.stop_price * 0.9}
     after = policy.step(bar, units=order.order_units, fill_price=price)
     assert (after.units, after.position) == (order.order_units, order.size)
-    close, sigma = bar["close"], float(after.observation[23]) ** 4
+    close, sigma = bar["close"], float(after.observation[22]) ** 4
     distance = abs(close - order.stop_price * 1.001) / (close * sigma)
     assert after.observation[4] == pytest.approx(1 / (1 + distance), rel=1e-5)
 

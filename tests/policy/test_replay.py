@@ -130,7 +130,7 @@ def test_the_estimates_are_what_a_fill_at_the_estimated_price_gives(plain, order
             assert following.units == pytest.approx(decision.units + decision.order_units, rel=1e-12)
             assert (following.stop_price, following.target_price) == (decision.stop_price, decision.target_price)
             assert (decision.stop_price - decision.estimated_fill) * decision.size < 0
-            side, sigma = np.sign(decision.order_units), float(decision.observation[23]) ** 4
+            side, sigma = np.sign(decision.order_units), float(decision.observation[22]) ** 4
             offset = -0.2 * sigma if decision.order == "limit" else 5e-5
             assert decision.estimated_fill / row["close"] - 1 == pytest.approx(side * offset, rel=1e-5)
             assert decision.limit_price == (decision.estimated_fill if decision.order == "limit" else None)

@@ -57,7 +57,7 @@ def expected_row(series, changes, t):
         return weights(bars)[:-1] @ (recent[:-1] * recent[1:]) / (weights(bars) @ recent**2) if recent.any() else 0.0
 
     sigma = max(np.sqrt(0.8 * variance(32) + 0.2 * variance(np.inf)), 1e-9) if recent.any() else 0.01
-    lags = np.append(recent, np.zeros(4))[:4] / sigma
+    lags = np.append(recent, np.zeros(3))[:3] / sigma
     high, low, close = series.high[t], series.low[t], series.close[t]
     days = (series.time[t] - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
     features = [
@@ -70,9 +70,8 @@ def expected_row(series, changes, t):
         change(sigma, np.sqrt(variance(8))),
         change(np.sqrt(variance(np.inf)), sigma),
         sigma**0.25,
-        4 * autocorrelation(32) * lags[0],
         8 * autocorrelation(128) * lags[0],
-        *(wave(days / period + shift) for period in (1, 0.5, 7) for shift in (0, 0.25)),
+        *(wave(days / period + shift) for period in (1, 1 / 3, 1 / 8, 7) for shift in (0, 0.25)),
     ]
     return [sigma, *np.clip(features, -8, 8)]
 

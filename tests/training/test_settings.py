@@ -65,6 +65,8 @@ def test_a_run_in_waves_cannot_be_extended_and_is_left_as_it_was(tmp_path):
 def test_a_users_own_network_trains_and_is_imported_only_when_asked(tmp_path, device):
     (tmp_path / "own_trunk.py").write_text(NETWORK)
     own = ("agent.network=own_trunk:make", f"device={device}", "data.bars=600", "train.epoch_steps=20")
+    # With nothing to pay, a barely trained network still trades, so that there are trades to compare.
+    own += ("env.fee=0", "env.slippage=0", "reward=pnl")
     longer, run = train(tmp_path / "longer", *own, "train.epochs=3"), train(tmp_path / "run", *own, "train.epochs=2")
     assert "torch" in run.summary["learner"]
     assert_refused(command("train", f"resume={run.path}"), "agent.network=own_trunk:make")
