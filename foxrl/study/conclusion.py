@@ -29,7 +29,7 @@ from foxrl.study.results import HISTORY_TAGS, Details, Effort, ShardResult, Stop
 from foxrl.study.trials import earlier_trials
 from foxrl.study.verdict import Ranking, in_words
 from foxrl.study.workers import Device
-from foxrl.training.conclusion import Run, print_verdict
+from foxrl.training.conclusion import Run, data_summary, print_verdict
 from foxrl.training.folder import SUMMARY, device_changes
 from foxrl.training.inputs import synthetic_label
 from foxrl.training.outcome import Books, performance
@@ -89,12 +89,7 @@ def conclude(folder: Path, design: Design, shards: Sequence[ShardResult], device
             "device_changes": device_changes(folder),
             **_effort([shard.effort for shard in shards], watch),
             "weights_sha256": policy.sha256,
-            "data": {
-                "source": bars.source,
-                "synthetic": synthetic,
-                "bars_per_year": bars.bars_per_year,
-                "notes": bars.notes,
-            },
+            "data": data_summary(bars, synthetic),
             "policy": {"members": len(policy.weights), **_choice(design, design.walk.latest, details.choices[-1])},
             "diagnosis": verdict._asdict(),
             "study": {

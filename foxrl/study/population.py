@@ -1,24 +1,18 @@
-"""A shard's agents: trained as one population, then run as ensembles."""
+"""A shard's agents, trained as one population."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.evaluation import Evaluation, Task
 from foxrl.collector.learners import Learner
 from foxrl.collector.population import Member
-from foxrl.data.splits import bar_count
 from foxrl.envs.market import Market
 from foxrl.study.results import Effort, Stopwatch
 from foxrl.training.options import TrainOptions
 from foxrl.training.trainer import Agents, Trainer
 
 Progress = Callable[[float], None]
-
-# Bounds the memory that one evaluation's curves take.
-_BARS_AT_ONCE = 2**25
 
 
 def train_members(
@@ -57,28 +51,3 @@ def train_members(
             finished.append(trainer.best())
             del trainer  # its buffers make room for the next wave's
     return Agents.joined(finished), np.stack(curves, axis=1)
-
-
-class Ensembles:
-    """Trained agents on the market's device."""
-
-    def __init__(self, market: Market, learner: Learner, agents: Agents) -> None:
-        upload = market.backend.upload
-        self._market, self._network = market, learner.shape.network
-        self._buffers = upload(agents.weights), upload(agents.progress["best_popart"]), upload(agents.scaling)
-
-    def equities(self, tasks: Sequence[Task]) -> list[list[NDArray[np.float64]]]:
-        return self._run(tasks, Evaluation.equities)
-
-    def actions(self, tasks: Sequence[Task]) -> list[list[NDArray[np.int32]]]:
-        return self._run(tasks, Evaluation.actions)
-
-    def _run(self, tasks: Sequence[Task], read: Callable[[Evaluation], list[Any]]) -> list[Any]:
-        found = []
-        at_once = max(_BARS_AT_ONCE // max((bar_count(task.window) for task in tasks), default=1), 1)
-        for first in range(0, len(tasks), at_once):
-            some = tasks[first : first + at_once]
-            evaluation = Evaluation(self._market, self._network, *self._buffers, some, keep_bars=True)
-            evaluation.run()
-            found += read(evaluation)
-        return found

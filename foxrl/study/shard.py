@@ -24,14 +24,17 @@ from foxrl.stats.overfitting import overfitting_probability
 from foxrl.study.design import REAL, Design
 from foxrl.study.folds import Fold, shifted
 from foxrl.study.grid import with_setting
-from foxrl.study.population import Ensembles, Progress, train_members
+from foxrl.study.population import Progress, train_members
 from foxrl.study.results import CHOICE, SCORE, Details, Effort, ShardResult, Stopwatch
 from foxrl.study.stitching import stitched
+from foxrl.training.ensembles import Ensembles
 from foxrl.training.outcome import Actions, Outcome, parts_of, portfolio
 from foxrl.training.plan import agents_that_fit, make_learner, make_member
 from foxrl.training.selection import ensemble_rows, fails_validation, t_statistic
 from foxrl.training.trainer import Agents
 
+# Bounds the memory that one evaluation's curves take.
+_BARS_AT_ONCE = 2**25
 # Rows of the population whose action values are averaged.
 Team = tuple[int, ...]
 
@@ -103,11 +106,11 @@ def run_shard(markets: Sequence[tuple[Design, int]], backend: Backend, show: Pro
         effort = Effort(backend.kind, learner.description, len(members), seconds=watch.seconds)
         agents, curves = train_members(market, learner, members, config.train, wave, effort, show)
         with watch("selection"):
-            ensembles = Ensembles(market, learner, agents)
+            ensembles = Ensembles(market, learner.shape.network, agents, _BARS_AT_ONCE)
             _choose(entries, agents, ensembles, market)
         with watch("testing"):
             walks = [[*entry.test_tasks(), entry.in_sample_tasks()] for entry in entries]
-            found = iter(ensembles.actions([task for own in walks for walk in own for task in walk if task]))
+            found = ensembles.actions([task for own in walks for walk in own for task in walk if task])
             actions = [[[next(found) if task else None for task in walk] for walk in own] for own in walks]
         with watch("accounts"):
             host = hosting.result()
@@ -147,7 +150,7 @@ def _choose(entries: Sequence[_Entry], agents: Agents, ensembles: Ensembles, mar
         entry.teams = [[tuple(rows[ensemble_rows(agents[rows])].tolist()) for rows in fold] for fold in entry.rows]
         for fold, teams in zip(entry.folds, entry.teams, strict=True):
             tasks += [entry.task(team, fold.validation) for team in teams]
-    equities = iter(ensembles.equities(tasks))
+    equities = ensembles.equities(tasks)
     for entry in entries:
         choices = []
         for fold in entry.folds:

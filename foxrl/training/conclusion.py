@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foxrl.agents.evaluation import Evaluation, Task
+from foxrl.agents.evaluation import Task
 from foxrl.data.bars import Bars
 from foxrl.data.splits import Window
 from foxrl.envs.market import Market
@@ -17,6 +17,7 @@ from foxrl.report import content
 from foxrl.report.console import Console, decimal
 from foxrl.training.baselines import informed_forecaster, ridge_forecaster, with_costs
 from foxrl.training.diagnosis import Diagnosis, Evidence, diagnose
+from foxrl.training.ensembles import Ensembles
 from foxrl.training.fit import Fit
 from foxrl.training.folder import SUMMARY, device_changes
 from foxrl.training.inputs import synthetic_label, synthetic_truth
@@ -78,12 +79,7 @@ def conclude(folder: Path, fit: Fit, agents: Agents, bars: Bars, splits: dict[st
             **_effort(fit),
             "device_changes": device_changes(folder),
             "weights_sha256": policy.sha256,
-            "data": {
-                "source": bars.source,
-                "synthetic": synthetic_label(config.data),
-                "bars_per_year": bars.bars_per_year,
-                "notes": bars.notes,
-            },
+            "data": data_summary(bars, synthetic_label(config.data)),
             "policy": {"members": len(policy.weights), "abstains": policy.abstains, "validation_t": validation_t},
             "diagnosis": diagnosis._asdict() | {"collapses": [collapse.name for collapse in fit.collapses]},
             "splits": {result.name: result.summary() for result in results},
@@ -123,6 +119,10 @@ def _faster_market(trained_on: Market, books: Books, accounts: int) -> Market:
     return trained_on if accounts >= _ACCOUNTS_FOR_GPU else books.market
 
 
+def data_summary(bars: Bars, synthetic: str | None) -> dict[str, Any]:
+    return {"source": bars.source, "synthetic": synthetic, "bars_per_year": bars.bars_per_year, "notes": bars.notes}
+
+
 def print_verdict(console: Console, verdict: Diagnosis, folder: Path, synthetic: str | None = None) -> None:
     console.say()
     console.say(f"{verdict.headline}." + (f" (This is a {synthetic}.)" if synthetic else ""))
@@ -155,21 +155,14 @@ def _effort(fit: Fit) -> dict[str, Any]:
 def _each_agent(fit: Fit, agents: Agents, test: Window, books: Books) -> list[dict[str, Any]]:
     """Each agent's network alone on the test bars, whether or not it would pass validation."""
     bars, market = books.bars, _faster_market(fit.market, books, len(agents) * len(test))
-    upload, parts = market.backend.upload, parts_of(bars.series, test)
-    found, at_once = [], max(_SPREAD_BARS // sum(map(len, parts)), 1)
-    for first in range(0, len(agents), at_once):
-        some = agents[first : first + at_once]
-        buffers = upload(some.weights), upload(some.progress["best_popart"]), upload(some.scaling)
-        tasks = [Task((row,), test, fit.config.env) for row in range(len(some))]
-        evaluation = Evaluation(market, fit.learner.shape.network, *buffers, tasks, keep_bars=True)
-        evaluation.run()
-        found += [
-            {
-                "epochs": int(progress["epochs"]),
-                "best_epoch": int(progress["best_epoch"]),
-                "validation_sharpe": progress["best_score"] * np.sqrt(bars.symbol_bars_per_year),
-                "test": performance(portfolio(parts, equities), bars.bars_per_year),
-            }
-            for progress, equities in zip(some.progress, evaluation.equities(), strict=True)
-        ]
-    return found
+    ensembles, parts = Ensembles(market, fit.learner.shape.network, agents, _SPREAD_BARS), parts_of(bars.series, test)
+    tasks = [Task((row,), test, fit.config.env) for row in range(len(agents))]
+    return [
+        {
+            "epochs": int(progress["epochs"]),
+            "best_epoch": int(progress["best_epoch"]),
+            "validation_sharpe": progress["best_score"] * np.sqrt(bars.symbol_bars_per_year),
+            "test": performance(portfolio(parts, equities), bars.bars_per_year),
+        }
+        for progress, equities in zip(agents.progress, ensembles.equities(tasks), strict=True)
+    ]

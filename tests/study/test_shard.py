@@ -4,7 +4,7 @@ import numpy as np
 
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.cpu import CpuBackend, cpu_backend
-from foxrl.study import population, shard
+from foxrl.study import shard
 from foxrl.study.design import markets_at_once
 from foxrl.study.shard import run_shard
 from tests.study.builders import design_of, two_symbols
@@ -29,7 +29,7 @@ def test_a_market_does_not_depend_on_its_shard_or_its_wave(backend, monkeypatch)
     assert_same_details(together.details[0], alone[1].details[0])
 
     monkeypatch.setattr(shard, "agents_that_fit", lambda *_: 5)
-    monkeypatch.setattr(population, "_BARS_AT_ONCE", 3000)
+    monkeypatch.setattr("foxrl.study.shard._BARS_AT_ONCE", 3000)
     in_waves = run(design, [2, 0, 1], backend)
     np.testing.assert_array_equal(together.scores, in_waves.scores)
     assert_same_details(together.details[0], in_waves.details[0])
