@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,18 @@ from foxrl.data import calendar
 if TYPE_CHECKING:
     import pandas as pd
 
+Floats = NDArray[np.float64]
+
 PRICES = ("open", "high", "low", "close")
 FRAME_COLUMNS = ("symbol", "time", *PRICES, "volume")
+
+
+class Note(NamedTuple):
+    """A sentence about the bars. Logic reads its kind, never its wording."""
+
+    text: str
+    # warning: the reader doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
+    kind: Literal["plain", "warning", "unfinished", "lookahead"] = "plain"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +73,7 @@ class Bars:
     feature_names: tuple[str, ...] = ()
     zoned: bool = False
     source: str = "DataFrame"
-    notes: tuple[str, ...] = ()
+    remarks: tuple[Note, ...] = ()
     columns: dict[str, str] = field(default_factory=dict)  # role -> the source's column
 
     def __len__(self) -> int:
@@ -76,6 +86,13 @@ class Bars:
     @property
     def symbols(self) -> tuple[str, ...]:
         return tuple(series.symbol for series in self.series)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(note.text for note in self.remarks)
+
+    def noting(self, *notes: Note) -> "Bars":
+        return replace(self, remarks=(*self.remarks, *notes))
 
     @cached_property
     def bars_per_year(self) -> float:

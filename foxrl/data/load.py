@@ -114,7 +114,7 @@ def _group(
         check_symbols(findings.symbols | set(by_symbol), settings, source)
     by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
     if not by_symbol:
-        raise FoxrlError(" ".join((f"{source}: no bars are left.", *notes.sentences(source))))
+        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.sentences(source)))))
     if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
         notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
     for symbol, own in by_symbol.items():
@@ -198,5 +198,5 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
         ends = [int(nanoseconds(one.time)[index]) for one in bars.series for index in (0, -1)]
         raise empty_period(bars.source, min(ends), max(ends))
     return dataclasses.replace(
-        bars, series=tuple(series), feature_names=names, notes=bars.notes + notes.sentences(bars.source)
+        bars, series=tuple(series), feature_names=names, remarks=bars.remarks + notes.sentences(bars.source)
     )

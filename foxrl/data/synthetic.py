@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars, Series
+from foxrl.data.bars import Bars, Note, Series
 
 Floats = NDArray[np.float64]
 
@@ -148,6 +148,6 @@ def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: f
         features=np.column_stack([*draw.columns.values()]) if draw.columns else np.empty((count, 0)),
     )
     label = f"synthetic market, {recipe.label}"
-    bars = Bars((series,), tuple(draw.columns), zoned=True, source=f"data={name}", notes=(f"This is a {label}.",))
+    bars = Bars((series,), tuple(draw.columns), zoned=True, source=f"data={name}", remarks=(Note(f"This is a {label}."),))
     following = np.minimum(np.arange(1, count + 1), count - 1)
     return SyntheticMarket(bars, label, (expected * draw.volatility)[following], draw.volatility[following])

@@ -55,7 +55,7 @@ def evaluate(overrides: Sequence[str]) -> None:
             f"warm-up. Give at least {WARMUP + 2} bars of a symbol."
         )
     bars = check_lots(check_lookahead(bars, window, config.data), config.env)
-    read = replace(given.read, notes=bars.notes)
+    read = replace(given.read, remarks=bars.remarks)
     overlap, overlap_warning = _overlap(stored, bars, window)
 
     market = Market(bars.series, backend)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.data.bars import Bars, Series
+from foxrl.data.bars import Bars, Note, Series
 from foxrl.data.leaks import find_leaks
 from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
@@ -50,7 +50,7 @@ def read_bars(options: DataOptions, data: Any = None) -> Bars:
     bars = make_market(options.name, options.bars, options.seed).bars
     if reading:
         changed = load_bars(bars.to_frame(), **{"features": list(bars.feature_names), **reading})
-        return dataclasses.replace(changed, source=bars.source, notes=bars.notes + changed.notes)
+        return dataclasses.replace(changed, source=bars.source, remarks=bars.remarks + changed.remarks)
     return bars
 
 
@@ -101,12 +101,12 @@ def check_lookahead(bars: Bars, window: Window, options: DataOptions) -> Bars:
             "is known at each bar's close, set data.allow_lookahead=true."
         )
     warnings = (sentence + _ALLOWED for sentence in said)
-    return dataclasses.replace(bars, notes=(*bars.notes, *warnings)) if said else bars
+    return bars.noting(*(Note(text, "lookahead") for text in warnings))
 
 
 def allowed_leaks(bars: Bars) -> list[str]:
     """The notes that `check_lookahead` added."""
-    return [note for note in bars.notes if note.endswith(_ALLOWED)]
+    return [note.text for note in bars.remarks if note.kind == "lookahead"]
 
 
 def unaffordable(series: Sequence[Series], trading: TradingOptions) -> tuple[float, str]:
@@ -126,4 +126,4 @@ def check_lots(bars: Bars, trading: TradingOptions) -> Bars:
     share, sentence = unaffordable(bars.series, trading)
     if share == 1:
         raise FoxrlError(f"{sentence} {MORE_CASH}")
-    return dataclasses.replace(bars, notes=(*bars.notes, f"Warning: {sentence} {MORE_CASH}")) if share else bars
+    return bars.noting(Note(f"Warning: {sentence} {MORE_CASH}")) if share else bars

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from foxrl.data.bars import Bars
+from foxrl.data.bars import Bars, Note
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Rows, Window
 from foxrl.errors import FoxrlError
@@ -85,7 +85,7 @@ def read_for_policy(stored: StoredPolicy, config: Config) -> PolicyBars:
     series = tuple(joined(lead, one) if len(lead) else one for lead, one in zip(before, read.series, strict=True))
     window = tuple(Rows(index, len(lead), len(series[index])) for index, lead in enumerate(before))
 
-    notes = list(read.notes)
+    notes = []
     if any(map(len, before)):
         notes.append("The bars begin with the run's first test bar, so its stored history stands in for a warm-up.")
     if config.data.timezone:
@@ -100,5 +100,5 @@ def read_for_policy(stored: StoredPolicy, config: Config) -> PolicyBars:
             "their zone as data.timezone."
         )
     found += [ABSTAINS] * stored.abstains
-    bars = replace(read, series=series, notes=tuple(notes))
+    bars = replace(read, series=series).noting(*map(Note, notes))
     return PolicyBars(read, bars, window, list(dict.fromkeys(filter(None, found))))

@@ -2,6 +2,7 @@
 
 import os
 
+from foxrl.data.bars import Note
 from foxrl.errors import FoxrlError
 
 
@@ -31,13 +32,13 @@ class Notes:
             else:
                 self.say(kind)
 
-    def sentences(self, source: str) -> tuple[str, ...]:
+    def sentences(self, source: str) -> tuple[Note, ...]:
         """The notes, without the source's name before each place."""
         sentences = []
         for kind, (number, first) in self._entries.items():
             place = first.removeprefix(f"{source}, ").removeprefix(source + os.sep)
             sentences.append(f"{kind}: {number:,} ({'first: ' if number > 1 else ''}{place})." if number else kind)
-        return tuple(sentences)
+        return tuple(map(Note, sentences))
 
 
 def listing(names: list[str] | tuple[str, ...], most: int = 12) -> str:
