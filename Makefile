@@ -14,7 +14,7 @@ test: .venv/.test
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror foxrl/gpu_kernels/*.cu foxrl/gpu_kernels/*.cuh foxrl/gpu_kernels/*.cpp
+	$(BIN)/clang-format --dry-run --Werror $$(find foxrl/gpu_kernels/src -type f)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

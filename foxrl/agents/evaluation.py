@@ -81,7 +81,7 @@ class Evaluation:
         self._arguments = record(
             "Evaluation", rules=rules, market=market.record, network=network.record(), **self.buffers
         )
-        self._module = backend.module("evaluate.cu")
+        self._module = backend.module("network/evaluate.cu")
 
     def run(self, wanted: NDArray[np.bool_] | None = None, account: Record | None = None) -> None:
         """`wanted` skips some tasks, whose results stay as they were. `account` replaces the fresh one."""

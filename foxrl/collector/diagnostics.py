@@ -34,7 +34,7 @@ class Diagnostics:
         self._agents, self._rows = buffers["states"].shape[0], buffers["states"].shape[0] * steps
         self._buffers = dict(buffers)  # the arguments hold only their addresses
         self._enabled = "components" in buffers
-        self._module = backend.module("diagnostics.cu")
+        self._module = backend.module("dqn/diagnostics.cu")
         # The newest step's decomposition, and the last epoch's figures.
         self.decomposition = backend.mapped((self._agents, len(DIRECTIONS), len(DECOMPOSITION_COLUMNS)), np.float32)
         self.readout = backend.mapped(self._agents, "Readout")

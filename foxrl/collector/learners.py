@@ -43,14 +43,14 @@ class Learner(ABC):
     def launch_chunk(self, population: Population) -> None: ...
 
     def launch_update(self, population: Population) -> None:
-        module, blocks = self.backend.module("update.cu"), blocks_for(self.shape.network.parameters)
+        module, blocks = self.backend.module("dqn/update.cu"), blocks_for(self.shape.network.parameters)
         module.launch("measure_gradient", population.arguments, len(population) * (blocks + 1))
         module.launch("apply_update", population.arguments, len(population) * blocks)
 
 
 class CpuLearner(Learner):
     def launch_chunk(self, population: Population) -> None:
-        module = self.backend.module("train_agent.cpp", custom_reward=self.custom_reward)
+        module = self.backend.module("dqn/train_agent.cpp", custom_reward=self.custom_reward)
         module.launch("train_agent", population.arguments, len(population))
 
 
@@ -66,7 +66,7 @@ class WideCpuLearner(Learner):
         }
 
     def launch_chunk(self, population: Population) -> None:
-        module = self.backend.module("train_agent.cpp", custom_reward=self.custom_reward)
+        module = self.backend.module("dqn/train_agent.cpp", custom_reward=self.custom_reward)
         population.arguments["parts"] = self.parts
         for offset in range(population.arguments["steps"]):
             population.arguments["offset"] = offset
@@ -89,7 +89,7 @@ class FusedLearner(Learner):
         return self.shape.network.widths[1]
 
     def module(self) -> Module:
-        return self.backend.module(f"{self.kernel}.cu", self.custom_reward, **shape_defines(self.shape.network))
+        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **shape_defines(self.shape.network))
 
     def launch(self, population: Population, blocks_an_agent: int) -> None:
         self.module().launch(self.kernel, population.arguments, len(population) * blocks_an_agent, 2 * self.hidden)

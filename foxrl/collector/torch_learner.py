@@ -79,7 +79,7 @@ class TorchLearner(Learner):
     def _launch(self, kernel: str, population: Population, items: int) -> None:
         exchanged = {name: population.buffers[name] for name in _EXCHANGED}
         arguments = record("TorchStep", population=population.arguments, **exchanged)
-        module = self.backend.module("torch_step.cu", custom_reward=self.custom_reward)
+        module = self.backend.module("dqn/torch_step.cu", custom_reward=self.custom_reward)
         module.launch(kernel, arguments, len(population) * blocks_for(items))
 
 

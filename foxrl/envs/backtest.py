@@ -112,7 +112,7 @@ def replay(
         count=count,
         **buffers,
     )
-    backend.module("backtest.cu").launch("backtest", run, 1, threads=32)
+    backend.module("trading/backtest.cu").launch("backtest", run, 1, threads=32)
     trades = buffers["trades_out"].read()[: buffers["trade_count_out"].read()[0]].copy()
     series = market.series[rows.series][rows.start : rows.stop]
     return BacktestResult(buffers["equity_out"].read(), buffers["position_out"].read(), series, zoned, trades)

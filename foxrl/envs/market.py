@@ -95,7 +95,7 @@ class Market:
             width=self.width,
             **uploaded,
         )
-        self._module = backend.module("features.cu")
+        self._module = backend.module("trading/features.cu")
         self._module.launch("compute_features", job, blocks_for(count - first_described))
         backend.synchronize()
         self.record = record("Market", bars=self.bars, features=self.features, width=self.width)

@@ -85,7 +85,7 @@ class Stepper:
             observations=size,
             **self.buffers,
         )
-        self._module = backend.module("vector_env.cu", custom_reward=rewards.custom)
+        self._module = backend.module("trading/vector_env.cu", custom_reward=rewards.custom)
         self._blocks = blocks_for(envs)
         self._started = False
         self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options))

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 Record = NDArray[np.void]
 
+FOLDER = Path(__file__).parent / "src"
+
 _SCALARS = {
     "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "u8": "u1", "u16": "u2", "u32": "u4", "u64": "u8",
     "float": "f4", "double": "f8",
 }  # fmt: skip
-_TEXT = re.sub(r"//.*", "", (Path(__file__).parent / "records.cuh").read_text(encoding="utf-8"))
+_TEXT = re.sub(r"//.*", "", (FOLDER / "records.cuh").read_text(encoding="utf-8"))
 
 CONSTANTS = {name: int(value) for name, value in re.findall(r"constexpr int (\w+) = (\d+);", _TEXT)}
 

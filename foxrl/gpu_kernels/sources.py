@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from foxrl.gpu_kernels.expression import reward_to_cpp
-from foxrl.gpu_kernels.records import size_checks
+from foxrl.gpu_kernels.records import FOLDER, size_checks
 
-FOLDER = Path(__file__).parent
 # The physics must round as it does on the CPU, so nothing is fused unless the source asks for it.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 

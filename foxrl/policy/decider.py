@@ -51,7 +51,7 @@ class Decider:
             account=self._account,
             count=2,
         )
-        self._feature_module, self._trade_module = backend.module("features.cu"), backend.module("backtest.cu")
+        self._feature_module, self._trade_module = backend.module("trading/features.cu"), backend.module("trading/backtest.cu")
 
     def show(self, history: Series) -> Record:
         """Computes the features of the last bar, and gives it as the kernels see it."""

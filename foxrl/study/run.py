@@ -91,7 +91,7 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
 
 def _prepare_host() -> None:
     """While the GPU trains. This only saves time: whatever fails here fails again where it is needed."""
-    cpu_backend().module("features.cu")
+    cpu_backend().module("trading/features.cu")
     import_module("foxrl.report.html")
 
 

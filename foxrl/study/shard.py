@@ -165,7 +165,7 @@ def _choose(entries: Sequence[_Entry], agents: Agents, ensembles: Ensembles, mar
 
 def _on_host(market: Market, table: Record) -> Market:
     """Its bars where one long account runs fastest, with the sigmas that the device has computed already."""
-    cpu_backend().module("backtest.cu")  # or each of the scoring threads would compile it
+    cpu_backend().module("trading/backtest.cu")  # or each of the scoring threads would compile it
     if market.backend is cpu_backend():
         return market
     host = copy.copy(market)

@@ -29,7 +29,7 @@ def test_every_variable_function_and_operator(backend):
     # Quarters, so that ties and zeros occur.
     rows = np.random.default_rng(0).integers(-8, 9, (200, len(VARIABLES))) / 4
     preamble = "RewardInputs in;" + "".join(f"in.{name} = x[{index}];" for index, name in enumerate(VARIABLES))
-    actual = evaluate(backend, "rewards.cuh", list(map(reward_to_cpp, EXPRESSIONS)), rows, preamble)
+    actual = evaluate(backend, "trading/rewards.cuh", list(map(reward_to_cpp, EXPRESSIONS)), rows, preamble)
     for text, values in zip(EXPRESSIONS, actual.T, strict=True):
         expected = eval(text.strip(), NUMPY | dict(zip(VARIABLES, rows.T, strict=True)))
         np.testing.assert_allclose(values, np.float64(expected), rtol=1e-6, atol=0, equal_nan=False, err_msg=text)
@@ -54,7 +54,7 @@ def test_anything_else_is_refused_before_a_compiler_runs(text, monkeypatch):
     with pytest.raises(FoxrlError, match=r"reward\.custom is refused.*the variables position"):
         gymnasium.make("foxrl/Trading-v0", reward={"custom": text})
     with pytest.raises(FoxrlError, match=r"reward\.custom is refused"):
-        CpuBackend().module("vector_env.cu", custom_reward=text)
+        CpuBackend().module("trading/vector_env.cu", custom_reward=text)
 
 
 def test_none_of_the_users_text_reaches_the_source():

@@ -61,7 +61,7 @@ def test_a_step_with_no_close_no_hold_and_no_move(backend):
 def test_the_launch_order(backend, monkeypatch):
     rig, launched = Rig(backend), []
     monkeypatch.setattr(
-        type(backend.module("diagnostics.cu")), "launch", lambda _, name, *a, **k: launched.append(name)
+        type(backend.module("dqn/diagnostics.cu")), "launch", lambda _, name, *a, **k: launched.append(name)
     )
     rig.load().end_chunk()
     assert launched.index("reward_decomp_diag") < launched.index("fold_components")

@@ -37,7 +37,7 @@ def test_the_input_is_nine_fields_of_four_bytes():
 
 
 def test_the_floor_is_locked(backend):
-    assert evaluate(backend, "diagnostics.cu", ["WIENER_ALPHA_FLOOR"]).item() == np.float32(0.4)
+    assert evaluate(backend, "dqn/diagnostics.cu", ["WIENER_ALPHA_FLOOR"]).item() == np.float32(0.4)
 
 
 def test_the_first_observation_replaces_the_value(backend):

@@ -15,7 +15,7 @@ from foxrl.gpu_kernels import sources
 from foxrl.gpu_kernels.expression import FUNCTIONS
 
 WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
-FILES = sorted(path.name for path in sources.FOLDER.glob("*.cu"))
+FILES = sorted(str(path.relative_to(sources.FOLDER)) for path in sources.FOLDER.rglob("*.cu"))
 FUSED = [file for file in FILES if "FOX_HIDDEN" in sources.program(file)]
 SHAPES = (
     shape_defines(make_network([128, 128], None, 0, TradingOptions())),

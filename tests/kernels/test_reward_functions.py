@@ -14,7 +14,7 @@ CALLS = {
 
 def call(backend, function, arguments):
     row = [*arguments, 0, 0, 0][:4]
-    return evaluate(backend, "trade_physics.cuh", list(CALLS.values()), [row])[0, list(CALLS).index(function)]
+    return evaluate(backend, "trading/trade_physics.cuh", list(CALLS.values()), [row])[0, list(CALLS).index(function)]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 // The CPU's learner: whole training steps, from the envs to the optimiser.
-#include "mlp_cpu.cuh"
-#include "optimiser.cuh"
+#include "network/mlp_cpu.cuh"
+#include "dqn/optimiser.cuh"
 
 // Adam's moments for a dead unit decay into denormal numbers, which some processors handle a hundred times slower.
 struct FlushDenormals {

@@ -3,7 +3,7 @@
 #pragma once
 #include "records.cuh"
 #ifndef __CUDACC__
-#include "matmul_cpu.cuh"
+#include "network/matmul_cpu.cuh"
 #endif
 
 constexpr float NORM_EPSILON = 1e-5f;

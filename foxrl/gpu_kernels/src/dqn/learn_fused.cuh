@@ -1,7 +1,7 @@
 // The fused gradient of one tile of a batch: sampling, double-DQN targets, forward and backward.
 #pragma once
-#include "collect_fused.cuh"
-#include "optimiser.cuh"
+#include "dqn/collect_fused.cuh"
+#include "dqn/optimiser.cuh"
 
 // What a row needs from its sample. These wait in shared memory, because the passes leave no registers for them.
 struct RowSample {

@@ -1,5 +1,5 @@
 // The parts of a training step around a network that torch runs.
-#include "replay.cuh"
+#include "dqn/replay.cuh"
 
 // Calls body(moment, index, row) for this block's share of each agent's `count` items.
 template <class Body>

@@ -3,7 +3,7 @@
 // Each launch serves every step of a chunk. Reductions give each step its own blocks; EMAs take the steps in order.
 // Launch order: reward_decomp_diag, fold_components, reduce_step, emas_compute, end_chunk.
 #include "reduce.cuh"
-#include "rollout.cuh"
+#include "dqn/rollout.cuh"
 
 constexpr float WIENER_ALPHA_FLOOR = 0.4f, WIENER_MOMENT_RATE = 0.4f, COMPONENT_EMA_RATE = 0.05f;
 constexpr int DECOMPOSITION_COLUMNS = 5, DIRECTION_SUMS = sizeof(DirectionSums) / sizeof(double);

@@ -1,7 +1,7 @@
 // Fused collection: a warp observes 32 envs, runs the policy on them and steps them, with no block-wide barrier.
 #pragma once
-#include "mlp_fused.cuh"
-#include "rollout.cuh"
+#include "network/mlp_fused.cuh"
+#include "dqn/rollout.cuh"
 
 constexpr int WIDTH = D - ACCOUNT_FEATURES;
 constexpr int GROUP_ENVS = 128;  // of the four warps that share each product

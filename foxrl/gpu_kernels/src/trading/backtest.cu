@@ -1,5 +1,5 @@
 // Given actions over given bars: the equity of each bar and the list of trades.
-#include "trade_physics.cuh"
+#include "trading/trade_physics.cuh"
 
 struct TradeLog {
     Trade* trades;

@@ -1,5 +1,5 @@
 // A small agent lives in one block for a whole chunk of steps, with no launch or grid-wide barrier between them.
-#include "block_fused.cuh"
+#include "dqn/block_fused.cuh"
 
 // An agent's float32 state, which is too large for shared memory.
 struct OptimiserState {

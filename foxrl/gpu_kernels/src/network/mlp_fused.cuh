@@ -4,8 +4,8 @@
 // These kernels have few warps and run their code once a step, so fetching instructions costs more than arithmetic.
 // That is why LayerNorm works on packed pairs, and why passes share one copy of the code in a loop.
 #pragma once
-#include "mlp_exact.cuh"
-#include "tensor_core.cuh"
+#include "network/mlp_exact.cuh"
+#include "network/tensor_core.cuh"
 
 constexpr int D = FOX_OBSERVATIONS, H = FOX_HIDDEN, O = FOX_OUTPUTS;
 constexpr int WARPS = H / 16, THREADS = 32 * WARPS, TILE = 16 * WARPS;

@@ -4,7 +4,7 @@
 // to have after the order, so Hold has none of its own. The cost of getting there is known and is not left to be
 // learned.
 #pragma once
-#include "observation.cuh"
+#include "trading/observation.cuh"
 
 FOX_FN int outputs_of(const Network& net) {
 #ifdef FOX_OUTPUTS

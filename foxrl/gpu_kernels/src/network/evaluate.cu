@@ -1,7 +1,7 @@
 // A greedy policy over stretches of bars. A block serves a team: some agents whose action values are averaged, and up
 // to LANES stretches, each with its own account. Validation, the reported results and the live policy all run this.
-#include "action_values.cuh"
-#include "mlp_exact.cuh"
+#include "network/action_values.cuh"
+#include "network/mlp_exact.cuh"
 
 struct Lane {
     const Evaluation& e;

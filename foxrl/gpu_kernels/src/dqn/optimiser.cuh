@@ -1,6 +1,6 @@
 // What follows a gradient, for every learner: clipping, AdamW, the L1 step, the soft target update and PopArt.
 #pragma once
-#include "replay.cuh"
+#include "dqn/replay.cuh"
 
 constexpr float ADAM_BETA1 = 0.9f, ADAM_BETA2 = 0.999f, ADAM_EPSILON = 1e-8f;
 constexpr float LOG_BETA1 = -0.10536052f, LOG_BETA2 = -0.0010005003f;

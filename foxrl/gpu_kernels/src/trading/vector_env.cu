@@ -1,5 +1,5 @@
 // One step of the Gymnasium envs. An env whose episode ended on the step before resets instead of trading.
-#include "observation.cuh"
+#include "trading/observation.cuh"
 #include "random.cuh"
 
 FOX_FN void start_episode(const VectorStep& step, int env, Episode& episode) {

@@ -3,7 +3,7 @@
 // The update of step s draws from earlier steps only, and not from the row that step s overwrites. Collecting and
 // learning within a step are therefore independent, and may run at the same time.
 #pragma once
-#include "rollout.cuh"
+#include "dqn/rollout.cuh"
 
 struct Sample {
     const Transition *first, *last;

@@ -1,5 +1,5 @@
 // The optimiser as two launches over blocks of parameters, for learners that leave their gradient in device memory.
-#include "optimiser.cuh"
+#include "dqn/optimiser.cuh"
 #include "reduce.cuh"
 
 FOX_FN int parameter_blocks(const Population& p) { return (p.network.parameters + BLOCK - 1) / BLOCK; }

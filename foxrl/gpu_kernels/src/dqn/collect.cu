@@ -1,5 +1,5 @@
 // A chunk of collection steps with the weights held still.
-#include "block_fused.cuh"
+#include "dqn/block_fused.cuh"
 
 struct CollectMemory {
     Policy policy;

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdlib.h>
 
-#include "mlp_exact.cuh"
+#include "network/mlp_exact.cuh"
 
 constexpr int TILE = 64;  // rows whose activations stay in the cache together
 

@@ -1,6 +1,6 @@
 // What the fused kernels share: a block's memory, its part of the gradient and its part of the collection.
 #pragma once
-#include "learn_fused.cuh"
+#include "dqn/learn_fused.cuh"
 
 struct TrainMemory {
     Policy policy;

@@ -1,6 +1,6 @@
 // The six reward components of one bar (docs/rewards.md).
 #pragma once
-#include "trade_physics.cuh"
+#include "trading/trade_physics.cuh"
 
 enum Component { MICRO, OPP_COST, POPART, COST, DRAWDOWN, CUSTOM };
 

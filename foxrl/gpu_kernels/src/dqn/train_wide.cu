@@ -2,7 +2,7 @@
 //
 // Every block needs the weights at every step, so device memory holds them as ready images, which apply_update keeps
 // current.
-#include "block_fused.cuh"
+#include "dqn/block_fused.cuh"
 
 FOX_FN Image* images_of(const Population& p, int agent) { return reinterpret_cast<Image*>(p.images) + 2 * agent; }
 

@@ -2,7 +2,7 @@
 //
 // An agent's envs start evenly spaced over its training bars and walk on in a circle, so a pass visits each bar once.
 #pragma once
-#include "action_values.cuh"
+#include "network/action_values.cuh"
 #include "random.cuh"
 
 enum Ending { GOES_ON, TRUNCATED, TERMINATED };

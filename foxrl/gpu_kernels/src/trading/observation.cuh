@@ -1,6 +1,6 @@
 // An observation is the account's features followed by the bar's (docs/observations.md).
 #pragma once
-#include "rewards.cuh"
+#include "trading/rewards.cuh"
 
 constexpr int POSITION_FEATURE = 0, COST_FEATURE = 7;
 constexpr float SCALED_LIMIT = 5.0f, COST_LIMIT = 8.0f;
