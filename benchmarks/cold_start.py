@@ -12,7 +12,7 @@ import psutil
 from benchmarks.trials import Launch, Trial, informed_sharpe
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.devices import choose_backend, gpu_obstacle
-from foxrl.training.config import Config
+from foxrl.config.schema import Config
 
 GOAL = 0.85
 

@@ -17,8 +17,8 @@ from foxrl.data.load import load_bars
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.devices import DEVICES, choose_backend
-from foxrl.training.config import Config
-from foxrl.training.overrides import configure
+from foxrl.config.schema import Config
+from foxrl.config.overrides import configure
 
 WITH_EDGE = ("reversal", "trend", "column", "time_of_day", "regime")
 WITHOUT_EDGE = ("small_edge", "noise", "rough_noise")

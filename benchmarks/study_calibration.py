@@ -19,13 +19,13 @@ from foxrl.envs.market import Market
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
-from foxrl.study.design import make_design, markets_at_once
-from foxrl.study.shard import run_shard, score
-from foxrl.study.verdict import Ranking
-from foxrl.training.baselines import informed_forecaster
-from foxrl.training.config import Config
-from foxrl.training.outcome import Books
-from foxrl.training.overrides import configure
+from foxrl.studies.design import make_design, markets_at_once
+from foxrl.studies.procedure import run_shard, score
+from foxrl.results.verdict import Ranking
+from foxrl.results.baselines import informed_forecaster
+from foxrl.config.schema import Config
+from foxrl.envs.ledger import Books
+from foxrl.config.overrides import configure
 
 SMALL_STUDY = ("study.folds=2", "study.seeds=1", "study.nulls=19")
 WANTED_SHARPE = 0.05

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.study_speed import TINY
 from foxrl.errors import FoxrlError
 from foxrl.report.console import decimal, percent
-from foxrl.study.run import study
+from foxrl.commands.study import study
 
 COLUMNS = ("File", "Test bars", "Verdict", "p", "Return", "Buy and hold", "Sharpe", "Trades", "Folds flat", "Seconds")
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.agents.evaluation import Evaluation, Task
+from foxrl.agents.qnet.evaluation import Evaluation, Task
 from foxrl.data.bars import Bars
 from foxrl.data.splits import Window, split_by_time
 from foxrl.data.synthetic import SyntheticMarket
 from foxrl.envs.market import Market
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.training.baselines import informed_forecaster
-from foxrl.training.config import Config
-from foxrl.training.outcome import Books, parts_of, performance, portfolio
-from foxrl.training.plan import derived_seed, make_learner, make_member
-from foxrl.training.selection import fails_validation
-from foxrl.training.trainer import Trainer
+from foxrl.results.baselines import informed_forecaster
+from foxrl.config.schema import Config
+from foxrl.envs.ledger import Books, parts_of, performance, portfolio
+from foxrl.agents.dqn.strategy import derived_seed, make_learner, make_member
+from foxrl.agents.selection import fails_validation
+from foxrl.agents.dqn.trainer import Trainer
 
 
 @dataclass(frozen=True, eq=False)

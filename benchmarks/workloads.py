@@ -7,11 +7,12 @@ from functools import cache
 
 import numpy as np
 
-from foxrl.agents.network import make_network
-from foxrl.agents.options import AgentOptions
-from foxrl.collector.collector import Collector
-from foxrl.collector.learners import FrozenLearner, choose_learner
-from foxrl.collector.population import Member, Shape
+from foxrl.agents.qnet.network import make_network
+from foxrl.agents.dqn.options import AgentOptions
+from foxrl.agents.dqn.collector import Collector
+from foxrl.agents.dqn.learner_choice import choose_learner
+from foxrl.agents.dqn.learners import FrozenLearner
+from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
 from foxrl.envs.market import Market
@@ -54,11 +55,11 @@ def _market(backend: Backend) -> Market:
 
 def make_collector(backend: Backend, work: Workload, diagnostics: bool = True, learner: str = "fused") -> Collector:
     market, trading = _market(backend), TradingOptions()
-    shape = Shape(make_network([128, 128], None, 0, trading), work.envs, work.envs, work.replay, 1, 512)
+    shape = PopulationShape(make_network([128, 128], None, 0, trading), work.envs, work.envs, work.replay, 1, 512)
     # Mostly greedy from the start, as the peers are.
     agent, window = AgentOptions(epsilon_start=0.1, epsilon_end=0.1), whole_window(market.series)
     members = [
-        Member(seed, window, window, trading, REWARDS["shaped"], agent, work.steps) for seed in range(work.agents)
+        AgentSpec(seed, window, window, trading, REWARDS["shaped"], agent, work.steps) for seed in range(work.agents)
     ]
     chosen = choose_learner(backend, shape, None, learner) if work.learns else FrozenLearner(backend, shape, None, "")
     return Collector(market, chosen, members, diagnostics)

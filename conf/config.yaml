@@ -1,4 +1,4 @@
-# Keys, defaults and limits are the dataclasses of foxrl/training/config.py; docs/config.md lists them.
+# Keys, defaults and limits are the dataclasses of foxrl/config/schema.py; docs/config.md lists them.
 defaults:
   - foxrl_schema
   - data: synthetic

@@ -6,22 +6,26 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from foxrl.errors import FoxrlError
+from foxrl.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from foxrl.commands.evaluate import evaluate
+    from foxrl.commands.study import study
+    from foxrl.commands.train import train
     from foxrl.data.load import load_bars
     from foxrl.envs.backtest import backtest
     from foxrl.policy.live import load_policy
-    from foxrl.training.run import train
+    from foxrl.results.run import load_run
 
-__version__ = "0.1.0"
-__all__ = ["FoxrlError", "backtest", "load_bars", "load_policy", "train"]
+__all__ = ["FoxrlError", "backtest", "evaluate", "load_bars", "load_policy", "load_run", "study", "train"]
 
 # Imported on first use, so that `import foxrl` and `foxrl --help` do not wait for pandas.
 _HOMES = {
+    **{name: f"foxrl.commands.{name}" for name in ("train", "study", "evaluate")},
     "backtest": "foxrl.envs.backtest",
     "load_bars": "foxrl.data.load",
     "load_policy": "foxrl.policy.live",
-    "train": "foxrl.training.run",
+    "load_run": "foxrl.results.run",
 }
 
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-import foxrl
+from foxrl.commands.usage import COMMANDS, command_help, general_help
 from foxrl.errors import FoxrlError
 from foxrl.report.console import Console, printable
-from foxrl.usage import COMMANDS, command_help, general_help
+from foxrl.version import __version__
 
 _HELP, _SWEEP = {"-h", "--help"}, {"-m", "--multirun"}
 
@@ -55,7 +55,7 @@ def _dispatch(arguments: list[str]) -> None:
     flags = {argument for argument in arguments if argument.startswith("-")}
     name, *overrides = [argument for argument in arguments if argument not in flags] or [""]
     if "--version" in flags:
-        print(f"foxrl {foxrl.__version__}")
+        print(f"foxrl {__version__}")
     elif not name and flags <= _HELP:
         print(general_help())
     elif name not in COMMANDS:
@@ -74,8 +74,8 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _sweep(name: str, command: Callable[..., object], overrides: list[str]) -> None:
-    from foxrl.training.folder import check_unused, fresh_path
-    from foxrl.training.overrides import configure, key_of, sweep
+    from foxrl.config.overrides import configure, key_of, sweep
+    from foxrl.run_folder.folder import check_unused, fresh_path
 
     jobs = sweep(overrides)
     first, *_ = [configure(job) for job in jobs]  # a bad value is refused before the first job starts

@@ -137,8 +137,8 @@ def read_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
 
 
 def as_structs(stored: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """What `write_arrays` was given, if its type was `dtype`."""
-    return stored.view(dtype)[..., 0] if dtype.names else stored
+    """What `write_arrays` was given, if its type was `dtype`. Structs stay as they are."""
+    return stored.view(dtype)[..., 0] if dtype.names and not stored.dtype.names else stored
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

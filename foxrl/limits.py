@@ -1,4 +1,4 @@
-"""Allowed values of settings, declared beside their defaults and checked by name."""
+"""What a setting may be, and what it is, declared beside its default."""
 
 import copy
 import dataclasses
@@ -6,9 +6,19 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from foxrl.errors import FoxrlError
+
+Fact = Literal[
+    "path",  # made absolute, and taken as typed
+    "text",  # taken as typed: Hydra's grammar would refuse or reinterpret brackets, commas, spaces, accents and `${`
+    "place",  # says where things are or run, so a resumed run may change it
+    "length",  # says how long training goes on, so a resumed run may extend it
+    "of_one_file",  # a run's value does not carry over to another file
+    "period",  # nor does this, even to the same file
+    "of_actions",  # says what a policy's actions mean
+]
 
 
 @dataclass(frozen=True)
@@ -63,12 +73,28 @@ def whole(at_least: int, at_most: float = 2**31 - 1) -> Number:
     return Number(at_least=at_least, at_most=at_most, whole=True)
 
 
-def setting(default: Any, limit: Number | OneOf | ListOf) -> Any:
+def setting(default: Any, limit: Number | OneOf | ListOf | None, *facts: Fact) -> Any:
     """A dataclass field with a limit. None is allowed too, if its type says so."""
-    metadata = {"limit": limit}
-    if isinstance(default, list):
+    metadata = {"limit": limit, "facts": facts}
+    if isinstance(default, list | dict):
         return dataclasses.field(default_factory=lambda: copy.copy(default), metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def keys_with(options: Any, *facts: Fact) -> list[str]:
+    """The keys that have any of these facts, in a dataclass of settings and in its groups."""
+    found = []
+    for field in dataclasses.fields(options):
+        if dataclasses.is_dataclass(field.type):
+            found += [f"{field.name}.{key}" for key in keys_with(field.type, *facts)]
+        elif set(facts) & set(field.metadata.get("facts", ())):
+            found.append(field.name)
+    return found
+
+
+def is_among(key: str, names: Iterable[str]) -> bool:
+    """Whether one of the names is the key, or a group that holds it."""
+    return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
 def check_limits(options: Any, prefix: str = "") -> None:

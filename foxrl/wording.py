@@ -1,6 +1,6 @@
 """Numbers, lists and tables as messages and the console print them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def counted(count: int, thing: str) -> str:
@@ -15,6 +15,10 @@ def percent(share: float | None) -> str:
 
 def decimal(value: float | None) -> str:
     return "n/a" if value is None else f"{value:z.2f}"
+
+
+def assignments(setting: Mapping[str, float]) -> str:
+    return " ".join(f"{key}={value:g}" for key, value in setting.items())
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

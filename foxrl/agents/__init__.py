@@ -1,1 +1,1 @@
-"""The agent: its network, its loss and its greedy policy."""
+"""Strategies: what learns from some bars and decides on others."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
+from foxrl.wording import table
 
 _MOST_SYMBOLS_SHOWN = 40
 _WIDTH = 110
@@ -85,8 +86,7 @@ def _symbol_table(symbols: dict[str, dict[str, Any]]) -> list[str]:
                 f"{_rough_length(gap['seconds'])} after {gap['after'][:10]}" if gap else "-",
             ]
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+    lines = [table(rows, left=len(rows[0]))]
     if len(symbols) > _MOST_SYMBOLS_SHOWN:
         lines.append(f"and {len(symbols) - _MOST_SYMBOLS_SHOWN:,} more symbols; format=json lists them all")
     return lines

@@ -8,12 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars, Series
+from foxrl.data.bars import Bars, Floats, Series
 from foxrl.data.splits import Window
-
-Floats = NDArray[np.float64]
 
 # A correlation is a leak if it is this large, and also this many standard errors from 0.
 MIN_CORRELATION, MIN_SLOW_CORRELATION, MIN_T = 0.3, 0.5, 6.0
@@ -28,6 +25,12 @@ class Leak:
     feature: str
     correlation: float
     with_what: str
+
+    def __str__(self) -> str:
+        return (
+            f"The feature {self.feature!r} gives away the future: its correlation with {self.with_what} is "
+            f"{self.correlation:+.2f}."
+        )
 
 
 def find_leaks(bars: Bars, window: Window) -> list[Leak]:

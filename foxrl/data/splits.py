@@ -8,8 +8,6 @@ import numpy as np
 
 from foxrl.data.bars import Series, timeline
 
-SPLITS = ("train", "validation", "test")
-
 
 class Rows(NamedTuple):
     """Bars start .. stop - 1 of one series."""
@@ -27,6 +25,12 @@ class Rows(NamedTuple):
 Window = tuple[Rows, ...]
 
 
+class Fold(NamedTuple):
+    train: Window
+    validation: Window
+    test: Window
+
+
 def window_between(series: Sequence[Series], first: np.datetime64, last: np.datetime64) -> Window:
     """The bars from `first` to `last`, both included."""
     found = (
@@ -40,13 +44,19 @@ def whole_window(series: Sequence[Series]) -> Window:
     return tuple(Rows(index, 0, len(one)) for index, one in enumerate(series))
 
 
-def split_by_time(series: Sequence[Series], shares: Sequence[float]) -> dict[str, Window]:
+def split_by_time(series: Sequence[Series], shares: Sequence[float]) -> Fold:
     times = timeline(series)
     cuts = [0, *(round(len(times) * share) for share in np.cumsum(shares[:-1])), len(times)]
-    return {
-        name: window_between(series, times[start], times[stop - 1]) if stop > start else ()
-        for name, (start, stop) in zip(SPLITS, pairwise(cuts), strict=True)
-    }
+    return Fold(*(window_between(series, times[a], times[b - 1]) if b > a else () for a, b in pairwise(cuts)))
+
+
+def parts_of(series: Sequence[Series], window: Window) -> list[Series]:
+    return [series[index][start:stop] for index, start, stop in window]
+
+
+def shifted(window: Window, first_series: int) -> Window:
+    """The same bars of a market whose symbols start at that place among the series of many markets."""
+    return tuple(Rows(series + first_series, start, stop) for series, start, stop in window)
 
 
 def bar_count(window: Window) -> int:

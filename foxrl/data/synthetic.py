@@ -4,11 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars, Note, Series
-
-Floats = NDArray[np.float64]
+from foxrl.data.bars import Bars, Floats, Note, Series
 
 DEFAULT_BARS = 100_000
 _START, _BAR_LENGTH, _BARS_A_DAY = np.datetime64("2020-01-01", "ns"), np.timedelta64(5, "m"), 288
@@ -17,7 +14,6 @@ _START, _BAR_LENGTH, _BARS_A_DAY = np.datetime64("2020-01-01", "ns"), np.timedel
 @dataclass(frozen=True, eq=False)
 class SyntheticMarket:
     bars: Bars
-    label: str
     expected_return: Floats  # of the next bar, to someone who knows the generator and the bars so far
     volatility: Floats  # of the next bar, likewise
 
@@ -118,12 +114,28 @@ RECIPES = {
     "noise": _Recipe("a random walk with no edge", _drift(0.0)),
     "rough_noise": _Recipe("no edge, with fat tails, volatility clusters and a drift", _drift(0.003), rough=True),
 }
+# Entropy for each market's generator, which is otherwise its name. Stored runs depend on these bytes: never edit them.
+_SEED_KEYS = {
+    **dict.fromkeys(("synthetic", "reversal"), b"a planted edge: each bar partly reverses the one before"),
+    "trend": b"a planted edge: a slow trend",
+    "column": b"a planted edge in the column 'signal'",
+    "time_of_day": b"a planted edge from 13:00 to 17:00",
+    "regime": b"a planted edge that flips with the volatility regime",
+    "small_edge": b"a planted edge smaller than the default costs",
+    "noise": b"a random walk with no edge",
+    "rough_noise": b"no edge, with fat tails, volatility clusters and a drift",
+}
+
+
+def market_label(name: str) -> str | None:
+    """None if no synthetic market has that name."""
+    return f"synthetic market, {RECIPES[name].label}" if name in RECIPES else None
 
 
 def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: float = 1.0) -> SyntheticMarket:
     """`strength` multiplies the planted edge."""
     recipe = RECIPES[name]
-    generator = np.random.default_rng([seed, *recipe.label.encode()])
+    generator = np.random.default_rng([seed, *_SEED_KEYS.get(name, name.encode())])
     volatility, spread = np.full(count, recipe.volatility), np.ones(count)
     if recipe.rough:
         volatility *= np.exp(0.35 * _slow_noise(generator, count, 0.99))
@@ -147,7 +159,6 @@ def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: f
         volume=np.sqrt(variance) / recipe.volatility * generator.lognormal(7, 0.3, count),
         features=np.column_stack([*draw.columns.values()]) if draw.columns else np.empty((count, 0)),
     )
-    label = f"synthetic market, {recipe.label}"
-    bars = Bars((series,), tuple(draw.columns), zoned=True, source=f"data={name}", remarks=(Note(f"This is a {label}."),))
+    bars = Bars((series,), tuple(draw.columns), True, f"data={name}", (Note(f"This is a {market_label(name)}."),))
     following = np.minimum(np.arange(1, count + 1), count - 1)
-    return SyntheticMarket(bars, label, (expected * draw.volatility)[following], draw.volatility[following])
+    return SyntheticMarket(bars, (expected * draw.volatility)[following], draw.volatility[following])

@@ -1,6 +1,6 @@
 """Given actions over given bars."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from foxrl.data.bars import Series
 from foxrl.data.load import load_bars
 from foxrl.data.splits import Rows
-from foxrl.envs.market import Market
+from foxrl.envs.market import Market, Prices
 from foxrl.envs.options import TradingOptions, trading_options
 from foxrl.envs.rules import costs_record, new_account, rules_record
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.records import DTYPES, Record, record
+from foxrl.gpu_kernels.records import DTYPES, Record, names_of, record
 
-# In the order of ExitReason in trade_physics.cuh.
-EXIT_REASONS = ("open", "order", "stop", "target", "ruin")
+EXIT_REASONS = names_of("ExitReason")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +28,7 @@ class BacktestResult:
     _series: Series
     _zoned: bool
     _trades: Record
+    account: Record  # at the last close
 
     @property
     def trade_count(self) -> int:
@@ -73,7 +73,7 @@ def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
             "Give one action a bar; the last one is never executed."
         )
     market = Market(bars.series, cpu_backend(), with_features=False)
-    return replay(market, Rows(0, 0, len(bars)), chosen, trading, bars.zoned)
+    return run_account(market, Rows(0, 0, len(bars)), chosen, trading, bars.zoned)
 
 
 def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
@@ -91,8 +91,8 @@ def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
     return array.astype(np.int32)
 
 
-def replay(
-    market: Market, rows: Rows, actions: NDArray[np.integer], options: TradingOptions, zoned: bool = False
+def run_account(
+    market: Prices, rows: Rows, actions: NDArray[np.integer], options: TradingOptions, zoned: bool = False
 ) -> BacktestResult:
     """A fresh account over some rows of a market, whose earlier bars still count toward sigma."""
     backend, count = market.backend, rows.bars
@@ -115,10 +115,5 @@ def replay(
     backend.module("trading/backtest.cu").launch("backtest", run, 1, threads=32)
     trades = buffers["trades_out"].read()[: buffers["trade_count_out"].read()[0]].copy()
     series = market.series[rows.series][rows.start : rows.stop]
-    return BacktestResult(buffers["equity_out"].read(), buffers["position_out"].read(), series, zoned, trades)
-
-
-def buy_and_hold(market: Market, rows: Rows, options: TradingOptions) -> BacktestResult:
-    """All in at the first open after the first close, at the same costs."""
-    plain = replace(options, sizes=[1.0], orders=["market"], stops=[0.0], take_profit=0.0, lot=0.0)
-    return replay(market, rows, np.ones(rows.bars, np.int32), plain)
+    equity, position, account = (buffers[name].read() for name in ("equity_out", "position_out", "account"))
+    return BacktestResult(equity, position, series, zoned, trades, account.reshape(()))

@@ -7,10 +7,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import PRICES, Series
-from foxrl.data.splits import Rows, Window
+from foxrl.data.bars import PRICES, Bars, Series
+from foxrl.data.splits import Fold, Rows, Window, split_by_time
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.backend import Backend, Buffer
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import (
     ACCOUNT_FEATURES,
     CONSTANTS,
@@ -24,6 +25,8 @@ from foxrl.gpu_kernels.records import (
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _SUM_ROWS = 2048
+# Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
+LEAST_BARS = {"train": 60, "validation": 20, "test": 20}
 # What a FeatureJob reads beside the bars.
 FEATURE_INPUTS = {"changes": np.float32, "volumes": np.float32, "seconds": np.int64, "ages": np.int32}
 
@@ -43,7 +46,33 @@ def padded_size(user_features: int) -> int:
 
 def market_bytes(bars: int, user_features: int) -> int:
     """What a Market needs at its peak, while its features are computed."""
-    return bars * (DTYPES["Bar"].itemsize + 4 * (padded_size(user_features) - ACCOUNT_FEATURES) + 20)
+    inputs = sum(np.dtype(kind).itemsize for kind in FEATURE_INPUTS.values())
+    return bars * (DTYPES["Bar"].itemsize + 4 * (padded_size(user_features) - ACCOUNT_FEATURES) + inputs)
+
+
+def usable_bars(window: Window) -> int:
+    """Those after each symbol's warm-up."""
+    return sum(max(rows.stop - max(rows.start, WARMUP), 0) for rows in window if rows.bars > 1)
+
+
+def has_enough(window: Window, split: str) -> bool:
+    """Of one symbol: a few days of many symbols are still a few days of their basket."""
+    return any(usable_bars((rows,)) >= LEAST_BARS[split] for rows in window)
+
+
+def checked_splits(bars: Bars, shares: Sequence[float]) -> Fold:
+    splits = split_by_time(bars.series, shares)
+    for name, window in splits._asdict().items():
+        if not has_enough(window, name):
+            longest = max(window, key=lambda rows: usable_bars((rows,)), default=Rows(0, 0, 0))
+            enough = max((WARMUP + LEAST_BARS["train"]) / shares[0], LEAST_BARS["test"] / min(shares[1:]))
+            raise FoxrlError(
+                f"{bars.source} has too few bars: the {name} split gets {longest.bars:,} of one symbol, and needs "
+                f"{LEAST_BARS[name] + max(WARMUP - longest.start, 0)} (a symbol's first {WARMUP} bars are its "
+                f"warm-up). Give at least {int(enough) + 2:,} bars of a symbol (thousands, to learn anything), or "
+                "change data.split."
+            )
+    return splits
 
 
 def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
@@ -63,42 +92,12 @@ def write_user_features(own: NDArray[np.float64], rows: NDArray[np.float32]) -> 
     rows[:, MARKET_FEATURES : MARKET_FEATURES + own.shape[1]] = np.clip(own, -_FLOAT32_MAX, _FLOAT32_MAX)
 
 
-class Market:
-    """`first_described` skips the features (and sigma) of the bars before it, for a caller that needs the last few."""
+class Prices:
+    """All that an account needs: a table of the series' Bars."""
 
-    def __init__(
-        self, series: Sequence[Series], backend: Backend, with_features: bool = True, first_described: int = 0
-    ) -> None:
-        self.series, self.backend = tuple(series), backend
+    def __init__(self, series: Sequence[Series], backend: Backend, bars: Buffer) -> None:
+        self.series, self.backend, self.bars = tuple(series), backend, bars
         self.starts = np.cumsum([0, *map(len, series)])
-        count, user_features = int(self.starts[-1]), series[0].features.shape[1]
-        self.width = padded_size(user_features) - ACCOUNT_FEATURES
-
-        self.bars = backend.zeros(count, "Bar")
-        uploaded = {name: backend.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
-        with self.bars.filling() as table, ExitStack() as stack:
-            inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
-            for one, start in zip(series, self.starts, strict=False):
-                write_rows(one, start, table, inputs)
-
-        self.features = backend.zeros((count if with_features else 0, self.width), np.float32)
-        if with_features and user_features:
-            with self.features.filling() as rows:
-                for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
-                    write_user_features(one.features, rows[start:stop])
-        job = record(
-            "FeatureJob",
-            bars=self.bars,
-            features_out=self.features if with_features else None,
-            first=first_described,
-            count=count - first_described,
-            width=self.width,
-            **uploaded,
-        )
-        self._module = backend.module("trading/features.cu")
-        self._module.launch("compute_features", job, blocks_for(count - first_described))
-        backend.synchronize()
-        self.record = record("Market", bars=self.bars, features=self.features, width=self.width)
 
     def first_row(self, rows: Rows) -> int:
         return int(self.starts[rows.series]) + rows.start
@@ -111,6 +110,48 @@ class Market:
             if stop - 1 > max(start, WARMUP)
         ]
         return np.array(found, DTYPES["Span"])
+
+    def decision_rows(self, window: Window, spare: int = 0) -> NDArray[np.intp]:
+        """The rows of `spans`, without the last `spare` of each."""
+        return np.concatenate([np.arange(first, last - spare) for first, last in self.spans(window).tolist()])
+
+    def on_host(self) -> "Prices":
+        """Where one long account runs fastest, with the sigmas that the device has computed already."""
+        host = cpu_backend()
+        return self if self.backend is host else Prices(self.series, host, host.upload(self.bars.read()))
+
+
+class Market(Prices):
+    """With each bar's features too, which a policy needs."""
+
+    def __init__(self, series: Sequence[Series], backend: Backend, with_features: bool = True) -> None:
+        count, self.user_features = sum(map(len, series)), series[0].features.shape[1]
+        super().__init__(series, backend, backend.zeros(count, "Bar"))
+        self.width = padded_size(self.user_features) - ACCOUNT_FEATURES
+
+        uploaded = {name: backend.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
+        with self.bars.filling() as table, ExitStack() as stack:
+            inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
+            for one, start in zip(series, self.starts, strict=False):
+                write_rows(one, start, table, inputs)
+
+        self.features = backend.zeros((count if with_features else 0, self.width), np.float32)
+        if with_features and self.user_features:
+            with self.features.filling() as rows:
+                for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
+                    write_user_features(one.features, rows[start:stop])
+        job = record(
+            "FeatureJob",
+            bars=self.bars,
+            features_out=self.features if with_features else None,
+            count=count,
+            width=self.width,
+            **uploaded,
+        )
+        self._module = backend.module("trading/features.cu")
+        self._module.launch("compute_features", job, blocks_for(count))
+        backend.synchronize()
+        self.record = record("Market", bars=self.bars, features=self.features, width=self.width)
 
     def fit_scaling(self, window: Window) -> Record:
         """What gives each feature mean 0 and deviation 1 over the window's bars. A constant feature becomes 0."""

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from foxrl.data.splits import Rows
-from foxrl.envs.backtest import replay
+from foxrl.envs.backtest import run_account
 from foxrl.envs.market import Market
 from foxrl.envs.options import TradingOptions
 
@@ -20,7 +20,7 @@ def draw_episode(
 ) -> NDArray[np.uint8]:
     """The latest prices with the trades on them, above the equity, as an RGB array."""
     series, stop = market.series[index], first_bar + len(actions) + 1
-    result = replay(market, Rows(index, first_bar, stop), np.array([*actions, 0]), options)
+    result = run_account(market, Rows(index, first_bar, stop), np.array([*actions, 0]), options)
     shown = np.arange(max(stop - _BARS_SHOWN, 0), stop)
 
     figure = Figure(figsize=(8, 4.8), dpi=100, layout="constrained")

@@ -1,11 +1,14 @@
-"""Settings as the kernels take them."""
+"""What an action means, and settings as the kernels take them."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from foxrl.envs.options import RewardOptions, TradingOptions
-from foxrl.gpu_kernels.records import DIRECTIONS, DTYPES, Record, record
+from foxrl.gpu_kernels.records import DIRECTIONS, Record, fields_of, record
+
+HOLD, LONG, SHORT, FLAT = map(DIRECTIONS.index, ("hold", "long", "short", "flat"))
 
 
 class Action(NamedTuple):
@@ -15,19 +18,32 @@ class Action(NamedTuple):
     stop: float
 
 
+def _shape(options: TradingOptions) -> tuple[int, ...]:
+    return len(DIRECTIONS), len(options.sizes), len(options.orders), len(options.stops)
+
+
+def encode_action(options: TradingOptions, direction: ArrayLike, size: ArrayLike = 0, order: int = 0) -> NDArray:
+    """From places in DIRECTIONS, `sizes` and `orders`, with the first of the stops."""
+    places = np.asarray(direction), np.asarray(size), order, 0
+    return np.asarray(np.ravel_multi_index(places, _shape(options)), np.int32)
+
+
 def decode_action(options: TradingOptions, action: int) -> Action:
-    shape = (len(DIRECTIONS), len(options.sizes), len(options.orders), len(options.stops))
-    direction, size, order, stop = map(int, np.unravel_index(action, shape))
+    direction, size, order, stop = map(int, np.unravel_index(action, _shape(options)))
     share = float(options.sizes[size])
     wanted = (None, share, -share if options.allow_short else 0.0, 0.0)[direction]
     return Action(DIRECTIONS[direction], wanted, options.orders[order], float(options.stops[stop]))
 
 
+def closing_action(options: TradingOptions) -> int:
+    """Flat, by a market order if there is one."""
+    return int(encode_action(options, FLAT, order=options.orders.index(options.surest_order)))
+
+
 def head_actions(options: TradingOptions) -> list[int]:
     """The actions that differ in effect, other than Hold: Flat by each order type, then every Long and every Short."""
-    per_direction = options.action_count // len(DIRECTIONS)
-    flat = [3 * per_direction + order * len(options.stops) for order in range(len(options.orders))]
-    return [*flat, *range(per_direction, (3 if options.allow_short else 2) * per_direction)]
+    flat = [int(encode_action(options, FLAT, order=order)) for order in range(len(options.orders))]
+    return [*flat, *range(encode_action(options, LONG), encode_action(options, FLAT if options.allow_short else SHORT))]
 
 
 def rules_record(options: TradingOptions) -> Record:
@@ -53,17 +69,11 @@ def rules_record(options: TradingOptions) -> Record:
 
 
 def costs_record(options: TradingOptions) -> Record:
-    return record(
-        "Costs",
-        fee=options.fee,
-        maker_fee=options.limit_fee,
-        slippage=options.slippage,
-        borrow_rate=options.borrow_rate,
-    )
+    return record("Costs", **options.costs)
 
 
 def reward_record(options: RewardOptions) -> Record:
-    return record("RewardWeights", **{name: getattr(options, name) for name in DTYPES["RewardWeights"].names or ()})
+    return record("RewardWeights", **{name: getattr(options, name) for name in fields_of("RewardWeights")})
 
 
 def new_account(cash: float) -> Record:

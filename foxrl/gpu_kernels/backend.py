@@ -65,7 +65,8 @@ class Buffer(ABC):
 class Module(ABC):
     """A compiled program."""
 
-    shared_bytes = 0  # of dynamic shared memory, for each block
+    # A fused kernel's KernelSizes.
+    shared_bytes = image_size = 0
 
     @abstractmethod
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None: ...

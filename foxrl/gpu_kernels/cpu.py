@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from foxrl.gpu_kernels import compiler
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
 from foxrl.gpu_kernels.records import BLOCK, Record
+from foxrl.wording import counted
 
 if TYPE_CHECKING:
     import torch
@@ -90,7 +91,7 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
-        self.description = f"{cores()} CPU core{'s' * (cores() > 1)}"
+        self.description = counted(cores(), "CPU core")
 
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:
         return HostBuffer(shape, kind)

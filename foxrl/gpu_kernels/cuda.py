@@ -93,10 +93,10 @@ class CudaModule(Module):
         with cupy.cuda.Device(self._index):
             self._module = cupy.RawModule(path=str(_build(source, backend.architecture)))
             self._module.compile()
-        if "\nFOX_SHARED_BYTES(" in source:
-            answer = backend.zeros(1, np.int32)
-            self._call("shared_bytes", np.uint64(answer.address), 1, 1)
-            self.shared_bytes = int(answer.read()[0])
+        if "\nFOX_SIZES(" in source:
+            answer = backend.zeros(1, "KernelSizes")
+            self._call("sizes", np.uint64(answer.address), 1, 1)
+            self.shared_bytes, self.image_size = answer.read().item()
 
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None:
         if blocks:

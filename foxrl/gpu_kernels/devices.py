@@ -2,16 +2,36 @@
 
 import ctypes
 from importlib import metadata
+from typing import NamedTuple
 
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.version import __version__
 
 DEVICES = ("auto", "cpu", "cuda")
 
 
-def choose_backend(device: str, index: int | None = None) -> tuple[Backend, str]:
-    """The backend and the reason for it. `index` picks one of several GPUs; the default is torch's current one."""
+class Device(NamedTuple):
+    """What a run records of a backend, which may be on another machine."""
+
+    kind: str
+    description: str
+    reason: str
+    version: str  # of foxrl there
+
+    def backend(self) -> Backend:
+        """This machine's, of the same kind."""
+        return choose_backend(self.kind)[0]
+
+
+def find_device(device: str) -> Device:
+    backend, reason = choose_backend(device)
+    return Device(backend.kind, backend.description, reason, __version__)
+
+
+def choose_backend(device: str) -> tuple[Backend, str]:
+    """The backend and the reason for it. Of several GPUs, it takes torch's current one."""
     if device not in DEVICES:
         raise FoxrlError(f"device={device} is not known. Use one of {', '.join(DEVICES)}.")
     if device == "cpu":
@@ -21,7 +41,7 @@ def choose_backend(device: str, index: int | None = None) -> tuple[Backend, str]
 
         from foxrl.gpu_kernels.cuda import cuda_backend
 
-        backend = cuda_backend(torch.cuda.current_device() if index is None else index)
+        backend = cuda_backend(torch.cuda.current_device())
         return backend, "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
     cause, remedy = obstacle
     if device == "cuda":

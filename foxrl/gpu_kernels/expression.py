@@ -4,12 +4,10 @@ import ast
 import warnings
 
 from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.records import fields_of
+from foxrl.wording import counted
 
-# The fields of RewardInputs in rewards.cuh.
-VARIABLES = (
-    "position", "previous_position", "turnover", "profit", "cost", "bar_return", "sigma", "drawdown", "bars_held",
-    "open_profit", "closed", "trade_profit",
-)  # fmt: skip
+VARIABLES = fields_of("RewardInputs")
 FUNCTIONS = {
     "abs": ("fabsf", 1), "sqrt": ("sqrtf", 1), "exp": ("expf", 1), "log": ("logf", 1), "tanh": ("tanhf", 1),
     "sign": ("(float)sign<float>", 1), "min": ("least<float>", 2), "max": ("most<float>", 2),
@@ -61,7 +59,7 @@ def _translate(node: ast.expr) -> str:
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name in FUNCTIONS:
             function, count = FUNCTIONS[name]
             if len(arguments) != count:
-                raise _refusal(f"{name}() takes {count} argument{'s' * (count > 1)}")
+                raise _refusal(f"{name}() takes {counted(count, 'argument')}")
             return f"{function}({', '.join(map(_translate, arguments))})"
     raise _refusal(f"`{ast.unparse(node)}` is not allowed")
 

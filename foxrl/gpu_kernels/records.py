@@ -1,4 +1,4 @@
-"""NumPy views of the constants and structs in records.cuh, read from that file so that the two cannot drift apart."""
+"""The constants, names and structs of records.cuh, read from that file so that Python cannot drift from it."""
 
 import re
 from pathlib import Path
@@ -15,9 +15,24 @@ _SCALARS = {
     "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "u8": "u1", "u16": "u2", "u32": "u4", "u64": "u8",
     "float": "f4", "double": "f8",
 }  # fmt: skip
-_TEXT = re.sub(r"//.*", "", (FOLDER / "records.cuh").read_text(encoding="utf-8"))
+_TEXT = re.sub(
+    r"//.*", "", "".join((FOLDER / name).read_text("utf-8") for name in ("trading/costs.cuh", "records.cuh"))
+)
 
-CONSTANTS = {name: int(value) for name, value in re.findall(r"constexpr int (\w+) = (\d+);", _TEXT)}
+CONSTANTS = {name: int(value) for name, value in re.findall(r"constexpr int (\w+) = (-?\d+);", _TEXT)}
+FLOATS = {name: float(value) for name, value in re.findall(r"constexpr float (\w+) = (\S+)f;", _TEXT)}
+
+
+def names_of(enum: str) -> tuple[str, ...]:
+    """In order and in lower case, without the prefix that they share."""
+    (body,) = re.findall(rf"enum {enum} \{{(.*?)\}};", _TEXT, flags=re.DOTALL)
+    names = re.findall(r"\w+", body.lower())
+    shared = len({name.partition("_")[0] for name in names}) == 1
+    return tuple(name.partition("_")[2] if shared else name for name in names)
+
+
+def fields_of(struct: str) -> tuple[str, ...]:
+    return DTYPES[struct].names or ()
 
 
 def _read_structs() -> dict[str, np.dtype[np.void]]:
@@ -40,9 +55,12 @@ MARKET_FEATURES = CONSTANTS["MARKET_FEATURES"]
 LOOKBACK = CONSTANTS["LOOKBACK"]
 WARMUP = CONSTANTS["WARMUP"]
 LANES = CONSTANTS["LANES"]
+VALUE_COLUMN, AUX_COLUMN = CONSTANTS["VALUE_COLUMN"], CONSTANTS["AUX_COLUMN"]
 
-DIRECTIONS = ("hold", "long", "short", "flat")
-COMPONENTS = ("micro", "opp_cost", "popart", "cost", "drawdown", "custom")
+DIRECTIONS, COMPONENTS, EMAS = names_of("Direction"), names_of("Component"), names_of("EmaSlot")
+DECOMPOSITION_COLUMNS = names_of("DecompositionColumn")
+OBSERVATION_NAMES = (*names_of("AccountFeature"), *names_of("MarketFeature"))
+POSITION_FEATURE, COST_FEATURE = OBSERVATION_NAMES.index("position"), OBSERVATION_NAMES.index("cost")
 
 
 def record(struct: str, /, **fields: Any) -> Record:

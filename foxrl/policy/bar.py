@@ -13,7 +13,7 @@ import pandas as pd
 from foxrl.data.bars import PRICES, Series
 from foxrl.data.reading.vocabulary import key, meaning
 from foxrl.errors import FoxrlError
-from foxrl.policy.history import from_table, reads_range, reads_volume
+from foxrl.policy.history import from_table, reads
 from foxrl.policy.stored import StoredPolicy
 
 _ROUNDING = 1e-9
@@ -25,7 +25,7 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
     """Its symbol is empty if the bar names none."""
     fields = _fields(bar)
     roles, features = _layout(tuple(fields), stored.feature_names)
-    optional = [*(() if reads_range(stored) else PRICES[:3]), *(() if reads_volume(stored) else ["volume"])]
+    optional = [*(() if reads(stored, "range") else PRICES[:3]), *(() if reads(stored, "volume") else ["volume"])]
     for role in ("time", *PRICES, "volume"):
         if role not in roles and role not in optional:
             raise _missing(role, fields)

@@ -6,20 +6,9 @@ from typing import Any
 from foxrl.envs.market import observation_size
 from foxrl.envs.rules import decode_action
 from foxrl.files import FORMAT_VERSION
-from foxrl.gpu_kernels.records import WARMUP
+from foxrl.gpu_kernels.records import OBSERVATION_NAMES, WARMUP
 from foxrl.policy.history import HISTORY
 from foxrl.policy.stored import StoredPolicy
-
-# In the order of observation.cuh and features.cu.
-OBSERVATION_NAMES = (
-    *("position", "position_magnitude", "time_held", "open_profit", "stop_nearness", "target_nearness"),
-    *("drawdown", "cost"),
-    *(f"return_lag_{lag}" for lag in range(3)),
-    *(f"trend_{bars}" for bars in (4, 8, 16, 32, 64)),
-    *("gap", "close_in_range", "range", "volume", "fast_volatility", "slow_volatility", "sigma_root"),
-    "autocorrelated_return",
-    *(f"{period}_{wave}" for period in ("day", "8_hours", "3_hours", "week") for wave in ("sine", "cosine")),
-)
 
 
 def describe_model(stored: StoredPolicy) -> dict[str, Any]:

@@ -7,25 +7,20 @@ from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Series
 from foxrl.data.calendar import SECOND_NS, bar_length_ns, duration_text
-from foxrl.gpu_kernels.records import LOOKBACK
-from foxrl.policy.stored import StoredPolicy
+from foxrl.gpu_kernels.records import LOOKBACK, names_of
+from foxrl.policy.stored import COLUMNS, StoredPolicy
 
 # A bar's features depend on this many bars, itself included.
 HISTORY = LOOKBACK + 1
-# As in features.cu.
-_RANGE_FEATURE, _VOLUME_FEATURE = 10, 11
 # A number that went through a CSV parser may differ in its last digits.
 _SAME = 1e-12
-_ARRAYS = ("time", *PRICES, "volume", "features")
+_FEATURES = names_of("MarketFeature")
+_ARRAYS = ("time", *COLUMNS)
 
 
-def reads_volume(stored: StoredPolicy) -> bool:
+def reads(stored: StoredPolicy, feature: str) -> bool:
     """A feature that was constant in training is scaled to 0, and then no value of it can change a decision."""
-    return bool(stored.scaling["factor"][_VOLUME_FEATURE])
-
-
-def reads_range(stored: StoredPolicy) -> bool:
-    return bool(stored.scaling["factor"][_RANGE_FEATURE])
+    return bool(stored.scaling["factor"][_FEATURES.index(feature)])
 
 
 def joined(earlier: Series, later: Series) -> Series:
@@ -38,8 +33,12 @@ def from_table(symbol: str, times: Sequence[int], table: NDArray[np.float64]) ->
     return Series(symbol, time, table[:, 0], table[:, 1], table[:, 2], table[:, 3], table[:, 4], table[:, 5:])
 
 
+def table_width(stored: StoredPolicy) -> int:
+    return len(COLUMNS) - 1 + len(stored.feature_names)
+
+
 def to_table(series: Series) -> NDArray[np.float64]:
-    return np.column_stack([getattr(series, name) for name in _ARRAYS[1:]])
+    return np.column_stack([getattr(series, name) for name in COLUMNS])
 
 
 def lead_in(stored: StoredPolicy, series: Series) -> Series:
@@ -66,13 +65,13 @@ def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
 def other_inputs(stored: StoredPolicy, series: Series) -> str | None:
     """A warning, if the bars lack something that the training bars had, or have opens where those had none."""
     # Unlike a constant range or volume, the gap is not scaled away: with closes alone it is the bar's whole return.
-    if not reads_range(stored) and (series.open != series.close).any():
+    if not reads(stored, "range") and (series.open != series.close).any():
         return (
             "The policy was trained on closes alone, and these bars have opens too, so it sees other inputs than it "
             "learned from. Give it only the closes."
         )
-    lacking = ["volumes"] * (reads_volume(stored) and not series.volume.any())
-    lacking += ["highs and lows"] * (reads_range(stored) and not (series.high > series.low).any())
+    lacking = ["volumes"] * (reads(stored, "volume") and not series.volume.any())
+    lacking += ["highs and lows"] * (reads(stored, "range") and not (series.high > series.low).any())
     if not lacking:
         return None
     return (

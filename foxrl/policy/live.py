@@ -11,15 +11,15 @@ import numpy as np
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
 from foxrl.data.load import load_bars
-from foxrl.envs.rules import decode_action, new_account
+from foxrl.envs.rules import HOLD, new_account
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARMUP, Record
 from foxrl.policy.bar import finite_number, read_bar
-from foxrl.policy.broker import book_fill, with_equity
 from foxrl.policy.decider import Decider
 from foxrl.policy.decision import Decision
-from foxrl.policy.history import HISTORY, from_table, joined, lead_in, other_bar_length, other_inputs
-from foxrl.policy.state import State
+from foxrl.policy.history import HISTORY, from_table, joined, lead_in, other_bar_length, other_inputs, table_width
+from foxrl.policy.reported_fills import with_equity, with_fill
+from foxrl.policy.state import LiveState
 from foxrl.policy.stored import StoredPolicy
 
 
@@ -37,13 +37,13 @@ def load_policy(run_dir: str | os.PathLike[str], *, symbol: str | None = None, n
 class Policy:
     """One symbol's recent bars and account, and the decisions that follow. A call that raises changes nothing."""
 
-    _state: State
+    _state: LiveState
     _shown: Record | None  # the last bar, as the kernels saw it
 
     def __init__(self, stored: StoredPolicy, symbol: str | None = None) -> None:
         self._stored, self._decider = stored, Decider(stored)
-        nothing = from_table(symbol or "", [], np.empty((0, 5 + len(stored.feature_names))))
-        self._adopt(State(nothing, new_account(stored.trading.cash), 0))
+        nothing = from_table(symbol or "", [], np.empty((0, table_width(stored))))
+        self._adopt(LiveState(nothing, new_account(stored.trading.cash), 0))
 
     def step(
         self, bar: Any, *, units: float | None = None, fill_price: float | None = None, equity: float | None = None
@@ -74,7 +74,7 @@ class Policy:
         else:
             account = state.account
         decision = self._decider.decide(history, shown, account)
-        self._state, self._shown = State(history, account, decision.action), shown
+        self._state, self._shown = LiveState(history, account, decision.action), shown
         return decision
 
     def warm_up(self, bars: Any) -> None:
@@ -104,7 +104,7 @@ class Policy:
         if cash is not None:
             trading = replace(trading, cash=finite_number(cash, "cash"))
             trading.check()
-        self._state = State(self._state.history, new_account(trading.cash), 0)
+        self._state = LiveState(self._state.history, new_account(trading.cash), 0)
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes the history, the account and the outstanding order as JSON. A crash leaves the old file whole."""
@@ -112,14 +112,14 @@ class Policy:
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
         """Goes on from where `save_state` was called, by a policy of the same run."""
-        state = State.load(Path(path), self._stored)
+        state = LiveState.load(Path(path), self._stored)
         self._adopt(replace(state, history=replace(state.history, symbol=self._symbol_for(state.history.symbol))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The decider holds addresses, so a copy needs its own.
         return Policy, (self._stored,), self._state
 
-    def __setstate__(self, state: State) -> None:
+    def __setstate__(self, state: LiveState) -> None:
         self._adopt(state)
 
     def __repr__(self) -> str:
@@ -127,7 +127,7 @@ class Policy:
         last = f"last bar {iso_time(history.time[-1], self._stored.zoned)}" if len(history) else "no bars yet"
         return f"Policy({history.symbol or 'any symbol'}, {last}, {float(self._state.account['units']):g} units)"
 
-    def _adopt(self, state: State) -> None:
+    def _adopt(self, state: LiveState) -> None:
         self._state = state
         self._shown = self._decider.show(state.history) if len(state.history) else None
 
@@ -166,12 +166,13 @@ class Policy:
                 raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")
             if (price := finite_number(fill_price, "fill_price")) <= 0:
                 raise FoxrlError(f"fill_price is {price:g}. Give a price above zero.")
-            account = book_fill(account, trading, decode_action(trading, state.action), decided_at, units, price)
+            booked = decider.trade("book_fill", account, decided_at, state.action, units=units, price=price)
+            account = with_fill(booked, held, trading)
 
         # The kernel marks the account. Stops and targets are the broker's to fill, so it is not shown them.
         levels = float(account["stop"]), float(account["target"])
         account["stop"] = account["target"] = 0.0
-        account = decider.advance(account, decided_at, 0, bar)
+        account = decider.advance(account, decided_at, HOLD, bar)
         if account["units"]:
             account["stop"], account["target"] = levels
         if equity is not None:

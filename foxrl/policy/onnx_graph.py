@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, checker, helper, numpy_helper
 
-import foxrl
+from foxrl.agents.qnet.heads import heads_of
 from foxrl.envs.market import observation_size
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
-from foxrl.policy.heads import heads_of
+from foxrl.envs.rules import HOLD
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN
 from foxrl.policy.stored import StoredPolicy
+from foxrl.version import __version__
 
 # The oldest that have LayerNormalization, so that old runtimes load the model.
 OPSET, _IR_VERSION = 17, 8
-# As in observation.cuh and mlp_exact.cuh.
-_POSITION_FEATURE, _COST_FEATURE, _SCALED_LIMIT, _NORM_EPSILON = 0, 7, 5.0, 1e-5
+_LIMIT = FLOATS["SCALED_LIMIT"]
 
 
 class _Graph:
@@ -38,7 +38,7 @@ class _Graph:
 
 def build_model(stored: StoredPolicy) -> ModelProto:
     node, heads, size = _Graph(), heads_of(stored.trading), observation_size(len(stored.feature_names))
-    position, cost = (node("Gather", "observation", [index], axis=1) for index in (_POSITION_FEATURE, _COST_FEATURE))
+    position, cost = (node("Gather", "observation", [index], axis=1) for index in (POSITION_FEATURE, COST_FEATURE))
     known_costs = node("Mul", cost, node("Abs", node("Sub", heads.sizes, position)))
     values = node("Sub", _learned_values(node, stored, size, len(heads.sizes)), known_costs)
 
@@ -47,11 +47,11 @@ def build_model(stored: StoredPolicy) -> ModelProto:
     trades_nothing = node("Or", heads.is_hold, node("Gather", stays, heads.of_action, axis=1))
     node("Where", trades_nothing, hold, node("Gather", values, heads.of_action, axis=1), output="q_values")
 
-    if stored.abstains:
-        action = node("Where", node("Equal", position, 0.0), 0, heads.closing_action)
-    else:
-        best = node("ArgMax", values, axis=1)
-        action = node("Where", node("GatherElements", stays, best, axis=1), 0, node("Gather", heads.actions, best))
+    # The best head, or one more entry for a head that trades nothing.
+    best, wanted = node("ArgMax", values, axis=1), np.append(heads.actions, HOLD)
+    entry = node("Where", node("GatherElements", stays, best, axis=1), len(heads.actions), best)
+    when_flat, when_in = (node("Gather", stored.task(in_market=held).obeyed(wanted), entry) for held in (False, True))
+    action = node("Where", node("Equal", position, 0.0), when_flat, when_in)
     node("Squeeze", action, [1], output="action")
 
     inputs = [helper.make_tensor_value_info("observation", TensorProto.FLOAT, ["rows", size])]
@@ -64,7 +64,7 @@ def build_model(stored: StoredPolicy) -> ModelProto:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="foxrl",
-        producer_version=foxrl.__version__,
+        producer_version=__version__,
     )
     checker.check_model(model, full_check=True)
     return model
@@ -76,16 +76,16 @@ def _learned_values(node: _Graph, stored: StoredPolicy, size: int, heads: int) -
     account = node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
     market = node("Slice", "observation", [ACCOUNT_FEATURES], [size], [1])
     scaled = node("Mul", node("Sub", market, scaling["centre"]), scaling["factor"])
-    x = node("Concat", account, node("Clip", scaled, -_SCALED_LIMIT, _SCALED_LIMIT), axis=1)
+    x = node("Concat", account, node("Clip", scaled, -_LIMIT, _LIMIT), axis=1)
 
     # From the first product on, the leading axis is the member's.
     for index, (matrix, bias, (depth, width)) in enumerate(stored.network().layers()):
         if index:
-            x = node("Relu", node("LayerNormalization", x, np.ones(depth), epsilon=_NORM_EPSILON))
+            x = node("Relu", node("LayerNormalization", x, np.ones(depth), epsilon=FLOATS["NORM_EPSILON"]))
         # The padding of the observation is zero, so its rows are left out.
         weights = stored.weights[:, matrix].reshape(-1, depth, width)[:, : depth if index else size]
         x = node("Add", node("MatMul", x, weights), stored.weights[:, None, bias])
-    advantages, value = node("Slice", x, [0], [heads], [2]), node("Slice", x, [-2], [-1], [2])
+    advantages, value = node("Slice", x, [0], [heads], [2]), node("Gather", x, [VALUE_COLUMN], axis=2)
     normalised = node("Add", value, node("Sub", advantages, node("ReduceMean", advantages, axes=[2])))
     scale, mean = (stored.poparts[name][:, None, None] for name in ("scale", "mean"))
     return node("ReduceMean", node("Add", node("Mul", normalised, scale), mean), axes=[0], keepdims=0)

@@ -10,15 +10,15 @@ from foxrl.data.bars import Series
 from foxrl.data.calendar import nanoseconds
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, check_version, write_json
-from foxrl.gpu_kernels.records import DTYPES, Record, record
-from foxrl.policy.history import HISTORY, from_table, to_table
+from foxrl.gpu_kernels.records import Record, fields_of, record
+from foxrl.policy.history import HISTORY, from_table, table_width, to_table
 from foxrl.policy.stored import StoredPolicy
 
-_ACCOUNT_FIELDS = DTYPES["Account"].names or ()
+_ACCOUNT_FIELDS = fields_of("Account")
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class LiveState:
     """Never changed in place, so a step that fails leaves it as it was."""
 
     history: Series  # the last HISTORY bars at most; its symbol is empty until one is known
@@ -39,14 +39,14 @@ class State:
         write_json(path, content)
 
     @staticmethod
-    def load(path: Path, stored: StoredPolicy) -> "State":
+    def load(path: Path, stored: StoredPolicy) -> "LiveState":
         try:
             content = json.loads(path.read_text(encoding="utf-8"))
             check_version(int(content["format_version"]), path)
             if content["weights_sha256"] != stored.sha256:
                 raise FoxrlError(f"{path} was saved by another policy. Load that run, or start afresh with warm_up.")
             times, action = [int(time) for time in content["times_ns"]], int(content["action"])
-            table = np.array(content["bars"], np.float64).reshape(len(times), 5 + len(stored.feature_names))
+            table = np.array(content["bars"], np.float64).reshape(len(times), table_width(stored))
             account = {name: float(content["account"][name]) for name in _ACCOUNT_FIELDS}
             possible = (
                 len(times) <= HISTORY
@@ -58,7 +58,7 @@ class State:
             )
             if not possible:
                 raise ValueError("it holds impossible values")
-            return State(from_table(str(content["symbol"]), times, table), record("Account", **account), action)
+            return LiveState(from_table(str(content["symbol"]), times, table), record("Account", **account), action)
         except FoxrlError:
             raise
         except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:

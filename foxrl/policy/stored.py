@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.evaluation import Evaluation, Task
-from foxrl.agents.network import Network, make_network
-from foxrl.data.bars import PRICES, Series
-from foxrl.data.splits import Window
+from foxrl.agents.qnet.network import Network, make_network
+from foxrl.agents.qnet.trained import Networks, TrainedAgents
+from foxrl.agents.strategy import Strategy, Task
+from foxrl.data.bars import PRICES, Bars, Series
+from foxrl.data.calendar import SECOND_NS, bar_length_ns
+from foxrl.data.splits import Fold, Window, parts_of
 from foxrl.envs.market import Market
 from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs, read_arrays, write_arrays
-from foxrl.gpu_kernels.records import DTYPES, Record
+from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record
 
 POLICY_FILE = "policy.safetensors"
-_COLUMNS = (*PRICES, "volume", "features")
+COLUMNS = (*PRICES, "volume", "features")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class StoredPolicy:
     # Nothing passed validation, so the policy stays flat whatever the network prefers.
     abstains: bool
     zoned: bool
-    bar_seconds: float  # the median time between two training bars
+    bar_seconds: float  # the usual time between two training bars
     # For each symbol: its first and last time among the bars that trained or chose the policy, in nanoseconds.
     seen: dict[str, tuple[int, int]]
     # For each symbol: up to LOOKBACK bars before its first test bar, and that bar. A live policy that is given that
@@ -50,18 +52,19 @@ class StoredPolicy:
         """With a factory, this imports the user's code."""
         return make_network(self.hidden, self.factory, len(self.feature_names), self.trading)
 
-    def evaluation(self, market: Market, windows: list[Window], trading: TradingOptions | None = None) -> Evaluation:
-        """The network's greedy policy, a task for each window; the caller applies `abstains`."""
-        upload, members = market.backend.upload, tuple(range(len(self.weights)))
-        tasks = [Task(members, window, trading or self.trading) for window in windows]
-        buffers = upload(self.weights), upload(self.poparts), upload(self.scaling[None])
-        return Evaluation(market, self.network(), *buffers, tasks, keep_bars=True)
+    def networks(self, market: Market) -> Networks:
+        agents = TrainedAgents.of(self.weights, np.tile(self.scaling, (len(self.weights), 1)), self.poparts)
+        return Networks(market, self.network(), agents)
+
+    def task(self, window: Window = (), trading: TradingOptions | None = None, in_market: bool = False) -> Task:
+        """For `networks`: all the members as one, abstaining if the policy does."""
+        return Task(tuple(range(len(self.weights))), window, trading or self.trading, self.abstains, in_market)
 
     def save(self, folder: Path) -> None:
         arrays: dict[str, NDArray[Any]] = {"weights": self.weights, "poparts": self.poparts, "scaling": self.scaling}
         for index, series in enumerate(self.lead_ins):
             arrays[f"lead_in.{index}.time"] = series.time.astype("datetime64[ns]").view(np.int64)
-            arrays |= {f"lead_in.{index}.{name}": getattr(series, name) for name in _COLUMNS}
+            arrays |= {f"lead_in.{index}.{name}": getattr(series, name) for name in COLUMNS}
         plain = ("hidden", "factory", "feature_names", "abstains", "zoned", "bar_seconds", "seen")
         header = {name: getattr(self, name) for name in plain}
         header |= {"trading": dataclasses.asdict(self.trading), "lead_ins": [one.symbol for one in self.lead_ins]}
@@ -80,7 +83,7 @@ class StoredPolicy:
             Series(
                 symbol,
                 arrays[f"lead_in.{index}.time"].view("datetime64[ns]"),
-                *(arrays[f"lead_in.{index}.{name}"] for name in _COLUMNS),
+                *(arrays[f"lead_in.{index}.{name}"] for name in COLUMNS),
             )
             for index, symbol in enumerate(header["lead_ins"])
         )
@@ -95,6 +98,30 @@ class StoredPolicy:
             "lead_ins": lead_ins,
         }
         return StoredPolicy(**header)
+
+
+def make_policy(
+    strategy: Strategy, members: TrainedAgents, trading: TradingOptions, abstains: bool, bars: Bars, fold: Fold
+) -> StoredPolicy:
+    """The fold's training and validation bars made it, and its test bars are the first that it has not seen."""
+    seen = fold.train + fold.validation
+    times: dict[str, list[int]] = {}
+    for part in parts_of(bars.series, seen):
+        times.setdefault(part.symbol, []).extend(part.time[[0, -1]].view("i8").tolist())
+    return StoredPolicy(
+        weights=members.weights,
+        poparts=members.progress["best_popart"].copy(),
+        scaling=members.scaling[0],
+        hidden=list(strategy.hidden),
+        factory=strategy.factory,
+        trading=trading,
+        feature_names=bars.feature_names,
+        abstains=abstains,
+        zoned=bars.zoned,
+        bar_seconds=bar_length_ns(max(parts_of(bars.series, seen), key=len).time) / SECOND_NS,
+        seen={symbol: (min(ends), max(ends)) for symbol, ends in times.items()},
+        lead_ins=tuple(bars.series[series][max(start - LOOKBACK, 0) : start + 1] for series, start, _ in fold.test),
+    )
 
 
 def check_trusted(stored: str | None, given: str | None, folder: str | Path) -> None:

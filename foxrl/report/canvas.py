@@ -11,16 +11,15 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from foxrl.report.content import Floats
+from foxrl.data.bars import Floats
 
 # Okabe and Ito's palette, whose hues stay apart under the common kinds of colour blindness.
 COLOURS = {
@@ -147,37 +146,12 @@ def tick_room(axes: Axes, pixels_each: int) -> int:
     return max(2, int(axes.bbox.width // pixels_each))
 
 
-def as_times(values: Any) -> NDArray[Any]:
-    """Times of any kind as `datetime64` in UTC with no zone; bar numbers as they are."""
-    index = pd.Index(values)
-    if pd.api.types.is_numeric_dtype(index.dtype):
-        return index.to_numpy()
-    return pd.to_datetime(index, utc=True, cache=False).tz_localize(None).to_numpy()
-
-
-def positions(times: NDArray[Any]) -> Floats:
-    """Where the times lie on a `time_axis`."""
-    return date2num(times) if times.dtype.kind == "M" else times.astype(np.float64)
-
-
-def time_axis(axes: Axes, times: NDArray[Any]) -> None:
-    """Span the x axis from the first of the times to the last."""
-    first, last = positions(times[[0, -1]])
+def time_axis(axes: Axes, first: float, last: float) -> None:
+    """Span the x axis between two of matplotlib's date numbers."""
     axes.set_xlim((first, last) if last > first else (first - 1, first + 1))
-    room = tick_room(axes, 60)
-    if times.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=2, maxticks=room)
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, **_DATE_FORMATS))
-    else:
-        whole_number_axis(axes, "Bar", 90)
-
-
-def whole_number_axis(axes: Axes, label: str, pixels_each: int = 55) -> None:
-    locator = MaxNLocator(tick_room(axes, pixels_each), integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    locator = AutoDateLocator(minticks=2, maxticks=tick_room(axes, 60))
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
-    axes.set_xlabel(label)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, **_DATE_FORMATS))
 
 
 def thin(values: Floats, buckets: int) -> NDArray[np.intp]:
@@ -191,7 +165,7 @@ def thin(values: Floats, buckets: int) -> NDArray[np.intp]:
     return np.unique(np.concatenate([[0, len(values) - 1], starts + lowest, starts + highest]))
 
 
-def thinned(axes: Axes, times: NDArray[Any], values: Floats) -> tuple[Floats, Floats]:
+def thinned(axes: Axes, x: NDArray[Any], values: Floats) -> tuple[NDArray[Any], Floats]:
     """A curve's x and y, with about one point for each pixel of the axes' width."""
     kept = thin(values, int(axes.bbox.width) // 2)
-    return positions(times[kept]), values[kept]
+    return x[kept], values[kept]

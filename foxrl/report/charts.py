@@ -1,54 +1,45 @@
 """Charts of a strategy's results and of its training. Titles and legends are in the page, where they can wrap."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
+from matplotlib.dates import date2num
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from foxrl.data.bars import Floats
 from foxrl.report import canvas, page_text
 from foxrl.report.canvas import COLOURS, HALF, THIRD, WIDE, Chart
-from foxrl.report.content import CostSweep, Floats, History, Performance, SeedSpread, Split
+from foxrl.report.content import Curves, Epochs
 from foxrl.stats.metrics import drawdown
 
-DIRECTIONS = (("Hold", "grey", "o"), ("Long", "blue", "^"), ("Short", "red", "v"), ("Flat", "green", "s"))
-REWARD_COLUMNS = ("Mean micro", "Mean opp_cost", "Mean popart", "Mean |reward|", "Fire rate")
+# The curves that are drawn, where a split has them: their names and colours.
+LINES = {
+    "agent": ("Agent", "blue"),
+    "buy_and_hold": ("Buy and hold", "grey"),
+    "ridge": ("Ridge regression", "orange"),
+    "random": ("Random, same turnover", "pink"),
+}
+DIRECTION_STYLES = {"hold": ("grey", "o"), "long": ("blue", "^"), "short": ("red", "v"), "flat": ("green", "s")}
+REWARD_COLUMNS = {
+    "micro": "Mean micro",
+    "opp": "Mean opp_cost",
+    "popart": "Mean popart",
+    "abs": "Mean |reward|",
+    "fire": "Fire rate",
+}
 
 _LOG_SCALE_GROWTH = 10.0
 _MAX_MARKED_EPOCHS = 30
 
 
-class Strategy(NamedTuple):
-    name: str
-    colour: str
-    result: Performance
-
-
-def strategies(split: Split) -> list[Strategy]:
-    """The agent, then the baselines that the split has."""
-    rows = (
-        ("Agent", "blue", split.agent),
-        ("Buy and hold", "grey", split.buy_and_hold),
-        ("Ridge regression", "orange", split.ridge),
-        ("Random, same turnover", "pink", split.random),
-    )
-    return [Strategy(name, colour, result) for name, colour, result in rows if result is not None]
-
-
-def equity_chart(name: str, split: Split, wide: bool) -> Chart | None:
-    """Growth of the account above its drawdown, on a scale of the split's own. None for a split with no bars."""
-    times = canvas.as_times(split.times)
-    if len(times) == 0:
-        return None
-    curves = []
-    for strategy in strategies(split):
-        equity = np.asarray(strategy.result.equity, dtype=np.float64)
-        if equity.shape != times.shape:
-            raise ValueError(f"{split.name}: {strategy.name} has {len(equity)} equity values for {len(times)} times")
-        growth = np.where(np.isfinite(equity), equity, np.nan) / equity[0]
-        curves.append((COLOURS[strategy.colour], growth, -drawdown(growth)))
+def equity_chart(name: str, split: Curves, wide: bool) -> Chart:
+    """Growth of the account above its drawdown, on a scale of the split's own."""
+    days, curves = date2num(split.times), []
+    for key, (_, colour) in LINES.items():
+        if (equity := split.equity.get(key)) is not None:
+            growth = np.where(np.isfinite(equity), equity, np.nan) / equity[0]
+            curves.append((COLOURS[colour], growth, -drawdown(growth)))
 
     agent_low = np.nanmin(curves[0][1])
     low, high = min(np.nanmin(curve[1]) for curve in curves), max(np.nanmax(curve[1]) for curve in curves)
@@ -66,10 +57,10 @@ def equity_chart(name: str, split: Split, wide: bool) -> Chart | None:
     def paint(upper: Axes, lower: Axes) -> None:
         for index, (colour, growth, depth) in enumerate(curves):
             width, layer = (1.7, 4) if index == 0 else (1.0, 3)
-            x, y = canvas.thinned(upper, times, growth)
+            x, y = canvas.thinned(upper, days, growth)
             y = np.log10(y.clip(min=np.finfo(np.float64).tiny)) if logarithmic else y - 1
             upper.plot(x, y, color=colour, linewidth=width, zorder=layer)
-            x, y = canvas.thinned(lower, times, depth)
+            x, y = canvas.thinned(lower, days, depth)
             lower.plot(x, y, color=colour, linewidth=0.7 * width, zorder=layer, alpha=1 if index == 0 else 0.7)
             if index == 0:
                 lower.fill_between(x, y, color=colour, alpha=0.15, linewidth=0)
@@ -79,7 +70,7 @@ def equity_chart(name: str, split: Split, wide: bool) -> Chart | None:
             canvas.percent_axis(upper)
         canvas.zero_line(upper)
         canvas.percent_axis(lower)
-        canvas.time_axis(lower, times)
+        canvas.time_axis(lower, days[0], days[-1])
         deepest = min(np.nanmin(curve[2]) for curve in curves) or -0.01
         lower.set_ylim(1.08 * deepest, -0.02 * deepest)
         upper.set(xlim=lower.get_xlim(), xticks=[])
@@ -101,64 +92,42 @@ def _decades_axis(axes: Axes, low: float, high: float) -> None:
     axes.set_ylim(low - margin, high + margin)
 
 
-def epoch_numbers(history: History) -> NDArray[np.integer]:
-    return np.arange(1, len(history.train_sharpe) + 1) if history.epochs is None else np.asarray(history.epochs)
-
-
-def learning_chart(history: History) -> Chart:
+def learning_chart(epochs: Epochs, chosen: int | None) -> Chart:
     """Training against validation Sharpe ratio, by epoch."""
-
-    def paint(axes: Axes) -> None:
-        _plot_by_epoch(axes, history, history.train_sharpe, "grey", "s")
-        _plot_by_epoch(axes, history, history.validation_sharpe, "blue", "o")
-        _epoch_axis(axes, history)
-
-    scores = np.array([history.train_sharpe, history.validation_sharpe], dtype=np.float64)
-    if not np.isfinite(scores).any():
-        return Chart("", note="No epoch has a Sharpe ratio, as when nothing is traded.")
-    note = "" if np.isfinite(scores).all() else "An epoch with no point has no Sharpe ratio, as when nothing is traded."
-    return canvas.draw("learning", WIDE, (200,), paint, note)
+    styles = {"sharpe/train": ("grey", "s"), "sharpe/validation": ("blue", "o")}
+    return canvas.draw("learning", WIDE, (200,), lambda axes: _paint_epochs(axes, epochs, chosen, styles))
 
 
-def reward_chart(history: History, column: int) -> Chart:
+def reward_chart(epochs: Epochs, chosen: int | None, column: str) -> Chart:
     """One column of the reward decomposition by epoch, with a line for each direction."""
-    values = np.asarray(history.reward_decomposition)[:, :, column]
-
-    def paint(axes: Axes) -> None:
-        for row, (_, colour, marker) in enumerate(DIRECTIONS):
-            _plot_by_epoch(axes, history, values[:, row], colour, marker)
-        _epoch_axis(axes, history)
-
-    return canvas.draw(f"reward-{column}", THIRD, (130,), paint)
+    styles = {f"reward_decomp/{direction}/{column}": style for direction, style in DIRECTION_STYLES.items()}
+    return canvas.draw(f"reward-{column}", THIRD, (130,), lambda axes: _paint_epochs(axes, epochs, chosen, styles))
 
 
-def _plot_by_epoch(axes: Axes, history: History, values: Floats, colour: str, marker: str) -> None:
-    x, y = canvas.thinned(axes, epoch_numbers(history), np.asarray(values, dtype=np.float64))
-    # A point between two gaps has no line to show it, so it always gets a marker.
-    known = np.pad(np.isfinite(y), 1)
-    marked = known[1:-1] & ((len(y) <= _MAX_MARKED_EPOCHS) | ~(known[:-2] | known[2:]))
-    axes.plot(x, y, color=COLOURS[colour], linewidth=1.3, marker=marker, markersize=4, markevery=marked.tolist())
-
-
-def _epoch_axis(axes: Axes, history: History) -> None:
-    epochs = epoch_numbers(history)
-    margin = max(0.5, 0.01 * (epochs[-1] - epochs[0]))
-    axes.set_xlim(epochs[0] - margin, epochs[-1] + margin)
-    canvas.whole_number_axis(axes, "Epoch")
+def _paint_epochs(axes: Axes, epochs: Epochs, chosen: int | None, styles: Mapping[str, tuple[str, str]]) -> None:
+    for tag, (colour, marker) in styles.items():
+        x, y = canvas.thinned(axes, np.arange(len(epochs)) + 1, np.array([figures[tag] for figures in epochs]))
+        shown = marker if len(y) <= _MAX_MARKED_EPOCHS else None
+        axes.plot(x, y, color=COLOURS[colour], linewidth=1.3, marker=shown, markersize=4)
+    margin = max(0.5, 0.01 * (len(epochs) - 1))
+    axes.set(xlim=(1 - margin, len(epochs) + margin), xlabel="Epoch")
+    locator = MaxNLocator(canvas.tick_room(axes, 55), integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
     canvas.zero_line(axes)
-    if history.chosen_epoch is not None:
-        axes.axvline(history.chosen_epoch, color=COLOURS["ink"], linewidth=1, linestyle=(0, (4, 3)))
+    if chosen is not None:
+        axes.axvline(chosen, color=COLOURS["ink"], linewidth=1, linestyle=(0, (4, 3)))
 
 
-def cost_chart(sweep: CostSweep) -> Chart:
+def cost_chart(by_multiple: Mapping[int, float | None]) -> Chart:
     """Total return at each multiple of the costs."""
-    returns = np.array([result.total_return for result in sweep.results], dtype=np.float64)
+    returns = np.array([*by_multiple.values()], dtype=np.float64)
 
     def paint(axes: Axes) -> None:
-        colours = [COLOURS["blue" if result.multiple == 1 else "pale"] for result in sweep.results]
+        colours = [COLOURS["blue" if multiple == 1 else "pale"] for multiple in by_multiple]
         bars = axes.bar(range(len(returns)), np.where(np.isfinite(returns), returns, 0), width=0.55, color=colours)
         axes.bar_label(bars, [page_text.gain(value) for value in returns], padding=4)
-        axes.set_xticks(range(len(returns)), [f"{result.multiple:g}×" for result in sweep.results])
+        axes.set_xticks(range(len(returns)), [f"{multiple}×" for multiple in by_multiple])
         axes.set_xlabel("Multiple of the costs")
         axes.use_sticky_edges = False
         axes.margins(0.06, 0.2)
@@ -168,23 +137,19 @@ def cost_chart(sweep: CostSweep) -> Chart:
     return canvas.draw("costs", HALF, (170,), paint)
 
 
-def seed_chart(spreads: Sequence[SeedSpread]) -> Chart:
-    """A dot for each agent's Sharpe ratio, in a column for each split or fold."""
-    if not any(np.isfinite(np.asarray(spread.sharpes, dtype=np.float64)).any() for spread in spreads):
+def seed_chart(sharpes: Floats, ensemble: float | None) -> Chart:
+    """A dot for each agent's Sharpe ratio on the test bars."""
+    if not np.isfinite(sharpes).any():
         return Chart("", note="No agent has a Sharpe ratio to draw.")
 
     def paint(axes: Axes) -> None:
-        for column, spread in enumerate(spreads):
-            sharpes = np.asarray(spread.sharpes, dtype=np.float64)
-            # Side by side in seed order, so that equal scores do not hide one another.
-            x = column + np.linspace(-0.25, 0.25, len(sharpes) + 2)[1:-1]
-            size = 7 if len(sharpes) <= 32 else 3
-            axes.plot(x, sharpes, "o", color=COLOURS["blue"], alpha=0.7, markersize=size, markeredgewidth=0)
-            if spread.ensemble is not None:
-                axes.plot([column - 0.32, column + 0.32], [spread.ensemble] * 2, color=COLOURS["ink"], linewidth=1.7)
-        step = -(-len(spreads) // canvas.tick_room(axes, 65))
-        axes.set_xticks(range(0, len(spreads), step), [spread.split for spread in spreads[::step]])
-        axes.set_xlim(-0.5, len(spreads) - 0.5)
+        # Side by side in seed order, so that equal scores do not hide one another.
+        x, size = np.linspace(-0.25, 0.25, len(sharpes) + 2)[1:-1], 7 if len(sharpes) <= 32 else 3
+        axes.plot(x, sharpes, "o", color=COLOURS["blue"], alpha=0.7, markersize=size, markeredgewidth=0)
+        if ensemble is not None:
+            axes.plot([-0.32, 0.32], [ensemble] * 2, color=COLOURS["ink"], linewidth=1.7)
+        axes.set_xticks([0], ["test"])
+        axes.set_xlim(-0.5, 0.5)
         axes.margins(y=0.1)
         canvas.zero_line(axes)
 

@@ -2,8 +2,10 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -13,34 +15,27 @@ def printable(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
-def percent(share: float | None) -> str:
-    if share is None:
-        return "n/a"
-    return f"{share:+,.2%}" if abs(share) < 1e4 else f"{share + 1:.2e}x"
-
-
-def decimal(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:z.2f}"
-
-
 class Console:
-    def say(self, text: str = "") -> None:
-        encoding = sys.stdout.encoding or "utf-8"
-        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
 
-    def table(self, rows: Sequence[Sequence[str]], left: int = 1) -> None:
-        """The first `left` columns are text, and the others numbers."""
-        rows = [[cell.replace("\n", "?") for cell in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            cells = zip(row, widths, strict=True)
-            self.say("  ".join(c.ljust(w) if index < left else c.rjust(w) for index, (c, w) in enumerate(cells)))
+    def say(self, text: str = "", stream: TextIO | None = None) -> None:
+        if not self.quiet:
+            stream = stream or sys.stdout
+            encoding = stream.encoding or "utf-8"
+            print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+    def warn(self, text: str, stream: TextIO | None = None) -> None:
+        """A quiet caller gets it as one of Python's warnings."""
+        if self.quiet:
+            warnings.warn(text, stacklevel=2)
+        self.say(f"warning: {text}", stream)
 
     @contextmanager
-    def progress(self, label: str) -> Iterator[Callable[[float], None] | None]:
-        """Gives a function that shows the share done, or None where there is no terminal."""
-        if not sys.stdout.isatty():
-            yield None
+    def progress(self, label: str) -> Iterator[Callable[[float], None]]:
+        """Gives a function that shows the share done, where there is a terminal."""
+        if self.quiet or not sys.stdout.isatty():
+            yield lambda share: None
             return
         from rich.progress import Progress
 

@@ -27,7 +27,7 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         if pa.types.is_large_string(column.type)
     )
     header = io.StringIO()
-    csv.writer(header).writerow(_as_text(str(name)) for name in frame.columns)
+    csv.writer(header).writerow(as_text(str(name)) for name in frame.columns)
     options = pyarrow.csv.WriteOptions(
         include_header=False, batch_size=65536, quoting_style="needed" if needs_quotes else "none"
     )
@@ -50,10 +50,10 @@ def _cells(column: pd.Series) -> pa.Array:
 
 
 def _cell(value: object) -> str:
-    return _as_text(value) if isinstance(value, str) else str(value)
+    return as_text(value) if isinstance(value, str) else str(value)
 
 
-def _as_text(text: str) -> str:
+def as_text(text: str) -> str:
     return "'" + text if text.startswith(_FORMULA_STARTS) else text
 
 

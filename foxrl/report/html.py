@@ -6,73 +6,65 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from foxrl.data.bars import Floats
 from foxrl.report import canvas, charts, page_text, study_charts
-from foxrl.report.content import MAX_TRADE_SYMBOLS, History, ReportContent, SeedSpread, Split, SymbolTable
+from foxrl.report.content import Page
 from foxrl.report.trade_chart import trade_chart
+from foxrl.wording import assignments, counted
 
 
-def render_report(content: ReportContent) -> str:
+def render_report(page: Page) -> str:
     """The whole page. Save it as UTF-8. The same content always gives the same text."""
-    main = next((split for split in content.splits if split.name == "test"), None)
-    if main is None and content.splits:
-        main = content.splits[-1]
+    summary = page.summary
     with canvas.report_style():
-        drawings = _draw(content, main)
-    page = _templates().get_template("page.html").render(report=content, main=main, **drawings)
+        parts = {"study": summary.get("study"), "test": summary["splits"]["test"], **_draw(page)}
+    text = _templates().get_template("page.html").render(page=page, summary=summary, **parts)
     # A file name that is not valid UTF-8 reaches Python with lone surrogates, which could not be saved.
-    return page.encode(errors="replace").decode()
+    return text.encode(errors="replace").decode()
 
 
-def _draw(content: ReportContent, main: Split | None) -> dict[str, Any]:
-    history, study = content.history, content.study
-    if history is not None and len(history.train_sharpe) == 0:
-        history = None
-    markets = content.trades.symbols[:MAX_TRADE_SYMBOLS] if content.trades else ()
-    main_first = sorted(content.splits, key=lambda split: split is not main)
+def _draw(page: Page) -> dict[str, Any]:
+    study, agents = page.summary.get("study"), page.summary.get("agents", [])
+    alone = np.array(study["seed_scores"] if study else [agent["test"]["sharpe"] for agent in agents], np.float64)
+    together = study["real_score"] if study else page.summary["splits"]["test"]["sharpe"]
+    chosen = agents[0]["best_epoch"] if len(agents) == 1 else None
     return {
-        "equity_charts": [
-            (split, charts.equity_chart(f"equity-{index}", split, wide=split is main))
-            for index, split in enumerate(main_first)
-        ],
-        "trade_charts": [(market, trade_chart(f"trades-{index}", market)) for index, market in enumerate(markets)],
-        "learning_chart": charts.learning_chart(history) if history else None,
-        "rewards": _rewards(history) if history else None,
-        "cost_chart": charts.cost_chart(content.costs) if content.costs and content.costs.results else None,
-        "seed_chart": charts.seed_chart(content.seeds) if any(len(s.sharpes) > 1 for s in content.seeds) else None,
-        "null_chart": study_charts.null_chart(study) if study else None,
-        "fold_chart": study_charts.fold_chart(study.folds) if study and study.folds else None,
+        "equity_charts": {
+            name: charts.equity_chart(f"equity-{index}", page.curves[name], wide=name == "test")
+            for index, name in enumerate(sorted(page.curves, key=lambda name: name != "test"))
+        },
+        "trade_charts": {one.symbol: trade_chart(f"trades-{i}", one, own) for i, (one, own) in enumerate(page.trades)},
+        "cost_chart": charts.cost_chart({multiple: one["total_return"] for multiple, one in page.costs.items()}),
+        "seeds": _seeds(alone, together) if len(alone) > 1 else None,
+        "chosen_epoch": chosen,
+        "learning_chart": charts.learning_chart(page.epochs, chosen) if page.epochs else None,
+        "rewards": _rewards(page, chosen) if page.epochs and "dueling/value" in page.epochs[0] else None,
+        "null_chart": study and study_charts.null_chart(study["real_score"], study["null_scores"]),
+        "fold_chart": study and study_charts.fold_chart(study["folds"]),
     }
 
 
-def _rewards(history: History) -> dict[str, Any] | None:
-    if history.reward_decomposition is None:
-        return None
-    epochs = charts.epoch_numbers(history).tolist()
-    row = epochs.index(history.chosen_epoch) if history.chosen_epoch in epochs else -1
+def _rewards(page: Page, chosen: int | None) -> dict[str, Any]:
+    epoch, columns = chosen or len(page.epochs), charts.REWARD_COLUMNS
     return {
-        "charts": [(title, charts.reward_chart(history, column)) for column, title in enumerate(charts.REWARD_COLUMNS)],
-        "epoch": epochs[row],
-        "table": history.reward_decomposition[row].tolist(),
+        "charts": {title: charts.reward_chart(page.epochs, chosen, column) for column, title in columns.items()},
+        "epoch": epoch,
+        "table": {
+            direction: [page.epochs[epoch - 1][f"reward_decomp/{direction}/{column}"] for column in columns]
+            for direction in charts.DIRECTION_STYLES
+        },
     }
 
 
-def _seed_range(spread: SeedSpread) -> list[float | None]:
-    """The lowest, median and highest of the Sharpe ratios that are defined."""
-    sharpes = np.asarray(spread.sharpes, dtype=np.float64)
+def _seeds(sharpes: Floats, ensemble: float | None) -> dict[str, Any]:
     known = sharpes[np.isfinite(sharpes)]
-    return np.quantile(known, [0, 0.5, 1]).tolist() if len(known) else [None] * 3
-
-
-def _idle_seeds(spread: SeedSpread) -> int:
-    return int(np.count_nonzero(~np.isfinite(np.asarray(spread.sharpes, dtype=np.float64))))
-
-
-def _profitable_symbols(table: SymbolTable) -> int:
-    return sum(result.total_return is not None and result.total_return > 0 for result in table.results)
-
-
-def _bars(split: Split) -> int:
-    return len(split.times) if split.bars is None else split.bars
+    return {
+        "chart": charts.seed_chart(sharpes, ensemble),
+        "count": len(sharpes),
+        "idle": len(sharpes) - len(known),
+        "range": np.quantile(known, [0, 0.5, 1]).tolist() if len(known) else [None] * 3,
+        "ensemble": ensemble,
+    }
 
 
 @cache
@@ -89,16 +81,12 @@ def _templates() -> jinja2.Environment:
         percent=page_text.percent,
         gain=page_text.gain,
         whole=page_text.count,
-        counted=page_text.counted,
+        counted=counted,
         interval=page_text.interval,
         significant=page_text.significant,
         probability=page_text.probability,
         moment=page_text.moment,
-        bars=_bars,
-        strategies=charts.strategies,
-        seed_range=_seed_range,
-        idle_seeds=_idle_seeds,
-        profitable_symbols=_profitable_symbols,
+        assignments=assignments,
     )
-    environment.globals.update(COLOURS=canvas.COLOURS, DIRECTIONS=charts.DIRECTIONS)
+    environment.globals.update(COLOURS=canvas.COLOURS, DIRECTION_STYLES=charts.DIRECTION_STYLES, LINES=charts.LINES)
     return environment

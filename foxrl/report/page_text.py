@@ -1,11 +1,10 @@
 """Numbers and times as the report prints them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-
-from foxrl.report.content import Time
 
 UNDEFINED = "n/a"
 
@@ -40,11 +39,7 @@ def count(value: int | None) -> str:
     return UNDEFINED if value is None else f"{value:,}"
 
 
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
-
-
-def interval(bounds: tuple[float, float] | None) -> str:
+def interval(bounds: Sequence[float] | None) -> str:
     return UNDEFINED if bounds is None else f"{number(bounds[0])} to {number(bounds[1])}"
 
 
@@ -58,10 +53,8 @@ def probability(value: float | None) -> str:
     return "> 0.999" if value is not None and 0.999 < value < 1 else number(value, 3)
 
 
-def moment(time: Time) -> str:
-    """A date, with the time of day only where there is one; or a bar number."""
-    if isinstance(time, int | np.integer):
-        return f"bar {time:,}"
+def moment(time: np.datetime64 | str) -> str:
+    """A date, with the time of day only where there is one."""
     stamp = pd.Timestamp(time)
     if stamp == stamp.normalize():
         return stamp.strftime("%Y-%m-%d")

@@ -1,6 +1,7 @@
 """Figures of one equity curve. A figure that is undefined is None, never NaN or infinity."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -39,6 +40,16 @@ def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
     return finite_or_none(mean / deviation * math.sqrt(bars_per_year))
 
 
+def score(equity: ArrayLike) -> float:
+    """The Sharpe ratio of a bar; 0 for an account that never moved."""
+    return sharpe(bar_returns(equity)) or 0.0
+
+
+def t_statistic(returns: NDArray[np.float64]) -> float:
+    """How many standard errors their mean is above 0."""
+    return (sharpe(returns) or 0.0) * math.sqrt(len(returns))
+
+
 def sharpe_from_sums(
     count: NDArray[np.float64], total: NDArray[np.float64], squares: NDArray[np.float64]
 ) -> NDArray[np.float64]:
@@ -74,3 +85,11 @@ def max_drawdown(equity: ArrayLike) -> float | None:
     if len(values) == 0 or not values[0] > 0:
         return None
     return finite_or_none(drawdown(values).max())
+
+
+def performance(equity: ArrayLike, bars_per_year: float) -> dict[str, Any]:
+    return {
+        "total_return": total_return(equity),
+        "sharpe": sharpe(bar_returns(equity), bars_per_year),
+        "max_drawdown": max_drawdown(equity),
+    }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foxrl.collector.diagnostics import Diagnostics, diagnostics_layout
+from foxrl.agents.dqn.diagnostics import Diagnostics, diagnostics_layout
 from foxrl.gpu_kernels.records import DTYPES
 
 

@@ -74,7 +74,7 @@ def test_cuda_is_refused_and_auto_falls_back_with_the_reason(machine, lack, caus
 def test_a_working_gpu_is_taken_unless_the_cpu_is_asked_for(machine, working):
     machine(**working)
     assert devices.choose_backend("auto") == ("GPU 0", "device=auto found a GPU and a matching CuPy")
-    assert devices.choose_backend("cuda", 1) == ("GPU 1", "device=cuda")
+    assert devices.choose_backend("cuda") == ("GPU 0", "device=cuda")
     assert devices.choose_backend("cpu")[0].kind == "cpu"
 
 

@@ -1,7 +1,8 @@
-// Every struct that Python and the kernels share. records.py reads this file, so keep to its plain forms:
-// `constexpr int NAME = 1;` and structs of scalars, pointers, earlier structs and one-dimensional arrays.
+// Every constant, name and struct that Python and the kernels share. records.py reads this file and costs.cuh, so keep
+// to their plain forms: `constexpr int NAME = 1;` (or float), enums with no values, and structs of scalars, pointers,
+// earlier structs and one-dimensional arrays.
 #pragma once
-#include "portable.cuh"
+#include "trading/costs.cuh"
 
 constexpr int BLOCK = 256;  // threads a block, unless a kernel says otherwise
 constexpr int ACCOUNT_FEATURES = 8;
@@ -15,8 +16,34 @@ constexpr int MAX_CHOICES = 8;  // sizes, and stops
 constexpr int MAX_HEADS = 258;
 constexpr int MAX_LAYERS = 8;
 constexpr int MAX_WIDTH = 512;
-constexpr int MAX_CHUNK = 128;  // steps between two rounds of diagnostics kernels
-constexpr int LANES = 8;        // accounts that one evaluation block steps together
+constexpr int MAX_CHUNK = 128;    // steps between two rounds of diagnostics kernels
+constexpr int LANES = 8;          // accounts that one evaluation block steps together
+constexpr int VALUE_COLUMN = -2;  // of a network's outputs, counted from their end, as is the next
+constexpr int AUX_COLUMN = -1;
+constexpr float SCALED_LIMIT = 5.0f;  // of a scaled feature
+constexpr float NORM_EPSILON = 1e-5f;
+
+// ---- Names. In lower case and without their common prefix, they are those of the results and of policy.json.
+
+// clang-format off
+enum Direction { HOLD, LONG, SHORT, FLAT };
+enum ExitReason { EXIT_OPEN, EXIT_ORDER, EXIT_STOP, EXIT_TARGET, EXIT_RUIN };
+enum Component { MICRO, OPP_COST, POPART, COST, DRAWDOWN, CUSTOM };
+enum DecompositionColumn { MEAN_MICRO, MEAN_OPP, MEAN_POPART, MEAN_ABS, MEAN_FIRE };
+enum EmaSlot {
+    EMA_ALPHA, EMA_WIN_RATE, EMA_TRADE_DURATION, EMA_HOLD_PCT, EMA_HOLD_REWARD, EMA_AUX_P50, EMA_AUX_STD, EMA_AUX_DIR_ACC
+};
+enum AccountFeature {
+    OWN_POSITION, OWN_POSITION_MAGNITUDE, OWN_TIME_HELD, OWN_OPEN_PROFIT, OWN_STOP_NEARNESS, OWN_TARGET_NEARNESS,
+    OWN_DRAWDOWN, OWN_COST
+};
+enum MarketFeature {
+    BAR_RETURN_LAG_0, BAR_RETURN_LAG_1, BAR_RETURN_LAG_2, BAR_TREND_4, BAR_TREND_8, BAR_TREND_16, BAR_TREND_32,
+    BAR_TREND_64, BAR_GAP, BAR_CLOSE_IN_RANGE, BAR_RANGE, BAR_VOLUME, BAR_FAST_VOLATILITY, BAR_SLOW_VOLATILITY,
+    BAR_SIGMA_ROOT, BAR_AUTOCORRELATED_RETURN, BAR_DAY_SINE, BAR_DAY_COSINE, BAR_8_HOURS_SINE, BAR_8_HOURS_COSINE,
+    BAR_3_HOURS_SINE, BAR_3_HOURS_COSINE, BAR_WEEK_SINE, BAR_WEEK_COSINE
+};
+// clang-format on
 
 // ---- Markets and accounts
 
@@ -51,12 +78,14 @@ struct Rules {
     i16 head_action[MAX_HEADS];
 };
 
-struct Costs {
-    double fee, maker_fee, slippage, borrow_rate;
-};
-
 struct RewardWeights {
     float opp_cost, opp_rate, popart, shaping_scale, hold_target, hold_penalty, hold_softness, drawdown;
+};
+
+// What `reward.custom` may read.
+struct RewardInputs {
+    float position, previous_position, turnover, profit, cost, bar_return, sigma, drawdown, bars_held, open_profit;
+    float closed, trade_profit;
 };
 
 struct Account {
@@ -101,6 +130,20 @@ struct Backtest {
     Trade* trades_out;
     i32* trade_count_out;
     i32 count;
+};
+
+// One account of a live policy. live.cu says which of the last five each kernel reads and writes.
+struct LiveAccount {
+    Bar decision, bar;
+    Account account;
+    double units, price, closed_equity, ordered_size;
+    i32 action;
+};
+
+struct LiveStep {
+    Rules rules;
+    Costs costs;
+    LiveAccount* live;
 };
 
 // ---- Gymnasium
@@ -219,6 +262,11 @@ struct Population {
     i32 steps;   // in a chunk
     i32 offset;  // of this launch in the chunk, for kernels that make one step
     i32 parts, image_size, tile_rows, collect_warps;
+};
+
+// Of a fused kernel, which reports them once it is built for a shape.
+struct KernelSizes {
+    i32 shared_bytes, image_size;
 };
 
 struct TorchStep {

@@ -65,5 +65,5 @@ FOX_FN void collect_block(const Population& p, Moment now, int block, int steps,
 }
 
 // Tells the host how much dynamic shared memory this file's kernel needs.
-#define FOX_SHARED_BYTES(Memory) \
-    extern "C" __global__ void fox_shared_bytes(i32* out) { *out = sizeof(Memory); }
+#define FOX_SIZES(Memory) \
+    extern "C" __global__ void fox_sizes(KernelSizes* out) { *out = {sizeof(Memory), sizeof(Image) / sizeof(u16)}; }

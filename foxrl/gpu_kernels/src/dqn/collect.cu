@@ -15,4 +15,4 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_collect(const __grid_c
     collect_block(p, moment_of(p, agent, 0), blockIdx.x % blocks, steps_left(p.states[agent], p.steps), memory.policy,
                   memory.warps);
 }
-FOX_SHARED_BYTES(CollectMemory)
+FOX_SIZES(CollectMemory)

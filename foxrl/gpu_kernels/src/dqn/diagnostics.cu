@@ -6,10 +6,8 @@
 #include "dqn/rollout.cuh"
 
 constexpr float WIENER_ALPHA_FLOOR = 0.4f, WIENER_MOMENT_RATE = 0.4f, COMPONENT_EMA_RATE = 0.05f;
-constexpr int DECOMPOSITION_COLUMNS = 5, DIRECTION_SUMS = sizeof(DirectionSums) / sizeof(double);
+constexpr int DECOMPOSITION_COLUMNS = MEAN_FIRE + 1, DIRECTION_SUMS = sizeof(DirectionSums) / sizeof(double);
 constexpr int ACTIVITY_SUMS = sizeof(Activity) / sizeof(double);
-
-enum EmaSlot { ALPHA, WIN_RATE, TRADE_DURATION, HOLD_SHARE, HOLD_REWARD, AUX_P50, AUX_STD, AUX_ACCURACY };
 
 FOX_FN int steps_made(const Diagnostics& d, int agent) { return steps_left(d.states[agent], d.steps); }
 FOX_FN float mean_or_zero(double sum, double count) { return count > 0.0 ? (float)(sum / count) : 0.0f; }
@@ -43,7 +41,7 @@ FOX_FN void reward_decomp_diag(const Diagnostics& d, int block) {
     FOR_EACH(i, DIRECTION_SUMS) reinterpret_cast<double*>(d.direction_sums + block)[i] = partial[i][0];
     if (step != made - 1) return;
     FOR_EACH(column, DECOMPOSITION_COLUMNS) {
-        const int source = column <= POPART ? 1 + column : COMPONENTS + column - POPART;
+        const int source = column <= MEAN_POPART ? 1 + column : COMPONENTS + column - MEAN_POPART;
         d.decomposition_out[(agent * DIRECTIONS + direction) * DECOMPOSITION_COLUMNS + column] =
             mean_or_zero(partial[source][0], partial[0][0]);
         publish_to_host();
@@ -175,22 +173,22 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
 FOX_KERNEL(reduce_step, Diagnostics)
 
 FOX_FN float& ema_of(EmaState& state, int slot) {
-    if (slot == TRADE_DURATION) return state.scratch[0];
-    if (slot >= AUX_P50) return state.scratch[1 + slot - AUX_P50];
-    return state.signals[slot < TRADE_DURATION ? slot : slot - 1];
+    if (slot == EMA_TRADE_DURATION) return state.scratch[0];
+    if (slot >= EMA_AUX_P50) return state.scratch[1 + slot - EMA_AUX_P50];
+    return state.signals[slot < EMA_TRADE_DURATION ? slot : slot - 1];
 }
 
 FOX_FN bool is_observed(const StepStats& stats, int slot) {
-    return slot <= TRADE_DURATION ? stats.is_close != 0 : slot != HOLD_REWARD || stats.hold_fraction > 0.5f;
+    return slot <= EMA_TRADE_DURATION ? stats.is_close != 0 : slot != EMA_HOLD_REWARD || stats.hold_fraction > 0.5f;
 }
 
 FOX_FN float observation_for(const StepStats& stats, int slot) {
-    if (slot == ALPHA) return stats.alpha;
-    if (slot == WIN_RATE) return stats.win_fraction;
-    if (slot == TRADE_DURATION) return stats.trade_duration;
-    if (slot == HOLD_SHARE) return stats.hold_fraction;
-    if (slot == HOLD_REWARD) return stats.per_bar_hold_reward;
-    return slot == AUX_P50 ? stats.aux_logits_p50 : slot == AUX_STD ? stats.aux_logits_std : stats.aux_dir_acc;
+    if (slot == EMA_ALPHA) return stats.alpha;
+    if (slot == EMA_WIN_RATE) return stats.win_fraction;
+    if (slot == EMA_TRADE_DURATION) return stats.trade_duration;
+    if (slot == EMA_HOLD_PCT) return stats.hold_fraction;
+    if (slot == EMA_HOLD_REWARD) return stats.per_bar_hold_reward;
+    return slot == EMA_AUX_P50 ? stats.aux_logits_p50 : slot == EMA_AUX_STD ? stats.aux_logits_std : stats.aux_dir_acc;
 }
 
 // A block an agent, a thread an EMA.

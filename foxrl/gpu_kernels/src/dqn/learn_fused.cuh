@@ -57,7 +57,7 @@ FOX_FN void gather(const Population& p, const Moment& now, int first, const Poli
     const uint4 account = *reinterpret_cast<const uint4*>(is_next ? sample.last->next_account : sample.first->account);
     policy.observe(account, BarFeatures(p.market, is_next ? sample.last->bar + 1 : sample.first->bar),
                    is_next ? next : observations, row);
-    static_assert(POSITION_FEATURE == 0 && COST_FEATURE == 7, "the halves taken below");
+    static_assert(OWN_POSITION == 0 && OWN_COST == 7, "the halves taken below");
     if (is_next)
         rows[row] = {
             sample.first->head,   0,   sample.reward, sample.discount, sample.direction_label(), low_half(account.x),

@@ -81,7 +81,7 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
                 const Scene& scene, const float* account, const float* outputs) {
     const Bar &decision = scene.decision, &bar = scene.next;
     const bool span_over = env.bar + 1 == scene.span_last;
-    const float position = account[POSITION_FEATURE];
+    const float position = account[OWN_POSITION];
 
     const u64 bits = draw(settings.seed, STREAM_EXPLORE, now.step, index);
     const bool explores = (float)(u32)(bits >> 40) * (1.0f / (1 << 24)) < epsilon_at(settings, now.step);
@@ -100,7 +100,7 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
     Transition row;
     row.bar = env.bar;
     row.reward = total_reward(reward.components);
-    row.known_cost = known_cost(p.rules, head, position, account[COST_FEATURE]);
+    row.known_cost = known_cost(p.rules, head, position, account[OWN_COST]);
     row.head = (i16)head;
     row.direction = (i8)sign(bar.close - decision.close);
     row.ending = ruined(env.account) ? TERMINATED : span_over || episode_over ? TRUNCATED : GOES_ON;

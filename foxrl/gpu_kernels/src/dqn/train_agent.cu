@@ -99,4 +99,4 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         update_in_block(state(), optimiser, memory);
     }
 }
-FOX_SHARED_BYTES(TrainMemory)
+FOX_SIZES(TrainMemory)

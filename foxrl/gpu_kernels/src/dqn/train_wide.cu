@@ -59,4 +59,4 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_wide(const __gri
     }
     if (thread == 0) p.batch_sums[agent * p.parts + part] = totals.sums;
 }
-FOX_SHARED_BYTES(TrainMemory)
+FOX_SIZES(TrainMemory)

@@ -14,8 +14,8 @@ FOX_FN int outputs_of(const Network& net) {
 #endif
 }
 
-FOX_FN int value_column(int outputs) { return outputs - 2; }
-FOX_FN int aux_column(int outputs) { return outputs - 1; }
+FOX_FN int value_column(int outputs) { return outputs + VALUE_COLUMN; }
+FOX_FN int aux_column(int outputs) { return outputs + AUX_COLUMN; }
 
 // How much an output column counts in a head's normalised value: value + advantage - mean advantage.
 FOX_FN float dueling_weight(int column, int head, int heads, int outputs) {
@@ -44,8 +44,8 @@ struct HeadValues {
           scale(popart.scale),
           base(popart.mean +
                popart.scale * (outputs[value_column(width)] - mean_advantage(outputs, choices_of(rules).heads))),
-          position(account[POSITION_FEATURE]),
-          cost(account[COST_FEATURE]) {}
+          position(account[OWN_POSITION]),
+          cost(account[OWN_COST]) {}
 
     FOX_FN float operator[](int head) const {
         return base + scale * outputs[head] - known_cost(rules, head, position, cost);

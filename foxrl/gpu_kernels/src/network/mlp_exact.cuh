@@ -6,7 +6,6 @@
 #include "network/matmul_cpu.cuh"
 #endif
 
-constexpr float NORM_EPSILON = 1e-5f;
 constexpr int NORM_PARTS = 8;
 
 struct Norm {

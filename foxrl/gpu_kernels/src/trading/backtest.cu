@@ -36,11 +36,6 @@ struct TradeLog {
     }
 };
 
-template <class Observer>
-FOX_FN void replay_bar(const Backtest& run, int t, Account& account, Observer& observer) {
-    if (t > 0) trade_bar(run.rules, run.costs, run.bars[t - 1], run.bars[t], run.actions[t - 1], account, observer);
-}
-
 // The account starts flat.
 FOX_FN void backtest(const Backtest& run, int) {
     FOR_EACH(thread, 1) {
@@ -48,25 +43,16 @@ FOX_FN void backtest(const Backtest& run, int) {
         TradeLog log = {run.trades_out, 0, 0, {}};
         for (int t = 0; t < run.count; ++t) {
             log.bar = t;
-            replay_bar(run, t, account, log);
+            if (t > 0) trade_bar(run.rules, run.costs, run.bars[t - 1], run.bars[t], run.actions[t - 1], account, log);
             run.equity_out[t] = account.equity;
             run.position_out[t] = account.size;
         }
         if (account.units != 0.0) {
             log.open.exit_price += fabs(account.units) * run.bars[run.count - 1].close;
-            log.record(account.equity - account.entry_equity, STILL_OPEN);
+            log.record(account.equity - account.entry_equity, EXIT_OPEN);
         }
         *run.account = account;
         *run.trade_count_out = log.count;
     }
 }
 FOX_KERNEL(backtest, Backtest)
-
-// Moves an account in any state through the bars, with no outputs but the account.
-FOX_FN void advance_account(const Backtest& run, int) {
-    FOR_EACH(thread, 1) {
-        NoObserver nobody;
-        for (int t = 0; t < run.count; ++t) replay_bar(run, t, *run.account, nobody);
-    }
-}
-FOX_KERNEL(advance_account, Backtest)

@@ -62,27 +62,28 @@ FOX_FN void describe_bar(const FeatureJob& job, int t) {
 
     float x[MARKET_FEATURES] = {};
     UNROLL
-    for (int lag = 0; lag < 3; ++lag) x[lag] = lag < length ? job.changes[t - lag] / sigma : 0.0f;
+    for (int lag = 0; lag < 3; ++lag) x[BAR_RETURN_LAG_0 + lag] = lag < length ? job.changes[t - lag] / sigma : 0.0f;
     if (length > 0) {
         UNROLL
-        for (int f = 0; f < TRENDS; ++f) x[3 + f] = w.sum[f] / (sigma * sqrtf(w.weight_square[f]));
-        x[8] = midpoint_change(job.bars[t - 1].close, bar.open) / sigma;
-        x[11] = midpoint_change(w.volume / (float)length, job.volumes[t]);
+        for (int f = 0; f < TRENDS; ++f) x[BAR_TREND_4 + f] = w.sum[f] / (sigma * sqrtf(w.weight_square[f]));
+        x[BAR_GAP] = midpoint_change(job.bars[t - 1].close, bar.open) / sigma;
+        x[BAR_VOLUME] = midpoint_change(w.volume / (float)length, job.volumes[t]);
     }
-    x[9] = bar.high > bar.low ? (float)((2.0 * bar.close - bar.high - bar.low) / (bar.high - bar.low)) : 0.0f;
-    x[10] = midpoint_change(bar.low, bar.high) / sigma;
-    x[12] = midpoint_change(sigma, sqrtf(w.variance(FAST)));
-    x[13] = midpoint_change(sqrtf(w.variance(EVEN)), sigma);
-    x[14] = sqrtf(sqrtf(sigma));
-    x[15] = 8.0f * w.autocorrelation(SLOW) * x[0];
+    x[BAR_CLOSE_IN_RANGE] =
+        bar.high > bar.low ? (float)((2.0 * bar.close - bar.high - bar.low) / (bar.high - bar.low)) : 0.0f;
+    x[BAR_RANGE] = midpoint_change(bar.low, bar.high) / sigma;
+    x[BAR_FAST_VOLATILITY] = midpoint_change(sigma, sqrtf(w.variance(FAST)));
+    x[BAR_SLOW_VOLATILITY] = midpoint_change(sqrtf(w.variance(EVEN)), sigma);
+    x[BAR_SIGMA_ROOT] = sqrtf(sqrtf(sigma));
+    x[BAR_AUTOCORRELATED_RETURN] = 8.0f * w.autocorrelation(SLOW) * x[BAR_RETURN_LAG_0];
     constexpr int DAY = 86400;
     // Waves of 24, 8 and 3 hours are all in phase at one hour of the day and nowhere near it at any other, so a sum of
     // them can single out any hour.
     const int periods[4] = {DAY, DAY / 3, DAY / 8, 7 * DAY};
     UNROLL
     for (int p = 0; p < 4; ++p) {
-        x[16 + 2 * p] = wave(job.seconds[t], periods[p]);
-        x[17 + 2 * p] = wave(job.seconds[t] + periods[p] / 4, periods[p]);
+        x[BAR_DAY_SINE + 2 * p] = wave(job.seconds[t], periods[p]);
+        x[BAR_DAY_COSINE + 2 * p] = wave(job.seconds[t] + periods[p] / 4, periods[p]);
     }
     float* row = job.features_out + (i64)t * job.width;
     UNROLL

@@ -2,8 +2,7 @@
 #pragma once
 #include "trading/rewards.cuh"
 
-constexpr int POSITION_FEATURE = 0, COST_FEATURE = 7;
-constexpr float SCALED_LIMIT = 5.0f, COST_LIMIT = 8.0f;
+constexpr float COST_LIMIT = 8.0f;
 
 // 1 at the level, falling toward 0 with the distance in sigmas; 0 if there is no level.
 FOX_FN float nearness(double level, const Bar& bar) {
@@ -14,14 +13,14 @@ FOX_FN float nearness(double level, const Bar& bar) {
 
 FOX_FN void account_features(const Costs& costs, const Account& account, const Bar& bar, float* out) {
     const float sigma = (float)bar.sigma, held = (float)account.bars_held, drawdown = (float)drawdown_of(account);
-    out[POSITION_FEATURE] = (float)account.size;
-    out[1] = fabsf((float)account.size);
-    out[2] = divide(held, held + 30.0f);
-    out[3] = 0.2f * limited(open_profit(account), 10.0f);
-    out[4] = nearness(account.stop, bar);
-    out[5] = nearness(account.target, bar);
-    out[6] = divide(drawdown, drawdown + 10.0f * sigma);
-    out[COST_FEATURE] = least(divide((float)(costs.fee + costs.slippage), sigma), COST_LIMIT);
+    out[OWN_POSITION] = (float)account.size;
+    out[OWN_POSITION_MAGNITUDE] = fabsf((float)account.size);
+    out[OWN_TIME_HELD] = divide(held, held + 30.0f);
+    out[OWN_OPEN_PROFIT] = 0.2f * limited(open_profit(account), 10.0f);
+    out[OWN_STOP_NEARNESS] = nearness(account.stop, bar);
+    out[OWN_TARGET_NEARNESS] = nearness(account.target, bar);
+    out[OWN_DRAWDOWN] = divide(drawdown, drawdown + 10.0f * sigma);
+    out[OWN_COST] = least(divide((float)known_cost_rate(costs), sigma), COST_LIMIT);
 }
 
 FOX_FN float scaled(float feature, Scaling scaling) {

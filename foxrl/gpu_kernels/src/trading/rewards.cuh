@@ -2,17 +2,9 @@
 #pragma once
 #include "trading/trade_physics.cuh"
 
-enum Component { MICRO, OPP_COST, POPART, COST, DRAWDOWN, CUSTOM };
-
 // Aligned, so that a row moves in three accesses and not six.
 struct alignas(8) ComponentRow {
     float values[COMPONENTS];
-};
-
-// What `reward.custom` may read; expression.py lists the same names.
-struct RewardInputs {
-    float position, previous_position, turnover, profit, cost, bar_return, sigma, drawdown, bars_held, open_profit;
-    float closed, trade_profit;
 };
 
 #ifndef FOX_CUSTOM_REWARD

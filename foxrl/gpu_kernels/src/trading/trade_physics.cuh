@@ -2,9 +2,6 @@
 #pragma once
 #include "records.cuh"
 
-enum Direction { HOLD, LONG, SHORT, FLAT };
-enum ExitReason { STILL_OPEN, BY_ORDER, BY_STOP, BY_TARGET, BY_RUIN };
-
 constexpr float PNL_FLOOR = -10.0f, PNL_CAP = 5.0f;
 // Keeps 0.3 / 0.1 from being cut to two lots.
 constexpr double LOT_ROUNDING = 1e-14;
@@ -73,12 +70,12 @@ struct Broker {
         if (ruined(account)) return;
         const Order order = decode_order(rules, action, account.size);
 
-        if (stop_reached(bar.open, bar.open)) close_at_market(bar.open, BY_STOP);
-        else if (account.target > 0.0 && (bar.open - account.target) * account.units >= 0.0) close_at_target(bar.open);
+        if (stop_reached(bar.open, bar.open)) close_at_market(bar.open, EXIT_STOP);
+        else if (target_reached(bar.open)) close_at_target(bar.open);
 
         const bool filled_after_open = order.side != 0 && execute(order, decision, bar);
 
-        if (stop_reached(bar.low, bar.high)) close_at_market(account.stop, BY_STOP);
+        if (stop_reached(bar.low, bar.high)) close_at_market(account.stop, EXIT_STOP);
         else if (!filled_after_open && target_passed(bar)) close_at_target(account.target);
 
         mark(bar);
@@ -88,73 +85,95 @@ struct Broker {
         return account.stop > 0.0 && (account.units > 0.0 ? low <= account.stop : high >= account.stop);
     }
 
+    FOX_FN bool target_reached(double price) const {
+        return account.target > 0.0 && (price - account.target) * account.units >= 0.0;
+    }
+
     FOX_FN bool target_passed(const Bar& bar) const {
         return account.target > 0.0 && (account.units > 0.0 ? bar.high > account.target : bar.low < account.target);
     }
 
+    // The share of the price that a stop, target or limit distance of 1 stands for.
+    FOX_FN double distance_unit(const Bar& decision) const { return rules.distances_in_sigma ? decision.sigma : 1.0; }
+
+    FOX_FN double limit_price(const Order& order, const Bar& decision) const {
+        return decision.close * (1.0 - order.side * rules.limit_offset * distance_unit(decision));
+    }
+
+    // The cash that closing the position at this price would leave.
+    FOX_FN double closed_equity(double price, bool is_maker) const {
+        return account.cash + account.units * price - fee_for(costs, is_maker, account.units, price);
+    }
+
     // Returns whether units were traded later than the open.
     FOX_FN bool execute(const Order& order, const Bar& decision, const Bar& bar) {
-        const double unit = rules.distances_in_sigma ? decision.sigma : 1.0;
-        double price = bar.open * (1.0 + order.side * costs.slippage), quote = bar.open;
+        double price = fill_price(costs, bar.open, order.side), quote = bar.open;
         bool after_open = false;
         if (order.is_limit) {
-            const double level = decision.close * (1.0 - order.side * rules.limit_offset * unit);
+            const double level = limit_price(order, decision);
             after_open = order.side * (bar.open - level) > 0.0;
             const bool traded_through = order.side > 0 ? bar.low < level : bar.high > level;
             if (after_open && (!traded_through || stop_reached(bar.low, bar.high))) return false;
             price = quote = after_open ? level : bar.open;
         }
-        const double fee = order.is_limit ? costs.maker_fee : costs.fee;
         // An account that the open has already ruined can only close: a negative budget would turn a Long into a short.
-        const double budget = most(account.cash + account.units * price - fee * fabs(account.units) * price, 0.0);
-        double units = divide(order.size * budget, price * (1.0 + fee * fabs(order.size)));
+        const double budget = most(closed_equity(price, order.is_limit), 0.0);
+        double units = divide(order.size * budget, price * (1.0 + fee_rate(costs, order.is_limit) * fabs(order.size)));
         if (rules.lot > 0.0) units = trunc(divide(units, rules.lot) * (1.0 + LOT_ROUNDING)) * rules.lot;
         if (sign(units - account.units) != order.side) return false;
+        fill(units, price, quote, order.is_limit, decision);
+        if (units != 0.0) follow(order, price, decision);
+        return after_open;
+    }
 
-        if (account.units != 0.0 && sign(units) != sign(account.units)) close(price, quote, fee, BY_ORDER);
-        if (units == 0.0) return after_open;
+    // Trades to `units`. A change of side ends one trade and begins another.
+    FOX_FN void fill(double units, double price, double quote, bool is_maker, const Bar& decision) {
+        if (account.units != 0.0 && sign(units) != sign(account.units)) close(price, quote, is_maker, EXIT_ORDER);
+        if (units == 0.0) return;
         if (account.units == 0.0) {
             account.entry_equity = account.cash;
             account.entry_sigma = (float)decision.sigma;
         }
-        trade_to(units, price, quote, fee);
-        const int side = sign(units);
+        trade_to(units, price, quote, is_maker);
+    }
+
+    // Gives the position the size, the stop and the target of an order that filled at this price.
+    FOX_FN void follow(const Order& order, double price, const Bar& decision) {
+        const double unit = distance_unit(decision);
+        const int side = sign(account.units);
         account.size = order.size;
         account.stop = order.stop_distance > 0.0 ? price * (1.0 - side * order.stop_distance * unit) : 0.0;
         account.target = rules.take_profit > 0.0 ? price * (1.0 + side * rules.take_profit * unit) : 0.0;
-        return after_open;
     }
 
     FOX_FN void mark(const Bar& bar) {
-        if (account.units < 0.0) {
-            const double borrow = costs.borrow_rate * -account.units * bar.close * bar.elapsed_days * (1.0 / 365.0);
-            account.cash -= borrow;
-            observer.on_borrow(borrow);
-        }
+        const double paid = holding_cost(costs, account.units, bar.close, bar.elapsed_days);
+        account.cash -= paid;
+        observer.on_borrow(paid);
         account.bars_held += account.units != 0.0;
         account.equity = account.cash + account.units * bar.close;
         if (ruined(account) && account.units != 0.0) {
-            close_at_market(bar.close, BY_RUIN);
+            close_at_market(bar.close, EXIT_RUIN);
             account.equity = account.cash;
         }
         account.peak = most(account.peak, account.equity);
     }
 
     FOX_FN void close_at_market(double quote, ExitReason reason) {
-        close(quote * (1.0 - sign(account.units) * costs.slippage), quote, costs.fee, reason);
+        close(fill_price(costs, quote, -sign(account.units)), quote, false, reason);
     }
 
-    FOX_FN void close_at_target(double price) { close(price, price, costs.maker_fee, BY_TARGET); }
+    FOX_FN void close_at_target(double price) { close(price, price, true, EXIT_TARGET); }
 
-    FOX_FN void close(double price, double quote, double fee, ExitReason reason) {
-        trade_to(0.0, price, quote, fee);
+    FOX_FN void close(double price, double quote, bool is_maker, ExitReason reason) {
+        trade_to(0.0, price, quote, is_maker);
         observer.on_exit(account, reason);
         account.size = account.stop = account.target = 0.0;
         account.bars_held = 0;
     }
 
-    FOX_FN void trade_to(double units, double price, double quote, double fee_rate) {
-        const double traded = units - account.units, fee = fee_rate * fabs(traded) * price;
+    FOX_FN void trade_to(double units, double price, double quote, bool is_maker) {
+        const double traded = units - account.units, fee = fee_for(costs, is_maker, traded, price);
         account.cash -= traded * price + fee;
         account.units = units;
         observer.on_fill(traded, price, fee, traded * (price - quote));

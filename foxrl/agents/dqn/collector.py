@@ -1,0 +1,70 @@
+"""Runs a population's epochs as replays of one captured chunk of steps."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.dqn.diagnostics import Diagnostics, diagnostics_layout
+from foxrl.agents.dqn.learners import Learner
+from foxrl.agents.dqn.population import STATE, AgentSpec, Population, layout_bytes
+from foxrl.envs.market import Market
+from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.records import Record
+
+# Transitions that wait for the diagnostics kernels. Results do not depend on the length of a chunk.
+_CHUNK_TRANSITIONS = 2**23
+
+
+def chunk_steps(learner: Learner, agents: int, epoch_steps: int) -> int:
+    longest = min(max(_CHUNK_TRANSITIONS // (agents * learner.shape.envs), 1), learner.longest_chunk)
+    # Equal chunks, so that an epoch's last one is not mostly idle.
+    return -(-epoch_steps // -(-epoch_steps // longest))
+
+
+def collector_bytes(learner: Learner, agents: int, diagnostics: bool) -> int:
+    shape, steps = learner.shape, chunk_steps(learner, agents, 2**30)
+    layout = shape.layout() | learner.layout() | diagnostics_layout(shape.envs, steps, diagnostics)
+    return agents * (layout_bytes(layout) + learner.working_bytes())
+
+
+def _launch_chunk(learner: Learner, population: Population, diagnostics: Diagnostics) -> None:
+    """Not a method: a collector that referred to itself would hold its buffers until the garbage collector ran."""
+    learner.launch_chunk(population)
+    diagnostics.end_chunk()
+
+
+class Collector:
+    def __init__(
+        self, market: Market, learner: Learner, members: Sequence[AgentSpec], diagnostics: bool = True
+    ) -> None:
+        self.learner = learner
+        self.population = population = Population(market, learner.shape, members)
+        self._chunk_steps = steps = chunk_steps(learner, len(members), max(member.epoch_steps for member in members))
+        population.arguments["steps"] = steps
+        learner.prepare(population)
+        population.allocate(diagnostics_layout(learner.shape.envs, steps, diagnostics))
+        b1, b2, b3 = (int(population.arguments["rules"][name]) for name in ("b1", "b2", "b3"))
+        self.diagnostics = Diagnostics(market.backend, population.buffers, learner.shape.envs, b1, b2, b3, steps)
+        # No agent has steps to make yet, so this compiles and warms the kernels and changes nothing.
+        self._run_chunk = market.backend.capture(partial(_launch_chunk, learner, population, self.diagnostics))
+
+    @property
+    def state(self) -> dict[str, Buffer]:
+        """The buffers that carry everything from one epoch to the next."""
+        return {name: self.population.buffers[name] for name in (*STATE, "emas")}
+
+    def run_epoch(self, steps: NDArray[np.integer], on_chunk: Callable[[float], None] | None = None) -> Record:
+        """Lets each agent make its number of steps, and gives each agent's Readout."""
+        buffer = self.population.buffers["states"]
+        states = buffer.read()
+        states["stop_step"] = states["step"] + steps
+        buffer.write(states)
+        chunks = -(-int(steps.max()) // self._chunk_steps)
+        # The host neither waits for the device nor copies to or from it until the epoch's figures are ready.
+        for chunk in range(chunks):
+            self._run_chunk()
+            if on_chunk:
+                on_chunk((chunk + 1) / chunks)
+        return self.diagnostics.end_epoch()

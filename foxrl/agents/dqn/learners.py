@@ -1,0 +1,145 @@
+"""What a learner is, and the fused ones."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from foxrl.agents.dqn.population import BufferPlan, Population, PopulationShape
+from foxrl.agents.qnet.network import Network
+from foxrl.gpu_kernels.backend import Backend, Module
+from foxrl.gpu_kernels.records import CONSTANTS, blocks_for
+
+# An agent of at most this many envs and samples a step runs in one block.
+ONE_BLOCK = 512
+# The gradient's parts, and so the order of its sum, depend on the agent's shape alone: not on the card or on how many
+# agents there are.
+_MOST_PARTS = 128
+
+
+@dataclass
+class Learner(ABC):
+    """Launches a chunk of training steps."""
+
+    backend: Backend
+    shape: PopulationShape
+    custom_reward: str | None
+    description: str
+    longest_chunk: int = CONSTANTS["MAX_CHUNK"]
+
+    def layout(self) -> BufferPlan:
+        """The buffers that it needs for each agent."""
+        return {}
+
+    def working_bytes(self) -> int:
+        """About what it takes for each agent beyond its buffers."""
+        return 0
+
+    def prepare(self, population: Population) -> None:
+        population.allocate(self.layout())
+
+    @abstractmethod
+    def launch_chunk(self, population: Population) -> None: ...
+
+    def launch_update(self, population: Population) -> None:
+        module, blocks = self.backend.module("dqn/update.cu"), blocks_for(self.shape.network.parameters)
+        module.launch("measure_gradient", population.arguments, len(population) * (blocks + 1))
+        module.launch("apply_update", population.arguments, len(population) * blocks)
+
+
+class CpuLearner(Learner):
+    def launch_chunk(self, population: Population) -> None:
+        module = self.backend.module("dqn/train_agent.cpp", custom_reward=self.custom_reward)
+        module.launch("train_agent", population.arguments, len(population))
+
+
+class WideCpuLearner(Learner):
+    @property
+    def parts(self) -> int:
+        return min(-(-max(self.shape.envs, self.shape.batch) // ONE_BLOCK), _MOST_PARTS)
+
+    def layout(self) -> BufferPlan:
+        return {
+            "float_parts": ((self.parts, self.shape.network.parameters), np.float32),
+            "batch_sums": ((self.parts,), "BatchSums"),
+        }
+
+    def launch_chunk(self, population: Population) -> None:
+        module = self.backend.module("dqn/train_agent.cpp", custom_reward=self.custom_reward)
+        population.arguments["parts"] = self.parts
+        for offset in range(population.arguments["steps"]):
+            population.arguments["offset"] = offset
+            module.launch("train_part", population.arguments, len(population) * self.parts)
+            module.launch("join_parts", population.arguments, len(population))
+
+
+def shape_defines(network: Network) -> dict[str, int]:
+    """What a fused GPU kernel is built for."""
+    names = ("OBSERVATIONS", "HIDDEN", "OUTPUTS", "HEADS", "B1", "B2", "B3")
+    values = (network.observations, network.widths[1], network.outputs, network.heads, *network.choices)
+    return {f"FOX_{name}": value for name, value in zip(names, values, strict=True)}
+
+
+class FusedLearner(Learner):
+    kernel: str
+
+    @property
+    def hidden(self) -> int:
+        return self.shape.network.widths[1]
+
+    def module(self) -> Module:
+        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **shape_defines(self.shape.network))
+
+    def launch(self, population: Population, blocks_an_agent: int) -> None:
+        self.module().launch(self.kernel, population.arguments, len(population) * blocks_an_agent, 2 * self.hidden)
+
+    def collect_blocks(self, population: Population) -> int:
+        """With few envs, each warp gets one of a multiprocessor's four schedulers to itself."""
+        warps = self.hidden // 16 if len(population) * self.shape.envs > 8192 else 4
+        population.arguments["collect_warps"] = warps
+        return -(-self.shape.envs // (32 * warps))
+
+
+class BlockLearner(FusedLearner):
+    kernel = "train_agent"
+
+    def launch_chunk(self, population: Population) -> None:
+        self.launch(population, 1)
+
+
+class WideLearner(FusedLearner):
+    kernel = "train_wide"
+
+    @property
+    def tile_rows(self) -> int:
+        return 64 if self.shape.batch <= 64 * 64 else self.hidden
+
+    @property
+    def parts(self) -> int:
+        return min(-(-self.shape.batch // self.tile_rows), _MOST_PARTS)
+
+    def layout(self) -> BufferPlan:
+        return {
+            "images": ((2, self.module().image_size), np.uint16),
+            "image_offsets": ((self.shape.network.parameters,), np.int32),
+            "gradient_parts": ((self.parts, self.shape.network.parameters), np.uint16),
+            "batch_sums": ((self.parts,), "BatchSums"),
+        }
+
+    def launch_chunk(self, population: Population) -> None:
+        population.arguments["tile_rows"], population.arguments["parts"] = self.tile_rows, self.parts
+        population.arguments["image_size"] = self.module().image_size
+        self.module().launch("make_images", population.arguments, 2 * len(population), 2 * self.hidden)
+        for offset in range(population.arguments["steps"]):
+            population.arguments["offset"] = offset
+            self.launch(population, self.parts + self.collect_blocks(population))
+            self.launch_update(population)
+
+
+class FrozenLearner(FusedLearner):
+    """Collects without learning."""
+
+    kernel = "collect"
+
+    def launch_chunk(self, population: Population) -> None:
+        self.launch(population, self.collect_blocks(population))

@@ -1,0 +1,161 @@
+"""A population's state in device memory. Every buffer has a leading agent axis; one agent is a population of one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from foxrl.agents.dqn.options import AgentOptions
+from foxrl.agents.qnet.network import Network
+from foxrl.data.splits import Window
+from foxrl.envs.market import Market
+from foxrl.envs.options import RewardOptions, TradingOptions
+from foxrl.envs.rules import costs_record, new_account, reward_record, rules_record
+from foxrl.gpu_kernels.backend import Buffer, as_dtype
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, blocks_for, record
+
+BufferPlan = dict[str, tuple[tuple[int, ...], DTypeLike]]
+
+# What a checkpoint keeps. The other buffers are settings, or scratch within a step.
+STATE = ("states", "envs", "replay", "weights", "target_weights", "first_moments", "second_moments")
+# Steps collected before the first update, beyond those that an n-step return needs.
+_FILL_STEPS = 4
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    """One agent. A population's members may differ in all that `PopulationShape` and the rules do not fix."""
+
+    seed: int
+    train: Window
+    validation: Window
+    trading: TradingOptions
+    reward: RewardOptions
+    agent: AgentOptions
+    epoch_steps: int
+
+
+@dataclass(frozen=True)
+class PopulationShape:
+    """What all members share."""
+
+    network: Network
+    envs: int
+    batch: int
+    replay: int  # transitions
+    n_step: int
+    episode_bars: int
+
+    @property
+    def replay_steps(self) -> int:
+        return max(self.replay // self.envs, self.n_step + 1)
+
+    def layout(self) -> BufferPlan:
+        """Each buffer's shape for one agent."""
+        parameters = (self.network.parameters,)
+        vectors = ("weights", "target_weights", "first_moments", "second_moments", "gradients")
+        return {
+            "settings": ((), "AgentSettings"),
+            "scaling": ((self.network.observations - ACCOUNT_FEATURES,), "Scaling"),
+            "states": ((), "AgentState"),
+            "envs": ((self.envs,), "Env"),
+            "replay": ((self.replay_steps, self.envs), "Transition"),
+            **dict.fromkeys(vectors, (parameters, np.float32)),
+            "gradient_squares": ((blocks_for(self.network.parameters),), np.float32),
+            "plans": ((), "UpdatePlan"),
+        }
+
+
+def layout_bytes(layout: BufferPlan) -> int:
+    return sum(math.prod(shape) * as_dtype(kind).itemsize for shape, kind in layout.values())
+
+
+def decision_count(spans: Record) -> int:
+    return int((spans["last"] - spans["first"]).sum())
+
+
+class Population:
+    def __init__(self, market: Market, shape: PopulationShape, members: Sequence[AgentSpec]) -> None:
+        self.market, self.shape, self.members, self.backend = market, shape, tuple(members), market.backend
+        self.buffers: dict[str, Buffer] = {}
+        self.arguments = record(
+            "Population",
+            rules=rules_record(members[0].trading),
+            market=market.record,
+            network=shape.network.record(),
+            agents=len(members),
+            env_count=shape.envs,
+            replay_steps=shape.replay_steps,
+            batch=shape.batch,
+            n_step=shape.n_step,
+            first_update=shape.n_step + _FILL_STEPS,
+            episode_bars=shape.episode_bars,
+        )
+        self.allocate(shape.layout())
+
+        windows = list(dict.fromkeys(member.train for member in members))
+        spans = {window: market.spans(window) for window in windows}
+        first_spans = dict(zip(windows, np.cumsum([0, *map(len, spans.values())]), strict=False))
+        scalings = {window: market.fit_scaling(window) for window in windows}
+        drifts = {window: market.drift(window) for window in windows}
+        self.decisions = np.array([decision_count(spans[member.train]) for member in members])
+        self.buffers["spans"] = self.backend.upload(np.concatenate(list(spans.values())))
+        self.arguments["spans"] = self.buffers["spans"].address
+
+        settings = np.zeros(len(members), DTYPES["AgentSettings"])
+        envs = np.zeros((len(members), shape.envs), DTYPES["Env"])
+        envs["account"] = new_account(members[0].trading.cash)
+        for index, member in enumerate(members):
+            own, first = spans[member.train], first_spans[member.train]
+            settings[index] = _settings(member, shape, first, own, drifts[member.train])
+            envs["span"][index], envs["bar"][index] = _spread_envs(own, shape.envs, member.seed)
+            envs["span"][index] += first
+        initial = {seed: shape.network.initial_weights(seed) for seed in {member.seed for member in members}}
+        self.buffers["settings"].write(settings)
+        self.buffers["scaling"].write(np.stack([scalings[member.train] for member in members]))
+        self.buffers["envs"].write(envs)
+        self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
+        self.buffers["weights"].write(np.stack([initial[member.seed] for member in members]))
+        self.buffers["target_weights"].copy_rows(self.buffers["weights"], np.arange(len(members)))
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def allocate(self, layout: BufferPlan) -> None:
+        """Adds buffers, and hands the kernels those that they know."""
+        for name, (shape, kind) in layout.items():
+            self.buffers[name] = self.backend.zeros((len(self), *shape), kind)
+            if name in (self.arguments.dtype.names or ()):
+                self.arguments[name] = self.buffers[name].address
+
+
+def _settings(member: AgentSpec, shape: PopulationShape, first_span: int, spans: Record, drift: float) -> Record:
+    agent = member.agent
+    copied = ("learning_rate", "discount", "weight_decay", "target_rate", "max_gradient_norm", "aux_weight")
+    return record(
+        "AgentSettings",
+        costs=costs_record(member.trading),
+        reward=reward_record(member.reward),
+        seed=member.seed,
+        first_span=first_span,
+        span_count=len(spans),
+        drift=drift,
+        # Adam moves a weight by about its gradient's signal-to-noise ratio in a batch, which is the t-statistic over
+        # the training bars times this root. So an input stays unused unless its t-statistic passes about the penalty.
+        input_l1=agent.input_penalty * math.sqrt(shape.batch / (shape.batch + decision_count(spans))),
+        popart_rate=agent.popart_rate,
+        epsilon_start=agent.epsilon_start,
+        epsilon_end=agent.epsilon_end,
+        epsilon_steps=agent.epsilon_epochs * member.epoch_steps,
+        **{name: getattr(agent, name) for name in copied},
+    )
+
+
+def _spread_envs(spans: Record, envs: int, seed: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The span and bar of each env: evenly spaced over the spans, from a start that depends on the seed."""
+    ends = np.cumsum(spans["last"] - spans["first"], dtype=np.int64)
+    places = (np.arange(envs) * ends[-1] // envs + seed % int(ends[-1])) % ends[-1]
+    span = np.searchsorted(ends, places, side="right")
+    return span, spans["last"][span] - (ends[span] - places)

@@ -1,0 +1,138 @@
+"""Runs greedy policies over windows of bars, on the market's device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.qnet.network import Network
+from foxrl.agents.strategy import Task
+from foxrl.envs.market import Market
+from foxrl.envs.rules import costs_record, new_account, rules_record
+from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.records import DTYPES, LANES, WARMUP, Record, fields_of, record
+from foxrl.stats.metrics import sharpe_from_sums
+
+_THREADS = 128
+
+
+class Evaluation:
+    """Built once and run as often as the weights change. With `keep_bars` it records each bar's equity and action.
+
+    A team's members are rows of the weights. Their action values are averaged, and they share the first's scaling.
+    """
+
+    def __init__(
+        self,
+        market: Market,
+        network: Network,
+        weights: Buffer,
+        poparts: Buffer,
+        scaling: Buffer,
+        tasks: Sequence[Task],
+        keep_bars: bool = False,
+    ) -> None:
+        self.tasks, self._network = tuple(tasks), network
+        backend = market.backend
+        stretches: list[tuple[int, ...]] = []
+        members: list[int] = []
+        teams, team_tasks, rows_out = [], [], 0
+        self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
+        for index, task in enumerate(tasks):
+            costs = costs_record(task.trading).item()
+            for first in range(0, len(task.window), LANES):
+                lanes = min(LANES, len(task.window) - first)
+                teams.append((costs, len(members), len(task.team), len(stretches) + first, lanes, task.team[0]))
+                members += task.team
+                team_tasks.append(index)
+            for rows in task.window:
+                stretches.append((rows_out, market.first_row(rows), rows.bars, market.starts[rows.series] + WARMUP))
+                rows_out += rows.bars
+        self._teams, self._stretches = np.array(teams, DTYPES["Team"]), np.array(stretches, DTYPES["Stretch"])
+        self._team_tasks, self._fresh_account = np.array(team_tasks, np.intp), new_account(tasks[0].trading.cash)
+
+        rules, count = rules_record(tasks[0].trading), len(stretches)
+        self.buffers = {
+            "teams": backend.upload(self._teams),
+            "stretches": backend.upload(self._stretches),
+            "members": backend.upload(np.array(members, np.int32)),
+            "scaling": scaling,
+            "weights": weights,
+            "poparts": poparts,
+            "accounts": backend.zeros(count, "Account"),
+            "sums_out": backend.zeros(count, "ReturnSums"),
+        }
+        if keep_bars:
+            self.buffers["equity_out"] = backend.zeros(rows_out, np.float64)
+            self.buffers["actions_out"] = backend.zeros(rows_out, np.int32)
+            self.buffers["values_out"] = backend.zeros((count, int(rules["heads"])), np.float32)
+        if keep_bars or network.trunk:
+            self.buffers["observations_out"] = backend.zeros((count, network.observations), np.float32)
+        if network.trunk:
+            self.buffers["outputs"] = backend.zeros((len(members), LANES, network.outputs), np.float32)
+        self._market = market
+        self._arguments = record(
+            "Evaluation", rules=rules, market=market.record, network=network.record(), **self.buffers
+        )
+        self._module = backend.module("network/evaluate.cu")
+
+    def run(self, wanted: NDArray[np.bool_] | None = None, account: Record | None = None) -> None:
+        """`wanted` skips some tasks, whose results stay as they were. `account` replaces the fresh one."""
+        teams = self._teams.copy()
+        if wanted is not None:
+            teams["stretches"] *= wanted[self._team_tasks]
+        self.buffers["teams"].write(teams)
+        self.buffers["accounts"].write(self._fresh_account if account is None else account)
+        if self._network.trunk:
+            self._run_with_torch(teams)
+        else:
+            self._module.launch("evaluate", self._arguments, len(teams), _THREADS)
+
+    def _run_with_torch(self, teams: Record) -> None:
+        import torch
+
+        from foxrl.agents.qnet.in_torch import forward
+
+        observations, outputs = self.buffers["observations_out"].tensor(), self.buffers["outputs"].tensor()
+        lanes = teams["first_stretch"][:, None] + np.minimum(np.arange(LANES), self._teams["stretches"][:, None] - 1)
+        rows = torch.from_numpy(np.repeat(lanes, teams["members"], axis=0)).to(observations.device)
+        weights = self.buffers["weights"].tensor()[self.buffers["members"].tensor().long()]
+        self.buffers["sums_out"].write(record("ReturnSums"))
+        # One bar is too little work to share, and on a busy machine threads wait milliseconds for each other.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            for offset in range(self._stretches["count"].max(initial=0)):
+                self._arguments["offset"] = offset
+                self._module.launch("evaluate_observe", self._arguments, len(teams), 32)
+                with torch.no_grad():
+                    outputs.copy_(forward(self._network, weights, observations[rows]))
+                self._module.launch("evaluate_act", self._arguments, len(teams), 32)
+        finally:
+            torch.set_num_threads(threads)
+
+    def totals(self) -> Record:
+        """Each task's ReturnSums, over all its parts."""
+        sums, totals = self.buffers["sums_out"].read(), np.zeros(len(self.tasks), DTYPES["ReturnSums"])
+        tasks = np.repeat(np.arange(len(self.tasks)), np.diff(self._first_stretches))
+        for name in fields_of("ReturnSums"):
+            totals[name] = np.bincount(tasks, sums[name], len(self.tasks))
+        return totals
+
+    def sharpes(self) -> NDArray[np.float64]:
+        """Each task's Sharpe ratio a bar, over the returns of all its parts; 0 if it never held a position."""
+        totals = self.totals()
+        return sharpe_from_sums(np.maximum(totals["count"], 2), totals["sum"], totals["square"])
+
+    def equities(self) -> list[list[NDArray[np.float64]]]:
+        """By task and part."""
+        return self._by_task("equity_out")
+
+    def actions(self) -> list[list[NDArray[np.int32]]]:
+        return self._by_task("actions_out")
+
+    def _by_task(self, name: str) -> list[list[NDArray]]:
+        parts = np.split(self.buffers[name].read(), self._stretches["output"][1:])
+        return [
+            parts[first:stop] for first, stop in zip(self._first_stretches, self._first_stretches[1:], strict=False)
+        ]

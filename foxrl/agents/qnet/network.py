@@ -1,0 +1,94 @@
+"""The network's shape and its parameters as one flat float32 vector.
+
+Each layer is a matrix stored [in, out] and then its bias. Hidden layers end in LayerNorm (with no parameters) and
+ReLU. With `agent.network`, the user's torch module replaces the hidden layers and its parameters lead the vector.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.envs.market import observation_size, padded_size
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.rules import head_actions
+from foxrl.gpu_kernels.records import Record, record
+
+if TYPE_CHECKING:
+    from foxrl.agents.qnet.trunk import Trunk
+
+# The first layer starts small beside its bias, and the last one at nearly nothing: the network begins almost linear
+# and with no opinion, so that a weak edge is not buried under a random function of the inputs.
+_INPUT_SCALE, _INPUT_BIAS_SCALE, _OUTPUT_SCALE = 0.05, 0.2, 0.01
+
+
+@dataclass(frozen=True)
+class Network:
+    widths: tuple[int, ...]  # of the layers that the vector holds as matrices, inputs first
+    observations: int  # padded
+    heads: int
+    choices: tuple[int, int, int]  # how many sizes, order types and stops
+    trunk: "Trunk | None" = None
+
+    @property
+    def outputs(self) -> int:
+        return self.widths[-1]
+
+    @property
+    def trunk_parameters(self) -> int:
+        return self.trunk.parameters if self.trunk else 0
+
+    @property
+    def parameters(self) -> int:
+        return self.trunk_parameters + sum((depth + 1) * width for depth, width in pairwise(self.widths))
+
+    def layers(self) -> list[tuple[slice, slice, tuple[int, int]]]:
+        """Where each layer's matrix and bias are, and the matrix's shape."""
+        found, start = [], self.trunk_parameters
+        for depth, width in pairwise(self.widths):
+            bias = start + depth * width
+            found.append((slice(start, bias), slice(bias, bias + width), (depth, width)))
+            start = bias + width
+        return found
+
+    def record(self) -> Record:
+        layers = self.layers()
+        return record(
+            "Network",
+            widths=self.widths,
+            layers=len(layers),
+            observations=self.observations,
+            outputs=self.outputs,
+            parameters=self.parameters,
+            input_weights=0 if self.trunk else layers[0][0].stop,
+            output_offset=layers[-1][0].start,
+        )
+
+    def initial_weights(self, seed: int) -> NDArray[np.float32]:
+        generator = np.random.default_rng(seed)
+        weights = np.zeros(self.parameters, np.float32)
+        layers = self.layers()
+        for index, (matrix, bias, (depth, width)) in enumerate(layers):
+            scale = _OUTPUT_SCALE if index == len(layers) - 1 else _INPUT_SCALE if index == 0 else 1.0
+            weights[matrix] = generator.standard_normal(depth * width, np.float32) * (scale / np.sqrt(depth))
+            if index == 0 and not self.trunk:
+                weights[bias] = generator.standard_normal(width, np.float32) * _INPUT_BIAS_SCALE
+        if self.trunk:
+            weights[: self.trunk_parameters] = self.trunk.initial_weights(seed)
+        return weights
+
+
+def make_network(hidden: Sequence[int], factory: str | None, user_features: int, trading: TradingOptions) -> Network:
+    observations = padded_size(user_features)
+    heads, choices = len(head_actions(trading)), (len(trading.sizes), len(trading.orders), len(trading.stops))
+    # A head each, the state's value and the direction logit, padded as the observations are.
+    outputs = -(-(heads + 2) // 16) * 16
+    if factory is None:
+        return Network((observations, *hidden, outputs), observations, heads, choices)
+    from foxrl.agents.qnet.trunk import Trunk
+
+    trunk = Trunk(factory, observation_size(user_features))
+    return Network((trunk.width, outputs), observations, heads, choices, trunk)

@@ -1,0 +1,96 @@
+"""Trained networks: as arrays, and on a market's device, where they trade alone or as ensembles."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.qnet.evaluation import Evaluation
+from foxrl.agents.qnet.network import Network
+from foxrl.agents.strategy import Fitted, Task, Team
+from foxrl.data.bars import Floats
+from foxrl.data.splits import bar_count
+from foxrl.envs.ledger import Actions
+from foxrl.envs.market import Market
+from foxrl.files import as_structs
+from foxrl.gpu_kernels.records import DTYPES, Record
+
+PROGRESS = np.dtype(
+    [("epochs", "i8"), ("best_epoch", "i8"), ("best_score", "f8"), ("best_popart", DTYPES["PopArt"])], align=True
+)
+# Each member costs a forward pass a bar, and averaging more of them changes little.
+LARGEST_ENSEMBLE = 16
+# Bounds the memory that one evaluation's curves take.
+_BARS_AT_ONCE = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedAgents:
+    """A row each. The fields' names are keys in checkpoints and shards."""
+
+    weights: NDArray[np.float32]
+    scaling: Record
+    progress: Record  # PROGRESS
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: Any) -> "TrainedAgents":
+        return TrainedAgents(self.weights[rows], self.scaling[rows], self.progress[rows])
+
+    def best(self) -> NDArray[np.intp]:
+        """The rows of the ensemble: those that scored best on the validation bars."""
+        return np.sort(np.argsort(-self.progress["best_score"], kind="stable")[:LARGEST_ENSEMBLE])
+
+    @staticmethod
+    def of(weights: NDArray[np.float32], scaling: Record, poparts: Record) -> "TrainedAgents":
+        """Networks that have no record of epochs."""
+        progress = np.zeros(len(weights), PROGRESS)
+        progress["best_popart"] = poparts
+        return TrainedAgents(weights, scaling, progress)
+
+    @staticmethod
+    def joined(parts: Sequence["TrainedAgents"]) -> "TrainedAgents":
+        return TrainedAgents(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+
+    @staticmethod
+    def read(arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> "TrainedAgents":
+        weights, scaling, progress = (arrays[prefix + name] for name in ("weights", "scaling", "progress"))
+        return TrainedAgents(weights, as_structs(scaling, DTYPES["Scaling"]), as_structs(progress, PROGRESS))
+
+
+class Networks(Fitted):
+    def __init__(self, market: Market, network: Network, agents: TrainedAgents) -> None:
+        super().__init__(market)
+        self.network, self.agents = network, agents
+        self._buffers = [*map(market.backend.upload, (agents.weights, agents.progress["best_popart"], agents.scaling))]
+
+    def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
+        for evaluation in self._finished(tasks):
+            yield from evaluation.actions()
+
+    def equities(self, tasks: Sequence[Task]) -> Iterator[list[Floats]]:
+        for evaluation in self._finished(tasks):
+            yield from evaluation.equities()
+
+    def sharpes(self, tasks: Sequence[Task]) -> Floats:
+        return np.concatenate([evaluation.sharpes() for evaluation in self._finished(tasks, keep_bars=False)])
+
+    def team(self, jobs: NDArray[np.intp]) -> Team:
+        return tuple(jobs[self.agents[jobs].best()].tolist())
+
+    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+        return vars(self.agents[list(team)])
+
+    def evaluation(self, tasks: Sequence[Task], keep_bars: bool = True) -> Evaluation:
+        weights, poparts, scaling = self._buffers
+        return Evaluation(self.market, self.network, weights, poparts, scaling, tasks, keep_bars)
+
+    def _finished(self, tasks: Sequence[Task], keep_bars: bool = True) -> Iterator[Evaluation]:
+        at_once = max(_BARS_AT_ONCE // max((bar_count(task.window) for task in tasks), default=1), 1)
+        for first in range(0, len(tasks), at_once):
+            evaluation = self.evaluation(tasks[first : first + at_once], keep_bars)
+            evaluation.run()
+            yield evaluation

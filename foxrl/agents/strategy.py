@@ -1,0 +1,126 @@
+"""What a study asks of a strategy. It is batched, so that thousands of agents can train as one population."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.effort import Effort, Progress
+from foxrl.data.bars import Floats
+from foxrl.data.splits import Window
+from foxrl.envs.backtest import run_account
+from foxrl.envs.ledger import Actions
+from foxrl.envs.market import Market, market_bytes
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.rules import HOLD, closing_action
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend
+
+# Config keys and their values, from `study.grid`.
+Setting = dict[str, float]
+# The places of some jobs, whose results trade as one.
+Team = tuple[int, ...]
+
+HISTORY_TAGS = ("sharpe/validation", "train/loss", "train/agents")
+# The rest is for evaluation, the graph and other programs.
+_MEMORY_SHARE = 0.8
+
+
+class Job(NamedTuple):
+    """One model to fit. It learns from the training bars, and may use the validation bars to choose or to stop."""
+
+    train: Window
+    validation: Window
+    seed: int
+    setting: Setting
+
+
+class Task(NamedTuple):
+    """A team trading each part of a window with an account of its own."""
+
+    team: Team
+    window: Window
+    trading: TradingOptions  # tasks that are given together may differ in their costs alone
+    abstains: bool = False
+    in_market: bool = False  # the account may come with a position
+
+    def obeyed(self, wanted: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Abstaining is applied here and nowhere else: whatever the team wants, close any position and stay flat."""
+        if not self.abstains:
+            return wanted
+        return np.full_like(wanted, closing_action(self.trading) if self.in_market else HOLD)
+
+
+class Fitted(ABC):
+    """The models of some jobs. Only `decide` has to be written."""
+
+    def __init__(self, market: Market) -> None:
+        self.market = market
+
+    @abstractmethod
+    def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
+        """Each task's actions, in order. The action at a bar may depend on no later bar."""
+
+    def actions(self, tasks: Sequence[Task]) -> Iterator[Actions]:
+        """What is traded. A team that abstains is not asked."""
+        decided = self.decide([task for task in tasks if not task.abstains])
+        for task in tasks:
+            wanted = [np.empty(rows.bars, np.int32) for rows in task.window] if task.abstains else next(decided)
+            yield [task.obeyed(own) for own in wanted]
+
+    def equities(self, tasks: Sequence[Task]) -> Iterator[list[Floats]]:
+        """Of each task's accounts under `decide`."""
+        prices = self.market.on_host()
+        for task, actions in zip(tasks, self.decide(tasks), strict=True):
+            yield [run_account(prices, *pair, task.trading).equity for pair in zip(task.window, actions, strict=True)]
+
+    def team(self, jobs: NDArray[np.intp]) -> Team:
+        """Of jobs that differ in their seeds alone, those that trade."""
+        return (int(jobs[0]),)
+
+    def history(self, jobs: NDArray[np.intp]) -> Floats:
+        """[epochs, HISTORY_TAGS] over these jobs, with the Sharpe ratio of one bar."""
+        return np.zeros((0, len(HISTORY_TAGS)))
+
+    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+        """The fields of the team's TrainedAgents, from which a study saves its policy. If empty, it saves none."""
+        return {}
+
+
+class Strategy(ABC):
+    """Only `fit` has to be written. config/strategies.py gives each its name and its settings."""
+
+    # The keys, and groups of keys, that it reads among `agent`, `reward`, `train` and `study.seeds`.
+    keys: tuple[str, ...] = ()
+    # The layers of the networks in `Fitted.state`, as `agent.hidden` and `agent.network` give them.
+    hidden: Sequence[int] = ()
+    factory: str | None = None
+    to_save_memory = "Take fewer bars."
+
+    @abstractmethod
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
+        """A job's result may depend on no other job. `at_once` of them fit in memory."""
+
+    def footprint(self, backend: Backend, user_features: int) -> Callable[[int], int]:
+        """The bytes that a number of jobs take beside their market."""
+        return lambda jobs: 0
+
+    def jobs_at_once(self, backend: Backend, bars: int, features: int, wanted: int, memory_gb: float | None) -> int:
+        """The most jobs, up to `wanted`, that fit beside a market that is yet to be allocated."""
+        free = min(_MEMORY_SHARE * backend.free_bytes(), np.inf if memory_gb is None else memory_gb * 1e9)
+        footprint, for_bars = self.footprint(backend, features), market_bytes(bars, features)
+        if (least := for_bars + footprint(1)) > free:
+            share = f", {for_bars / 1e9:.2f} GB of it for the bars" if for_bars > least / 10 else ""
+            raise FoxrlError(
+                f"One agent's buffers need {least / 1e9:,.2f} GB of memory{share}, and {free / 1e9:,.2f} GB can be "
+                f"used on the {backend.description}. {self.to_save_memory}"
+            )
+        return bisect_left(range(1, wanted + 1), True, key=lambda jobs: for_bars + footprint(jobs) > free)
+
+
+def derived_seed(seed: int, *place: int) -> int:
+    """An independent seed for each place, such as (agent) or (fold, agent)."""
+    return int(np.random.SeedSequence(seed, spawn_key=place).generate_state(1, np.uint64)[0])

@@ -1,1 +1,0 @@
-"""A population of agents on one device: rollout, replay, learning and diagnostics."""

@@ -1,0 +1,120 @@
+"""`foxrl evaluate`: a trained policy on other bars, or at other costs."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foxrl.agents.effort import throughput
+from foxrl.commands.inputs import checked_bars, introduce
+from foxrl.commands.policy_inputs import named_run, open_policy, read_for_policy
+from foxrl.commands.request import Request
+from foxrl.config.overrides import Given
+from foxrl.config.schema import Config
+from foxrl.data.bars import Bars
+from foxrl.data.calendar import iso_time, nanoseconds
+from foxrl.data.splits import Window, bar_count, parts_of, whole_window, window_between
+from foxrl.envs.ledger import Ledger
+from foxrl.envs.market import Market, usable_bars
+from foxrl.envs.options import TradingOptions
+from foxrl.errors import FoxrlError
+from foxrl.files import read_json
+from foxrl.gpu_kernels.devices import find_device
+from foxrl.gpu_kernels.records import WARMUP
+from foxrl.limits import is_among, keys_with
+from foxrl.policy.stored import StoredPolicy
+from foxrl.results.printing import print_run
+from foxrl.results.publish import publish
+from foxrl.results.run import Run
+from foxrl.results.split import SplitResult
+from foxrl.results.verdict import judge
+from foxrl.run_folder.folder import RECORD, check_unused, open_run
+
+
+def evaluate(
+    run_dir: str | os.PathLike[str] | None = None, data: Any = None, overrides: Given = (), quiet: bool = False
+) -> Run:
+    """Runs a trained policy on other bars, or at other costs, and writes a new folder.
+
+    Args:
+        run_dir: The run or study that holds the policy. The new folder is the override `run_dir`.
+        data: Bars, a path or a DataFrame. By default, the run's own test bars.
+        overrides: The command's, as a list of `key=value` or a dict.
+        quiet: Whether to print nothing.
+    """
+    request = Request("evaluate", overrides, data, quiet, run=run_dir)
+    (stored, config), source, console = open_policy(request), named_run(request), request.console
+    _check_settings(stored, config, source)
+    device = find_device(config.device)
+    given = read_for_policy(stored, config, request.data)
+    bars, window, warnings = given.bars, given.window, given.warnings
+    own_data = request.data is None and not any(is_among(key, ["data"]) for key in request.keys)
+    # A study's policy has seen its data to the end, and then every bar is evaluated.
+    unseen = _unseen(stored, bars) if own_data else ()
+    window = unseen or window
+    if own_data and read_json(source / RECORD)["data"]["sha256"] != given.read.digest():
+        warnings.append(f"{bars.source} has changed since the run, so these are not exactly the run's own bars.")
+    if usable_bars(window) < 2:
+        raise FoxrlError(
+            f"{bars.source} has too few bars to evaluate ({bar_count(window):,}): a symbol's first {WARMUP} are its "
+            f"warm-up. Give at least {WARMUP + 2} bars of a symbol."
+        )
+    # The earlier bars too: a leak that stood out in training may not in a few test bars.
+    bars = checked_bars(bars, config, window, also=whole_window(bars.series))
+    read = replace(given.read, remarks=bars.remarks)
+    overlap, overlap_warning = _overlap(stored, bars, window)
+    warnings = [*overlap_warning, *warnings]
+
+    market = Market(bars.series, device.backend())
+    networks = stored.networks(market)
+    with open_run("evaluate", config, read, device, console) as folder:
+        introduce(console, config, read, device)
+        console.say(f"policy: {source}" + ", on the bars after those that trained and chose it" * bool(unseen))
+        console.say(f"run: {folder}")
+        (actions,) = networks.actions([stored.task(window, config.env)])
+        test = SplitResult("test", Ledger(bars, market), window, actions, config.env, config.seed)
+        verdict = judge(test, seen_bars=overlap).adding(*(f"Warning: {warning}" for warning in warnings))
+        facts = {
+            **throughput([]),
+            "run": str(source),
+            "weights_sha256": stored.sha256,
+            "policy": {"members": len(stored.weights), "abstains": stored.abstains},
+            "seen_bars": overlap,
+            "warnings": warnings,
+        }
+        run = publish(folder, config, device, [test], verdict, facts)
+        print_run(console, run)
+        return run
+
+
+def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
+    for name in keys_with(TradingOptions, "of_actions"):
+        if (wanted := getattr(config.env, name)) != (trained := getattr(stored.trading, name)):
+            raise FoxrlError(
+                f"env.{name}={wanted} would change what the policy's actions mean: it was trained with {trained}. "
+                "Leave it out, or train a new policy with it."
+            )
+    if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
+        raise FoxrlError(f"The results would go inside {source}, which is left as it is. Set run_dir to another place.")
+    check_unused(config.run_dir)
+
+
+def _unseen(stored: StoredPolicy, bars: Bars) -> Window:
+    first = np.datetime64(max(last for _, last in stored.seen.values()) + 1, "ns")
+    return window_between(bars.series, first, max(one.time[-1] for one in bars.series))
+
+
+def _overlap(stored: StoredPolicy, bars: Bars, window: Window) -> tuple[int, list[str]]:
+    """By time alone: a file or a symbol may have been renamed, and markets move together."""
+    first, last = min(first for first, _ in stored.seen.values()), max(last for _, last in stored.seen.values())
+    times = np.concatenate([nanoseconds(part.time) for part in parts_of(bars.series, window)])
+    count = int(np.count_nonzero((first <= times) & (times <= last)))
+    start, end = (iso_time(np.datetime64(time, "ns"), stored.zoned) for time in (first, last))
+    warning = (
+        f"{count:,} of the {len(times):,} bars overlap in time the bars that trained or chose the policy ({start} to "
+        f"{end}). Even another symbol shares the market's moves of that time, so the result may flatter the policy. "
+        "Keep only later bars with data.start."
+    )
+    return count, [warning] * (count > 0)

@@ -1,0 +1,33 @@
+"""`foxrl export`: a run's policy as an ONNX model, and a description of it."""
+
+from foxrl.commands.policy_inputs import ABSTAINS, named_run
+from foxrl.commands.request import Request
+from foxrl.config.overrides import Given
+from foxrl.errors import FoxrlError
+from foxrl.files import replacing, write_json
+from foxrl.policy.description import describe_model
+from foxrl.policy.stored import StoredPolicy
+from foxrl.run_folder.folder import stored_config
+
+
+def export(overrides: Given) -> None:
+    request = Request("export", overrides)
+    folder, console = named_run(request), request.console
+    if network := stored_config(folder, "run").agent.network:
+        raise FoxrlError(
+            f"{folder} was trained with agent.network={network}, and only the built-in network can be exported. Use "
+            f"foxrl.load_policy(..., network={network!r}), or train with agent.hidden instead."
+        )
+    stored = StoredPolicy.load(folder)
+    try:
+        from foxrl.policy.onnx_graph import build_model
+    except ImportError as error:
+        raise FoxrlError(f"Export needs onnx ({error}). Run `pip install onnx` (the extra onnx).") from None
+
+    with replacing(folder / "policy.onnx") as partial:
+        partial.write_bytes(build_model(stored).SerializeToString())
+    write_json(folder / "policy.json", describe_model(stored))
+    console.say(f"model: {folder / 'policy.onnx'}")
+    console.say(f"its inputs and outputs: {folder / 'policy.json'}")
+    if stored.abstains:
+        console.warn(ABSTAINS)

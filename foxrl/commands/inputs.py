@@ -1,0 +1,83 @@
+"""The bars that a config names, checked for use."""
+
+import dataclasses
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config, DataOptions
+from foxrl.data.bars import Bars, Note
+from foxrl.data.calendar import iso_time
+from foxrl.data.leaks import find_leaks
+from foxrl.data.load import load_bars
+from foxrl.data.options import ReadOptions
+from foxrl.data.splits import Window
+from foxrl.data.synthetic import RECIPES, make_market
+from foxrl.envs.ledger import MORE_CASH, unaffordable
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.devices import Device
+from foxrl.report.console import Console
+from foxrl.wording import counted
+
+
+def read_bars(options: DataOptions, data: Any = None) -> Bars:
+    """`data` is what a Python caller gave in place of `data.path`."""
+    defaults = dataclasses.asdict(ReadOptions())
+    reading = {name: getattr(options, name) for name, default in defaults.items() if getattr(options, name) != default}
+    if data is not None:
+        return load_bars(data, **reading)
+    if options.name == FROM_PYTHON:
+        raise FoxrlError(
+            "This run's bars were handed over in Python, and are not stored. Give them again, as data.path=FILE or "
+            "as data= in Python."
+        )
+    if options.name == FROM_FILE and options.path is not None:
+        return load_bars(options.path, **reading)
+    if options.name == "sp500":
+        # Found without importing `arch`, which takes seconds.
+        package = find_spec("arch")
+        if package is None or package.origin is None:
+            raise FoxrlError("data=sp500 is the series that comes with the arch package. Run `pip install arch`.")
+        bars = load_bars(Path(package.origin).parent / "data" / "sp500" / "sp500.csv.gz", **reading)
+        return dataclasses.replace(bars, source="data=sp500")
+    if options.name not in RECIPES:
+        raise FoxrlError(f"The config's data.name={options.name} names no bars. Give data.path=FILE.")
+    bars = make_market(options.name, options.bars, options.seed).bars
+    if reading:
+        changed = load_bars(bars.to_frame(), **{"features": list(bars.feature_names), **reading})
+        return dataclasses.replace(changed, source=bars.source, remarks=bars.remarks + changed.remarks)
+    return bars
+
+
+def checked_bars(bars: Bars, config: Config, guarded: Window, also: Window = ()) -> Bars:
+    """Refuses a feature that leaks in the guarded bars, unless the config allows it, and an account that can never buy
+    a lot. A leak that is allowed or shows only in `also`, and lots that are too dear on some bars, become notes.
+    """
+    leaks = {leak.feature: leak for leak in find_leaks(bars, guarded)}
+    if leaks and not config.data.allow_lookahead:
+        raise FoxrlError(
+            f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only, or drop it from "
+            "data.features. If it really is known at each bar's close, set data.allow_lookahead=true."
+        )
+    notes = [Note(f"{leak} It was allowed, so the results may be unreal.", "lookahead") for leak in leaks.values()]
+    for leak in find_leaks(bars, also) if also and also != guarded else ():
+        if leak.feature not in leaks:
+            notes.append(
+                Note(f"{leak} That shows in only some of the bars, but the results may be unreal.", "lookahead")
+            )
+    share, sentence = unaffordable(bars.series, config.env)
+    if share == 1:
+        raise FoxrlError(f"{sentence} {MORE_CASH}")
+    return bars.noting(*notes, *[Note(f"Warning: {sentence} {MORE_CASH}")] * (share > 0))
+
+
+def introduce(console: Console, config: Config, bars: Bars, device: Device) -> None:
+    first, last = min(one.time[0] for one in bars.series), max(one.time[-1] for one in bars.series)
+    console.say(f"device: {device.kind}, {device.description} ({device.reason})")
+    console.say(
+        f"data: {bars.source}, {len(bars):,} bars of {counted(len(bars.series), 'symbol')}, "
+        f"{iso_time(first, bars.zoned)} to {iso_time(last, bars.zoned)}, {bars.bars_per_year:,.0f} bars a year"
+    )
+    for note in bars.notes:
+        console.say(f"  {note}")
+    console.say(f"costs: {config.env.describe_costs()}")

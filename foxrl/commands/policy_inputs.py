@@ -1,0 +1,98 @@
+"""A finished run's policy with other bars: which of the run's settings carry over, and what to warn of."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from foxrl.commands.inputs import read_bars
+from foxrl.commands.request import Request
+from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
+from foxrl.data.bars import Bars, Note
+from foxrl.data.options import ReadOptions
+from foxrl.data.splits import Rows, Window
+from foxrl.errors import FoxrlError
+from foxrl.limits import keys_with
+from foxrl.policy.history import joined, lead_in, other_bar_length, other_inputs
+from foxrl.policy.stored import StoredPolicy
+from foxrl.run_folder.folder import stored_config
+
+ABSTAINS = "The policy abstains: its network did not pass validation, so it stays flat whatever the bars."
+
+
+def named_run(request: Request) -> Path:
+    if request.config.run is None:
+        raise FoxrlError(f"`foxrl {request.command}` needs a trained policy. Name its folder with run=DIR.")
+    return Path(request.config.run)
+
+
+def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
+    """The run's policy, and the run's config as far as it carries over, with the overrides applied."""
+    run, given = named_run(request), request.config
+    base = stored_config(run, "run")
+    stored = StoredPolicy.load(run, given.agent.network)
+    base = replace(base, run_dir=None, resume=None, device=given.device, env=stored.trading)
+    if request.names_bars:
+        same_file = given.data.name == FROM_FILE and given.data.path == base.data.path
+        for name in keys_with(ReadOptions, "period") + ([] if same_file else keys_with(ReadOptions, "of_one_file")):
+            setattr(base.data, name, getattr(ReadOptions(), name))
+        base.data.features = list(stored.feature_names)
+    config = request.over(base)
+    if request.data is not None:
+        config.data.name, config.data.path = FROM_PYTHON, None
+    elif config.data.name == FROM_PYTHON:
+        raise FoxrlError(
+            f"The bars of {run} were handed over in Python, and are not stored. Give data.path=FILE or data=."
+        )
+    if config.agent.network != base.agent.network and base.agent.network is None:
+        raise FoxrlError(f"{run} was trained with the built-in network. Leave agent.network out.")
+    if "data.features" in request.keys:
+        _check_renaming(config.data.features, list(stored.feature_names))
+    return stored, request.settle(config)
+
+
+def _check_renaming(given: list[str], trained: list[str]) -> None:
+    if len(given) != len(trained) or any(
+        new != old and new in trained for new, old in zip(given, trained, strict=True)
+    ):
+        raise FoxrlError(
+            f"data.features is {given}, and the policy was trained with {trained}. Leave it out, or give this file's "
+            "names for those columns, in that order."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyBars:
+    read: Bars
+    # As the policy sees them. A symbol that begins with the run's first test bar has the stored history before it,
+    # as it has in a live policy.
+    bars: Bars
+    window: Window  # the rows of `bars` that were read
+    warnings: list[str]
+
+
+def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> PolicyBars:
+    read = read_bars(config.data, data)
+    if read.feature_names and not stored.feature_names:  # a synthetic market brings its column unasked
+        plain = tuple(replace(one, features=one.features[:, :0]) for one in read.series)
+        read = replace(read, series=plain, feature_names=())
+    before = [lead_in(stored, one) for one in read.series]
+    series = tuple(joined(lead, one) if len(lead) else one for lead, one in zip(before, read.series, strict=True))
+    window = tuple(Rows(index, len(lead), len(series[index])) for index, lead in enumerate(before))
+
+    notes = []
+    if any(map(len, before)):
+        notes.append("The bars begin with the run's first test bar, so its stored history stands in for a warm-up.")
+    if config.data.timezone:
+        notes.append(f"Times without a zone are read in data.timezone={config.data.timezone}.")
+    found = [check(stored, one) for check in (other_bar_length, other_inputs) for one in read.series]
+    if read.zoned != stored.zoned:
+        found.append(
+            "The policy was trained on times with no zone, and these are in UTC: its time of day is off by the "
+            "training bars' distance from UTC."
+            if read.zoned
+            else "The policy was trained on times with a zone, and these have none, so they are taken as UTC. Give "
+            "their zone as data.timezone."
+        )
+    found += [ABSTAINS] * stored.abstains
+    bars = replace(read, series=series).noting(*map(Note, notes))
+    return PolicyBars(read, bars, window, list(dict.fromkeys(filter(None, found))))

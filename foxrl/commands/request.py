@@ -1,0 +1,83 @@
+"""What a caller asks of a command, held against the keys that the command takes."""
+
+import os
+import sys
+from typing import Any
+
+from foxrl.commands.usage import COMMANDS
+from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_of
+from foxrl.config.resuming import PLACE_KEYS
+from foxrl.config.schema import FROM_PYTHON, Config
+from foxrl.config.strategies import ignores, make_strategy
+from foxrl.data.synthetic import market_label
+from foxrl.errors import FoxrlError
+from foxrl.limits import is_among
+from foxrl.policy.stored import check_trusted
+from foxrl.report.console import Console
+from foxrl.run_folder.folder import check_unused, stored_config
+
+_OF_SYNTHETIC = ("data.bars", "data.seed")
+
+
+class Request(Overrides):
+    """`data` and `arguments` are those of a call in Python. An argument that is not None stands for its key."""
+
+    def __init__(self, command: str, overrides: Given, data: Any = None, quiet: bool = False, **arguments: Any) -> None:
+        self.command, self.console, given = command, Console(quiet), as_list(overrides)
+        keys, self._usage = [*map(key_of, given)], COMMANDS[command]
+        if data is not None and set(keys) & set(NAMING_BARS):
+            raise FoxrlError("The bars are given twice, as data= and in the overrides. Give them once.")
+        if isinstance(data, str | os.PathLike):
+            data, arguments = None, arguments | {"data.path": data}
+        arguments = {key: value for key, value in arguments.items() if value is not None}
+        if twice := set(keys) & set(arguments):
+            raise FoxrlError(f"{min(twice)} is given twice, as an argument and in the overrides. Give it once.")
+        super().__init__([*given, *as_list(arguments)])
+        self.data = data  # Bars or a DataFrame, in place of data.path
+
+        unused = [key for key in self.keys if not self._usage.uses(key)]
+        if refused := [key for key in unused if not is_among(key, self._usage.ignored)]:
+            raise FoxrlError(
+                f"`foxrl {command}` does not use {refused[0]}. Leave it out, or see `foxrl {command} --help`."
+            )
+        self._warn(f"`foxrl {command}`", unused)
+
+    @property
+    def names_bars(self) -> bool:
+        return self.data is not None or bool(set(self.keys) & set(NAMING_BARS))
+
+    def settle(self, config: Config) -> Config:
+        """Warns of the keys that the final config leaves unused."""
+        if market_label(config.data.name) is None:
+            self._warn("A market that is not synthetic", [key for key in self.keys if key in _OF_SYNTHETIC])
+        if self._usage.uses("strategy"):
+            make_strategy(config)  # refuses one that is not known
+            self._warn(f"strategy={config.strategy}", [key for key in self.keys if ignores(config, key)])
+        return config
+
+    def new_or_resumed(self, *may_change: str) -> Config:
+        """With `resume=DIR`, that run's config. An override may repeat its value, but change only some keys."""
+        given = self.config
+        if given.resume is None:
+            check_unused(given.run_dir)
+            if self.data is not None:
+                given.data.name = FROM_PYTHON
+            return self.settle(given)
+        stored = stored_config(given.resume, "resume")
+        stored.run_dir = stored.resume = given.resume
+        check_trusted(stored.agent.network, given.agent.network, given.resume)
+        config, free = self.over(stored), [*filter(self._usage.uses, PLACE_KEYS), *may_change]
+        before, after = stored.flat(), config.flat()
+        for key in before:
+            if before[key] != after[key] and key not in free and not (key == "data.name" and given.data.path):
+                raise FoxrlError(
+                    f"A resumed run cannot change {key} (from {before[key]} to {after[key]}). It may change "
+                    f"{', '.join(free)}. For other settings, start a new run."
+                )
+        return self.settle(config)
+
+    def _warn(self, who: str, unused: list[str]) -> None:
+        if unused:
+            # A run's output is its log. Any other command's is an answer, which a program may read.
+            stream = sys.stdout if self._usage.writes_run else sys.stderr
+            self.console.warn(f"{who} does not use {', '.join(dict.fromkeys(unused))}.", stream)

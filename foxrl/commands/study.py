@@ -1,0 +1,178 @@
+"""`foxrl study`, from overrides to a finished folder."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foxrl.agents.effort import Stopwatch, throughput
+from foxrl.agents.strategy import HISTORY_TAGS
+from foxrl.commands.inputs import checked_bars, introduce, read_bars
+from foxrl.commands.request import Request
+from foxrl.config.grid import grid_settings
+from foxrl.config.overrides import Given
+from foxrl.config.schema import Config
+from foxrl.data.splits import whole_window
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.devices import Device, find_device
+from foxrl.report.console import Console
+from foxrl.report.tensorboard import Board
+from foxrl.results.printing import print_run
+from foxrl.results.publish import publish
+from foxrl.results.ranking import LEAST_NULLS, too_few_nulls
+from foxrl.results.run import Run
+from foxrl.run_folder.folder import open_run
+from foxrl.run_folder.interrupts import resumable
+from foxrl.run_folder.trials import earlier_trials
+from foxrl.studies.cluster import check_address, cluster_workers
+from foxrl.studies.design import Design, deal, make_design
+from foxrl.studies.evidence import Evidence
+from foxrl.studies.nulls import NULLS
+from foxrl.studies.shards import ShardResult, load_shards, save_shard
+from foxrl.studies.workers import Workers, common_device, local_workers, shard_size
+from foxrl.wording import counted
+
+
+def study(data: Any = None, strategy: str | None = None, overrides: Given = (), *, quiet: bool = False) -> Run:
+    """Runs the walk-forward procedure on the real market and on its nulls. The evidence is `.summary["study"]`.
+
+    Args:
+        data: Bars, a path or a DataFrame. By default, the synthetic market.
+        strategy: "dqn", the default, or "linear".
+        overrides: The command's, as a list of `key=value` or a dict.
+        quiet: Whether to print nothing.
+    """
+    watch = Stopwatch()
+    with watch.timing("data"):
+        if not isinstance(strategy, str | None):
+            raise FoxrlError(f"The strategy is {strategy!r}. Give its name, and any settings as overrides=.")
+        request = Request("study", overrides, data, quiet, strategy=strategy)
+        config, console = _checked_config(request), request.console
+        bars = read_bars(config.data, request.data)
+        # Nearly every bar trains some fold or is scored, so all of them are looked at.
+        bars = checked_bars(bars, config, whole_window(bars.series))
+    with ExitStack() as stack:
+        with watch.timing("device"):
+            address = config.study.cluster
+            workers = stack.enter_context(
+                cluster_workers(address, config.device, console) if address else local_workers(config.device, console)
+            )
+            devices = workers.ask(find_device, config.device)
+            device = common_device(devices)
+            design = make_design(config, bars, device.kind)
+            at_once = min(workers.ask(shard_size, design, device.kind))
+        folder = stack.enter_context(open_run("study", design.config, bars, device, console))
+        stack.enter_context(resumable("study", folder))
+        introduce(console, config, bars, device)
+        _describe(console, design, folder)
+        if device.kind == "cuda":
+            stack.enter_context(ThreadPoolExecutor(1)).submit(_prepare_host)
+        with watch.timing("shards"):
+            shards = _run_shards(console, folder, design, workers, device.kind, at_once, len(devices))
+        run = _conclude(folder, design, shards, device, watch)
+        print_run(console, run)
+        return run
+
+
+def _checked_config(request: Request) -> Config:
+    config, keys = request.new_or_resumed(), set(request.keys)
+    if config.train.agents != 1:
+        raise FoxrlError("`foxrl study` does not use train.agents. Set study.seeds, the number of agents a fold.")
+    if config.train.stop_on_collapse or (config.train.diagnostics and "train.diagnostics" in keys):
+        key = "train.stop_on_collapse" if config.train.stop_on_collapse else "train.diagnostics"
+        raise FoxrlError(f"A study runs no diagnostics, so it cannot use {key}. Leave it out, or use `foxrl train`.")
+    if twice := keys & set(grid_settings(config)[0]):
+        raise FoxrlError(f"{min(twice)} is both set and in study.grid. Leave one of them out.")
+    if config.study.cluster:
+        check_address(config.study.cluster)
+    return config
+
+
+def _describe(console: Console, design: Design, folder: Path) -> None:
+    options, markets = design.config.study, design.nulls + 1
+    factors = {"fold": len(design.walk.folds), "setting": len(design.settings), "seed": design.seeds, "market": markets}
+    product = " x ".join(counted(count, name) for name, count in factors.items())
+    console.say(
+        f"strategy: {design.config.strategy}\n"
+        f"study: {product} (the real one and {design.nulls:,} null) = {markets * design.agents_a_market:,} agents"
+    )
+    for note in (*design.notes, *([too_few_nulls(design.nulls)] if design.nulls < LEAST_NULLS else [])):
+        console.say(f"  {note}")
+    console.say(f"folds: {options.window}, gaps of {options.gap:,} bars, {design.walk.test_times:,} out of sample")
+    console.say(f"run: {folder}")
+
+
+def _prepare_host() -> None:
+    """While the GPU trains. This only saves time: whatever fails here fails again where it is needed."""
+    cpu_backend().module("trading/features.cu")
+    import_module("foxrl.report.html")
+
+
+def _run_shards(
+    console: Console, folder: Path, design: Design, workers: Workers, kind: str, at_once: int, worker_count: int
+) -> list[ShardResult]:
+    finished = load_shards(folder, design.config, console.say)
+    if finished and (before := finished[0].effort.device) != kind:
+        raise FoxrlError(
+            f"{folder} was started with device={before}. All of a study's markets must be trained alike, so resume it "
+            f"with device={before}, or start a new study."
+        )
+    saved = {market for shard in finished for market in shard.scores["market"].tolist()}
+    waiting = [market for market in range(design.nulls + 1) if market not in saved]
+    if saved:
+        console.say(f"Resuming with {len(saved):,} of {design.nulls + 1:,} markets done.")
+    shards, started, done = deal(waiting, at_once, worker_count), time.monotonic(), 0
+    try:
+        for number, result in enumerate(workers.run(design, kind, shards), 1):
+            save_shard(folder, result, design.config)
+            finished.append(result)
+            done += len(result.scores)
+            spent = time.monotonic() - started
+            # The other workers' shards are under way too.
+            ahead = min(max(done, sum(map(len, shards[:worker_count]))), len(waiting))
+            left = f", about {_duration(spent * (len(waiting) - ahead) / ahead)} left" if done < len(waiting) else ""
+            console.say(
+                f"shard {number} of {len(shards)}: {len(saved) + done:,} of {design.nulls + 1:,} markets done in "
+                f"{_duration(spent)}{left}"
+            )
+    except FoxrlError as error:
+        if not finished:
+            raise
+        resume = shlex.quote(f"resume={folder}")
+        raise FoxrlError(f"{error} The finished shards are saved; go on with: foxrl study {resume}") from None
+    return finished
+
+
+def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], device: Device, watch: Stopwatch) -> Run:
+    efforts, (real,) = [shard.effort for shard in shards], [real for shard in shards for real in shard.details]
+    with watch.timing("results"):
+        evidence = Evidence(design, np.concatenate([shard.scores for shard in shards]), real, earlier_trials(folder))
+        if evidence.policy:
+            evidence.policy.save(folder)
+        facts: dict[str, Any] = {
+            "learner": efforts[0].learner,
+            "agents_trained": sum(effort.agents for effort in efforts),
+            "shards": len(efforts),
+            **throughput(efforts),
+            "seconds": watch.seconds,  # which goes on counting until the summary is written
+            "shard_seconds": {phase: sum(one.seconds[phase] for one in efforts) for phase in efforts[0].seconds},
+            **evidence.facts(),
+        }
+        with Board(folder, [dict(zip(HISTORY_TAGS, row, strict=True)) for row in real.history]) as board:
+            for number, fold in enumerate(facts["study"]["folds"], 1):
+                board.log(number, {"folds/validation": fold["validation_sharpe"], "folds/test": fold["sharpe"] or 0})
+    config, null = design.config, NULLS[design.config.study.null].description
+    return publish(folder, config, device, evidence.splits, evidence.verdict, facts, watch, null_description=null)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

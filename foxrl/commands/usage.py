@@ -1,0 +1,104 @@
+"""The commands, the keys that each takes, and their help."""
+
+import json
+import textwrap
+from typing import NamedTuple
+
+from foxrl.conf_folder import CONF
+from foxrl.limits import is_among
+
+
+class Command(NamedTuple):
+    function: str
+    job: str
+    examples: tuple[str, ...]
+    # Each of the next three holds keys and groups of keys. Any key that is in none of them is refused too.
+    keys: tuple[str, ...]  # those that it uses, but for the next two
+    ignored: tuple[str, ...] = ()  # named in a warning
+    refused: tuple[str, ...] = ()
+    writes_run: bool = False
+
+    def uses(self, key: str) -> bool:
+        return is_among(key, self.keys) and not is_among(key, (*self.ignored, *self.refused))
+
+
+_TRAINING = ("seed", "device", "env", "reward", "agent", "train", "experiment")
+_RUN = ("run_dir", "resume", "data", *_TRAINING)
+COMMANDS = {
+    "train": Command(
+        "foxrl.commands.train:train",
+        "Train an agent, then evaluate it on unseen bars",
+        (
+            "",
+            "data.path=bars.csv env.fee=0.0005",
+            "data=sp500 train.agents=4",
+            "resume=DIR train.epochs=60",
+            "-m seed=1,2,3",
+        ),
+        _RUN,
+        writes_run=True,
+    ),
+    "data": Command(
+        "foxrl.commands.data:show_data",
+        "Say what was read from a file, and what was assumed",
+        ("data.path=bars.csv", "data.path=bars.csv format=json"),
+        ("format", "data"),
+        ignored=(*_TRAINING, "strategy", "study", "data.split", "data.allow_lookahead"),
+    ),
+    "study": Command(
+        "foxrl.commands.study:study",
+        "Is the edge real? Walk-forward folds, seeds and null markets",
+        ("data.path=bars.csv", "data=sp500 strategy=linear study.folds=3 study.nulls=19", "resume=DIR"),
+        (*_RUN, "strategy", "study"),
+        writes_run=True,
+    ),
+    "evaluate": Command(
+        "foxrl.commands.evaluate:evaluate",
+        "Run a trained policy on other bars, or at other costs",
+        ("run=DIR data.path=other.csv run_dir=OUT", "run=DIR env.fee=0.001"),
+        ("run", "run_dir", "device", "data", "env", "agent.network"),
+        refused=("data.split",),
+        writes_run=True,
+    ),
+    "predict": Command(
+        "foxrl.commands.predict:predict",
+        "Give the action to take after the last bar",
+        ("run=DIR data.path=latest.csv", "run=DIR data.path=latest.csv format=json"),
+        ("run", "format", "data", "agent.network"),
+        ignored=("data.allow_lookahead",),
+        refused=("data.split",),
+    ),
+    "export": Command(
+        "foxrl.commands.export:export",
+        "Write policy.onnx and a JSON description of its inputs and outputs",
+        ("run=DIR",),
+        ("run", "agent.network"),
+    ),
+}
+
+
+def general_help() -> str:
+    commands = "\n".join(f"  {name:10}{command.job}" for name, command in COMMANDS.items())
+    return (
+        "foxrl trains reinforcement-learning trading agents on price bars.\n\n"
+        f"usage: foxrl COMMAND [-m] [key=value ...]\n\n{commands}\n\n"
+        "Settings are Hydra overrides; -m runs every combination of the values listed (seed=1,2,3).\n"
+        "`foxrl COMMAND --help` lists a command's keys, and `foxrl --version` prints the version."
+    )
+
+
+def command_help(name: str) -> str:
+    from foxrl.config.schema import Config
+
+    command, defaults = COMMANDS[name], Config().flat()
+    lines = [f"{command.job}.", "", "examples:", *(f"  foxrl {name} {text}".rstrip() for text in command.examples)]
+    lines += ["", "keys and their defaults (docs/config.md in foxrl's repository describes them):"]
+    for group in command.keys:
+        choices = "|".join(sorted(file.stem for file in (CONF / group).glob("*.yaml")))
+        pairs = [f"{group}={choices}"] if choices else []
+        for key, value in defaults.items():
+            if is_among(key, [group]) and command.uses(key) and not key.endswith(".name"):
+                shown = json.dumps({} if isinstance(value, dict) else value, separators=(",", ":")).replace('"', "")
+                pairs.append(f"{key}={shown}")
+        lines.append(textwrap.fill("  ".join(pairs), 110, initial_indent="  ", subsequent_indent="    "))
+    return "\n".join(lines)

@@ -1,0 +1,48 @@
+"""What a resumed run may change, so that its config.yaml still reproduces it."""
+
+import json
+from typing import Any
+
+from foxrl.config.schema import Config
+from foxrl.errors import FoxrlError
+from foxrl.limits import is_among, keys_with
+
+PLACE_KEYS, LENGTH_KEYS = keys_with(Config, "place"), keys_with(Config, "length")
+_TRAINING = ("seed", "strategy", "data.split", "env", "reward", "agent", "train")
+
+
+def training_settings(config: Config, *more: str) -> dict[str, Any]:
+    """As a checkpoint keeps them, with any `more` groups. The other `data` keys are covered by the hash of the bars."""
+    groups = (*_TRAINING, *more)
+    kept = {key: value for key, value in config.flat().items() if is_among(key, groups) and key not in PLACE_KEYS}
+    return dict(json.loads(json.dumps(kept)))
+
+
+def check_continues(saved: dict[str, Any], config: Config, epochs_done: int, after_a_wave: bool) -> None:
+    """`saved` are the checkpoint's `training_settings`."""
+    for key, now in training_settings(config).items():
+        if (before := saved.get(key, now)) == now:
+            continue
+        first = f"{key}={json.dumps(before, separators=(',', ':'))}"
+        if key not in LENGTH_KEYS:
+            raise FoxrlError(
+                f"The checkpoint was trained with {first}, but config.yaml says {now}. Undo the edit of that file, or "
+                "start a new run."
+            )
+        if after_a_wave:
+            raise FoxrlError(
+                "This run trained in waves, and its earlier waves kept only their best weights, so its length cannot "
+                f"be changed. Resume it with {first}, or start a new run."
+            )
+        if key == "train.epochs" and now < epochs_done:
+            raise FoxrlError(f"The run has made {epochs_done} epochs. Set train.epochs to at least {epochs_done}.")
+        if key != "train.epochs" and _reach(key, now) < _reach(key, before):
+            raise FoxrlError(
+                f"A resumed run cannot tighten {first}, since it might have stopped already. To end it now, set "
+                f"train.epochs={max(epochs_done, 1)}."
+            )
+
+
+def _reach(key: str, value: Any) -> float:
+    """Larger for a setting that lets a run go on longer."""
+    return -value if key == "train.stop_on_collapse" else value or float("inf")

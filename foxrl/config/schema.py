@@ -1,0 +1,112 @@
+"""The schema of every config key, and a config as a YAML file."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from foxrl.agents.dqn.options import AgentOptions, TrainOptions
+from foxrl.data.options import ReadOptions
+from foxrl.envs.options import RewardOptions, TradingOptions
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.devices import DEVICES
+from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
+
+# `data.name` of bars that came from `data.path`, and of bars that were handed over in Python.
+FROM_FILE, FROM_PYTHON = "file", "python"
+
+
+@dataclass
+class DataOptions(ReadOptions):
+    name: str = "synthetic"
+    path: str | None = setting(None, None, "path", "place")
+    split: list[float] = setting([0.6, 0.2, 0.2], ListOf(Number(above=0, below=1), 3, 3))
+    bars: int = setting(100_000, whole(2, 5_000_000))
+    seed: int = setting(0, whole(0, 2**63 - 1))
+    allow_lookahead: bool = False
+
+
+@dataclass
+class StudyOptions:
+    """None means that the study chooses, by its device or its bars."""
+
+    folds: int | None = setting(None, whole(1, 1000))
+    seeds: int | None = setting(None, whole(1, 1000))
+    nulls: int | None = setting(None, whole(0, 100_000))
+    null: str = "mirror"
+    window: str = setting("expanding", OneOf("expanding", "rolling"))
+    gap: int | None = setting(None, whole(0))
+    grid: Any = None
+    cluster: str | None = setting(None, None, "text", "place")
+
+
+@dataclass
+class Config:
+    run_dir: str | None = setting(None, None, "path")
+    resume: str | None = setting(None, None, "path")
+    run: str | None = setting(None, None, "path")
+    format: str = setting("text", OneOf("text", "json"))
+    seed: int = setting(0, whole(0, 2**63 - 1))
+    device: str = setting("auto", OneOf(*DEVICES), "place")
+    strategy: str = "dqn"
+    data: DataOptions = field(default_factory=DataOptions)
+    env: TradingOptions = field(default_factory=TradingOptions)
+    reward: RewardOptions = field(default_factory=RewardOptions)
+    agent: AgentOptions = field(default_factory=AgentOptions)
+    train: TrainOptions = field(default_factory=TrainOptions)
+    study: StudyOptions = field(default_factory=StudyOptions)
+
+    def check(self) -> None:
+        check_limits(self)
+        for group in ("data", "agent", "train", "study"):
+            check_limits(getattr(self, group), f"{group}.")
+        self.env.check("env.")
+        self.reward.check("reward.")
+        if abs(sum(self.data.split) - 1) > 1e-6:
+            raise FoxrlError(f"data.split={self.data.split} does not add up to 1. Give shares such as [0.6,0.2,0.2].")
+
+    def get(self, key: str) -> Any:
+        value: Any = self
+        for name in key.split("."):
+            value = value[name] if isinstance(value, dict) else getattr(value, name)
+        return value
+
+    def set(self, key: str, value: Any) -> None:
+        group, _, name = key.rpartition(".")
+        owner = self.get(group) if group else self
+        if isinstance(owner, dict):
+            owner[name] = value
+        else:
+            setattr(owner, name, value)
+
+    def flat(self) -> dict[str, Any]:
+        """Every key, spelled as an override."""
+        found: dict[str, Any] = {}
+        for key, value in dataclasses.asdict(self).items():
+            found |= (
+                {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
+            )
+        return found
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(dataclasses.asdict(self), sort_keys=False, allow_unicode=True)
+
+    @staticmethod
+    def from_dict(content: dict[str, Any]) -> "Config":
+        """Keys that a later release added keep their defaults."""
+        config = Config()
+        for key, value in content.items():
+            present = config.get(key)
+            config.set(key, dataclasses.replace(present, **value) if isinstance(value, dict) else value)
+        config.check()
+        return config
+
+    @staticmethod
+    def read(path: Path) -> "Config":
+        try:
+            return Config.from_dict(yaml.safe_load(path.read_text(encoding="utf-8")))
+        except (OSError, UnicodeError, yaml.YAMLError, TypeError, AttributeError) as error:
+            cause = str(error).splitlines()[0]
+            raise FoxrlError(f"{path} cannot be read as a foxrl config ({cause}). Restore it from a copy.") from None

@@ -1,0 +1,1 @@
+"""From actions to figures, one verdict and a run's result files."""

@@ -1,0 +1,86 @@
+"""What an agent is compared with, besides buy-and-hold. All of them trade by the same rules, at the same costs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foxrl.agents.linear import Regressions
+from foxrl.data.bars import Floats
+from foxrl.data.splits import Fold, Window
+from foxrl.data.synthetic import SyntheticMarket
+from foxrl.envs.ledger import Accounts, Ledger
+from foxrl.envs.market import Market
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.rules import FLAT, LONG, SHORT, encode_action
+from foxrl.stats.ridge import fit_ridge
+
+_MOST_FITTED_ROWS = 500_000
+
+
+def _holding(ledger: Ledger, window: Window, positions: list[Floats], plain: TradingOptions) -> Accounts:
+    """The accounts that ask for a signed size on every bar."""
+    actions = []
+    for wanted in positions:
+        direction = np.select([wanted > 0, wanted < 0], [LONG, SHORT], FLAT)
+        actions.append(encode_action(plain, direction, (np.abs(wanted)[:, None] == plain.sizes).argmax(axis=1)))
+    return ledger.trade(window, actions, plain)
+
+
+def random_agent(ledger: Ledger, window: Window, agent: Accounts, trading: TradingOptions, seed: int) -> Accounts:
+    """The agent's own positions, moved in time as one ring: the same turnover and exposure, and no timing.
+
+    Positions, not orders: a stop would fall on other bars, and leave the account flat until the agent's next order.
+    """
+    generator = np.random.default_rng(seed)
+    moved = [np.roll(one.position, int(generator.uniform(0.1, 0.9) * len(one.position))) for one in agent.each]
+    return _holding(ledger, window, moved, trading.plain(trading.sizes, trading.surest_order))
+
+
+@dataclass(frozen=True, eq=False)
+class Forecaster:
+    """Trades a forecast for each of the ledger's rows, through a band that is fitted on the training bars."""
+
+    ledger: Ledger
+    signal: Floats
+    train: Window
+
+    def trade(self, window: Window, trading: TradingOptions) -> Accounts:
+        prices, size = self.ledger.prices, max(trading.sizes)
+        rows, close = prices.decision_rows(self.train)[-_MOST_FITTED_ROWS:], prices.bars.read()["close"]
+        band = fit_band(self.signal[rows], close[rows + 1] / close[rows] - 1, trading.fee + trading.slippage)
+        positions = [size * banded_positions(self.signal[prices.first_row(one) :][: one.bars], *band) for one in window]
+        return _holding(self.ledger, window, positions, trading.plain([size]))
+
+
+def ridge_forecaster(ledger: Ledger, market: Market, splits: Fold) -> Forecaster:
+    """A ridge regression of the return to the next close on the features that the agent sees of the market."""
+    regressions, scaling = Regressions(market), market.fit_scaling(splits.train)
+    ridge = fit_ridge(*(regressions.sample(window, scaling, "close", 0) for window in splits[:2]))
+    return Forecaster(ledger, ridge.forecast(regressions.inputs(scaling)), splits.train)
+
+
+def informed_forecaster(ledger: Ledger, truth: SyntheticMarket, train: Window) -> Forecaster:
+    return Forecaster(ledger, truth.expected_return / truth.volatility, train)
+
+
+def banded_positions(signal: Floats, enter: float, leave: float) -> Floats:
+    """Long above `enter` and short below -`enter`. A position is kept until the signal for it is under `leave`."""
+
+    def side(strength: Floats) -> Floats:
+        latest = np.maximum.accumulate(np.where((strength > enter) | (strength < leave), np.arange(len(signal)), -1))
+        return ((latest >= 0) & (strength[latest] > enter)).astype(np.float64)
+
+    return side(signal) - side(-signal)
+
+
+def fit_band(signal: Floats, next_returns: Floats, cost: float) -> tuple[float, float]:
+    """The band with the best Sharpe ratio on these bars after `cost` for each unit traded; infinite if none gains."""
+    best, band = 0.0, (np.inf, np.inf)
+    unit = float(np.sqrt(np.mean(signal**2)))
+    for enter in unit * np.array([0.1, 0.3, 0.5, 0.75, 1.0, 1.5]):
+        for leave in enter * np.array([-1.0, -0.5, 0.0, 0.5]):
+            positions = banded_positions(signal, enter, leave)
+            net = positions * next_returns - cost * np.abs(np.diff(positions, prepend=0))
+            if net.std() > 0 and (score := net.mean() / net.std()) > best:
+                best, band = score, (enter, leave)
+    return band

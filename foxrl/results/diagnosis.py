@@ -1,0 +1,183 @@
+"""Why a run of the DQN made no profit: the cause, the figures that show it, and what to try."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from foxrl.agents.dqn.collapse import Collapse
+from foxrl.agents.dqn.figures import Figures
+from foxrl.config.schema import Config
+from foxrl.envs.ledger import MORE_CASH, Accounts, unaffordable
+from foxrl.results.split import SplitResult
+from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
+from foxrl.stats.metrics import t_statistic
+from foxrl.wording import percent
+
+# Any network scores a few standard errors on the bars that it was fitted to.
+_MEMORISED = 6.0
+# In sigmas a fill: a bar's move is about one, and a good edge is worth a tenth of that.
+_HEAVY_SHAPING = 0.15
+_SHAPING = ("opp_cost", "popart", "drawdown", "custom")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    config: Config
+    history: Sequence[Figures]
+    collapses: Sequence[Collapse]
+    validation: SplitResult
+    test: SplitResult
+    validation_t: float  # of the best network, also if the policy abstains
+    ridge_gross: Sequence[Accounts]  # on the validation and the test bars, before costs
+
+    # The next three cover the validation and test bars together, where a small edge shows sooner.
+    @property
+    def agent_t(self) -> float:
+        shares = np.array([len(result.agent.equity) for result in (self.validation, self.test)])
+        return float(np.sqrt(shares / shares.sum()) @ [self.validation_t, self.test.t])
+
+    @property
+    def ridge_gross_t(self) -> float:
+        return _joint_t(self.ridge_gross)
+
+    @property
+    def ridge_t(self) -> float:
+        return _joint_t([result.baselines["ridge"] for result in (self.validation, self.test)])
+
+
+def _joint_t(splits: Sequence[Accounts]) -> float:
+    return t_statistic(np.concatenate([accounts.returns for accounts in splits]))
+
+
+def diagnose(e: Evidence, verdict: Verdict) -> Verdict:
+    """The first cause that applies, in place of a verdict that is no profit."""
+    if found := _diverged(e):
+        return found
+    found = _too_little_cash(e) or _punishing_shaping(e) or _paying_shaping(e) or _memorised(e)
+    found = found or (verdict if verdict.code == "one_side" else _missed_edge(e) or _costs(e) or _nothing(e, verdict))
+    *findings, advice = found.sentences
+    findings += [f"Training ended in the collapse {name}: {shown}." for name, shown in e.collapses]
+    if not e.config.train.diagnostics:
+        findings.append("With train.diagnostics=false, the reward's shaping and the values were not examined.")
+    return found._replace(sentences=[*findings, advice])
+
+
+def _diverged(e: Evidence) -> Verdict | None:
+    evidence = next((collapse.evidence for collapse in e.collapses if collapse.name == "diverging"), None)
+    if evidence is None:
+        return None
+    lower = f"agent.learning_rate={e.config.agent.learning_rate / 10:g}"
+    sentences = [f"The agent's estimates ran away: {evidence}.", f"Try {lower}, or a lower agent.discount."]
+    return Verdict("diverged", "bad", "The values diverged, so this run says nothing about the market", sentences)
+
+
+def _too_little_cash(e: Evidence) -> Verdict | None:
+    share, sentence = unaffordable(e.test.agent.parts, e.config.env)
+    if share <= 0.5 or e.test.agent.figures["trades"]:
+        return None
+    headline = "The account is too small for one lot, so the test bars say nothing"
+    return Verdict("too_little_cash", "bad", headline, [sentence, MORE_CASH])
+
+
+def _a_fill(e: Evidence, *components: str) -> float:
+    """In the first epoch, when exploration makes trades of every kind."""
+    first = e.history[0]
+    fills = first.get("actions/fill_rate", 0.0)
+    return sum(first[f"reward/{name}"] for name in components) / fills if fills > 0.01 else 0.0
+
+
+def _without(component: str) -> str:
+    return "reward.custom=null" if component == "custom" else f"reward=pnl, or a lower reward.{component}"
+
+
+def _punishing_shaping(e: Evidence) -> Verdict | None:
+    # Costs deepen drawdowns, so part of the shaping grows with them. The larger of the two gets the blame.
+    taken, costs = -_a_fill(e, *_SHAPING), -_a_fill(e, "cost")
+    if taken <= max(_HEAVY_SHAPING, costs):
+        return None
+    worst = min(_SHAPING, key=lambda name: _a_fill(e, name))
+    sentences = [
+        f"Shaping took {taken:.2f} sigmas for each fill, the largest part through {worst}, where the real costs were "
+        f"{costs:z.2f}. In the last epoch {e.history[-1]['actions/hold']:.0%} of the actions were Hold.",
+        f"Try {_without(worst)}.",
+    ]
+    return Verdict("shaping_punishes_trades", "bad", "The reward's shaping punishes every trade", sentences)
+
+
+def _paying_shaping(e: Evidence) -> Verdict | None:
+    last = e.history[-1]
+    if not {"churning", "one_side"} & {collapse.name for collapse in e.collapses} or "reward/cost" not in last:
+        return None
+    paid, earned = sum(last[f"reward/{name}"] for name in _SHAPING), last["reward/micro"] + last["reward/cost"]
+    if paid <= abs(earned):
+        return None
+    largest = max(_SHAPING, key=lambda name: last[f"reward/{name}"])
+    sentences = [
+        f"In the last epoch shaping paid {paid:.3f} sigmas a bar, the largest part through {largest}, while trading "
+        f"made {earned:z.3f} after costs.",
+        f"Try {_without(largest)}.",
+    ]
+    return Verdict("shaping_pays", "bad", "The agent collects the reward's shaping instead of a profit", sentences)
+
+
+def _memorised(e: Evidence) -> Verdict | None:
+    last = e.history[-1]
+    train, validation = last["sharpe/train"], last["sharpe/validation"]
+    error = math.sqrt(e.validation.ledger.bars.symbol_bars_per_year / sum(map(len, e.validation.agent.parts)))
+    if train - max(validation, 0) < _MEMORISED * error or validation > train / 2:
+        return None
+    penalty = max(2 * e.config.agent.input_penalty, 2)
+    sentences = [
+        f"After {last['train/passes']:,.0f} passes its Sharpe ratio was {train:.2f} on training bars and "
+        f"{validation:z.2f} on validation bars (a standard error is {error:.2f}). Either it learned their noise, or "
+        "the pattern in them has ended.",
+        f"Try agent.input_penalty={penalty:g}, train.max_passes={max(last['train/passes'] // 4, 1):g}, or more bars "
+        "or symbols.",
+    ]
+    return Verdict("memorised", "bad", "No evidence of an edge: the agent memorised the training bars", sentences)
+
+
+def _missed_edge(e: Evidence) -> Verdict | None:
+    if e.ridge_gross_t < CLEAR or e.ridge_t < BEYOND_CHANCE or e.agent_t > e.ridge_t / 2:
+        return None
+    validation, test = (percent(one.baselines["ridge"].figures["total_return"]) for one in (e.validation, e.test))
+    sentences = [
+        f"After costs, a ridge regression on the same features made {validation} on the validation bars and {test} on "
+        f"the test bars, together {e.ridge_t:.1f} standard errors above zero.",
+        f"Try train.epochs={2 * max(len(e.history), 15)} train.patience=0, train.agents=4, or another "
+        "agent.learning_rate.",
+    ]
+    return Verdict("missed_edge", "bad", "The agent missed an edge that a regression finds", sentences)
+
+
+def _costs(e: Evidence) -> Verdict | None:
+    if e.ridge_gross_t < CLEAR or e.ridge_t >= BEYOND_CHANCE or e.agent_t >= CLEAR:
+        return None
+    sentences = [
+        f"Before costs, a ridge regression's profit on the validation and test bars is {e.ridge_gross_t:.1f} standard "
+        f"errors above zero. After them ({e.config.env.describe_costs()}) it is {e.ridge_t:z.1f}.",
+        "If you can trade for less, lower env.fee and env.slippage. Otherwise try longer bars with data.resample, or "
+        "env.orders=[market,limit].",
+    ]
+    return Verdict("costs_exceed_edge", "neutral", "There is a pattern, but the costs exceed its edge", sentences)
+
+
+def _nothing(e: Evidence, verdict: Verdict) -> Verdict:
+    ridge = (
+        f"On the validation and test bars, a ridge regression on the same features is {e.ridge_gross_t:z.1f} standard "
+        f"errors from zero before costs, and {e.ridge_t:z.1f} after them."
+    )
+    if e.ridge_gross_t >= CLEAR:
+        sentences = [ridge, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]
+    else:
+        advice = "Try data.features with a signal of your own, another data.resample, or more bars."
+        sentences = [f"{ridge} On most real markets there is nothing to find.", advice]
+    if not e.test.agent.figures["trades"] and e.ridge_gross_t < CLEAR:
+        headline = "No evidence of an edge: nothing was found, so staying flat is right"
+        return Verdict("nothing_found", "neutral", headline, sentences)
+    if e.test.agent.figures["trades"]:
+        chosen = f"On the validation bars, which chose the policy, it was {e.validation_t:z.1f}."
+        sentences = [*verdict.sentences, chosen, *sentences]
+    return NOT_CONFIRMED.adding(*sentences)

@@ -1,0 +1,73 @@
+"""A finished run in Python: made from its results, or read back from its folder."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foxrl.errors import FoxrlError
+from foxrl.files import DamagedFile, read_json
+from foxrl.report.csv_text import as_text
+from foxrl.results.split import SplitResult
+from foxrl.run_folder.folder import EQUITY, SUMMARY, TRADES, stored_config
+
+# The two tables' columns that are not floats.
+_TYPES = {"action": np.int64, "bars_held": np.int32, "open": np.bool_}
+_TEXTS = ("split", "symbol", "side", "exit_reason")
+_TIMES = ["time", "entry_time", "exit_time"]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A run's folder, and its summary.json, equity.csv and trades.csv."""
+
+    run_dir: Path
+    summary: dict[str, Any]
+    equity: pd.DataFrame
+    trades: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"Run({self.run_dir}: {self.summary['diagnosis']['headline']})"
+
+
+def tables(results: Sequence[SplitResult]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Those of equity.csv and trades.csv."""
+    equity, trades = [], []
+    for result in results:
+        zone = "UTC" if result.ledger.bars.zoned else None
+        for part, account, actions in zip(result.agent.parts, result.agent.each, result.actions, strict=True):
+            names = {"split": result.name, "symbol": part.symbol}
+            bars = {"time": pd.DatetimeIndex(part.time, tz=zone), "equity": account.equity}
+            equity.append(pd.DataFrame(names | bars | {"position": account.position, "action": actions.astype("i8")}))
+            trades.append(account.trades.assign(**names)[[*names, *account.trades.columns]])
+    trades = [frame for frame in trades if len(frame)] or trades[:1]
+    return pd.concat(equity, ignore_index=True), pd.concat(trades, ignore_index=True)
+
+
+def load_run(run_dir: str | os.PathLike[str]) -> Run:
+    """What `train`, `study` or `evaluate` returned when it wrote that folder. Nothing is imported or changed."""
+    folder = Path(run_dir).expanduser().absolute()
+    stored_config(folder, "run_dir")  # refuses what is not a run
+    if not (folder / SUMMARY).is_file():
+        raise FoxrlError(f"{folder} has no {SUMMARY}, so the run has not finished. Go on with resume={folder}.")
+    summary = read_json(folder / SUMMARY)
+    return Run(folder, summary, _read_table(folder / EQUITY, summary), _read_table(folder / TRADES, summary))
+
+
+def _read_table(path: Path, summary: dict[str, Any]) -> pd.DataFrame:
+    try:
+        splits = summary["splits"].values()
+        symbols = {as_text(symbol): symbol for split in splits for symbol in split["symbols"]}
+        zone = pd.Timestamp(summary["splits"]["test"]["start"]).tz
+        types: Any = defaultdict(lambda: np.float64, _TYPES | dict.fromkeys((*_TEXTS, *_TIMES), str))
+        table = pd.read_csv(path, dtype=types, na_filter=False, float_precision="round_trip")
+        for name in table.columns.intersection(_TIMES):
+            table[name] = pd.to_datetime(table[name], format="ISO8601", utc=zone is not None).dt.as_unit("ns")
+        return table.assign(symbol=table["symbol"].replace(symbols))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFile(f"{path} cannot be read ({error}). Restore it from a copy, or resume the run.") from None

@@ -1,0 +1,1 @@
+"""A run's folder on disk: its lock and record, checkpoints, and the runs beside it."""

@@ -1,0 +1,145 @@
+"""Shards on a Dask cluster. Dask is optional, and is imported only here, once it is needed."""
+
+import asyncio
+import logging
+import pickle
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.cpu import cores
+from foxrl.gpu_kernels.devices import find_device
+from foxrl.report.console import Console
+from foxrl.studies.design import Design
+from foxrl.studies.shards import ShardResult
+from foxrl.studies.workers import Shards, Workers, gpu_environments, leave_ctrl_c_to_the_parent, work
+
+T = TypeVar("T")
+
+CONNECT_SECONDS, WORKER_SECONDS = 5, 60
+# Dask starts an HTTP server even with its dashboard off.
+_PRIVATE = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+
+def check_address(address: str) -> None:
+    try:
+        parts = urlsplit(address)
+        valid = address == "local" or (parts.scheme in ("tcp", "tls") and parts.hostname and parts.port)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise FoxrlError(f"study.cluster={address} is not known. Use local, or a Dask scheduler's tcp://HOST:PORT.")
+
+
+class Cluster(Workers):
+    def __init__(self, client: Any, address: str, console: Console) -> None:
+        self._client, self._address, self._console = client, address, console
+
+    def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        with self._reporting_failures():
+            self._wait_for_a_worker()
+            return list(self._client.run(function, *arguments).values())
+
+    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
+        with self._reporting_failures(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            # A task, not scattered data: the scheduler can make it again when the worker that held it dies.
+            shared = self._client.submit(pickle.loads, pickle.dumps(design), pure=False)
+            futures = [self._client.submit(work, shared, kind, markets, pure=False) for markets in shards]
+        # Never a blocking fetch: if a result's worker has just died, that waits for another worker without end.
+        pending = {
+            asyncio.run_coroutine_threadsafe(self._fetch(one), self._client.loop.asyncio_loop) for one in futures
+        }
+        try:
+            while pending:
+                with self._reporting_failures():
+                    while not (finished := wait(pending, 0.2, FIRST_COMPLETED).done):
+                        self._wait_for_a_worker()
+                    pending.remove(first := finished.pop())
+                    result = first.result()
+                yield result
+        finally:
+            for fetch in pending:
+                fetch.cancel()
+
+    async def _fetch(self, future: Any) -> Any:
+        while not future.done():  # a gather that is still waiting at Ctrl-C logs a traceback
+            await asyncio.sleep(0.1)
+        return await self._client.gather(future, asynchronous=True)
+
+    def _wait_for_a_worker(self) -> None:
+        if self._has_workers():
+            return
+        self._console.say(f"study.cluster={self._address} has no worker. Waiting up to {WORKER_SECONDS} s for one.")
+        deadline = time.monotonic() + WORKER_SECONDS
+        while not self._has_workers():
+            if time.monotonic() > deadline:
+                raise FoxrlError(f"study.cluster={self._address} has no worker. Start some with `dask worker`.")
+            time.sleep(0.2)
+
+    def _has_workers(self) -> bool:
+        if self._client.status != "running":
+            raise ConnectionError("the scheduler has gone")
+        return bool(self._client.nthreads())
+
+    @contextmanager
+    def _reporting_failures(self) -> Iterator[None]:
+        from distributed import KilledWorker
+
+        try:
+            yield
+        except KilledWorker:
+            raise FoxrlError(
+                "One shard ended every worker that ran it. If memory ran out, lower train.memory_gb."
+            ) from None
+        except ImportError as error:
+            raise FoxrlError(f"A worker cannot run foxrl ({error}). Install the same foxrl on every worker.") from None
+        except (OSError, CancelledError) as error:
+            cause = (str(error) or type(error).__name__).splitlines()[0]
+            raise FoxrlError(f"study.cluster={self._address} was lost ({cause}). Start the cluster again.") from None
+
+
+@contextmanager
+def cluster_workers(address: str, device: str, console: Console) -> Iterator[Cluster]:
+    try:
+        import distributed
+    except ImportError:
+        raise FoxrlError("study.cluster needs Dask. Run `pip install distributed` (the extra cluster).") from None
+    with ExitStack() as stack:
+        # Dask logs a traceback for each failure that is reported here in one line.
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        local = stack.enter_context(_local_cluster(device)) if address == "local" else None
+        try:
+            client = distributed.Client(
+                address if local is None else local, timeout=CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, RuntimeError, TypeError) as error:
+            raise FoxrlError(
+                f"study.cluster={address} cannot be reached ({str(error).splitlines()[0]}). Start `dask scheduler` "
+                "there and check the address, or leave study.cluster out to run on this machine."
+            ) from None
+        stack.enter_context(client)
+        if local is not None:
+            client.wait_for_workers(len(local.workers), timeout=WORKER_SECONDS)
+            client.run(leave_ctrl_c_to_the_parent)
+        yield Cluster(client, address, console)
+
+
+def _local_cluster(device: str) -> Any:
+    from distributed import Nanny, Scheduler, SpecCluster
+
+    # A CPU worker runs its agents in threads of its own, so a few workers fill the machine.
+    environments = gpu_environments() if find_device(device).kind == "cuda" else [{}] * max(cores() // 8, 2)
+    options = _PRIVATE | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    return SpecCluster(
+        scheduler={"cls": Scheduler, "options": _PRIVATE | {"port": 0}},
+        workers={index: {"cls": Nanny, "options": options | {"env": env}} for index, env in enumerate(environments)},
+        silence_logs=logging.CRITICAL,
+    )

@@ -1,0 +1,149 @@
+"""After the last shard: a study's splits, statistics, verdict and policy."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from foxrl.agents.qnet.trained import TrainedAgents
+from foxrl.config.strategies import make_strategy
+from foxrl.data.calendar import iso_time
+from foxrl.data.splits import Fold, Rows, parts_of
+from foxrl.envs.ledger import Ledger
+from foxrl.gpu_kernels.records import Record
+from foxrl.policy.stored import StoredPolicy, make_policy
+from foxrl.results.ranking import Ranking
+from foxrl.results.split import SplitResult
+from foxrl.results.verdict import Verdict, judge
+from foxrl.run_folder.trials import Earlier
+from foxrl.stats.metrics import performance, sharpe, total_return
+from foxrl.stats.overfitting import deflated_sharpe, interquartile_mean, skew_and_kurtosis
+from foxrl.studies.design import Design
+from foxrl.studies.shards import RealMarket
+from foxrl.wording import counted, decimal
+
+_CONFIDENT = 0.95
+
+
+class Evidence:
+    """`scores` are SCOREs in any order."""
+
+    def __init__(self, design: Design, scores: Record, real: RealMarket, earlier: Earlier) -> None:
+        self._design, self._real, self._earlier = design, real, earlier
+        self.ranking = Ranking(np.sort(scores, order="market"))
+        self.splits = [*self._splits()]
+        self._trials, self._annual = len(design.settings) + earlier.trials, np.sqrt(design.bars.bars_per_year)
+        self._deflated = self._deflated_sharpe()
+        self.policy = self._latest_policy() if real.state else None
+        verdict = judge(self.splits[-1], self.ranking)
+        self.verdict = verdict.adding(*self._remarks(verdict))
+
+    def facts(self) -> dict[str, Any]:
+        """The study's own keys of summary.json."""
+        design, real, annual, policy = self._design, self._real, self._annual, self.policy
+        scored = zip(design.settings, real.setting_sharpes, strict=False)
+        return {
+            "strategy": design.config.strategy,
+            "weights_sha256": policy and policy.sha256,
+            "policy": {"members": len(policy.weights) if policy else 0, **self._choice(design.walk.latest, -1)},
+            "study": {
+                "verdict": self.verdict.code if self.verdict.code in ("edge", "too_little_data") else "no_evidence",
+                "p_value": self.ranking.p_value,
+                "deflated_sharpe": self._deflated,
+                "trials": self._trials,
+                "real_score": self.ranking.real["sharpe"] * annual,
+                "overfitting_probability": real.overfitting_probability[0],
+                "interquartile_mean": interquartile_mean(real.seed_sharpes * annual),
+                "earlier_runs": self._earlier.runs,
+                "seeds": design.seeds,
+                "nulls": design.nulls,
+                "notes": design.notes,
+                "seed_scores": real.seed_sharpes * annual,
+                "settings": [{"setting": setting, "score": own * annual} for setting, own in scored],
+                "folds": [*self._folds()],
+                "null_scores": self.ranking.nulls["sharpe"] * annual,
+            },
+        }
+
+    def _splits(self) -> Iterator[SplitResult]:
+        """The first fold's training and validation bars, and all the test bars: so no bar is in two splits."""
+        ledger, walk, config = Ledger(self._design.bars), self._design.walk, self._design.config
+        for name, window in walk.folds[0]._replace(test=walk.out_of_sample)._asdict().items():
+            actions = np.split(getattr(self._real, f"{name}_actions"), np.cumsum([rows.bars for rows in window])[:-1])
+            yield SplitResult(name, ledger, window, actions, config.env, config.seed)
+
+    def _latest_policy(self) -> StoredPolicy:
+        design, agents = self._design, TrainedAgents.read(self._real.state)
+        last_bars = tuple(Rows(series, stop - 1, stop) for series, _, stop in design.walk.latest.validation)
+        fold, abstains = design.walk.latest._replace(test=last_bars), bool(self._real.choices["abstains"][-1])
+        strategy = make_strategy(design.config)
+        return make_policy(strategy, agents[agents.best()], design.config.env, abstains, design.bars, fold)
+
+    def _folds(self) -> Iterator[dict[str, Any]]:
+        walk, agent, held = self._design.walk, self.splits[-1].agent, self.splits[-1].baselines["buy_and_hold"]
+        entries = [account.trades["entry_time"].dt.tz_localize(None).to_numpy("M8[ns]") for account in agent.each]
+        # An order fills in the bar after its decision.
+        decided = np.searchsorted(agent.times, np.concatenate(entries)) - 1
+        for number, (fold, (start, stop)) in enumerate(zip(walk.folds, pairwise(walk.cuts), strict=True)):
+            # The fold's last position is closed in the next fold's first bar, so that bar's return is still its own.
+            figures = performance(agent.equity[start : stop + 1], agent.bars_per_year)
+            yield self._choice(fold, number) | {
+                "total_return": figures["total_return"],
+                "sharpe": figures["sharpe"],
+                "trades": np.count_nonzero((start <= decided) & (decided < stop)),
+                "buy_and_hold_return": total_return(held.equity[start : stop + 1]),
+            }
+
+    def _choice(self, fold: Fold, number: int) -> dict[str, Any]:
+        bars, choice = self._design.bars, self._real.choices[number]
+        windows = {}
+        for name, window in fold._asdict().items():
+            if ends := [part.time[row] for part in parts_of(bars.series, window) for row in (0, -1)]:
+                windows[name] = {"start": iso_time(min(ends), bars.zoned), "end": iso_time(max(ends), bars.zoned)}
+        return windows | {
+            "setting": self._design.settings[choice["setting"]],
+            "validation_t": choice["validation_t"],
+            "validation_sharpe": choice["validation_sharpe"] * self._annual,
+            "abstains": bool(choice["abstains"]),
+        }
+
+    def _deflated_sharpe(self) -> float | None:
+        returns, sharpes = self.splits[-1].agent.returns, self._real.setting_sharpes
+        if (moments := skew_and_kurtosis(returns)) is None:
+            return None
+        # A few alike trials say little about their spread, so it is never below that of independent, skill-less ones.
+        variance = max(1 / (len(returns) - 1), float(sharpes.var(ddof=1)) if len(sharpes) > 1 else 0)
+        skew, kurtosis = moments
+        return deflated_sharpe(
+            sharpe(returns), len(returns), trials=self._trials, trial_variance=variance, skew=skew, kurtosis=kurtosis
+        )
+
+    def _remarks(self, verdict: Verdict) -> Iterator[str]:
+        design, earlier, deflated = self._design, self._earlier, self._deflated
+        if abstaining := int(self._real.choices["abstains"][:-1].sum()):
+            yield (
+                f"In {abstaining} of {counted(len(design.walk.folds), 'fold')} nothing passed validation "
+                f"(train.min_validation_t={design.config.train.min_validation_t:g}), so the policy stayed flat there."
+            )
+        others = f"{earlier.trials:,} in {counted(earlier.runs, 'earlier run')}" if earlier.runs else "no earlier run"
+        said = (
+            f"This data has had {counted(self._trials, 'trial')}: {len(design.settings):,} in this study, and {others} "
+            f"under {earlier.folder}."
+        )
+        if earlier.unreadable:
+            said += f" Not counted: {counted(earlier.unreadable, 'folder')} whose record cannot be read."
+        if deflated is not None:
+            said += (
+                " The deflated Sharpe ratio, the confidence that the result beats the luckiest, is "
+                f"{decimal(deflated)}."
+            )
+        if verdict.code == "edge" and earlier.runs:
+            said += " The p-value does not allow for the earlier runs."
+        if verdict.code == "edge" and (deflated or 0) < _CONFIDENT:
+            said += f" With a deflated Sharpe ratio under {_CONFIDENT}, confirm the edge on new data."
+        yield said
+        if self.policy and self.policy.abstains:
+            yield "The saved policy stays flat: nothing passed validation on the latest bars."
+        elif self.policy:
+            yield "The saved policy was trained and chosen on the latest bars, so it has no test result of its own."

@@ -1,0 +1,76 @@
+"""Walk-forward folds: each has the proportions of `data.split`, and their test windows tile the end of the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.strategy import Task
+from foxrl.data.bars import Series, timeline
+from foxrl.data.splits import Fold, Window, window_between
+from foxrl.envs.ledger import Actions
+from foxrl.envs.market import has_enough
+from foxrl.envs.rules import closing_action
+from foxrl.gpu_kernels.records import LOOKBACK
+
+
+@dataclass(frozen=True)
+class Walk:
+    folds: tuple[Fold, ...]
+    latest: Fold  # its validation bars end the data, so it has no test bars
+    out_of_sample: Window
+    cuts: tuple[int, ...]  # where each fold's test bars start among the out-of-sample times, and then their count
+
+    @property
+    def test_times(self) -> int:
+        return self.cuts[-1]
+
+
+def default_gap(times: int) -> int:
+    """At LOOKBACK, no built-in feature of one window reads a bar of the window before. A short file gives up less."""
+    return max(min(LOOKBACK, times // 100), 1)
+
+
+def walk_forward(series: Sequence[Series], shares: Sequence[float], count: int, gap: int, rolling: bool) -> Walk | None:
+    """None if a window would be too short to train or to score on."""
+    times = timeline(series)
+    scale = (len(times) - 2 * gap) / (shares[0] + shares[1] + count * shares[2])
+    train, validation = round(shares[0] * scale), round(shares[1] * scale)
+    starts = np.linspace(train + validation + 2 * gap, len(times), count + 1).round().astype(int).tolist()
+    if min(train, validation, *np.diff(starts)) < 2:
+        return None
+
+    def between(start: int, stop: int) -> Window:
+        return window_between(series, times[start], times[stop - 1]) if stop > start else ()
+
+    def fold(start: int, stop: int) -> Fold:
+        train_stop = start - 2 * gap - validation
+        return Fold(
+            between(train_stop - train if rolling else 0, train_stop),
+            between(train_stop + gap, start - gap),
+            between(start, stop),
+        )
+
+    folds, latest = tuple(fold(*ends) for ends in pairwise(starts)), fold(len(times) + gap, 0)
+    needs = [pair for one in folds for pair in zip(one, Fold._fields, strict=True)]
+    if not all(has_enough(*pair) for pair in (*needs, (latest.train, "train"), (latest.validation, "validation"))):
+        return None
+    return Walk(folds, latest, between(starts[0], len(times)), tuple(start - starts[0] for start in starts))
+
+
+def stitched(whole: Window, by_fold: Sequence[tuple[Task, Actions]]) -> list[NDArray[np.int32]]:
+    """The folds' test windows as one list of actions for each symbol of `whole`.
+
+    A fold's policy starts flat, so the one before it closes its position: at the next open, and at the usual costs.
+    """
+    joined = {rows.series: (rows, np.zeros(rows.bars, np.int32)) for rows in whole}
+    for task, actions in by_fold:
+        closing = task.obeyed(np.array(closing_action(task.trading)))
+        for (series, start, stop), own in zip(task.window, actions, strict=True):
+            rows, symbols_own = joined[series]
+            symbols_own[start - rows.start : stop - rows.start] = own
+            if stop < rows.stop:
+                symbols_own[stop - rows.start - 1] = closing
+    return [actions for _, actions in joined.values()]

@@ -1,1 +1,0 @@
-"""`foxrl study`: walk-forward folds, seeds and null markets (docs/studies.md)."""

@@ -1,1 +1,0 @@
-"""Training runs: configuration, the epoch loop, checkpoints, results and the diagnosis."""

@@ -1,0 +1,58 @@
+"""Launches every GPU kernel at small, ragged sizes, for compute-sanitizer.
+
+torch's memory cache is turned off, so that each buffer is an allocation of its own and a write past its end is seen.
+"""
+
+import os
+from dataclasses import replace
+
+os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+
+import gymnasium
+import numpy as np
+
+from foxrl.agents.dqn.collector import Collector
+from foxrl.agents.dqn.learners import FrozenLearner
+from foxrl.data.splits import Rows
+from foxrl.data.synthetic import make_market
+from foxrl.envs.backtest import run_account
+from foxrl.envs.options import TradingOptions
+from foxrl.gpu_kernels.devices import choose_backend
+from foxrl.agents.dqn.options import TrainOptions
+from foxrl.agents.dqn.trainer import Trainer
+from tests.agents.builders import learner_for, market_of, member, run
+
+BOTH_ORDERS = TradingOptions(orders=["market", "limit"], take_profit=2)
+CASES = (
+    (0, None, {"envs": 45, "batch": 100, "n_step": 2}),
+    (32, BOTH_ORDERS, {"hidden": (128, 128), "envs": 300, "batch": 200}),
+    (0, None, {"hidden": (128, 128), "envs": 530, "batch": 700}),
+    (1, None, {"hidden": (33,), "envs": 45, "batch": 50, "learner": "torch"}),
+)
+
+
+def main():
+    backend = choose_backend("cuda")[0]
+    backend.capture = lambda launches: launches  # a graph cannot be captured without torch's memory cache
+    for features, trading, shape in CASES:
+        market = market_of(backend, features)
+        validation = (Rows(0, 2000, 2020), Rows(0, 2980, 3000))
+        members = [replace(member(seed, trading=trading, epoch_steps=9), validation=validation) for seed in (1, 2)]
+        learner = learner_for(market, members[0], **shape)
+        epoch = Trainer(market, learner, members, TrainOptions(), score_training=True).run_epoch()
+        assert epoch.readout["state"]["updates"].min() > 0
+        print(f"{type(learner).__name__}: ran", flush=True)
+    market = market_of(backend)
+    shape = learner_for(market, member(), envs=150).shape
+    run(Collector(market, FrozenLearner(backend, shape, None, ""), [member(epoch_steps=3)]), 3)
+    run_account(market, Rows(0, 2900, 3000), np.arange(100) % 16, TradingOptions())
+    envs = gymnasium.make_vec("foxrl/Trading-v0", 300, data=make_market("noise", 40).bars, device="cuda")
+    envs.reset(seed=0)
+    for _ in range(12):
+        envs.step(envs.action_space.sample())
+    backend.synchronize()
+    print("collection, the backtest and the vector env: ran")
+
+
+if __name__ == "__main__":
+    main()

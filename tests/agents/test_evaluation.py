@@ -1,0 +1,51 @@
+"""The evaluation kernel is the network that torch defines, and gives the same bits on both devices."""
+
+import numpy as np
+import pytest
+import torch
+
+from foxrl.agents.dqn.reference import forward, head_values
+from foxrl.agents.qnet.evaluation import Evaluation, Task
+from foxrl.agents.qnet.network import make_network
+from foxrl.data.splits import Rows, in_pieces
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.rules import rules_record
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.devices import choose_backend
+from foxrl.gpu_kernels.records import DTYPES
+from tests.agents.builders import market_of
+
+TRADING = TradingOptions(orders=["market", "limit"], take_profit=2.0, limit_offset=0.3, lot=0.01)
+POPARTS = np.array([(0.1, 0, 0.5), (-0.2, 0, 2.0), (0.0, 0, 1.0)], DTYPES["PopArt"])
+HIDDEN = pytest.mark.parametrize("hidden", [(64, 64), (128, 128), (37, 70, 9)], ids=str)
+
+
+def evaluated(backend, hidden):
+    """An ensemble on 11 stretches, and one agent on a long one."""
+    market, network = market_of(backend, user_features=2), make_network(hidden, None, 2, TRADING)
+    weights = np.random.default_rng(0).normal(0, 0.2, (3, network.parameters)).astype(np.float32)
+    whole = (Rows(0, 0, 3000),)
+    buffers = map(backend.upload, (weights, POPARTS, np.tile(market.fit_scaling(whole), (3, 1))))
+    tasks = [Task((0, 1, 2), in_pieces(whole, 280), TRADING), Task((1,), whole, TRADING)]
+    evaluation = Evaluation(market, network, *buffers, tasks, keep_bars=True)
+    evaluation.run()
+    return network, weights, {name: buffer.read() for name, buffer in evaluation.buffers.items()}
+
+
+@HIDDEN
+def test_its_values_are_the_mean_of_the_torch_networks(backend, hidden):
+    network, weights, found = evaluated(backend, hidden)
+    observations = torch.from_numpy(found["observations_out"][:11]).expand(3, -1, -1)
+    sizes = torch.tensor(rules_record(TRADING)["head_size"][: network.heads])
+    mean, scale = (torch.tensor(POPARTS[name].tolist()) for name in ("mean", "scale"))
+    values = head_values(forward(network, torch.from_numpy(weights), observations), observations, sizes, mean, scale)
+    np.testing.assert_allclose(found["values_out"][:11], values.mean(0), atol=1e-4)
+
+
+@pytest.mark.gpu
+@HIDDEN
+def test_the_gpu_gives_the_bits_of_the_cpu(hidden):
+    on_gpu, on_cpu = (evaluated(backend, hidden)[2] for backend in (choose_backend("cuda")[0], cpu_backend()))
+    assert np.count_nonzero(on_cpu["actions_out"]) > 100
+    for name in ("actions_out", "equity_out", "observations_out", "values_out"):
+        np.testing.assert_array_equal(on_gpu[name], on_cpu[name])

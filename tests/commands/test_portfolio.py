@@ -1,0 +1,28 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import foxrl
+from foxrl.data.splits import whole_window
+from foxrl.envs.market import Market
+from foxrl.envs.options import TradingOptions
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.envs.ledger import Books
+
+
+def held(*frames):
+    bars = foxrl.load_bars(pd.concat(frames))
+    return Books(bars, Market(bars.series, cpu_backend())).buy_and_hold(whole_window(bars.series), TradingOptions())
+
+
+def daily(symbol, hour, seed):
+    close = 100 * np.exp(np.cumsum(np.random.default_rng(seed).normal(0.0005, 0.01, 2000)))
+    times = pd.date_range(f"2015-01-01 {hour}:00", periods=2000, freq="D")
+    return pd.DataFrame({"symbol": symbol, "time": times, "close": close})
+
+
+def test_sharpe_ratios_do_not_depend_on_whether_the_symbols_close_at_the_same_hour():
+    together, apart = (held(daily("A", 9, 0), daily("B", hour, 1)) for hour in (9, 21))
+    assert (together.bars_per_year, apart.bars_per_year) == pytest.approx((365.25, 730.5))
+    assert apart.figures["sharpe"] == pytest.approx(together.figures["sharpe"], rel=0.03)
+    assert apart.symbol_figures(0)["sharpe"] == pytest.approx(together.symbol_figures(0)["sharpe"])

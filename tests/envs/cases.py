@@ -1,0 +1,151 @@
+"""Bars for the tests, and seeded random cases that are built to reach the rules' corners."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from foxrl.data.bars import Bars, Series
+from foxrl.envs.market import Market
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import WARMUP
+from tests.envs.ledger import Ledger
+
+SEEDS = range(300)
+DAY = np.timedelta64(86_400 * 10**9, "ns")
+FREE = {"cash": 1000, "fee": 0, "maker_fee": 0, "slippage": 0, "borrow_rate": 0}
+# With these, an action is its direction.
+ONE_CHOICE = {"sizes": [1.0], "orders": ["market"], "stops": [0], "distance_unit": "fraction"}
+
+
+def bars_of(ohlc, days=None, volume=None, features=None, start="2020-01-06", symbol="TEST"):
+    prices = np.array(ohlc, np.float64).T.copy()
+    count = prices.shape[1]
+    days = np.arange(count) if days is None else np.asarray(days)
+    time = np.datetime64(start, "ns") + np.round(days * 86_400).astype(np.int64) * np.timedelta64(10**9, "ns")
+    volume = np.zeros(count) if volume is None else volume
+    features = np.zeros((count, 0)) if features is None else features
+    names = tuple(f"own{index}" for index in range(features.shape[1]))
+    return Bars((Series(symbol, time, *prices, volume, features),), names)
+
+
+def flat_bars(prices):
+    return [[price] * 4 for price in prices]
+
+
+def random_ohlc(count, seed=0, volatility=0.01, price=100.0):
+    gap, body, up, down = np.random.default_rng(seed).normal(0, volatility, (4, count))
+    close = price * np.exp(np.cumsum(0.3 * gap + body))
+    open_ = close * np.exp(-body)
+    high, low = np.maximum(open_, close) * np.exp(abs(up) / 2), np.minimum(open_, close) / np.exp(abs(down) / 2)
+    return np.stack([open_, high, low, close], axis=1)
+
+
+def random_bars(count, seed=0, volatility=0.01, price=100.0, **given):
+    """At uneven times, with volumes."""
+    generator = np.random.default_rng([seed, 1])
+    drawn = {"days": np.cumsum(generator.integers(1, 400, count)) / 1440, "volume": generator.lognormal(5, 1, count)}
+    return bars_of(random_ohlc(count, seed, volatility, price), **(drawn | given))
+
+
+def ohlc_of(series):
+    return np.stack([series.open, series.high, series.low, series.close], axis=1)
+
+
+def sigma_of(series):
+    return Market([series], cpu_backend(), with_features=False).bars.read()["sigma"].copy()
+
+
+def run_ledger(series, sigma, actions, options):
+    days = (series.time - series.time[0]) / DAY
+    return Ledger(**options).run(ohlc_of(series).tolist(), days.tolist(), sigma, actions)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Its actions are Hold during the warm-up, so that the env and the backtest trade the same bars."""
+
+    seed: int
+    bars: Bars
+    actions: np.ndarray
+    options: dict
+    sigma: np.ndarray
+    ledger: Ledger
+
+    @property
+    def series(self):
+        return self.bars.series[0]
+
+
+def random_options(generator, volatility, price):
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    unit = pick("sigma", "fraction", "fraction")
+    distance = 1.0 if unit == "sigma" else volatility
+    cash = pick(1.0, 1000.0, 1e7)
+    return {
+        "cash": cash,
+        "sizes": pick([1.0], [0.5, 1.0], [0.9, 1.0, 0.25], [1.0, 3.0], [8.0, 7.0]),
+        "orders": pick(["market"], ["limit"], ["market", "limit"], ["limit", "market"]),
+        "stops": [distance * stop for stop in pick([0], [1.0], [0, 2.0], [0.5, 0, 3.0])],
+        "take_profit": distance * pick(0, 0.5, 2.0),
+        "limit_offset": distance * pick(0, 0.3, 1.0),
+        "distance_unit": unit,
+        "fee": pick(0, 1e-4, 0.01),
+        "maker_fee": pick(None, 0, 0.003),
+        "slippage": pick(0, 1e-4, 0.005),
+        "borrow_rate": pick(0, 0.02, 3.0),
+        "lot": cash / price * pick(0, 0, 0.013, 0.37),
+        "allow_short": pick(True, True, True, False),
+    }
+
+
+def next_bar(generator, close, volatility, levels):
+    """A bar after `close`. Its open and its ends are often exactly at one of the `levels`."""
+
+    def near(price):
+        if levels and generator.random() < 0.2:
+            return levels[generator.integers(len(levels))]
+        return price * float(np.exp(generator.normal(0, volatility)))
+
+    open_ = close if generator.random() < 0.4 else near(close)
+    if generator.random() < 0.1:
+        return [open_] * 4
+    path = [open_, near(open_), near(open_), near(open_)]
+    return [open_, max(path), min(path), path[-1]]
+
+
+@cache
+def random_case(seed, steps=60):
+    generator = np.random.default_rng(seed)
+    volatility, price = generator.choice([0.002, 0.03, 0.15]).item(), generator.choice([0.004, 100.0, 6e4]).item()
+    options = random_options(generator, volatility, price)
+    ohlc = random_ohlc(WARMUP + 1, seed, volatility / 4, price).tolist()
+    days = np.cumsum(generator.choice([1 / 24, 1, 3], WARMUP + 1 + steps))
+    per_direction = len(options["sizes"]) * len(options["orders"]) * len(options["stops"])
+    directions = generator.choice(4, len(days), p=[0.3, 0.28, 0.28, 0.14])
+    actions = directions * per_direction + generator.integers(per_direction, size=len(days))
+    actions[:WARMUP] = 0
+
+    # A first ledger says where the levels lie, so that bars can end on them. Levels in sigmas are left to chance.
+    guide = Ledger(**options)
+    for t in range(WARMUP, WARMUP + steps):
+        close, levels = ohlc[-1][3], []
+        if options["distance_unit"] == "fraction":
+            limits = [close * (1 + side * options["limit_offset"]) for side in (-1, 1)]
+            levels = [level for level in (guide.stop, guide.target, *limits) if level]
+        ohlc.append(next_bar(generator, close, volatility, levels))
+        guide.step(int(actions[t]), close, volatility, ohlc[-1], days[t + 1] - days[t])
+    bars = bars_of(ohlc, days)
+    sigma = sigma_of(bars.series[0])
+    return Case(seed, bars, actions, options, sigma, run_ledger(bars.series[0], sigma, actions, options))
+
+
+def assert_close(actual, expected, rtol, atol, label=""):
+    """Unlike NumPy's default, a NaN on both sides fails."""
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol, equal_nan=False, err_msg=str(label))
+
+
+def as_numpy(values):
+    return values.cpu().numpy() if hasattr(values, "cpu") else values

@@ -1,0 +1,125 @@
+"""The native vector env, on both devices."""
+
+import copy
+import pickle
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.wrappers import vector as wrappers
+
+from foxrl import FoxrlError
+from foxrl.envs.market import Market
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, BLOCK, WARMUP
+from tests.envs.cases import as_numpy, assert_close, random_bars
+
+BARS = random_bars(WARMUP + 21, volatility=0.03)
+
+
+def make_vec(count, mode=None, data=BARS, **options):
+    return gymnasium.make_vec("foxrl/Trading-v0", count, mode, data=data, **options)
+
+
+def flattened(step):
+    *arrays, info = step
+    return [as_numpy(values) for values in (*arrays, info["equity"], info["position"], info["reward_components"])]
+
+
+def test_it_equals_single_envs_through_ruin_and_autoreset(device):
+    options = {"sizes": [1, 30], "orders": ["market", "limit"], "take_profit": 2, "reward": "reference"}
+    compared = [0, 1, 2, BLOCK - 1, BLOCK, BLOCK + 2]
+    native, singles = make_vec(BLOCK + 3, device=device, **options), make_vec(len(compared), "sync", **options)
+    assert native.metadata["autoreset_mode"] == singles.metadata["autoreset_mode"]
+    assert np.array_equal(as_numpy(native.reset(seed=0)[0])[compared], singles.reset(seed=0)[0])
+    endings = np.zeros(2)
+    for actions in np.random.default_rng(0).integers(32, size=(100, BLOCK + 3)):
+        expected = flattened(singles.step(actions[compared]))
+        for actual, wanted in zip(flattened(native.step(actions)), expected, strict=True):
+            np.testing.assert_array_equal(actual[compared], wanted)
+        endings += expected[2].sum(), expected[3].sum()
+    assert endings.min() > 0
+
+
+def test_the_step_after_an_ending_resets_and_ignores_its_action(device):
+    envs = make_vec(4, device=device, episode_bars=2, cash=500)
+    envs.reset(seed=0)
+    steps = [flattened(envs.step([6] * 4)) for _ in range(6)]
+    assert [step[3].tolist() for step in steps] == [[over] * 4 for over in (False, True, False) * 2]
+    _, rewards, terminated, _, equity, position, components = steps[2]
+    assert equity.tolist() == [500] * 4
+    assert not any(values.any() for values in (rewards, terminated, position, components))
+    assert steps[3][5].tolist() == [1.0] * 4
+
+
+def test_episodes_start_evenly_over_the_bars_that_leave_them_room(device):
+    features = Market(BARS.series, cpu_backend()).features.read()
+    observations = as_numpy(make_vec(3200, device=device, episode_bars=5).reset(seed=0)[0])
+    matches = (observations[:, None, ACCOUNT_FEATURES:] == features).all(axis=2).sum(axis=0)
+    assert np.flatnonzero(matches).tolist() == list(range(WARMUP, WARMUP + 16))
+    assert_close(matches[WARMUP : WARMUP + 16], 200, 0, 5 * np.sqrt(200))
+
+
+def test_outputs_match_their_spaces_and_are_not_overwritten(device):
+    envs = make_vec(3, device=device)
+    envs.reset(seed=0)
+    step = envs.step([6, 10, 0])
+    kept = copy.deepcopy(flattened(step))
+    envs.step([10, 6, 6])
+    assert kept[0] in envs.observation_space
+    assert kept[2].dtype == kept[3].dtype == np.bool_
+    assert all(map(np.array_equal, flattened(step), kept))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))])
+def test_a_copy_goes_on_from_the_same_state_on_its_own(device, duplicate):
+    actions = np.random.default_rng(0).integers(16, size=(20, 5))
+    envs = make_vec(5, device=device, episode_bars=6)
+    envs.reset(seed=0)
+    for row in actions[:3]:
+        envs.step(row)
+    twin = duplicate(envs)
+    for expected, row in zip([flattened(envs.step(row)) for row in actions], actions, strict=True):
+        assert all(map(np.array_equal, flattened(twin.step(row)), expected))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        wrappers.NormalizeObservation,
+        wrappers.NormalizeReward,
+        wrappers.FlattenObservation,
+        lambda envs: wrappers.ClipReward(envs, -0.5, 0.5),
+    ],
+)
+def test_a_wrapper_does_what_it_does_to_single_envs(wrap):
+    native, singles = wrap(make_vec(3)), wrap(make_vec(3, "sync"))
+    native.reset(seed=0), singles.reset(seed=0)
+    for actions in np.random.default_rng(0).integers(16, size=(30, 3)):
+        for actual, expected in zip(native.step(actions)[:4], singles.step(actions)[:4], strict=True):
+            assert_close(actual, expected, 1e-5, 1e-6)
+
+
+def test_episode_statistics_as_a_list_of_infos():
+    envs = wrappers.DictInfoToList(wrappers.RecordEpisodeStatistics(make_vec(3, episode_bars=4)))
+    envs.reset(seed=0)
+    steps = [envs.step(np.array([6, 10, 0])) for _ in range(9)]
+    infos = steps[-1][4]
+    assert [info["episode"]["l"] for info in infos] == [4, 4, 4]
+    assert_close([info["episode"]["r"] for info in infos], sum(step[1] for step in steps[5:]), 1e-5, 1e-6)
+    assert [info["position"] for info in infos] == [1, -1, 0]
+
+
+@pytest.mark.gpu
+def test_tensors_on_the_gpu_go_in_and_come_out():
+    import torch
+
+    on_gpu, on_cpu = make_vec(3, device="cuda"), make_vec(3)
+    on_gpu.reset(seed=0), on_cpu.reset(seed=0)
+    actions = torch.tensor([6, 10, 0], device="cuda")
+    step = on_gpu.step(actions)
+    assert all(values.is_cuda for values in (*step[:4], *step[4].values()))
+    assert all(map(np.array_equal, flattened(step), flattened(on_cpu.step(actions))))
+    for wrong in (actions + 10, actions - 1, actions[:2], actions + 0.5):
+        with pytest.raises(FoxrlError):
+            on_gpu.step(wrong)

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from foxrl.data.bars import Series
+from foxrl.data.synthetic import make_market
+from foxrl.studies.nulls import Mirror, NullMarkets
+from tests.studies.builders import two_symbols
+
+
+def log_returns(series):
+    return np.diff(np.log(series.close))
+
+
+def autocorrelation(values):
+    return np.corrcoef(values[:-1], values[1:])[0, 1]
+
+
+def test_a_worked_bar():
+    # In logs: gaps of 0.1 and -0.3 (mean -0.1), bodies of 0.2 and 0.4 (mean 0.3); bar 1 has wicks of 0.05 and 0.02.
+    logs = np.array([[0, 0.01, -0.01, 0], [0.1, 0.35, 0.08, 0.3], [0, 0.43, -0.04, 0.4]])
+    series = Series("X", np.arange(3).astype("M8[D]").astype("M8[ns]"), *np.exp(logs.T), np.ones(3), np.empty((3, 0)))
+    null = Mirror(series).flipped(np.array([True, True, False]))
+    found = np.log([null.open, null.high, null.low, null.close]).T
+    np.testing.assert_allclose(found, [logs[0], [-0.3, 0.12, -0.35, 0.1], [-0.2, 0.23, -0.24, 0.2]], atol=1e-12)
+
+
+def test_no_coin_gives_the_real_bars_and_every_coin_keeps_the_drift():
+    series = two_symbols().series[1]
+    same, opposite = (Mirror(series).flipped(np.full(len(series), coin)) for coin in (False, True))
+    for name in ("open", "high", "low", "close"):
+        np.testing.assert_allclose(getattr(same, name), getattr(series, name), rtol=1e-11)
+    assert opposite.close[-1] == pytest.approx(series.close[-1], rel=1e-11)
+    assert np.corrcoef(log_returns(series), log_returns(opposite))[0, 1] == pytest.approx(-1)
+
+
+def test_direction_goes_and_the_rest_stays():
+    real = make_market("column", 20_000, strength=3).bars.series[0]
+    (null,) = NullMarkets([real]).draw(0)
+    drift, error = log_returns(real).mean(), len(real) ** -0.5
+    np.testing.assert_allclose(np.abs(log_returns(null) - drift), np.abs(log_returns(real) - drift), atol=1e-12)
+    assert np.corrcoef(real.features[:-1, 0], log_returns(real))[0, 1] > 20 * error
+    assert abs(np.corrcoef(null.features[:-1, 0], log_returns(null))[0, 1]) < 4 * error
+    assert autocorrelation(log_returns(real)) > 8 * error > 2 * abs(autocorrelation(log_returns(null)))
+    for name in ("time", "volume", "features"):
+        np.testing.assert_array_equal(getattr(null, name), getattr(real, name))
+    assert (null.high >= np.maximum(null.open, null.close)).all()
+    assert (null.low <= np.minimum(null.open, null.close)).all()
+    np.testing.assert_array_equal(null.open[1:], null.close[:-1])
+
+
+def test_symbols_share_the_coin_of_each_time():
+    real = two_symbols().series
+    nulls = NullMarkets(real)
+    coins = [
+        dict(zip(one.time[1:], ~np.isclose(log_returns(one), log_returns(null), rtol=0, atol=1e-12), strict=True))
+        for one, null in zip(real, nulls.draw(3), strict=True)
+    ]
+    assert all(coins[0][time] == coin for time, coin in coins[1].items())
+    assert 0.45 < np.mean([*coins[0].values()]) < 0.55
+    np.testing.assert_array_equal(nulls.draw(3)[0].close, nulls.draw(3)[0].close)
+    assert not np.array_equal(nulls.draw(3)[0].close, nulls.draw(4)[0].close)

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+
+from foxrl.data.synthetic import make_market
+from foxrl.gpu_kernels.cpu import CpuBackend, cpu_backend
+from foxrl.study import shard
+from foxrl.studies.design import markets_at_once
+from foxrl.studies.procedure import run_shard
+from tests.studies.builders import design_of, two_symbols
+
+GRID = "study.grid={agent.learning_rate:[1e-9,3e-3]}"
+
+
+def run(design, markets, backend):
+    return run_shard([(design, market) for market in markets], backend)
+
+
+def assert_same_details(one, other):
+    for name, values in vars(one).items():
+        np.testing.assert_array_equal(values, getattr(other, name), name)
+
+
+def test_a_market_does_not_depend_on_its_shard_or_its_wave(backend, monkeypatch):
+    design = design_of(two_symbols(), GRID)
+    together, alone = run(design, [2, 0, 1], backend), [run(design, [market], backend) for market in (2, 0, 1)]
+    assert len(set(together.scores["sharpe"])) == 3
+    np.testing.assert_array_equal(together.scores, np.concatenate([one.scores for one in alone]))
+    assert_same_details(together.details[0], alone[1].details[0])
+
+    monkeypatch.setattr(shard, "agents_that_fit", lambda *_: 5)
+    monkeypatch.setattr("foxrl.studies.procedure._BARS_AT_ONCE", 3000)
+    in_waves = run(design, [2, 0, 1], backend)
+    np.testing.assert_array_equal(together.scores, in_waves.scores)
+    assert_same_details(together.details[0], in_waves.details[0])
+
+
+def test_accounts_kept_on_a_copy_of_another_backends_bars_are_the_same():
+    design = design_of(two_symbols())
+    copied, direct = (run(design, [1, 0], backend).scores for backend in (CpuBackend(), cpu_backend()))
+    assert direct["trades"][1] > 0  # the market whose rows do not start the table
+    np.testing.assert_array_equal(copied, direct)
+
+
+def test_a_null_is_treated_exactly_as_the_real_market_is(backend):
+    design = design_of(two_symbols(), GRID, "train.min_validation_t=0")
+    as_real = [
+        design_of(replace(design.bars, series=design.series(n)), GRID, "train.min_validation_t=0") for n in (1, 2, 3)
+    ]
+    nulls, reals = run(design, [1, 2, 3], backend), run_shard([(one, 0) for one in as_real], backend)
+    figures = ["sharpe", "total_return", "trades"]
+    assert nulls.scores["trades"].any()
+    assert nulls.scores[figures].tolist() == reals.scores[figures].tolist()
+
+
+def test_no_decision_depends_on_a_later_bar(backend):
+    bars = make_market("reversal", 3000, strength=3).bars
+    design = design_of(bars, GRID)
+    real, (test,) = bars.series[0], design.walk.folds[0].test
+
+    def changed_from(row):
+        # Other prices from that bar on, at another scale too, which fitted scaling would pick up.
+        other = make_market("rough_noise", 3000, 5).bars.series[0]
+        names = ("open", "high", "low", "close", "volume")
+        columns = {name: np.append(getattr(real, name)[:row], getattr(other, name)[row:]) for name in names}
+        return run(design_of(replace(bars, series=(replace(real, **columns),)), GRID), [0], backend).details[0]
+
+    before = run(design, [0], backend).details[0]
+    from_the_gap, midway = changed_from(design.walk.folds[0].validation[0].stop), changed_from(test.start + 200)
+    for after in (from_the_gap, midway):
+        assert after.choices[0] == before.choices[0]
+        assert after.choices[1] != before.choices[1]
+        np.testing.assert_array_equal(after.validation_actions, before.validation_actions)
+    assert before.test_actions[:200].any()
+    np.testing.assert_array_equal(midway.test_actions[:200], before.test_actions[:200])
+
+
+def test_validation_chooses_the_setting_that_learns(backend):
+    design = design_of(make_market("reversal", 6000, strength=4).bars, GRID, "train.epoch_steps=150", "study.seeds=1")
+    result = run(design, [0], backend)
+    (details,) = result.details
+    assert details.choices["setting"].tolist() == [1, 1, 1]
+    assert result.scores["sharpe"][0] == details.setting_sharpes[1] == details.seed_sharpes[0] > 0.2
+    assert details.overfitting_probability[0] == 0
+
+
+def test_a_policy_that_fails_validation_stays_flat_and_scores_zero(backend):
+    result = run(design_of(two_symbols(), "train.min_validation_t=1000"), [0, 1], backend)
+    assert result.scores.tolist() == [(0, 0, 0, 0), (1, 0, 0, 0)]
+    assert result.details[0].choices["abstains"].all()
+    assert result.details[0].seed_sharpes.all()
+
+
+def test_a_shard_is_cut_to_the_memory(backend, monkeypatch):
+    monkeypatch.setattr("foxrl.studies.design.cores", lambda: 64)
+    bars = make_market("noise", 3000).bars
+    least, some, more = (
+        markets_at_once(design_of(bars, f"train.memory_gb={gigabytes}"), backend) for gigabytes in (0.002, 0.02, 0.04)
+    )
+    assert least == 1 < some
+    assert 2 * some <= more <= 2 * some + 2
