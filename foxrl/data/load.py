@@ -12,19 +12,15 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data.bars import Bars, Series
-from foxrl.data.calendar import HOUR_NS, bar_length_ns, duration_text, nanoseconds
-from foxrl.data.reading.assemble import assemble
+from foxrl.data.calendar import HOUR_NS, nanoseconds
 from foxrl.data.reading.files import Budget, read_files
-from foxrl.data.reading.formats import read_tables
-from foxrl.data.reading.frames import read_frame
-from foxrl.data.reading.naming import name_pieces
-from foxrl.data.reading.notes import Notes, UndecidedError, listing
-from foxrl.data.reading.resample import resample
+from foxrl.data.reading.formats import read_frame, read_tables
+from foxrl.data.reading.notes import Notes, UndecidedError
 from foxrl.data.reading.rows import Findings, Piece, read_rows
-from foxrl.data.reading.selection import check_symbols, empty_period, in_period, is_wanted
-from foxrl.data.reading.settings import Settings, check_options
+from foxrl.data.reading.series import assemble, resample
+from foxrl.data.reading.settings import Settings, check_options, check_symbols, empty_period, in_period, is_wanted
+from foxrl.data.reading.symbols import compare_symbols, group_by_symbol
 from foxrl.data.reading.table import Table
-from foxrl.data.reading.vocabulary import key
 from foxrl.errors import FoxrlError
 
 
@@ -61,14 +57,14 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
     pa.default_memory_pool().release_unused()
     if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
         raise empty_period(label, min(findings.span), max(findings.span))
-    by_symbol = _group(pieces, label, settings, findings, notes)
+    by_symbol = group_by_symbol(pieces, label, settings, findings, notes)
     zoned = _is_zoned(pieces)
     del pieces
     series = [assemble(symbol, by_symbol.pop(symbol), settings, notes) for symbol in sorted(by_symbol)]
     series = [_finish(one, label, settings, findings.feature_roles, notes) for one in series]
     if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
         notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
-    _compare_symbols(series, notes)
+    compare_symbols(series, notes)
     return Bars(tuple(series), settings.features, zoned, label, notes.sentences(label), findings.columns)
 
 
@@ -103,26 +99,6 @@ def _pieces(
     return list(itertools.chain.from_iterable(results))
 
 
-def _group(
-    pieces: list[Piece], source: str, settings: Settings, findings: Findings, notes: Notes
-) -> dict[str, list[Piece]]:
-    name_pieces(pieces, as_one=settings.columns.get("symbol") is False)
-    by_symbol: dict[str, list[Piece]] = {}
-    for piece in pieces:
-        by_symbol.setdefault(str(piece.symbol), []).append(piece)
-    if by_symbol or findings.symbols:
-        check_symbols(findings.symbols | set(by_symbol), settings, source)
-    by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
-    if not by_symbol:
-        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.sentences(source)))))
-    if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
-        notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
-    for symbol, own in by_symbol.items():
-        if len(own) > 1:
-            notes.count("Files or sheets joined with others of the same symbol", len(own), symbol)
-    return by_symbol
-
-
 def _is_zoned(pieces: list[Piece]) -> bool:
     files = {piece.zoned: piece.place.rpartition(",")[0] for piece in pieces}
     if len(files) > 1:
@@ -140,28 +116,6 @@ def _finish(series: Series, source: str, settings: Settings, feature_roles: dict
         # A feature that is a price or the volume is adjusted and resampled as that is.
         series.features[:, index] = getattr(series, role.removeprefix("adj_"))
     return series
-
-
-def _compare_symbols(series: list[Series], notes: Notes) -> None:
-    if len(series) < 2:
-        return
-    alike: dict[str, str] = {}
-    for one in series:
-        # They are kept apart, since BCpC and BCPC are different shares.
-        if (other := alike.setdefault(key(one.symbol), one.symbol)) != one.symbol:
-            kind = "Warning: symbols that differ from another only in case, accents or punctuation"
-            notes.count(kind, 1, f"{one.symbol} and {other}")
-        notes.count("Warning: symbols with a single bar", int(len(one) == 1), one.symbol)
-    spans = sorted((one.time[0], one.time[-1]) for one in series)
-    if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
-        notes.say(
-            f"Warning: no two of the {len(series):,} symbols overlap in time. If they are parts of one history, "
-            "data.columns={symbol:false} joins them."
-        )
-    lengths = {bar_length_ns(one.time): one.symbol for one in series if len(one) > 10}
-    if lengths and max(lengths) > 1.5 * min(lengths):
-        ends = " and ".join(f"{duration_text(length)} for {lengths[length]}" for length in (min(lengths), max(lengths)))
-        notes.say(f"Warning: the symbols' bars differ in length: {ends}. data.resample= makes them alike.")
 
 
 def _narrow(bars: Bars, settings: Settings) -> Bars:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from foxrl.data.reading.clocks import looks_like_clock
-from foxrl.data.reading.dates import looks_like_time
+from foxrl.data.bars import Floats
+from foxrl.data.reading.dates import looks_like_clock, looks_like_time
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.numbers import MISSING, looks_like_number, parse_numbers, settle_decimal
-from foxrl.data.reading.table import Column, Floats, Table, as_text, is_number, is_text, sample
+from foxrl.data.reading.table import Column, Table, as_text, is_number, is_text, sample
 from foxrl.errors import FoxrlError
 
 _ROWS_JUDGED = 5000

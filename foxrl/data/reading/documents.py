@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from foxrl.data.reading.dates import looks_like_time
-from foxrl.data.reading.frames import split_labels
+from foxrl.data.reading.header import split_labels
 from foxrl.data.reading.notes import quoted
 from foxrl.data.reading.table import Table, column_of
 from foxrl.data.reading.vocabulary import key, role_of

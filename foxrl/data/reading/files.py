@@ -17,8 +17,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from foxrl.data.reading.notes import Notes
-from foxrl.data.reading.settings import suggestion
+from foxrl.data.reading.notes import Notes, suggestion
 from foxrl.errors import FoxrlError
 
 DATA_SUFFIXES = (

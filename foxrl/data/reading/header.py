@@ -1,13 +1,16 @@
-"""Where the header and the data begin among a sheet's or a text file's first rows."""
+"""A table's column names and tickers, and where its data begins among the first rows."""
 
+import ast
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
-from foxrl.data.reading.clocks import looks_like_clock
-from foxrl.data.reading.dates import looks_like_time
+from foxrl.data.reading.dates import looks_like_clock, looks_like_time
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import looks_like_number
 from foxrl.data.reading.vocabulary import is_known, key, role_of
+from foxrl.errors import FoxrlError
 
 HEAD_ROWS = 200
 Row = list[str]
@@ -160,3 +163,31 @@ def _fit_names(header: Header, data: list[Row], notes: Notes) -> None:
     header.width = max(header.width, len(names))
     if used <= len(names):
         names += [""] * (header.width - len(names))
+
+
+def split_labels(labels: list[Any], source: str) -> tuple[list[str], list[str]]:
+    """Column names, and the ticker of each if the labels have two levels. No names if the labels only count."""
+    if [str(label) for label in labels] == [str(index) for index in range(len(labels))]:
+        return [], []
+    labels = [_as_tuple(label) for label in labels]
+    if not any(isinstance(label, tuple) for label in labels):
+        return [str(label) for label in labels], []
+    if any(isinstance(label, tuple) and len(label) != 2 for label in labels):
+        raise FoxrlError(f"{source}: the columns have more than two levels. Keep one for fields and one for symbols.")
+    pairs = [tuple(map(str, label)) if isinstance(label, tuple) else (str(label), "") for label in labels]
+    scores = [
+        len({role_of(pair[level]) for pair in pairs if pair[1] and len(pair[level]) > 1} - {None}) for level in (0, 1)
+    ]
+    if scores[1] > scores[0]:
+        pairs = [pair[::-1] if pair[1] else pair for pair in pairs]
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def _as_tuple(label: Hashable) -> Hashable:
+    """Formats with flat names keep a two-level label as the text of a tuple."""
+    if isinstance(label, str) and label.startswith("('") and label.endswith("')"):
+        try:
+            return ast.literal_eval(label)
+        except (ValueError, SyntaxError):
+            pass
+    return label

@@ -1,6 +1,8 @@
 """The record of what was assumed, dropped or changed."""
 
+import difflib
 import os
+from collections.abc import Iterable
 
 from foxrl.data.bars import Note
 from foxrl.errors import FoxrlError
@@ -49,3 +51,8 @@ def listing(names: list[str] | tuple[str, ...], most: int = 12) -> str:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 70 else text[:67] + "...")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -2,28 +2,68 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 import numpy as np
 import pyarrow.compute as pc
 
-from foxrl.data.bars import PRICES
-from foxrl.data.reading.layout import Group, Layout, find_layout
+from foxrl.data.bars import PRICES, Floats
+from foxrl.data.reading.columns import Group, Layout, find_layout, join_parts
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import Numbers, parse_numbers, settle_decimal
-from foxrl.data.reading.parts import join_parts
-from foxrl.data.reading.prices import check_prices
-from foxrl.data.reading.screen import Screen
-from foxrl.data.reading.selection import in_period, is_wanted
-from foxrl.data.reading.settings import Settings
-from foxrl.data.reading.table import Floats, Integers, Mask, Table, as_mask, as_text, distinct, is_text, sample
+from foxrl.data.reading.settings import Settings, in_period, is_wanted
+from foxrl.data.reading.table import Integers, Mask, Table, as_mask, as_text, distinct, is_text, sample
 from foxrl.data.reading.times import Times, parse_times
 from foxrl.data.reading.zones import NO_TIME
+from foxrl.errors import FoxrlError
 
 _FIXED_POINT_SCALE = 1e9
 _MOST_FOOTER_ROWS = 3  # that begin with a digit, as data does
+
+# Vendors' rounding and settlement prices put a close a little outside the range. Beyond this, something is misread.
+_MOST_OUTSIDE = 0.1
+_ROUNDING = 1e-9
+_CHECK_COLUMNS = "If the columns are mixed up, set data.columns=; if the decimal mark is, data.decimal=."
+
+
+class _Screen:
+    def __init__(self, table: Table, kept: Mask, drop_bad_rows: bool, notes: Notes, ticker: str | None = None) -> None:
+        self.table, self.kept, self.notes = table, kept, notes
+        self._drop_bad_rows = drop_bad_rows
+        self._ticker = ticker
+
+    def for_ticker(self, ticker: str | None) -> "_Screen":
+        return _Screen(self.table, self.kept.copy(), self._drop_bad_rows, self.notes, ticker)
+
+    def where(self, row: int) -> str:
+        return self.table.where(row) + (f", {self._ticker}" if self._ticker else "")
+
+    def report(self, rows: Mask, kind: str, detail: Callable[[int], str] | None = None) -> None:
+        """Count the kept rows among these in the notes."""
+        rows = rows & self.kept
+        if rows.any():
+            first = int(rows.argmax())
+            self.notes.count(kind, int(rows.sum()), self.where(first) + (f", {detail(first)}" if detail else ""))
+
+    def drop(self, rows: Mask, kind: str, detail: Callable[[int], str] | None = None) -> None:
+        self.report(rows, kind, detail)
+        self.kept &= ~rows
+
+    def reject(self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str = "") -> None:
+        """Refuse the table for these rows, unless the user has asked to drop such rows and others remain."""
+        rows = rows & self.kept
+        if not rows.any():
+            return
+        count, first = int(rows.sum()), int(rows.argmax())
+        all_bad = count == np.count_nonzero(self.kept)
+        if self._drop_bad_rows and not all_bad:
+            self.drop(rows, f"Rows dropped for {fault} (data.bad_rows=drop)")
+            return
+        others = f" ({count:,} rows are like this)" if count > 1 else ""
+        remedies = [remedy, "" if all_bad else "data.bad_rows=drop leaves such rows out."]
+        raise FoxrlError(f"{self.where(first)}: {cause(first)}{others}. {' '.join(filter(None, remedies))}".strip())
 
 
 @dataclass
@@ -61,7 +101,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
     times = parse_times(table, layout.time, layout.clock, codes, settings, findings.date_orders, notes)
     decimal = settings.decimal or _decimal(table, layout, findings, notes)
 
-    screen = Screen(table, np.ones(len(table), dtype=bool), settings.drop_bad_rows, notes)
+    screen = _Screen(table, np.ones(len(table), dtype=bool), settings.drop_bad_rows, notes)
     _screen_times(screen, layout, times, decimal, settings)
     if screen.kept.any():
         findings.span += [int(times.values[screen.kept].min()), int(times.values[screen.kept].max())]
@@ -124,7 +164,7 @@ def _decimal(table: Table, layout: Layout, findings: Findings, notes: Notes) -> 
     return settle_decimal(table, prices, others[:100], findings.decimals, notes)
 
 
-def _screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
+def _screen_times(screen: _Screen, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
     """Rows without a time are empty lines, remarks such as a footer, or bars whose time is at fault."""
     table = screen.table
 
@@ -179,7 +219,7 @@ def _screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, se
 
 
 def _read_values(
-    screen: Screen, layout: Layout, group: Group, decimal: str, settings: Settings
+    screen: _Screen, layout: Layout, group: Group, decimal: str, settings: Settings
 ) -> tuple[dict[str, Floats], Floats]:
     table = screen.table
 
@@ -207,7 +247,7 @@ def _read_values(
     if table.name(layout.time) == "ts_event" and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
         screen.notes.say("Prices are Databento's whole numbers of billionths, and were divided by 1,000,000,000.")
         values |= {role: values[role] / _FIXED_POINT_SCALE for role in PRICES if role in values}
-    check_prices(values, screen)
+    _check_prices(values, screen)
     if "adj_close" in values:
         adjusted = values["adj_close"]
         screen.reject(
@@ -238,3 +278,65 @@ def _rows_by_symbol(kept: Mask, codes: Integers | None) -> Iterator[tuple[int, I
     rows = rows[np.argsort(codes[rows], kind="stable")]
     for own in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1):
         yield int(codes[own[0]]), own
+
+
+def _check_prices(values: dict[str, Floats], screen: _Screen) -> None:
+    """Leave `values` with four possible prices and a volume in every kept row."""
+    close = values["close"]
+    given = [role for role in PRICES if role in values]
+    if absent := [role for role in PRICES if role not in values]:
+        filled = (
+            "the close stands in for them, so orders fill at the next close"
+            if len(absent) == 3
+            else "each bar's other prices stand in"
+        )
+        screen.notes.say(f"There is no {' or '.join(absent)} column; {filled}.")
+
+    placeholder = np.logical_and.reduce([~(np.abs(values[role]) > 0) for role in given])
+    screen.drop(placeholder, "Rows dropped because all their prices are zero")
+    for role in given:
+        price = values[role]
+        screen.reject(
+            (price <= 0) if role == "close" else (price < 0),
+            "a price of zero or less",
+            lambda row: f"the {role} is {price[row]:.10g}, but prices must be above zero",  # noqa: B023
+            "data.start= and data.end= choose another period.",
+        )
+    unknown = {role: ~(values[role] > 0) for role in given if role != "close"}
+    if unknown:
+        kind = "Bars whose open, high or low was empty or zero, and was taken from the bar's other prices"
+        screen.report(np.logical_or.reduce(list(unknown.values())), kind)
+    for role, rows in unknown.items():
+        values[role][rows] = np.nan
+    open_, high, low = (values[role] if role in values else np.full(len(close), np.nan) for role in PRICES[:3])
+
+    screen.reject(
+        high < low * (1 - _ROUNDING),
+        "a high below the low",
+        lambda row: f"the high, {high[row]:.10g}, is below the low, {low[row]:.10g}",
+        _CHECK_COLUMNS,
+    )
+    open_ = np.where(np.isnan(open_), close, open_)
+    top, bottom = np.maximum(open_, close), np.minimum(open_, close)
+    screen.reject(
+        (top > high * (1 + _MOST_OUTSIDE)) | (bottom < low * (1 - _MOST_OUTSIDE)),
+        "an open or close far outside the range",
+        lambda row: (
+            f"the open, {open_[row]:.10g}, or the close, {close[row]:.10g}, is more than {_MOST_OUTSIDE:.0%} outside "
+            f"the range from {low[row]:.10g} to {high[row]:.10g}"
+        ),
+        _CHECK_COLUMNS,
+    )
+    outside = (top > high * (1 + _ROUNDING)) | (bottom < low * (1 - _ROUNDING))
+    screen.report(outside, "Bars whose range was widened to take in their open and close")
+    values.update(open=open_, high=np.fmax(high, top, out=top), low=np.fmin(low, bottom, out=bottom))
+
+    if "volume" not in values:
+        screen.notes.say("There is no volume column; volumes are 0.")
+        values["volume"] = np.zeros(len(close))
+    no_volume = ~(values["volume"] >= 0)
+    screen.report(no_volume, "Volumes set to 0 because they were empty or negative")
+    values["volume"][no_volume] = 0
+    if not absent:
+        flat = (values["high"] == values["low"]) & (values["volume"] == 0)
+        screen.report(flat, "Bars kept that have no range and no volume, and may be a vendor's filler")

@@ -1,21 +1,41 @@
-"""Options checked and parsed, so that a mistake in one is named before any file is opened."""
+"""Options checked and parsed before any file is opened, and the symbols and the period that they ask for."""
 
 import dataclasses
 import datetime
-import difflib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS, iso_time
 from foxrl.data.options import ROLES, ReadOptions
-from foxrl.data.reading.resample import Rule, parse_rule
+from foxrl.data.reading.notes import listing, suggestion
+from foxrl.data.reading.table import Integers, Mask
 from foxrl.data.reading.zones import find_zone
 from foxrl.errors import FoxrlError
 
 TIME_FORMATS = ("dayfirst", "monthfirst", "yearfirst", "s", "ms", "us", "ns", "excel")
+
+_MONTH_NS = 31 * DAY_NS
+WEEK_NS = 7 * DAY_NS
+_UNITS = {
+    **dict.fromkeys(("s", "sec", "second"), SECOND_NS),
+    **dict.fromkeys(("m", "t", "min", "minute"), 60 * SECOND_NS),
+    **dict.fromkeys(("h", "hr", "hour"), HOUR_NS),
+    **dict.fromkeys(("d", "day"), DAY_NS),
+    **dict.fromkeys(("w", "wk", "week"), WEEK_NS),
+    **dict.fromkeys(("mo", "month"), _MONTH_NS),
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    length_ns: int  # the longest that a bar can be
+    months: int  # 0 for bars of a fixed length
 
 
 @dataclass(frozen=True)
@@ -51,7 +71,7 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         time_format=_time_format(options.time_format),
         decimal=_decimal(options.decimal),
         zone=_zone(options.timezone),
-        resample=None if options.resample is None else parse_rule(str(options.resample)),
+        resample=None if options.resample is None else _rule(str(options.resample)),
         start=_instant("start", options.start),
         end=_instant("end", options.end),
         symbols=_names("symbols", options.symbols),
@@ -60,11 +80,6 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         drop_bad_rows=_choice("bad_rows", options.bad_rows, ("refuse", "drop")) == "drop",
         max_gb=options.max_gb,
     )
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def _choice(option: str, value: Any, choices: tuple[str, ...]) -> str:
@@ -157,3 +172,56 @@ def _instant(option: str, value: Any) -> pd.Timestamp | None:
         f"data.{option}={value} is not a date between 1678 and 2261, written year first: "
         "2020, 2020-06, 2020-06-30 or 2020-06-30T16:00."
     )
+
+
+def is_wanted(symbol: str, settings: Settings) -> bool:
+    return not settings.symbols or symbol in settings.symbols
+
+
+def check_symbols(present: Iterable[str], settings: Settings, source: str) -> None:
+    symbols = sorted(present)
+    for symbol in settings.symbols:
+        if symbol not in symbols:
+            hint = suggestion(symbol.upper(), symbols)
+            period = " in the period chosen" if settings.start or settings.end else ""
+            raise FoxrlError(
+                f"{source}: data.symbols= names {symbol!r}, which has no bars{period}.{hint} "
+                f"The symbols are {listing(symbols)}."
+            )
+
+
+def in_period(times: Integers, zoned: bool, settings: Settings) -> Mask:
+    inside = np.ones(len(times), dtype=bool)
+    if settings.start is not None:
+        inside &= times >= _bound("start", settings.start, zoned, settings)
+    if settings.end is not None:
+        inside &= times <= _bound("end", settings.end, zoned, settings)
+    return inside
+
+
+def empty_period(source: str, first: int, last: int) -> FoxrlError:
+    span = " to ".join(iso_time(np.datetime64(time, "ns"), zoned=False) for time in (first, last))
+    return FoxrlError(f"{source}: no bars are left between data.start= and data.end=. The data runs from {span}.")
+
+
+def _bound(option: str, instant: pd.Timestamp, zoned: bool, settings: Settings) -> int:
+    if instant.tz is not None and not zoned:
+        raise FoxrlError(
+            f"data.{option}={instant.isoformat()} has a time zone, but the data's times have none. "
+            "Leave it out, or give theirs as data.timezone=."
+        )
+    if instant.tz is None and settings.zone is not None:
+        instant = instant.tz_localize(settings.zone, ambiguous=option == "start", nonexistent="shift_forward")
+    return instant.value
+
+
+def _rule(text: str) -> Rule:
+    match = re.fullmatch(r"(\d{0,5})\s*([A-Za-z]+)", text.strip())
+    if match and match[2] == "M":
+        raise FoxrlError(f"data.resample={text} could be minutes or months: write {match[1]}min or {match[1]}mo.")
+    name = match[2].lower() if match else ""
+    unit = _UNITS.get(name.removesuffix("s") if len(name) > 2 else name, 0)
+    count = int(match[1] or 1) if match else 0
+    if not 0 < count * unit <= 120 * _MONTH_NS:
+        raise FoxrlError(f"data.resample={text} is not a bar length such as 30s, 15min, 4h, 1d, 1w or 1mo.")
+    return Rule(text, count * unit, count if unit == _MONTH_NS else 0)

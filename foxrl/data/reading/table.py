@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from foxrl.data.bars import Floats
+
 Column: TypeAlias = pa.ChunkedArray
 Mask: TypeAlias = NDArray[np.bool_]
-Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 
 _PADDING = " \t\r\n\u00a0\u202f\u2009\u200b\u200e\u200f\ufeff\"'="

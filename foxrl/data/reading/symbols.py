@@ -1,13 +1,20 @@
-"""Symbols for files that state none: a file each, or one for the files that differ only by their period."""
+"""Which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
 
+import itertools
 import os
 import re
 from pathlib import PurePath
 
 import numpy as np
 
+from foxrl.data.bars import Series
+from foxrl.data.calendar import bar_length_ns, duration_text
 from foxrl.data.reading.files import DATA_SUFFIXES
-from foxrl.data.reading.rows import Piece
+from foxrl.data.reading.notes import Notes, listing
+from foxrl.data.reading.rows import Findings, Piece
+from foxrl.data.reading.settings import Settings, check_symbols, is_wanted
+from foxrl.data.reading.vocabulary import key
+from foxrl.errors import FoxrlError
 
 DEFAULT_SYMBOL = "data"
 _MONTH = (
@@ -25,7 +32,27 @@ _PART = re.compile(
 )
 
 
-def name_pieces(pieces: list[Piece], as_one: bool) -> None:
+def group_by_symbol(
+    pieces: list[Piece], source: str, settings: Settings, findings: Findings, notes: Notes
+) -> dict[str, list[Piece]]:
+    _name_pieces(pieces, as_one=settings.columns.get("symbol") is False)
+    by_symbol: dict[str, list[Piece]] = {}
+    for piece in pieces:
+        by_symbol.setdefault(str(piece.symbol), []).append(piece)
+    if by_symbol or findings.symbols:
+        check_symbols(findings.symbols | set(by_symbol), settings, source)
+    by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
+    if not by_symbol:
+        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.sentences(source)))))
+    if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
+        notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
+    for symbol, own in by_symbol.items():
+        if len(own) > 1:
+            notes.count("Files or sheets joined with others of the same symbol", len(own), symbol)
+    return by_symbol
+
+
+def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
     """Give a symbol to each piece that has none. `as_one` gives them all the same."""
     nameless = [piece for piece in pieces if piece.symbol is None]
     paths = {piece.path for piece in nameless if piece.path is not None}
@@ -82,3 +109,25 @@ def _lasting_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
         if name and name not in parts:
             parts.append(name)
     return tuple(parts)
+
+
+def compare_symbols(series: list[Series], notes: Notes) -> None:
+    if len(series) < 2:
+        return
+    alike: dict[str, str] = {}
+    for one in series:
+        # They are kept apart, since BCpC and BCPC are different shares.
+        if (other := alike.setdefault(key(one.symbol), one.symbol)) != one.symbol:
+            kind = "Warning: symbols that differ from another only in case, accents or punctuation"
+            notes.count(kind, 1, f"{one.symbol} and {other}")
+        notes.count("Warning: symbols with a single bar", int(len(one) == 1), one.symbol)
+    spans = sorted((one.time[0], one.time[-1]) for one in series)
+    if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
+        notes.say(
+            f"Warning: no two of the {len(series):,} symbols overlap in time. If they are parts of one history, "
+            "data.columns={symbol:false} joins them."
+        )
+    lengths = {bar_length_ns(one.time): one.symbol for one in series if len(one) > 10}
+    if lengths and max(lengths) > 1.5 * min(lengths):
+        ends = " and ".join(f"{duration_text(length)} for {lengths[length]}" for length in (min(lengths), max(lengths)))
+        notes.say(f"Warning: the symbols' bars differ in length: {ends}. data.resample= makes them alike.")

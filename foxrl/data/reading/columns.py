@@ -1,8 +1,11 @@
 """Which column is which: from `data.columns`, then from names, then from contents."""
 
+import dataclasses
 import re
 from dataclasses import dataclass, field
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from foxrl.data.bars import FRAME_COLUMNS, PRICES
@@ -16,10 +19,11 @@ from foxrl.data.reading.contents import (
     roles_by_contents,
     stays_near,
 )
-from foxrl.data.reading.notes import Notes, listing, quoted
-from foxrl.data.reading.settings import Settings, suggestion
-from foxrl.data.reading.table import Table, as_text, sample
-from foxrl.data.reading.vocabulary import key, meaning, role_of, split_name, split_side
+from foxrl.data.reading.notes import Notes, listing, quoted, suggestion
+from foxrl.data.reading.numbers import parse_numbers
+from foxrl.data.reading.settings import Settings
+from foxrl.data.reading.table import Column, Table, as_text, sample
+from foxrl.data.reading.vocabulary import key, meaning, part_of, role_of, split_name, split_side
 from foxrl.errors import FoxrlError
 
 VALUE_ROLES = (*PRICES, "adj_close", "volume")
@@ -339,3 +343,59 @@ def _by_name(table: Table, names: Names, role: str, features: list[int]) -> int 
 
 def _has_non_zero(table: Table, index: int) -> bool:
     return bool(pc.any(pc.match_substring_regex(as_text(sample(table.columns[index], 2000)), "[1-9]")).as_py())
+
+
+def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, Settings]:
+    """The table with the joined columns at its end, and settings that give them their roles."""
+    if len(table.names) != len(table.columns) or table.tickers:
+        return table, settings
+    found = {part: index for index, name in enumerate(table.names) if (part := part_of(name))}
+    if {"year", "month"} <= set(found) and "date" in (keys := list(map(key, table.names))):
+        found.setdefault("day", keys.index("date"))
+
+    def run(*parts: str) -> list[int]:
+        """The columns of the first two parts, and of the third if there is one."""
+        return [found[part] for part in parts if part in found] if set(parts[:2]) <= set(found) else []
+
+    date, clock, sides = run("year", "month", "day"), run("hour", "minute", "second"), run("up", "down")
+    if (date or clock) and not {"date", "time"} & set(settings.columns):
+        whole = [index for index, name in enumerate(table.names) if role_of(name) == "when" or index == 0]
+        stamps = [table.columns[index] for index in whole if holds_times(table.columns[index])]
+        timed = any(holds_clocks(table.columns[index], as_numbers=False) for index in whole)
+        if date and not stamps:
+            days = _joined(table, date, "-", "-1" * (len(date) == 2))
+            table, settings = _with_column(table, settings, "date", date, days)
+            settings = dataclasses.replace(settings, time_format="yearfirst")
+        if clock and not timed and all(map(is_midnight, stamps)):
+            table, settings = _with_column(table, settings, "time", clock, _joined(table, clock, ":"))
+    has_volume = "volume" in settings.columns or "volume" in map(role_of, table.names)
+    if sides and not has_volume and all(_holds_counts(table.columns[index]) for index in sides):
+        notes.say("The volume is the sum of Up and Down, as in TradeStation; data.columns={volume:false} ignores them.")
+        total = np.sum([parse_numbers(table.columns[index], ".").values for index in sides], axis=0)
+        table, settings = _with_column(
+            table, settings, "volume", sides, pa.chunked_array([pa.array(total, from_pandas=True)])
+        )
+    return table, settings
+
+
+def _holds_counts(column: Column) -> bool:
+    """Bands are also called up and down, but have decimals; flags have nothing above 1."""
+    texts = as_text(sample(column)).drop_null().to_pylist()
+    return all(text.isdecimal() for text in texts) and any(int(text) > 1 for text in texts)
+
+
+def _joined(table: Table, indices: list[int], mark: str, ending: str = "") -> Column:
+    texts = [as_text(table.columns[index]).cast(pa.string()) for index in indices]
+    # A column of whole numbers that has been through floats is saved as 2024.0.
+    padded = [pc.utf8_lpad(pc.replace_substring_regex(text, r"\.0$", ""), 2, "0") for text in texts]
+    return pc.binary_join_element_wise(pc.binary_join_element_wise(*padded, mark), ending, "")
+
+
+def _with_column(
+    table: Table, settings: Settings, role: str, indices: list[int], column: Column
+) -> tuple[Table, Settings]:
+    name = " + ".join(table.names[index] for index in indices)
+    table = dataclasses.replace(
+        table, names=[*table.names, name], columns=[*table.columns, column], parts=[*table.parts, *indices]
+    )
+    return table, dataclasses.replace(settings, columns={**settings.columns, role: len(table.columns)})
