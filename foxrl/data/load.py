@@ -65,7 +65,7 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
     if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
         notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
     compare_symbols(series, notes)
-    return Bars(tuple(series), settings.features, zoned, label, notes.sentences(label), findings.columns)
+    return Bars(tuple(series), settings.features, zoned, label, notes.remarks(label), findings.columns)
 
 
 def _tables(source: str, budget: Budget, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
@@ -100,7 +100,7 @@ def _pieces(
 
 
 def _is_zoned(pieces: list[Piece]) -> bool:
-    files = {piece.zoned: piece.place.rpartition(",")[0] for piece in pieces}
+    files = {piece.zoned: piece.label for piece in pieces}
     if len(files) > 1:
         raise FoxrlError(
             f"{files[False]}: the times have no zone, but those of {files[True]} have one. "
@@ -152,5 +152,5 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
         ends = [int(nanoseconds(one.time)[index]) for one in bars.series for index in (0, -1)]
         raise empty_period(bars.source, min(ends), max(ends))
     return dataclasses.replace(
-        bars, series=tuple(series), feature_names=names, remarks=bars.remarks + notes.sentences(bars.source)
+        bars, series=tuple(series), feature_names=names, remarks=bars.remarks + notes.remarks(bars.source)
     )

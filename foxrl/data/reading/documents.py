@@ -11,44 +11,44 @@ from foxrl.data.reading.dates import looks_like_time
 from foxrl.data.reading.header import split_labels
 from foxrl.data.reading.notes import quoted
 from foxrl.data.reading.table import Table, column_of
-from foxrl.data.reading.vocabulary import key, role_of
+from foxrl.data.reading.vocabulary import has_close, key, role_of
 from foxrl.errors import FoxrlError
 
 _NAME_LISTS = ("columns", "column_names", "fields", "header", "headers")
 _ROW_LISTS = ("data", "items", "rows", "values")
 _SYMBOL_KEYS = ("symbol", "ticker", "instrument", "pair", "digitalcurrencycode", "datasetcode")
 _MOST_LEVELS = 8
+_NOT_SPACE = re.compile(r"\S")
 
 Fields = dict[str, list[Any]]
+_Found = tuple[str | None, Table]  # with the key that led to it
 
 
 def read_json(data: bytes, label: str) -> list[Table]:
     document = _parse(data.decode(errors="replace"), label)
-    tables = list(_search(document, label, name=None, facts={}, level=0))
-    priced = [table for table in tables if {"close", "adj_close"} & set(map(role_of, table.names))]
-    tables = priced or [table for table in tables if not table.names] or tables
-    if not tables:
+    found = list(_search(document, label, name=None, facts={}, level=0))
+    priced = [(name, table) for name, table in found if has_close(table.names)]
+    found = priced or [(name, table) for name, table in found if not table.names] or found
+    if not found:
         said = quoted(" ".join(data[:400].decode(errors="replace").split()))
         raise FoxrlError(f"{label}: found no list of bars in this JSON, which begins {said}. Did the request fail?")
-    if len(tables) == 1:
-        tables[0].label = label
-    else:
-        for table in tables:
-            table.symbol = table.symbol or table.label.rsplit(", ", 1)[-1]
-    return tables
+    for name, table in found:
+        if len(found) == 1:
+            table.label = label
+        else:
+            table.symbol = table.symbol or name or label
+    return [table for _, table in found]
 
 
 def _parse(text: str, label: str) -> Any:
     """One value, or one a line."""
     if re.match(r"\s*\[\s*\[\s*'", text):  # Naver's header row is in single quotes.
         text = text.replace("'", '"')
-    decoder, values, position = json.JSONDecoder(), [], len(text) - len(text.lstrip())
-    space = re.compile(r"\s*")
+    decoder, values, position = json.JSONDecoder(), [], 0
     try:
-        while position < len(text):
-            value, position = decoder.raw_decode(text, position)
+        while start := _NOT_SPACE.search(text, position):
+            value, position = decoder.raw_decode(text, start.start())
             values.append(value)
-            position = space.match(text, position).end()  # type: ignore[union-attr]
     except json.JSONDecodeError as error:
         raise FoxrlError(
             f"{label}, line {error.lineno}: the JSON is broken or cut off at column {error.colno} ({error.msg})."
@@ -58,7 +58,7 @@ def _parse(text: str, label: str) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _search(node: Any, label: str, name: str | None, facts: dict[str, str], level: int) -> Iterator[Table]:
+def _search(node: Any, label: str, name: str | None, facts: dict[str, str], level: int) -> Iterator[_Found]:
     """`name` is the key that led here, and `facts` are the symbol and zone that the objects above have stated."""
     if level > _MOST_LEVELS or not isinstance(node, dict | list) or not node:
         return
@@ -72,7 +72,7 @@ def _search(node: Any, label: str, name: str | None, facts: dict[str, str], leve
         # Only capitals mark a key as a ticker rather than a word such as "results".
         symbol = name if name and name.isupper() else facts.get("symbol")
         lines = np.arange(1, len(columns[0]) + 1)
-        yield Table(place, names, columns, lines, "record", tickers, symbol, facts.get("zone"))
+        yield name, Table(place, names, columns, lines, "record", tickers, symbol, facts.get("zone"))
     elif isinstance(node, dict):
         for child_name, child in node.items():
             yield from _search(child, label, name if name and name.isupper() else child_name, facts, level + 1)

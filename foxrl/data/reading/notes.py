@@ -1,11 +1,14 @@
-"""The record of what was assumed, dropped or changed."""
+"""What the reader tells the user: the record of what was assumed, dropped or changed, and parts of messages."""
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from foxrl.data.bars import Note
 from foxrl.errors import FoxrlError
+
+_Kind = Literal["plain", "warning", "unfinished"]
 
 
 class UndecidedError(FoxrlError):
@@ -13,37 +16,39 @@ class UndecidedError(FoxrlError):
 
 
 class Notes:
-    """Notes in the order first made. Counts of one kind add up, so a thousand files still give a short list."""
+    """Notes in the order first made. Counts of one thing add up, so a thousand files still give a short list."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[int, str]] = {}
+        self._entries: dict[Note, tuple[int, str]] = {}  # the count, 0 for a sentence, and the first place
 
-    def say(self, sentence: str) -> None:
-        self._entries.setdefault(sentence, (0, ""))
+    def say(self, sentence: str, kind: _Kind = "plain") -> None:
+        self._add(Note(sentence, kind), 0, "")
 
-    def count(self, kind: str, number: int, first: str) -> None:
-        """Count `number` cases of `kind`; `first` says where the first of them is."""
+    def count(self, what: str, number: int, first: str, kind: _Kind = "plain") -> None:
+        """Count `number` cases of `what`; `first` says where the first of them is."""
         if number:
-            total, earliest = self._entries.get(kind, (0, first))
-            self._entries[kind] = (total + number, earliest)
+            self._add(Note(what, kind), number, first)
 
     def extend(self, other: "Notes") -> None:
-        for kind, (number, first) in other._entries.items():
+        for note, (number, first) in other._entries.items():
+            self._add(note, number, first)
+
+    def remarks(self, source: str) -> tuple[Note, ...]:
+        """The notes in full, without the source's name before each place."""
+        remarks = []
+        for (text, kind), (number, first) in self._entries.items():
             if number:
-                self.count(kind, number, first)
-            else:
-                self.say(kind)
+                place = first.removeprefix(f"{source}, ").removeprefix(source + os.sep)
+                text = f"{text}: {number:,} ({'first: ' if number > 1 else ''}{place})."
+            remarks.append(Note(f"Warning: {text}" if kind == "warning" else text, kind))
+        return tuple(remarks)
 
-    def sentences(self, source: str) -> tuple[Note, ...]:
-        """The notes, without the source's name before each place."""
-        sentences = []
-        for kind, (number, first) in self._entries.items():
-            place = first.removeprefix(f"{source}, ").removeprefix(source + os.sep)
-            sentences.append(f"{kind}: {number:,} ({'first: ' if number > 1 else ''}{place})." if number else kind)
-        return tuple(map(Note, sentences))
+    def _add(self, note: Note, number: int, first: str) -> None:
+        total, earliest = self._entries.get(note, (0, first))
+        self._entries[note] = (total + number, earliest)
 
 
-def listing(names: list[str] | tuple[str, ...], most: int = 12) -> str:
+def listing(names: Sequence[str], most: int = 12) -> str:
     """Names for a message, cut short if there are many."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

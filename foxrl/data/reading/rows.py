@@ -70,14 +70,18 @@ class _Screen:
 class Piece:
     """One symbol's rows from one table, in the table's order."""
 
-    symbol: str | None  # None until the file's name gives one
+    symbol: str  # empty until the file's name gives one
     path: PurePath | None
-    place: str  # what comes before a line's number in a message
+    label: str  # the table's, as is the unit
+    unit: str
     lines: Integers
     time: Integers
     zoned: bool
     values: dict[str, Floats]  # the prices, the volume, and the adjusted close if there is one
     features: Floats
+
+    def where(self, row: int) -> str:
+        return f"{self.label}, {self.unit} {self.lines[row]}"
 
 
 @dataclass
@@ -136,9 +140,10 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
         for code, rows in _rows_by_symbol(own.kept, codes):
             pieces.append(
                 Piece(
-                    symbols[code] if code >= 0 else stated,
+                    symbols[code] if code >= 0 else stated or "",
                     path,
-                    f"{table.label}, {table.unit}",
+                    table.label,
+                    table.unit,
                     table.lines[rows],
                     times.values[rows],
                     times.zoned,

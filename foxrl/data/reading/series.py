@@ -1,7 +1,7 @@
 """One symbol's pieces as a series: in order, each time once, adjusted, with its features filled, and resampled."""
 
-import dataclasses
 import datetime
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, i
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.rows import Piece
 from foxrl.data.reading.settings import WEEK_NS, Rule, Settings
-from foxrl.data.reading.table import Integers
+from foxrl.data.reading.table import Integers, Mask
 from foxrl.data.reading.zones import day_starts_to_utc, to_wall_clock
 from foxrl.errors import FoxrlError
+from foxrl.wording import counted
 
 # Shares after to shares before, and how far the day's own move may take the price from that ratio.
 _SPLITS = {1.5: 0.03} | {float(ratio): 0.12 for ratio in (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100)}
@@ -24,64 +25,56 @@ _FIRST_MONDAY_NS = 4 * DAY_NS
 def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes) -> Series:
     for piece in pieces:
         steps = np.diff(piece.time)
-        if (steps < 0).any():
+        if (back := steps < 0).any():
             if (steps <= 0).all():
                 notes.say("The rows run newest first, and were reversed.")
             else:
-                first = f"{piece.place} {piece.lines[int((steps < 0).argmax()) + 1]}"
-                notes.count(
-                    "Rows that were earlier than the row before, and were sorted", int((steps < 0).sum()), first
-                )
-    roles = dict.fromkeys(role for piece in pieces for role in piece.values)
+                first = piece.where(int(back.argmax()) + 1)
+                notes.count("Rows that were earlier than the row before, and were sorted", int(back.sum()), first)
     time = _join([piece.time for piece in pieces])
     features = _join([piece.features for piece in pieces])
     values = {
-        role: _join(
-            [piece.values[role] if role in piece.values else np.full(len(piece.time), np.nan) for piece in pieces]
-        )
-        for role in roles
+        role: _join([piece.values.get(role, np.broadcast_to(np.nan, len(piece.time))) for piece in pieces])
+        for role in dict.fromkeys(role for piece in pieces for role in piece.values)
     }
-    rows: Integers | None = None
+    rows: Integers | None = None  # None for all of them as they are, which needs no copy
     if (np.diff(time) <= 0).any():
         rows = _ordered_rows(symbol, pieces, time, [*values.values(), *features.T], settings, notes)
+    adjusted = False
+    if "adj_close" in values:
+        known = ~np.isnan(values["adj_close"] if rows is None else values["adj_close"][rows])
+        adjusted = bool(known.any())
+        if adjusted and not known.all():
+            rows = _adjustable_rows(
+                symbol, pieces, np.arange(len(time)) if rows is None else rows, known, settings, notes
+            )
+    if rows is not None:
         time, features = time[rows], features[rows]
         values = {role: column[rows] for role, column in values.items()}
 
     open_, high, low, close = (values[role] for role in PRICES)
     series = Series(symbol, time.view("datetime64[ns]"), open_, high, low, close, values["volume"], features)
-    zoned = pieces[0].zoned
-    if "adj_close" in values and not np.isnan(values["adj_close"]).all():
-        known = ~np.isnan(values["adj_close"])
-        if not known.all():
-            first = _where(pieces, int(known.argmin() if rows is None else rows[known.argmin()]))
-            if known.mean() < 0.9 and not settings.drop_bad_rows:
-                raise FoxrlError(
-                    f"{first}: {symbol} has no adjusted close in {(~known).sum():,} of its {len(known):,} rows, and "
-                    "adjusted prices cannot be mixed with others. data.adjust=false reads the prices as they are; "
-                    "data.bad_rows=drop leaves such rows out."
-                )
-            notes.count(
-                "Rows dropped because they have no adjusted close (data.adjust=false keeps them)",
-                int((~known).sum()),
-                first,
-            )
+    if adjusted:
         series = _adjust_prices(series, values["adj_close"], notes)
-        _warn_of_jumps(series, zoned, splits_removed=True, notes=notes)
-    else:
-        _warn_of_jumps(series, zoned, splits_removed=False, notes=notes)
-    return _fill_features(series, settings.features, pieces[0].place.rpartition(",")[0], zoned, notes)
+    _warn_of_jumps(series, pieces[0].zoned, adjusted, notes)
+    return _fill_features(series, settings.features, pieces[0].label, pieces[0].zoned, notes)
 
 
 def _join(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _where(pieces: list[Piece], row: int) -> str:
+def _locate(pieces: list[Piece], row: int) -> tuple[Piece, int]:
+    """The piece that a row of the joined pieces came from, and its row there."""
     for piece in pieces:
         if row < len(piece.time):
             break
         row -= len(piece.time)
-    return f"{piece.place} {piece.lines[row]}"
+    return piece, row
+
+
+def _where(pieces: list[Piece], row: int) -> str:
+    return Piece.where(*_locate(pieces, row))
 
 
 def _ordered_rows(
@@ -97,58 +90,58 @@ def _ordered_rows(
     for column in columns:
         one, other = column[earlier], column[later]
         differs |= (one != other) & ~(np.isnan(one) & np.isnan(other))
-    notes.count(
-        "Rows dropped because they repeat another exactly",
-        int((~differs).sum()),
-        _where(pieces, later[differs.argmin()]),
-    )
+    first = _where(pieces, later[differs.argmin()])
+    notes.count("Rows dropped because they repeat another exactly", int((~differs).sum()), first)
     if differs.any():
         at = int(differs.argmax())
         if settings.duplicates == "refuse":
             when = iso_time(np.datetime64(int(time[later[at]]), "ns"), pieces[0].zoned)
-            here, there = _where(pieces, later[at]), _where(pieces, earlier[at])
-            there = there.removeprefix(here.rpartition(",")[0] + ", ")
+            (piece, row), (twin, twin_row) = _locate(pieces, later[at]), _locate(pieces, earlier[at])
+            there = f"{twin.unit} {twin.lines[twin_row]}" if twin.label == piece.label else twin.where(twin_row)
             raise FoxrlError(
-                f"{here}: {symbol} at {when} is repeated, with other values than at {there} "
+                f"{piece.where(row)}: {symbol} at {when} is repeated, with other values than at {there} "
                 f"(conflicting rows of this symbol: {differs.sum():,}). "
                 "data.duplicates=first or data.duplicates=last keeps one of "
                 "each. If a column tells the rows apart, name it, as in data.columns={symbol:NAME} or "
                 "data.columns={date:NAME,time:NAME}; if the clocks went back, set data.timezone=."
             )
-        kind = f"Rows dropped because they conflict with another for their time (data.duplicates={settings.duplicates})"
-        notes.count(kind, int(differs.sum()), _where(pieces, (earlier if settings.duplicates == "last" else later)[at]))
+        what = f"Rows dropped because they conflict with another for their time (data.duplicates={settings.duplicates})"
+        notes.count(what, int(differs.sum()), _where(pieces, (earlier if settings.duplicates == "last" else later)[at]))
     return np.delete(order, repeats if settings.duplicates == "last" else repeats + 1)
 
 
-def _adjust_prices(series: Series, adjusted_close: Floats, notes: Notes) -> Series:
-    """Scale each bar by its adjusted close over its close. Bars with no adjusted close are left out."""
-    known = ~np.isnan(adjusted_close)
-    rows = slice(None) if known.all() else known
-    close, adjusted = series.close[rows], adjusted_close[rows]
+def _adjustable_rows(
+    symbol: str, pieces: list[Piece], rows: Integers, known: Mask, settings: Settings, notes: Notes
+) -> Integers:
+    """Those of the rows whose adjusted close is known."""
+    lacking, first = int((~known).sum()), _where(pieces, rows[known.argmin()])
+    if known.mean() < 0.9 and not settings.drop_bad_rows:
+        raise FoxrlError(
+            f"{first}: {symbol} has no adjusted close in {lacking:,} of its {counted(len(rows), 'row')}, and adjusted "
+            "prices cannot be mixed with others. data.adjust=false reads the prices as they are; data.bad_rows=drop "
+            "leaves such rows out."
+        )
+    notes.count("Rows dropped because they have no adjusted close (data.adjust=false keeps them)", lacking, first)
+    return rows[known]
+
+
+def _adjust_prices(series: Series, adjusted: Floats, notes: Notes) -> Series:
+    """Scale each bar by its adjusted close over its close."""
+    close = series.close
     factor = adjusted / close
     changed = int(np.count_nonzero(factor != 1))
-    kind = "Bars whose four prices were scaled to the adjusted close (data.adjust=false turns this off)"
-    notes.count(kind, changed, series.symbol)
+    what = "Bars whose four prices were scaled to the adjusted close (data.adjust=false turns this off)"
+    notes.count(what, changed, series.symbol)
 
     def scaled(price: Floats) -> Floats:
         # Rounding must not move a price that equals the close off it, or across it.
-        price = price[rows]
         result = price * factor
         return np.where(
             price > close, np.maximum(result, adjusted), np.where(price < close, np.minimum(result, adjusted), adjusted)
         )
 
-    return Series(
-        series.symbol,
-        series.time[rows],
-        scaled(series.open),
-        scaled(series.high),
-        scaled(series.low),
-        adjusted,
-        series.volume[rows],
-        series.features[rows],
-        close if changed else None,
-    )
+    open_, high, low = scaled(series.open), scaled(series.high), scaled(series.low)
+    return replace(series, open=open_, high=high, low=low, close=adjusted, unadjusted_close=close if changed else None)
 
 
 def _warn_of_jumps(series: Series, zoned: bool, splits_removed: bool, notes: Notes) -> None:
@@ -160,12 +153,11 @@ def _warn_of_jumps(series: Series, zoned: bool, splits_removed: bool, notes: Not
         ratio = min(_SPLITS, key=lambda ratio: abs(abs(gap) - np.log(ratio)))
         if not splits_removed and abs(abs(gap) - np.log(ratio)) < _SPLITS[ratio]:
             terms = f"{ratio:g}-for-1" if gap < 0 else f"1-for-{ratio:g}"
-            kind = "Warning: likely splits, which no adjusted close removes, so the agent will trade them as real moves"
-            notes.count(kind, 1, f"{place}, like a {terms} split")
+            what = "likely splits, which no adjusted close removes, so the agent will trade them as real moves"
+            notes.count(what, 1, f"{place}, like a {terms} split", "warning")
         elif abs(move) > np.log(_SUSPECT_JUMP):
-            notes.count(
-                "Warning: closes that about halve or double, or more, in one bar; check that they are real", 1, place
-            )
+            what = "closes that about halve or double, or more, in one bar; check that they are real"
+            notes.count(what, 1, place, "warning")
 
 
 def _fill_features(series: Series, names: tuple[str, ...], source: str, zoned: bool, notes: Notes) -> Series:
@@ -193,8 +185,9 @@ def _fill_features(series: Series, names: tuple[str, ...], source: str, zoned: b
         first = f"{series.symbol} at {iso_time(series.time[start + holes.argmax()], zoned)}"
         notes.count(f"Empty or infinite values of {name} that repeat its last known value", int(holes.sum()), first)
         if holes[-1] and holes.sum() == len(series) - 1 - latest[-1]:
-            notes.say(f"Warning: the feature {name} is empty only at its end, as a column computed from later bars is.")
-    return dataclasses.replace(series, features=features)[start:]
+            doubt = f"the feature {name} is empty only at its end, as a column computed from later bars is."
+            notes.say(doubt, "warning")
+    return replace(series, features=features)[start:]
 
 
 def resample(series: Series, rule: Rule, zone: datetime.tzinfo | None, source: str, notes: Notes) -> Series:
@@ -218,7 +211,8 @@ def resample(series: Series, rule: Rule, zone: datetime.tzinfo | None, source: s
     sizes = last - first + 1
     notes.count(f"Bars merged into {rule.text} bars, each named by the start of its period", len(times), series.symbol)
     if sizes[-1] < np.median(sizes):
-        notes.count("Last resampled bars that hold fewer bars than usual, and may be unfinished", 1, series.symbol)
+        what = "Last resampled bars that hold fewer bars than usual, and may be unfinished"
+        notes.count(what, 1, series.symbol, "unfinished")
     return Series(
         series.symbol,
         periods[first].view("datetime64[ns]"),

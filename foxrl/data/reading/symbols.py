@@ -16,7 +16,7 @@ from foxrl.data.reading.settings import Settings, check_symbols, is_wanted
 from foxrl.data.reading.vocabulary import key
 from foxrl.errors import FoxrlError
 
-DEFAULT_SYMBOL = "data"
+_DEFAULT_SYMBOL = "data"
 _MONTH = (
     r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
     r"|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?"
@@ -38,12 +38,12 @@ def group_by_symbol(
     _name_pieces(pieces, as_one=settings.columns.get("symbol") is False)
     by_symbol: dict[str, list[Piece]] = {}
     for piece in pieces:
-        by_symbol.setdefault(str(piece.symbol), []).append(piece)
+        by_symbol.setdefault(piece.symbol, []).append(piece)
     if by_symbol or findings.symbols:
         check_symbols(findings.symbols | set(by_symbol), settings, source)
     by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
     if not by_symbol:
-        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.sentences(source)))))
+        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.remarks(source)))))
     if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
         notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
     for symbol, own in by_symbol.items():
@@ -54,11 +54,11 @@ def group_by_symbol(
 
 def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
     """Give a symbol to each piece that has none. `as_one` gives them all the same."""
-    nameless = [piece for piece in pieces if piece.symbol is None]
-    paths = {piece.path for piece in nameless if piece.path is not None}
+    nameless = [piece for piece in pieces if not piece.symbol]
+    paths = {piece.path for piece in nameless if piece.path}
     if len(paths) <= 1:
         for piece in nameless:
-            piece.symbol = _stem(piece.path.name) if piece.path else DEFAULT_SYMBOL
+            piece.symbol = _stem(piece.path.name) if piece.path else _DEFAULT_SYMBOL
         return
     root = PurePath(os.path.commonpath(list(paths)))
     parts = [_lasting_parts(piece, root) for piece in nameless]
@@ -71,7 +71,7 @@ def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
     if as_one and len(set(parts)) > 1:
         parts = [()] * len(parts)
     for piece, own in zip(nameless, parts, strict=True):
-        piece.symbol = "/".join(own) or _stem(root.name) or DEFAULT_SYMBOL
+        piece.symbol = "/".join(own) or _stem(root.name) or _DEFAULT_SYMBOL
 
 
 def _stem(name: str) -> str:
@@ -118,16 +118,17 @@ def compare_symbols(series: list[Series], notes: Notes) -> None:
     for one in series:
         # They are kept apart, since BCpC and BCPC are different shares.
         if (other := alike.setdefault(key(one.symbol), one.symbol)) != one.symbol:
-            kind = "Warning: symbols that differ from another only in case, accents or punctuation"
-            notes.count(kind, 1, f"{one.symbol} and {other}")
-        notes.count("Warning: symbols with a single bar", int(len(one) == 1), one.symbol)
+            what = "symbols that differ from another only in case, accents or punctuation"
+            notes.count(what, 1, f"{one.symbol} and {other}", "warning")
+        notes.count("symbols with a single bar", int(len(one) == 1), one.symbol, "warning")
     spans = sorted((one.time[0], one.time[-1]) for one in series)
     if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
         notes.say(
-            f"Warning: no two of the {len(series):,} symbols overlap in time. If they are parts of one history, "
-            "data.columns={symbol:false} joins them."
+            f"no two of the {len(series):,} symbols overlap in time. If they are parts of one history, "
+            "data.columns={symbol:false} joins them.",
+            "warning",
         )
     lengths = {bar_length_ns(one.time): one.symbol for one in series if len(one) > 10}
     if lengths and max(lengths) > 1.5 * min(lengths):
         ends = " and ".join(f"{duration_text(length)} for {lengths[length]}" for length in (min(lengths), max(lengths)))
-        notes.say(f"Warning: the symbols' bars differ in length: {ends}. data.resample= makes them alike.")
+        notes.say(f"the symbols' bars differ in length: {ends}. data.resample= makes them alike.", "warning")

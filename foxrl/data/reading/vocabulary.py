@@ -3,6 +3,7 @@
 import functools
 import re
 import unicodedata
+from collections.abc import Iterable
 
 # Within a role, an earlier name beats a later one. "when" covers dates, times of day and both together.
 _NAMES = {
@@ -118,6 +119,10 @@ def role_of(name: str) -> str | None:
 
 def is_known(name: str) -> bool:
     return meaning(name) is not None
+
+
+def has_close(names: Iterable[str]) -> bool:
+    return any(role_of(name) in ("close", "adj_close") for name in names)
 
 
 def part_of(name: str) -> str | None:
