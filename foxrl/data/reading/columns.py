@@ -1,8 +1,8 @@
 """Which column is which: from `data.columns`, then from names, then from contents."""
 
-import dataclasses
 import re
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +22,12 @@ from foxrl.data.reading.contents import (
 from foxrl.data.reading.notes import Notes, listing, quoted, suggestion
 from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
-from foxrl.data.reading.table import Column, Table, as_text, sample
-from foxrl.data.reading.vocabulary import key, meaning, part_of, role_of, split_name, split_side
+from foxrl.data.reading.table import Column, Table, as_text, column_of, matches, sample, sample_texts
+from foxrl.data.reading.vocabulary import has_close, key, meaning, part_of, role_of, split_name, split_side
 from foxrl.errors import FoxrlError
+from foxrl.wording import counted
 
-VALUE_ROLES = (*PRICES, "adj_close", "volume")
+_VALUE_ROLES = (*PRICES, "adj_close", "volume")
 _SIDES = ("mid", "bid", "ask")
 _TICKER = re.compile(r"\^?[A-Z0-9&]{1,12}([.=/_-][A-Z]{1,4}){0,2}")
 
@@ -39,7 +40,7 @@ class Group:
 
     ticker: str | None
     roles: dict[str, int]
-    features: list[int] = field(default_factory=list)
+    features: list[int]
 
 
 @dataclass
@@ -53,25 +54,24 @@ class Layout:
         found = {} if self.symbol is None else {"symbol": table.name(self.symbol)}
         found["time"] = " + ".join(table.name(index) for index in (self.time, self.clock) if index is not None)
         roles = self.groups[0].roles
-        return found | {role: table.name(roles[role]) for role in VALUE_ROLES if role in roles}
+        return found | {role: table.name(roles[role]) for role in _VALUE_ROLES if role in roles}
 
 
 def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
     if 0 < len(table.names) < len(table.columns):
         if not isinstance(settings.columns.get("close"), int):
             raise FoxrlError(
-                f"{table.where(0)}: the rows have {len(table.columns)} fields, but the header has {len(table.names)} "
-                "names. Numbers or dates with commas need quotes. If names are missing, give each column's position, "
-                "as in data.columns={time:1,open:2,high:3,low:4,close:5}."
+                f"{table.where(0)}: the rows have {len(table.columns)} fields, but the header has "
+                f"{counted(len(table.names), 'name')}. Numbers or dates with commas need quotes. If names are missing, "
+                "give each column's position, as in data.columns={time:1,open:2,high:3,low:4,close:5}."
             )
         table.names = []
     names = {index: table.names[index] if table.names else "" for index in range(len(table.columns))}
-    unclaimed = _unclaimed(names, settings)
-    names = {index: name for index, name in names.items() if index not in table.parts or index not in unclaimed}
+    names = _without(names, _unclaimed(names, settings).keys() & table.parts)
     time, clock = _time_columns(table, names, settings)
-    names = {index: name for index, name in names.items() if index not in (time, clock)}
+    names = _without(names, [time, clock])
     symbol = None if table.tickers else _symbol_column(table, names, settings, notes)
-    names = {index: name for index, name in names.items() if index != symbol}
+    names = _without(names, [symbol])
 
     by_ticker = _names_by_ticker(table, names, symbol is not None, settings, notes)
     groups = []
@@ -87,9 +87,13 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
     return Layout(time, clock, symbol, groups)
 
 
+def _without(names: Names, taken: Container[object]) -> Names:
+    return {index: name for index, name in names.items() if index not in taken}
+
+
 def _all_names(table: Table) -> str:
     if not table.names:
-        return f"The file has {len(table.columns)} columns and no header."
+        return f"The file has {counted(len(table.columns), 'column')} and no header."
     return f"The columns are {listing(list(dict.fromkeys(map(table.name, range(len(table.columns))))), most=30)}."
 
 
@@ -151,19 +155,11 @@ def _time_columns(table: Table, names: Names, settings: Settings) -> tuple[int, 
         # A number in a column called minute is not an hour.
         numbered = [index for index in named if key(names[index]) != "minute"]
         following = [main + 1] if main + 1 in names and not names[main + 1] else []
-        clock = next(
-            (
-                index
-                for index in named + following
-                if index != main
-                and key(names[index]) not in ("day", "month", "week", "period", "t", "dt")
-                and (
-                    holds_clocks(table.columns[index], as_numbers=index in numbered)
-                    or holds_packed_clocks(table, index)
-                )
-            ),
-            None,
-        )
+        for index in named + following:
+            if index == main or key(names[index]) in ("day", "month", "week", "period", "t", "dt"):
+                continue
+            if holds_clocks(table.columns[index], as_numbers=index in numbered) or holds_packed_clocks(table, index):
+                return main, index
     return main, clock
 
 
@@ -176,7 +172,7 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
         may_be_epoch = (
             index <= (1 if table.names else 2)
             and not named
-            and (index == 0 or role_of(names[index]) not in VALUE_ROLES)
+            and (index == 0 or role_of(names[index]) not in _VALUE_ROLES)
         )
         if holds_times(table.columns[index]) and (may_be_epoch or not holds_numbers(table.columns[index])):
             return index
@@ -216,7 +212,7 @@ def _names_by_ticker(table: Table, names: Names, is_long: bool, settings: Settin
     elif "close" in settings.columns:
         return {"": names}
     elif not (labels := {} if is_long else _ticker_labels(table, names, settings, notes)):
-        if {"close", "adj_close"} & {role_of(name) for name in names.values() if not split_side(name)}:
+        if has_close(name for name in names.values() if not split_side(name)):
             return {"": names}
         labels = _qualified_labels(names)
     groups: dict[str, Names] = {}
@@ -260,10 +256,10 @@ def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes)
     """A table of closes, with a column for each ticker."""
     tickers = {index: name for index, name in names.items() if name and name not in settings.features}
     # C, O, V and LOW are tickers too, so a few names of prices among many others prove nothing.
-    known = [name for name in tickers.values() if role_of(name) in VALUE_ROLES]
+    known = [name for name in tickers.values() if role_of(name) in _VALUE_ROLES]
     if not tickers or 2 * len(known) > len(tickers) or {"O", "H", "L", "C"} <= set(known):
         return {}
-    if any(len(name) > 1 and role_of(name) in ("close", "adj_close") for name in known):
+    if has_close(name for name in known if len(name) > 1):
         return {}
     if not all(_TICKER.fullmatch(name) and holds_numbers(table.columns[index]) for index, name in tickers.items()):
         return {}
@@ -272,21 +268,18 @@ def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes)
 
 
 def _value_roles(table: Table, names: Names, features: list[int], settings: Settings, notes: Notes) -> dict[str, int]:
-    roles = {role: index for role in VALUE_ROLES if (index := _chosen(table, names, role, settings)) is not None}
-    free = {index: name for index, name in names.items() if index not in roles.values()}
+    roles = {role: index for role in _VALUE_ROLES if (index := _chosen(table, names, role, settings)) is not None}
+    free = _without(names, roles.values())
     if not table.names and "close" not in roles:
-        columns = [index for index in names if index not in features]
-        guessed = roles_by_contents(table, columns, settings.decimal, notes)
+        guessed = roles_by_contents(table, list(_without(names, features)), settings.decimal, notes)
         roles |= {role: index for role, index in guessed.items() if role not in settings.columns and index in free}
-    for role in VALUE_ROLES:
+    for role in _VALUE_ROLES:
         if role not in settings.columns and (index := _by_name(table, free, role, features)) is not None:
             roles[role] = index
     if "close" not in roles and "adj_close" in roles:
         roles["close"] = roles.pop("adj_close")
     if "close" not in roles:
-        numeric = [
-            index for index in free if free[index] and index not in features and holds_numbers(table.columns[index])
-        ]
+        numeric = [index for index in _without(free, features) if free[index] and holds_numbers(table.columns[index])]
         if len(numeric) != 1 or roles or role_of(free[numeric[0]]):
             raise FoxrlError(
                 f"{table.label}: found no column of closing prices. {_all_names(table)} Say which is which, by name "
@@ -294,9 +287,7 @@ def _value_roles(table: Table, names: Names, features: list[int], settings: Sett
             )
         notes.say(f"The only column of numbers, {quoted(free[numeric[0]])}, was read as the close.")
         roles["close"] = numeric[0]
-    _check_nothing_is_overlooked(
-        table, roles, {index: name for index, name in free.items() if index not in features}, settings
-    )
+    _check_nothing_is_overlooked(table, roles, _without(free, features), settings)
     return roles
 
 
@@ -316,14 +307,15 @@ def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Nam
 def _by_name(table: Table, names: Names, role: str, features: list[int]) -> int | None:
     candidates = _candidates(names, role)
     candidates = [candidate for candidate in candidates if candidate[1] not in features] or candidates
-    if role == "volume":
-        # MetaTrader fills only one of its two volumes.
-        return next(
-            (index for _, index in candidates if _has_non_zero(table, index)), candidates[0][1] if candidates else None
-        )
     if not candidates:
         return None
     rank, best = candidates[0]
+    if role == "volume":
+        # MetaTrader fills only one of its two volumes.
+        filled = (
+            index for _, index in candidates if matches(as_text(sample(table.columns[index], 2000)), "[1-9]").any()
+        )
+        return next(filled, best)
     if role == "close" and key(names[best]).startswith("last"):
         # A future is settled every day, but has a last price only on some.
         settles = [index for _, index in candidates if key(names[index]).startswith("settle")]
@@ -339,10 +331,6 @@ def _by_name(table: Table, names: Names, role: str, features: list[int]) -> int 
                 f"Choose, as in data.columns={{{role}:{best + 1}}}."
             )
     return best
-
-
-def _has_non_zero(table: Table, index: int) -> bool:
-    return bool(pc.any(pc.match_substring_regex(as_text(sample(table.columns[index], 2000)), "[1-9]")).as_py())
 
 
 def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, Settings]:
@@ -365,22 +353,20 @@ def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, S
         if date and not stamps:
             days = _joined(table, date, "-", "-1" * (len(date) == 2))
             table, settings = _with_column(table, settings, "date", date, days)
-            settings = dataclasses.replace(settings, time_format="yearfirst")
+            settings = replace(settings, time_format="yearfirst")
         if clock and not timed and all(map(is_midnight, stamps)):
             table, settings = _with_column(table, settings, "time", clock, _joined(table, clock, ":"))
     has_volume = "volume" in settings.columns or "volume" in map(role_of, table.names)
     if sides and not has_volume and all(_holds_counts(table.columns[index]) for index in sides):
         notes.say("The volume is the sum of Up and Down, as in TradeStation; data.columns={volume:false} ignores them.")
         total = np.sum([parse_numbers(table.columns[index], ".").values for index in sides], axis=0)
-        table, settings = _with_column(
-            table, settings, "volume", sides, pa.chunked_array([pa.array(total, from_pandas=True)])
-        )
+        table, settings = _with_column(table, settings, "volume", sides, column_of(total))
     return table, settings
 
 
 def _holds_counts(column: Column) -> bool:
     """Bands are also called up and down, but have decimals; flags have nothing above 1."""
-    texts = as_text(sample(column)).drop_null().to_pylist()
+    texts = sample_texts(column)
     return all(text.isdecimal() for text in texts) and any(int(text) > 1 for text in texts)
 
 
@@ -395,7 +381,5 @@ def _with_column(
     table: Table, settings: Settings, role: str, indices: list[int], column: Column
 ) -> tuple[Table, Settings]:
     name = " + ".join(table.names[index] for index in indices)
-    table = dataclasses.replace(
-        table, names=[*table.names, name], columns=[*table.columns, column], parts=[*table.parts, *indices]
-    )
-    return table, dataclasses.replace(settings, columns={**settings.columns, role: len(table.columns)})
+    table = replace(table, names=[*table.names, name], columns=[*table.columns, column], parts=[*table.parts, *indices])
+    return table, replace(settings, columns={**settings.columns, role: len(table.columns)})

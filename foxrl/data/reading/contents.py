@@ -10,21 +10,26 @@ from foxrl.data.bars import Floats
 from foxrl.data.reading.dates import looks_like_clock, looks_like_time
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.numbers import MISSING, looks_like_number, parse_numbers, settle_decimal
-from foxrl.data.reading.table import Column, Table, as_text, is_number, is_text, sample
+from foxrl.data.reading.table import Column, Table, as_text, is_number, is_text, sample_texts
 from foxrl.errors import FoxrlError
 
 _ROWS_JUDGED = 5000
+_PACKED_CLOCK = r"([01]?\d|2[0-3])?[0-5]?\d([0-5]\d)?"
 _ASK = "Give each position, counted from 1, as in data.columns={time:1,open:2,high:3,low:4,close:5,volume:6}."
 
 
 def _texts(column: Column) -> list[str]:
-    texts = as_text(sample(column, 100)).drop_null().to_pylist()
-    return [text for text in texts if text.lower() not in MISSING]
+    return [text for text in sample_texts(column, 100) if text.lower() not in MISSING]
 
 
 def _mostly(column: Column, test: Callable[[str], object]) -> bool:
     texts = _texts(column)
     return 2 * sum(bool(test(text)) for text in texts) >= len(texts) > 0
+
+
+def _all_match(column: Column, pattern: str) -> bool:
+    texts = _texts(column)
+    return bool(texts) and all(re.fullmatch(pattern, text) for text in texts)
 
 
 def holds_numbers(column: Column) -> bool:
@@ -38,12 +43,8 @@ def holds_times(column: Column) -> bool:
 def holds_tickers(column: Column) -> bool:
     texts = _texts(column) if is_text(column) else []
     weekdays = all(re.fullmatch(r"(?i)mon|tue|wed|thu|fri|sat|sun|\w+day", text) for text in texts)
-    return (
-        not weekdays
-        and not holds_numbers(column)
-        and not holds_times(column)
-        and all(re.search("[A-Za-z]", text) for text in texts)
-    )
+    lettered = all(re.search("[A-Za-z]", text) for text in texts)
+    return lettered and not weekdays and not holds_numbers(column) and not holds_times(column)
 
 
 def holds_clocks(column: Column, as_numbers: bool) -> bool:
@@ -60,14 +61,9 @@ def holds_clocks(column: Column, as_numbers: bool) -> bool:
 
 def holds_packed_clocks(table: Table, index: int) -> bool:
     """Whether a column with no name holds clocks such as 093000, rather than the first of four whole prices."""
-    texts = _texts(table.columns[index])
-    if (
-        table.names
-        or not texts
-        or not all(re.fullmatch(r"([01]?\d|2[0-3])?[0-5]?\d([0-5]\d)?", text) for text in texts)
-    ):
+    if table.names or len(table.columns) <= index + 4:
         return False
-    return len(table.columns) > index + 4 and not stays_near(table, index, index + 1)
+    return _all_match(table.columns[index], _PACKED_CLOCK) and not stays_near(table, index, index + 1)
 
 
 def stays_near(table: Table, one: int, other: int) -> bool:
@@ -132,12 +128,11 @@ def _counts_rows(column: Column) -> bool:
 
 def _labels_bars(table: Table, index: int, following: int) -> bool:
     """Whether a column holds the bar's length, as before MetaStock's date, or a day of the month, as in Barchart's."""
-    texts = _texts(table.columns[index])
-    if not texts or not all(re.fullmatch(r"\d{1,4}", text) for text in texts):
+    if not _all_match(table.columns[index], r"\d{1,4}"):
         return False
     if index == 1 and holds_times(table.columns[2]):
         return True
-    return max(map(int, texts)) <= 31 and not stays_near(table, index, following)
+    return max(map(int, _texts(table.columns[index]))) <= 31 and not stays_near(table, index, following)
 
 
 def _newest_first(table: Table) -> bool | None:

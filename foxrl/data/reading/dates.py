@@ -53,61 +53,6 @@ _FILLERS = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|s
 _TOKENS = re.compile(r"[0-9]+|[^\W\d_]+")
 
 
-@dataclass
-class Clocks:
-    since_midnight: Integers  # nanoseconds; NO_TIME where unreadable, 0 where absent
-    zones: list[str]
-    zone_codes: Integers  # each row's index in `zones`; -1 for none
-
-
-def looks_like_clock(cell: str) -> bool:
-    return ":" in cell and _parse_clock(cell.strip()) is not None
-
-
-def parse_clocks(column: Column, own_column: bool) -> Clocks:
-    """Each distinct text is parsed once: a day has few of them however many rows there are."""
-    if pa.types.is_timestamp(column.type):  # A spreadsheet's time of day, on a day of its choosing.
-        column = column.cast(pa.time64("ns"))
-    texts, codes = distinct(as_text(column))
-    if own_column:
-        texts = _spell_out([re.sub(r"^(1899-12-3\d|1900-01-0\d|1970-01-01)[T ]", "", text) for text in texts])
-    parsed = [_parse_clock(text) or (NO_TIME, None) for text in texts]
-    zones = sorted({zone for _, zone in parsed if zone})
-    # The extra last entry serves the code -1 of an empty cell.
-    times = np.array([time for time, _ in parsed] + [NO_TIME if own_column and texts else 0], dtype=np.int64)
-    zone_codes = np.array([zones.index(zone) if zone else -1 for _, zone in parsed] + [-1], dtype=np.int64)
-    return Clocks(times[codes], zones, zone_codes[codes] if zones else np.empty(0, np.int64))
-
-
-def _spell_out(texts: list[str]) -> list[str]:
-    """Clocks that were stored as numbers: 930 is 09:30 and 93000 is 09:30:00, as the longest of them shows."""
-    if fractions := {text: float(text.replace(",", ".")) for text in texts if re.fullmatch(r"0[.,]\d{3,}", text)}:
-        fractions |= {text: float(text.replace(",", ".")) for text in texts if re.fullmatch(r"0([.,]\d+)?", text)}
-        seconds = {text: round(share * 86400) for text, share in fractions.items()}
-        spelled = {text: f"{at // 3600}:{at // 60 % 60:02}:{at % 60:02}" for text, at in seconds.items()}
-        return [spelled.get(text, text) for text in texts]
-    longest = max((len(text) for text in texts if text.isdigit()), default=0)
-    if longest <= 2:
-        return [f"{text}:00" if text.isdigit() else text for text in texts]
-    return [text.zfill(4 if longest <= 4 else 6) if text.isdigit() else text for text in texts]
-
-
-def _parse_clock(text: str) -> tuple[int, str | None] | None:
-    match = _CLOCK.fullmatch(text)
-    if not match or not (match["packed"] or match["minute"] or match["half"] or match["zone"]):
-        return None
-    packed = match["packed"]
-    fields = (packed[:2], packed[2:4], packed[4:]) if packed else (match["hour"], match["minute"], match["second"])
-    hour, minute, second = (int(field or 0) for field in fields)
-    if half := match["half"] or match["before"]:
-        afternoon = half.lower() in _AFTERNOON
-        if hour > 12 and not afternoon:
-            return None
-        hour = hour % 12 + 12 * afternoon
-    time = (hour * 3600 + minute * 60 + second) * SECOND_NS + int((match["fraction"] or "").ljust(9, "0"))
-    return (time, match["zone"]) if minute < 60 and second < 60 and time <= DAY_NS else None
-
-
 def _month_prefixes() -> dict[str, int]:
     months: dict[str, set[int]] = {}
     for month, names in enumerate(_MONTH_NAMES, start=1):
@@ -133,11 +78,11 @@ def looks_like_time(cell: str) -> bool:
     if re.fullmatch(r"-?\d{9,19}(\.\d+)?|\d[.,]\d+[eE]\+?(09|1\d)|(1[89]|2[01])\d\d[01]\d[0-3]\d(\.0)?", cell):
         return True
     match = len(cell) < 80 and (re.match(PACKED_DATE_AND_CLOCK, cell) or re.match(DATE_AND_CLOCK, cell))
-    date = _split(match["date"]) if match else None
+    date = _split_date(match["date"]) if match else None
     return date is not None and any(_day_number(date, order) != NO_TIME for order in date.orders)
 
 
-def _split(text: str) -> _Date | None:
+def _split_date(text: str) -> _Date | None:
     if re.fullmatch(r"[0-9]{8}", text):
         return _Date((text[:4], text[4:6], text[6:]), ("ymd",))
     if re.search(r"[^\w\s./,'-]", text):
@@ -176,20 +121,17 @@ def _day_number(date: _Date, order: str) -> int:
     if len(year_text) == 2:
         year += 2000 if 2000 + year <= datetime.date.today().year + 1 else 1900
     try:
-        return (
-            (datetime.date(year, int(month), int(day)) - datetime.date(1970, 1, 1)).days
-            if 1678 <= year <= 2261
-            else NO_TIME
-        )
+        days = (datetime.date(year, int(month), int(day)) - datetime.date(1970, 1, 1)).days
     except ValueError:
         return NO_TIME
+    return days if 1678 <= year <= 2261 else NO_TIME
 
 
 def parse_dates(
     texts: list[str], order: str | None, where: Callable[[int], str], in_other_files: set[str], notes: Notes
 ) -> Integers:
     """Midnight of each distinct date, given in the file's order; NO_TIME for one that is unreadable."""
-    dates = [_split(text) for text in texts]
+    dates = [_split_date(text) for text in texts]
     open_to_doubt = [index for index, date in enumerate(dates) if date and len(date.orders) > 1]
     readings = {
         candidate: np.array([_day_number(date, candidate) if date else NO_TIME for date in dates], dtype=np.int64)
@@ -277,3 +219,58 @@ def _announce(order: str, reason: str, notes: Notes) -> str:
     option = _option(order)
     notes.say(f"Dates were read {option.removesuffix('first')} first (data.time_format={option}): {reason}.")
     return order
+
+
+@dataclass
+class Clocks:
+    since_midnight: Integers  # nanoseconds; NO_TIME where unreadable, 0 where absent
+    zones: list[str]
+    zone_codes: Integers  # each row's index in `zones`; -1 for none
+
+
+def looks_like_clock(cell: str) -> bool:
+    return ":" in cell and _parse_clock(cell.strip()) is not None
+
+
+def parse_clocks(column: Column, own_column: bool) -> Clocks:
+    """Each distinct text is parsed once: a day has few of them however many rows there are."""
+    if pa.types.is_timestamp(column.type):  # A spreadsheet's time of day, on a day of its choosing.
+        column = column.cast(pa.time64("ns"))
+    texts, codes = distinct(as_text(column))
+    if own_column:
+        texts = _spell_out([re.sub(r"^(1899-12-3\d|1900-01-0\d|1970-01-01)[T ]", "", text) for text in texts])
+    parsed = [_parse_clock(text) or (NO_TIME, None) for text in texts]
+    zones = sorted({zone for _, zone in parsed if zone})
+    # The extra last entry serves the code -1 of an empty cell.
+    times = np.array([time for time, _ in parsed] + [NO_TIME if own_column and texts else 0], dtype=np.int64)
+    zone_codes = np.array([zones.index(zone) if zone else -1 for _, zone in parsed] + [-1], dtype=np.int64)
+    return Clocks(times[codes], zones, zone_codes[codes] if zones else np.empty(0, np.int64))
+
+
+def _spell_out(texts: list[str]) -> list[str]:
+    """Clocks that were stored as numbers: 930 is 09:30 and 93000 is 09:30:00, as the longest of them shows."""
+    if fractions := {text: float(text.replace(",", ".")) for text in texts if re.fullmatch(r"0[.,]\d{3,}", text)}:
+        fractions |= {text: float(text.replace(",", ".")) for text in texts if re.fullmatch(r"0([.,]\d+)?", text)}
+        seconds = {text: round(share * 86400) for text, share in fractions.items()}
+        spelled = {text: f"{at // 3600}:{at // 60 % 60:02}:{at % 60:02}" for text, at in seconds.items()}
+        return [spelled.get(text, text) for text in texts]
+    longest = max((len(text) for text in texts if text.isdigit()), default=0)
+    if longest <= 2:
+        return [f"{text}:00" if text.isdigit() else text for text in texts]
+    return [text.zfill(4 if longest <= 4 else 6) if text.isdigit() else text for text in texts]
+
+
+def _parse_clock(text: str) -> tuple[int, str | None] | None:
+    match = _CLOCK.fullmatch(text)
+    if not match or not (match["packed"] or match["minute"] or match["half"] or match["zone"]):
+        return None
+    packed = match["packed"]
+    fields = (packed[:2], packed[2:4], packed[4:]) if packed else (match["hour"], match["minute"], match["second"])
+    hour, minute, second = (int(field or 0) for field in fields)
+    if half := match["half"] or match["before"]:
+        afternoon = half.lower() in _AFTERNOON
+        if hour > 12 and not afternoon:
+            return None
+        hour = hour % 12 + 12 * afternoon
+    time = (hour * 3600 + minute * 60 + second) * SECOND_NS + int((match["fraction"] or "").ljust(9, "0"))
+    return (time, match["zone"]) if minute < 60 and second < 60 and time <= DAY_NS else None

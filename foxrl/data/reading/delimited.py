@@ -193,8 +193,7 @@ def _drop_cut_off_line(table: Table, short: list[int], ends_cleanly: bool, notes
 
 def _last_cell_is_cut(table: Table, notes: Notes) -> bool:
     *earlier, cell = (cell or "" for cell in table.columns[-1].slice(max(0, len(table) - 200)).to_pylist())
-    row = [table.cell(index, len(table) - 1) for index in range(len(table.columns))]
-    if len(earlier) < 3 or len(cell) >= min(map(len, earlier)) or not is_data_row(row):
+    if len(earlier) < 3 or len(cell) >= min(map(len, earlier)) or not is_data_row(table.cells(len(table) - 1)):
         return False
     decimals = {len(match[1]) if (match := re.search(r"[.,](\d*)$", text)) else 0 for text in earlier}
     whole_digits = min(len(re.split(r"[.,]", text)[0]) for text in earlier)
@@ -202,6 +201,6 @@ def _last_cell_is_cut(table: Table, notes: Notes) -> bool:
     fixed_format = len(decimals) == 1 and any(text.endswith("0") for text in earlier)
     if not cell or (decimals != {0} and (fixed_format or len(cell) < whole_digits)):
         return True
-    kind = "Last lines kept that may be cut off, having no line end and an unusually short last value"
-    notes.count(kind, 1, f"{table.where(len(table) - 1)}, {quoted(cell)}")
+    what = "Last lines kept that may be cut off, having no line end and an unusually short last value"
+    notes.count(what, 1, f"{table.where(len(table) - 1)}, {quoted(cell)}")
     return False

@@ -20,6 +20,7 @@ import pyarrow as pa
 from foxrl.data.reading.notes import Notes, suggestion
 from foxrl.errors import FoxrlError
 
+FORMATS = "CSV, text, JSON, Parquet, Feather or xlsx"
 DATA_SUFFIXES = (
     *(".csv", ".tsv", ".txt", ".tab", ".psv", ".dat", ".prn", ".asc", ".json", ".jsonl", ".ndjson"),
     *(".parquet", ".pq", ".feather", ".ftr", ".arrow", ".ipc", ".xlsx", ".xlsm", ".xls"),
@@ -102,7 +103,7 @@ def _find(source: str, notes: Notes) -> list[Path]:
             if not file.is_dir() and _is_data(file.relative_to(match.parent if file == match else match), notes):
                 found[file] = None
     if not found:
-        raise FoxrlError(f"{source}: holds no CSV, text, JSON, Parquet, Feather or xlsx file. Check data.path=.")
+        raise FoxrlError(f"{source}: holds no {FORMATS} file. Check data.path=.")
     return list(found)
 
 
@@ -123,23 +124,21 @@ def _read(path: Path, budget: Budget) -> bytes:
         raise FoxrlError(f"{path}: cannot be read ({error.strerror}). Check data.path=.") from None
 
 
-def _drain(stream: Any, budget: Budget, label: str) -> bytes:
+def _drain(stream: Any, budget: Budget, label: str, share_read: Callable[[], float] = lambda: 1) -> bytes:
+    """`share_read` tells how much of a compressed stream's input has been used."""
     unpacked = io.BytesIO()
     while block := stream.read(1 << 22):
-        budget.check(unpacked.tell() + len(block), label)
+        size = unpacked.tell() + len(block)
+        forecast = size / share_read() / _FORECAST_SLACK if size > _TRIAL_BYTES else 0
+        budget.check(max(size, int(forecast)), label)
         unpacked.write(block)
     return unpacked.getvalue()
 
 
 def _decompress(file: File, opener: Callable[[io.BytesIO], Any], budget: Budget) -> bytes:
-    packed, unpacked = io.BytesIO(file.data), io.BytesIO()
+    packed = io.BytesIO(file.data)
     with opener(packed) as stream:
-        while block := stream.read(1 << 22):
-            size = unpacked.tell() + len(block)
-            forecast = size * len(file.data) / packed.tell() / _FORECAST_SLACK if size > _TRIAL_BYTES else 0
-            budget.check(max(size, int(forecast)), file.label)
-            unpacked.write(block)
-    return unpacked.getvalue()
+        return _drain(stream, budget, file.label, lambda: packed.tell() / len(file.data))
 
 
 def _unpack(file: File, budget: Budget, notes: Notes, layers: int) -> Iterator[File]:
@@ -194,7 +193,7 @@ def _members(
 ) -> Iterator[File]:
     names = [name for name in sorted(sizes) if len(sizes) == 1 or _is_data(PurePath(name), notes)]
     if not names:
-        raise FoxrlError(f"{archive.label}: holds no CSV, text, JSON, Parquet, Feather or xlsx file.")
+        raise FoxrlError(f"{archive.label}: holds no {FORMATS} file.")
     budget.check(sum(sizes[name] for name in names), archive.label)
     for name in names:
         label = f"{archive.label}, {name}"

@@ -21,7 +21,7 @@ from foxrl.data.reading.files import Budget, File
 from foxrl.data.reading.header import HEAD_ROWS, find_header, is_data_row, split_labels
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.table import Column, Table, column_of, text_of
-from foxrl.data.reading.vocabulary import is_known, key, role_of
+from foxrl.data.reading.vocabulary import has_close, is_known, key, role_of
 from foxrl.errors import FoxrlError
 
 _NOT_READ = {
@@ -44,16 +44,13 @@ _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "cp932", "cp94
 _BLOCK = 1 << 22
 
 _CELL_BYTES = 8
-_DAMAGE = (pa.ArrowException, OSError, KeyError, TypeError, ValueError)
 
 
 def read_tables(file: File, budget: Budget, notes: Notes) -> list[Table]:
     # Taken from the file, so that the bytes are freed once they are parsed.
     data, file.data = file.data, b""
-    if data.startswith(b"PAR1"):
-        return [read_parquet(data, file.label, budget)]
-    if data.startswith((b"ARROW1", b"FEA1")):
-        return [read_feather(data, file.label, budget)]
+    if data.startswith((b"PAR1", b"ARROW1", b"FEA1")):
+        return [_read_arrow(data, file.label, budget)]
     if data.startswith(b"PK\x03\x04"):
         return _read_workbook(data, file.label, budget, notes)
     for start, reason in _NOT_READ.items():
@@ -111,30 +108,24 @@ def _known_names(head: str) -> int:
     return sum(is_known(word) and not re.fullmatch("[a-z]", key(word)) for word in words)
 
 
-def read_parquet(data: bytes, label: str, budget: Budget) -> Table:
+def _read_arrow(data: bytes, label: str, budget: Budget) -> Table:
+    """Parquet or Feather, counted at the size that it states before any of it is unpacked."""
+    is_parquet = data.startswith(b"PAR1")
     try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
-        about = file.metadata
-        stated = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
-        budget.spend(max(0, stated - len(data), about.num_rows * about.num_columns * _CELL_BYTES - len(data)), label)
-        frame = file.read().to_pandas()
-    except FoxrlError:
-        raise
-    except _DAMAGE as error:
-        raise FoxrlError(f"{label}: this Parquet file is damaged or cut off ({error}). Save it again.") from None
-    return read_frame(frame, label)
-
-
-def read_feather(data: bytes, label: str, budget: Budget) -> Table:
-    try:
-        if data.startswith(b"ARROW1"):  # The older format has no compression.
+        if is_parquet:
+            file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+            about = file.metadata
+            stated = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
+            budget.spend(max(len(data), stated, about.num_rows * about.num_columns * _CELL_BYTES) - len(data), label)
+        elif data.startswith(b"ARROW1"):  # Feather's older format has no compression.
             fragment = pyarrow.dataset.IpcFileFormat().make_fragment(pa.py_buffer(data))
             budget.spend(max(0, fragment.count_rows() * len(fragment.physical_schema) * _CELL_BYTES - len(data)), label)
-        frame = pyarrow.feather.read_table(pa.BufferReader(data)).to_pandas()
+        frame = (file.read() if is_parquet else pyarrow.feather.read_table(pa.BufferReader(data))).to_pandas()
     except FoxrlError:
         raise
-    except _DAMAGE as error:
-        raise FoxrlError(f"{label}: this Feather file is damaged or cut off ({error}). Save it again.") from None
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        name = "Parquet" if is_parquet else "Feather"
+        raise FoxrlError(f"{label}: this {name} file is damaged or cut off ({error}). Save it again.") from None
     return read_frame(frame, label)
 
 
@@ -181,7 +172,7 @@ def _read_workbook(data: bytes, label: str, budget: Budget, notes: Notes) -> lis
     tables = {
         name: table for name, rows in sheets.items() if (table := _sheet_table(rows, f"{label}, sheet {name}", notes))
     }
-    named = {name: table for name, table in tables.items() if {"close", "adj_close"} & set(map(role_of, table.names))}
+    named = {name: table for name, table in tables.items() if has_close(table.names)}
     tables = named or tables
     if not tables:
         raise FoxrlError(f"{label}: no sheet has rows with a time and a price.")

@@ -9,7 +9,18 @@ import pyarrow.compute as pc
 
 from foxrl.data.bars import Floats
 from foxrl.data.reading.notes import Notes, UndecidedError, quoted
-from foxrl.data.reading.table import Column, Mask, Table, as_floats, as_mask, as_text, is_number, is_text, sample
+from foxrl.data.reading.table import (
+    Column,
+    Mask,
+    Table,
+    as_floats,
+    as_mask,
+    as_text,
+    is_number,
+    is_text,
+    matches,
+    sample,
+)
 
 MISSING = (
     *("null", "none", "nan", "-nan", "nat", "na", "n/a", "n.a.", "n/d", "nd", "nil", "<na>", "\\n", "missing"),
@@ -41,7 +52,7 @@ _LOOSE = re.compile(
 )
 _SAMPLE_CELLS = 2000
 _ENOUGH_VOTES = 100
-_MARK_NAMES = {".": "point", ",": "comma"}
+MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def _pattern(decimal: str) -> str:
@@ -144,10 +155,10 @@ def settle_decimal(table: Table, prices: list[int], others: list[int], in_other_
             cells = _bare(sample(table.columns[index], _SAMPLE_CELLS))
             # No one groups the thousands before an exponent, so a mark there is the decimal one.
             cells = pc.replace_substring_regex(cells, r"^(-?\d[.,]\d+)[eE][-+]?\d+$", r"\1" + "0000")
-            fits = {mark: as_mask(pc.match_substring_regex(cells, _PATTERNS[mark])) for mark in votes}
+            fits = {mark: matches(cells, _PATTERNS[mark]) for mark in votes}
             votes["."] += int((fits["."] & ~fits[","]).sum())
             votes[","] += int((fits[","] & ~fits["."]).sum())
-            either = fits["."] & fits[","] & as_mask(pc.match_substring_regex(cells, "[.,]"))
+            either = fits["."] & fits[","] & matches(cells, "[.,]")
             if either.any() and doubtful is None:
                 doubtful = index, cells[int(either.argmax())].as_py()
             if min(votes.values()) == 0 and max(votes.values()) >= _ENOUGH_VOTES:
@@ -169,11 +180,9 @@ def _settle_without_evidence(
     """Every mark is followed by three digits, as in the yen's 110.125 and the Bovespa's 114.984."""
     if len(in_other_files) == 1:
         (mark,) = in_other_files
-        notes.say(f"Some files leave the decimal mark open; the others have a decimal {_MARK_NAMES[mark]}.")
+        notes.say(f"Some files leave the decimal mark open; the others have a decimal {MARK_NAMES[mark]}.")
         return mark
-    ungrouped = any(
-        as_mask(pc.match_substring_regex(as_text(sample(table.columns[index])), r"^\d{4,}$")).any() for index in columns
-    )
+    ungrouped = any(matches(as_text(sample(table.columns[index])), r"^\d{4,}$").any() for index in columns)
     foreign = table.separator == ";" or not "".join(table.names).isascii()
     if "." in cell and (ungrouped or not foreign):
         notes.say(

@@ -3,67 +3,42 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 import numpy as np
-import pyarrow.compute as pc
 
 from foxrl.data.bars import PRICES, Floats
 from foxrl.data.reading.columns import Group, Layout, find_layout, join_parts
 from foxrl.data.reading.notes import Notes, quoted
-from foxrl.data.reading.numbers import Numbers, parse_numbers, settle_decimal
+from foxrl.data.reading.numbers import MARK_NAMES, parse_numbers, settle_decimal
 from foxrl.data.reading.settings import Settings, in_period, is_wanted
-from foxrl.data.reading.table import Integers, Mask, Table, as_mask, as_text, distinct, is_text, sample
+from foxrl.data.reading.table import (
+    Integers,
+    Mask,
+    Table,
+    as_mask,
+    as_text,
+    distinct,
+    is_text,
+    matches,
+    sample_texts,
+)
 from foxrl.data.reading.times import Times, parse_times
 from foxrl.data.reading.zones import NO_TIME
 from foxrl.errors import FoxrlError
+from foxrl.wording import counted
 
 _FIXED_POINT_SCALE = 1e9
 _MOST_FOOTER_ROWS = 3  # that begin with a digit, as data does
 
 # Vendors' rounding and settlement prices put a close a little outside the range. Beyond this, something is misread.
 _MOST_OUTSIDE = 0.1
-_ROUNDING = 1e-9
+# Two prices that differ by less than this share are the same price.
+ROUNDING = 1e-9
 _CHECK_COLUMNS = "If the columns are mixed up, set data.columns=; if the decimal mark is, data.decimal=."
 
-
-class _Screen:
-    def __init__(self, table: Table, kept: Mask, drop_bad_rows: bool, notes: Notes, ticker: str | None = None) -> None:
-        self.table, self.kept, self.notes = table, kept, notes
-        self._drop_bad_rows = drop_bad_rows
-        self._ticker = ticker
-
-    def for_ticker(self, ticker: str | None) -> "_Screen":
-        return _Screen(self.table, self.kept.copy(), self._drop_bad_rows, self.notes, ticker)
-
-    def where(self, row: int) -> str:
-        return self.table.where(row) + (f", {self._ticker}" if self._ticker else "")
-
-    def report(self, rows: Mask, kind: str, detail: Callable[[int], str] | None = None) -> None:
-        """Count the kept rows among these in the notes."""
-        rows = rows & self.kept
-        if rows.any():
-            first = int(rows.argmax())
-            self.notes.count(kind, int(rows.sum()), self.where(first) + (f", {detail(first)}" if detail else ""))
-
-    def drop(self, rows: Mask, kind: str, detail: Callable[[int], str] | None = None) -> None:
-        self.report(rows, kind, detail)
-        self.kept &= ~rows
-
-    def reject(self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str = "") -> None:
-        """Refuse the table for these rows, unless the user has asked to drop such rows and others remain."""
-        rows = rows & self.kept
-        if not rows.any():
-            return
-        count, first = int(rows.sum()), int(rows.argmax())
-        all_bad = count == np.count_nonzero(self.kept)
-        if self._drop_bad_rows and not all_bad:
-            self.drop(rows, f"Rows dropped for {fault} (data.bad_rows=drop)")
-            return
-        others = f" ({count:,} rows are like this)" if count > 1 else ""
-        remedies = [remedy, "" if all_bad else "data.bad_rows=drop leaves such rows out."]
-        raise FoxrlError(f"{self.where(first)}: {cause(first)}{others}. {' '.join(filter(None, remedies))}".strip())
+_Price = float | Floats  # of one bar, or of each
 
 
 @dataclass
@@ -94,6 +69,45 @@ class Findings:
     feature_roles: dict[int, str] = field(default_factory=dict)  # features that are also a price or the volume
     symbols: set[str] = field(default_factory=set)  # unwanted ones too
     span: list[int] = field(default_factory=list)  # first and last times, before data.start and data.end
+
+
+@dataclass
+class _Screen:
+    """Which rows of a table are still wanted, and the one place where a bad row is refused or dropped."""
+
+    table: Table
+    kept: Mask
+    drop_bad_rows: bool
+    notes: Notes
+    ticker: str | None = None  # of a wide table, whose symbols are screened apart
+
+    def where(self, row: int) -> str:
+        return self.table.where(row) + (f", {self.ticker}" if self.ticker else "")
+
+    def report(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None) -> None:
+        """Count the kept rows among these in the notes."""
+        rows = rows & self.kept
+        if rows.any():
+            first = int(rows.argmax())
+            self.notes.count(what, int(rows.sum()), self.where(first) + (f", {detail(first)}" if detail else ""))
+
+    def drop(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None) -> None:
+        self.report(rows, what, detail)
+        self.kept &= ~rows
+
+    def reject(self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str = "") -> None:
+        """Refuse the table for these rows, unless the user has asked to drop such rows and others remain."""
+        rows = rows & self.kept
+        if not rows.any():
+            return
+        count, first = int(rows.sum()), int(rows.argmax())
+        all_bad = count == np.count_nonzero(self.kept)
+        if self.drop_bad_rows and not all_bad:
+            self.drop(rows, f"Rows dropped for {fault} (data.bad_rows=drop)")
+            return
+        others = f" ({counted(count, 'row')} are like this)" if count > 1 else ""
+        remedies = [remedy, "" if all_bad else "data.bad_rows=drop leaves such rows out."]
+        raise FoxrlError(f"{self.where(first)}: {cause(first)}{others}. {' '.join(filter(None, remedies))}".strip())
 
 
 def read_rows(table: Table, path: PurePath | None, settings: Settings, findings: Findings, notes: Notes) -> list[Piece]:
@@ -128,7 +142,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
             findings.symbols.add(group.ticker)
             if not is_wanted(group.ticker, settings):
                 continue
-        own = screen.for_ticker(group.ticker if len(layout.groups) > 1 else None)
+        own = replace(screen, kept=screen.kept.copy(), ticker=group.ticker if len(layout.groups) > 1 else None)
         values, features = _read_values(own, layout, group, decimal, settings)
         if codes is not None and symbols:
             own.reject(
@@ -138,19 +152,10 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
                 "If all rows are of one symbol, set data.columns={symbol:false}.",
             )
         for code, rows in _rows_by_symbol(own.kept, codes):
-            pieces.append(
-                Piece(
-                    symbols[code] if code >= 0 else stated or "",
-                    path,
-                    table.label,
-                    table.unit,
-                    table.lines[rows],
-                    times.values[rows],
-                    times.zoned,
-                    {role: column[rows] for role, column in values.items()},
-                    features[rows],
-                )
-            )
+            symbol = symbols[code] if code >= 0 else stated or ""
+            bars = {role: column[rows] for role, column in values.items()}
+            lines, time = table.lines[rows], times.values[rows]
+            pieces.append(Piece(symbol, path, table.label, table.unit, lines, time, times.zoned, bars, features[rows]))
         roles = {index: role for role, index in group.roles.items()}
         findings.feature_roles |= {at: roles[index] for at, index in enumerate(group.features) if index in roles}
     findings.columns = layout.describe(table) | findings.columns
@@ -199,8 +204,8 @@ def _screen_times(screen: _Screen, layout: Layout, times: Times, decimal: str, s
     priced = np.logical_or.reduce(
         [np.isfinite(parse_numbers(cells[group.roles["close"]], decimal).values) for group in layout.groups]
     )
-    numeric = as_mask(pc.match_substring_regex(as_text(cells[layout.time]), r"^\d"))
-    has_digit = as_mask(pc.match_substring_regex(as_text(cells[layout.time]), r"\d"))
+    numeric = matches(as_text(cells[layout.time]), r"^\d")
+    has_digit = matches(as_text(cells[layout.time]), r"\d")
     dated = np.flatnonzero(times.values != NO_TIME)
     below = rows > (dated[-1] if len(dated) else len(table))
     footer = below & (~priced if (below & numeric).sum() <= _MOST_FOOTER_ROWS else ~priced & ~numeric)
@@ -208,7 +213,7 @@ def _screen_times(screen: _Screen, layout: Layout, times: Times, decimal: str, s
     screen.drop(
         among_all(footer | totals | (~priced & ~numeric)),
         "Lines skipped that are not bars, such as footers and repeated headers",
-        lambda row: quoted(" ".join(filter(None, (table.cell(index, row) for index in range(len(table.columns)))))),
+        lambda row: quoted(" ".join(filter(None, table.cells(row)))),
     )
 
     def cause(row: int) -> str:
@@ -228,26 +233,24 @@ def _read_values(
 ) -> tuple[dict[str, Floats], Floats]:
     table = screen.table
 
-    mark = f"The decimal mark was taken to be a {'point' if decimal == '.' else 'comma'}; data.decimal= sets it."
-
-    def reject_unreadable(index: int, numbers: Numbers, finite: bool, remedy: str) -> None:
+    def numbers_in(index: int, finite: bool, remedy: str) -> Floats:
+        numbers = parse_numbers(table.columns[index], decimal)
         screen.reject(
             numbers.unreadable | np.isinf(numbers.values) if finite else numbers.unreadable,
             "an unreadable number",
             lambda row: f"{quoted(table.cell(index, row))} in {table.name(index)} is not a number",
-            f"{mark} {remedy}",
+            f"The decimal mark was taken to be a {MARK_NAMES[decimal]}; data.decimal= sets it. {remedy}",
         )
+        return numbers.values
 
     values = {}
     for role in sorted(group.roles, key=lambda role: role != "close"):
         if role == "adj_close" and not settings.adjust:
             screen.notes.say("The adjusted close was not used (data.adjust=false).")
             continue
-        numbers = parse_numbers(table.columns[group.roles[role]], decimal)
-        reject_unreadable(group.roles[role], numbers, True, f"data.columns={{{role}:NAME}} chooses another column.")
+        values[role] = numbers_in(group.roles[role], True, f"data.columns={{{role}:NAME}} chooses another column.")
         if role == "close":
-            screen.drop(np.isnan(numbers.values), "Rows dropped because they have no close")
-        values[role] = numbers.values
+            screen.drop(np.isnan(values[role]), "Rows dropped because they have no close")
     closes = values["close"][screen.kept][:1000]
     if table.name(layout.time) == "ts_event" and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
         screen.notes.say("Prices are Databento's whole numbers of billionths, and were divided by 1,000,000,000.")
@@ -264,11 +267,9 @@ def _read_values(
 
     features = np.empty((len(table), len(group.features)))
     for position, index in enumerate(group.features):
-        numbers = parse_numbers(table.columns[index], decimal)
-        reject_unreadable(index, numbers, False, "data.features= takes only columns of numbers.")
-        if pc.any(pc.ends_with(as_text(sample(table.columns[index])), "%")).as_py():
+        features[:, position] = numbers_in(index, False, "data.features= takes only columns of numbers.")
+        if any(text.endswith("%") for text in sample_texts(table.columns[index])):
             screen.notes.say(f"The feature {table.name(index)} is in percent: 1.5% was read as 1.5.")
-        features[:, position] = numbers.values
     return values, features
 
 
@@ -285,8 +286,13 @@ def _rows_by_symbol(kept: Mask, codes: Integers | None) -> Iterator[tuple[int, I
         yield int(codes[own[0]]), own
 
 
+def outside_range(top: _Price, bottom: _Price, high: _Price, low: _Price, slack: float = ROUNDING) -> Mask:
+    """Whether a bar's other prices, of which `top` and `bottom` are the extremes, pass its high or its low."""
+    return np.asarray((top > high * (1 + slack)) | (bottom < low * (1 - slack)))
+
+
 def _check_prices(values: dict[str, Floats], screen: _Screen) -> None:
-    """Leave `values` with four possible prices and a volume in every kept row."""
+    """Leave four possible prices and a volume in every kept row. A repair uses the row's own prices and no other's."""
     close = values["close"]
     given = [role for role in PRICES if role in values]
     if absent := [role for role in PRICES if role not in values]:
@@ -309,14 +315,14 @@ def _check_prices(values: dict[str, Floats], screen: _Screen) -> None:
         )
     unknown = {role: ~(values[role] > 0) for role in given if role != "close"}
     if unknown:
-        kind = "Bars whose open, high or low was empty or zero, and was taken from the bar's other prices"
-        screen.report(np.logical_or.reduce(list(unknown.values())), kind)
+        what = "Bars whose open, high or low was empty or zero, and was taken from the bar's other prices"
+        screen.report(np.logical_or.reduce(list(unknown.values())), what)
     for role, rows in unknown.items():
         values[role][rows] = np.nan
     open_, high, low = (values[role] if role in values else np.full(len(close), np.nan) for role in PRICES[:3])
 
     screen.reject(
-        high < low * (1 - _ROUNDING),
+        high < low * (1 - ROUNDING),
         "a high below the low",
         lambda row: f"the high, {high[row]:.10g}, is below the low, {low[row]:.10g}",
         _CHECK_COLUMNS,
@@ -324,7 +330,7 @@ def _check_prices(values: dict[str, Floats], screen: _Screen) -> None:
     open_ = np.where(np.isnan(open_), close, open_)
     top, bottom = np.maximum(open_, close), np.minimum(open_, close)
     screen.reject(
-        (top > high * (1 + _MOST_OUTSIDE)) | (bottom < low * (1 - _MOST_OUTSIDE)),
+        outside_range(top, bottom, high, low, _MOST_OUTSIDE),
         "an open or close far outside the range",
         lambda row: (
             f"the open, {open_[row]:.10g}, or the close, {close[row]:.10g}, is more than {_MOST_OUTSIDE:.0%} outside "
@@ -332,8 +338,7 @@ def _check_prices(values: dict[str, Floats], screen: _Screen) -> None:
         ),
         _CHECK_COLUMNS,
     )
-    outside = (top > high * (1 + _ROUNDING)) | (bottom < low * (1 - _ROUNDING))
-    screen.report(outside, "Bars whose range was widened to take in their open and close")
+    screen.report(outside_range(top, bottom, high, low), "Bars whose range was widened to take in their open and close")
     values.update(open=open_, high=np.fmax(high, top, out=top), low=np.fmin(low, bottom, out=bottom))
 
     if "volume" not in values:

@@ -17,7 +17,7 @@ from foxrl.data.reading.table import Integers, Mask
 from foxrl.data.reading.zones import find_zone
 from foxrl.errors import FoxrlError
 
-TIME_FORMATS = ("dayfirst", "monthfirst", "yearfirst", "s", "ms", "us", "ns", "excel")
+_TIME_FORMATS = ("dayfirst", "monthfirst", "yearfirst", "s", "ms", "us", "ns", "excel")
 
 _MONTH_NS = 31 * DAY_NS
 WEEK_NS = 7 * DAY_NS
@@ -120,11 +120,11 @@ def _columns(value: Any) -> dict[str, str | int | bool]:
 
 
 def _time_format(value: Any) -> str | None:
-    if value is None or value in TIME_FORMATS:
+    if value is None or value in _TIME_FORMATS:
         return value
     if not isinstance(value, str) or "%" not in value:
         raise FoxrlError(
-            f"data.time_format={value} must be one of {', '.join(TIME_FORMATS)}, or a pattern such as %d/%m/%Y."
+            f"data.time_format={value} must be one of {', '.join(_TIME_FORMATS)}, or a pattern such as %d/%m/%Y."
         )
     try:
         pd.to_datetime(["?"], format=value, errors="coerce")
@@ -150,6 +150,18 @@ def _zone(value: Any) -> datetime.tzinfo | None:
             "or a fixed offset such as UTC-5."
         )
     return zone
+
+
+def _rule(text: str) -> Rule:
+    match = re.fullmatch(r"(\d{0,5})\s*([A-Za-z]+)", text.strip())
+    if match and match[2] == "M":
+        raise FoxrlError(f"data.resample={text} could be minutes or months: write {match[1]}min or {match[1]}mo.")
+    name = match[2].lower() if match else ""
+    unit = _UNITS.get(name.removesuffix("s") if len(name) > 2 else name, 0)
+    count = int(match[1] or 1) if match else 0
+    if not 0 < count * unit <= 120 * _MONTH_NS:
+        raise FoxrlError(f"data.resample={text} is not a bar length such as 30s, 15min, 4h, 1d, 1w or 1mo.")
+    return Rule(text, count * unit, count if unit == _MONTH_NS else 0)
 
 
 def _instant(option: str, value: Any) -> pd.Timestamp | None:
@@ -213,15 +225,3 @@ def _bound(option: str, instant: pd.Timestamp, zoned: bool, settings: Settings) 
     if instant.tz is None and settings.zone is not None:
         instant = instant.tz_localize(settings.zone, ambiguous=option == "start", nonexistent="shift_forward")
     return instant.value
-
-
-def _rule(text: str) -> Rule:
-    match = re.fullmatch(r"(\d{0,5})\s*([A-Za-z]+)", text.strip())
-    if match and match[2] == "M":
-        raise FoxrlError(f"data.resample={text} could be minutes or months: write {match[1]}min or {match[1]}mo.")
-    name = match[2].lower() if match else ""
-    unit = _UNITS.get(name.removesuffix("s") if len(name) > 2 else name, 0)
-    count = int(match[1] or 1) if match else 0
-    if not 0 < count * unit <= 120 * _MONTH_NS:
-        raise FoxrlError(f"data.resample={text} is not a bar length such as 30s, 15min, 4h, 1d, 1w or 1mo.")
-    return Rule(text, count * unit, count if unit == _MONTH_NS else 0)

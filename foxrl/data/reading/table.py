@@ -3,7 +3,7 @@
 import datetime
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -48,8 +48,10 @@ class Table:
         return named or f"column {column + 1}"
 
     def cell(self, column: int, row: int) -> str:
-        value = as_text(self.columns[column].slice(row, 1))[0].as_py()
-        return value or ""
+        return as_text(self.columns[column].slice(row, 1))[0].as_py() or ""
+
+    def cells(self, row: int) -> list[str]:
+        return [self.cell(column, row) for column in range(len(self.columns))]
 
 
 def is_text(column: Column) -> bool:
@@ -73,6 +75,10 @@ def as_mask(flags: Column) -> Mask:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def matches(texts: Column, pattern: str) -> Mask:
+    return as_mask(pc.match_substring_regex(texts, pattern))
+
+
 def as_floats(column: Column) -> Floats:
     """NaN for null. Always a copy, since the column may be a view of the user's DataFrame."""
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).copy()
@@ -90,6 +96,10 @@ def sample(column: Column, size: int = 200) -> Column:
     return column.drop_null().slice(0, size)
 
 
+def sample_texts(column: Column, size: int = 200) -> list[str]:
+    return as_text(sample(column, size)).drop_null().to_pylist()
+
+
 def distinct(column: Column) -> tuple[list[Any], Integers]:
     """The distinct values in order of appearance, and each row's index among them: -1 for null."""
     values = pc.unique(column).drop_null()
@@ -97,7 +107,7 @@ def distinct(column: Column) -> tuple[list[Any], Integers]:
     return values.to_pylist(), np.asarray(codes, dtype=np.int64)
 
 
-def column_of(values: Sequence[Any]) -> Column:
+def column_of(values: Collection[Any]) -> Column:
     """A column from Python objects: numeric if they all are, else text."""
     try:
         array = pa.array(values, from_pandas=True)

@@ -33,7 +33,9 @@ from foxrl.data.reading.table import (
     distinct,
     is_number,
     is_text,
+    matches,
     sample,
+    sample_texts,
 )
 from foxrl.data.reading.zones import NO_TIME, find_zone, to_utc, to_wall_clock
 from foxrl.errors import FoxrlError
@@ -75,7 +77,7 @@ def parse_times(
             cells, clock_cells = pc.binary_join_element_wise(*parts, " "), None
         times = _from_pattern(cells, time_format)
     elif time_format in (*_UNIT_NS, "excel") or _is_numeric(cells):
-        times = Times(*_from_numbers(cells, time_format, notes))
+        times = _from_numbers(cells, time_format, notes)
     elif iso := _from_iso(cells):
         times = iso
     else:
@@ -104,10 +106,11 @@ def parse_times(
         return times
     zone = _zone_of_plain_times(table, [column, clock_column], times, settings, notes)
     if clocks is not None and clocks.zones and (clocks.zone_codes[times.values != NO_TIME] >= 0).any():
-        return _in_stated_zones(table, times.values, clocks, zone, symbol_codes, notes)
-    if zone is None:
+        utc = _in_stated_zones(table, times.values, clocks, zone, symbol_codes, notes)
+    elif zone is not None:
+        utc = to_utc(times.values, zone, symbol_codes)
+    else:
         return times
-    utc = to_utc(times.values, zone, symbol_codes)
     return Times(utc, zoned=True, off_the_clock=(utc == NO_TIME) & (times.values != NO_TIME))
 
 
@@ -115,7 +118,7 @@ def _spelled_out(cells: Column) -> Column:
     """Dates packed as 310124, 240131 or 01312024 with marks between their fields, and .NET's dates as epochs."""
     if not (is_text(cells) or pa.types.is_integer(cells.type)):
         return cells
-    texts = as_text(sample(cells)).drop_null().to_pylist()
+    texts = sample_texts(cells)
     if texts and texts[0].startswith("/Date("):
         return pc.replace_substring_regex(cells, r"^/Date\((-?\d+)([+-]\d{4})?\)/$", r"\1")
     digits = [text for text in texts if text.isdecimal()]
@@ -138,18 +141,15 @@ def _spelled_out(cells: Column) -> Column:
 def _is_numeric(cells: Column) -> bool:
     if is_number(cells):
         return True
-    matches = as_mask(pc.match_substring_regex(as_text(sample(cells)), _NUMERIC))
-    return 2 * int(matches.sum()) >= len(matches) > 0
+    numeric = matches(as_text(sample(cells)), _NUMERIC)
+    return 2 * int(numeric.sum()) >= len(numeric) > 0
 
 
 def _from_typed(cells: Column) -> Times:
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("ms"))
-    unit_ns = _UNIT_NS[cells.type.unit]
-    counts = np.array(cells.cast(pa.int64()).fill_null(0), dtype=np.int64)
-    known = as_mask(cells.is_valid()) & (np.abs(counts) < 9.2e18 / unit_ns)
-    zone = find_zone(cells.type.tz) if cells.type.tz else None
-    return Times(np.where(known, counts * unit_ns, NO_TIME), zoned=bool(cells.type.tz), zone=zone)
+    values = _scale(*_numbers(cells), _UNIT_NS[cells.type.unit])
+    return Times(values, zoned=bool(cells.type.tz), zone=find_zone(cells.type.tz) if cells.type.tz else None)
 
 
 def _from_iso(cells: Column) -> Times | None:
@@ -228,7 +228,7 @@ def _in_stated_zones(
     default: datetime.tzinfo | None,
     symbol_codes: Integers | None,
     notes: Notes,
-) -> Times:
+) -> Integers:
     utc = np.full(len(wall), NO_TIME)
     for code, name in enumerate(["", *clocks.zones], start=-1):
         rows = np.flatnonzero((clocks.zone_codes == code) & (wall != NO_TIME))
@@ -244,35 +244,32 @@ def _in_stated_zones(
         utc[rows] = to_utc(wall[rows], zone, None if symbol_codes is None else symbol_codes[rows])
     if len(clocks.zones) > 1:
         notes.say("The times have several offsets, and were turned to UTC.")
-    return Times(utc, zoned=True, off_the_clock=(utc == NO_TIME) & (wall != NO_TIME))
+    return utc
 
 
-def _from_numbers(column: Column, time_format: str | None, notes: Notes) -> tuple[Integers, bool]:
-    """Nanoseconds (NO_TIME where unreadable), and whether they are UTC."""
+def _from_numbers(column: Column, time_format: str | None, notes: Notes) -> Times:
+    """Epochs, packed digits such as 20200131, and Excel's day counts."""
     whole, fraction, known = _numbers(column)
     if not known.any():
-        return np.full(len(whole), NO_TIME), False
+        return Times(np.full(len(whole), NO_TIME), zoned=False)
     if time_format in _UNIT_NS:
-        return _scale(whole, fraction, known, _UNIT_NS[time_format]), True
-    typical = float(
-        np.quantile(np.abs(whole[known][:: max(1, len(whole) // 1000)].astype(float)), 0.6, method="higher")
-    )
+        return Times(_scale(whole, fraction, known, _UNIT_NS[time_format]), zoned=True)
+    sizes = np.abs(whole[known][:: max(1, len(whole) // 1000)].astype(float))
+    typical = float(np.quantile(sizes, 0.6, method="higher"))
     if time_format == "excel" or 10_000 <= typical < 80_000:
         notes.say("Times were read as Excel's count of days since 1900 (data.time_format=excel).")
         known &= (whole > 60) & (whole < 130_000)
-        seconds = (whole - _EXCEL_1970) * 86400 + np.round((0 if fraction is None else fraction) * 86400).astype(
-            np.int64
-        )
-        return np.where(known, seconds * SECOND_NS, NO_TIME), False
+        seconds = 0 if fraction is None else np.round(fraction * 86400).astype(np.int64)
+        return Times(np.where(known, (whole - _EXCEL_1970) * DAY_NS + seconds * SECOND_NS, NO_TIME), zoned=False)
     digits = len(str(int(typical)))
     if digits in (8, 10, 12, 14, 17) and 18 <= typical // 10 ** (digits - 2) <= 21:
         packed = _unpack(whole, known, digits)
         # Ten digits from 18 up are also the epochs from 2027 on, of which few spell a date and an hour.
         if digits != 10 or (packed != NO_TIME).sum() > 0.9 * known.sum():
-            return packed, False
+            return Times(packed, zoned=False)
     if digits < 9:
-        return np.full(len(whole), NO_TIME), False
-    return _epochs(whole, fraction, known, typical, notes), True
+        return Times(np.full(len(whole), NO_TIME), zoned=False)
+    return Times(_epochs(whole, fraction, known, typical, notes), zoned=True)
 
 
 def _numbers(column: Column) -> tuple[Integers, Floats | None, Mask]:
@@ -335,10 +332,7 @@ def _unpack(whole: Integers, known: Mask, digits: int) -> Integers:
     hour, minute, millisecond = clock // 10**7, clock // 10**5 % 100, clock % 10**5
     codes, dates = pd.factorize(date)
     known &= (date > 1678_00_00) & (date < 2262_00_00) & (hour < 24) & (minute < 60) & (millisecond < 60_000)
-    days = (
-        pd.to_datetime(dates.astype(str), format="%Y%m%d", errors="coerce")
-        .to_numpy("datetime64[D]")
-        .view(np.int64)[codes]
-    )
+    midnights = pd.to_datetime(dates.astype(str), format="%Y%m%d", errors="coerce")
+    days = midnights.to_numpy("datetime64[D]").view(np.int64)[codes]
     times = days * DAY_NS + ((hour * 60 + minute) * 60_000 + millisecond) * 10**6
     return np.where(known & (days != NO_TIME), times, NO_TIME)
