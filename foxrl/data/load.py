@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from foxrl.data.bars import Bars, Series
+from foxrl.data.bars import Bars
 from foxrl.data.calendar import HOUR_NS, nanoseconds
 from foxrl.data.reading.files import Budget, read_files
 from foxrl.data.reading.formats import read_frame, read_tables
 from foxrl.data.reading.notes import Notes, UndecidedError
 from foxrl.data.reading.rows import Findings, Piece, read_rows
-from foxrl.data.reading.series import assemble, resample
+from foxrl.data.reading.series import assemble, finish
 from foxrl.data.reading.settings import Settings, check_options, check_symbols, empty_period, in_period, is_wanted
 from foxrl.data.reading.symbols import compare_symbols, group_by_symbol
 from foxrl.data.reading.table import Table
@@ -48,12 +48,15 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
         tables = iter([(read_frame(frame, label), None)])
     elif isinstance(source, str | os.PathLike):
         label = os.fspath(source)
-        tables = _tables(label, Budget(settings.max_gb), notes)
+        tables = _tables(label, settings, notes)
     else:
         raise FoxrlError(f"Bars are read from a path or a pandas DataFrame, not from {type(source).__name__}.")
 
     findings = Findings()
-    pieces = _pieces(tables, settings, findings, notes)
+    try:
+        pieces = _pieces(tables, settings, findings, notes)
+    except FoxrlError as error:
+        raise FoxrlError(f"{error} {notes.possible_cause}".rstrip()) from None
     pa.default_memory_pool().release_unused()
     if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
         raise empty_period(label, min(findings.span), max(findings.span))
@@ -61,16 +64,17 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
     zoned = _is_zoned(pieces)
     del pieces
     series = [assemble(symbol, by_symbol.pop(symbol), settings, notes) for symbol in sorted(by_symbol)]
-    series = [_finish(one, label, settings, findings.feature_roles, notes) for one in series]
+    series = [finish(one, label, settings, findings.feature_roles, notes) for one in series]
     if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
         notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
     compare_symbols(series, notes)
     return Bars(tuple(series), settings.features, zoned, label, notes.remarks(label), findings.columns)
 
 
-def _tables(source: str, budget: Budget, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
+def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
+    budget = Budget(settings.max_gb)
     for file in read_files(source, budget, notes):
-        tables = read_tables(file, budget, notes)
+        tables = read_tables(file, settings.encoding, budget, notes)
         while tables:
             yield tables.pop(0), file.path
 
@@ -109,22 +113,13 @@ def _is_zoned(pieces: list[Piece]) -> bool:
     return True in files
 
 
-def _finish(series: Series, source: str, settings: Settings, feature_roles: dict[int, str], notes: Notes) -> Series:
-    if settings.resample is not None:
-        series = resample(series, settings.resample, settings.zone, source, notes)
-    for index, role in feature_roles.items():
-        # A feature that is a price or the volume is adjusted and resampled as that is.
-        series.features[:, index] = getattr(series, role.removeprefix("adj_"))
-    return series
-
-
 def _narrow(bars: Bars, settings: Settings) -> Bars:
     """Choose among bars that are already read. Their features stay unless others are asked for."""
-    defaults = check_options({})
-    if settings == defaults:
+    if settings == check_options({}):
         return bars
     asked = {
         "columns": settings.columns,
+        "encoding": settings.encoding,
         "time_format": settings.time_format,
         "decimal": settings.decimal,
         "adjust": not settings.adjust and any(one.unadjusted_close is not None for one in bars.series),
@@ -147,7 +142,7 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
                 one = one[rows[0] : rows[-1] + 1]
                 one = dataclasses.replace(one, features=one.features[:, positions])
                 roles = {index: name for index, name in enumerate(names) if name == "volume"}
-                series.append(_finish(one, bars.source, settings, roles, notes))
+                series.append(finish(one, bars.source, settings, roles, notes))
     if not series:
         ends = [int(nanoseconds(one.time)[index]) for one in bars.series for index in (0, -1)]
         raise empty_period(bars.source, min(ends), max(ends))

@@ -36,3 +36,5 @@ class ReadOptions:
     bad_rows: str = "refuse"
     # The most data read, in gigabytes after decompression.
     max_gb: float = 2.0
+    # The encoding of text files, such as cp1252 or utf-16-le; detected if None.
+    encoding: str | None = None

@@ -81,7 +81,7 @@ def read_text(data: bytes, label: str, notes: Notes) -> Table:
 
 
 def _head(data: bytes) -> str:
-    lines = io.StringIO(data[:_HEAD_BYTES].decode(errors="replace"), newline=None)
+    lines = io.StringIO(data[:_HEAD_BYTES].decode(errors="ignore"), newline=None)  # may end in half a character
     return "".join(itertools.islice(lines, HEAD_ROWS))
 
 
@@ -147,7 +147,7 @@ def _read_with_arrow(data: bytes, separator: str, first_line: int, width: int) -
 
 
 def _rows(data: bytes, separator: str, first_line: int, label: str) -> Iterator[tuple[int, Row]]:
-    with io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", errors="replace") as stream:
+    with io.TextIOWrapper(io.BytesIO(data), encoding="utf-8") as stream:
         reader, line = _reader(itertools.islice(stream, first_line - 1, None), separator), first_line
         try:
             for row in reader:
@@ -171,9 +171,8 @@ def _table(body: _Body, header: Header, label: str, separator: str) -> Table:
     if (np.diff(lines) < 0).any():
         order = np.argsort(lines, kind="stable")
         cells, lines = cells.take(order), lines[order]
-    overfull = np.array(body.overfull, dtype=np.int64)
     return Table(
-        label, header.names, cells.columns, lines, tickers=header.tickers, separator=separator, overfull=overfull
+        label, header.names, cells.columns, lines, tickers=header.tickers, separator=separator, overfull=body.overfull
     )
 
 

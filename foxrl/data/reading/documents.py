@@ -25,12 +25,12 @@ _Found = tuple[str | None, Table]  # with the key that led to it
 
 
 def read_json(data: bytes, label: str) -> list[Table]:
-    document = _parse(data.decode(errors="replace"), label)
+    document = _parse(data.decode(), label)
     found = list(_search(document, label, name=None, facts={}, level=0))
     priced = [(name, table) for name, table in found if has_close(table.names)]
     found = priced or [(name, table) for name, table in found if not table.names] or found
     if not found:
-        said = quoted(" ".join(data[:400].decode(errors="replace").split()))
+        said = quoted(" ".join(data[:400].decode(errors="ignore").split()))
         raise FoxrlError(f"{label}: found no list of bars in this JSON, which begins {said}. Did the request fail?")
     for name, table in found:
         if len(found) == 1:

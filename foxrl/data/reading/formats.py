@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from typing import Any
 
+import chardet
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -17,11 +18,11 @@ import pyarrow.parquet
 
 from foxrl.data.reading.delimited import read_text
 from foxrl.data.reading.documents import read_json
-from foxrl.data.reading.files import Budget, File
+from foxrl.data.reading.files import FORMATS, Budget, File
 from foxrl.data.reading.header import HEAD_ROWS, find_header, is_data_row, split_labels
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.table import Column, Table, column_of, text_of
-from foxrl.data.reading.vocabulary import has_close, is_known, key, role_of
+from foxrl.data.reading.vocabulary import has_close, role_of
 from foxrl.errors import FoxrlError
 
 _NOT_READ = {
@@ -31,22 +32,20 @@ _NOT_READ = {
     rb"(?i)\s*<(!doctype|html|\?xml)": "is a web page or XML, not a table. The download may have failed.",
     rb"version https://git-lfs": "is a Git LFS pointer, not the data. Run git lfs pull.",
 }
+_NOT_TEXT = f"is not {FORMATS}. Check data.path=; if it is text, name its encoding, as in data.encoding=utf-16-le."
 # Parsed JSON is Python objects, which take several times the memory of text in columns.
 _JSON_WEIGHT = 4
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "cp932", "cp949", "cp950", "mac_roman", "cp850")
+# A table has few words to go by, so chardet chooses only among the encodings that exports come in.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# Big5 is left out, because chardet takes many Western headers for it.
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "cp932", "cp949", "mac_roman", "cp850")
+# chardet is shown the first line or two, ending on a whole character. More rows of digits would drown their few words.
+_FIRST_LINES = re.compile(rb"(?s).{1,64}[^\r\n]{0,1000}[\x80-\xbf]{0,3}")
 _BLOCK = 1 << 22
-
 _CELL_BYTES = 8
 
 
-def read_tables(file: File, budget: Budget, notes: Notes) -> list[Table]:
+def read_tables(file: File, encoding: str | None, budget: Budget, notes: Notes) -> list[Table]:
     # Taken from the file, so that the bytes are freed once they are parsed.
     data, file.data = file.data, b""
     if data.startswith((b"PAR1", b"ARROW1", b"FEA1")):
@@ -56,56 +55,51 @@ def read_tables(file: File, budget: Budget, notes: Notes) -> list[Table]:
     for start, reason in _NOT_READ.items():
         if re.match(start, data):
             raise FoxrlError(f"{file.label}: {reason}")
-    data = _to_utf8(data, file.label, notes)
+    data = _to_utf8(data, encoding or _detect_encoding(data, file.label, notes), file.label)
     if re.match(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d])', data):
         budget.spend((_JSON_WEIGHT - 1) * len(data), file.label)
         return read_json(data, file.label)
     return [read_text(data, file.label, notes)]
 
 
-def _to_utf8(data: bytes, label: str, notes: Notes) -> bytes:
-    if wide := _wide_encoding(data):
-        data = data.decode(wide, errors="replace").encode()
+def _detect_encoding(data: bytes, label: str, notes: Notes) -> str:
+    shown = lines.end() if (lines := _FIRST_LINES.match(data)) else 1
+    found = chardet.detect(data, max_bytes=shown, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False)
+    if (encoding := found["encoding"]) is None:
+        raise FoxrlError(f"{label}: {_NOT_TEXT}")
+    if encoding in ("ascii", "utf-8", "utf-8-sig"):
+        return "utf-8"
+    sentence = f"The text is not UTF-8, and was read as {encoding}. If names look garbled, data.encoding= sets another."
+    notes.say(sentence)
+    if encoding not in _UNICODE:
+        notes.possible_cause = sentence
+    return encoding
+
+
+def _to_utf8(data: bytes, encoding: str, label: str) -> bytes:
+    """With plain line ends. Block by block, so that a large file that is UTF-8 already is checked and not copied."""
+    decoder, recoded = codecs.getincrementaldecoder(encoding)(), io.BytesIO()
+    try:
+        for start in range(0, len(data), _BLOCK):
+            text = decoder.decode(data[start : start + _BLOCK])
+            if encoding != "utf-8":
+                recoded.write(text.encode())
+    except UnicodeError as error:
+        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        line = data.count(b"\n", 0, start) + before.count(b"\n") + 1
+        raise FoxrlError(
+            f"{label}, line {line}: the text is not valid {encoding}. Name the file's encoding, as in "
+            "data.encoding=cp1252, or save it as UTF-8."
+        ) from None
+    # The decoder still holds the half character at which a download was cut off.
+    data = data.removesuffix(decoder.getstate()[0]) if encoding == "utf-8" else recoded.getvalue()
     data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\x00\x1a")
     if b"\x00" in data[:4096]:
-        raise FoxrlError(f"{label}: is not CSV, text, JSON, Parquet, Feather or xlsx. Check data.path=.")
-    if not _is_utf8(data):
-        page = max(_CODE_PAGES, key=lambda page: _known_names(data[:4096].decode(page, errors="replace")))
-        notes.say(f"The text is not UTF-8, and was read as {page}.")
-        data = data.decode(page, errors="replace").encode()
+        raise FoxrlError(f"{label}: {_NOT_TEXT}")
     # Python's csv module writes the first on Windows; the second is the old Mac line end.
     if b"\r\r\n" in data[:_BLOCK]:
         return data.replace(b"\r\r\n", b"\n")
     return data if b"\n" in data else data.replace(b"\r", b"\n")
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:400:2].count(0), data[1:400:2].count(0)
-    if max(even, odd) > len(data[:400]) / 4 > 10 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _is_utf8(data: bytes) -> bool:
-    if data.isascii():
-        return True
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        for start in range(0, len(data), _BLOCK):
-            decoder.decode(data[start : start + _BLOCK])
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _known_names(head: str) -> int:
-    """The right code page is the one that makes column names of the header."""
-    words = {word for word in re.split(r"[,;\t|\r\n]", head) if not word.isascii() and "\ufffd" not in word}
-    # In the wrong page, a company's name can come down to an accented C or O.
-    return sum(is_known(word) and not re.fullmatch("[a-z]", key(word)) for word in words)
 
 
 def _read_arrow(data: bytes, label: str, budget: Budget) -> Table:
@@ -138,14 +132,8 @@ def read_frame(frame: pd.DataFrame, label: str) -> Table:
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     levels = [level for level in levels if not _only_counts(level) and level.name not in names]
     index_names = ["" if level.name is None else str(level.name) for level in levels]
-    return Table(
-        label,
-        index_names + names if names else [],
-        [_column(level) for level in levels] + columns,
-        np.arange(1, len(frame) + 1),
-        unit="row",
-        tickers=[""] * len(levels) + tickers if tickers else [],
-    )
+    names, tickers = names and index_names + names, tickers and [""] * len(levels) + tickers
+    return Table(label, names, [*map(_column, levels), *columns], np.arange(1, len(frame) + 1), "row", tickers)
 
 
 def _only_counts(level: pd.Index) -> bool:

@@ -20,6 +20,7 @@ class Notes:
 
     def __init__(self) -> None:
         self._entries: dict[Note, tuple[int, str]] = {}  # the count, 0 for a sentence, and the first place
+        self.possible_cause = ""  # a guess that, if wrong, would explain a refusal, and is added to one
 
     def say(self, sentence: str, kind: _Kind = "plain") -> None:
         self._add(Note(sentence, kind), 0, "")

@@ -29,23 +29,8 @@ MISSING = (
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₿฿₪₫¢円元원]|USDT?|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|BRL|PLN|SEK|Rs\.?|zł|kr\.?)"
 _SPACES = "[ \u00a0\u202f\u2009]"
 _GROUPING = "[ \u00a0\u202f\u2009'’_]"
-_EXPONENTS = {
-    "K": 3,
-    "k": 3,
-    "M": 6,
-    "Mio": 6,
-    "Mio.": 6,
-    "B": 9,
-    "bn": 9,
-    "Mrd": 9,
-    "Mrd.": 9,
-    "T": 12,
-    "万": 4,
-    "萬": 4,
-    "亿": 8,
-    "億": 8,
-    "%": 0,
-}
+_SUFFIXES = {0: "%", 3: "K k", 4: "万 萬", 6: "M Mio Mio.", 8: "亿 億", 9: "B bn Mrd Mrd.", 12: "T"}
+_EXPONENTS = {suffix: exponent for exponent, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(_EXPONENTS, key=len, reverse=True))
 _LOOSE = re.compile(
     rf"[=\"'(]*[-+−]?{_CURRENCY}?\s*[-+−]?(?:\d[\d.,\s'’_]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*(?:{_SUFFIX}|{_CURRENCY})?[\"')]*"

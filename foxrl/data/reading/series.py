@@ -190,7 +190,16 @@ def _fill_features(series: Series, names: tuple[str, ...], source: str, zoned: b
     return replace(series, features=features)[start:]
 
 
-def resample(series: Series, rule: Rule, zone: datetime.tzinfo | None, source: str, notes: Notes) -> Series:
+def finish(series: Series, source: str, settings: Settings, feature_roles: dict[int, str], notes: Notes) -> Series:
+    if settings.resample is not None:
+        series = _resample(series, settings.resample, settings.zone, source, notes)
+    for index, role in feature_roles.items():
+        # A feature that is a price or the volume is adjusted and resampled as that is.
+        series.features[:, index] = getattr(series, role.removeprefix("adj_"))
+    return series
+
+
+def _resample(series: Series, rule: Rule, zone: datetime.tzinfo | None, source: str, notes: Notes) -> Series:
     """Each new bar is made of the bars that start in its period, and of no others. Empty periods give no bar."""
     length = bar_length_ns(series.time)
     # An hour of slack lets days that are 25 hours apart at a change of the clocks count as daily.

@@ -1,5 +1,6 @@
 """Options checked and parsed before any file is opened, and the symbols and the period that they ask for."""
 
+import codecs
 import dataclasses
 import datetime
 import re
@@ -42,6 +43,7 @@ class Rule:
 class Settings:
     features: tuple[str, ...]
     columns: dict[str, str | int | bool]  # only the roles that the user set
+    encoding: str | None  # as Python's codecs call it
     time_format: str | None
     decimal: str | None  # "." or ","
     zone: datetime.tzinfo | None
@@ -68,6 +70,7 @@ def check_options(given: Mapping[str, Any]) -> Settings:
     return Settings(
         features=_names("features", options.features),
         columns=_columns(options.columns),
+        encoding=_encoding(options.encoding),
         time_format=_time_format(options.time_format),
         decimal=_decimal(options.decimal),
         zone=_zone(options.timezone),
@@ -117,6 +120,18 @@ def _columns(value: Any) -> dict[str, str | int | bool]:
             )
         columns[role] = column
     return columns
+
+
+def _encoding(value: Any) -> str | None:
+    if value is None:
+        return None
+    try:
+        "a".encode(str(value))  # Unlike a lookup, this refuses the codecs that are not for text, such as base64.
+    except (LookupError, ValueError):
+        raise FoxrlError(
+            f"data.encoding={value} is not a text encoding. Give a name such as utf-8, cp1252, gb18030 or utf-16-le."
+        ) from None
+    return codecs.lookup(str(value)).name
 
 
 def _time_format(value: Any) -> str | None:

@@ -35,7 +35,7 @@ class Table:
     zone: str | None = None  # likewise
     separator: str | None = None
     parts: list[int] = field(default_factory=list)  # columns that were joined into a later one
-    overfull: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # lines with too many fields
+    overfull: list[int] = field(default_factory=list)  # lines with too many fields
 
     def __len__(self) -> int:
         return len(self.lines)
