@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from foxrl.data.bars import Floats
 from foxrl.data.reading.notes import Notes, UndecidedError, quoted
 from foxrl.data.reading.table import (
     Column,
-    Floats,
     Mask,
     Table,
     as_floats,
@@ -18,6 +18,7 @@ from foxrl.data.reading.table import (
     as_text,
     is_number,
     is_text,
+    matches,
     sample,
 )
 
@@ -28,30 +29,15 @@ MISSING = (
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₿฿₪₫¢円元원]|USDT?|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|BRL|PLN|SEK|Rs\.?|zł|kr\.?)"
 _SPACES = "[ \u00a0\u202f\u2009]"
 _GROUPING = "[ \u00a0\u202f\u2009'’_]"
-_EXPONENTS = {
-    "K": 3,
-    "k": 3,
-    "M": 6,
-    "Mio": 6,
-    "Mio.": 6,
-    "B": 9,
-    "bn": 9,
-    "Mrd": 9,
-    "Mrd.": 9,
-    "T": 12,
-    "万": 4,
-    "萬": 4,
-    "亿": 8,
-    "億": 8,
-    "%": 0,
-}
+_SUFFIXES = {0: "%", 3: "K k", 4: "万 萬", 6: "M Mio Mio.", 8: "亿 億", 9: "B bn Mrd Mrd.", 12: "T"}
+_EXPONENTS = {suffix: exponent for exponent, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(_EXPONENTS, key=len, reverse=True))
 _LOOSE = re.compile(
     rf"[=\"'(]*[-+−]?{_CURRENCY}?\s*[-+−]?(?:\d[\d.,\s'’_]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*(?:{_SUFFIX}|{_CURRENCY})?[\"')]*"
 )
 _SAMPLE_CELLS = 2000
 _ENOUGH_VOTES = 100
-_MARK_NAMES = {".": "point", ",": "comma"}
+MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def _pattern(decimal: str) -> str:
@@ -154,10 +140,10 @@ def settle_decimal(table: Table, prices: list[int], others: list[int], in_other_
             cells = _bare(sample(table.columns[index], _SAMPLE_CELLS))
             # No one groups the thousands before an exponent, so a mark there is the decimal one.
             cells = pc.replace_substring_regex(cells, r"^(-?\d[.,]\d+)[eE][-+]?\d+$", r"\1" + "0000")
-            fits = {mark: as_mask(pc.match_substring_regex(cells, _PATTERNS[mark])) for mark in votes}
+            fits = {mark: matches(cells, _PATTERNS[mark]) for mark in votes}
             votes["."] += int((fits["."] & ~fits[","]).sum())
             votes[","] += int((fits[","] & ~fits["."]).sum())
-            either = fits["."] & fits[","] & as_mask(pc.match_substring_regex(cells, "[.,]"))
+            either = fits["."] & fits[","] & matches(cells, "[.,]")
             if either.any() and doubtful is None:
                 doubtful = index, cells[int(either.argmax())].as_py()
             if min(votes.values()) == 0 and max(votes.values()) >= _ENOUGH_VOTES:
@@ -179,11 +165,9 @@ def _settle_without_evidence(
     """Every mark is followed by three digits, as in the yen's 110.125 and the Bovespa's 114.984."""
     if len(in_other_files) == 1:
         (mark,) = in_other_files
-        notes.say(f"Some files leave the decimal mark open; the others have a decimal {_MARK_NAMES[mark]}.")
+        notes.say(f"Some files leave the decimal mark open; the others have a decimal {MARK_NAMES[mark]}.")
         return mark
-    ungrouped = any(
-        as_mask(pc.match_substring_regex(as_text(sample(table.columns[index])), r"^\d{4,}$")).any() for index in columns
-    )
+    ungrouped = any(matches(as_text(sample(table.columns[index])), r"^\d{4,}$").any() for index in columns)
     foreign = table.separator == ";" or not "".join(table.names).isascii()
     if "." in cell and (ungrouped or not foreign):
         notes.say(

@@ -3,7 +3,7 @@
 import datetime
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from foxrl.data.bars import Floats
+
 Column: TypeAlias = pa.ChunkedArray
 Mask: TypeAlias = NDArray[np.bool_]
-Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 
 _PADDING = " \t\r\n\u00a0\u202f\u2009\u200b\u200e\u200f\ufeff\"'="
@@ -34,7 +35,7 @@ class Table:
     zone: str | None = None  # likewise
     separator: str | None = None
     parts: list[int] = field(default_factory=list)  # columns that were joined into a later one
-    overfull: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # lines with too many fields
+    overfull: list[int] = field(default_factory=list)  # lines with too many fields
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -47,8 +48,10 @@ class Table:
         return named or f"column {column + 1}"
 
     def cell(self, column: int, row: int) -> str:
-        value = as_text(self.columns[column].slice(row, 1))[0].as_py()
-        return value or ""
+        return as_text(self.columns[column].slice(row, 1))[0].as_py() or ""
+
+    def cells(self, row: int) -> list[str]:
+        return [self.cell(column, row) for column in range(len(self.columns))]
 
 
 def is_text(column: Column) -> bool:
@@ -72,6 +75,10 @@ def as_mask(flags: Column) -> Mask:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def matches(texts: Column, pattern: str) -> Mask:
+    return as_mask(pc.match_substring_regex(texts, pattern))
+
+
 def as_floats(column: Column) -> Floats:
     """NaN for null. Always a copy, since the column may be a view of the user's DataFrame."""
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).copy()
@@ -89,6 +96,10 @@ def sample(column: Column, size: int = 200) -> Column:
     return column.drop_null().slice(0, size)
 
 
+def sample_texts(column: Column, size: int = 200) -> list[str]:
+    return as_text(sample(column, size)).drop_null().to_pylist()
+
+
 def distinct(column: Column) -> tuple[list[Any], Integers]:
     """The distinct values in order of appearance, and each row's index among them: -1 for null."""
     values = pc.unique(column).drop_null()
@@ -96,7 +107,7 @@ def distinct(column: Column) -> tuple[list[Any], Integers]:
     return values.to_pylist(), np.asarray(codes, dtype=np.int64)
 
 
-def column_of(values: Sequence[Any]) -> Column:
+def column_of(values: Collection[Any]) -> Column:
     """A column from Python objects: numeric if they all are, else text."""
     try:
         array = pa.array(values, from_pandas=True)

@@ -81,7 +81,7 @@ def read_text(data: bytes, label: str, notes: Notes) -> Table:
 
 
 def _head(data: bytes) -> str:
-    lines = io.StringIO(data[:_HEAD_BYTES].decode(errors="replace"), newline=None)
+    lines = io.StringIO(data[:_HEAD_BYTES].decode(errors="ignore"), newline=None)  # may end in half a character
     return "".join(itertools.islice(lines, HEAD_ROWS))
 
 
@@ -147,7 +147,7 @@ def _read_with_arrow(data: bytes, separator: str, first_line: int, width: int) -
 
 
 def _rows(data: bytes, separator: str, first_line: int, label: str) -> Iterator[tuple[int, Row]]:
-    with io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", errors="replace") as stream:
+    with io.TextIOWrapper(io.BytesIO(data), encoding="utf-8") as stream:
         reader, line = _reader(itertools.islice(stream, first_line - 1, None), separator), first_line
         try:
             for row in reader:
@@ -171,9 +171,8 @@ def _table(body: _Body, header: Header, label: str, separator: str) -> Table:
     if (np.diff(lines) < 0).any():
         order = np.argsort(lines, kind="stable")
         cells, lines = cells.take(order), lines[order]
-    overfull = np.array(body.overfull, dtype=np.int64)
     return Table(
-        label, header.names, cells.columns, lines, tickers=header.tickers, separator=separator, overfull=overfull
+        label, header.names, cells.columns, lines, tickers=header.tickers, separator=separator, overfull=body.overfull
     )
 
 
@@ -193,8 +192,7 @@ def _drop_cut_off_line(table: Table, short: list[int], ends_cleanly: bool, notes
 
 def _last_cell_is_cut(table: Table, notes: Notes) -> bool:
     *earlier, cell = (cell or "" for cell in table.columns[-1].slice(max(0, len(table) - 200)).to_pylist())
-    row = [table.cell(index, len(table) - 1) for index in range(len(table.columns))]
-    if len(earlier) < 3 or len(cell) >= min(map(len, earlier)) or not is_data_row(row):
+    if len(earlier) < 3 or len(cell) >= min(map(len, earlier)) or not is_data_row(table.cells(len(table) - 1)):
         return False
     decimals = {len(match[1]) if (match := re.search(r"[.,](\d*)$", text)) else 0 for text in earlier}
     whole_digits = min(len(re.split(r"[.,]", text)[0]) for text in earlier)
@@ -202,6 +200,6 @@ def _last_cell_is_cut(table: Table, notes: Notes) -> bool:
     fixed_format = len(decimals) == 1 and any(text.endswith("0") for text in earlier)
     if not cell or (decimals != {0} and (fixed_format or len(cell) < whole_digits)):
         return True
-    kind = "Last lines kept that may be cut off, having no line end and an unusually short last value"
-    notes.count(kind, 1, f"{table.where(len(table) - 1)}, {quoted(cell)}")
+    what = "Last lines kept that may be cut off, having no line end and an unusually short last value"
+    notes.count(what, 1, f"{table.where(len(table) - 1)}, {quoted(cell)}")
     return False

@@ -1,0 +1,134 @@
+"""Which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
+
+import itertools
+import os
+import re
+from pathlib import PurePath
+
+import numpy as np
+
+from foxrl.data.bars import Series
+from foxrl.data.calendar import bar_length_ns, duration_text
+from foxrl.data.reading.files import DATA_SUFFIXES
+from foxrl.data.reading.notes import Notes, listing
+from foxrl.data.reading.rows import Findings, Piece
+from foxrl.data.reading.settings import Settings, check_symbols, is_wanted
+from foxrl.data.reading.vocabulary import key
+from foxrl.errors import FoxrlError
+
+_DEFAULT_SYMBOL = "data"
+_MONTH = (
+    r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
+    r"|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?"
+)
+_DATE = re.compile(
+    r"(?<![0-9])(?:\d\d[-.]\d\d[-.])?(?P<year>(?:19|20)\d\d)(?:[-_. ]?(?:Q[1-4]|[01]\d(?:[-_. ]?[0-3]\d)?))?"
+    r"(?![0-9]|\.[A-Z]{1,2}$)"
+)
+# Month names in capitals are left alone: MAR and APR are tickers.
+_PART = re.compile(
+    rf"(?<![A-Za-z])(?:(?![A-Z]{{3}})(?i:{_MONTH})|(?i:part|chunk|page|batch|month|day)[-_ =]?\d+)(?![A-Za-z])"
+    r"| ?\(\d+\)$"
+)
+
+
+def group_by_symbol(
+    pieces: list[Piece], source: str, settings: Settings, findings: Findings, notes: Notes
+) -> dict[str, list[Piece]]:
+    _name_pieces(pieces, as_one=settings.columns.get("symbol") is False)
+    by_symbol: dict[str, list[Piece]] = {}
+    for piece in pieces:
+        by_symbol.setdefault(piece.symbol, []).append(piece)
+    if by_symbol or findings.symbols:
+        check_symbols(findings.symbols | set(by_symbol), settings, source)
+    by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
+    if not by_symbol:
+        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.remarks(source)))))
+    if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
+        notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
+    for symbol, own in by_symbol.items():
+        if len(own) > 1:
+            notes.count("Files or sheets joined with others of the same symbol", len(own), symbol)
+    return by_symbol
+
+
+def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
+    """Give a symbol to each piece that has none. `as_one` gives them all the same."""
+    nameless = [piece for piece in pieces if not piece.symbol]
+    paths = {piece.path for piece in nameless if piece.path}
+    if len(paths) <= 1:
+        for piece in nameless:
+            piece.symbol = _stem(piece.path.name) if piece.path else _DEFAULT_SYMBOL
+        return
+    root = PurePath(os.path.commonpath(list(paths)))
+    parts = [_lasting_parts(piece, root) for piece in nameless]
+    # Folders are named only where they are what tells the files apart.
+    stems = {own[-1] for own in parts if own}
+    if len(stems) == len(set(parts)):
+        parts = [own[-1:] for own in parts]
+    elif len(stems) == 1:
+        parts = [own[:-1] or own for own in parts]
+    if as_one and len(set(parts)) > 1:
+        parts = [()] * len(parts)
+    for piece, own in zip(nameless, parts, strict=True):
+        piece.symbol = "/".join(own) or _stem(root.name) or _DEFAULT_SYMBOL
+
+
+def _stem(name: str) -> str:
+    while (suffix := PurePath(name).suffix).lower() in DATA_SUFFIXES:
+        name = name.removesuffix(suffix)
+    return name
+
+
+def _lasting_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
+    """The path below the root, without whatever names a period or a part."""
+    assert piece.path is not None
+    first, last = (
+        np.array([piece.time.min(), piece.time.max()], "datetime64[ns]").astype("datetime64[Y]").astype(int) + 1970
+    )
+
+    def without_date(match: re.Match[str]) -> str:
+        # Many Asian tickers look like years or months, but not like the ones that their bars are from.
+        only_digits = match[0] == match.string and match[0].isdigit()
+        slack = 0 if only_digits else 1
+        fits = first - slack <= int(match["year"]) <= last + slack and not (only_digits and last - first > 1)
+        return "" if fits else match[0]
+
+    parts: list[str] = []
+    after_year = False
+    for part in piece.path.relative_to(root).parts:
+        name = _PART.sub("", _DATE.sub(without_date, _stem(part)))
+        # A folder named symbol=AAPL is a partition, but GC=F is a ticker.
+        if part != piece.path.name:
+            name = re.sub(r"^\w*[a-z]\w*=", "", name)
+        if name != _stem(part):
+            name = re.sub(r"([-_. ])[-_. ]+", r"\1", name).strip("-_. ")
+        if (after_year or re.fullmatch(r"\d{4}", root.name)) and re.fullmatch(r"\d\d?", name):
+            continue
+        after_year = after_year or not name
+        if name and name not in parts:
+            parts.append(name)
+    return tuple(parts)
+
+
+def compare_symbols(series: list[Series], notes: Notes) -> None:
+    if len(series) < 2:
+        return
+    alike: dict[str, str] = {}
+    for one in series:
+        # They are kept apart, since BCpC and BCPC are different shares.
+        if (other := alike.setdefault(key(one.symbol), one.symbol)) != one.symbol:
+            what = "symbols that differ from another only in case, accents or punctuation"
+            notes.count(what, 1, f"{one.symbol} and {other}", "warning")
+        notes.count("symbols with a single bar", int(len(one) == 1), one.symbol, "warning")
+    spans = sorted((one.time[0], one.time[-1]) for one in series)
+    if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
+        notes.say(
+            f"no two of the {len(series):,} symbols overlap in time. If they are parts of one history, "
+            "data.columns={symbol:false} joins them.",
+            "warning",
+        )
+    lengths = {bar_length_ns(one.time): one.symbol for one in series if len(one) > 10}
+    if lengths and max(lengths) > 1.5 * min(lengths):
+        ends = " and ".join(f"{duration_text(length)} for {lengths[length]}" for length in (min(lengths), max(lengths)))
+        notes.say(f"the symbols' bars differ in length: {ends}. data.resample= makes them alike.", "warning")
