@@ -1,7 +1,9 @@
 """The settings of the market-data reader. Kept free of pandas and NumPy, so that the command line starts quickly."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from foxrl.limits import setting
 
 ROLES = ("symbol", "date", "time", "open", "high", "low", "close", "adj_close", "volume")
 
@@ -11,30 +13,30 @@ class ReadOptions:
     """How to read bars. Each field is a `data.*` key and a keyword of `load_bars`; docs/data.md describes them."""
 
     # The user's own columns, handed to the agent.
-    features: list[str] = field(default_factory=list)
+    features: list[str] = setting([], None)
     # Role -> column name, position from 1, or False for "there is none". Every role is listed because Hydra refuses
     # an override that adds a key.
-    columns: dict[str, Any] = field(default_factory=lambda: dict.fromkeys(ROLES))
+    columns: dict[str, Any] = setting(dict.fromkeys(ROLES), None, "of_one_file")
     # dayfirst, monthfirst, yearfirst, an epoch unit (s, ms, us, ns), excel, or a strptime pattern.
-    time_format: str | None = None
+    time_format: str | None = setting(None, None, "text", "of_one_file")
     # point or comma.
-    decimal: str | None = None
+    decimal: str | None = setting(None, None, "of_one_file")
     # The zone of times that carry none, and the zone in which days begin for resample, start and end.
     timezone: str | None = None
     # A longer bar, such as 15min, 1h, 1d, 1w or 1mo.
     resample: str | None = None
     # The first and last period kept, both included: 2020, 2020-06, 2020-06-30 or a time.
-    start: Any = None
-    end: Any = None
+    start: Any = setting(None, None, "period")
+    end: Any = setting(None, None, "period")
     # The symbols kept; all of them if empty.
-    symbols: list[str] = field(default_factory=list)
+    symbols: list[str] = setting([], None, "of_one_file")
     # Whether an adjusted close rescales the four prices.
     adjust: bool = True
     # Differing rows for one symbol and time: refuse, first or last.
-    duplicates: str = "refuse"
+    duplicates: str = setting("refuse", None, "of_one_file")
     # Rows that are unreadable or impossible: refuse or drop.
-    bad_rows: str = "refuse"
+    bad_rows: str = setting("refuse", None, "of_one_file")
     # The most data read, in gigabytes after decompression.
     max_gb: float = 2.0
     # The encoding of text files, such as cp1252 or utf-16-le; detected if None.
-    encoding: str | None = None
+    encoding: str | None = setting(None, None, "text", "of_one_file")

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import PRICES, Series
+from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
 from foxrl.errors import FoxrlError
 from foxrl.policy.history import from_table, reads
 from foxrl.policy.stored import StoredPolicy
 
-_ROUNDING = 1e-9
 _INDEX = "Index"  # as `itertuples` calls it
 _ISO_DATE, _TIME_OF_DAY = re.compile(r"\s*\d{4}-\d\d-\d\d"), re.compile(r"\s*\d\d?:\d\d")
 
@@ -36,14 +36,14 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
         for role, default in (("open", close), ("high", close), ("low", close), ("volume", 0.0), ("adj_close", close))
     )
     top, bottom = max(open_, high, low, close), min(open_, high, low, close)
-    if not 0 < bottom <= top < 1e300 or top > high * (1 + _ROUNDING) or bottom < low * (1 - _ROUNDING):
+    if not 0 < bottom <= top < 1e300 or outside_range(top, bottom, high, low):
         raise FoxrlError(
             f"The bar's prices are impossible (open {open_:.10g}, high {high:.10g}, low {low:.10g}, close "
             f"{close:.10g}). They must be above zero, with the open and close between the low and the high."
         )
     if volume < 0:
         raise FoxrlError(f"The bar's volume is {volume:g}. Give a volume of zero or more.")
-    if abs(adjusted / close - 1) > _ROUNDING:
+    if abs(adjusted / close - 1) > ROUNDING:
         raise FoxrlError(
             f"The bar's adjusted close, {adjusted:.10g}, differs from its close, {close:.10g}, and step does not "
             "adjust prices. Give rows of foxrl.load_bars(...).to_frame(), or leave that field out."

@@ -52,6 +52,11 @@ def test_utf8_is_read_wherever_its_first_character_falls(encoding, symbol, write
         assert not any("UTF-8" in note for note in bars.notes)
 
 
+@pytest.mark.parametrize(("encoding", "name"), [("cp1252", "Nestlé"), ("cp1251", "Газпром"), ("gb18030", "平安银行")])
+def test_a_code_page_is_detected_from_a_later_symbol(encoding, name, write):
+    assert load_bars(write(with_symbols("ABB", name).encode(encoding))).symbols == ("ABB", name)
+
+
 def test_a_late_accent_is_read_right_or_refused(write):
     text = with_symbols("ABB", "Nestlé", frame=walk(pd.date_range("2024-01-01", periods=80_000, freq="min")))
     assert text.index("é") > 1 << 22

@@ -88,5 +88,6 @@ def _float_field(buffer: Buffer, *path: str) -> torch.Tensor:
     dtype, offset = buffer.dtype, 0
     for name in path:
         assert dtype.fields is not None
-        dtype, offset = dtype[name], offset + dtype.fields[name][1]
+        offset += dtype.fields[name][1]
+        dtype = dtype[name]
     return buffer.tensor(np.float32)[..., offset // dtype.itemsize]

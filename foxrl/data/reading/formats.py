@@ -39,8 +39,9 @@ _JSON_WEIGHT = 4
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # Big5 is left out, because chardet takes many Western headers for it.
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "cp932", "cp949", "mac_roman", "cp850")
-# chardet is shown the first line or two, ending on a whole character. More rows of digits would drown their few words.
-_FIRST_LINES = re.compile(rb"(?s).{1,64}[^\r\n]{0,1000}[\x80-\xbf]{0,3}")
+# chardet is shown the text around the first character that is not plain ASCII: rows of digits would drown its words.
+_NOT_ASCII = re.compile(rb"[\x80-\xff]|\x00[ -~]")
+_SHOWN_BEFORE, _SHOWN_BYTES = 16, 64
 _BLOCK = 1 << 22
 _CELL_BYTES = 8
 
@@ -63,8 +64,9 @@ def read_tables(file: File, encoding: str | None, budget: Budget, notes: Notes) 
 
 
 def _detect_encoding(data: bytes, label: str, notes: Notes) -> str:
-    shown = lines.end() if (lines := _FIRST_LINES.match(data)) else 1
-    found = chardet.detect(data, max_bytes=shown, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False)
+    start = max(first.start() - _SHOWN_BEFORE, 0) if (first := _NOT_ASCII.search(data, 0, _BLOCK)) else 0
+    shown = data[start : start + 2 * _SHOWN_BYTES]  # more than it reads, so it knows that a character may be cut
+    found = chardet.detect(shown, max_bytes=_SHOWN_BYTES, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False)
     if (encoding := found["encoding"]) is None:
         raise FoxrlError(f"{label}: {_NOT_TEXT}")
     if encoding in ("ascii", "utf-8", "utf-8-sig"):
@@ -77,22 +79,16 @@ def _detect_encoding(data: bytes, label: str, notes: Notes) -> str:
 
 
 def _to_utf8(data: bytes, encoding: str, label: str) -> bytes:
-    """With plain line ends. Block by block, so that a large file that is UTF-8 already is checked and not copied."""
-    decoder, recoded = codecs.getincrementaldecoder(encoding)(), io.BytesIO()
+    """With plain line ends, and without the half character at which a download may be cut off."""
     try:
-        for start in range(0, len(data), _BLOCK):
-            text = decoder.decode(data[start : start + _BLOCK])
-            if encoding != "utf-8":
-                recoded.write(text.encode())
+        if encoding != "utf-8" or not data.isascii():  # which spares most large files two copies
+            data = codecs.getincrementaldecoder(encoding)().decode(data).encode()
     except UnicodeError as error:
-        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        line = data.count(b"\n", 0, start) + before.count(b"\n") + 1
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise FoxrlError(
             f"{label}, line {line}: the text is not valid {encoding}. Name the file's encoding, as in "
             "data.encoding=cp1252, or save it as UTF-8."
         ) from None
-    # The decoder still holds the half character at which a download was cut off.
-    data = data.removesuffix(decoder.getstate()[0]) if encoding == "utf-8" else recoded.getvalue()
     data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\x00\x1a")
     if b"\x00" in data[:4096]:
         raise FoxrlError(f"{label}: {_NOT_TEXT}")
