@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.trials import Launch, Trial, held_return, informed_sharpe, print_table
+from foxrl.config.overrides import configure
+from foxrl.config.schema import Config
 from foxrl.data.bars import Bars
 from foxrl.data.load import load_bars
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.devices import DEVICES, choose_backend
-from foxrl.config.schema import Config
-from foxrl.config.overrides import configure
 
 WITH_EDGE = ("reversal", "trend", "column", "time_of_day", "regime")
 WITHOUT_EDGE = ("small_edge", "noise", "rough_noise")

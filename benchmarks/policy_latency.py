@@ -4,8 +4,6 @@ python benchmarks/policy_latency.py --agents 1 16
 """
 
 import argparse
-import contextlib
-import io
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -47,8 +45,7 @@ def main() -> None:
     for agents in arguments.agents:
         with tempfile.TemporaryDirectory() as folder:
             settings = ["train.epochs=3", "train.min_validation_t=-1000", f"train.agents={agents}"]
-            with contextlib.redirect_stdout(io.StringIO()):
-                run = foxrl.train(history, [*settings, f"run_dir={Path(folder, 'run')}"])
+            run = foxrl.train(history, [*settings, f"run_dir={Path(folder, 'run')}"], quiet=True)
             for form, bars in forms.items():
                 policy = foxrl.load_policy(run.run_dir)
                 policy.warm_up(history)

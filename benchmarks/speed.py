@@ -19,6 +19,7 @@ from benchmarks.trials import print_table
 from benchmarks.workloads import WORKLOADS, kernel_microseconds, make_collector, rates
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.devices import DEVICES, choose_backend
+from foxrl.wording import counted
 
 GPU_CASES = ("train", "train-wide", "population", "collect", "collect-wide")
 
@@ -36,7 +37,7 @@ def json_lines(*arguments: str, **environment: str) -> list[dict[str, Any]]:
 
 def best_sb3(device: str, envs: tuple[str, ...], threads: tuple[int, ...]) -> tuple[float, str]:
     return max(
-        (median(line["rates"]), f"{line['envs']:,} envs, {count} thread{'s' * (count > 1)}")
+        (median(line["rates"]), f"{line['envs']:,} envs, {counted(count, 'thread')}")
         for count in threads
         for line in json_lines("benchmarks.sb3_dqn", "--device", device, *envs, OMP_NUM_THREADS=str(count))
     )

@@ -10,22 +10,23 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from foxrl.config.overrides import configure
+from foxrl.config.schema import Config
 from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
-from foxrl.envs.market import Market
+from foxrl.envs.ledger import Ledger
 from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
-from foxrl.studies.design import make_design, markets_at_once
-from foxrl.studies.procedure import run_shard, score
-from foxrl.results.verdict import Ranking
 from foxrl.results.baselines import informed_forecaster
-from foxrl.config.schema import Config
-from foxrl.envs.ledger import Books
-from foxrl.config.overrides import configure
+from foxrl.run_folder.trials import Earlier
+from foxrl.stats.metrics import score
+from foxrl.studies.design import make_design, markets_at_once
+from foxrl.studies.evidence import Evidence
+from foxrl.studies.procedure import run_shard
 
 SMALL_STUDY = ("study.folds=2", "study.seeds=1", "study.nulls=19")
 WANTED_SHARPE = 0.05
@@ -39,9 +40,8 @@ def informed_sharpe(config: Config, recipe: str, strength: float, seeds: range) 
     scores, bars = [], 0
     for seed in seeds:
         truth = make_market(recipe, RULE_BARS, seed, strength)
-        books = Books(truth.bars, Market(truth.bars.series, cpu_backend(), with_features=False))
         splits = split_by_time(truth.bars.series, [0.2, 0.01, 0.79])
-        equity = informed_forecaster(books, truth, splits["train"]).trade(splits["test"], config.env).equity
+        equity = informed_forecaster(Ledger(truth.bars), truth, splits.train).trade(splits.test, config.env).equity
         scores.append(score(equity))
         bars += len(equity)
     return float(np.mean(scores)), bars**-0.5
@@ -59,7 +59,7 @@ def fitted_strength(config: Config, recipe: str) -> float:
     sys.exit(f"No strength gives {recipe} a Sharpe ratio of {WANTED_SHARPE}: {points}")
 
 
-def rankings(config: Config, backend: Backend, recipe: str, count: int, bars: int, strength: float) -> list[Ranking]:
+def studies(config: Config, backend: Backend, recipe: str, count: int, bars: int, strength: float) -> list[Evidence]:
     """Each study has its own market, and its own seed for its agents and its nulls."""
     designs = [
         make_design(replace(config, seed=seed), make_market(recipe, bars, seed, strength).bars, backend.kind)
@@ -70,18 +70,19 @@ def rankings(config: Config, backend: Backend, recipe: str, count: int, bars: in
     for first in range(0, count, at_once):
         some = designs[first : first + at_once]
         result = run_shard([(design, market) for design in some for market in range(size)], backend)
-        found += [Ranking(design, own) for design, own in zip(some, result.scores.reshape(-1, size), strict=True)]
+        for design, scores, real in zip(some, result.scores.reshape(-1, size), result.details, strict=True):
+            found.append(Evidence(design, scores, real, Earlier(Path(), 0, 0, 0)))
     return found
 
 
-def report(label: str, found: Sequence[Ranking], started: float) -> None:
-    p_values = np.array([one.p_value for one in found])
+def report(label: str, found: Sequence[Evidence], started: float) -> None:
+    p_values = np.array([one.ranking.p_value for one in found])
     below = ", ".join(f"{level}: {np.count_nonzero(p_values <= level)}" for level in (0.05, 0.1, 0.2, 0.5))
     print(
         f"{label}: {len(found)} studies in {time.perf_counter() - started:.1f} s; p at most {below}; "
-        f"verdict edge: {sum(one.verdict == 'edge' for one in found)}; "
-        f"never traded: {sum(one.real['trades'] == 0 for one in found)}; "
-        f"median Sharpe ratio a bar: {np.median([one.real['sharpe'] for one in found]):.4f}",
+        f"verdict edge: {sum(one.verdict.code == 'edge' for one in found)}; "
+        f"never traded: {sum(one.ranking.real['trades'] == 0 for one in found)}; "
+        f"median Sharpe ratio a bar: {np.median([one.ranking.real['sharpe'] for one in found]):.4f}",
         flush=True,
     )
 
@@ -105,9 +106,9 @@ def main() -> int:
         bars, found = given.noise_bars or (2000 if given.tiny else 20_000), []
         for recipe in ("noise", "rough_noise"):
             started = time.perf_counter()
-            found += (own := rankings(config, backend, recipe, markets // 2, bars, 1.0))
+            found += (own := studies(config, backend, recipe, markets // 2, bars, 1.0))
             report(f"{recipe}, {bars:,} bars", own, started)
-        alarms = sum(one.significant for one in found)
+        alarms = sum(one.ranking.significant for one in found)
         print(f"calibration: {alarms} of {len(found)} markets with no edge have p <= 0.05")
         passed &= 10 * alarms <= len(found)
 
@@ -116,9 +117,9 @@ def main() -> int:
         measured, error = informed_sharpe(config, given.edge, strength, MEASURING_SEEDS)
         print(f"{given.edge} at strength {strength:.4f}: the informed rule makes {measured:.4f} +- {error:.4f} a bar")
         bars, started = 2000 if given.tiny else 50_000, time.perf_counter()
-        found = rankings(config, backend, given.edge, max(markets // 5, 1), bars, strength)
+        found = studies(config, backend, given.edge, max(markets // 5, 1), bars, strength)
         report(f"{given.edge}, {bars:,} bars", found, started)
-        edges = sum(one.verdict == "edge" for one in found)
+        edges = sum(one.verdict.code == "edge" for one in found)
         print(f"power: {edges} of {len(found)} markets with a planted edge get the verdict edge")
         passed &= 10 * edges >= 9 * len(found)
     if given.tiny:

@@ -5,17 +5,15 @@ The studies share one process, so their times leave out its start. It exits with
 """
 
 import argparse
-import io
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from benchmarks.study_speed import TINY
-from foxrl.errors import FoxrlError
-from foxrl.report.console import decimal, percent
 from foxrl.commands.study import study
+from foxrl.errors import FoxrlError
+from foxrl.wording import decimal, percent
 
 COLUMNS = ("File", "Test bars", "Verdict", "p", "Return", "Buy and hold", "Sharpe", "Trades", "Folds flat", "Seconds")
 
@@ -31,8 +29,8 @@ def main() -> int:
     for file in sorted(path for path in given.folder.iterdir() if path.is_file()):
         started = time.perf_counter()
         try:
-            with tempfile.TemporaryDirectory() as runs, redirect_stdout(io.StringIO()):
-                summary = study([*overrides, f"data.path={file}", f"run_dir={Path(runs, 'study')}"]).summary
+            with tempfile.TemporaryDirectory() as runs:
+                summary = study(file, overrides=[*overrides, f"run_dir={Path(runs, 'study')}"], quiet=True).summary
         except FoxrlError as error:
             print(f"| {file.name} | | refused: {error} |")
             refused += 1

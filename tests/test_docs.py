@@ -10,10 +10,10 @@ import yaml
 
 import foxrl
 from foxrl.cli import main
+from foxrl.config.schema import Config
 from foxrl.data.synthetic import RECIPES, make_market
 from foxrl.envs.options import REWARDS
 from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES
-from foxrl.config.schema import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -49,7 +49,7 @@ class Request(Overrides):
     def settle(self, config: Config) -> Config:
         """Warns of the keys that the final config leaves unused."""
         if market_label(config.data.name) is None:
-            self._warn("A market that is not synthetic", [key for key in self.keys if key in _OF_SYNTHETIC])
+            self._warn("A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC])
         if self._usage.uses("strategy"):
             make_strategy(config)  # refuses one that is not known
             self._warn(f"strategy={config.strategy}", [key for key in self.keys if ignores(config, key)])

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from foxrl.agents.qnet.network import make_network
-from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learner_choice import choose_learner
+from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.dqn.population import AgentSpec, PopulationShape
+from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
 from foxrl.envs.market import Market

@@ -13,13 +13,13 @@ import numpy as np
 
 from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learners import FrozenLearner
+from foxrl.agents.dqn.options import TrainOptions
+from foxrl.agents.dqn.trainer import Trainer
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
 from foxrl.envs.backtest import run_account
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
-from foxrl.agents.dqn.options import TrainOptions
-from foxrl.agents.dqn.trainer import Trainer
 from tests.agents.builders import learner_for, market_of, member, run
 
 BOTH_ORDERS = TradingOptions(orders=["market", "limit"], take_profit=2)

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from foxrl.agents.dqn.reference import forward, head_values
-from foxrl.agents.qnet.evaluation import Evaluation, Task
+from foxrl.agents.dqn.reference import head_values
+from foxrl.agents.qnet.evaluation import Evaluation
+from foxrl.agents.qnet.in_torch import forward
 from foxrl.agents.qnet.network import make_network
+from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows, in_pieces
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.rules import rules_record

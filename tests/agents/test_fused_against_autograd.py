@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from foxrl.agents import dqn
+from foxrl.agents.dqn import reference as dqn
+from foxrl.agents.dqn import torch_learner
 from foxrl.agents.dqn.reference import dqn_loss, forward, head_values
-from foxrl.collector import torch_learner
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
 from tests.agents.builders import collector_of, copy_state, market_of, member, read, run

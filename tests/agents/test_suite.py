@@ -6,9 +6,9 @@ import pytest
 from benchmarks.learning import on_synthetic
 from benchmarks.trials import Launch, Trial
 from foxrl import train
-from foxrl.data.synthetic import RECIPES, make_market
-from foxrl.config.schema import Config
 from foxrl.config.overrides import configure
+from foxrl.config.schema import Config
+from foxrl.data.synthetic import RECIPES, make_market
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from foxrl.report import html
 from foxrl.config import overrides
+from foxrl.report import html
 from foxrl.run_folder import checkpoints
 
 pytest.register_assert_rewrite("tests.commands.running")
@@ -25,7 +25,7 @@ def _quick_config(monkeypatch):
 def _short_report(request, monkeypatch):
     """Drawing the charts takes longer than a small run, so only tests that ask for `whole_report` do it."""
     if "whole_report" not in request.fixturenames:
-        monkeypatch.setattr(html, "render_report", lambda page: page.verdict.headline)
+        monkeypatch.setattr(html, "render_report", lambda page: page.summary["diagnosis"]["headline"])
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def main(root, overrides):
     checkpoints._SPACING = 0
     foxrl.config.overrides._compose = compose_once
     compose_once([])  # what a resume composes
-    html.render_report = lambda page: page.verdict.headline
+    html.render_report = lambda page: page.summary["diagnosis"]["headline"]
     operations = watch(root / "unbroken", lambda count: None)
     assert command("train", *overrides, f"run_dir={root / 'unbroken'}").status == 0
     started = time.perf_counter()

@@ -13,8 +13,8 @@ import pandas as pd
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from foxrl.cli import main
-from foxrl.data.synthetic import make_market
 from foxrl.config.overrides import _compose, key_of
+from foxrl.data.synthetic import make_market
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm", "OMP_NUM_THREADS": "1"}

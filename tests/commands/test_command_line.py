@@ -112,7 +112,8 @@ def test_a_run_on_a_dataframe_resumes_with_that_dataframe(tmp_path):
     ("arguments", "word"),
     [
         ({"overrides": "train.epochs=5"}, "list of strings"),
-        ({"overrides": {"train.epochs": 5}}, "train.epochs"),
+        ({"overrides": {"train.epoch": 5}}, "Did you mean train.epochs"),
+        ({"overrides": None}, "list of strings or a dict"),
         ({"overrides": ["env.fee=-1"]}, "env.fee"),
         ({"data": "bars.csv", "overrides": ["data=noise"]}, "twice"),
         ({"data": [1, 2, 3]}, "DataFrame"),

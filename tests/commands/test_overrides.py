@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
-from foxrl.errors import FoxrlError
-from foxrl.config.schema import Config
-from foxrl.run_folder.folder import stored_config
 from foxrl.config.overrides import configure, sweep
+from foxrl.config.schema import Config
+from foxrl.errors import FoxrlError
+from foxrl.run_folder.folder import stored_config
 
 
 @pytest.mark.parametrize("prefix", ["+", "++"])

@@ -20,7 +20,7 @@ from safetensors.numpy import load_file, save_file
 import foxrl
 from foxrl.policy.stored import StoredPolicy
 from foxrl.report.console import Console
-from foxrl.training import conclusion
+from foxrl.results import publish
 from foxrl.run_folder.checkpoints import NEWEST, PREVIOUS
 from tests.commands.running import (
     ENVIRONMENT,
@@ -125,7 +125,7 @@ def test_no_result_outlives_the_policy_that_it_describes(copied, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     resume(copied.path)
-    monkeypatch.setattr(conclusion, "write_tables", full)
+    monkeypatch.setattr(publish, "write_csv", full)
     assert_refused(command("train", f"resume={copied.path}"), "No space left")
     assert not results & set(copied.files())
 

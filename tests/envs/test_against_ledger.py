@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 
 import foxrl
-from foxrl.agents.qnet.evaluation import Evaluation, Task
+from foxrl.agents.qnet.evaluation import Evaluation
 from foxrl.agents.qnet.network import make_network
+from foxrl.agents.strategy import Task
+from foxrl.data.bars import Bars
 from foxrl.data.splits import Rows
-from foxrl.envs.backtest import buy_and_hold, run_account
+from foxrl.envs.backtest import run_account
+from foxrl.envs.ledger import Ledger
 from foxrl.envs.market import Market
 from foxrl.envs.options import trading_options
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP, record
 from tests.envs.cases import ONE_CHOICE, SEEDS, as_numpy, assert_close, random_case, run_ledger
 
@@ -120,7 +122,7 @@ def test_evaluation(backend):
 def test_buy_and_hold_pays_the_same_costs_and_ignores_the_other_rules(seed):
     case = random_case(seed)
     rows = Rows(0, 10, 70)
-    result = buy_and_hold(Market([case.series], cpu_backend()), rows, trading_options(**case.options))
+    result = Ledger(Bars((case.series,))).buy_and_hold((rows,), trading_options(**case.options))
     plain = case.options | ONE_CHOICE | {"take_profit": 0, "lot": 0}
     assert_money(
         result.equity, run_ledger(case.series[10:70], case.sigma, [1] + [0] * 59, plain).column("equity"), case

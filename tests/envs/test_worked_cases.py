@@ -140,7 +140,9 @@ def test_the_kernel(backend):
     for name, (bars, actions, options, equity) in CASES.items():
         market = Market(bars_of(prices_of(bars)).series, backend, with_features=False)
         trading = trading_options(**(FREE | ONE_CHOICE | options))
-        assert_close(run_account(market, Rows(0, 0, len(bars)), np.array(actions), trading).equity, equity, 0, 1e-9, name)
+        assert_close(
+            run_account(market, Rows(0, 0, len(bars)), np.array(actions), trading).equity, equity, 0, 1e-9, name
+        )
 
 
 # The ledger cuts to lots with no allowance for rounding.

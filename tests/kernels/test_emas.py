@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from foxrl.agents.dqn.diagnostics import EMAS
-from foxrl.gpu_kernels.records import DTYPES, record
+from foxrl.gpu_kernels.records import DTYPES, EMAS, record
 from tests.kernels.probe import evaluate
 from tests.kernels.rig import Rig, assert_close, wiener_ema
 

@@ -8,8 +8,8 @@ from importlib import metadata
 
 import pytest
 
-from foxrl.agents.qnet.network import make_network
 from foxrl.agents.dqn.learners import shape_defines
+from foxrl.agents.qnet.network import make_network
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels import sources
 from foxrl.gpu_kernels.expression import FUNCTIONS

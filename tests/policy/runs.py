@@ -83,6 +83,6 @@ def network_inputs(run, symbol, bars):
     read = foxrl.load_bars(run.file, features=list(stored.feature_names))
     index = read.symbols.index(symbol)
     window = tuple(Rows(index, FIRST_TEST_BAR, FIRST_TEST_BAR + count) for count in range(1, bars + 1))
-    evaluation = stored.evaluation(Market(read.series, cpu_backend()), [window])
+    evaluation = stored.networks(Market(read.series, cpu_backend())).evaluation([stored.task(window)])
     evaluation.run()
     return evaluation.buffers["observations_out"].read().copy()

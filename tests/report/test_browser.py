@@ -15,7 +15,7 @@ from tests.report import samples
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 NAME = r'"></title></svg><img src=x><script>1</script> $\x$ & 日経'
 WIDTHS = (1200, 375)
-CHARTS = {"train": 12, "study": 4, "named": 5}
+CHARTS = {"train": 12, "study": 6, "named": 7}
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
@@ -39,8 +39,8 @@ function inspect(frame) {
     active: all("script, img, iframe, object, a").length,
     ids: all("[id]").map(element => element.id),
     title: page.title,
-    names: all("h1, #trades h3, #symbols tbody th, #notes li, #settings dd").map(element => element.textContent),
-    labels: labels.map(text => text.textContent),
+    names: all("h1, #verdict .sentence, #trades h3, #symbols tbody th, #notes li, #settings dd")
+      .map(element => element.textContent),
   };
 }
 onload = () => {
@@ -84,7 +84,7 @@ def test_every_chart_is_drawn_legibly_within_the_window(views, kind, width):
     assert min(view["chartHeights"]) > 40
     assert view["smallestText"] >= 9
     assert view["overflow"] == 0
-    assert set(view["clipped"]) <= {NAME}
+    assert view["clipped"] == []
     assert len(view["ids"]) == len(set(view["ids"]))
 
 
@@ -97,5 +97,4 @@ def test_the_page_loads_and_runs_nothing(views, kind, width):
 def test_markup_in_a_name_stays_text(views):
     view = views["named1200"]
     assert view["title"].startswith(NAME)
-    assert view["names"] == [NAME] * 6
-    assert view["labels"].count(NAME) == 2
+    assert [name for name in view["names"] if name != "items"] == [NAME] * 7

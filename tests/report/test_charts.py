@@ -1,13 +1,13 @@
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 
 from foxrl.report import canvas, charts, page_text, study_charts
-from foxrl.report.content import Split, SymbolTrades
+from foxrl.report.content import Curves
 from foxrl.report.trade_chart import trade_chart
 from tests.report import samples
 
@@ -39,15 +39,15 @@ def test_thinning_keeps_the_ends_and_the_extremes(length):
 def test_a_crash_of_one_bar_in_a_million_is_drawn(painted):
     equity = np.full(1_000_000, 100.0)
     equity[654_321] = 60
-    charts.equity_chart("x", Split(name="x", times=np.arange(len(equity)), agent=samples.performance(equity)), True)
+    charts.equity_chart("x", Curves(times := samples.hours(len(equity)), {"agent": equity}), True)
     for axes in painted:
         x, y = axes.lines[0].get_data()
-        assert (x[y.argmin()], y.min()) == (654_321, pytest.approx(-0.4))
+        assert (x[y.argmin()], y.min()) == (date2num(times[654_321]), pytest.approx(-0.4))
 
 
 def test_a_baseline_cut_off_by_the_logarithmic_scale_is_mentioned(painted):
-    up, down = (samples.performance(np.geomspace(1, end, 50)) for end in (1e3, 1e-20))
-    chart = charts.equity_chart("x", Split(name="x", times=np.arange(50), agent=up, random=down), True)
+    up, down = (np.geomspace(1, end, 50) for end in (1e3, 1e-20))
+    chart = charts.equity_chart("x", Curves(samples.hours(50), {"agent": up, "random": down}), True)
     assert "A baseline falls below the chart" in chart.note
     labels = {label.get_text(): label.get_position()[1] for label in painted[0].get_yticklabels()}
     assert list(labels) == ["0.1×", "1×", "10×", "100×", "1,000×"]
@@ -56,28 +56,28 @@ def test_a_baseline_cut_off_by_the_logarithmic_scale_is_mentioned(painted):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_gain_that_overflows_is_drawn_as_far_as_it_goes():
-    agent = replace(samples.performance(np.ones(50)), equity=np.append(np.geomspace(1, 1e308, 45), [np.inf] * 5))
+    agent = np.append(np.geomspace(1, 1e308, 45), [np.inf] * 5)
     with canvas.report_style():
-        chart = charts.equity_chart("x", Split(name="x", times=np.arange(50), agent=agent), False)
+        chart = charts.equity_chart("x", Curves(samples.hours(50), {"agent": agent}), False)
     assert "1e300×" in chart.svg
     assert "no longer a finite number" in chart.note
 
 
-@pytest.mark.parametrize("sides", [["long", "short"], [0.5, -1]])
-def test_trades_are_marked_at_their_bars_and_prices(painted, sides):
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_trades_are_marked_at_their_bars_and_prices(painted, zone):
     times = samples.hours(10)
-    zoned = pd.DatetimeIndex(times, tz="UTC").tz_convert("Asia/Tokyo")
+    zoned = pd.DatetimeIndex(times, tz=zone)
     trades = pd.DataFrame(
         {
             "entry_time": zoned[[1, 6]],
             "exit_time": zoned[[4, 9]],
             "entry_price": [11.5, 16.5],
             "exit_price": [14.5, 19.0],
-            "side": sides,
-            "is_open": [False, True],
+            "side": ["long", "short"],
+            "open": [False, True],
         }
     )
-    trade_chart("x", SymbolTrades(symbol="x", times=times, close=np.arange(10.0, 20), trades=trades))
+    trade_chart("x", samples.series("x", times, np.arange(10.0, 20)), trades)
     marks = {
         marker: [
             point for line in painted[0].lines if line.get_marker() == marker for point in line.get_xydata().tolist()
@@ -88,11 +88,10 @@ def test_trades_are_marked_at_their_bars_and_prices(painted, sides):
 
 
 def test_the_bars_right_of_the_real_score_are_the_nulls_that_reach_it(painted):
-    study = samples.study_content(bars=200).study
-    study = replace(study, real_score=float(np.sort(study.null_scores)[-7]))
-    study_charts.null_chart(study)
+    scores = samples.study_content(bars=200).summary["study"]["null_scores"]
+    study_charts.null_chart(real := sorted(scores)[-7], scores)
     assert sum(bar.get_height() for bar in painted[0].patches) == 99
-    assert sum(bar.get_height() for bar in painted[0].patches if bar.get_x() >= study.real_score) == 7
+    assert sum(bar.get_height() for bar in painted[0].patches if bar.get_x() >= real) == 7
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -101,7 +100,7 @@ def test_a_time_axis_of_any_span_gets_a_readable_number_of_labels(width):
     with canvas.report_style():
         axes = Figure(figsize=((width - 92) / 72, 1), dpi=72).add_axes((0, 0, 1, 1))
         for seconds in np.geomspace(10, 100 * 365 * 86400, 120).astype(int):
-            canvas.time_axis(axes, np.datetime64("1970-03-07T09:31:07") + np.array([0, seconds]))
+            canvas.time_axis(axes, *date2num(np.datetime64("1970-03-07T09:31:07") + np.array([0, seconds])))
             low, high = axes.get_xlim()
             assert 1 <= sum(low <= tick <= high for tick in axes.get_xticks()) <= width // 55
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from foxrl.config.overrides import configure
 from foxrl.data.bars import Bars
 from foxrl.data.synthetic import make_market
 from foxrl.studies.design import make_design
-from foxrl.config.overrides import configure
 
 QUICK = ("train.epochs=2", "train.epoch_steps=25", "train.envs=64", "train.batch=64", "train.replay=4096")
 # With next to no costs and no abstaining, even a barely trained policy trades: every market has a score to compare.

@@ -1,13 +1,13 @@
 import pytest
 
-from foxrl.study import run
+from foxrl.commands import study as run
 from tests.studies.builders import SMALL
 
 
 @pytest.fixture(scope="session")
 def unbroken(tmp_path_factory):
     """The small study in one process on the CPU."""
-    return run.study([*SMALL, "device=cpu", f"run_dir={tmp_path_factory.mktemp('unbroken') / 'study'}"])
+    return run.study(overrides=[*SMALL, "device=cpu", f"run_dir={tmp_path_factory.mktemp('unbroken') / 'study'}"])
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import foxrl
 from foxrl.cli import main
+from foxrl.commands import study as run
+from foxrl.commands.study import study
 from foxrl.data.synthetic import make_market
 from foxrl.errors import FoxrlError
 from foxrl.policy.stored import StoredPolicy
 from foxrl.stats.metrics import bar_returns, sharpe
 from foxrl.stats.overfitting import deflated_sharpe, skew_and_kurtosis
-from foxrl.study import run
-from foxrl.commands.study import study
 from tests.studies.builders import COSTS, QUICK, SMALL, findings, two_symbols
 
 TINY = (*SMALL, "device=cpu", "study.nulls=0", "study.seeds=1")
@@ -25,7 +25,7 @@ TINY = (*SMALL, "device=cpu", "study.nulls=0", "study.seeds=1")
 @pytest.fixture
 def no_page(monkeypatch):
     """Drawing the page takes longer than a small study."""
-    monkeypatch.setattr("foxrl.studies.evidence.write_page", lambda *_, **__: None)
+    monkeypatch.setattr("foxrl.report.html.render_report", lambda page: "")
 
 
 def as_file(bars, folder):
@@ -90,7 +90,7 @@ def test_the_policy_has_seen_the_latest_bars(unbroken):
 
 def test_several_symbols_with_a_grid_in_rolling_folds(device, tmp_path):
     options = ["study.grid={reward.drawdown:[0,0.5]}", "study.window=rolling", "study.nulls=1", f"device={device}"]
-    found = study([*SMALL, *options, as_file(two_symbols(), tmp_path), f"run_dir={tmp_path / 'run'}"]).summary
+    found = study(overrides=[*SMALL, *options, as_file(two_symbols(), tmp_path), f"run_dir={tmp_path / 'run'}"]).summary
     assert set(found["splits"]["test"]["symbols"]) == {"A", "B"}
     assert found["study"]["real_score"] == pytest.approx(found["splits"]["test"]["sharpe"], rel=1e-12)
     assert found["study"]["trials"] == len({one["score"] for one in found["study"]["settings"]}) == 2
@@ -118,7 +118,7 @@ def test_trials_count_earlier_runs_on_the_same_data(tmp_path, no_page):
     assert swept == [3, 2]
     (runs / "broken").mkdir()
     (runs / "broken" / "run.json").write_text("{")
-    last = study([*TINY, f"run_dir={runs / 'last'}"])
+    last = study(overrides=[*TINY, f"run_dir={runs / 'last'}"])
     assert (last.summary["study"]["trials"], last.summary["study"]["earlier_runs"]) == (4, 2)
     assert "Not counted: 1 folder" in " ".join(last.summary["diagnosis"]["sentences"])
     returns = bar_returns(last.equity[last.equity["split"] == "test"]["equity"])
@@ -139,7 +139,7 @@ def test_an_interrupted_study_resumes_to_the_same_result(number, unbroken, tmp_p
     assert status == 128 + number
     assert f"foxrl study resume={folder}" in capsys.readouterr().err
     assert not (folder / "summary.json").exists()
-    assert findings(study([f"resume={folder}"]).summary) == findings(unbroken.summary)
+    assert findings(study(overrides=[f"resume={folder}"]).summary) == findings(unbroken.summary)
     assert "Resuming with 2 of 6 markets done" in capsys.readouterr().out
 
 
@@ -147,7 +147,7 @@ def test_a_damaged_shard_is_trained_again(unbroken, tmp_path, capsys, no_page):
     folder = shutil.copytree(unbroken.run_dir, tmp_path / "run")
     path = min((folder / "shards").iterdir())
     path.write_bytes(path.read_bytes()[:-9])
-    assert findings(study([f"resume={folder}"]).summary) == findings(unbroken.summary)
+    assert findings(study(overrides=[f"resume={folder}"]).summary) == findings(unbroken.summary)
     assert "is damaged" in capsys.readouterr().out
 
 
@@ -155,22 +155,22 @@ def test_a_resumed_study_cannot_change(unbroken, tmp_path, monkeypatch):
     folder = shutil.copytree(unbroken.run_dir, tmp_path / "run")
     for override in ("study.nulls=9", "train.epochs=9", "study.grid.agent.discount=[0.5,0.6]"):
         with pytest.raises(FoxrlError, match="cannot change"):
-            study([f"resume={folder}", override])
+            study(overrides=[f"resume={folder}", override])
     with monkeypatch.context() as patch:
         patch.setattr(run, "common_device", lambda devices: devices[0]._replace(kind="cuda"))
         patch.setattr(run, "shard_size", lambda *_: 1)
         with pytest.raises(FoxrlError, match="resume it with device=cpu"):
-            study([f"resume={folder}"])
+            study(overrides=[f"resume={folder}"])
     (folder / "config.yaml").write_text((folder / "config.yaml").read_text().replace("  nulls: 5", "  nulls: 3"))
     with pytest.raises(FoxrlError, match=r"trained with study\.nulls=5"):
-        study([f"resume={folder}"])
+        study(overrides=[f"resume={folder}"])
 
 
 def test_a_feature_that_looks_ahead_is_refused(tmp_path):
     frame = make_market("noise", 3000).bars.to_frame()
     frame.assign(hint=frame["close"].pct_change().shift(-1).fillna(0)).to_csv(tmp_path / "bars.csv", index=False)
     with pytest.raises(FoxrlError, match="'hint' gives away the future"):
-        study([f"data.path={tmp_path / 'bars.csv'}", "data.features=[hint]", f"run_dir={tmp_path / 'r'}"])
+        study(overrides=[f"data.path={tmp_path / 'bars.csv'}", "data.features=[hint]", f"run_dir={tmp_path / 'r'}"])
 
 
 @pytest.mark.parametrize(

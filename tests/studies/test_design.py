@@ -3,18 +3,16 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from foxrl.agents.strategy import Task
+from foxrl.config.grid import grid_settings
+from foxrl.config.overrides import Overrides, configure
+from foxrl.config.schema import Config
 from foxrl.data.splits import bar_count, split_by_time
 from foxrl.data.synthetic import make_market
 from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.studies.design import deal, make_design
-from foxrl.studies.folds import walk_forward
-from foxrl.config.grid import grid_settings
-from foxrl.studies.shards import SCORE
-from foxrl.studies.stitching import stitched
-from foxrl.results.verdict import Ranking
-from foxrl.config.schema import Config
-from foxrl.config.overrides import configure
+from foxrl.studies.folds import stitched, walk_forward
 from tests.studies.builders import design_of, two_symbols
 
 SHARES = [0.6, 0.2, 0.2]
@@ -38,7 +36,7 @@ def test_windows_follow_each_other_with_gaps_and_the_tests_tile_the_end(rolling)
 
 def test_one_fold_with_no_gap_is_the_split_of_foxrl_train():
     series = two_symbols().series
-    assert walk_forward(series, SHARES, 1, 0, False).folds[0]._asdict() == split_by_time(series, SHARES)
+    assert walk_forward(series, SHARES, 1, 0, False).folds[0] == split_by_time(series, SHARES)
 
 
 def test_symbols_are_cut_at_the_same_times():
@@ -93,7 +91,7 @@ def test_markets_are_dealt_evenly(markets, at_once, workers, sizes):
 def test_ways_to_write_a_grid(overrides):
     wanted = [{"agent.discount": d, "agent.learning_rate": rate} for d in (0.9, 0.95) for rate in (1e-3, 3e-4)]
     assert grid_settings(configure(overrides)) == wanted
-    assert grid_settings(configure(overrides, Config())) == wanted
+    assert grid_settings(Overrides(overrides).over(Config())) == wanted
 
 
 @pytest.mark.parametrize(
@@ -123,24 +121,6 @@ def test_a_bad_grid_is_refused_by_name(grid, said):
 def test_a_fold_closes_its_position_unless_it_is_the_last(orders, flat, idle):
     walk, long = walk_forward(noise(700).series, SHARES, 3, 0, False), len(orders)
     trading = TradingOptions(sizes=[1.0], stops=[0.0], orders=orders)
-    (actions,) = stitched(walk, [[np.full(100, long)], None, [np.full(100, long)]], trading)
+    tasks = [Task((0,), fold.test, trading, n == 1, orders == ["limit"]) for n, fold in enumerate(walk.folds)]
+    (actions,) = stitched(walk.out_of_sample, [(task, [task.obeyed(np.full(100, long))]) for task in tasks])
     assert actions.tolist() == [long] * 99 + [flat] + [idle] * 100 + [long] * 100
-
-
-@pytest.mark.parametrize(
-    ("bars", "real", "profit", "nulls", "p_value", "verdict"),
-    [
-        (3000, 0.1, 0.2, [0.0] * 19, 0.05, "edge"),
-        (3000, 0.1, 0.2, [0.0] * 18, 1 / 19, "no_evidence"),
-        (3000, 0.1, 0.2, [0.0] * 18 + [0.1], 0.1, "no_evidence"),
-        (3000, 0.1, -0.01, [0.0] * 19, 0.05, "no_evidence"),
-        (3000, 0.0, 0.0, [-0.1] * 19, 0.05, "no_evidence"),
-        (3000, 0.0, 0.0, [0.0] * 19, 1.0, "no_evidence"),
-        (3000, 0.1, 0.2, [], None, "no_evidence"),
-        (1000, 0.1, 0.2, [0.0] * 19, 0.05, "too_little_data"),
-    ],
-)
-def test_an_edge_needs_significance_and_a_profit(bars, real, profit, nulls, p_value, verdict):
-    scores = np.array([(0, real, profit, 1), *((n, null, null, 1) for n, null in enumerate(nulls, 1))], SCORE)
-    ranking = Ranking(design_of(noise(bars)), scores)
-    assert (ranking.p_value, ranking.verdict) == (p_value, verdict)

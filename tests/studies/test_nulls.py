@@ -3,7 +3,7 @@ import pytest
 
 from foxrl.data.bars import Series
 from foxrl.data.synthetic import make_market
-from foxrl.studies.nulls import Mirror, NullMarkets
+from foxrl.studies.nulls import Mirror, Mirrored
 from tests.studies.builders import two_symbols
 
 
@@ -35,7 +35,7 @@ def test_no_coin_gives_the_real_bars_and_every_coin_keeps_the_drift():
 
 def test_direction_goes_and_the_rest_stays():
     real = make_market("column", 20_000, strength=3).bars.series[0]
-    (null,) = NullMarkets([real]).draw(0)
+    (null,) = Mirrored([real]).draw(0)
     drift, error = log_returns(real).mean(), len(real) ** -0.5
     np.testing.assert_allclose(np.abs(log_returns(null) - drift), np.abs(log_returns(real) - drift), atol=1e-12)
     assert np.corrcoef(real.features[:-1, 0], log_returns(real))[0, 1] > 20 * error
@@ -50,7 +50,7 @@ def test_direction_goes_and_the_rest_stays():
 
 def test_symbols_share_the_coin_of_each_time():
     real = two_symbols().series
-    nulls = NullMarkets(real)
+    nulls = Mirrored(real)
     coins = [
         dict(zip(one.time[1:], ~np.isclose(log_returns(one), log_returns(null), rtol=0, atol=1e-12), strict=True))
         for one, null in zip(real, nulls.draw(3), strict=True)

@@ -11,9 +11,10 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from foxrl.errors import FoxrlError
-from foxrl.study import cluster, run, workers
+from foxrl.commands import study as run
 from foxrl.commands.study import study
+from foxrl.errors import FoxrlError
+from foxrl.studies import cluster, workers
 from tests.studies.builders import SMALL, findings
 
 pytestmark = pytest.mark.usefixtures("one_market_a_shard")
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("one_market_a_shard")
 
 @pytest.fixture(autouse=True)
 def _no_page(monkeypatch):
-    monkeypatch.setattr("foxrl.studies.evidence.write_page", lambda *_, **__: None)
+    monkeypatch.setattr("foxrl.report.html.render_report", lambda page: "")
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def distributed():
 
 
 def small_study(tmp_path, *overrides):
-    return study([*SMALL, "device=cpu", *overrides, f"run_dir={tmp_path / 'run'}"]).summary
+    return study(overrides=[*SMALL, "device=cpu", *overrides, f"run_dir={tmp_path / 'run'}"]).summary
 
 
 def after_the_first_shard(monkeypatch, act):
@@ -84,9 +85,9 @@ def users_cluster(distributed, tmp_path, count):
 
 
 def test_a_process_for_each_device_gives_the_same_result(device, tmp_path, monkeypatch):
-    alone = study([*SMALL, f"device={device}", f"run_dir={tmp_path / 'alone'}"]).summary
+    alone = study(overrides=[*SMALL, f"device={device}", f"run_dir={tmp_path / 'alone'}"]).summary
     environments = [workers.gpu_environments()[0] if device == "cuda" else {}] * 2
-    monkeypatch.setattr(run, "local_workers", lambda _: workers.processes(environments))
+    monkeypatch.setattr(run, "local_workers", lambda *_: workers.processes(environments))
     summary = small_study(tmp_path, f"device={device}")
     assert summary["device_name"].startswith("2 workers")
     assert findings(summary) == findings(alone)
@@ -139,7 +140,7 @@ def test_losing_every_worker_says_how_to_go_on(distributed, unbroken, tmp_path, 
         kill_a_worker_in_its_second_shard(monkeypatch, tmp_path)
         with pytest.raises(FoxrlError, match=r"has no worker.*foxrl study resume="):
             small_study(tmp_path, f"study.cluster={scheduler.scheduler_address}")
-    resumed = study([f"resume={tmp_path / 'run'}", "study.cluster=null"]).summary
+    resumed = study(overrides=[f"resume={tmp_path / 'run'}", "study.cluster=null"]).summary
     assert findings(resumed) == findings(unbroken.summary)
 
 

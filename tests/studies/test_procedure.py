@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from foxrl.agents.strategy import Strategy
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.cpu import CpuBackend, cpu_backend
-from foxrl.study import shard
 from foxrl.studies.design import markets_at_once
 from foxrl.studies.procedure import run_shard
 from tests.studies.builders import design_of, two_symbols
@@ -17,8 +17,7 @@ def run(design, markets, backend):
 
 
 def assert_same_details(one, other):
-    for name, values in vars(one).items():
-        np.testing.assert_array_equal(values, getattr(other, name), name)
+    np.testing.assert_equal(vars(one), vars(other))
 
 
 def test_a_market_does_not_depend_on_its_shard_or_its_wave(backend, monkeypatch):
@@ -28,8 +27,8 @@ def test_a_market_does_not_depend_on_its_shard_or_its_wave(backend, monkeypatch)
     np.testing.assert_array_equal(together.scores, np.concatenate([one.scores for one in alone]))
     assert_same_details(together.details[0], alone[1].details[0])
 
-    monkeypatch.setattr(shard, "agents_that_fit", lambda *_: 5)
-    monkeypatch.setattr("foxrl.studies.procedure._BARS_AT_ONCE", 3000)
+    monkeypatch.setattr(Strategy, "jobs_at_once", lambda *_: 5)
+    monkeypatch.setattr("foxrl.agents.qnet.trained._BARS_AT_ONCE", 3000)
     in_waves = run(design, [2, 0, 1], backend)
     np.testing.assert_array_equal(together.scores, in_waves.scores)
     assert_same_details(together.details[0], in_waves.details[0])

@@ -1,30 +1,27 @@
 import numpy as np
 import pytest
 
-from foxrl.data.bands import banded_positions
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
-from foxrl.envs.market import Market
+from foxrl.envs.ledger import Ledger
 from foxrl.envs.options import TradingOptions
-from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.results.baselines import random_agent
-from foxrl.envs.ledger import Books
+from foxrl.results.baselines import banded_positions, random_agent
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_random_agent_keeps_the_exposure_and_turnover_of_one_that_uses_stops(seed):
     bars, trading = make_market("noise", 5000, seed).bars, TradingOptions()
-    books, window = Books(bars, Market(bars.series, cpu_backend())), whole_window(bars.series)
+    ledger, window = Ledger(bars), whole_window(bars.series)
     # Long with a stop on every bar, so it is back in at once when stopped; now and then short for a while.
     wanted = np.where(np.arange(5000) // 250 % 4 == 0, 9, 7).astype(np.int32)
-    once = np.where(np.diff(books.trade(window, [wanted], trading).accounts[0].position, append=0) != 0, wanted, 0)
-    agent = books.trade(window, [once], trading)
-    moved = random_agent(books, window, agent, trading, seed)
+    once = np.where(np.diff(ledger.trade(window, [wanted], trading).each[0].position, append=0) != 0, wanted, 0)
+    agent = ledger.trade(window, [once], trading)
+    moved = random_agent(ledger, window, agent, trading, seed)
     for side in (1, -1):
         assert moved.share(side) == pytest.approx(agent.share(side), abs=0.001)
     assert moved.figures["trades"] == pytest.approx(agent.figures["trades"], rel=0.05)
     assert agent.figures["trades"] > 20
-    assert not np.array_equal(moved.accounts[0].position, agent.accounts[0].position)
+    assert not np.array_equal(moved.each[0].position, agent.each[0].position)
 
 
 def test_a_band_keeps_a_position_until_its_signal_fades():

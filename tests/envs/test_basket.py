@@ -4,15 +4,13 @@ import pytest
 
 import foxrl
 from foxrl.data.splits import whole_window
-from foxrl.envs.market import Market
+from foxrl.envs.ledger import Ledger
 from foxrl.envs.options import TradingOptions
-from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.envs.ledger import Books
 
 
 def held(*frames):
     bars = foxrl.load_bars(pd.concat(frames))
-    return Books(bars, Market(bars.series, cpu_backend())).buy_and_hold(whole_window(bars.series), TradingOptions())
+    return Ledger(bars).buy_and_hold(whole_window(bars.series), TradingOptions())
 
 
 def daily(symbol, hour, seed):
