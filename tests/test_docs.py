@@ -11,6 +11,7 @@ import yaml
 import foxrl
 from foxrl.cli import main
 from foxrl.config.schema import Config
+from foxrl.config.strategies import STRATEGIES
 from foxrl.data.synthetic import RECIPES, make_market
 from foxrl.envs.options import REWARDS
 from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES
@@ -78,6 +79,17 @@ def test_the_python_example_runs(folder_with_bars, capsys):
     (example,) = blocks("docs/python.md", "python")
     exec(example, {})
     assert re.match(r"reversal 2020-\S+ (hold|go)", capsys.readouterr().out.splitlines()[-1])
+
+
+def test_the_example_of_a_strategy_goes_through_a_study(folder_with_bars, monkeypatch, capsys):
+    monkeypatch.setitem(STRATEGIES, "fade", None)  # so that it is taken out again
+    (example,) = blocks("docs/architecture.md", "python")
+    exec(example, {})
+    for name, verdict in (("reversal", "edge"), ("noise", "no_evidence")):
+        run = foxrl.study(make_market(name, 4000, strength=4).bars, "fade", {"device": "cpu"})
+        assert run.summary["study"]["verdict"] == verdict
+    assert main(["predict", f"run={run.run_dir}", "data.path=bars.csv"]) == 2
+    assert "holds no policy" in capsys.readouterr().err
 
 
 def test_the_readmes_commands_run(folder_with_bars):

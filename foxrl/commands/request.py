@@ -8,7 +8,7 @@ from foxrl.commands.usage import COMMANDS
 from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_of
 from foxrl.config.resuming import PLACE_KEYS
 from foxrl.config.schema import FROM_PYTHON, Config
-from foxrl.config.strategies import ignores, make_strategy
+from foxrl.config.strategies import ignores
 from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError
 from foxrl.limits import is_among
@@ -51,7 +51,6 @@ class Request(Overrides):
         if market_label(config.data.name) is None:
             self._warn("A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC])
         if self._usage.uses("strategy"):
-            make_strategy(config)  # refuses one that is not known
             self._warn(f"strategy={config.strategy}", [key for key in self.keys if ignores(config, key)])
         return config
 

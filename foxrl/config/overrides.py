@@ -23,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
 from foxrl.config.schema import FROM_FILE, Config
+from foxrl.config.strategies import make_strategy
 from foxrl.errors import FoxrlError
 from foxrl.limits import keys_with
 
@@ -59,6 +60,7 @@ class Overrides:
                 raise FoxrlError(f"data={config.data.name} and data.path name two different markets. Give one of them.")
             config.data.name = FROM_FILE
         config.check()
+        make_strategy(config)  # refuses one that is not known
 
     def over(self, base: Config) -> Config:
         """`base` with them applied."""

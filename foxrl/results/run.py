@@ -1,14 +1,14 @@
 """A finished run in Python: made from its results, or read back from its folder."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, read_json
@@ -16,10 +16,10 @@ from foxrl.report.csv_text import as_text
 from foxrl.results.split import SplitResult
 from foxrl.run_folder.folder import EQUITY, SUMMARY, TRADES, stored_config
 
-# The two tables' columns that are not floats.
-_TYPES = {"action": np.int64, "bars_held": np.int32, "open": np.bool_}
-_TEXTS = ("split", "symbol", "side", "exit_reason")
-_TIMES = ["time", "entry_time", "exit_time"]
+# Of the two tables' columns, but for the times. Inference would take the symbol 007 for a number.
+_FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
+_TYPES = dict.fromkeys(_FLOATS, "float64") | dict.fromkeys(("split", "symbol", "side", "exit_reason"), "string")
+_TYPES |= {"action": "int64", "bars_held": "int32", "open": "bool"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +63,11 @@ def _read_table(path: Path, summary: dict[str, Any]) -> pd.DataFrame:
     try:
         splits = summary["splits"].values()
         symbols = {as_text(symbol): symbol for split in splits for symbol in split["symbols"]}
-        zone = pd.Timestamp(summary["splits"]["test"]["start"]).tz
-        types: Any = defaultdict(lambda: np.float64, _TYPES | dict.fromkeys((*_TEXTS, *_TIMES), str))
-        table = pd.read_csv(path, dtype=types, na_filter=False, float_precision="round_trip")
-        for name in table.columns.intersection(_TIMES):
-            table[name] = pd.to_datetime(table[name], format="ISO8601", utc=zone is not None).dt.as_unit("ns")
+        time = pa.timestamp("ns", "UTC" if pd.Timestamp(summary["splits"]["test"]["start"]).tz else None)
+        types = pyarrow.csv.ConvertOptions(
+            column_types=_TYPES | dict.fromkeys(("time", "entry_time", "exit_time"), time)
+        )
+        table = pyarrow.csv.read_csv(path, None, pyarrow.csv.ParseOptions(newlines_in_values=True), types).to_pandas()
         return table.assign(symbol=table["symbol"].replace(symbols))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedFile(f"{path} cannot be read ({error}). Restore it from a copy, or resume the run.") from None

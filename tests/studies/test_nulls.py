@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+import foxrl
 from foxrl.data.bars import Series
 from foxrl.data.synthetic import make_market
-from foxrl.studies.nulls import Mirror, Mirrored
+from foxrl.studies.nulls import NULLS, Mirror, Mirrored
 from tests.studies.builders import two_symbols
 
 
@@ -59,3 +60,20 @@ def test_symbols_share_the_coin_of_each_time():
     assert 0.45 < np.mean([*coins[0].values()]) < 0.55
     np.testing.assert_array_equal(nulls.draw(3)[0].close, nulls.draw(3)[0].close)
     assert not np.array_equal(nulls.draw(3)[0].close, nulls.draw(4)[0].close)
+
+
+def test_a_kind_of_null_is_one_entry_of_the_table(monkeypatch, tmp_path):
+    class Copies:
+        description = "this one, unchanged"
+
+        def __init__(self, series):
+            self.series = series
+
+        def draw(self, seed):
+            return self.series
+
+    monkeypatch.setitem(NULLS, "copy", Copies)
+    settings = {"study.null": "copy", "study.nulls": 2, "device": "cpu", "run_dir": tmp_path / "run"}
+    found = foxrl.study(two_symbols(), "linear", settings, quiet=True).summary["study"]
+    assert found["null_scores"] == [found["real_score"]] * 2 != [0, 0]
+    assert "A null market is this one, unchanged." in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")

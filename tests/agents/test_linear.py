@@ -1,0 +1,85 @@
+"""`strategy=linear`."""
+
+import numpy as np
+import pytest
+
+import foxrl
+from foxrl.agents.effort import Effort
+from foxrl.agents.linear import Linear
+from foxrl.agents.strategy import Fitted, Job, Task
+from foxrl.cli import main
+from foxrl.data.splits import split_by_time
+from foxrl.data.synthetic import make_market
+from foxrl.envs.ledger import Ledger
+from foxrl.envs.market import Market
+from foxrl.envs.options import TradingOptions
+from foxrl.results.baselines import informed_forecaster
+
+
+def fitted_on(bars, backend, trading):
+    splits = split_by_time(bars.series, [0.6, 0.2, 0.2])
+    jobs, effort = [Job(splits.train, splits.validation, 0, {})], Effort(backend.kind, "")
+    fitted = Linear(trading).fit(Market(bars.series, backend), jobs, 1, effort, lambda share: None)
+    return fitted, splits, Task((0,), splits.test, trading)
+
+
+@pytest.mark.parametrize("name", ["reversal", "trend", "column"])
+def test_it_finds_most_of_a_linear_edge(backend, name):
+    market, trading = make_market(name), TradingOptions()
+    fitted, splits, task = fitted_on(market.bars, backend, trading)
+    ledger = Ledger(market.bars)
+    found = ledger.trade(splits.test, next(fitted.actions([task])), trading)
+    informed = informed_forecaster(ledger, market, splits.train).trade(splits.test, trading)
+    assert found.figures["sharpe"] > 0.8 * informed.figures["sharpe"]
+
+
+def test_it_forecasts_the_return_that_an_order_can_earn(backend):
+    """With closes alone an order fills at the next close, so a hint of the bar after that one is the useful one."""
+    frame = make_market("noise", 5000).bars.to_frame()[["time", "close"]]
+    change = frame["close"].pct_change()
+    bars = foxrl.load_bars(
+        frame.assign(late=change.shift(-1), early=change.shift(-2)).dropna(), features=["late", "early"]
+    )
+    fitted, _, _ = fitted_on(bars, backend, TradingOptions())
+    late, early = np.abs(fitted.agents.weights.reshape(-1, fitted.network.outputs)[32:34]).max(axis=1)
+    assert early > 20 * late
+
+
+@pytest.mark.parametrize("allow_short", [True, False])
+def test_it_keeps_to_the_action_space_and_the_kernels_equity_is_the_ledgers(backend, allow_short):
+    bars, trading = (
+        make_market("reversal", 5000, strength=3).bars,
+        TradingOptions(sizes=[2, 0.5], allow_short=allow_short),
+    )
+    fitted, splits, task = fitted_on(bars, backend, trading)
+    (account,) = Ledger(bars).trade(splits.test, next(fitted.actions([task])), trading).each
+    assert set(account.position) == ({-2, 0, 2} if allow_short else {0, 2})
+    for equities in (fitted.equities([task]), Fitted.equities(fitted, [task])):
+        np.testing.assert_array_equal(next(equities)[0], account.equity)
+
+
+def test_a_study_finds_a_planted_edge_and_none_in_noise(device, tmp_path):
+    for name, verdict in (("reversal", "edge"), ("noise", "no_evidence")):
+        settings = {"device": device, "study.nulls": 19, "run_dir": tmp_path / name}
+        run = foxrl.study(make_market(name, 20_000).bars, "linear", settings, quiet=True)
+        assert run.summary["study"]["verdict"] == verdict
+        assert len(run.summary["study"]["null_scores"]) == 19
+        assert "against 19 null markets" in (run.run_dir / "report.html").read_text(encoding="utf-8")
+
+
+def test_its_policy_decides_alike_in_evaluate_live_and_in_onnx(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    frame, folder = make_market("reversal", 4000, strength=3).bars.to_frame(), tmp_path / "study"
+    foxrl.study(frame[:3500], "linear", {"device": "cpu", "study.nulls": 0, "run_dir": folder}, quiet=True)
+    evaluated = foxrl.evaluate(folder, frame[3500:], {"run_dir": tmp_path / "later"}, quiet=True)
+    assert evaluated.summary["diagnosis"]["code"] == "profit"
+    policy = foxrl.load_policy(folder)
+    decisions = [policy.step(row) for row in frame[3500:].to_dict("records")]
+    assert [one.action for one in decisions] == evaluated.equity["action"].tolist()
+
+    assert main(["export", f"run={folder}"]) == 0
+    decided = [one for one in decisions if not one.warming_up]
+    model = onnxruntime.InferenceSession(folder / "policy.onnx")
+    actions, values = model.run(None, {"observation": np.stack([one.observation for one in decided])})
+    assert actions.tolist() == [one.action for one in decided]
+    np.testing.assert_allclose(values, [one.q_values for one in decided], atol=1e-4)
