@@ -15,7 +15,7 @@ from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time, nanoseconds
-from foxrl.data.splits import Window, bar_count, parts_of, whole_window, window_between
+from foxrl.data.splits import Window, bar_count, parts_of, window_between
 from foxrl.envs.ledger import Ledger
 from foxrl.envs.market import Market, usable_bars
 from foxrl.envs.options import TradingOptions
@@ -61,8 +61,7 @@ def evaluate(
             f"{bars.source} has too few bars to evaluate ({bar_count(window):,}): a symbol's first {WARMUP} are its "
             f"warm-up. Give at least {WARMUP + 2} bars of a symbol."
         )
-    # The earlier bars too: a leak that stood out in training may not in a few test bars.
-    bars = checked_bars(bars, config, window, also=whole_window(bars.series))
+    bars = checked_bars(bars, config, window)
     read = replace(given.read, remarks=bars.remarks)
     overlap, overlap_warning = _overlap(stored, bars, window)
     warnings = [*overlap_warning, *warnings]

@@ -11,7 +11,7 @@ from foxrl.data.calendar import iso_time
 from foxrl.data.leaks import find_leaks
 from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
-from foxrl.data.splits import Window
+from foxrl.data.splits import Window, whole_window
 from foxrl.data.synthetic import RECIPES, make_market
 from foxrl.envs.ledger import MORE_CASH, unaffordable
 from foxrl.errors import FoxrlError
@@ -49,9 +49,10 @@ def read_bars(options: DataOptions, data: Any = None) -> Bars:
     return bars
 
 
-def checked_bars(bars: Bars, config: Config, guarded: Window, also: Window = ()) -> Bars:
-    """Refuses a feature that leaks in the guarded bars, unless the config allows it, and an account that can never buy
-    a lot. A leak that is allowed or shows only in `also`, and lots that are too dear on some bars, become notes.
+def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -> Bars:
+    """With a note for each leak that is let in, and for lots that are too dear on some bars.
+
+    A leak in the guarded bars is refused, unless the config allows it. One in the others, or in the whole, is not.
     """
     leaks = {leak.feature: leak for leak in find_leaks(bars, guarded)}
     if leaks and not config.data.allow_lookahead:
@@ -59,12 +60,11 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, also: Window = ())
             f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only, or drop it from "
             "data.features. If it really is known at each bar's close, set data.allow_lookahead=true."
         )
-    notes = [Note(f"{leak} It was allowed, so the results may be unreal.", "lookahead") for leak in leaks.values()]
-    for leak in find_leaks(bars, also) if also and also != guarded else ():
-        if leak.feature not in leaks:
-            notes.append(
-                Note(f"{leak} That shows in only some of the bars, but the results may be unreal.", "lookahead")
-            )
+    said = {name: f"{leak} It was allowed, so the results may be unreal." for name, leak in leaks.items()}
+    for window in (*others, whole_window(bars.series)):
+        for leak in find_leaks(bars, window) if window != guarded else ():
+            said.setdefault(leak.feature, f"{leak} So the results may be unreal.")
+    notes = [Note(text, "lookahead") for text in said.values()]
     share, sentence = unaffordable(bars.series, config.env)
     if share == 1:
         raise FoxrlError(f"{sentence} {MORE_CASH}")

@@ -25,7 +25,7 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
 from foxrl.policy.stored import make_policy
 from foxrl.results.baselines import informed_forecaster, ridge_forecaster
-from foxrl.results.diagnosis import Evidence, diagnose
+from foxrl.results.diagnosis import Symptoms, diagnose
 from foxrl.results.printing import print_run
 from foxrl.results.publish import publish
 from foxrl.results.run import Run
@@ -52,7 +52,7 @@ def train(data: Any = None, overrides: Given = (), quiet: bool = False) -> Run:
     device = find_device(config.device)
     bars = read_bars(config.data, request.data)
     splits = checked_splits(bars, config.data.split)
-    bars = checked_bars(bars, config, splits.train, also=splits.test)
+    bars = checked_bars(bars, config, splits.train, splits.test)
     dqn, backend, features, count = make_dqn(config), device.backend(), len(bars.feature_names), config.train.agents
     learner = dqn.learner(backend, features)
     at_once = dqn.jobs_at_once(backend, len(bars), features, count, config.train.memory_gb)
@@ -106,8 +106,8 @@ def _conclude(
             f", because the best network's validation profit was {t:z.2f} standard errors from zero, short of "
             f"train.min_validation_t={least_t:g}"
         )
-    evidence = Evidence(config, loop.history, loop.collapses, validation, test, t, gross)
-    verdict = judge(test, why_flat=why_flat, explain=partial(diagnose, evidence))
+    symptoms = Symptoms(config, loop.history, loop.collapses, validation, test, t, gross)
+    verdict = judge(test, why_flat=why_flat, explain=partial(diagnose, symptoms))
     facts = loop.facts() | {
         "weights_sha256": policy.sha256,
         "policy": {"members": len(team), "abstains": policy.abstains, "validation_t": t},

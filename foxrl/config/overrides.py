@@ -97,7 +97,8 @@ def as_list(given: Given) -> list[str]:
         if isinstance(value, Mapping) and dataclasses.is_dataclass(getattr(Config(), str(key), None)):
             found += as_list({f"{key}.{name}": item for name, item in value.items()})
         elif key in TEXT_KEYS and value is not None:
-            found.append(f"{key}='" + str(value).replace("'", "\\'") + "'")  # as `_as_text` undoes it
+            text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+            found.append(f"{key}='" + text.replace("'", "\\'") + "'")  # as `_as_text` undoes it
         else:
             found.append(f"{key}={_in_grammar(value)}")
     return found

@@ -10,6 +10,7 @@ from foxrl.agents.dqn.collapse import Collapse
 from foxrl.agents.dqn.figures import Figures
 from foxrl.config.schema import Config
 from foxrl.envs.ledger import MORE_CASH, Accounts, unaffordable
+from foxrl.gpu_kernels.records import COMPONENTS
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
 from foxrl.stats.metrics import t_statistic
@@ -19,11 +20,11 @@ from foxrl.wording import percent
 _MEMORISED = 6.0
 # In sigmas a fill: a bar's move is about one, and a good edge is worth a tenth of that.
 _HEAVY_SHAPING = 0.15
-_SHAPING = ("opp_cost", "popart", "drawdown", "custom")
+_SHAPING = [name for name in COMPONENTS if name not in ("micro", "cost")]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Symptoms:
     config: Config
     history: Sequence[Figures]
     collapses: Sequence[Collapse]
@@ -51,7 +52,7 @@ def _joint_t(splits: Sequence[Accounts]) -> float:
     return t_statistic(np.concatenate([accounts.returns for accounts in splits]))
 
 
-def diagnose(e: Evidence, verdict: Verdict) -> Verdict:
+def diagnose(e: Symptoms, verdict: Verdict) -> Verdict:
     """The first cause that applies, in place of a verdict that is no profit."""
     if found := _diverged(e):
         return found
@@ -64,7 +65,7 @@ def diagnose(e: Evidence, verdict: Verdict) -> Verdict:
     return found._replace(sentences=[*findings, advice])
 
 
-def _diverged(e: Evidence) -> Verdict | None:
+def _diverged(e: Symptoms) -> Verdict | None:
     evidence = next((collapse.evidence for collapse in e.collapses if collapse.name == "diverging"), None)
     if evidence is None:
         return None
@@ -73,7 +74,7 @@ def _diverged(e: Evidence) -> Verdict | None:
     return Verdict("diverged", "bad", "The values diverged, so this run says nothing about the market", sentences)
 
 
-def _too_little_cash(e: Evidence) -> Verdict | None:
+def _too_little_cash(e: Symptoms) -> Verdict | None:
     share, sentence = unaffordable(e.test.agent.parts, e.config.env)
     if share <= 0.5 or e.test.agent.figures["trades"]:
         return None
@@ -81,7 +82,7 @@ def _too_little_cash(e: Evidence) -> Verdict | None:
     return Verdict("too_little_cash", "bad", headline, [sentence, MORE_CASH])
 
 
-def _a_fill(e: Evidence, *components: str) -> float:
+def _a_fill(e: Symptoms, *components: str) -> float:
     """In the first epoch, when exploration makes trades of every kind."""
     first = e.history[0]
     fills = first.get("actions/fill_rate", 0.0)
@@ -92,7 +93,7 @@ def _without(component: str) -> str:
     return "reward.custom=null" if component == "custom" else f"reward=pnl, or a lower reward.{component}"
 
 
-def _punishing_shaping(e: Evidence) -> Verdict | None:
+def _punishing_shaping(e: Symptoms) -> Verdict | None:
     # Costs deepen drawdowns, so part of the shaping grows with them. The larger of the two gets the blame.
     taken, costs = -_a_fill(e, *_SHAPING), -_a_fill(e, "cost")
     if taken <= max(_HEAVY_SHAPING, costs):
@@ -106,7 +107,7 @@ def _punishing_shaping(e: Evidence) -> Verdict | None:
     return Verdict("shaping_punishes_trades", "bad", "The reward's shaping punishes every trade", sentences)
 
 
-def _paying_shaping(e: Evidence) -> Verdict | None:
+def _paying_shaping(e: Symptoms) -> Verdict | None:
     last = e.history[-1]
     if not {"churning", "one_side"} & {collapse.name for collapse in e.collapses} or "reward/cost" not in last:
         return None
@@ -122,7 +123,7 @@ def _paying_shaping(e: Evidence) -> Verdict | None:
     return Verdict("shaping_pays", "bad", "The agent collects the reward's shaping instead of a profit", sentences)
 
 
-def _memorised(e: Evidence) -> Verdict | None:
+def _memorised(e: Symptoms) -> Verdict | None:
     last = e.history[-1]
     train, validation = last["sharpe/train"], last["sharpe/validation"]
     error = math.sqrt(e.validation.ledger.bars.symbol_bars_per_year / sum(map(len, e.validation.agent.parts)))
@@ -139,7 +140,7 @@ def _memorised(e: Evidence) -> Verdict | None:
     return Verdict("memorised", "bad", "No evidence of an edge: the agent memorised the training bars", sentences)
 
 
-def _missed_edge(e: Evidence) -> Verdict | None:
+def _missed_edge(e: Symptoms) -> Verdict | None:
     if e.ridge_gross_t < CLEAR or e.ridge_t < BEYOND_CHANCE or e.agent_t > e.ridge_t / 2:
         return None
     validation, test = (percent(one.baselines["ridge"].figures["total_return"]) for one in (e.validation, e.test))
@@ -152,7 +153,7 @@ def _missed_edge(e: Evidence) -> Verdict | None:
     return Verdict("missed_edge", "bad", "The agent missed an edge that a regression finds", sentences)
 
 
-def _costs(e: Evidence) -> Verdict | None:
+def _costs(e: Symptoms) -> Verdict | None:
     if e.ridge_gross_t < CLEAR or e.ridge_t >= BEYOND_CHANCE or e.agent_t >= CLEAR:
         return None
     sentences = [
@@ -164,7 +165,7 @@ def _costs(e: Evidence) -> Verdict | None:
     return Verdict("costs_exceed_edge", "neutral", "There is a pattern, but the costs exceed its edge", sentences)
 
 
-def _nothing(e: Evidence, verdict: Verdict) -> Verdict:
+def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
     ridge = (
         f"On the validation and test bars, a ridge regression on the same features is {e.ridge_gross_t:z.1f} standard "
         f"errors from zero before costs, and {e.ridge_t:z.1f} after them."
