@@ -35,7 +35,9 @@ FOX_FN void book_fill(const LiveStep& step, int) {
         const Order order = decode_order(step.rules, live.action, live.account.size);
         const bool ordered = order.side == sign(live.units - live.account.units);
         const bool is_maker = ordered ? order.is_limit : live.units == 0.0 && broker.target_reached(live.price);
-        live.closed_equity = broker.closed_equity(live.price, is_maker);
+        Account closed = live.account;
+        Broker<NoObserver>{step.rules, step.costs, closed, nobody}.trade_to(0.0, live.price, live.price, is_maker);
+        live.closed_equity = closed.cash;
         live.ordered_size = ordered && sign(order.size) == sign(live.units) ? order.size : 0.0;
         broker.fill(live.units, live.price, live.price, is_maker, live.decision);
         if (live.ordered_size != 0.0) broker.follow(order, live.price, live.decision);

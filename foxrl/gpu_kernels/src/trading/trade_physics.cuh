@@ -100,11 +100,6 @@ struct Broker {
         return decision.close * (1.0 - order.side * rules.limit_offset * distance_unit(decision));
     }
 
-    // The cash that closing the position at this price would leave.
-    FOX_FN double closed_equity(double price, bool is_maker) const {
-        return account.cash + account.units * price - fee_for(costs, is_maker, account.units, price);
-    }
-
     // Returns whether units were traded later than the open.
     FOX_FN bool execute(const Order& order, const Bar& decision, const Bar& bar) {
         double price = fill_price(costs, bar.open, order.side), quote = bar.open;
@@ -117,7 +112,8 @@ struct Broker {
             price = quote = after_open ? level : bar.open;
         }
         // An account that the open has already ruined can only close: a negative budget would turn a Long into a short.
-        const double budget = most(closed_equity(price, order.is_limit), 0.0);
+        const double closing_fee = fee_for(costs, order.is_limit, account.units, price);
+        const double budget = most(account.cash + account.units * price - closing_fee, 0.0);
         double units = divide(order.size * budget, price * (1.0 + fee_rate(costs, order.is_limit) * fabs(order.size)));
         if (rules.lot > 0.0) units = trunc(divide(units, rules.lot) * (1.0 + LOT_ROUNDING)) * rules.lot;
         if (sign(units - account.units) != order.side) return false;
