@@ -58,7 +58,7 @@ def judge(
     elif not _stands_out(test, ranking):
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
     elif any(doubt.code == "lookahead" for doubt in doubts):
-        advice = "Make sure that it is known at each bar's close, or drop it from data.features."
+        advice = "Make sure that the feature is known at each bar's close, or drop it from data.features."
         found = Verdict("lookahead", "bad", "A profit, but with a feature that seems to know the future", [advice])
     elif ranking:
         found = Verdict("edge", "good", "Evidence of an edge: a profit after costs that beats the nulls")
