@@ -54,10 +54,13 @@ class Accounts:
     def returns(self) -> Floats:
         return bar_returns(self.equity)
 
+    @property
+    def trade_count(self) -> int:
+        return sum(account.trade_count for account in self.each)
+
     @cached_property
     def figures(self) -> dict[str, Any]:
-        trades = sum(account.trade_count for account in self.each)
-        return performance(self.equity, self.bars_per_year) | {"trades": trades}
+        return performance(self.equity, self.bars_per_year) | {"trades": self.trade_count}
 
     def symbol_figures(self, index: int) -> dict[str, Any]:
         account, own = self.each[index], self.parts[index].time

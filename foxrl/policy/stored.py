@@ -104,9 +104,9 @@ def make_policy(
     strategy: Strategy, members: TrainedAgents, trading: TradingOptions, abstains: bool, bars: Bars, fold: Fold
 ) -> StoredPolicy:
     """The fold's training and validation bars made it, and its test bars are the first that it has not seen."""
-    seen = fold.train + fold.validation
+    seen = parts_of(bars.series, fold.train + fold.validation)
     times: dict[str, list[int]] = {}
-    for part in parts_of(bars.series, seen):
+    for part in seen:
         times.setdefault(part.symbol, []).extend(part.time[[0, -1]].view("i8").tolist())
     return StoredPolicy(
         weights=members.weights,
@@ -118,7 +118,7 @@ def make_policy(
         feature_names=bars.feature_names,
         abstains=abstains,
         zoned=bars.zoned,
-        bar_seconds=bar_length_ns(max(parts_of(bars.series, seen), key=len).time) / SECOND_NS,
+        bar_seconds=bar_length_ns(max(seen, key=len).time) / SECOND_NS,
         seen={symbol: (min(ends), max(ends)) for symbol, ends in times.items()},
         lead_ins=tuple(bars.series[series][max(start - LOOKBACK, 0) : start + 1] for series, start, _ in fold.test),
     )

@@ -14,7 +14,7 @@ from foxrl.agents.effort import Effort, Progress
 from foxrl.agents.selection import CHOICE, choose
 from foxrl.agents.strategy import Fitted, Job, Task, Team
 from foxrl.config.strategies import make_strategy
-from foxrl.data.splits import Fold, shifted
+from foxrl.data.splits import Fold, Window, shifted
 from foxrl.envs.ledger import Accounts, Actions, Ledger
 from foxrl.envs.market import Market, Prices
 from foxrl.gpu_kernels.backend import Backend
@@ -67,10 +67,13 @@ class _Entry:
         (team, abstains), windows = self.chosen(0), self.folds[0][:2] if self.number == REAL else ()
         return [Task(team, window, self.design.config.env, abstains) for window in windows]
 
-    def trade(self, prices: Prices, by_fold: Decided) -> tuple[Actions, Accounts]:
-        window = shifted(self.design.walk.out_of_sample, self.first_series)
-        actions = stitched(window, by_fold)
-        return actions, Ledger(self.design.bars, prices).trade(window, actions, self.design.config.env)
+    @property
+    def out_of_sample(self) -> Window:
+        return shifted(self.design.walk.out_of_sample, self.first_series)
+
+    def trade(self, prices: Prices, by_fold: Decided) -> Accounts:
+        window = self.out_of_sample
+        return Ledger(self.design.bars, prices).trade(window, stitched(window, by_fold), self.design.config.env)
 
 
 def run_shard(
@@ -135,14 +138,14 @@ def _choose(entries: Sequence[_Entry], fitted: Fitted, least_t: float | None) ->
 
 
 def _score(entry: _Entry, prices: Prices, by_fold: Decided) -> tuple[int, float, float, int]:
-    _, accounts = entry.trade(prices, by_fold)
-    equity, trades = accounts.equity, sum(account.trade_count for account in accounts.each)
-    return entry.number, score(equity), equity[-1] / equity[0] - 1, trades
+    accounts = entry.trade(prices, by_fold)
+    equity = accounts.equity
+    return entry.number, score(equity), equity[-1] / equity[0] - 1, accounts.trade_count
 
 
 def _details(entry: _Entry, decided: Sequence[Decided], prices: Prices, fitted: Fitted) -> RealMarket:
     design, (procedure, *others, in_sample) = entry.design, decided
-    walks = [entry.trade(prices, walk)[1].equity for walk in others]
+    walks = [entry.trade(prices, walk).equity for walk in others]
     by_seed, by_setting = walks[: design.seeds], walks[design.seeds :]
     overfitting = overfitting_probability(np.column_stack([*map(bar_returns, by_setting)])) if by_setting else None
     train, validation = (np.concatenate(actions) for _, actions in in_sample)
@@ -150,7 +153,7 @@ def _details(entry: _Entry, decided: Sequence[Decided], prices: Prices, fitted: 
         choices=entry.choices,
         train_actions=train,
         validation_actions=validation,
-        test_actions=np.concatenate(entry.trade(prices, procedure)[0]),
+        test_actions=np.concatenate(stitched(entry.out_of_sample, procedure)),
         seed_sharpes=np.array([*map(score, by_seed)]),
         setting_sharpes=np.array([*map(score, by_setting)]),
         overfitting_probability=np.array([overfitting], np.float64),

@@ -36,11 +36,16 @@ class DQN(Strategy):
     def __init__(self, trading: TradingOptions, reward: RewardOptions, agent: AgentOptions, train: TrainOptions):
         self.trading, self.reward, self.agent, self.train = trading, reward, agent, train
         self.hidden, self.factory = agent.hidden, agent.network
+        self._learners: dict[tuple[Backend, int], Learner] = {}
 
     def learner(self, backend: Backend, user_features: int) -> Learner:
-        network, train = make_network(self.hidden, self.factory, user_features, self.trading), self.train
-        shape = PopulationShape(network, train.envs, train.batch, train.replay, self.agent.n_step, train.episode_bars)
-        return choose_learner(backend, shape, self.reward.custom, train.learner)
+        """Made once: with `agent.network`, that imports and builds the user's module."""
+        if (key := (backend, user_features)) not in self._learners:
+            network, train = make_network(self.hidden, self.factory, user_features, self.trading), self.train
+            sizes = train.envs, train.batch, train.replay, self.agent.n_step, train.episode_bars
+            shape = PopulationShape(network, *sizes)
+            self._learners[key] = choose_learner(backend, shape, self.reward.custom, train.learner)
+        return self._learners[key]
 
     def footprint(self, backend: Backend, user_features: int) -> Callable[[int], int]:
         learner = self.learner(backend, user_features)
@@ -81,7 +86,7 @@ class DQN(Strategy):
             show((waves.first + done) / len(jobs))
         for epochs in timings.values():
             effort.count(epochs)
-        learner = waves.trainer.collector.learner
+        learner = self.learner(market.backend, market.user_features)
         effort.learner, fitted = learner.description, _Learned(market, learner.shape.network, waves.best())
         fitted.curves = np.stack(curves, axis=1)
         return fitted
