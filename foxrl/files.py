@@ -28,9 +28,14 @@ class DamagedFile(FoxrlError):
 
 @contextmanager
 def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
-    """Gives a path to write, which takes the place of `path` once it is whole. The old file moves to `previous`."""
+    """Gives a new, empty file, which takes the place of `path` once it is whole. The old file moves to `previous`.
+
+    A link at any of these names is replaced, and what it points to is left alone.
+    """
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
+        partial.unlink(missing_ok=True)
+        partial.touch(exist_ok=False)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
@@ -59,6 +64,15 @@ def leftovers(folder: Path) -> list[Path]:
     return [path for pattern in _LEFTOVERS for path in folder.glob(pattern) if path.is_file()]
 
 
+def check_no_link(path: Path) -> None:
+    """For what cannot go through `replacing`: a sub-folder, or a file that has to be opened in its place."""
+    if path.is_symlink():
+        raise FoxrlError(
+            f"{path} is a link (to {path.readlink()}), and foxrl writes through none inside a run's folder. Delete "
+            "the link, or put a copy of what it points to in its place."
+        )
+
+
 def write_error(path: Path, error: Exception) -> FoxrlError:
     return FoxrlError(
         f"{path} could not be written ({getattr(error, 'strerror', None) or error}). What was saved before is intact. "
@@ -81,7 +95,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
         version = int(content["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise DamagedFile(f"{path} cannot be read ({error}). Restore it from a copy, or train again.") from None
     check_version(version, path)
     return content
@@ -114,7 +128,6 @@ def write_arrays(
     metadata = {"format_version": str(FORMAT_VERSION), "header": text, "crc32": str(_checksum(plain, text))}
     with replacing(path, previous) as partial:
         # safetensors makes a file that only its owner can read, whatever the umask says.
-        partial.touch()
         mode = partial.stat().st_mode
         save_file(plain, partial, metadata)
         with suppress(OSError):

@@ -47,7 +47,7 @@ class Board:
         stale = event_files(folder)
         self._path = folder / f"{_PREFIX}{time.time():.6f}.foxrl"
         try:
-            self._writer = RecordWriter(self._path.open("wb", buffering=0))
+            self._writer = RecordWriter(self._path.open("xb", buffering=0))
         except OSError as error:
             raise write_error(self._path, error) from None
         try:

@@ -6,7 +6,7 @@ import platform
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -17,10 +17,11 @@ from filelock import FileLock, Timeout
 from foxrl.config.schema import Config
 from foxrl.data.bars import Bars
 from foxrl.errors import FoxrlError
-from foxrl.files import FORMAT_VERSION, DamagedFile, leftovers, read_json, write_json, write_text
+from foxrl.files import FORMAT_VERSION, check_no_link, leftovers, read_json, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
 from foxrl.report.tensorboard import event_files
+from foxrl.run_folder.contents import RunRecord, check_contents
 from foxrl.version import __version__
 
 CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
@@ -67,8 +68,16 @@ def stored_config(folder: str | Path, key: str) -> Config:
         again = " If the run was stopped as it started, give its first command again." * (key == "resume")
         raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.{again}")
     if (path / RECORD).exists():
-        read_json(path / RECORD)  # a newer format is refused before its config can be misread
-    return Config.read(path / CONFIG)
+        _stored_record(path)  # a newer format is refused before its config can be misread
+    config = Config.read(path / CONFIG)
+    check_contents(path / CONFIG, asdict(config), Config)
+    return config
+
+
+def _stored_record(folder: Path) -> dict[str, Any]:
+    record = read_json(folder / RECORD)
+    check_contents(folder / RECORD, record, RunRecord)
+    return record
 
 
 def clear_results(folder: Path) -> None:
@@ -115,6 +124,7 @@ def open_run(command: str, config: Config, bars: Bars, device: Device, console: 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
+    check_no_link(path / _LOCK)
     lock = FileLock(path / _LOCK, timeout=0)
     try:
         lock.acquire()
@@ -166,17 +176,14 @@ def _make_folder(path: Path) -> bool:
 
 def _continued(path: Path, command: str, bars: Bars, device: Device, console: Console) -> dict[str, Any]:
     """The stored record, if this is the same run."""
-    record = read_json(path / RECORD)
-    try:
-        made_by, count, same = record["command"], record["data"]["bars"], record["data"]["sha256"] == bars.digest()
-        changes = record.setdefault("device_changes", [])
-        first = _arithmetic(record["device"], record["device_name"], record["versions"]["foxrl"])
-        before = changes[-1]["to"] if changes else first
-    except (KeyError, TypeError, IndexError) as error:
-        raise DamagedFile(f"{path / RECORD} is damaged ({error!r}). Restore it from a copy, or train again.") from None
+    record = _stored_record(path)
+    made_by, count, same = record["command"], record["data"]["bars"], record["data"]["sha256"] == bars.digest()
+    changes = record["device_changes"]
+    first = _arithmetic(record["device"], record["device_name"], record["versions"]["foxrl"])
+    before = changes[-1]["to"] if changes else first
     if made_by != command:
         raise FoxrlError(f"{path} was made by `foxrl {made_by}`, so `foxrl {command}` cannot resume it.")
-    if not same or record["data"].get("order_sha256") != _order_digest(bars):
+    if not same or record["data"]["order_sha256"] != _order_digest(bars):
         raise FoxrlError(
             f"The data has changed: {bars.source} no longer gives the {count:,} bars that {path} was started on"
             f"{', in the same order of symbols' * same}. Name the original file with data.path, or start a new run."
