@@ -1,6 +1,7 @@
 """What a caller asks of a command, held against the keys that the command takes."""
 
 import os
+import shlex
 import sys
 from typing import Any
 
@@ -9,10 +10,10 @@ from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_o
 from foxrl.config.resuming import PLACE_KEYS
 from foxrl.config.schema import FROM_PYTHON, Config
 from foxrl.config.strategies import ignores
+from foxrl.config.trust import CLUSTER, IMPORTING, OWN_CLUSTER, check_trusted
 from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError
 from foxrl.limits import is_among
-from foxrl.policy.stored import check_trusted
 from foxrl.report.console import Console
 from foxrl.run_folder.folder import check_unused, stored_config
 
@@ -46,6 +47,22 @@ class Request(Overrides):
     def names_bars(self) -> bool:
         return self.data is not None or bool(set(self.keys) & set(NAMING_BARS))
 
+    def over(self, base: Config) -> Config:
+        """`base` is from the folder of `resume` or `run`, which may be somebody else's. Every command passes here."""
+        folder = str(self.config.resume or self.config.run)
+        for key in IMPORTING:
+            how = None if self._usage.uses(key) else f"use a command that takes {key}; `foxrl {self.command}` does not"
+            check_trusted(key, base.get(key), self.config.get(key) if key in self.keys else None, folder, how)
+        config = super().over(base)
+        if CLUSTER not in self.keys and (address := config.get(CLUSTER)) not in (None, OWN_CLUSTER):
+            config.set(CLUSTER, None)
+            if self._usage.uses(CLUSTER):
+                self.console.warn(
+                    f"{folder} names a cluster, and foxrl connects to one only when asked, so the study goes on on "
+                    f"this machine. If you trust that cluster, add {shlex.quote(f'{CLUSTER}={address}')}."
+                )
+        return config
+
     def settle(self, config: Config) -> Config:
         """Warns of the keys that the final config leaves unused."""
         if market_label(config.data.name) is None:
@@ -64,11 +81,11 @@ class Request(Overrides):
             return self.settle(given)
         stored = stored_config(given.resume, "resume")
         stored.run_dir = stored.resume = given.resume
-        check_trusted(stored.agent.network, given.agent.network, given.resume)
         config, free = self.over(stored), [*filter(self._usage.uses, PLACE_KEYS), *may_change]
         before, after = stored.flat(), config.flat()
         for key in before:
-            if before[key] != after[key] and key not in free and not (key == "data.name" and given.data.path):
+            may_differ = key in (*free, CLUSTER) or (key == "data.name" and given.data.path)
+            if before[key] != after[key] and not may_differ:
                 raise FoxrlError(
                     f"A resumed run cannot change {key} (from {before[key]} to {after[key]}). It may change "
                     f"{', '.join(free)}. For other settings, start a new run."

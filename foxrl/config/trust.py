@@ -1,0 +1,25 @@
+"""The keys of a stored run that would run somebody's code. They count only if the user names them again."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from foxrl.errors import FoxrlError
+
+# Each key that can name a module to import, and whether a value of it does.
+IMPORTING: dict[str, Callable[[str], bool]] = {
+    "agent.network": lambda value: True,
+    "strategy": lambda value: ":" in value,
+}
+# Dask's client and scheduler unpickle what the other sends. `local` starts a scheduler of our own.
+CLUSTER, OWN_CLUSTER = "study.cluster", "local"
+
+
+def check_trusted(key: str, stored: str | None, given: str | None, folder: str | Path, how: str | None = None) -> None:
+    """`given` is what the user named, and is used in place of `stored`. `how` is the remedy, if not an override."""
+    if stored is not None and given is None and IMPORTING[key](stored):
+        override = shlex.quote(f"{key}={stored}")
+        raise FoxrlError(
+            f"{folder} was made with {override}, whose code foxrl imports only when asked. If you trust it, "
+            f"{how or f'add {override}'}."
+        )
