@@ -13,7 +13,7 @@ from cupy.cuda import nvrtc
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels import sources
+from foxrl.gpu_kernels import cards, sources
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
 from foxrl.gpu_kernels.build_cache import cached
 from foxrl.gpu_kernels.records import BLOCK, Record
@@ -51,18 +51,6 @@ class DeviceBuffer(Buffer):
 
     def raw_tensor(self) -> torch.Tensor:
         return self._bytes
-
-
-def _architecture(capability: tuple[int, int]) -> str:
-    number, known = 10 * capability[0] + capability[1], nvrtc.getSupportedArchs()
-    if number > max(known):
-        return f"compute_{max(known)}"  # the driver finishes the job for a card newer than the compiler
-    if number not in known:
-        raise FoxrlError(
-            f"The installed NVRTC cannot build for this GPU (compute capability {number / 10}). Install torch and CuPy "
-            "for a CUDA version that supports it, or set device=cpu."
-        )
-    return "sm_90a" if number == 90 else f"sm_{number}"
 
 
 def _build(source: str, architecture: str) -> Path:
@@ -119,7 +107,9 @@ class CudaBackend(Backend):
         self.device = torch.device("cuda", index)
         self.description = torch.cuda.get_device_name(index)
         self.capability = torch.cuda.get_device_capability(index)
-        self.architecture = _architecture(self.capability)
+        self.architecture = cards.architecture(
+            self.description, self.capability, nvrtc.getSupportedArchs(), torch.cuda.get_arch_list()
+        )
         self.max_shared_bytes = cupy.cuda.Device(index).attributes["MaxSharedMemoryPerBlockOptin"]
 
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cards import UnsupportedCard
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.version import __version__
 
@@ -19,6 +20,7 @@ class Device(NamedTuple):
     description: str
     reason: str
     version: str  # of foxrl there
+    card: str = ""  # the GPU's model
 
     def backend(self) -> Backend:
         """This machine's, of the same kind."""
@@ -27,7 +29,8 @@ class Device(NamedTuple):
 
 def find_device(device: str) -> Device:
     backend, reason = choose_backend(device)
-    return Device(backend.kind, backend.description, reason, __version__)
+    card = backend.description if backend.kind == "cuda" else ""
+    return Device(backend.kind, backend.description, reason, __version__, card)
 
 
 def choose_backend(device: str) -> tuple[Backend, str]:
@@ -41,8 +44,11 @@ def choose_backend(device: str) -> tuple[Backend, str]:
 
         from foxrl.gpu_kernels.cuda import cuda_backend
 
-        backend = cuda_backend(torch.cuda.current_device())
-        return backend, "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
+        try:
+            backend = cuda_backend(torch.cuda.current_device())
+            return backend, "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
+        except UnsupportedCard as error:
+            obstacle = error.args
     cause, remedy = obstacle
     if device == "cuda":
         raise FoxrlError(f"device=cuda cannot be used: {cause}. {remedy}, or set device=cpu.")

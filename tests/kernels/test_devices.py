@@ -6,12 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 from foxrl import FoxrlError
-from foxrl.gpu_kernels import devices
+from foxrl.gpu_kernels import cards, devices
+
+NVRTC_12, NVRTC_13 = (50, 60, 70, 75, 80, 90, 120), (75, 80, 90, 120)
+NEW_TORCH = ("sm_75", "sm_80", "sm_90a", "sm_120", "compute_120")
 
 
 @pytest.fixture
 def machine(monkeypatch):
-    def imitate(driver=True, cuda="13.0", visible=True, cupys=("cupy-cuda13x",), cupy_error=None):
+    def imitate(driver=True, cuda="13.0", visible=True, cupys=("cupy-cuda13x",), cupy_error=None, card=None):
         def load_library(name):
             if not driver:
                 raise OSError(name)
@@ -25,13 +28,18 @@ def machine(monkeypatch):
             if cupy_error:
                 raise cupy_error
 
+        def cuda_backend(index):
+            if card:
+                cards.architecture("V100", *card)
+            return f"GPU {index}"
+
         gpus = SimpleNamespace(is_available=lambda: visible, current_device=lambda: 0)
         cupy = SimpleNamespace(cuda=SimpleNamespace(nvrtc=SimpleNamespace(getVersion=nvrtc_version)))
         modules = {
             # Without a driver, importing torch would be seconds wasted: None makes the import fail.
             "torch": SimpleNamespace(version=SimpleNamespace(cuda=cuda), cuda=gpus) if driver else None,
             "cupy": cupy if cupys else None,
-            "foxrl.gpu_kernels.cuda": SimpleNamespace(cuda_backend=lambda index: f"GPU {index}"),
+            "foxrl.gpu_kernels.cuda": SimpleNamespace(cuda_backend=cuda_backend),
         }
         for name, module in modules.items():
             monkeypatch.setitem(sys.modules, name, module)
@@ -53,6 +61,9 @@ def machine(monkeypatch):
         ({"cupys": ("cupy-cuda12x", "cupy-cuda13x")}, "with CUDA 13", "pip uninstall cupy-cuda12x cupy-cuda13x"),
         ({"cupy_error": OSError("no libnvrtc\nand more")}, "does not load (no libnvrtc)", "pip install cupy-cuda13x"),
         ({"cupy_error": RuntimeError()}, "does not load (RuntimeError)", "pip install cupy-cuda13x"),
+        ({"card": ((7, 0), NVRTC_13, NEW_TORCH)}, "V100 (compute capability 7.0) is not supported", "for CUDA 12"),
+        ({"card": ((7, 0), NVRTC_12, NEW_TORCH)}, "by the installed torch", "for CUDA 12"),
+        ({"card": ((7, 0), NVRTC_13, ("sm_70",))}, "by the installed NVRTC", "for CUDA 12"),
     ],
 )
 def test_cuda_is_refused_and_auto_falls_back_with_the_reason(machine, lack, cause, remedy):
@@ -76,6 +87,13 @@ def test_a_working_gpu_is_taken_unless_the_cpu_is_asked_for(machine, working):
     assert devices.choose_backend("auto") == ("GPU 0", "device=auto found a GPU and a matching CuPy")
     assert devices.choose_backend("cuda") == ("GPU 0", "device=cuda")
     assert devices.choose_backend("cpu")[0].kind == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("capability", "target"), [((7, 0), "sm_70"), ((9, 0), "sm_90a"), ((12, 0), "sm_120"), ((13, 0), "compute_120")]
+)
+def test_what_is_built_for_a_card_that_both_libraries_serve(capability, target):
+    assert cards.architecture("card", capability, NVRTC_12, ("sm_70", *NEW_TORCH)) == target
 
 
 def test_an_unknown_device():
