@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from foxrl.gpu_kernels import compiler
+from foxrl.gpu_kernels import compiler, host_memory
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
 from foxrl.gpu_kernels.records import BLOCK, Record
 from foxrl.wording import counted
@@ -107,13 +106,7 @@ class CpuBackend(Backend):
         return launches
 
     def free_bytes(self) -> int:
-        import psutil
-
-        free = int(psutil.virtual_memory().available)
-        container_limit = Path("/sys/fs/cgroup/memory.max")
-        if container_limit.exists() and (limit := container_limit.read_text().strip()).isdigit():
-            free = min(free, int(limit) - psutil.Process().memory_info().rss)
-        return free
+        return host_memory.free_bytes()
 
 
 @cache
