@@ -14,14 +14,18 @@ from urllib.parse import urlsplit
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.devices import find_device
+from foxrl.gpu_kernels.host_memory import limit_process
 from foxrl.report.console import Console
 from foxrl.studies.design import Design
 from foxrl.studies.shards import ShardResult
 from foxrl.studies.workers import Shards, Workers, gpu_environments, leave_ctrl_c_to_the_parent, work
 
 T = TypeVar("T")
+# What the scheduler knows of each worker, by its address.
+States = dict[str, dict[str, Any]]
 
 CONNECT_SECONDS, WORKER_SECONDS = 5, 60
+_MORE_MEMORY = "Start the workers with a higher `dask worker --memory-limit`, or lower train.memory_gb."
 # Dask starts an HTTP server even with its dashboard off.
 _PRIVATE = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
@@ -39,18 +43,21 @@ def check_address(address: str) -> None:
 class Cluster(Workers):
     def __init__(self, client: Any, address: str, console: Console) -> None:
         self._client, self._address, self._console = client, address, console
+        self._said: set[str] = set()
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         with self._reporting_failures():
-            self._wait_for_a_worker()
-            return list(self._client.run(function, *arguments).values())
+            workers = self._wait_for_a_worker()
+            if limits := [worker["memory_limit"] for worker in workers.values() if worker["memory_limit"]]:
+                self._say_once(f"memory: {min(limits) / 1e9:.2f} GB a worker (`dask worker --memory-limit` sets it)")
+            return list(self._client.run(_within_limit, function, arguments).values())
 
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         with self._reporting_failures(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # A task, not scattered data: the scheduler can make it again when the worker that held it dies.
             shared = self._client.submit(pickle.loads, pickle.dumps(design), pure=False)
-            futures = [self._client.submit(work, shared, kind, markets, pure=False) for markets in shards]
+            futures = [self._client.submit(_task, work, shared, kind, markets, pure=False) for markets in shards]
         # Never a blocking fetch: if a result's worker has just died, that waits for another worker without end.
         pending = {
             asyncio.run_coroutine_threadsafe(self._fetch(one), self._client.loop.asyncio_loop) for one in futures
@@ -58,8 +65,15 @@ class Cluster(Workers):
         try:
             while pending:
                 with self._reporting_failures():
+                    moving_at = time.monotonic()
                     while not (finished := wait(pending, 0.2, FIRST_COMPLETED).done):
-                        self._wait_for_a_worker()
+                        if not _is_stalled(self._wait_for_a_worker()):
+                            moving_at = time.monotonic()
+                        elif time.monotonic() > moving_at + WORKER_SECONDS:
+                            raise FoxrlError(
+                                f"Dask has paused a worker of study.cluster={self._address} for lack of memory, and "
+                                f"no shard has run for {WORKER_SECONDS} s. {_MORE_MEMORY}"
+                            )
                     pending.remove(first := finished.pop())
                     result = first.result()
                 yield result
@@ -72,20 +86,32 @@ class Cluster(Workers):
             await asyncio.sleep(0.1)
         return await self._client.gather(future, asynchronous=True)
 
-    def _wait_for_a_worker(self) -> None:
-        if self._has_workers():
-            return
-        self._console.say(f"study.cluster={self._address} has no worker. Waiting up to {WORKER_SECONDS} s for one.")
+    def _wait_for_a_worker(self) -> States:
         deadline = time.monotonic() + WORKER_SECONDS
-        while not self._has_workers():
+        if not (workers := self._workers()):
+            self._console.say(f"study.cluster={self._address} has no worker. Waiting up to {WORKER_SECONDS} s for one.")
+        while not workers:
             if time.monotonic() > deadline:
                 raise FoxrlError(f"study.cluster={self._address} has no worker. Start some with `dask worker`.")
             time.sleep(0.2)
+            workers = self._workers()
+        for address, worker in workers.items():
+            if worker["status"] == "paused":
+                self._say_once(
+                    f"warning: Dask has paused the worker {address}, which is near its memory limit of "
+                    f"{worker['memory_limit'] / 1e9:.2f} GB. It starts no shard until it uses less."
+                )
+        return workers
 
-    def _has_workers(self) -> bool:
+    def _workers(self) -> States:
         if self._client.status != "running":
             raise ConnectionError("the scheduler has gone")
-        return bool(self._client.nthreads())
+        return dict(self._client.scheduler_info(n_workers=-1)["workers"])
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._console.say(text)
 
     @contextmanager
     def _reporting_failures(self) -> Iterator[None]:
@@ -102,6 +128,25 @@ class Cluster(Workers):
         except (OSError, CancelledError) as error:
             cause = (str(error) or type(error).__name__).splitlines()[0]
             raise FoxrlError(f"study.cluster={self._address} was lost ({cause}). Start the cluster again.") from None
+
+
+def _is_stalled(workers: States) -> bool:
+    """A paused worker ends the shard that it has begun, but may keep the next from the others without starting it."""
+    running = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers.values())
+    return not running and any(worker["status"] == "paused" for worker in workers.values())
+
+
+def _within_limit(function: Callable[..., T], arguments: tuple[Any, ...], dask_worker: Any) -> T:
+    """On a worker, which Dask passes by this name. Memory counts as free only up to where Dask would pause it."""
+    memory = dask_worker.memory_manager
+    limit_process(memory.memory_limit and int(memory.memory_limit * (memory.memory_pause_fraction or 1)))
+    return function(*arguments)
+
+
+def _task(function: Callable[..., T], *arguments: Any) -> T:
+    from distributed import get_worker
+
+    return _within_limit(function, arguments, get_worker())
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What a shard hands back, and its file in the study's folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ from foxrl.agents.selection import CHOICE
 from foxrl.config.resuming import training_settings
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
-from foxrl.files import DamagedFile, as_structs, read_arrays, write_arrays, write_error
+from foxrl.files import DamagedFile, as_structs, check_no_link, read_arrays, write_arrays, write_error
+from foxrl.gpu_kernels.devices import Device
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.ranking import SCORE
+from foxrl.version import __version__
 
 SHARDS = "shards"
 
@@ -45,10 +47,39 @@ class ShardResult:
     scores: Record  # SCORE
     details: list[RealMarket]  # for each real market; the shard of one study has one at most
     effort: Effort
+    card: str = ""  # `Device.card` of the worker; empty too in a file that does not record it
+    version: str = __version__  # of foxrl on the worker; not stored
+
+
+def check_resumable(folder: Path, finished: Sequence[ShardResult], device: Device, has_work_left: bool) -> None:
+    """The real market must be trained exactly as the nulls are, so the rest needs the same hardware."""
+    for shard in finished:
+        other_kind, other_card = shard.effort.device != device.kind, shard.card not in ("", device.card)
+        if other_kind or (other_card and has_work_left):
+            before = f"device={shard.effort.device}" if other_kind else f"the card {shard.card}"
+            raise FoxrlError(
+                f"{folder} was started with {before}. All of a study's markets must be trained alike, so resume it "
+                f"with {before}, or start a new study."
+            )
+
+
+def check_alike(result: ShardResult, finished: Sequence[ShardResult], device: Device) -> None:
+    """Before a shard is saved: its worker may have joined the cluster after the others were compared."""
+    learner = (finished[0] if finished else result).effort.learner
+    for name, found, wanted in (
+        ("foxrl version", result.version, __version__),
+        ("card", result.card, device.card),
+        ("learner", result.effort.learner, learner),
+    ):
+        if found != wanted:
+            raise FoxrlError(
+                f"A worker's {name} is {found!r}, and the study's is {wanted!r}, so its shard was not kept. All of a "
+                f"study's markets must be trained alike: use only workers with the study's {name}."
+            )
 
 
 def save_shard(folder: Path, result: ShardResult, config: Config) -> None:
-    path = folder / SHARDS / f"{result.scores['market'][0]:06d}.safetensors"
+    path = _shards_folder(folder) / f"{result.scores['market'][0]:06d}.safetensors"
     try:
         path.parent.mkdir(exist_ok=True)
     except OSError as error:
@@ -56,12 +87,13 @@ def save_shard(folder: Path, result: ShardResult, config: Config) -> None:
     arrays: dict[str, NDArray[Any]] = {"scores": result.scores}
     for details in result.details:
         arrays |= {name: getattr(details, name) for name in _STORED} | details.state
-    write_arrays(path, arrays, {"effort": vars(result.effort), "settings": training_settings(config, "study")})
+    header = {"effort": vars(result.effort), "card": result.card, "settings": training_settings(config, "study")}
+    write_arrays(path, arrays, header)
 
 
 def load_shards(folder: Path, config: Config, say: Callable[[str], None]) -> list[ShardResult]:
     found = []
-    for path in sorted((folder / SHARDS).glob("*.safetensors")):
+    for path in sorted(_shards_folder(folder).glob("*.safetensors")):
         try:
             stored, header = read_arrays(path)
         except DamagedFile:
@@ -77,5 +109,11 @@ def load_shards(folder: Path, config: Config, say: Callable[[str], None]) -> lis
         arrays = {name: as_structs(array, _STRUCTS.get(name, array.dtype)) for name, array in stored.items()}
         scores = arrays.pop("scores")
         own = {name: arrays.pop(name) for name in _STORED if name in arrays}
-        found.append(ShardResult(scores, [RealMarket(**own, state=arrays)] if own else [], Effort(**header["effort"])))
+        details = [RealMarket(**own, state=arrays)] if own else []
+        found.append(ShardResult(scores, details, Effort(**header["effort"]), header.get("card", "")))
     return found
+
+
+def _shards_folder(folder: Path) -> Path:
+    check_no_link(folder / SHARDS)
+    return folder / SHARDS

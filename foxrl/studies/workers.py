@@ -7,6 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
@@ -32,7 +33,9 @@ def shard_size(design: Design, kind: str) -> int:
 
 def work(design: Design, kind: str, markets: Sequence[int], show: Progress = lambda share: None) -> ShardResult:
     with _DEVICE:
-        return run_shard([(design, market) for market in markets], choose_backend(kind)[0], show)
+        device = find_device(kind)
+        result = run_shard([(design, market) for market in markets], device.backend(), show)
+        return replace(result, card=device.card)
 
 
 class Workers(ABC):
@@ -119,9 +122,14 @@ def local_workers(device: str, console: Console) -> Iterator[Workers]:
 
 
 def common_device(devices: Sequence[Device]) -> Device:
-    """CPUs and GPUs round differently, and the real market must be trained exactly as the nulls are."""
+    """The real market must be trained exactly as the nulls are, and the card and the version decide the learner."""
     if len({device.kind for device in devices}) > 1:
         raise FoxrlError("Some workers have a GPU and some have none. Use workers of one kind, or set device=cpu.")
+    if len(cards := sorted({device.card for device in devices})) > 1:
+        raise FoxrlError(
+            f"The workers have different cards ({', '.join(cards)}), which need not train alike. Use cards of one "
+            "model: CUDA_VISIBLE_DEVICES selects them."
+        )
     if others := {device.version for device in devices} - {__version__}:
         raise FoxrlError(f"A worker has foxrl {min(others)}, and this is {__version__}. Install the same on all.")
     if len(devices) == 1:
