@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.envs.backtest import checked_actions
+from foxrl.envs.conversion import keep_labels_unconverted
 from foxrl.envs.stepper import Stepper
 from foxrl.errors import FoxrlError
 
@@ -20,7 +21,8 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
     Action: `((direction * len(sizes) + size) * len(orders) + order) * len(stops) + stop`, where the direction is
     Hold 0, Long 1, Short 2 or Flat 3. It is decided at the close of the bar observed, and executed in the next bar.
 
-    Observation: 8 features of the account, 24 of the market, then the bars' own feature columns as they are.
+    Observation: 8 features of the account, 24 of the market, then the bars' own feature columns as they are. The
+    space has the bounds of the first 32, and none for those columns.
 
     Reward: the sum of six components, in units of trailing volatility. `reward` is "shaped", "pnl", "reference" or a
     dict of `reward.*` keys.
@@ -96,6 +98,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
         return draw_episode(self._stepper.market, self._index, self._first_bar, self._actions, self._stepper.options)
 
     def _info(self) -> dict[str, Any]:
+        keep_labels_unconverted()
         series, bar = self._stepper.bars.series[self._index], self._first_bar + len(self._actions)
         return {
             "equity": float(self._arrays["equity_out"][0]),

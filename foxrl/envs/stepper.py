@@ -9,6 +9,7 @@ import numpy as np
 from foxrl.data.load import load_bars
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
+from foxrl.envs.bounds import observation_space
 from foxrl.envs.market import Market, observation_size
 from foxrl.envs.options import REWARDS, RewardOptions, trading_options
 from foxrl.envs.rules import costs_record, reward_record, rules_record
@@ -57,8 +58,7 @@ class Stepper:
         size = observation_size(len(self.bars.feature_names))
         if (needed := envs * (4 * size + 200)) > backend.free_bytes():
             raise FoxrlError(f"{envs:,} envs need {needed / 1e9:.1f} GB, more memory than is free. Use fewer envs.")
-        largest = np.finfo(np.float32).max
-        self.observation_space = gymnasium.spaces.Box(-largest, largest, (size,), np.float32)
+        self.observation_space = observation_space(self.options, len(self.bars.feature_names))
         self.action_space: gymnasium.spaces.Discrete = gymnasium.spaces.Discrete(self.options.action_count)
         self.buffers = {
             "spans": backend.upload(spans),

@@ -16,7 +16,7 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
 
     On the CPU it returns NumPy arrays. With `device="cuda"` it returns torch tensors on the GPU, and takes either.
     An env whose episode has ended resets on the next step, which ignores its action and gives no reward.
-    Info holds `equity`, `position` and `reward_components`.
+    Info holds `equity`, `position` and `reward_components`, each with Gymnasium's mask `_key`, which is all true.
     """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}  # noqa: RUF012
@@ -76,8 +76,10 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
         return buffer.tensor().clone() if self.device == "cuda" else buffer.read().copy()
 
     def _info(self) -> dict[str, Any]:
-        return {
+        info = {
             "equity": self._output("equity"),
             "position": self._output("position"),
             "reward_components": self._output("components"),
         }
+        every_env = self._output("terminated") | True  # an array or a tensor, as the values are
+        return info | {f"_{key}": every_env for key in info}
