@@ -10,6 +10,7 @@ from pathlib import Path
 from foxrl.commands.usage import COMMANDS, command_help, general_help
 from foxrl.errors import FoxrlError
 from foxrl.report.console import Console, printable
+from foxrl.run_folder.interrupts import came_of_ctrl_c, mark_started
 from foxrl.version import __version__
 
 _HELP, _SWEEP = {"-h", "--help"}, {"-m", "--multirun"}
@@ -31,6 +32,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return _refuse(f"{place}{error.strerror or error}. Check the paths, their permissions and the free disk space.")
+    except Exception as error:
+        if not came_of_ctrl_c(error):
+            raise
+        return _stop("Stopped.", 130)
     return 0
 
 
@@ -67,6 +72,7 @@ def _dispatch(arguments: list[str]) -> None:
     else:
         module, function = COMMANDS[name].function.split(":")
         command = getattr(import_module(module), function)
+        mark_started()
         if flags:
             _sweep(name, command, overrides)
         else:

@@ -3,11 +3,42 @@
 import os
 import shlex
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
+
+
+def exit_on_ctrl_c_until_started() -> None:
+    """If this process is the `foxrl` command. The package calls it, since it is imported before any code of `cli`.
+
+    Nothing needs saving yet, and a library that is interrupted in its import may print a traceback or carry on.
+    """
+    program = sys.orig_argv[-len(sys.argv) :][:1]  # the script, or the module after -m
+    is_command = any(Path(name).name in ("foxrl", "foxrl.exe", "-mfoxrl") for name in program)
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if is_command and in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _exit_at_once)
+
+
+def mark_started() -> None:
+    if signal.getsignal(signal.SIGINT) is _exit_at_once:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _exit_at_once(number: int, _: FrameType | None) -> None:
+    with suppress(OSError):
+        os.write(2, b"Stopped.\n")
+    os._exit(128 + number)
+
+
+def came_of_ctrl_c(error: BaseException | None) -> bool:
+    """A library that is imported late, such as torch, may turn an interrupt into an error of another type."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 class Interrupted(KeyboardInterrupt):
