@@ -9,11 +9,11 @@ _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _V1 = "memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")
 _V2 = "", "memory.max", ("anon", "shmem")
 
-_process_limit: int | None = None
+_process_limit = 0
 
 
-def limit_process(limit: int | None) -> None:
-    """For a limit that only the program around foxrl knows, such as a Dask worker's."""
+def limit_process(limit: int) -> None:
+    """For a limit that only the program around foxrl knows, such as a Dask worker's. 0 is none."""
     global _process_limit
     _process_limit = limit
 

@@ -139,8 +139,16 @@ def _is_stalled(workers: States) -> bool:
 def _within_limit(function: Callable[..., T], arguments: tuple[Any, ...], dask_worker: Any) -> T:
     """On a worker, which Dask passes by this name. Memory counts as free only up to where Dask would pause it."""
     memory = dask_worker.memory_manager
-    limit_process(memory.memory_limit and int(memory.memory_limit * (memory.memory_pause_fraction or 1)))
-    return function(*arguments)
+    limit_process(usable := int((memory.memory_limit or 0) * (memory.memory_pause_fraction or 1)))
+    try:
+        return function(*arguments)
+    except FoxrlError as error:
+        if not usable or "memory" not in str(error):
+            raise
+        raise FoxrlError(
+            f"{error} Dask pauses this worker once it holds {usable / 1e9:.2f} GB in all: `dask worker --memory-limit` "
+            "raises that."
+        ) from None
 
 
 def _task(function: Callable[..., T], *arguments: Any) -> T:

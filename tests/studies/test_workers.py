@@ -195,7 +195,9 @@ def test_a_workers_memory_limit_counts_and_a_pause_is_reported(distributed, tmp_
         monkeypatch.setattr(run, "deal", use_up_the_memory)
         with pytest.raises(FoxrlError, match=r"paused a worker.*--memory-limit"):
             small_study(tmp_path, f"study.cluster={address}")
-    out = capsys.readouterr().out
+        out = capsys.readouterr().out
+        with pytest.raises(FoxrlError, match=r"buffers need.*Dask pauses this worker.*--memory-limit"):
+            small_study(tmp_path / "paused from the start", f"study.cluster={address}")
     assert "memory: 1.00 GB a worker" in out
     assert out.count("Dask has paused the worker") == 1
 
