@@ -3,5 +3,6 @@ defaults:
   - foxrl_schema
   - data: synthetic
   - reward: shaped
+  - portfolio: none
   - experiment: null
   - _self_

@@ -3,26 +3,50 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
 from foxrl.errors import FoxrlError
+from foxrl.run_folder.interrupts import exit_on_ctrl_c_until_started
 from foxrl.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from foxrl.agents.user.env_agent import EnvAgent
+    from foxrl.agents.user.model import Model
+    from foxrl.agents.user.rule import Rule, Weights
     from foxrl.commands.evaluate import evaluate
     from foxrl.commands.study import study
     from foxrl.commands.train import train
+    from foxrl.data.joining import join_bars
     from foxrl.data.load import load_bars
     from foxrl.envs.backtest import backtest
+    from foxrl.envs.weights import backtest_portfolio
     from foxrl.policy.live import load_policy
     from foxrl.results.run import load_run
 
-__all__ = ["FoxrlError", "backtest", "evaluate", "load_bars", "load_policy", "load_run", "study", "train"]
+__all__ = [
+    "EnvAgent",
+    "FoxrlError",
+    "Model",
+    "Rule",
+    "Weights",
+    "backtest",
+    "backtest_portfolio",
+    "evaluate",
+    "join_bars",
+    "load_bars",
+    "load_policy",
+    "load_run",
+    "study",
+    "train",
+]
 
 # Imported on first use, so that `import foxrl` and `foxrl --help` do not wait for pandas.
 _HOMES = {
     **{name: f"foxrl.commands.{name}" for name in ("train", "study", "evaluate")},
+    "EnvAgent": "foxrl.agents.user.env_agent",
+    "Model": "foxrl.agents.user.model",
+    **dict.fromkeys(("Rule", "Weights"), "foxrl.agents.user.rule"),
+    "join_bars": "foxrl.data.joining",
     "backtest": "foxrl.envs.backtest",
+    "backtest_portfolio": "foxrl.envs.weights",
     "load_bars": "foxrl.data.load",
     "load_policy": "foxrl.policy.live",
     "load_run": "foxrl.results.run",
@@ -39,8 +63,18 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
+exit_on_ctrl_c_until_started()
+
+import gymnasium  # noqa: E402  (the first slow import)
+
 gymnasium.register(
     "foxrl/Trading-v0",
     entry_point="foxrl.envs.env:TradingEnv",
     vector_entry_point="foxrl.envs.vector:TradingVectorEnv",
 )
+gymnasium.register(
+    "foxrl/Trading-v1",
+    entry_point="foxrl.envs.env:WideTradingEnv",
+    vector_entry_point="foxrl.envs.vector:WideTradingVectorEnv",
+)
+gymnasium.register("foxrl/Portfolio-v0", entry_point="foxrl.envs.portfolio_env:PortfolioEnv")

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from foxrl.errors import FoxrlError
 
@@ -19,6 +19,12 @@ Fact = Literal[
     "period",  # nor does this, even to the same file
     "of_actions",  # says what a policy's actions mean
 ]
+
+
+class Limit(Protocol):
+    """Its text completes "Set it to ..."."""
+
+    def allows(self, value: Any) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ def whole(at_least: int, at_most: float = 2**31 - 1) -> Number:
     return Number(at_least=at_least, at_most=at_most, whole=True)
 
 
-def setting(default: Any, limit: Number | OneOf | ListOf | None, *facts: Fact) -> Any:
+def setting(default: Any, limit: Limit | None, *facts: Fact) -> Any:
     """A dataclass field with a limit. None is allowed too, if its type says so."""
     metadata = {"limit": limit, "facts": facts}
     if isinstance(default, list | dict):

@@ -3,6 +3,7 @@
 data:
   bars: 1048576
 agent:
+  forecast: false
   hidden: [128, 128]
 train:
   epochs: 10

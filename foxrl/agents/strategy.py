@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.effort import Effort, Progress
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Series
 from foxrl.data.splits import Window
-from foxrl.envs.backtest import run_account
-from foxrl.envs.ledger import Actions
-from foxrl.envs.market import Market, market_bytes
+from foxrl.envs.ledger import Actions, are_weights, trade
+from foxrl.envs.market import Contents, Market, market_bytes
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.rules import HOLD, closing_action
+from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 
@@ -27,6 +27,8 @@ Team = tuple[int, ...]
 HISTORY_TAGS = ("sharpe/validation", "train/loss", "train/agents")
 # The rest is for evaluation, the graph and other programs.
 _MEMORY_SHARE = 0.8
+# For a bar: the signals of a study's usual folds, their slopes and weights, and the returns to forecast.
+_FORECAST_BYTES = 200
 
 
 class Job(NamedTuple):
@@ -36,46 +38,67 @@ class Job(NamedTuple):
     validation: Window
     seed: int
     setting: Setting
+    past: Window = ()  # if given, all the bars that a part of it which needs no validation may learn from
+    # For messages.
+    fold: str = "the only fold"
+    market: str = "the real market"
+
+    @property
+    def known(self) -> Window:
+        return self.past or self.train
 
 
 class Task(NamedTuple):
-    """A team trading each part of a window with an account of its own."""
+    """A team trading a window, from a flat account."""
 
     team: Team
     window: Window
-    trading: TradingOptions  # tasks that are given together may differ in their costs alone
+    trading: TradingOptions  # tasks that are given together have the same
     abstains: bool = False
     in_market: bool = False  # the account may come with a position
 
-    def obeyed(self, wanted: NDArray[np.int32]) -> NDArray[np.int32]:
+    def obeyed(self, wanted: NDArray[Any]) -> NDArray[Any]:
         """Abstaining is applied here and nowhere else: whatever the team wants, close any position and stay flat."""
         if not self.abstains:
             return wanted
+        if are_weights(wanted):
+            return np.zeros_like(wanted)
         return np.full_like(wanted, closing_action(self.trading) if self.in_market else HOLD)
 
 
 class Fitted(ABC):
     """The models of some jobs. Only `decide` has to be written."""
 
+    shared = False  # it gives weights for one account, and not actions for an account a symbol
+
     def __init__(self, market: Market) -> None:
         self.market = market
 
     @abstractmethod
     def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
-        """Each task's actions, in order. The action at a bar may depend on no later bar."""
+        """Each task's actions or weights, in order. That at a bar may depend on no later bar."""
 
     def actions(self, tasks: Sequence[Task]) -> Iterator[Actions]:
         """What is traded. A team that abstains is not asked."""
         decided = self.decide([task for task in tasks if not task.abstains])
+        kind = np.float64 if self.shared else np.int32
         for task in tasks:
-            wanted = [np.empty(rows.bars, np.int32) for rows in task.window] if task.abstains else next(decided)
+            wanted = [np.empty(rows.bars, kind) for rows in task.window] if task.abstains else next(decided)
             yield [task.obeyed(own) for own in wanted]
 
-    def equities(self, tasks: Sequence[Task]) -> Iterator[list[Floats]]:
-        """Of each task's accounts under `decide`."""
+    def curves(self, tasks: Sequence[Task]) -> Iterator[Floats]:
+        """Each task's equity under `decide`, at each of its times."""
         prices = self.market.on_host()
         for task, actions in zip(tasks, self.decide(tasks), strict=True):
-            yield [run_account(prices, *pair, task.trading).equity for pair in zip(task.window, actions, strict=True)]
+            yield trade(prices, task.window, actions, task.trading).equity
+
+    def stay_flat(self, teams: Sequence[Team]) -> list[bool]:
+        """Whether each has found too little to trade on."""
+        return [False] * len(teams)
+
+    def expectation(self, team: Team) -> tuple[float, float]:
+        """The yearly Sharpe ratio that it expects, and its trust in its networks. NaN if it has no such figures."""
+        return np.nan, np.nan
 
     def team(self, jobs: NDArray[np.intp]) -> Team:
         """Of jobs that differ in their seeds alone, those that trade."""
@@ -93,12 +116,26 @@ class Fitted(ABC):
 class Strategy(ABC):
     """Only `fit` has to be written. config/strategies.py gives each its name and its settings."""
 
-    # The keys, and groups of keys, that it reads among `agent`, `reward`, `train` and `study.seeds`.
+    # The keys, and groups of keys, that it reads among `portfolio`, `agent`, `reward`, `train` and `study.seeds`.
     keys: tuple[str, ...] = ()
     # The layers of the networks in `Fitted.state`, as `agent.hidden` and `agent.network` give them.
     hidden: Sequence[int] = ()
     factory: str | None = None
     to_save_memory = "Take fewer bars."
+    # Whether it reads the further inputs, and whether it trades one account for all symbols.
+    wide = shared = False
+    # In a shard on the CPU: enough to keep the threads busy, and few enough that an interruption loses little.
+    jobs_a_core = 4
+    caveat = ""  # for the verdict
+
+    def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
+        """What `fit` is given."""
+        return (
+            WideMarket(series, backend, contents, self.shared) if self.wide else Market(series, backend, True, contents)
+        )
+
+    def market_bytes(self, bars: int, user_features: int) -> int:
+        return market_bytes(bars, user_features, self.wide) + self.wide * bars * _FORECAST_BYTES
 
     @abstractmethod
     def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
@@ -111,7 +148,7 @@ class Strategy(ABC):
     def jobs_at_once(self, backend: Backend, bars: int, features: int, wanted: int, memory_gb: float | None) -> int:
         """The most jobs, up to `wanted`, that fit beside a market that is yet to be allocated."""
         free = min(_MEMORY_SHARE * backend.free_bytes(), np.inf if memory_gb is None else memory_gb * 1e9)
-        footprint, for_bars = self.footprint(backend, features), market_bytes(bars, features)
+        footprint, for_bars = self.footprint(backend, features), self.market_bytes(bars, features)
         if (least := for_bars + footprint(1)) > free:
             share = f", {for_bars / 1e9:.2f} GB of it for the bars" if for_bars > least / 10 else ""
             raise FoxrlError(

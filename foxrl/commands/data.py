@@ -1,15 +1,20 @@
 """`foxrl data`: what was read from a file, and what was assumed."""
 
 import json
+from dataclasses import replace
 
 from foxrl.commands.inputs import read_bars
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.data.describe import describe, describe_text
+from foxrl.envs.options import TradingOptions
 from foxrl.files import strict
 
 
 def show_data(overrides: Given) -> None:
     request = Request("data", overrides)
-    bars, as_json = read_bars(request.settle(request.config).data), request.config.format == "json"
+    bars, as_json = (
+        read_bars(replace(request.settle(request.config), env=TradingOptions())),
+        request.config.format == "json",
+    )
     request.console.say(json.dumps(strict(describe(bars)), indent=2) if as_json else describe_text(bars))

@@ -17,7 +17,7 @@ from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time, nanoseconds
 from foxrl.data.splits import Window, bar_count, parts_of, window_between
 from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Market, usable_bars
+from foxrl.envs.market import usable_bars
 from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.files import read_json
@@ -47,6 +47,7 @@ def evaluate(
     request = Request("evaluate", overrides, data, quiet, run=run_dir)
     (stored, config), source, console = open_policy(request), named_run(request), request.console
     _check_settings(stored, config, source)
+    stored = replace(stored, trading=config.env)
     device = find_device(config.device)
     given = read_for_policy(stored, config, request.data)
     bars, window, warnings = given.bars, given.window, given.warnings
@@ -66,20 +67,23 @@ def evaluate(
     overlap, overlap_warning = _overlap(stored, bars, window)
     warnings = [*overlap_warning, *warnings]
 
-    market = Market(bars.series, device.backend())
+    market = given.market(stored, device.backend())
     networks = stored.networks(market)
     with open_run("evaluate", config, read, device, console) as folder:
         introduce(console, config, read, device)
         console.say(f"policy: {source}" + ", on the bars after those that trained and chose it" * bool(unseen))
         console.say(f"run: {folder}")
-        (actions,) = networks.actions([stored.task(window, config.env)])
+        (actions,) = networks.actions([stored.task(window)])
         test = SplitResult("test", Ledger(bars, market), window, actions, config.env, config.seed)
-        verdict = judge(test, seen_bars=overlap).adding(*(f"Warning: {warning}" for warning in warnings))
+        verdict = judge(test, tries=1 + config.tries, seen_bars=overlap).adding(
+            *(f"Warning: {warning}" for warning in warnings)
+        )
         facts = {
             **throughput([]),
             "run": str(source),
             "weights_sha256": stored.sha256,
             "policy": {"members": len(stored.weights), "abstains": stored.abstains},
+            "inputs": stored.inputs(),
             "seen_bars": overlap,
             "warnings": warnings,
         }

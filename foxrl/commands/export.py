@@ -19,6 +19,11 @@ def export(overrides: Given) -> None:
             f"foxrl.load_policy(..., network={network!r}), or train with agent.hidden instead."
         )
     stored = StoredPolicy.load(folder)
+    if stored.shared:
+        raise FoxrlError(
+            f"{folder} holds a portfolio's policy, whose weights depend on all its symbols and on their history, so it "
+            "has no ONNX form. Use foxrl.load_policy, or train with portfolio=none."
+        )
     try:
         from foxrl.policy.onnx_graph import build_model
     except ImportError as error:

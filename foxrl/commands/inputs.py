@@ -5,14 +5,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config, DataOptions
+from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.data.bars import Bars, Note
 from foxrl.data.calendar import iso_time
 from foxrl.data.leaks import find_leaks
 from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Window, whole_window
-from foxrl.data.synthetic import RECIPES, make_market
+from foxrl.data.synthetic import make_market, market_label
+from foxrl.envs.backtest import bars_to_trade
+from foxrl.envs.costs import check_costs
 from foxrl.envs.ledger import MORE_CASH, unaffordable
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import Device
@@ -20,32 +22,34 @@ from foxrl.report.console import Console
 from foxrl.wording import counted
 
 
-def read_bars(options: DataOptions, data: Any = None) -> Bars:
-    """`data` is what a Python caller gave in place of `data.path`."""
+def read_bars(config: Config, data: Any = None) -> Bars:
+    """With the columns that the costs name. `data` is what a Python caller gave in place of `data.path`."""
+    options = config.data
     defaults = dataclasses.asdict(ReadOptions())
     reading = {name: getattr(options, name) for name, default in defaults.items() if getattr(options, name) != default}
     if data is not None:
-        return load_bars(data, **reading)
+        return bars_to_trade(data, config.env, **reading)
     if options.name == FROM_PYTHON:
         raise FoxrlError(
             "This run's bars were handed over in Python, and are not stored. Give them again, as data.path=FILE or "
             "as data= in Python."
         )
     if options.name == FROM_FILE and options.path is not None:
-        return load_bars(options.path, **reading)
+        return bars_to_trade(options.path, config.env, **reading)
     if options.name == "sp500":
         # Found without importing `arch`, which takes seconds.
         package = find_spec("arch")
         if package is None or package.origin is None:
             raise FoxrlError("data=sp500 is the series that comes with the arch package. Run `pip install arch`.")
-        bars = load_bars(Path(package.origin).parent / "data" / "sp500" / "sp500.csv.gz", **reading)
+        bars = bars_to_trade(Path(package.origin).parent / "data" / "sp500" / "sp500.csv.gz", config.env, **reading)
         return dataclasses.replace(bars, source="data=sp500")
-    if options.name not in RECIPES:
+    if market_label(options.name) is None:
         raise FoxrlError(f"The config's data.name={options.name} names no bars. Give data.path=FILE.")
     bars = make_market(options.name, options.bars, options.seed).bars
     if reading:
         changed = load_bars(bars.to_frame(), **{"features": list(bars.feature_names), **reading})
-        return dataclasses.replace(changed, source=bars.source, remarks=bars.remarks + changed.remarks)
+        bars = dataclasses.replace(changed, source=bars.source, remarks=bars.remarks + changed.remarks)
+    check_costs(config.env, bars.series, bars.feature_names)
     return bars
 
 
@@ -57,21 +61,23 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     leaks = {leak.feature: leak for leak in find_leaks(bars, guarded)}
     if leaks and not config.data.allow_lookahead:
         raise FoxrlError(
-            f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only, or drop it from "
-            "data.features. If it really is known at each bar's close, set data.allow_lookahead=true."
+            f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only (foxrl.join_bars does so for a "
+            "longer timeframe or another market), or drop it from data.features. If it really is known at each bar's close, set data.allow_lookahead=true."
         )
     said = {name: f"{leak} It was allowed, so the results may be unreal." for name, leak in leaks.items()}
     for window in (*others, whole_window(bars.series)):
         for leak in find_leaks(bars, window) if window != guarded else ():
             said.setdefault(leak.feature, f"{leak} So the results may be unreal.")
     notes = [Note(text, "lookahead") for text in said.values()]
-    share, sentence = unaffordable(bars.series, config.env)
+    if config.portfolio.shared and config.portfolio.neutral and len(bars.series) < 2:
+        raise FoxrlError(f"portfolio.neutral needs two symbols or more, and {bars.source} has one. Leave it out.")
+    share, sentence = unaffordable(bars.series, bars.feature_names, config.env)
     if share == 1:
         raise FoxrlError(f"{sentence} {MORE_CASH}")
     return bars.noting(*notes, *[Note(f"Warning: {sentence} {MORE_CASH}")] * (share > 0))
 
 
-def introduce(console: Console, config: Config, bars: Bars, device: Device) -> None:
+def introduce(console: Console, config: Config, bars: Bars, device: Device, hint: bool = False) -> None:
     first, last = min(one.time[0] for one in bars.series), max(one.time[-1] for one in bars.series)
     console.say(f"device: {device.kind}, {device.description} ({device.reason})")
     console.say(
@@ -81,3 +87,5 @@ def introduce(console: Console, config: Config, bars: Bars, device: Device) -> N
     for note in bars.notes:
         console.say(f"  {note}")
     console.say(f"costs: {config.env.describe_costs()}")
+    if hint and len(bars.series) > 1 and not config.portfolio.shared:
+        console.say("hint: each symbol has an account of its own. portfolio=shared trades them as one, sized by risk.")

@@ -4,19 +4,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.commands.inputs import read_bars
 from foxrl.commands.request import Request
 from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.data.bars import Bars, Note
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Rows, Window
+from foxrl.envs.market import Contents, Market
+from foxrl.envs.wide_market import Memories
 from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend
 from foxrl.limits import keys_with
 from foxrl.policy.history import joined, lead_in, other_bar_length, other_inputs
 from foxrl.policy.stored import StoredPolicy
 from foxrl.run_folder.folder import stored_config
 
-ABSTAINS = "The policy abstains: its network did not pass validation, so it stays flat whatever the bars."
+ABSTAINS = "The policy abstains: it found too little to trade on, or did not pass validation, so it stays flat whatever the bars."
 
 
 def named_run(request: Request) -> Path:
@@ -47,7 +53,20 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
         raise FoxrlError(f"{run} was trained with the built-in network. Leave agent.network out.")
     if "data.features" in request.keys:
         _check_renaming(config.data.features, list(stored.feature_names))
-    return stored, request.settle(config)
+    return _under(stored, base.portfolio, config.portfolio, run), request.settle(config)
+
+
+def _under(stored: StoredPolicy, trained: PortfolioOptions, wanted: PortfolioOptions, run: Path) -> StoredPolicy:
+    for key, before, now in (
+        ("portfolio", trained.name, wanted.name),
+        ("portfolio.neutral", trained.neutral, wanted.neutral),
+    ):
+        if before != now and (key == "portfolio" or trained.shared):
+            raise FoxrlError(
+                f"{run} was trained with {key}={str(before).lower()}, and its policy is sized for that. Leave "
+                f"{key} out, or train a new policy with {key}={str(now).lower()}."
+            )
+    return replace(stored, plan=stored.plan.resized(trained, wanted)) if stored.plan and trained != wanted else stored
 
 
 def _check_renaming(given: list[str], trained: list[str]) -> None:
@@ -68,14 +87,26 @@ class PolicyBars:
     bars: Bars
     window: Window  # the rows of `bars` that were read
     warnings: list[str]
+    memories: Memories | None  # from before those rows
+
+    def market(self, stored: StoredPolicy, backend: Backend) -> Market:
+        contents = Contents(
+            self.bars.feature_names, zoned=self.bars.zoned, history=[rows.start for rows in self.window]
+        )
+        return stored.market(self.bars.series, backend, contents, self.memories)
 
 
 def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> PolicyBars:
-    read = read_bars(config.data, data)
+    read = read_bars(config, data)
     if read.feature_names and not stored.feature_names:  # a synthetic market brings its column unasked
         plain = tuple(replace(one, features=one.features[:, :0]) for one in read.series)
         read = replace(read, series=plain, feature_names=())
-    before = [lead_in(stored, one) for one in read.series]
+    if len(read.feature_names) != len(stored.feature_names):
+        raise FoxrlError(
+            f"A cost names the column {read.feature_names[-1]!r}, and so makes it an input, which the policy was "
+            "trained without. Give that cost as a number or by symbol, or train a new policy with the column."
+        )
+    before, memories = zip(*(lead_in(stored, one) for one in read.series), strict=True)
     series = tuple(joined(lead, one) if len(lead) else one for lead, one in zip(before, read.series, strict=True))
     window = tuple(Rows(index, len(lead), len(series[index])) for index, lead in enumerate(before))
 
@@ -95,4 +126,10 @@ def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> P
         )
     found += [ABSTAINS] * stored.abstains
     bars = replace(read, series=series).noting(*map(Note, notes))
-    return PolicyBars(read, bars, window, list(dict.fromkeys(filter(None, found))))
+    return PolicyBars(
+        read,
+        bars,
+        window,
+        list(dict.fromkeys(filter(None, found))),
+        Memories.from_table(np.stack(memories)) if stored.plan else None,
+    )

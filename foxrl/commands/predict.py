@@ -2,20 +2,25 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from foxrl.commands.policy_inputs import PolicyBars, open_policy, read_for_policy
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Market
+from foxrl.envs.accounts import Accounts
+from foxrl.envs.ledger import Actions, Ledger
+from foxrl.envs.portfolio import Portfolio
+from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.policy.decider import Decider
 from foxrl.policy.decision import Decision, describe_size
-from foxrl.policy.history import HISTORY
+from foxrl.policy.history import ends_day, lead_in, remembered, too_short
+from foxrl.policy.portfolio_decision import PortfolioDecision, decision_of
 from foxrl.policy.stored import StoredPolicy
 
 _ASSUMED = (
@@ -33,42 +38,71 @@ def predict(overrides: Given) -> None:
     if (longest := max(map(len, given.bars.series))) <= WARMUP:
         raise FoxrlError(
             f"{given.bars.source} has too few bars ({longest}): the policy first decides at bar {WARMUP + 1}. Give it "
-            f"{HISTORY} or more, which is all that its features look back on."
+            f"{stored.history_bars:,} or more, which is what its inputs look back on."
         )
-    decisions = _last_decisions(stored, given)
-    warnings = given.warnings + _cautions(given, decisions)
+    market = given.market(stored, cpu_backend())
+    (actions,) = stored.networks(market).actions([stored.task(given.window)])
+    traded = Ledger(given.bars, market).trade(given.window, actions, stored.trading)
+    seen = {one.symbol: len(one) for one in given.bars.series}
+    if isinstance(market, WideMarket):
+        seen = dict(zip(seen, market.memories().symbols["bars"].astype(int).tolist(), strict=True))
+    warnings = given.warnings + _cautions(given, traded, too_short(stored, seen))
+    if isinstance(traded, Portfolio):
+        whole = _portfolio_decision(stored, traded, actions, list(seen.values()))
+        content, lines, orders = whole.to_dict(), [str(whole)], False
+    else:
+        decisions = _last_decisions(stored, given, traded, seen)
+        content = decisions[0].to_dict() if len(decisions) == 1 else {}
+        content["symbols"] = {decision.symbol: decision.to_dict() for decision in decisions}
+        lines, orders = [line for one in decisions for line in _lines(one)], any(one.order for one in decisions)
 
     if config.format == "json":
-        symbols = {decision.symbol: decision.to_dict() for decision in decisions}
-        content = {"format_version": FORMAT_VERSION, **(decisions[0].to_dict() if len(decisions) == 1 else {})}
-        content |= {"symbols": symbols, "assumed": _ASSUMED, "warnings": warnings, "notes": given.bars.notes}
-        console.say(json.dumps(content, indent=2, allow_nan=False))
+        said = {"assumed": _ASSUMED, "warnings": warnings, "notes": given.bars.notes}
+        console.say(json.dumps({"format_version": FORMAT_VERSION, **content, **said}, indent=2, allow_nan=False))
         return
     for note in given.bars.notes:
         console.say(f"note: {note}")
     for warning in warnings:
         console.warn(warning)
-    for decision in decisions:
-        console.say(str(decision))
-        console.say(
-            f"  action {decision.action}; assumed position: {describe_size(decision.position)} "
-            f"({decision.units:.6g} units, equity {decision.equity:,.2f})"
-        )
-    console.say(_ASSUMED)
-    if any(decision.order for decision in decisions):
+    console.say("\n".join([*lines, _ASSUMED]))
+    if orders:
         console.say("Units, stops and targets depend on the fill, and are estimated from the last close.")
 
 
-def _last_decisions(stored: StoredPolicy, given: PolicyBars) -> list[Decision]:
-    market, decider = Market(given.bars.series, cpu_backend()), Decider(stored)
-    (actions,) = stored.networks(market).actions([stored.task(given.window)])
-    pairs = zip(
-        given.bars.series, Ledger(given.bars, market).trade(given.window, actions, stored.trading).each, strict=True
+def _lines(decision: Decision) -> tuple[str, str]:
+    return str(decision), (
+        f"  action {decision.action}; assumed position: {describe_size(decision.position)} "
+        f"({decision.units:.6g} units, equity {decision.equity:,.2f})"
     )
-    return [decider.decide(series, decider.show(series), traded.account) for series, traded in pairs]
 
 
-def _cautions(given: PolicyBars, decisions: Sequence[Decision]) -> list[str]:
+def _last_decisions(
+    stored: StoredPolicy, given: PolicyBars, traded: Accounts, seen: Mapping[str, int]
+) -> list[Decision]:
+    decider, found = Decider(stored), []
+    for series, read, own in zip(given.bars.series, given.read.series, traded.each, strict=True):
+        # The memory from before its last bar.
+        memory = remembered(stored, [read[:-1]])[1][0] if len(read) > 1 else lead_in(stored, read)[1]
+        shown = decider.show(series)
+        decider.describe(series.time[-1:], memory)
+        assert own.orders is not None
+        found.append(decider.decide(series, shown, own.account, own.orders, seen[series.symbol] < stored.history_bars))
+    return found
+
+
+def _portfolio_decision(
+    stored: StoredPolicy, traded: Portfolio, weights: Actions, seen: Sequence[int]
+) -> PortfolioDecision:
+    time, parts = traded.times[-1], traded.parts
+    present = np.array([part.time[-1] == time for part in parts])
+    wanted = np.where(present, [own[-1] for own in weights], np.nan)
+    held = np.where(present, [own.held[-1] for own in traded.each], traded.holdings["account"]["units"])
+    goes_flat = stored.trading.flat_overnight and ends_day(stored, time)
+    symbols, equity = [part.symbol for part in parts], float(traded.equity[-1])
+    return decision_of(stored, time, symbols, wanted, held, traded.holdings, equity, seen, goes_flat)
+
+
+def _cautions(given: PolicyBars, traded: Accounts, short: str | None) -> list[str]:
     """What makes the last bar in particular a poor one to decide on."""
     series, found = given.bars.series, []
     if any(note.kind == "unfinished" for note in given.bars.remarks):
@@ -76,15 +110,17 @@ def _cautions(given: PolicyBars, decisions: Sequence[Decision]) -> list[str]:
             "The last resampled bar holds fewer bars than usual, and may be incomplete. The policy decides on "
             "finished bars: wait for its period to end, or leave it out with data.end."
         )
-    if short := [one.symbol for one in series if len(one) < HISTORY]:
-        found.append(
-            f"With fewer than {HISTORY} bars ({', '.join(short)}), the features use a shorter history than in most of "
-            "training. Give more bars."
-        )
+    found += [short] if short else []
     latest = max(one.time[-1] for one in series)
     if stale := [one.symbol for one in series if one.time[-1] < latest]:
         found.append(f"Some symbols end before the file's last time, so their decisions are old: {', '.join(stale)}.")
-    if ruined := [one.symbol for one, decision in zip(series, decisions, strict=True) if decision.equity <= 0]:
+    if traded.ruined:
+        each = zip(traded.parts, traded.each, strict=True)
+        ruined = (
+            ["the portfolio"]
+            if isinstance(traded, Portfolio)
+            else [one.symbol for one, own in each if own.equity[-1] <= 0]
+        )
         found.append(
             f"The simulated account was ruined earlier in the file ({', '.join(ruined)}), so it holds whatever the "
             "bars. Replay only later bars with data.start."

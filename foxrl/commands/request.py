@@ -5,11 +5,12 @@ import shlex
 import sys
 from typing import Any
 
+from foxrl.agents.user.own import OwnStrategy
 from foxrl.commands.usage import COMMANDS
 from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_of
 from foxrl.config.resuming import PLACE_KEYS
 from foxrl.config.schema import FROM_PYTHON, Config
-from foxrl.config.strategies import ignores
+from foxrl.config.strategies import ignores, own_strategy
 from foxrl.config.trust import CLUSTER, IMPORTING, OWN_CLUSTER, check_trusted
 from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError
@@ -21,9 +22,20 @@ _OF_SYNTHETIC = ("data.bars", "data.seed")
 
 
 class Request(Overrides):
-    """`data` and `arguments` are those of a call in Python. An argument that is not None stands for its key."""
+    """`data` and `arguments` are those of a call in Python. An argument that is not None stands for its key.
 
-    def __init__(self, command: str, overrides: Given, data: Any = None, quiet: bool = False, **arguments: Any) -> None:
+    `own` is the user's strategy: as it was handed over or, once the config is settled, imported.
+    """
+
+    def __init__(
+        self,
+        command: str,
+        overrides: Given,
+        data: Any = None,
+        quiet: bool = False,
+        own: OwnStrategy | None = None,
+        **arguments: Any,
+    ) -> None:
         self.command, self.console, given = command, Console(quiet), as_list(overrides)
         keys, self._usage = [*map(key_of, given)], COMMANDS[command]
         if data is not None and set(keys) & set(NAMING_BARS):
@@ -31,9 +43,13 @@ class Request(Overrides):
         if isinstance(data, str | os.PathLike):
             data, arguments = None, arguments | {"data.path": data}
         arguments = {key: value for key, value in arguments.items() if value is not None}
-        if twice := set(keys) & set(arguments):
+        if twice := set(keys) & {*arguments, *["strategy"] * bool(own)}:
             raise FoxrlError(f"{min(twice)} is given twice, as an argument and in the overrides. Give it once.")
         super().__init__([*given, *as_list(arguments)])
+        self.own = own
+        if own:
+            self.keys.append("strategy")
+            self.config.strategy = repr(own)
         self.data = data  # Bars or a DataFrame, in place of data.path
 
         unused = [key for key in self.keys if not self._usage.uses(key)]
@@ -68,7 +84,12 @@ class Request(Overrides):
         if market_label(config.data.name) is None:
             self._warn("A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC])
         if self._usage.uses("strategy"):
-            self._warn(f"strategy={config.strategy}", [key for key in self.keys if ignores(config, key)])
+            self.own = own_strategy(config.strategy, self.own)
+            self._warn(f"strategy={config.strategy}", [key for key in self.keys if ignores(config, key, self.own)])
+        if self.own and self.own.always_shared:
+            config.portfolio.name = "shared"
+        if not config.portfolio.shared and self._usage.uses("portfolio"):
+            self._warn("portfolio=none", [key for key in self.keys if key.startswith("portfolio.")])
         return config
 
     def new_or_resumed(self, *may_change: str) -> Config:

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib import import_module
@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from foxrl.agents.effort import Stopwatch, throughput
 from foxrl.agents.strategy import HISTORY_TAGS
+from foxrl.agents.user.features import Features
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
 from foxrl.commands.request import Request
 from foxrl.config.grid import grid_settings
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
+from foxrl.config.strategies import own_strategy
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -35,29 +38,39 @@ from foxrl.studies.cluster import check_address, cluster_workers
 from foxrl.studies.design import Design, deal, make_design
 from foxrl.studies.evidence import Evidence
 from foxrl.studies.nulls import NULLS
-from foxrl.studies.shards import ShardResult, load_shards, save_shard
+from foxrl.studies.shards import ShardResult, check_alike, check_resumable, load_shards, save_shard
 from foxrl.studies.workers import Workers, common_device, local_workers, shard_size
 from foxrl.wording import counted
 
 
-def study(data: Any = None, strategy: str | None = None, overrides: Given = (), *, quiet: bool = False) -> Run:
+def study(
+    data: Any = None,
+    strategy: Any = None,
+    overrides: Given = (),
+    features: Callable[[pd.DataFrame], Any] | None = None,
+    quiet: bool = False,
+) -> Run:
     """Runs the walk-forward procedure on the real market and on its nulls. The evidence is `.summary["study"]`.
 
     Args:
         data: Bars, a path or a DataFrame. By default, the synthetic market.
-        strategy: "dqn", the default, or "linear".
+        strategy: "dqn", the default, or "linear", or a foxrl.Rule, Model, EnvAgent or Weights, or its "module:name".
         overrides: The command's, as a list of `key=value` or a dict.
+        features: A function from the frame to more columns, which is called afresh for each null market.
         quiet: Whether to print nothing.
     """
     watch = Stopwatch()
     with watch.timing("data"):
-        if not isinstance(strategy, str | None):
-            raise FoxrlError(f"The strategy is {strategy!r}. Give its name, and any settings as overrides=.")
-        request = Request("study", overrides, data, quiet, strategy=strategy)
+        named, given = (strategy, None) if isinstance(strategy, str) else (None, strategy)
+        request = Request("study", overrides, data, quiet, own=own_strategy("dqn", given), strategy=named)
         config, console = _checked_config(request), request.console
-        bars = read_bars(config.data, request.data)
+        bars = read_bars(config, request.data)
         # Nearly every bar trains some fold or is scored, so all of them are looked at.
         bars = checked_bars(bars, config, whole_window(bars.series))
+        computed = None if features is None else Features(features, bars)
+        bars = computed.bars if computed else bars
+        if own := request.own and request.own.under(config.env, config.portfolio, config.reward):
+            bars = bars.noting(*own.examine(bars))
     with ExitStack() as stack:
         with watch.timing("device"):
             address = config.study.cluster
@@ -66,16 +79,16 @@ def study(data: Any = None, strategy: str | None = None, overrides: Given = (), 
             )
             devices = workers.ask(find_device, config.device)
             device = common_device(devices)
-            design = make_design(config, bars, device.kind)
+            design = make_design(config, bars, device.kind, own, computed)
             at_once = min(workers.ask(shard_size, design, device.kind))
         folder = stack.enter_context(open_run("study", design.config, bars, device, console))
         stack.enter_context(resumable("study", folder))
-        introduce(console, config, bars, device)
+        introduce(console, config, bars, device, hint=True)
         _describe(console, design, folder)
         if device.kind == "cuda":
             stack.enter_context(ThreadPoolExecutor(1)).submit(_prepare_host)
         with watch.timing("shards"):
-            shards = _run_shards(console, folder, design, workers, device.kind, at_once, len(devices))
+            shards = _run_shards(console, folder, design, workers, device, at_once, len(devices))
         run = _conclude(folder, design, shards, device, watch)
         print_run(console, run)
         return run
@@ -116,21 +129,18 @@ def _prepare_host() -> None:
 
 
 def _run_shards(
-    console: Console, folder: Path, design: Design, workers: Workers, kind: str, at_once: int, worker_count: int
+    console: Console, folder: Path, design: Design, workers: Workers, device: Device, at_once: int, worker_count: int
 ) -> list[ShardResult]:
     finished = load_shards(folder, design.config, console.say)
-    if finished and (before := finished[0].effort.device) != kind:
-        raise FoxrlError(
-            f"{folder} was started with device={before}. All of a study's markets must be trained alike, so resume it "
-            f"with device={before}, or start a new study."
-        )
     saved = {market for shard in finished for market in shard.scores["market"].tolist()}
     waiting = [market for market in range(design.nulls + 1) if market not in saved]
+    check_resumable(folder, finished, device, bool(waiting))
     if saved:
         console.say(f"Resuming with {len(saved):,} of {design.nulls + 1:,} markets done.")
     shards, started, done = deal(waiting, at_once, worker_count), time.monotonic(), 0
     try:
-        for number, result in enumerate(workers.run(design, kind, shards), 1):
+        for number, result in enumerate(workers.run(design, device.kind, shards), 1):
+            check_alike(result, finished, device)
             save_shard(folder, result, design.config)
             finished.append(result)
             done += len(result.scores)
@@ -162,12 +172,13 @@ def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], devic
             "shards": len(efforts),
             **throughput(efforts),
             "seconds": watch.seconds,  # which goes on counting until the summary is written
-            "shard_seconds": {phase: sum(one.seconds[phase] for one in efforts) for phase in efforts[0].seconds},
+            "shard_seconds": {phase: sum(one.seconds.get(phase, 0) for one in efforts) for phase in efforts[0].seconds},
             **evidence.facts(),
         }
         with Board(folder, [dict(zip(HISTORY_TAGS, row, strict=True)) for row in real.history]) as board:
             for number, fold in enumerate(facts["study"]["folds"], 1):
                 board.log(number, {"folds/validation": fold["validation_sharpe"], "folds/test": fold["sharpe"] or 0})
+            board.log_inputs(facts["inputs"])
     config, null = design.config, NULLS[design.config.study.null].description
     return publish(folder, config, device, evidence.splits, evidence.verdict, facts, watch, null_description=null)
 

@@ -1,12 +1,14 @@
 """`foxrl train`, from overrides to a finished run folder."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from foxrl.agents.qnet.trained import Networks, TrainedAgents
+from foxrl.agents.forecast.plan import Plan
+from foxrl.agents.qnet.trained import Networks
 from foxrl.agents.selection import choose
 from foxrl.agents.strategy import Job, Task, derived_seed
 from foxrl.commands.epochs import EpochLoop
@@ -16,14 +18,15 @@ from foxrl.config.overrides import Given
 from foxrl.config.resuming import LENGTH_KEYS
 from foxrl.config.strategies import make_dqn
 from foxrl.data.bars import Bars
-from foxrl.data.splits import Fold, Window, bar_count, parts_of
-from foxrl.data.synthetic import RECIPES, make_market
-from foxrl.envs.ledger import Ledger, basket
-from foxrl.envs.market import Market, checked_splits
+from foxrl.data.splits import Fold, Window, bar_count
+from foxrl.data.synthetic import make_market, market_label
+from foxrl.envs.ledger import Ledger
+from foxrl.envs.market import Contents, checked_splits
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
 from foxrl.policy.stored import make_policy
+from foxrl.report.tensorboard import Board
 from foxrl.results.baselines import informed_forecaster, ridge_forecaster
 from foxrl.results.diagnosis import Symptoms, diagnose
 from foxrl.results.printing import print_run
@@ -33,6 +36,7 @@ from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
 from foxrl.run_folder.folder import clear_outdated, open_run
 from foxrl.run_folder.interrupts import resumable
+from foxrl.run_folder.trials import earlier_trials
 from foxrl.stats.metrics import performance
 
 # A core takes one account through its bars several times faster than a GPU does, so the GPU wins only with many.
@@ -50,82 +54,95 @@ def train(data: Any = None, overrides: Given = (), quiet: bool = False) -> Run:
     request = Request("train", overrides, data, quiet)
     config, console = request.new_or_resumed(*LENGTH_KEYS), request.console
     device = find_device(config.device)
-    bars = read_bars(config.data, request.data)
+    bars = read_bars(config, request.data)
     splits = checked_splits(bars, config.data.split)
     bars = checked_bars(bars, config, splits.train, splits.test)
     dqn, backend, features, count = make_dqn(config), device.backend(), len(bars.feature_names), config.train.agents
     learner = dqn.learner(backend, features)
     at_once = dqn.jobs_at_once(backend, len(bars), features, count, config.train.memory_gb)
-    market = Market(bars.series, backend)
+    contents = Contents(bars.feature_names, zoned=bars.zoned)
+    market = dqn.market(bars.series, backend, contents)
     jobs = [Job(splits.train, splits.validation, derived_seed(config.seed, agent), {}) for agent in range(count)]
+    course = dqn.course(market, jobs)
 
     with open_run("train", config, bars, device, console) as folder, resumable("train", folder) as interrupts:
-        introduce(console, config, bars, device)
+        introduce(console, config, bars, device, hint=True)
         sizes = (f"{name} {bar_count(window):,} bars" for name, window in splits._asdict().items())
         console.say(f"splits: {', '.join(sizes)}\nlearner: {learner.description}\nrun: {folder}")
         loop = EpochLoop(config, learner, bars.symbol_bars_per_year, console)
-        agents = loop.run(partial(dqn.waves, market, jobs, at_once, score_training=True), folder, interrupts)
+        agents = loop.run(partial(course.waves, at_once, score_training=True), folder, interrupts)
         clear_outdated(folder)
-        run = _conclude(folder, device, loop, market, agents, bars, splits)
+        run = _conclude(folder, device, loop, course.fitted(agents), bars, splits)
         print_run(console, run)
         return run
 
 
-def _conclude(
-    folder: Path, device: Device, loop: EpochLoop, market: Market, agents: TrainedAgents, bars: Bars, splits: Fold
-) -> Run:
+def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, bars: Bars, splits: Fold) -> Run:
     """Chooses the policy, runs it on every split, and publishes the verdict."""
     config, trading, least_t = loop.config, loop.config.env, loop.config.train.min_validation_t
-    host = market if device.kind == "cpu" else Market(bars.series, cpu_backend())
-    ledger = Ledger(bars, host)
-
-    def networks(accounts: int) -> Networks:
-        """Both devices give the same bits."""
-        return Networks(market if accounts >= _ACCOUNTS_FOR_GPU else host, loop.learner.shape.network, agents)
-
-    fitted = networks(len(bars.series))
-    team = fitted.team(np.arange(len(agents)))
-    (choice,) = choose(fitted, [[Task(team, splits.validation, trading)]], least_t)
-    policy = make_policy(make_dqn(config), agents[list(team)], trading, bool(choice["abstains"]), bars, splits)
+    team, market = trained.team(np.arange(len(trained.agents))), trained.market
+    plan = Plan.read(trained.state(team))
+    policy = make_policy(make_dqn(config), trained.agents[list(team)], plan, trading, False, bars, splits)
+    # Both devices give the same bits.
+    on_host = device.kind == "cuda" and len(bars.series) < _ACCOUNTS_FOR_GPU
+    fitted = policy.networks(policy.market(bars.series, cpu_backend(), market.contents) if on_host else market)
+    ledger = Ledger(bars, fitted.market)
+    (choice,) = choose(fitted, [[policy.task(splits.validation)]], least_t)
+    policy = replace(policy, abstains=bool(choice["abstains"]))
     policy.save(folder)
 
-    forecasters = {"ridge": ridge_forecaster(ledger, host, splits)}
-    if config.data.name in RECIPES and len(bars) == config.data.bars:  # a synthetic market, as it was made
-        truth = make_market(config.data.name, config.data.bars, config.data.seed)
+    forecasters = {"ridge": ridge_forecaster(ledger, fitted.market, splits)}
+    truth = (
+        make_market(config.data.name, config.data.bars, config.data.seed) if market_label(config.data.name) else None
+    )
+    if truth and len(truth.bars) == len(bars):  # a synthetic market, as it was made
         forecasters["informed_rule"] = informed_forecaster(ledger, truth, splits.train)
-    decided, results = fitted.actions([Task(team, window, trading, policy.abstains) for window in splits]), []
+    decided, results = fitted.actions([*map(policy.task, splits)]), []
     for (name, window), actions in zip(splits._asdict().items(), decided, strict=True):
         baselines = {label: forecaster.trade(window, trading) for label, forecaster in forecasters.items()}
         results.append(SplitResult(name, ledger, window, actions, trading, config.seed, baselines))
 
     _, validation, test = results
     t, gross = choice["validation_t"], [forecasters["ridge"].trade(one, trading.with_costs(0)) for one in splits[1:]]
-    why_flat = ""
-    if policy.abstains:
+    why_flat = ", because it found too little to pay for its trades" * policy.abstains
+    if policy.abstains and least_t is not None and t < least_t:
         why_flat = (
             f", because the best network's validation profit was {t:z.2f} standard errors from zero, short of "
             f"train.min_validation_t={least_t:g}"
         )
     symptoms = Symptoms(config, loop.history, loop.collapses, validation, test, t, gross)
-    verdict = judge(test, why_flat=why_flat, explain=partial(diagnose, symptoms))
+    tries, (expected, trust) = 1 + earlier_trials(folder).trials + config.tries, fitted.expectation(policy.task().team)
+    with Board(folder, loop.history) as board:
+        board.log_inputs(inputs := policy.inputs())
+    verdict = judge(test, tries=tries, why_flat=why_flat, explain=partial(diagnose, symptoms))
     facts = loop.facts() | {
         "weights_sha256": policy.sha256,
-        "policy": {"members": len(team), "abstains": policy.abstains, "validation_t": t},
+        "policy": {
+            "members": len(team),
+            "abstains": policy.abstains,
+            "validation_t": t,
+            "expected_sharpe": expected,
+            "trust": trust,
+        },
+        "inputs": inputs,
+        "tries": tries,
         "diagnosis": {"collapses": [collapse.name for collapse in loop.collapses]},
-        "agents": _each_agent(networks(len(agents) * len(splits.test)), bars, splits.test, trading),
+        "agents": _each_agent(trained, fitted if len(trained.agents) == 1 else trained, bars, splits.test, trading),
     }
     return publish(folder, config, device, results, verdict, facts, epochs=loop.history)
 
 
-def _each_agent(fitted: Networks, bars: Bars, test: Window, trading: TradingOptions) -> list[dict[str, Any]]:
-    """Each agent's network alone on the test bars, whether or not it would pass validation."""
-    tasks, parts = [Task((row,), test, trading) for row in range(len(fitted.agents))], parts_of(bars.series, test)
+def _each_agent(
+    trained: Networks, fitted: Networks, bars: Bars, test: Window, trading: TradingOptions
+) -> list[dict[str, Any]]:
+    """Each agent alone on the test bars, as `fitted` trades it, whether or not it would pass validation."""
+    tasks = [Task((row,), test, trading) for row in range(len(fitted.agents))]
     return [
         {
             "epochs": progress["epochs"],
             "best_epoch": progress["best_epoch"],
             "validation_sharpe": progress["best_score"] * np.sqrt(bars.symbol_bars_per_year),
-            "test": performance(basket(parts, equities), bars.bars_per_year),
+            "test": performance(equity, bars.bars_per_year),
         }
-        for progress, equities in zip(fitted.agents.progress, fitted.equities(tasks), strict=True)
+        for progress, equity in zip(trained.agents.progress, fitted.curves(tasks), strict=True)
     ]

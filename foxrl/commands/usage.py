@@ -22,8 +22,8 @@ class Command(NamedTuple):
         return is_among(key, self.keys) and not is_among(key, (*self.ignored, *self.refused))
 
 
-_TRAINING = ("seed", "device", "env", "reward", "agent", "train", "experiment")
-_RUN = ("run_dir", "resume", "data", *_TRAINING)
+_TRAINING = ("seed", "device", "env", "portfolio", "reward", "agent", "train", "experiment")
+_RUN = ("run_dir", "resume", "tries", "data", *_TRAINING)
 COMMANDS = {
     "train": Command(
         "foxrl.commands.train:train",
@@ -48,7 +48,12 @@ COMMANDS = {
     "study": Command(
         "foxrl.commands.study:study",
         "Is the edge real? Walk-forward folds, seeds and null markets",
-        ("data.path=bars.csv", "data=sp500 strategy=linear study.folds=3 study.nulls=19", "resume=DIR"),
+        (
+            "data.path=bars.csv",
+            "data.path=stocks.csv portfolio=shared",
+            "data=sp500 strategy=my_module:my_rule",
+            "resume=DIR",
+        ),
         (*_RUN, "strategy", "study"),
         writes_run=True,
     ),
@@ -56,7 +61,7 @@ COMMANDS = {
         "foxrl.commands.evaluate:evaluate",
         "Run a trained policy on other bars, or at other costs",
         ("run=DIR data.path=other.csv run_dir=OUT", "run=DIR env.fee=0.001"),
-        ("run", "run_dir", "device", "data", "env", "agent.network"),
+        ("run", "run_dir", "device", "tries", "data", "env", "portfolio", "agent.network"),
         refused=("data.split",),
         writes_run=True,
     ),
@@ -64,7 +69,7 @@ COMMANDS = {
         "foxrl.commands.predict:predict",
         "Give the action to take after the last bar",
         ("run=DIR data.path=latest.csv", "run=DIR data.path=latest.csv format=json"),
-        ("run", "format", "data", "agent.network"),
+        ("run", "format", "data", "portfolio", "agent.network"),
         ignored=("data.allow_lookahead",),
         refused=("data.split",),
     ),

@@ -23,7 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
 from foxrl.config.schema import FROM_FILE, Config
-from foxrl.config.strategies import make_strategy
+from foxrl.config.strategies import check_strategy
 from foxrl.errors import FoxrlError
 from foxrl.limits import keys_with
 
@@ -31,9 +31,9 @@ from foxrl.limits import keys_with
 Given = Sequence[str] | Mapping[str, Any]
 
 PATH_KEYS, TEXT_KEYS = keys_with(Config, "path"), keys_with(Config, "path", "text")
-GROUPS = ("data", "reward", "experiment")
+GROUPS = ("data", "portfolio", "reward", "experiment")
 NAMING_BARS = ("data", "data.path")
-_SET_BY_GROUP = ("data.name", "reward.name")
+_SET_BY_GROUP = ("data.name", "portfolio.name", "reward.name")
 _IN_GRID = "study.grid."
 # How Hydra's grammar escapes a character outside quotes.
 _ESCAPED = re.compile(r"\\([ ()\[\]{}:=,])")
@@ -60,7 +60,7 @@ class Overrides:
                 raise FoxrlError(f"data={config.data.name} and data.path name two different markets. Give one of them.")
             config.data.name = FROM_FILE
         config.check()
-        make_strategy(config)  # refuses one that is not known
+        check_strategy(config.strategy)
 
     def over(self, base: Config) -> Config:
         """`base` with them applied."""
@@ -73,6 +73,8 @@ class Overrides:
                 config.data.name, config.data.path = given.data.name, given.data.path
             elif key.startswith(_IN_GRID):
                 config.study.grid = given.study.grid
+            elif key == "portfolio":
+                config.portfolio.name = given.portfolio.name
             elif key != "experiment":
                 config.set(key, given.get(key))
         config.check()

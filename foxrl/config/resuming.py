@@ -8,7 +8,7 @@ from foxrl.errors import FoxrlError
 from foxrl.limits import is_among, keys_with
 
 PLACE_KEYS, LENGTH_KEYS = keys_with(Config, "place"), keys_with(Config, "length")
-_TRAINING = ("seed", "strategy", "data.split", "env", "reward", "agent", "train")
+_TRAINING = ("seed", "strategy", "data.split", "env", "portfolio", "reward", "agent", "train")
 
 
 def training_settings(config: Config, *more: str) -> dict[str, Any]:

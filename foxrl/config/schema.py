@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from foxrl.agents.dqn.options import AgentOptions, TrainOptions
+from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.data.options import ReadOptions
 from foxrl.envs.options import RewardOptions, TradingOptions
 from foxrl.errors import FoxrlError
@@ -35,7 +36,8 @@ class StudyOptions:
     folds: int | None = setting(None, whole(1, 1000))
     seeds: int | None = setting(None, whole(1, 1000))
     nulls: int | None = setting(None, whole(0, 100_000))
-    null: str = "mirror"
+    null: str = "pinned"
+    statistic: str = setting("timing", OneOf("timing", "sharpe"))
     window: str = setting("expanding", OneOf("expanding", "rolling"))
     gap: int | None = setting(None, whole(0))
     grid: Any = None
@@ -51,8 +53,10 @@ class Config:
     seed: int = setting(0, whole(0, 2**63 - 1))
     device: str = setting("auto", OneOf(*DEVICES), "place")
     strategy: str = "dqn"
+    tries: int = setting(0, whole(0), "place")
     data: DataOptions = field(default_factory=DataOptions)
     env: TradingOptions = field(default_factory=TradingOptions)
+    portfolio: PortfolioOptions = field(default_factory=PortfolioOptions)
     reward: RewardOptions = field(default_factory=RewardOptions)
     agent: AgentOptions = field(default_factory=AgentOptions)
     train: TrainOptions = field(default_factory=TrainOptions)
@@ -60,10 +64,14 @@ class Config:
 
     def check(self) -> None:
         check_limits(self)
-        for group in ("data", "agent", "train", "study"):
+        for group in ("data", "portfolio", "agent", "train", "study"):
             check_limits(getattr(self, group), f"{group}.")
         self.env.check("env.")
         self.reward.check("reward.")
+        if self.portfolio.shared and self.portfolio.neutral and not self.env.allow_short:
+            raise FoxrlError("portfolio.neutral needs shorts, which env.allow_short=false forbids. Leave one out.")
+        if self.portfolio.shared and not self.agent.forecast:
+            raise FoxrlError("portfolio=shared sizes a forecast, and agent.forecast=false makes none. Leave one out.")
         if abs(sum(self.data.split) - 1) > 1e-6:
             raise FoxrlError(f"data.split={self.data.split} does not add up to 1. Give shares such as [0.6,0.2,0.2].")
 
@@ -95,9 +103,13 @@ class Config:
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Config":
-        """Keys that a later release added keep their defaults."""
+        """Keys that a later release added keep their defaults, unless those would change what the run does."""
         config = Config()
+        if "portfolio" not in content:  # format 1
+            config.agent.forecast, config.study.null, config.study.statistic = False, "mirror", "sharpe"
         for key, value in content.items():
+            if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
+                raise AttributeError(f"{key} is not a config key")
             present = config.get(key)
             config.set(key, dataclasses.replace(present, **value) if isinstance(value, dict) else value)
         config.check()

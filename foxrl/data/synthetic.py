@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from foxrl.data.bars import Bars, Floats, Note, Series
+from foxrl.data.weak_markets import WEAK_RECIPES, make_weak_market
 
 DEFAULT_BARS = 100_000
 _START, _BAR_LENGTH, _BARS_A_DAY = np.datetime64("2020-01-01", "ns"), np.timedelta64(5, "m"), 288
@@ -14,7 +15,7 @@ _START, _BAR_LENGTH, _BARS_A_DAY = np.datetime64("2020-01-01", "ns"), np.timedel
 @dataclass(frozen=True, eq=False)
 class SyntheticMarket:
     bars: Bars
-    expected_return: Floats  # of the next bar, to someone who knows the generator and the bars so far
+    expected_return: Floats  # by row, of the next bar, to someone who knows the generator and the bars so far
     volatility: Floats  # of the next bar, likewise
 
 
@@ -129,11 +130,16 @@ _SEED_KEYS = {
 
 def market_label(name: str) -> str | None:
     """None if no synthetic market has that name."""
-    return f"synthetic market, {RECIPES[name].label}" if name in RECIPES else None
+    recipe = RECIPES.get(name) or WEAK_RECIPES.get(name)
+    return f"synthetic market, {recipe.label}" if recipe else None
 
 
 def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: float = 1.0) -> SyntheticMarket:
     """`strength` multiplies the planted edge."""
+    note = Note(f"This is a {market_label(name)}.")
+    if name in WEAK_RECIPES:
+        symbols, columns, *truth = make_weak_market(name, count, seed, strength)
+        return SyntheticMarket(Bars(symbols, columns, False, f"data={name}", (note,)), *truth)
     recipe = RECIPES[name]
     generator = np.random.default_rng([seed, *_SEED_KEYS.get(name, name.encode())])
     volatility, spread = np.full(count, recipe.volatility), np.ones(count)
@@ -159,6 +165,6 @@ def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: f
         volume=np.sqrt(variance) / recipe.volatility * generator.lognormal(7, 0.3, count),
         features=np.column_stack([*draw.columns.values()]) if draw.columns else np.empty((count, 0)),
     )
-    bars = Bars((series,), tuple(draw.columns), True, f"data={name}", (Note(f"This is a {market_label(name)}."),))
+    bars = Bars((series,), tuple(draw.columns), True, f"data={name}", (note,))
     following = np.minimum(np.arange(1, count + 1), count - 1)
     return SyntheticMarket(bars, (expected * draw.volatility)[following], draw.volatility[following])

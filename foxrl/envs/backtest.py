@@ -1,5 +1,6 @@
 """Given actions over given bars."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from foxrl.data.bars import Series
+from foxrl.data.bars import Bars, Series
 from foxrl.data.load import load_bars
 from foxrl.data.splits import Rows
-from foxrl.envs.market import Market, Prices
+from foxrl.envs.costs import check_costs, flat_costs
+from foxrl.envs.market import Contents, Market, Prices
 from foxrl.envs.options import TradingOptions, trading_options
-from foxrl.envs.rules import costs_record, new_account, rules_record
+from foxrl.envs.rules import new_account, rules_record
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, Record, names_of, record
@@ -25,42 +27,52 @@ EXIT_REASONS = names_of("ExitReason")
 class BacktestResult:
     equity: NDArray[np.float64]  # at each bar's close
     position: NDArray[np.float64]  # the signed size at each bar's close
+    held: NDArray[np.float64]  # the units that reach each bar's close, before any fill there
     _series: Series
     _zoned: bool
-    _trades: Record
-    account: Record  # at the last close
+    trade_records: Record
+    account: Record  # at the last close, before its action
+    orders: Record | None = None  # likewise
 
     @property
     def trade_count(self) -> int:
-        return len(self._trades)
+        return len(self.trade_records)
 
     @cached_property
     def trades(self) -> pd.DataFrame:
         """A row a trade, from leaving flat to being flat again or reversed (docs/trading-rules.md)."""
-        trades = self._trades
+        return trade_table([self], "UTC" if self._zoned else None)
 
-        def times(bars: NDArray[np.int32]) -> pd.DatetimeIndex:
-            return pd.DatetimeIndex(self._series.time[bars], tz="UTC" if self._zoned else None)
 
-        reasons = np.array(EXIT_REASONS)[trades["exit_reason"]]
-        # These two last until the close of their last bar; any other exit comes before it.
-        saw_last_close = np.isin(reasons, ("open", "ruin"))
-        return pd.DataFrame(
-            {
-                "side": np.where(trades["side"] > 0, "long", "short"),
-                "entry_time": times(trades["entry_bar"]),
-                "exit_time": times(trades["exit_bar"]),
-                "bars_held": trades["exit_bar"] - trades["entry_bar"] + saw_last_close,
-                **{name: trades[name] for name in ("units", "entry_price", "exit_price", "fees", "borrow", "profit")},
-                "exit_reason": reasons,
-                "open": reasons == "open",
-            }
+def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.DataFrame:
+    """The trades of one account after those of another."""
+    trades = np.concatenate([one.trade_records for one in accounts])
+
+    def times(name: str) -> pd.DatetimeIndex:
+        return pd.DatetimeIndex(
+            np.concatenate([one._series.time[one.trade_records[name]] for one in accounts]), tz=zone
         )
+
+    reasons = np.array(EXIT_REASONS)[trades["exit_reason"]]
+    return pd.DataFrame(
+        {
+            "side": np.where(trades["side"] > 0, "long", "short"),
+            "entry_time": times("entry_bar"),
+            "exit_time": times("exit_bar"),
+            **{
+                name: trades[name]
+                for name in ("bars_held", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
+            },
+            "exit_reason": reasons,
+            "open": reasons == "open",
+        }
+    )
 
 
 def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
     """Trades one symbol's bars (Bars, a path or a DataFrame). `actions[t]` is decided at the close of bar t."""
-    trading, bars = trading_options(**options), load_bars(bars)
+    trading = trading_options(**options)
+    bars = bars_to_trade(bars, trading)
     if len(bars.series) > 1:
         raise FoxrlError(
             f"backtest takes one symbol, and the bars have {len(bars.series)}. "
@@ -72,8 +84,27 @@ def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
             f"There are {len(bars):,} bars, and actions has the shape {chosen.shape}. "
             "Give one action a bar; the last one is never executed."
         )
-    market = Market(bars.series, cpu_backend(), with_features=False)
+    market = Market(bars.series, cpu_backend(), False, Contents(bars.feature_names))
     return run_account(market, Rows(0, 0, len(bars)), chosen, trading, bars.zoned)
+
+
+def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
+    """`load_bars`, with the columns that the costs name after the other features."""
+    columns = trading.cost_columns
+    named = list(reading.get("features") or getattr(data, "feature_names", ()))
+    if missing := [column for column in columns if column not in named]:
+        try:
+            bars = load_bars(data, **reading | {"features": named + missing})
+        except FoxrlError as error:
+            load_bars(data, **reading)  # whatever else is wrong comes first
+            raise FoxrlError(
+                f"env.{columns[missing[0]]}={missing[0]} is not a number, so it names a column, which is read as one "
+                f"of data.features. {error}"
+            ) from None
+    else:
+        bars = load_bars(data, **reading)
+    check_costs(trading, bars.series, bars.feature_names)
+    return bars
 
 
 def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
@@ -99,21 +130,22 @@ def run_account(
     buffers = {
         "actions": backend.upload(actions.astype(np.int32, copy=False)),
         "account": backend.upload(new_account(options.cash).reshape(1)),
+        "orders": backend.zeros((), "Orders"),
+        "held_out": backend.zeros(count, np.float64),
         "equity_out": backend.zeros(count, np.float64),
         "position_out": backend.zeros(count, np.float64),
         "trades_out": backend.zeros(count, "Trade"),
         "trade_count_out": backend.zeros(1, np.int32),
     }
+    priced, first = market.priced(options), market.first_row(rows)
+    priced["bars"] += np.uint64(first * DTYPES["Bar"].itemsize)
+    priced["costs"] += np.uint64(first * DTYPES["Costs"].itemsize * options.costs_vary)
     run = record(
-        "Backtest",
-        rules=rules_record(options),
-        costs=costs_record(options),
-        bars=market.bars.address + market.first_row(rows) * DTYPES["Bar"].itemsize,
-        count=count,
-        **buffers,
+        "Backtest", rules=rules_record(options), costs=flat_costs(options), market=priced, count=count, **buffers
     )
     backend.module("trading/backtest.cu").launch("backtest", run, 1, threads=32)
     trades = buffers["trades_out"].read()[: buffers["trade_count_out"].read()[0]].copy()
     series = market.series[rows.series][rows.start : rows.stop]
-    equity, position, account = (buffers[name].read() for name in ("equity_out", "position_out", "account"))
-    return BacktestResult(equity, position, series, zoned, trades, account.reshape(()))
+    equity, position, held = (buffers[f"{name}_out"].read() for name in ("equity", "position", "held"))
+    account, orders = buffers["account"].read().reshape(()), buffers["orders"].read()
+    return BacktestResult(equity, position, held, series, zoned, trades, account, orders)

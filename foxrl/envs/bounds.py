@@ -1,4 +1,4 @@
-"""The range of each value that the Gymnasium envs observe, from observation.cuh and features.cu."""
+"""The range of each value that the Gymnasium envs observe, from observation.cuh, features.cu and inputs.cu."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from foxrl.envs.options import TradingOptions
-from foxrl.gpu_kernels.records import OBSERVATION_NAMES
+from foxrl.envs.wide_market import COLUMN_FORMS, INPUTS
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, OBSERVATION_NAMES
 
 _CLIPPED, _CHANGE, _SIGNED, _SHARE = (-8.0, 8.0), (-2.0, 2.0), (-1.0, 1.0), (0.0, 1.0)
 # Every other market feature is only clipped.
@@ -19,16 +20,33 @@ _RANGES = {
 }
 
 
-def observation_space(options: TradingOptions, user_features: int) -> Space[Any]:
-    """It does not depend on the bars, so one model fits the envs of all periods.
+_FURTHER = {
+    **dict.fromkeys(("month_sine", "month_cosine"), _SIGNED),
+    **{name: _CLIPPED for name in INPUTS if name.startswith("market_")},
+    **{name: (0.0, top) for name, top in (("hour", 23), ("weekday", 6), ("month_part", 21), ("month", 11))},
+    "long_volatility": _CHANGE,
+    "risk": (0.0, 2.0),
+    "relative_risk": (0.0, 16.0),
+}
+_LIMITED = (-4.0, 4.0)
+
+
+def market_ranges(user_features: int, wide: bool) -> list[tuple[float, float]]:
+    """They do not depend on the bars, so one model fits the envs of all periods.
 
     The user's columns are therefore unbounded: their range in the data would tell a wrapper of later bars.
     """
+    rows = [_RANGES.get(name, _CLIPPED) for name in OBSERVATION_NAMES[ACCOUNT_FEATURES:]]
+    further = [_FURTHER.get(name, _LIMITED) for name in INPUTS] + [_LIMITED] * len(COLUMN_FORMS) * user_features
+    return rows + [(-np.inf, np.inf)] * user_features + further * wide
+
+
+def observation_space(options: TradingOptions, user_features: int, wide: bool = False) -> Space[Any]:
     largest = max(options.sizes)
     ranges = _RANGES | {
         "position": (-largest if options.allow_short else 0.0, largest),
         "position_magnitude": (0.0, largest),
     }
-    rows = [ranges.get(name, _CLIPPED) for name in OBSERVATION_NAMES] + [(-np.inf, np.inf)] * user_features
-    low, high = np.array(rows, np.float32).T
+    own = [ranges[name] for name in OBSERVATION_NAMES[:ACCOUNT_FEATURES]]
+    low, high = np.array(own + market_ranges(user_features, wide), np.float32).T
     return Box(low, high, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""`foxrl/Trading-v0` as a single Gymnasium env."""
+"""`foxrl/Trading-v0` and `-v1` as single Gymnasium envs."""
 
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    wide = False
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
         if render_mode not in (None, "rgb_array"):
             raise FoxrlError(f'render_mode={render_mode!r} is not offered. Use "rgb_array" or None.')
         self.render_mode = render_mode
-        self._stepper = Stepper(1, data, "cpu", reward, episode_bars, options)
+        self._stepper = Stepper(1, data, "cpu", reward, episode_bars, options, self.wide)
         self.observation_space, self.action_space = self._stepper.observation_space, self._stepper.action_space
         self._index = self._first_bar = 0
         self._actions: list[int] = []
@@ -108,3 +109,9 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
             "time": series.time[bar],
             "reward_components": self._arrays["components_out"][0].copy(),
         }
+
+
+class WideTradingEnv(TradingEnv):
+    """`TradingEnv`, whose observation goes on with the further inputs (docs/observations.md)."""
+
+    wide = True

@@ -1,14 +1,21 @@
 """Bars and their features in a backend's memory, series after series."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Bars, Series
+from foxrl.data.calendar import DAY_NS
 from foxrl.data.splits import Fold, Rows, Window, split_by_time
+from foxrl.envs.costs import cost_rows
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.panel import Panel, panels_of
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -31,23 +38,35 @@ LEAST_BARS = {"train": 60, "validation": 20, "test": 20}
 FEATURE_INPUTS = {"changes": np.float32, "volumes": np.float32, "seconds": np.int64, "ages": np.int32}
 
 
-def observation_size(user_features: int) -> int:
-    return ACCOUNT_FEATURES + MARKET_FEATURES + user_features
+def observation_size(user_features: int, wide: bool = False) -> int:
+    """Of `foxrl/Trading-v0`, or if wide of `foxrl/Trading-v1`."""
+    further = CONSTANTS["INPUTS"] + CONSTANTS["COLUMN_FORMS"] * user_features
+    return ACCOUNT_FEATURES + MARKET_FEATURES + user_features + wide * further
 
 
-def padded_size(user_features: int) -> int:
-    """Tensor cores take 16 columns at a time; the padding is zero."""
-    size = -(-observation_size(user_features) // 16) * 16
+def network_inputs(user_features: int, wide: bool = False) -> int:
+    """The leading observations that a network reads."""
+    return observation_size(user_features) + wide * CONSTANTS["NETWORK_INPUTS"]
+
+
+def padded_size(user_features: int, wide: bool = False) -> int:
+    """Tensor cores take 16 columns at a time; the padding is scaled to zero."""
+    size = -(-network_inputs(user_features, wide) // 16) * 16
     if size > CONSTANTS["MAX_WIDTH"]:
-        most = CONSTANTS["MAX_WIDTH"] - observation_size(0)
+        most = CONSTANTS["MAX_WIDTH"] - network_inputs(0, wide)
         raise FoxrlError(f"data.features names {user_features} columns. Keep at most {most}.")
     return size
 
 
-def market_bytes(bars: int, user_features: int) -> int:
+def row_size(user_features: int, wide: bool = False) -> int:
+    """The floats in a row of the table of features, which is read four at a time."""
+    return max(padded_size(user_features, wide), -(-observation_size(user_features, wide) // 4) * 4) - ACCOUNT_FEATURES
+
+
+def market_bytes(bars: int, user_features: int, wide: bool = False) -> int:
     """What a Market needs at its peak, while its features are computed."""
     inputs = sum(np.dtype(kind).itemsize for kind in FEATURE_INPUTS.values())
-    return bars * (DTYPES["Bar"].itemsize + 4 * (padded_size(user_features) - ACCOUNT_FEATURES) + inputs)
+    return bars * (DTYPES["Bar"].itemsize + 4 * row_size(user_features, wide) + inputs)
 
 
 def usable_bars(window: Window) -> int:
@@ -75,6 +94,18 @@ def checked_splits(bars: Bars, shares: Sequence[float]) -> Fold:
     return splits
 
 
+def halts(one: Series) -> NDArray[np.bool_]:
+    """Fillers: bars with no volume and no range, in a series that has had both.
+
+    One counts if it repeats the last close or follows a real bar. So a stretch of closes alone still trades.
+    """
+    empty = (one.volume == 0) & (one.high == one.low)
+    if not empty.any():
+        return empty
+    real = (one.volume > 0) & (one.high > one.low)
+    return empty & np.logical_or.accumulate(real) & np.r_[False, real[:-1] | (one.close[1:] == one.close[:-1])]
+
+
 def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
     """Puts a series into a table of Bars and into the FEATURE_INPUTS, from row `start` on."""
     stop = start + len(one)
@@ -82,22 +113,57 @@ def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray
         table[name][start:stop] = getattr(one, name)
     nanoseconds = one.time.astype("datetime64[ns]", copy=False).view(np.int64)
     table["elapsed_days"][start + 1 : stop] = np.diff(nanoseconds) / 86_400e9
+    table["ends_day"][start : stop - 1] = np.diff(nanoseconds // DAY_NS) != 0
+    table["is_warm"][start:stop] = np.arange(len(one)) >= WARMUP
+    table["halted"][start:stop] = halts(one)
     inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
     inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
     inputs["seconds"][start:stop] = nanoseconds // 10**9
     inputs["ages"][start:stop] = np.arange(stop - start)
 
 
-def write_user_features(own: NDArray[np.float64], rows: NDArray[np.float32]) -> None:
-    rows[:, MARKET_FEATURES : MARKET_FEATURES + own.shape[1]] = np.clip(own, -_FLOAT32_MAX, _FLOAT32_MAX)
+def user_columns(own: NDArray[np.float64]) -> NDArray[np.float32]:
+    return np.clip(own, -_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What a list of series does not say of itself."""
+
+    columns: Sequence[str] = ()  # the names of their features, by which a cost finds its column
+    groups: Sequence[int] = ()  # each market's number of symbols. By default they are one market
+    zoned: bool = False
+    history: Sequence[int] = ()  # each one's leading bars that only give the later ones their features
 
 
 class Prices:
     """All that an account needs: a table of the series' Bars."""
 
-    def __init__(self, series: Sequence[Series], backend: Backend, bars: Buffer) -> None:
+    def __init__(self, series: Sequence[Series], backend: Backend, bars: Buffer, contents: Contents) -> None:
         self.series, self.backend, self.bars = tuple(series), backend, bars
+        self.contents = replace(
+            contents, groups=contents.groups or [len(series)], history=contents.history or [0] * len(series)
+        )
         self.starts = np.cumsum([0, *map(len, series)])
+        self._cost_tables: dict[str, Buffer] = {}
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        return panels_of(self.series, self.contents.groups, self.contents.history)
+
+    def panel(self, window: Window) -> Panel:
+        return self.panels[bisect_right(self.panels, window[0].series, key=lambda one: one.first_series) - 1]
+
+    def priced(self, trading: TradingOptions) -> Record:
+        """The Market of records.cuh, with the table of these costs if they need one."""
+        key = repr((trading.costs, trading.cost_multiple))
+        if trading.costs_vary and key not in self._cost_tables:
+            table = self.backend.zeros(self.bars.shape, "Costs")
+            with table.filling() as rows:
+                for one, (start, stop) in zip(self.series, pairwise(self.starts), strict=True):
+                    rows[start:stop] = cost_rows(trading, one, self.contents.columns)
+            self._cost_tables.setdefault(key, table)
+        return record("Market", bars=self.bars, costs=self._cost_tables.get(key))
 
     def first_row(self, rows: Rows) -> int:
         return int(self.starts[rows.series]) + rows.start
@@ -111,47 +177,67 @@ class Prices:
         ]
         return np.array(found, DTYPES["Span"])
 
-    def decision_rows(self, window: Window, spare: int = 0) -> NDArray[np.intp]:
-        """The rows of `spans`, without the last `spare` of each."""
-        return np.concatenate([np.arange(first, last - spare) for first, last in self.spans(window).tolist()])
+    def decision_rows(self, window: Window) -> NDArray[np.intp]:
+        """The rows of `spans`."""
+        return np.concatenate([np.arange(first, last) for first, last in self.spans(window).tolist()])
 
     def on_host(self) -> "Prices":
         """Where one long account runs fastest, with the sigmas that the device has computed already."""
         host = cpu_backend()
-        return self if self.backend is host else Prices(self.series, host, host.upload(self.bars.read()))
+        if self.backend is host:
+            return self
+        prices = Prices(self.series, host, host.upload(self.bars.read()), self.contents)
+        if "panels" in vars(self):
+            prices.panels = self.panels
+        return prices
 
 
 class Market(Prices):
     """With each bar's features too, which a policy needs."""
 
-    def __init__(self, series: Sequence[Series], backend: Backend, with_features: bool = True) -> None:
+    wide = False
+
+    def __init__(
+        self, series: Sequence[Series], backend: Backend, with_features: bool = True, contents: Contents | None = None
+    ) -> None:
         count, self.user_features = sum(map(len, series)), series[0].features.shape[1]
-        super().__init__(series, backend, backend.zeros(count, "Bar"))
-        self.width = padded_size(self.user_features) - ACCOUNT_FEATURES
+        super().__init__(series, backend, backend.zeros(count, "Bar"), contents or Contents())
+        self.width = padded_size(self.user_features, self.wide) - ACCOUNT_FEATURES if with_features else 0
+        self.stride = row_size(self.user_features, self.wide) if with_features else 0
 
         uploaded = {name: backend.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
         with self.bars.filling() as table, ExitStack() as stack:
             inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
             for one, start in zip(series, self.starts, strict=False):
                 write_rows(one, start, table, inputs)
+            for first, stop in pairwise(np.cumsum([0, *self.contents.groups])):
+                ends = np.array([one.time[-1] for one in series[first:stop]])
+                table["ends_early"][self.starts[first + 1 : stop + 1] - 1] = ends < ends.max()
 
-        self.features = backend.zeros((count if with_features else 0, self.width), np.float32)
+        self.features = backend.zeros((count if with_features else 0, self.stride), np.float32)
         if with_features and self.user_features:
-            with self.features.filling() as rows:
-                for one, (start, stop) in zip(series, pairwise(self.starts), strict=True):
-                    write_user_features(one.features, rows[start:stop])
+            uploaded["columns"] = backend.upload(user_columns(np.concatenate([one.features for one in series])))
         job = record(
             "FeatureJob",
             bars=self.bars,
             features_out=self.features if with_features else None,
             count=count,
-            width=self.width,
+            stride=self.stride,
+            user_columns=self.user_features,
             **uploaded,
         )
         self._module = backend.module("trading/features.cu")
         self._module.launch("compute_features", job, blocks_for(count))
+        self._describe_further(uploaded["changes"])
         backend.synchronize()
-        self.record = record("Market", bars=self.bars, features=self.features, width=self.width)
+
+    def _describe_further(self, changes: Buffer) -> None:
+        """For a wide market."""
+
+    def priced(self, trading: TradingOptions) -> Record:
+        market = super().priced(trading)
+        market["features"], market["width"], market["stride"] = self.features.address, self.width, self.stride
+        return market
 
     def fit_scaling(self, window: Window) -> Record:
         """What gives each feature mean 0 and deviation 1 over the window's bars. A constant feature becomes 0."""
@@ -162,11 +248,12 @@ class Market(Prices):
         ]
         spans = self.backend.upload(np.array(pieces, DTYPES["Span"]))
         sums = self.backend.zeros((len(pieces), 2, self.width), np.float64)
-        job = record("FeatureSums", market=self.record, spans=spans, sums_out=sums)
+        job = record("FeatureSums", market=self.priced(TradingOptions()), spans=spans, sums_out=sums)
         self._module.launch("sum_features", job, len(pieces), threads=32)
         mean, square = sums.read().sum(axis=0) / sum(stop - start for start, stop in pieces)
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         varies = deviation > np.maximum(1e-6 * np.abs(mean), 1e-30)
+        varies[network_inputs(self.user_features, self.wide) - ACCOUNT_FEATURES :] = False
         scaling = np.zeros(self.width, DTYPES["Scaling"])
         scaling["centre"], scaling["factor"] = mean, np.divide(1, deviation, out=np.zeros(self.width), where=varies)
         return scaling

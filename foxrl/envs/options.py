@@ -1,6 +1,6 @@
 """The settings of the trading rules (`env.*`) and of the reward (`reward.*`)."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -9,19 +9,42 @@ import yaml
 from foxrl.conf_folder import CONF
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.expression import reward_to_cpp
-from foxrl.gpu_kernels.records import CONSTANTS, fields_of
-from foxrl.limits import ListOf, Number, OneOf, check_limits, setting
+from foxrl.gpu_kernels.records import CONSTANTS, fields_of, names_of
+from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
+from foxrl.wording import counted
 
 _CHOICES = CONSTANTS["MAX_CHOICES"]
 _SHARE = Number(at_least=0, below=1)
 _WEIGHT = Number(at_least=0, at_most=1e6)
-# Each is given its cost in percent.
+_AMOUNT, _SIGNED = Number(at_least=0), Number(above=-1, below=1)
+_FLAG = OneOf(True, False)
+# How each cost is worded, and whether that is in percent. All but the first four are left out while they are zero.
 _COST_WORDS = {
-    "fee": "fee {:g}%",
-    "maker_fee": "maker fee {:g}%",
-    "slippage": "slippage {:g}%",
-    "borrow_rate": "borrow {:g}% a year",
+    "fee": ("fee {}", True),
+    "maker_fee": ("maker fee {}", True),
+    "slippage": ("slippage {}", True),
+    "borrow_rate": ("borrow {} a year", True),
+    "commission": ("commission {} a unit", False),
+    "margin_rate": ("margin interest {} a year", True),
+    "funding": ("funding {} a bar", True),
+    "impact": ("impact {}", False),
 }
+_BASIC_COSTS = tuple(_COST_WORDS)[:4]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The limit of a cost: a number, a dict of numbers by symbol, or a column's name."""
+
+    number: Number
+
+    def allows(self, value: Any) -> bool:
+        if isinstance(value, Mapping):
+            return bool(value) and all(map(self.number.allows, value.values()))
+        return bool(value) if isinstance(value, str) else self.number.allows(value)
+
+    def __str__(self) -> str:
+        return f"{self.number}, a dict of those by symbol, or the name of a column"
 
 
 @dataclass
@@ -33,12 +56,20 @@ class TradingOptions:
     take_profit: float = setting(0.0, Number(at_least=0))
     limit_offset: float = setting(0.0, Number(at_least=0))
     distance_unit: str = setting("sigma", OneOf("sigma", "fraction"), "of_actions")
-    fee: float = setting(1e-4, _SHARE)
-    maker_fee: float | None = setting(None, _SHARE)
-    slippage: float = setting(5e-5, _SHARE)
-    borrow_rate: float = setting(0.02, Number(at_least=0))
-    lot: float = setting(0.0, Number(at_least=0))
-    allow_short: bool = setting(True, OneOf(True, False), "of_actions")
+    fee: Any = setting(1e-4, Cost(_SHARE))
+    maker_fee: Any = setting(None, Cost(_SIGNED))
+    slippage: Any = setting(5e-5, Cost(_SHARE))
+    borrow_rate: Any = setting(0.02, Cost(_AMOUNT))
+    lot: float = setting(0.0, _AMOUNT)
+    allow_short: bool = setting(True, _FLAG, "of_actions")
+    commission: Any = setting(0.0, Cost(_AMOUNT))
+    margin_rate: Any = setting(0.0, Cost(_AMOUNT))
+    funding: Any = setting(0.0, Cost(_SIGNED))
+    impact: Any = setting(0.0, Cost(_AMOUNT))
+    delay: int = setting(0, whole(0, CONSTANTS["MAX_DELAY"]))
+    fill: str = setting("open", OneOf("open", "close"))
+    stop_fill: str = setting("level", OneOf(*names_of("StopFill")))
+    flat_overnight: bool = setting(False, _FLAG)
 
     @property
     def action_count(self) -> int:
@@ -49,18 +80,34 @@ class TradingOptions:
         return "market" if "market" in self.orders else "limit"
 
     @property
-    def costs(self) -> dict[str, float]:
-        """The fields of Costs in costs.cuh."""
+    def costs(self) -> dict[str, Any]:
+        """The fields of Costs in costs.cuh, as they were given."""
         given = {name: getattr(self, name) for name in fields_of("Costs")}
         return given | {"maker_fee": self.fee if self.maker_fee is None else self.maker_fee}
 
+    @property
+    def cost_columns(self) -> dict[str, str]:
+        """From each column that a cost names to that cost."""
+        return {cost: name for name, cost in reversed(self.costs.items()) if isinstance(cost, str)}
+
+    @property
+    def cost_multiple(self) -> float:
+        return 1.0
+
+    @property
+    def costs_vary(self) -> bool:
+        """From bar to bar. Impact does, through the volume."""
+        return bool(self.impact) or any(isinstance(cost, str | Mapping) for cost in self.costs.values())
+
+    @property
+    def is_basic(self) -> bool:
+        """Whether the kernels can do without their further costs."""
+        further = [cost for name, cost in self.costs.items() if name not in _BASIC_COSTS]
+        plain_fills = self.fill == "open" and self.stop_fill == "level"
+        return plain_fills and not any([*further, self.costs_vary, self.delay, self.flat_overnight])
+
     def with_costs(self, multiple: float) -> "TradingOptions":
-        """A share of the price stays below 1."""
-        most = {field.name: 0.999 for field in fields(self) if field.metadata["limit"] is _SHARE}
-        scaled: dict[str, Any] = {
-            key: min(multiple * cost, most.get(key, math.inf)) for key, cost in self.costs.items()
-        }
-        return replace(self, **scaled)
+        return _Dearer(**{field.name: getattr(self, field.name) for field in fields(TradingOptions)}, multiple=multiple)
 
     def plain(self, sizes: list[float], order: str = "market") -> "TradingOptions":
         """For a baseline: the same account and costs, with one type of order and no stop or target."""
@@ -75,7 +122,27 @@ class TradingOptions:
             )
 
     def describe_costs(self) -> str:
-        return ", ".join(_COST_WORDS[name].format(100 * cost) for name, cost in self.costs.items())
+        said = [_worded(name, cost) for name, cost in self.costs.items() if cost or name in _BASIC_COSTS]
+        said += [f"a delay of {counted(self.delay, 'bar')}"] * (self.delay > 0)
+        said += ["fills at the close"] * (self.fill == "close") + ["flat overnight"] * self.flat_overnight
+        return ", ".join(said + [f"stops filled at the bar's {self.stop_fill} price"] * (self.stop_fill != "level"))
+
+
+@dataclass
+class _Dearer(TradingOptions):
+    multiple: float = 1.0
+
+    @property
+    def cost_multiple(self) -> float:
+        return self.multiple
+
+
+def _worded(name: str, cost: Any) -> str:
+    words, in_percent = _COST_WORDS[name]
+    if isinstance(cost, str | Mapping):
+        source = f"from the column {cost}" if isinstance(cost, str) else "by symbol"
+        return f"{words.partition(' {}')[0]} {source}"
+    return words.format(f"{100 * cost:g}%" if in_percent else f"{cost:g}")
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from foxrl.envs.options import RewardOptions, TradingOptions
-from foxrl.gpu_kernels.records import DIRECTIONS, Record, fields_of, record
+from foxrl.gpu_kernels.records import DIRECTIONS, Record, fields_of, names_of, record
 
 HOLD, LONG, SHORT, FLAT = map(DIRECTIONS.index, ("hold", "long", "short", "flat"))
 
@@ -62,14 +62,14 @@ def rules_record(options: TradingOptions) -> Record:
         b3=len(options.stops),
         distances_in_sigma=options.distance_unit == "sigma",
         allow_short=options.allow_short,
+        delay=options.delay,
+        fills_at_close=options.fill == "close",
+        flat_overnight=options.flat_overnight,
+        stop_fill=names_of("StopFill").index(options.stop_fill),
         heads=len(heads),
         head_size=[decode_action(options, action).size for action in heads],
         head_action=heads,
     )
-
-
-def costs_record(options: TradingOptions) -> Record:
-    return record("Costs", **options.costs)
 
 
 def reward_record(options: RewardOptions) -> Record:

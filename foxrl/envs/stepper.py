@@ -6,13 +6,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from foxrl.data.load import load_bars
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
+from foxrl.envs.backtest import bars_to_trade
 from foxrl.envs.bounds import observation_space
-from foxrl.envs.market import Market, observation_size
+from foxrl.envs.costs import flat_costs
+from foxrl.envs.market import Contents, Market, observation_size
 from foxrl.envs.options import REWARDS, RewardOptions, trading_options
-from foxrl.envs.rules import costs_record, reward_record, rules_record
+from foxrl.envs.rules import reward_record, rules_record
+from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import COMPONENTS, WARMUP, blocks_for, record
@@ -41,24 +43,26 @@ class Stepper:
         reward: str | dict[str, Any],
         episode_bars: int | None,
         options: dict[str, Any],
+        wide: bool = False,
     ) -> None:
         self.options, rewards = trading_options(**options), reward_options(reward)
         for name, value in (("num_envs", envs), ("episode_bars", 1 if episode_bars is None else episode_bars)):
             if not whole(1).allows(value):
                 raise FoxrlError(f"{name}={value} is out of range. Set it to {whole(1)}.")
-        self.bars = make_market("synthetic").bars if data is None else load_bars(data)
+        self.bars = bars_to_trade(make_market("synthetic").bars if data is None else data, self.options)
         self.backend = backend = choose_backend(device)[0]
-        self.market = Market(self.bars.series, backend)
+        series, contents = self.bars.series, Contents(self.bars.feature_names)
+        self.market = WideMarket(series, backend, contents, True) if wide else Market(series, backend, True, contents)
         spans = self.market.spans(whole_window(self.bars.series))
         if not len(spans):
             raise FoxrlError(
                 f"{self.bars.source} has too few bars for the env ({max(map(len, self.bars.series))}): its features "
                 f"take {WARMUP} to warm up. Give it at least {WARMUP + 2}, or use foxrl.backtest, which skips none."
             )
-        size = observation_size(len(self.bars.feature_names))
-        if (needed := envs * (4 * size + 200)) > backend.free_bytes():
+        size = observation_size(len(self.bars.feature_names), wide)
+        if (needed := envs * (4 * size + 300)) > backend.free_bytes():
             raise FoxrlError(f"{envs:,} envs need {needed / 1e9:.1f} GB, more memory than is free. Use fewer envs.")
-        self.observation_space = observation_space(self.options, len(self.bars.feature_names))
+        self.observation_space = observation_space(self.options, len(self.bars.feature_names), wide)
         self.action_space: gymnasium.spaces.Discrete = gymnasium.spaces.Discrete(self.options.action_count)
         self.buffers = {
             "spans": backend.upload(spans),
@@ -76,9 +80,9 @@ class Stepper:
         self._arguments = record(
             "VectorStep",
             rules=rules_record(self.options),
-            costs=costs_record(self.options),
+            costs=flat_costs(self.options),
             reward=reward_record(rewards),
-            market=self.market.record,
+            market=self.market.priced(self.options),
             envs=envs,
             span_count=len(spans),
             episode_bars=episode_bars,
@@ -88,7 +92,7 @@ class Stepper:
         self._module = backend.module("trading/vector_env.cu", custom_reward=rewards.custom)
         self._blocks = blocks_for(envs)
         self._started = False
-        self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options))
+        self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options), wide)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy builds its own buffers and takes over their contents: the kernel's arguments are raw addresses."""

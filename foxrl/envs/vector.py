@@ -1,4 +1,4 @@
-"""`foxrl/Trading-v0` as a native Gymnasium vector env."""
+"""`foxrl/Trading-v0` and `-v1` as native Gymnasium vector envs."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
     """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}  # noqa: RUF012
+    wide = False
 
     def __init__(
         self,
@@ -34,7 +35,7 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
     ) -> None:
         if render_mode is not None:
             raise FoxrlError('The vector env does not render. Use gymnasium.make(..., render_mode="rgb_array").')
-        self._stepper = Stepper(num_envs, data, device, reward, episode_bars, options)
+        self._stepper = Stepper(num_envs, data, device, reward, episode_bars, options, self.wide)
         self.num_envs, self.device = num_envs, self._stepper.backend.kind
         self.single_observation_space = self._stepper.observation_space
         self.single_action_space = self._stepper.action_space
@@ -83,3 +84,7 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
         }
         every_env = self._output("terminated") | True  # an array or a tensor, as the values are
         return info | {f"_{key}": every_env for key in info}
+
+
+class WideTradingVectorEnv(TradingVectorEnv):
+    wide = True

@@ -1,6 +1,7 @@
-"""The constants, names and structs of records.cuh, read from that file so that Python cannot drift from it."""
+"""The constants, names and structs of the records.cuh files, read from there so that Python cannot drift from it."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,8 @@ _SCALARS = {
     "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "u8": "u1", "u16": "u2", "u32": "u4", "u64": "u8",
     "float": "f4", "double": "f8",
 }  # fmt: skip
-_TEXT = re.sub(
-    r"//.*", "", "".join((FOLDER / name).read_text("utf-8") for name in ("trading/costs.cuh", "records.cuh"))
-)
+_FILES = ("trading/costs.cuh", "records.cuh", "portfolio/records.cuh", "forecast/records.cuh")
+_TEXT = re.sub(r"//.*", "", "".join((FOLDER / name).read_text("utf-8") for name in _FILES))
 
 CONSTANTS = {name: int(value) for name, value in re.findall(r"constexpr int (\w+) = (-?\d+);", _TEXT)}
 FLOATS = {name: float(value) for name, value in re.findall(r"constexpr float (\w+) = (\S+)f;", _TEXT)}
@@ -55,6 +55,7 @@ MARKET_FEATURES = CONSTANTS["MARKET_FEATURES"]
 LOOKBACK = CONSTANTS["LOOKBACK"]
 WARMUP = CONSTANTS["WARMUP"]
 LANES = CONSTANTS["LANES"]
+WARP = CONSTANTS["WARP"]
 VALUE_COLUMN, AUX_COLUMN = CONSTANTS["VALUE_COLUMN"], CONSTANTS["AUX_COLUMN"]
 
 DIRECTIONS, COMPONENTS, EMAS = names_of("Direction"), names_of("Component"), names_of("EmaSlot")
@@ -80,6 +81,16 @@ def blocks_for(items: int) -> int:
     return -(-items // BLOCK)
 
 
-def size_checks() -> str:
-    """C++ that fails to compile if a compiler lays a struct out otherwise than NumPy does."""
-    return "".join(f'static_assert(sizeof({name}) == {d.itemsize}, "{name}");\n' for name, d in DTYPES.items())
+def records(struct: str, rows: Sequence[Record]) -> Record:
+    """An array of structs. NumPy's own stacking would drop their padding."""
+    result = np.zeros(len(rows), DTYPES[struct])
+    for index, row in enumerate(rows):
+        result[index] = row
+    return result
+
+
+def size_checks(source: str) -> str:
+    """C++ that fails to compile if a compiler lays one of the source's structs out otherwise than NumPy does."""
+    declared = set(re.findall(r"^struct (?:alignas\(\d+\) )?(\w+) \{", source, flags=re.MULTILINE))
+    sizes = {name: dtype.itemsize for name, dtype in DTYPES.items() if name in declared}
+    return "".join(f'static_assert(sizeof({name}) == {size}, "{name}");\n' for name, size in sizes.items())

@@ -27,4 +27,5 @@ def _pasted(file: str) -> str:
         text = (FOLDER / name).read_text(encoding="utf-8").replace("#pragma once", "")
         return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.MULTILINE)
 
-    return paste(file) + size_checks()
+    source = paste(file)
+    return source + size_checks(source)

@@ -4,13 +4,15 @@ import datetime
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import PRICES, Series
+from foxrl.data.bars import PRICES, Bars, Series
+from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
 from foxrl.errors import FoxrlError
@@ -52,6 +54,18 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
     symbol = str(fields[roles["symbol"]]) if "symbol" in roles else ""
     time = _nanoseconds(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned)
     return from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
+
+
+def read_history(bars: Any, stored: StoredPolicy) -> Bars:
+    """For a warm-up: Bars, a path or a DataFrame, with the policy's features alone."""
+    read = load_bars(bars, features=list(stored.feature_names))
+    if read.zoned != stored.zoned:
+        raise FoxrlError(
+            f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
+            + ("Give them on the clock of the training bars." if read.zoned else "Use load_bars(..., timezone=).")
+        )
+    series = tuple(replace(one, features=one.features[:, : len(stored.feature_names)]) for one in read.series)
+    return replace(read, series=series, feature_names=stored.feature_names)
 
 
 def finite_number(value: Any, what: str) -> float:

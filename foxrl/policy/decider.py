@@ -1,80 +1,113 @@
 """The evaluation's own kernels, on the CPU, for one bar at a time. Buffers are built once."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from foxrl.agents.forecast.planned import Planned
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.data.bars import Series
 from foxrl.data.splits import Rows
-from foxrl.envs.market import FEATURE_INPUTS, Market, observation_size, write_rows, write_user_features
-from foxrl.envs.rules import HOLD, costs_record, decode_action, rules_record
+from foxrl.envs.costs import cost_rows, flat_costs
+from foxrl.envs.market import FEATURE_INPUTS, Contents, observation_size, user_columns, write_rows
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.panel import dates_of
+from foxrl.envs.rules import HOLD, decode_action, rules_record
+from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP, Record, record
 from foxrl.policy.decision import Decision
-from foxrl.policy.history import HISTORY, from_table, table_width
+from foxrl.policy.history import HISTORY, ends_day, from_table, table_width
 from foxrl.policy.stored import StoredPolicy
 
 
+class Shown(NamedTuple):
+    """A bar as the kernels see it."""
+
+    bar: Record
+    costs: Record
+
+
 class Decider:
-    """It keeps nothing that `show` does not set: the history and the account are the caller's."""
+    """It keeps nothing that `show` and `describe` do not set: the history and the account are the caller's."""
 
     def __init__(self, stored: StoredPolicy) -> None:
         backend, trading, features = cpu_backend(), stored.trading, len(stored.feature_names)
-        self._stored, self._heads, self._observations = stored, heads_of(trading), observation_size(features)
+        self._stored, self._heads = stored, heads_of(trading)
+        self._observations, self._flat_costs = observation_size(features, bool(stored.plan)), flat_costs(trading)
         self._actions = [decode_action(trading, action) for action in range(trading.action_count)]
 
-        # The history ends at the market's last row, however short it is.
-        self._market = Market([from_table("", range(HISTORY), np.ones((HISTORY, table_width(stored))))], backend)
-        self._evaluation = stored.networks(self._market).evaluation([stored.task((Rows(0, HISTORY - 1, HISTORY),))])
-        self._bars, self._features = self._market.bars.read(), self._market.features.read()[-1:]
-        buffers = {name: backend.zeros(HISTORY, kind) for name, kind in FEATURE_INPUTS.items()}
-        self._inputs = {name: buffer.read() for name, buffer in buffers.items()}
+        # The history ends at the market's last row, however short it is. Its costs are written at each bar.
+        blank = from_table("", range(HISTORY), np.ones((HISTORY, table_width(stored))))
+        self._market = stored.market([blank], backend, Contents(history=[HISTORY - 1]))
+        costless = replace(stored, trading=replace(trading, **TradingOptions().costs))
+        self._networks = costless.networks(self._market)
+        self._evaluation = self._networks.evaluation([costless.task((Rows(0, HISTORY - 1, HISTORY),))])
+        self._bars, self._features = self._market.bars.read(), self._market.features.read()[-1]
+        self._buffers = {name: backend.zeros(HISTORY, kind) for name, kind in FEATURE_INPUTS.items()}
+        self._buffers["columns"] = backend.zeros((HISTORY, features), np.float32)
+        self._inputs = {name: buffer.read() for name, buffer in self._buffers.items()}
         self._feature_job = record(
             "FeatureJob",
             bars=self._market.bars,
             features_out=self._market.features,
             first=HISTORY - 1,
             count=1,
-            width=self._market.width,
-            **buffers,
+            stride=self._market.stride,
+            user_columns=features,
+            **self._buffers,
         )
 
         self._live = backend.zeros((), "LiveAccount")
-        self._step = record("LiveStep", rules=rules_record(trading), costs=costs_record(trading), live=self._live)
+        self._step = record("LiveStep", rules=rules_record(trading), live=self._live)
         self._feature_module, self._trade_module = map(backend.module, ("trading/features.cu", "trading/live.cu"))
 
-    def show(self, history: Series) -> Record:
-        """Computes the features of the last bar, and gives it as the kernels see it."""
-        history = history[-HISTORY:]
-        self._bars["elapsed_days"][-1] = 0.0  # a first bar has none
+    def show(self, history: Series) -> Shown:
+        """Computes the features of the last bar."""
+        stored, history = self._stored, history[-HISTORY:]
+        self._bars["elapsed_days"][-1] = self._inputs["changes"][-1] = 0.0  # a first bar has none
         write_rows(history, HISTORY - len(history), self._bars, self._inputs)
-        write_user_features(history.features[-1:], self._features)
+        self._bars["ends_day"][-1] = stored.trading.flat_overnight and ends_day(stored, history.time[-1])
+        self._inputs["columns"][-1] = user_columns(history.features[-1])
         self._feature_module.launch("compute_features", self._feature_job, 1)
-        return self._bars[-1:].copy().reshape(())
+        costs = (
+            cost_rows(stored.trading, history, stored.feature_names)[-1]
+            if stored.trading.costs_vary
+            else self._flat_costs
+        )
+        return Shown(self._bars[-1:].copy().reshape(()), costs)
 
-    def trade(self, kernel: str, account: Record, decided_at: Record, action: int, **given: Any) -> Record:
+    def describe(self, time: NDArray[np.datetime64], memory: NDArray[np.float64]) -> NDArray[np.float64]:
+        """After `show`: the further inputs and the forecast, from the memory before the bar. It gives the one after."""
+        if not isinstance(self._market, WideMarket) or not isinstance(self._networks, Planned):
+            return memory
+        self._market.describe_again(self._buffers["changes"], Memories.from_table(memory[None]), dates_of(time))
+        self._networks.plans([self._stored.task().team])[0][1].compute()
+        return self._market.memories().table()[0]
+
+    def trade(
+        self, kernel: str, account: Record, decided_at: Shown, action: int, now: Shown | None = None, **given: Any
+    ) -> Record:
         """The LiveAccount that one of live.cu's kernels leaves."""
-        self._live.write(record("LiveAccount", account=account, decision=decided_at, action=action, **given))
+        given |= {"decision": decided_at.bar, "decision_costs": decided_at.costs} | (now._asdict() if now else {})
+        self._live.write(record("LiveAccount", account=account, action=action, **given))
         self._trade_module.launch(kernel, self._step, 1)
         return self._live.read().copy()
 
-    def advance(self, account: Record, decided_at: Record, action: int, bar: Record) -> Record:
-        """The account at the close of `bar`, by the trading rules."""
-        return self.trade("advance_account", account, decided_at, action, bar=bar)["account"]
-
-    def decide(self, history: Series, bar: Record, account: Record) -> Decision:
-        """`bar` is what the latest call of `show` gave for `history`."""
-        self._evaluation.run(account=account)
-        out, position, warming_up = self._evaluation.buffers, float(account["size"]), len(history) <= WARMUP
-        wanted = np.where(warming_up, HOLD, out["actions_out"].read())
-        action = self._stored.task(in_market=bool(position)).obeyed(wanted).item()
+    def decide(self, history: Series, shown: Shown, account: Record, orders: Record, short_history: bool) -> Decision:
+        """`shown` is what the latest call of `show` gave for `history`."""
+        self._evaluation.run(account=account, orders=orders, costs=shown.costs)
+        out, warming_up = self._evaluation.buffers, len(history) <= WARMUP
+        own = out["observations_out"].read()[0, :ACCOUNT_FEATURES]
+        position, wanted = float(account["size"]), np.where(warming_up, HOLD, out["actions_out"].read())
+        action = self._stored.task(in_market=bool(own[0])).obeyed(wanted).item()
         chosen, after, fill = self._actions[action], account, None
         if chosen.size is not None:
-            preview = self.trade("preview_order", account, bar, action)
+            preview = self.trade("preview_order", account, shown, action)
             after, fill = preview["account"], float(preview["price"])
-        observation = np.concatenate([out["observations_out"].read()[0, :ACCOUNT_FEATURES], self._features[0]])
         return Decision(
             symbol=history.symbol or None,
             time=pd.Timestamp(history.time[-1], tz="UTC" if self._stored.zoned else None),
@@ -92,8 +125,10 @@ class Decider:
             equity=float(account["equity"]),
             warming_up=warming_up,
             abstains=self._stored.abstains,
-            q_values=self._heads.q_values(out["values_out"].read()[0], position),
-            observation=observation[: self._observations],
+            short_history=short_history,
+            flat_at_close=bool(shown.bar["ends_day"]),
+            q_values=self._heads.q_values(out["values_out"].read()[0], own[0]),
+            observation=np.concatenate([own, self._features])[: self._observations],
         )
 
 

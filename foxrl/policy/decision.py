@@ -32,6 +32,8 @@ class Decision:
     equity: float
     warming_up: bool
     abstains: bool
+    short_history: bool = False  # the policy has seen fewer bars than it needs
+    flat_at_close: bool = False  # with env.flat_overnight, on a day's last bar: any position is to be closed now
     q_values: NDArray[np.float32]  # by action
     observation: NDArray[np.float32]  # before scaling: what the Gymnasium env gives and policy.onnx takes
 
@@ -62,7 +64,7 @@ class Decision:
 
     def _reason_text(self) -> str:
         if self.abstains:
-            return " (the policy abstains: it did not pass validation)"
+            return " (the policy abstains: it found too little to trade on)"
         if self.warming_up:
             return " (warming up)"
         return " (the account is ruined)" if self.equity <= 0 else ""

@@ -3,16 +3,15 @@
 import dataclasses
 from typing import Any
 
-from foxrl.envs.market import observation_size
 from foxrl.envs.rules import decode_action
+from foxrl.envs.wide_market import observation_names
 from foxrl.files import FORMAT_VERSION
-from foxrl.gpu_kernels.records import OBSERVATION_NAMES, WARMUP
-from foxrl.policy.history import HISTORY
+from foxrl.gpu_kernels.records import WARMUP
 from foxrl.policy.stored import StoredPolicy
 
 
 def describe_model(stored: StoredPolicy) -> dict[str, Any]:
-    trading = stored.trading
+    trading, columns = stored.trading, observation_names(stored.feature_names, bool(stored.plan))
     return {
         "format_version": FORMAT_VERSION,
         "weights_sha256": stored.sha256,
@@ -22,9 +21,10 @@ def describe_model(stored: StoredPolicy) -> dict[str, Any]:
             {
                 "name": "observation",
                 "type": "float32",
-                "shape": ["rows", observation_size(len(stored.feature_names))],
-                "columns": [*OBSERVATION_NAMES, *stored.feature_names],
-                "meaning": "As Decision.observation and the Gymnasium env give it (docs/observations.md). The model "
+                "shape": ["rows", len(columns)],
+                "columns": columns,
+                "env": f"foxrl/Trading-v{int(bool(stored.plan))}",
+                "meaning": "As Decision.observation and that Gymnasium env give it (docs/observations.md). The model "
                 "scales it. Hold is chosen only if the position is exactly 0, or plus or minus one of trading.sizes.",
             }
         ],
@@ -40,6 +40,11 @@ def describe_model(stored: StoredPolicy) -> dict[str, Any]:
         "actions": [
             {"action": action, **decode_action(trading, action)._asdict()} for action in range(trading.action_count)
         ],
-        "bars": {"seconds": stored.bar_seconds, "zoned": stored.zoned, "warm_up": WARMUP, "history": HISTORY},
+        "bars": {
+            "seconds": stored.bar_seconds,
+            "zoned": stored.zoned,
+            "warm_up": WARMUP,
+            "history": stored.history_bars,
+        },
         "trading": dataclasses.asdict(trading),
     }

@@ -1,12 +1,15 @@
 """The bars that a policy remembers, and what it needs of a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Series
-from foxrl.data.calendar import SECOND_NS, bar_length_ns, duration_text
+from foxrl.data.calendar import DAY_NS, SECOND_NS, bar_length_ns, duration_text, nanoseconds
+from foxrl.envs.market import Contents
+from foxrl.envs.wide_market import Memories, WideMarket
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import LOOKBACK, names_of
 from foxrl.policy.stored import COLUMNS, StoredPolicy
 
@@ -41,14 +44,51 @@ def to_table(series: Series) -> NDArray[np.float64]:
     return np.column_stack([getattr(series, name) for name in COLUMNS])
 
 
-def lead_in(stored: StoredPolicy, series: Series) -> Series:
-    """The stored bars before a series that begins with one of the run's first test bars; no bars for any other."""
-    for known in sorted(stored.lead_ins, key=lambda one: one.symbol != series.symbol):
-        if known.time[-1] == series.time[0] and all(
-            abs(getattr(series, name)[0] / getattr(known, name)[-1] - 1) <= _SAME for name in PRICES
-        ):
-            return known[:-1]
-    return series[:0]
+def blank_memory(stored: StoredPolicy) -> NDArray[np.float64]:
+    """A row of `Memories.table`. A policy with no plan has an empty one."""
+    return Memories.blank(1, len(stored.feature_names)).table()[0] if stored.plan else np.zeros(0)
+
+
+def bars_seen(history: Series, memory: NDArray[np.float64]) -> int:
+    return int(Memories.from_table(memory[None]).symbols["bars"][0]) if len(memory) else len(history)
+
+
+def lead_in(stored: StoredPolicy, series: Series) -> tuple[Series, NDArray[np.float64]]:
+    """The stored bars and memory before a series that begins with one of the run's first test bars; none for any other."""
+    starting = [place for place, known in enumerate(stored.lead_ins) if known.time[-1] == series.time[0]]
+    for place in sorted(starting, key=lambda place: stored.lead_ins[place].symbol != series.symbol):
+        known = stored.lead_ins[place]
+        if all(abs(getattr(series, name)[0] / getattr(known, name)[-1] - 1) <= _SAME for name in PRICES):
+            return known[:-1], blank_memory(stored) if stored.memories is None else stored.memories[place]
+    return series[:0], blank_memory(stored)
+
+
+def remembered(stored: StoredPolicy, series: Sequence[Series]) -> tuple[list[Series], NDArray[np.float64]]:
+    """The history and the memory that these bars leave of each symbol."""
+    before, memories = zip(*(lead_in(stored, one) for one in series), strict=True)
+    whole, table = [joined(*pair) for pair in zip(before, series, strict=True)], np.stack(memories)
+    if stored.plan:
+        contents = Contents(history=[*map(len, before)])
+        table = WideMarket(whole, cpu_backend(), contents, stored.shared, Memories.from_table(table)).memories().table()
+    return [one[-HISTORY:] for one in whole], table
+
+
+def too_short(stored: StoredPolicy, seen: Mapping[str, int]) -> str | None:
+    """A warning, if the policy has seen too few bars of some symbols."""
+    short = {symbol: bars for symbol, bars in seen.items() if bars < stored.history_bars}
+    if not short or stored.abstains:
+        return None
+    names = ", ".join(f"{symbol}: {bars:,}".removeprefix(": ") for symbol, bars in [*short.items()][:5])
+    return (
+        f"With fewer than {stored.history_bars:,} bars ({names}{', ...' * (len(short) > 5)}), the policy's inputs use a "
+        "shorter history than in most of training. Give more bars."
+    )
+
+
+def ends_day(stored: StoredPolicy, time: np.datetime64) -> bool:
+    """Whether a new bar is its day's last, by the clock of the training bars. Only the next one can show it."""
+    clock = int(nanoseconds(np.array([time]))[0]) % DAY_NS
+    return clock >= stored.day_ends or clock + stored.bar_seconds * SECOND_NS >= DAY_NS
 
 
 def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:

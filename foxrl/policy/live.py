@@ -10,20 +10,34 @@ import numpy as np
 
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
-from foxrl.data.load import load_bars
 from foxrl.envs.rules import HOLD, new_account
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.records import WARMUP, Record
-from foxrl.policy.bar import finite_number, read_bar
-from foxrl.policy.decider import Decider
+from foxrl.gpu_kernels.records import WARMUP, Record, record
+from foxrl.policy.bar import finite_number, read_bar, read_history
+from foxrl.policy.decider import Decider, Shown
 from foxrl.policy.decision import Decision
-from foxrl.policy.history import HISTORY, from_table, joined, lead_in, other_bar_length, other_inputs, table_width
+from foxrl.policy.history import (
+    HISTORY,
+    bars_seen,
+    blank_memory,
+    from_table,
+    joined,
+    lead_in,
+    other_bar_length,
+    other_inputs,
+    remembered,
+    table_width,
+    too_short,
+)
+from foxrl.policy.portfolio import PortfolioPolicy
 from foxrl.policy.reported_fills import with_equity, with_fill
 from foxrl.policy.state import LiveState
 from foxrl.policy.stored import StoredPolicy
 
 
-def load_policy(run_dir: str | os.PathLike[str], *, symbol: str | None = None, network: str | None = None) -> "Policy":
+def load_policy(
+    run_dir: str | os.PathLike[str], *, symbol: str | None = None, network: str | None = None
+) -> "Policy | PortfolioPolicy":
     """The policy of a run or a study, flat and with no history. It runs on the CPU.
 
     Args:
@@ -31,19 +45,27 @@ def load_policy(run_dir: str | os.PathLike[str], *, symbol: str | None = None, n
         symbol: The one symbol that it will trade. By default, the first that a bar names.
         network: The run's `agent.network`, if it had one. Giving it allows that code to be imported.
     """
-    return Policy(StoredPolicy.load(Path(run_dir).expanduser(), network), symbol)
+    stored = StoredPolicy.load(Path(run_dir).expanduser(), network)
+    if stored.shared and symbol is not None:
+        raise FoxrlError(f"{run_dir} holds a portfolio's policy, which trades all its symbols. Leave symbol= out.")
+    return PortfolioPolicy(stored) if stored.shared else Policy(stored, symbol)
 
 
 class Policy:
     """One symbol's recent bars and account, and the decisions that follow. A call that raises changes nothing."""
 
     _state: LiveState
-    _shown: Record | None  # the last bar, as the kernels saw it
+    _shown: Shown | None  # the last bar, as the kernels saw it
 
     def __init__(self, stored: StoredPolicy, symbol: str | None = None) -> None:
-        self._stored, self._decider = stored, Decider(stored)
+        self._stored, self._decider, self._warned = stored, Decider(stored), False
         nothing = from_table(symbol or "", [], np.empty((0, table_width(stored))))
-        self._adopt(LiveState(nothing, new_account(stored.trading.cash), 0))
+        self._adopt(LiveState(nothing, new_account(stored.trading.cash), 0, record("Orders"), blank_memory(stored)))
+
+    @property
+    def history_bars(self) -> int:
+        """How many bars it needs to have seen, to decide as it would with all earlier ones."""
+        return self._stored.history_bars
 
     def step(
         self, bar: Any, *, units: float | None = None, fill_price: float | None = None, equity: float | None = None
@@ -60,43 +82,46 @@ class Policy:
         new = replace(new, symbol=self._symbol_for(new.symbol))
         if len(state.history):
             self._check_order(new)
-        history = joined(state.history if len(state.history) else lead_in(self._stored, new), new)[-HISTORY:]
+        earlier, memory = (state.history, state.memory) if len(state.history) else lead_in(self._stored, new)
+        history, before = joined(earlier, new)[-HISTORY:], self._shown
         if len(state.history) == WARMUP and (warning := other_bar_length(self._stored, history)):
             warnings.warn(warning, stacklevel=2)
 
         shown = self._decider.show(history)
+        memory = self._decider.describe(new.time, memory)
+        if before and self._stored.trading.flat_overnight:
+            before = before._replace(bar=before.bar.copy())
+            before.bar["ends_day"] = new.time[0].astype("M8[D]") != earlier.time[-1].astype("M8[D]")
+        account, orders = state.account, state.orders
         if units is not None:
-            account = self._reported(shown, finite_number(units, "units"), fill_price, equity)
+            account, orders = self._reported(before or shown, shown, finite_number(units, "units"), fill_price, equity)
         elif fill_price is not None or equity is not None:
             raise FoxrlError("fill_price and equity describe the real position. Give that too, as units=.")
-        elif self._shown is not None:
-            account = self._decider.advance(state.account, self._shown, state.action, shown)
-        else:
-            account = state.account
-        decision = self._decider.decide(history, shown, account)
-        self._state, self._shown = LiveState(history, account, decision.action), shown
+        elif before:
+            after = self._decider.trade("advance_account", account, before, state.action, shown, orders=orders)
+            account, orders = after["account"], after["orders"]
+        short = too_short(self._stored, {history.symbol: bars_seen(history, memory)})
+        decision = self._decider.decide(history, shown, account, orders, bool(short))
+        if short and not self._warned and not decision.warming_up:
+            warnings.warn(short, stacklevel=2)
+            self._warned = True
+        self._state, self._shown = LiveState(history, account, decision.action, orders, memory), shown
         return decision
 
     def warm_up(self, bars: Any) -> None:
         """Replaces the history with `bars` (Bars, a path or a DataFrame), and trades none of them."""
-        state, names = self._state, list(self._stored.feature_names)
-        if state.account["units"] or state.action:
+        state = self._state
+        if state.account["units"] or state.action or state.orders["due"] or state.orders["delayed"].any():
             raise FoxrlError(
                 "The policy has a position or an order, which new history would leave unsettled. Give it the missed "
                 "bars with step, or call reset() first."
             )
-        read = load_bars(bars, features=names)
-        series = self._own_series(read)
-        if read.zoned != self._stored.zoned:
-            raise FoxrlError(
-                f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
-                + ("Give them on the clock of the training bars." if read.zoned else "Use load_bars(..., timezone=).")
-            )
+        series = self._own_series(read_history(bars, self._stored))
         for warning in (other_bar_length(self._stored, series), other_inputs(self._stored, series)):
             if warning:
                 warnings.warn(warning, stacklevel=2)
-        series = replace(series, features=series.features[:, : len(names)])
-        self._adopt(replace(state, history=joined(lead_in(self._stored, series), series[-HISTORY:])[-HISTORY:]))
+        (history,), (memory,) = remembered(self._stored, [series])
+        self._adopt(replace(state, history=history, memory=memory))
 
     def reset(self, cash: float | None = None) -> None:
         """Makes the account flat, with no order and with `cash` (by default the run's). The history stays."""
@@ -104,7 +129,7 @@ class Policy:
         if cash is not None:
             trading = replace(trading, cash=finite_number(cash, "cash"))
             trading.check()
-        self._state = LiveState(self._state.history, new_account(trading.cash), 0)
+        self._state = replace(self._state, account=new_account(trading.cash), action=0, orders=record("Orders"))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes the history, the account and the outstanding order as JSON. A crash leaves the old file whole."""
@@ -157,24 +182,27 @@ class Policy:
                 f"{iso_time(last, zoned)}. Give each finished bar once, in order."
             )
 
-    def _reported(self, bar: Record, units: float, fill_price: float | None, equity: float | None) -> Record:
+    def _reported(
+        self, before: Shown, now: Shown, units: float, fill_price: float | None, equity: float | None
+    ) -> tuple[Record, Record]:
+        """The account and its orders. Stops and targets are the broker's to fill, and its position is never changed."""
         state, trading, decider = self._state, self._stored.trading, self._decider
-        account, decided_at = state.account.copy(), bar if self._shown is None else self._shown
-        held = float(account["units"])
+        due = decider.trade("release_order", state.account, before, state.action, now, orders=state.orders)
+        account, held = state.account, float(state.account["units"])
         if abs(units - held) > 1e-9 * abs(held):
             if fill_price is None:
                 raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")
             if (price := finite_number(fill_price, "fill_price")) <= 0:
                 raise FoxrlError(f"fill_price is {price:g}. Give a price above zero.")
-            booked = decider.trade("book_fill", account, decided_at, state.action, units=units, price=price)
+            booked = decider.trade("book_fill", account, before, int(due["action"]), now, units=units, price=price)
             account = with_fill(booked, held, trading)
-
-        # The kernel marks the account. Stops and targets are the broker's to fill, so it is not shown them.
-        levels = float(account["stop"]), float(account["target"])
-        account["stop"] = account["target"] = 0.0
-        account = decider.advance(account, decided_at, HOLD, bar)
-        if account["units"]:
-            account["stop"], account["target"] = levels
+        account = decider.trade("mark_reported", account, before, HOLD, now)["account"]
         if equity is not None:
             account = with_equity(account, float(state.account["peak"]), finite_number(equity, "equity"))
-        return account
+        if account["equity"] <= 0 and units:
+            raise FoxrlError(
+                f"At this bar's close of {float(now.bar['close']):g}, the reported {units:g} units leave an equity of "
+                f"{float(account['equity']):,.2f}. If the bar is wrong, give the right one. If not, close the position "
+                "at the broker, and start again with reset(cash=...)."
+            )
+        return account, due["orders"]

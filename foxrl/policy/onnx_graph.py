@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, checker, helper, numpy_helper
 
+from foxrl.agents.forecast.plan import Plan
+from foxrl.agents.forecast.terms import SLOW
 from foxrl.agents.qnet.heads import heads_of
-from foxrl.envs.market import observation_size
+from foxrl.envs.market import network_inputs, observation_size
 from foxrl.envs.rules import HOLD
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN
 from foxrl.policy.stored import StoredPolicy
@@ -37,10 +40,23 @@ class _Graph:
 
 
 def build_model(stored: StoredPolicy) -> ModelProto:
-    node, heads, size = _Graph(), heads_of(stored.trading), observation_size(len(stored.feature_names))
+    node, heads, size = (
+        _Graph(),
+        heads_of(stored.trading),
+        observation_size(len(stored.feature_names), bool(stored.plan)),
+    )
     position, cost = (node("Gather", "observation", [index], axis=1) for index in (POSITION_FEATURE, COST_FEATURE))
     known_costs = node("Mul", cost, node("Abs", node("Sub", heads.sizes, position)))
-    values = node("Sub", _learned_values(node, stored, size, len(heads.sizes)), known_costs)
+    values = _learned_values(
+        node, stored, network_inputs(len(stored.feature_names), bool(stored.plan)), len(heads.sizes)
+    )
+    if stored.plan:
+        values = node(
+            "Add",
+            node("Mul", values, stored.plan.terms["prior"]["trust"]),
+            _prior_values(node, stored.plan, heads.sizes),
+        )
+    values = node("Sub", values, known_costs)
 
     stays = node("Equal", heads.sizes, position)
     hold = node("ReduceMax", node("Where", stays, values, -np.inf), axes=[1])
@@ -70,6 +86,24 @@ def build_model(stored: StoredPolicy) -> ModelProto:
     return model
 
 
+def _prior_values(node: _Graph, plan: Plan, sizes: NDArray[np.float32]) -> str:
+    """[rows, heads]: what the forecast adds. It mirrors regression.cu."""
+    prior = plan.terms["prior"]
+    lean = node("Add", node("Mul", node("Gather", "observation", [POSITION_FEATURE], axis=1), 0.0), prior["bias"])
+    for effect in plan.effects:
+        a, b, mask = effect["term"].item()
+        value = node("Gather", "observation", [ACCOUNT_FEATURES + a], axis=1)
+        if mask:
+            value = node(
+                "Gather", [float(mask >> bit & 1) for bit in range(32)], node("Cast", value, to=TensorProto.INT64)
+            )
+        elif b >= 0:
+            value = node("Mul", value, node("Gather", "observation", [ACCOUNT_FEATURES + b], axis=1))
+        slope = effect["slope"] * prior["slow" if effect["book"] == SLOW else "fast"]
+        lean = node("Add", lean, node("Mul", node("Sub", value, effect["centre"]), slope))
+    return node("Mul", sizes, node("Sub", lean, prior["aversion"] * sizes))
+
+
 def _learned_values(node: _Graph, stored: StoredPolicy, size: int, heads: int) -> str:
     """[rows, heads]: the members' mean, in reward units."""
     scaling = stored.scaling[: size - ACCOUNT_FEATURES]
@@ -82,7 +116,7 @@ def _learned_values(node: _Graph, stored: StoredPolicy, size: int, heads: int) -
     for index, (matrix, bias, (depth, width)) in enumerate(stored.network().layers()):
         if index:
             x = node("Relu", node("LayerNormalization", x, np.ones(depth), epsilon=FLOATS["NORM_EPSILON"]))
-        # The padding of the observation is zero, so its rows are left out.
+        # The padding of the observation is scaled to zero, so its rows are left out.
         weights = stored.weights[:, matrix].reshape(-1, depth, width)[:, : depth if index else size]
         x = node("Add", node("MatMul", x, weights), stored.weights[:, None, bias])
     advantages, value = node("Slice", x, [0], [heads], [2]), node("Gather", x, [VALUE_COLUMN], axis=2)

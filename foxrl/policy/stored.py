@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,20 +10,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.forecast.plan import Plan
+from foxrl.agents.forecast.planned import Planned
+from foxrl.agents.forecast.usage import history_needed, inputs_used
+from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import Network, make_network
 from foxrl.agents.qnet.trained import Networks, TrainedAgents
 from foxrl.agents.strategy import Strategy, Task
-from foxrl.data.bars import PRICES, Bars, Series
-from foxrl.data.calendar import SECOND_NS, bar_length_ns
+from foxrl.config.trust import check_trusted
+from foxrl.data.bars import PRICES, Bars, Floats, Series
+from foxrl.data.calendar import DAY_NS, SECOND_NS, bar_length_ns, nanoseconds
 from foxrl.data.splits import Fold, Window, parts_of
-from foxrl.envs.market import Market
+from foxrl.envs.market import Contents, Market
 from foxrl.envs.options import TradingOptions
+from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs, read_arrays, write_arrays
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record
 
 POLICY_FILE = "policy.safetensors"
 COLUMNS = (*PRICES, "volume", "features")
+_RECENT_DAYS = 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +44,7 @@ class StoredPolicy:
     factory: str | None  # agent.network
     trading: TradingOptions
     feature_names: tuple[str, ...]
-    # Nothing passed validation, so the policy stays flat whatever the network prefers.
+    # Too little was found, or nothing passed validation, so the policy stays flat whatever the network prefers.
     abstains: bool
     zoned: bool
     bar_seconds: float  # the usual time between two training bars
@@ -43,29 +53,65 @@ class StoredPolicy:
     # For each symbol: up to LOOKBACK bars before its first test bar, and that bar. A live policy that is given that
     # bar first starts from them, as the evaluation did.
     lead_ins: tuple[Series, ...]
+    # Format 1 has none of the rest. With no plan, the networks decide alone, from the observation of Trading-v0.
+    plan: Plan | None = None
+    memories: Floats | None = None  # for each lead-in, `Memories.table` from before its last bar
+    day_ends: int = 0  # the usual time of a day's last training bar, in nanoseconds after midnight
+
+    @property
+    def shared(self) -> bool:
+        return self.plan is not None and self.plan.shared
+
+    @property
+    def history_bars(self) -> int:
+        """That it needs of a symbol, to decide as it would with all earlier bars."""
+        return history_needed(self.plan, len(self.feature_names)) if self.plan else LOOKBACK + 1
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(np.ascontiguousarray(self.weights, "<f4").data).hexdigest()
+        """Of the weights, and of the forecast's slopes if there is one."""
+        slopes = [] if self.plan is None else [self.plan.effects["slope"], self.plan.terms["drift"]]
+        return hashlib.sha256(b"".join(np.asarray(one, "<f4").tobytes() for one in (self.weights, *slopes))).hexdigest()
+
+    def inputs(self) -> list[dict[str, Any]]:
+        network = None if self.factory or not self.hidden else self.network()
+        return [] if self.abstains else inputs_used(self.plan, network, self.weights, self.scaling, self.feature_names)
 
     def network(self) -> Network:
         """With a factory, this imports the user's code."""
-        return make_network(self.hidden, self.factory, len(self.feature_names), self.trading)
+        return make_network(self.hidden, self.factory, len(self.feature_names), self.trading, wide=bool(self.plan))
+
+    def market(
+        self, series: Sequence[Series], backend: Backend, contents: Contents, memories: Memories | None = None
+    ) -> Market:
+        """With the inputs that it reads."""
+        return (
+            WideMarket(series, backend, contents, self.shared, memories)
+            if self.plan
+            else Market(series, backend, True, contents)
+        )
 
     def networks(self, market: Market) -> Networks:
         agents = TrainedAgents.of(self.weights, np.tile(self.scaling, (len(self.weights), 1)), self.poparts)
-        return Networks(market, self.network(), agents)
+        if self.plan is None:
+            return Networks(market, self.network(), agents)
+        assert isinstance(market, WideMarket)
+        planned = Planned(Venue(market, self.trading), self.network(), agents, self.shared)
+        planned.adopt(self.task().team, self.plan)
+        return planned
 
-    def task(self, window: Window = (), trading: TradingOptions | None = None, in_market: bool = False) -> Task:
+    def task(self, window: Window = (), in_market: bool = False) -> Task:
         """For `networks`: all the members as one, abstaining if the policy does."""
-        return Task(tuple(range(len(self.weights))), window, trading or self.trading, self.abstains, in_market)
+        return Task(tuple(range(len(self.weights))), window, self.trading, self.abstains, in_market)
 
     def save(self, folder: Path) -> None:
         arrays: dict[str, NDArray[Any]] = {"weights": self.weights, "poparts": self.poparts, "scaling": self.scaling}
         for index, series in enumerate(self.lead_ins):
             arrays[f"lead_in.{index}.time"] = series.time.astype("datetime64[ns]").view(np.int64)
             arrays |= {f"lead_in.{index}.{name}": getattr(series, name) for name in COLUMNS}
-        plain = ("hidden", "factory", "feature_names", "abstains", "zoned", "bar_seconds", "seen")
+        if self.plan and self.memories is not None:
+            arrays |= self.plan.arrays() | {"memories": self.memories}
+        plain = ("day_ends", "hidden", "factory", "feature_names", "abstains", "zoned", "bar_seconds", "seen")
         header = {name: getattr(self, name) for name in plain}
         header |= {"trading": dataclasses.asdict(self.trading), "lead_ins": [one.symbol for one in self.lead_ins]}
         write_arrays(folder / POLICY_FILE, arrays, header)
@@ -78,7 +124,8 @@ class StoredPolicy:
             cause = f"it has no {POLICY_FILE}" if path.parent.is_dir() else "there is no such folder"
             raise FoxrlError(f"{folder} holds no policy: {cause}. Name a finished run, or resume an unfinished one.")
         arrays, header = read_arrays(path)
-        check_trusted(header["factory"], network, folder)
+        how = f"name it again: as that override, or for load_policy as network={header['factory']!r}"
+        check_trusted("agent.network", header["factory"], network, folder, how)
         lead_ins = tuple(
             Series(
                 symbol,
@@ -96,12 +143,20 @@ class StoredPolicy:
             "feature_names": tuple(header["feature_names"]),
             "seen": {symbol: tuple(times) for symbol, times in header["seen"].items()},
             "lead_ins": lead_ins,
+            "plan": Plan.read(arrays),
+            "memories": arrays.get("memories"),
         }
         return StoredPolicy(**header)
 
 
 def make_policy(
-    strategy: Strategy, members: TrainedAgents, trading: TradingOptions, abstains: bool, bars: Bars, fold: Fold
+    strategy: Strategy,
+    members: TrainedAgents,
+    plan: Plan | None,
+    trading: TradingOptions,
+    abstains: bool,
+    bars: Bars,
+    fold: Fold,
 ) -> StoredPolicy:
     """The fold's training and validation bars made it, and its test bars are the first that it has not seen."""
     seen = parts_of(bars.series, fold.train + fold.validation)
@@ -121,12 +176,24 @@ def make_policy(
         bar_seconds=bar_length_ns(max(seen, key=len).time) / SECOND_NS,
         seen={symbol: (min(ends), max(ends)) for symbol, ends in times.items()},
         lead_ins=tuple(bars.series[series][max(start - LOOKBACK, 0) : start + 1] for series, start, _ in fold.test),
+        plan=plan,
+        memories=_memories(bars, fold.test, strategy.shared) if plan else None,
+        day_ends=_day_ends(max(seen, key=len).time),
     )
 
 
-def check_trusted(stored: str | None, given: str | None, folder: str | Path) -> None:
-    if stored is not None and given is None:
-        raise FoxrlError(
-            f"{folder} was trained with the user's own network, whose code foxrl imports only when asked. If you trust "
-            f"it, add agent.network={stored} (for load_policy: network={stored!r})."
-        )
+def _memories(bars: Bars, test: Window, across: bool) -> Floats:
+    """For each part of the window, from before its first bar."""
+    starts = {series: start for series, start, _ in test}
+    # A symbol that is not in it has ended.
+    before = [one[: starts.get(index)] for index, one in enumerate(bars.series)]
+    begun = [index for index, one in enumerate(before) if len(one)]
+    table = Memories.blank(len(before), len(bars.feature_names)).table()
+    table[begun] = WideMarket([before[index] for index in begun], cpu_backend(), Contents(), across).memories().table()
+    return table[list(starts)]
+
+
+def _day_ends(times: NDArray[np.datetime64]) -> int:
+    days, clocks = np.divmod(nanoseconds(times), DAY_NS)
+    latest = clocks[:-1][np.diff(days) != 0][-_RECENT_DAYS:]
+    return int(np.sort(latest)[len(latest) // 2]) if len(latest) else DAY_NS

@@ -17,6 +17,7 @@ from foxrl.stats.metrics import drawdown
 LINES = {
     "agent": ("Agent", "blue"),
     "buy_and_hold": ("Buy and hold", "grey"),
+    "linear": ("Linear strategy", "green"),
     "ridge": ("Ridge regression", "orange"),
     "random": ("Random, same turnover", "pink"),
 }

@@ -26,7 +26,7 @@ def render_report(page: Page) -> str:
 def _draw(page: Page) -> dict[str, Any]:
     study, agents = page.summary.get("study"), page.summary.get("agents", [])
     alone = np.array(study["seed_scores"] if study else [agent["test"]["sharpe"] for agent in agents], np.float64)
-    together = study["real_score"] if study else page.summary["splits"]["test"]["sharpe"]
+    together = page.summary["splits"]["test"]["sharpe"]
     chosen = agents[0]["best_epoch"] if len(agents) == 1 else None
     return {
         "equity_charts": {

@@ -66,6 +66,12 @@ class Board:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in figures.items()]
         self._write(step=step, summary=Summary(value=values))
 
+    def log_inputs(self, inputs: Sequence[Mapping[str, Any]]) -> None:
+        """The policy's, as summary.json has them. An importance is below zero where a higher input means a fall."""
+        for one in inputs:
+            signed = one["importance"] * (one["direction"] or 1)
+            self.log(0, {f"inputs/{one['name']}": signed, f"inputs_probability/{one['name']}": one["probability"]})
+
     def _write(self, **fields: Any) -> None:
         try:
             self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foxrl.agents.linear import Regressions
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Fold, Window
 from foxrl.data.synthetic import SyntheticMarket
-from foxrl.envs.ledger import Accounts, Ledger
+from foxrl.envs.accounts import Accounts
+from foxrl.envs.costs import usual_rate
+from foxrl.envs.ledger import Ledger
 from foxrl.envs.market import Market
 from foxrl.envs.options import TradingOptions
+from foxrl.envs.portfolio import Portfolio
 from foxrl.envs.rules import FLAT, LONG, SHORT, encode_action
-from foxrl.stats.ridge import fit_ridge
+from foxrl.gpu_kernels.records import FLOATS, MARKET_FEATURES
+from foxrl.stats.ridge import Sample, fit_ridge
 
 _MOST_FITTED_ROWS = 500_000
 
@@ -32,6 +35,11 @@ def random_agent(ledger: Ledger, window: Window, agent: Accounts, trading: Tradi
     Positions, not orders: a stop would fall on other bars, and leave the account flat until the agent's next order.
     """
     generator = np.random.default_rng(seed)
+    if isinstance(agent, Portfolio):  # all by one share of their bars, so that a hedge stays one
+        share = generator.uniform(0.1, 0.9)
+        return ledger.trade(
+            window, [np.roll(one.position, int(share * len(one.position))) for one in agent.each], trading
+        )
     moved = [np.roll(one.position, int(generator.uniform(0.1, 0.9) * len(one.position))) for one in agent.each]
     return _holding(ledger, window, moved, trading.plain(trading.sizes, trading.surest_order))
 
@@ -47,16 +55,24 @@ class Forecaster:
     def trade(self, window: Window, trading: TradingOptions) -> Accounts:
         prices, size = self.ledger.prices, max(trading.sizes)
         rows, close = prices.decision_rows(self.train)[-_MOST_FITTED_ROWS:], prices.bars.read()["close"]
-        band = fit_band(self.signal[rows], close[rows + 1] / close[rows] - 1, trading.fee + trading.slippage)
+        cost = usual_rate(trading, prices.series, prices.contents.columns)
+        band = fit_band(self.signal[rows], close[rows + 1] / close[rows] - 1, cost)
         positions = [size * banded_positions(self.signal[prices.first_row(one) :][: one.bars], *band) for one in window]
         return _holding(self.ledger, window, positions, trading.plain([size]))
 
 
 def ridge_forecaster(ledger: Ledger, market: Market, splits: Fold) -> Forecaster:
     """A ridge regression of the return to the next close on the features that the agent sees of the market."""
-    regressions, scaling = Regressions(market), market.fit_scaling(splits.train)
-    ridge = fit_ridge(*(regressions.sample(window, scaling, "close", 0) for window in splits[:2]))
-    return Forecaster(ledger, ridge.forecast(regressions.inputs(scaling)), splits.train)
+    width, bars, limit = MARKET_FEATURES + market.user_features, ledger.prices.bars.read(), FLOATS["SCALED_LIMIT"]
+    scaling = market.fit_scaling(splits.train)[:width]
+    inputs = market.features.read()[:, :width] - scaling["centre"]
+    np.clip(np.multiply(inputs, scaling["factor"], out=inputs), -limit, limit, out=inputs)
+
+    def sample(window: Window) -> Sample:
+        rows = market.decision_rows(window)
+        return inputs[rows], (bars["close"][rows + 1] / bars["close"][rows] - 1) / bars["sigma"][rows]
+
+    return Forecaster(ledger, fit_ridge(*map(sample, splits[:2])).forecast(inputs), splits.train)
 
 
 def informed_forecaster(ledger: Ledger, truth: SyntheticMarket, train: Window) -> Forecaster:

@@ -9,7 +9,8 @@ import numpy as np
 from foxrl.agents.dqn.collapse import Collapse
 from foxrl.agents.dqn.figures import Figures
 from foxrl.config.schema import Config
-from foxrl.envs.ledger import MORE_CASH, Accounts, unaffordable
+from foxrl.envs.accounts import Accounts
+from foxrl.envs.ledger import MORE_CASH, unaffordable
 from foxrl.gpu_kernels.records import COMPONENTS
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
@@ -75,7 +76,7 @@ def _diverged(e: Symptoms) -> Verdict | None:
 
 
 def _too_little_cash(e: Symptoms) -> Verdict | None:
-    share, sentence = unaffordable(e.test.agent.parts, e.config.env)
+    share, sentence = unaffordable(e.test.agent.parts, e.test.ledger.bars.feature_names, e.config.env)
     if share <= 0.5 or e.test.agent.figures["trades"]:
         return None
     headline = "The account is too small for one lot, so the test bars say nothing"
@@ -173,10 +174,15 @@ def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
     if e.ridge_gross_t >= CLEAR:
         sentences = [ridge, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]
     else:
-        advice = "Try data.features with a signal of your own, another data.resample, or more bars."
-        sentences = [f"{ridge} On most real markets there is nothing to find.", advice]
+        columns = (
+            "other columns in data.features"
+            if e.test.ledger.bars.feature_names
+            else "data.features with a signal of your own"
+        )
+        advice = f"Try {columns}, another data.resample, or more bars."
+        sentences = [ridge, advice]
     if not e.test.agent.figures["trades"] and e.ridge_gross_t < CLEAR:
-        headline = "No evidence of an edge: nothing was found, so staying flat is right"
+        headline = "No evidence of an edge: nothing was found, so the policy stays flat"
         return Verdict("nothing_found", "neutral", headline, sentences)
     if e.test.agent.figures["trades"]:
         chosen = f"On the validation bars, which chose the policy, it was {e.validation_t:z.1f}."

@@ -9,6 +9,7 @@ from foxrl.agents.effort import Stopwatch
 from foxrl.config.schema import Config
 from foxrl.config.strategies import ignores
 from foxrl.data.synthetic import market_label
+from foxrl.envs.portfolio import Portfolio
 from foxrl.files import FORMAT_VERSION, read_json, replacing, strict, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.limits import is_among
@@ -46,13 +47,14 @@ def publish(
                 "bars_per_year": bars.bars_per_year,
                 "notes": bars.notes,
             },
+            "portfolio": "shared" if isinstance(splits[-1].agent, Portfolio) else "none",
             **facts,
             "diagnosis": {**said, **facts.get("diagnosis", {})},
             "doubts": [doubt._asdict() for doubt in verdict.doubts],
             "splits": {split.name: split.summary() for split in splits},
         }
         frames = tables(splits)
-        for name, frame in zip((EQUITY, TRADES), frames, strict=True):
+        for name, frame in frames.items():
             with replacing(folder / name) as partial:
                 write_csv(frame, partial)
     with watch.timing("report"):
@@ -61,7 +63,7 @@ def publish(
         write_text(folder / REPORT, render_report(_page(config, record, splits, strict(summary), sections)))
     # Last, so that a folder with a summary is a whole one.
     write_json(folder / SUMMARY, summary)
-    return Run(folder, strict(summary), *frames)
+    return Run(folder, strict(summary), frames[EQUITY], frames[TRADES])
 
 
 def _page(
@@ -73,6 +75,7 @@ def _page(
 ) -> Page:
     test, bars, is_study = splits[-1], splits[-1].ledger.bars, "study" in summary
     unshown = ["run_dir", "resume", "format", *(() if is_study else ("study", "strategy"))]
+    unshown += [] if config.portfolio.shared else ["portfolio"]
     return Page(
         command=record["command"],
         title=Path(bars.source).name,

@@ -1,20 +1,24 @@
 """A finished run in Python: made from its results, or read back from its folder."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from foxrl.envs.backtest import trade_table
+from foxrl.envs.portfolio import Portfolio
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, read_json
 from foxrl.report.csv_text import as_text
 from foxrl.results.split import SplitResult
-from foxrl.run_folder.folder import EQUITY, SUMMARY, TRADES, stored_config
+from foxrl.run_folder.folder import EQUITY, PORTFOLIO, SUMMARY, TRADES, WEIGHTS, stored_config
 
 # Of the two tables' columns, but for the times. Inference would take the symbol 007 for a number.
 _FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
@@ -35,18 +39,30 @@ class Run:
         return f"Run({self.run_dir}: {self.summary['diagnosis']['headline']})"
 
 
-def tables(results: Sequence[SplitResult]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Those of equity.csv and trades.csv."""
-    equity, trades = [], []
+def tables(results: Sequence[SplitResult]) -> dict[str, pd.DataFrame]:
+    """By the names of their files."""
+    found: dict[str, list[pd.DataFrame]] = defaultdict(list)
     for result in results:
-        zone = "UTC" if result.ledger.bars.zoned else None
-        for part, account, actions in zip(result.agent.parts, result.agent.each, result.actions, strict=True):
-            names = {"split": result.name, "symbol": part.symbol}
-            bars = {"time": pd.DatetimeIndex(part.time, tz=zone), "equity": account.equity}
-            equity.append(pd.DataFrame(names | bars | {"position": account.position, "action": actions.astype("i8")}))
-            trades.append(account.trades.assign(**names)[[*names, *account.trades.columns]])
-    trades = [frame for frame in trades if len(frame)] or trades[:1]
-    return pd.concat(equity, ignore_index=True), pd.concat(trades, ignore_index=True)
+        agent, zone = result.agent, "UTC" if result.ledger.bars.zoned else None
+        symbols, is_shared = pd.Index([part.symbol for part in agent.parts]), isinstance(agent, Portfolio)
+        times = pd.DatetimeIndex(np.concatenate([part.time for part in agent.parts]), tz=zone)
+        bars = {"split": result.name, "symbol": symbols.repeat([*map(len, agent.parts)]), "time": times}
+        own = {name: np.concatenate([getattr(one, name) for one in agent.each]) for name in ("equity", "position")}
+        orders = np.concatenate(result.actions)
+        found[EQUITY].append(pd.DataFrame(bars | own | ({} if is_shared else {"action": orders.astype("i8")})))
+        trades = trade_table(agent.each, zone)
+        trades.insert(0, "symbol", symbols.repeat([one.trade_count for one in agent.each]))
+        trades.insert(0, "split", result.name)
+        found[TRADES].append(trades)
+        if isinstance(agent, Portfolio):
+            whole = {"split": result.name, "time": pd.DatetimeIndex(agent.times, tz=zone), "equity": agent.equity}
+            found[PORTFOLIO].append(pd.DataFrame(whole | agent.exposures()))
+            found[WEIGHTS].append(
+                pd.DataFrame({key: bars[key] for key in ("split", "time", "symbol")} | {"weight": orders})
+            )
+    return {
+        name: pd.concat([one for one in own if len(one)] or own[:1], ignore_index=True) for name, own in found.items()
+    }
 
 
 def load_run(run_dir: str | os.PathLike[str]) -> Run:
@@ -67,7 +83,9 @@ def _read_table(path: Path, summary: dict[str, Any]) -> pd.DataFrame:
         types = pyarrow.csv.ConvertOptions(
             column_types=_TYPES | dict.fromkeys(("time", "entry_time", "exit_time"), time)
         )
-        table = pyarrow.csv.read_csv(path, None, pyarrow.csv.ParseOptions(newlines_in_values=True), types).to_pandas()
+        lines = pyarrow.csv.ParseOptions(newlines_in_values=True)
+        with path.open("rb") as file:  # pyarrow takes only a path that is UTF-8
+            table = pyarrow.csv.read_csv(file, None, lines, types).to_pandas()
         return table.assign(symbol=table["symbol"].replace(symbols))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedFile(f"{path} cannot be read ({error}). Restore it from a copy, or resume the run.") from None

@@ -8,9 +8,12 @@ import numpy as np
 
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Window, bar_count
-from foxrl.envs.ledger import Accounts, Actions, Ledger
+from foxrl.envs.accounts import Accounts
+from foxrl.envs.ledger import Actions, Ledger
 from foxrl.envs.options import TradingOptions
+from foxrl.envs.portfolio import Portfolio
 from foxrl.results.baselines import random_agent
+from foxrl.results.timing import Timing, timing
 from foxrl.stats.bootstrap import sharpe_interval
 from foxrl.stats.metrics import t_statistic
 
@@ -26,12 +29,18 @@ class SplitResult:
     actions: Actions
     trading: TradingOptions
     seed: int
-    baselines: dict[str, Accounts] = field(default_factory=dict)  # the caller may add "ridge" and "informed_rule"
+    baselines: dict[str, Accounts] = field(
+        default_factory=dict
+    )  # the caller may add "linear", "ridge" and "informed_rule"
 
     def __post_init__(self) -> None:
         self.agent = self.ledger.trade(self.window, self.actions, self.trading)
         self.baselines["buy_and_hold"] = self.ledger.buy_and_hold(self.window, self.trading)
         self.baselines["random"] = random_agent(self.ledger, self.window, self.agent, self.trading, self.seed)
+
+    def under(self, trading: TradingOptions) -> Accounts:
+        """The same orders, by other rules."""
+        return self.ledger.trade(self.window, self.actions, trading)
 
     @cached_property
     def t(self) -> float:
@@ -39,14 +48,23 @@ class SplitResult:
         return t_statistic(self.agent.returns)
 
     @cached_property
-    def timing_t(self) -> float:
-        """`t`, once the policy's mean exposure to buy-and-hold is hedged away. Drift alone scores about 0."""
+    def timing(self) -> Timing:
+        return timing(self.ledger, self.window, self.actions, self.trading, self.agent)
+
+    @property
+    def years(self) -> float:
+        return len(self.agent.returns) / self.agent.bars_per_year
+
+    def against_holding(self) -> dict[str, float | None]:
+        """The regression of its returns on buy-and-hold's. `alpha` is a year's."""
         own, held = self.agent.returns, self.baselines["buy_and_hold"].returns
-        if not held.std():
-            return self.t
-        hedged = own - np.cov(own, held)[0, 1] / held.var(ddof=1) * held
+        if len(own) < 3:
+            return dict.fromkeys(("alpha", "alpha_t", "beta"))
+        beta = np.cov(own, held)[0, 1] / held.var(ddof=1) if held.std() else 0.0
+        hedged = own - beta * held
         # What is left of a policy that is buy-and-hold is rounding error.
-        return t_statistic(hedged) if hedged.std() > 1e-6 * own.std() else 0.0
+        t = t_statistic(hedged) if hedged.std() > 1e-6 * own.std() else 0.0
+        return {"alpha": hedged.mean() * self.agent.bars_per_year, "alpha_t": t, "beta": beta}
 
     @cached_property
     def sharpe_interval(self) -> tuple[float, float] | None:
@@ -60,7 +78,7 @@ class SplitResult:
     def by_costs(self) -> dict[int, dict[str, Any]]:
         """The same actions, at multiples of the costs."""
         return {
-            multiple: self.ledger.trade(self.window, self.actions, self.trading.with_costs(multiple)).figures
+            multiple: (self.agent if multiple == 1 else self.under(self.trading.with_costs(multiple))).figures
             for multiple in COST_MULTIPLES
         }
 
@@ -72,9 +90,18 @@ class SplitResult:
             "bars": bar_count(self.window),
             **self.agent.figures,
             "sharpe_interval": self.sharpe_interval,
+            **self.against_holding(),
+            "timing_z": self.timing.z,
+            **({"portfolio": _shared(self.agent)} if isinstance(self.agent, Portfolio) else {}),
             **{name: accounts.figures for name, accounts in self.baselines.items()},
             "symbols": {
                 part.symbol: {"bars": len(part), **self.agent.symbol_figures(i), "buy_and_hold": held.symbol_figures(i)}
                 for i, part in enumerate(self.agent.parts)
             },
         }
+
+
+def _shared(account: Portfolio) -> dict[str, Any]:
+    figures = {"volatility": account.returns.std() * np.sqrt(account.bars_per_year) if len(account.returns) else None}
+    figures |= {f"mean_{name}": values.mean() for name, values in account.exposures().items()}
+    return figures | {"profit_by_side": account.by_side(), "costs": account.by_kind()}

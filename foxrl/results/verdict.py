@@ -3,23 +3,26 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from foxrl.envs.portfolio import Portfolio
+from foxrl.results.doubts import Doubt, probe
 from foxrl.results.ranking import LEAST_NULLS, Ranking
 from foxrl.results.split import SplitResult
 from foxrl.wording import counted, decimal, percent
 
-# In standard errors. A result counts from the first. A gap or a baseline's score is one of several looked at, and so
-# counts only from the second.
-BEYOND_CHANCE, CLEAR = 2.0, 3.0
+# In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from the
+# second. A gap or a baseline's score is one of several looked at, and so counts only from the third.
+PROFITABLE, BEYOND_CHANCE, CLEAR = 1.645, 2.0, 3.0
+# A true result this much above the bar passes it 4 times in 5.
+_USUALLY = 0.842
 # With fewer out-of-sample bars, a Sharpe ratio's standard error is above 0.045 a bar: as large as a very good edge.
 LEAST_TEST_TIMES = 500
 _ONE_SIDED = 0.9
 # From the kind of a note on the bars to the code of the doubt that it raises.
 _DOUBTS = {"lookahead": "lookahead", "warning": "data"}
-
-
-class Doubt(NamedTuple):
-    code: str
-    text: str
+_AT_THE_CLOSE = (
+    "It is assumed that an order fills at the very close that decided it (env.fill=close). That needs the close to be "
+    "known, nearly enough, before it prints."
+)
 
 
 class Verdict(NamedTuple):
@@ -39,6 +42,7 @@ NOT_CONFIRMED = Verdict("not_confirmed", "neutral", "No evidence of an edge: the
 def judge(
     test: SplitResult,
     ranking: Ranking | None = None,
+    tries: int = 1,
     seen_bars: int = 0,
     why_flat: str = "",
     explain: Callable[[Verdict], Verdict] = lambda verdict: verdict,
@@ -46,7 +50,9 @@ def judge(
     """A study gives its `ranking`. `explain` may name the cause of a result that is no profit, but cannot make one."""
     remarks = test.ledger.bars.remarks
     doubts = [Doubt(code, note.text) for kind, code in _DOUBTS.items() for note in remarks if note.kind == kind]
+    doubts += probe(test, tries) if is_profitable(test) else []
     result, among_nulls = _describe(test, why_flat), [ranking.in_words()] if ranking else []
+    among_nulls += [_AT_THE_CLOSE] * (test.trading.fill == "close")
     if ranking and (times := len(test.agent.times)) < LEAST_TEST_TIMES:
         need = (
             f"There are {times:,} out-of-sample bars, and a verdict needs {LEAST_TEST_TIMES}. Give a longer history or "
@@ -57,6 +63,7 @@ def judge(
         found = Verdict("seen_bars", "bad", "Not a test on unseen bars: they overlap the training period")
     elif not _stands_out(test, ranking):
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
+        found = found._replace(sentences=[_what_could_show(test, ranking), *found.sentences])
     elif any(doubt.code == "lookahead" for doubt in doubts):
         advice = "Make sure that the feature is known at each bar's close, or drop it from data.features."
         found = Verdict("lookahead", "bad", "A profit, but with a feature that seems to know the future", [advice])
@@ -67,14 +74,26 @@ def judge(
     return found._replace(sentences=[result, *among_nulls, *found.sentences], doubts=doubts)
 
 
+def is_profitable(test: SplitResult, errors: float = PROFITABLE) -> bool:
+    """After costs, and by that many standard errors apart from the drift."""
+    return (test.agent.figures["total_return"] or 0) > 0 and test.timing.z >= errors
+
+
+def detectable_sharpe(test: SplitResult, errors: float = PROFITABLE) -> float:
+    """The least yearly Sharpe ratio, apart from the drift, that these bars would show 4 times in 5."""
+    return float((errors + _USUALLY) / max(test.years, 1e-12) ** 0.5)
+
+
 def _stands_out(test: SplitResult, ranking: Ranking | None) -> bool:
-    """A profit beyond luck and the market's drift: by the null markets, or else by its standard errors."""
-    if not (test.agent.figures["total_return"] or 0) > 0:
-        return False
-    if ranking:
-        return ranking.significant
-    # A policy that is nearly always on one side has to show clearly that its few other bars matter.
-    return test.t >= BEYOND_CHANCE and test.timing_t >= (CLEAR if _one_side(test) else BEYOND_CHANCE)
+    return is_profitable(test) and ranking.significant if ranking else is_profitable(test, BEYOND_CHANCE)
+
+
+def _what_could_show(test: SplitResult, ranking: Ranking | None) -> str:
+    least = detectable_sharpe(test, PROFITABLE if ranking else BEYOND_CHANCE)
+    return (
+        f"This does not show that there is no edge. The test bars would reveal a Sharpe ratio of {decimal(least)} 4 "
+        "times in 5, and are likely to miss a much smaller one."
+    )
 
 
 def _one_side(test: SplitResult) -> tuple[str, float] | None:
@@ -84,7 +103,7 @@ def _one_side(test: SplitResult) -> tuple[str, float] | None:
 
 def _profit(test: SplitResult) -> Verdict:
     sentences = [
-        f"That is {test.t:.1f} standard errors above zero. The same positions at other times made "
+        "The same positions at other times made "
         f"{percent(test.baselines['random'].figures['total_return'])}, and at twice the costs the policy makes "
         f"{percent(test.by_costs[2]['total_return'])}.",
         "One split proves little, above all after several tries: run `foxrl study` on the same data.",
@@ -99,11 +118,10 @@ def _no_profit(test: SplitResult) -> Verdict:
         side, share = found
         sentences = [
             f"It is {side} on {share:.0%} of the test bars, so its result is the market's drift, not timing.",
-            "Try data.features with a signal of your own, or `foxrl study`, whose null markets keep the drift.",
+            "Try `foxrl study`, which tests several periods against null markets that keep the drift.",
         ]
         return Verdict("one_side", "neutral", f"No evidence of an edge: the agent just stays {side}", sentences)
-    within = f"That is {test.t:z.1f} standard errors from zero, and {test.timing_t:z.1f} without the market's drift."
-    return NOT_CONFIRMED.adding(within)
+    return NOT_CONFIRMED
 
 
 def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
@@ -111,8 +129,12 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
         cause = "too few null markets to tell"
     elif not test.agent.figures["trades"]:
         cause = "the policy never traded"
+    elif not ranking.real["total_return"] > 0:
+        cause = "no profit after costs"
+    elif ranking.significant:
+        cause = "it beats the nulls, but its profit after costs is within luck"
     else:
-        cause = "luck or drift can explain the profit" if ranking.real["total_return"] > 0 else "no profit after costs"
+        cause = "luck or drift can explain the profit"
     return Verdict("no_evidence", "neutral", f"No evidence of an edge: {cause}")
 
 
@@ -121,10 +143,11 @@ def _describe(result: SplitResult, why_flat: str) -> str:
     if not figures["trades"]:
         return f"The policy made no trade on the {result.name} bars{why_flat}; buy-and-hold made {held}."
     interval = " (95% interval {:.2f} to {:.2f})".format(*result.sharpe_interval) if result.sharpe_interval else ""
-    ruined = sum(bool(account.equity.min() <= 0) for account in result.agent.each)
-    whose = "The account was" if len(result.agent.each) == 1 else f"{ruined} of the symbols' accounts were"
+    ruined, is_one = result.agent.ruined, len(result.agent.each) == 1 or isinstance(result.agent, Portfolio)
+    whose = "The account was" if is_one else f"{ruined} of the symbols' accounts were"
     return (
         f"On the {result.name} bars the policy made {percent(figures['total_return'])} after costs in "
         f"{counted(figures['trades'], 'trade')}, with a Sharpe ratio of {decimal(figures['sharpe'])}{interval}; "
-        f"buy-and-hold made {held}.{f' {whose} ruined.' * (ruined > 0)}"
+        f"buy-and-hold made {held}.{f' {whose} ruined.' * (ruined > 0)} Apart from the market's drift, that is "
+        f"{result.timing.z:z.1f} standard errors from zero."
     )

@@ -22,13 +22,15 @@ from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
 from foxrl.report.tensorboard import event_files
 from foxrl.run_folder.contents import RunRecord, check_contents
+from foxrl.run_folder.sketch import sketch_of
 from foxrl.version import __version__
 
 CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
 REPORT, EQUITY, TRADES = "report.html", "equity.csv", "trades.csv"
+PORTFOLIO, WEIGHTS = "portfolio.csv", "weights.csv"
 _LOCK = ".lock"
 # What describes one policy. The summary comes first, because a folder that has one is taken to be whole.
-_RESULTS = (SUMMARY, REPORT, EQUITY, TRADES)
+_RESULTS = (SUMMARY, REPORT, EQUITY, TRADES, PORTFOLIO, WEIGHTS)
 _EXPORTS = ("policy.onnx", "policy.json")
 _PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")
 
@@ -229,5 +231,6 @@ def _record(command: str, bars: Bars, device: Device) -> dict[str, Any]:
             "symbols": bars.symbols,
             "sha256": bars.digest(),
             "order_sha256": _order_digest(bars),
+            "prices": sketch_of(bars),
         },
     }

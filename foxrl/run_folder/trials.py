@@ -1,4 +1,4 @@
-"""How many attempts have been made on the same bars, for the deflated Sharpe ratio."""
+"""How many attempts have been made on the same prices, whatever their features and settings."""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.files import read_json
 from foxrl.run_folder.folder import CONFIG, RECORD
+from foxrl.run_folder.sketch import share_prices
 
 # Enough for runs/project/sweep/job, without searching a whole disk when a run is put near its root.
 _DEPTH = 3
@@ -31,12 +32,13 @@ def earlier_trials(folder: Path) -> Earlier:
         try:
             record = read_json(other / RECORD)
             same = record["data"]["sha256"] == own["data"]["sha256"]
+            same = same or share_prices(*(one["data"].get("prices", "") for one in (record, own)))  # format 1 has none
             if same and other != folder and record["started"] <= own["started"]:
                 if record["command"] == "study":
                     counts.append(len(grid_settings(Config.read(other / CONFIG))))
                 elif record["command"] == "train":
                     counts.append(1)
-        except (FoxrlError, KeyError, TypeError):
+        except (FoxrlError, KeyError, TypeError, ValueError):
             unreadable += 1
     return Earlier(root, len(counts), sum(counts), unreadable)
 

@@ -7,18 +7,21 @@ from functools import cached_property
 
 import numpy as np
 
-from foxrl.agents.strategy import Setting, derived_seed
+from foxrl.agents.strategy import Setting, Strategy, derived_seed
+from foxrl.agents.user.features import Features
+from foxrl.agents.user.own import OwnStrategy
 from foxrl.config.grid import grid_settings
 from foxrl.config.schema import Config
-from foxrl.config.strategies import ignores, make_strategy
+from foxrl.config.strategies import STRATEGIES, ignores
 from foxrl.data.bars import Bars, Series, timeline
+from foxrl.data.splits import Window
 from foxrl.envs.market import checked_splits, market_bytes
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cores, cpu_backend
 from foxrl.results.ranking import REAL
 from foxrl.results.verdict import LEAST_TEST_TIMES
-from foxrl.studies.folds import Walk, default_gap, walk_forward
+from foxrl.studies.folds import Walk, default_gap, rotations, walk_forward
 from foxrl.studies.nulls import NULLS, NullMarkets
 from foxrl.wording import counted
 
@@ -26,8 +29,6 @@ DEFAULTS = {"cuda": {"folds": 5, "seeds": 4, "nulls": 99}, "cpu": {"folds": 3, "
 
 _AGENT_SEEDS, _NULL_SEEDS = 0, 1
 _MOST_SHARD_BARS = 2**25
-# Enough to keep the threads busy while agents stop one by one, and few enough that an interruption loses little.
-_AGENTS_A_CORE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,24 @@ class Design:
     seeds: int
     nulls: int
     notes: tuple[str, ...]
+    own: OwnStrategy | None = None  # the strategy, if it is the user's
+    features: Features | None = None  # `bars` have its columns
+
+    def strategy(self) -> Strategy:
+        return self.own or STRATEGIES[self.config.strategy](self.config)
+
+    @property
+    def gated(self) -> bool:
+        """Then nothing may learn from the validation bars."""
+        return self.config.train.min_validation_t is not None
+
+    @cached_property
+    def windows(self) -> list[list[tuple[Window, Window]]]:
+        """By fold and seed, the latest window last: the bars that train and those that validate."""
+        folds = zip((*self.walk.folds, self.walk.latest), self.walk.pasts, strict=True)
+        if self.gated or len(self.settings) > 1 or not self.strategy().wide:
+            return [[(fold.train, fold.validation)] * self.seeds for fold, _ in folds]
+        return [rotations(self.bars.series, fold, past, self.seeds) for fold, past in folds]
 
     @property
     def agents_a_market(self) -> int:
@@ -54,25 +73,34 @@ class Design:
 
     @cached_property
     def null_markets(self) -> NullMarkets:
-        return NULLS[self.config.study.null](self.bars.series)
+        return NULLS[self.config.study.null]((self.features.source if self.features else self.bars).series)
 
     def series(self, market: int) -> tuple[Series, ...]:
         if market == REAL:
             return self.bars.series
-        return self.null_markets.draw(derived_seed(self.config.seed, _NULL_SEEDS, market))
+        drawn = self.null_markets.draw(derived_seed(self.config.seed, _NULL_SEEDS, market))
+        return self.features.added_to(drawn, market_name(market)) if self.features else drawn
 
 
-def make_design(config: Config, bars: Bars, device: str) -> Design:
+def market_name(market: int) -> str:
+    return "the real market" if market == REAL else f"null market {market}"
+
+
+def make_design(
+    config: Config, bars: Bars, device: str, own: OwnStrategy | None = None, features: Features | None = None
+) -> Design:
     given, notes = config.study, []
     if given.null not in NULLS:
         raise FoxrlError(f"study.null={given.null} is not known. Use one of {', '.join(NULLS)}.")
-    used = [name for name in DEFAULTS[device] if not ignores(config, f"study.{name}")]
+    used = [name for name in DEFAULTS[device] if not ignores(config, f"study.{name}", own)]
     unset = {name: DEFAULTS[device][name] for name in used if getattr(given, name) is None}
     if device == "cpu" and unset:
         shrunk = ", ".join(f"study.{name}={value} (GPU: {DEFAULTS['cuda'][name]})" for name, value in unset.items())
         notes.append(f"On the CPU the defaults shrink to {shrunk}.")
     folds, seeds, nulls = (unset.get(name, getattr(given, name)) for name in ("folds", "seeds", "nulls"))
-    gap = default_gap(len(timeline(bars.series))) if given.gap is None else given.gap
+    # No return that a fold learns from reaches past its window, so only the agent without a forecast keeps a gap.
+    usual_gap = 0 if config.strategy != "dqn" or config.agent.forecast else default_gap(len(timeline(bars.series)))
+    gap = usual_gap if given.gap is None else given.gap
     walk = _longest_walk(config, bars, folds, gap)
     if (fitted := len(walk.folds)) < folds:
         if given.folds is not None and walk.test_times >= LEAST_TEST_TIMES:
@@ -83,7 +111,9 @@ def make_design(config: Config, bars: Bars, device: str) -> Design:
         study=replace(given, folds=fitted, seeds=seeds, nulls=nulls, gap=gap),
         train=replace(config.train, diagnostics=False),
     )
-    return Design(settled, bars, walk, grid_settings(config), seeds if "seeds" in used else 1, nulls, tuple(notes))
+    return Design(
+        settled, bars, walk, grid_settings(config), seeds if "seeds" in used else 1, nulls, tuple(notes), own, features
+    )
 
 
 def _longest_walk(config: Config, bars: Bars, most_folds: int, gap: int) -> Walk:
@@ -103,7 +133,7 @@ def _longest_walk(config: Config, bars: Bars, most_folds: int, gap: int) -> Walk
 def markets_at_once(design: Design, backend: Backend) -> int:
     """How many markets a shard on this device should hold. It is at least one, whose agents may then train in waves."""
     bars, features = len(design.bars), len(design.bars.feature_names)
-    strategy, memory_gb = make_strategy(design.config), design.config.train.memory_gb
+    strategy, memory_gb = design.strategy(), design.config.train.memory_gb
     strategy.jobs_at_once(backend, bars, features, 1, memory_gb)  # refuses a market that does not fit alone
 
     def overflows(markets: int) -> bool:
@@ -115,8 +145,10 @@ def markets_at_once(design: Design, backend: Backend) -> int:
 
     # The host holds the null markets' prices and a copy of the table, and may be shared with other workers.
     most = min(_MOST_SHARD_BARS // bars, cpu_backend().free_bytes() // (4 * market_bytes(bars, features)))
-    if backend.kind == "cpu":
-        most = min(most, -(-_AGENTS_A_CORE * cores() // design.agents_a_market))
+    if design.own:  # it runs on the host, and all that it needs may be there
+        most = min(most, cpu_backend().free_bytes() // (2 * strategy.market_bytes(bars, features)))
+    if backend.kind == "cpu" or design.own:
+        most = min(most, -(-strategy.jobs_a_core * cores() // design.agents_a_market))
     return max(bisect_left(range(1, most + 1), True, key=overflows), 1)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from foxrl.agents.forecast.plan import Plan
 from foxrl.agents.qnet.trained import TrainedAgents
-from foxrl.config.strategies import make_strategy
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Fold, Rows, parts_of
 from foxrl.envs.ledger import Ledger
@@ -15,15 +15,13 @@ from foxrl.gpu_kernels.records import Record
 from foxrl.policy.stored import StoredPolicy, make_policy
 from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
-from foxrl.results.verdict import Verdict, judge
+from foxrl.results.verdict import Verdict, detectable_sharpe, is_profitable, judge
 from foxrl.run_folder.trials import Earlier
 from foxrl.stats.metrics import performance, sharpe, total_return
 from foxrl.stats.overfitting import deflated_sharpe, interquartile_mean, skew_and_kurtosis
 from foxrl.studies.design import Design
 from foxrl.studies.shards import RealMarket
-from foxrl.wording import counted, decimal
-
-_CONFIDENT = 0.95
+from foxrl.wording import counted
 
 
 class Evidence:
@@ -33,10 +31,13 @@ class Evidence:
         self._design, self._real, self._earlier = design, real, earlier
         self.ranking = Ranking(np.sort(scores, order="market"))
         self.splits = [*self._splits()]
-        self._trials, self._annual = len(design.settings) + earlier.trials, np.sqrt(design.bars.bars_per_year)
+        self._trials, self._annual = (
+            len(design.settings) + earlier.trials + design.config.tries,
+            np.sqrt(design.bars.bars_per_year),
+        )
         self._deflated = self._deflated_sharpe()
         self.policy = self._latest_policy() if real.state else None
-        verdict = judge(self.splits[-1], self.ranking)
+        verdict = judge(self.splits[-1], self.ranking, tries=1 + earlier.trials + design.config.tries)
         self.verdict = verdict.adding(*self._remarks(verdict))
 
     def facts(self) -> dict[str, Any]:
@@ -46,10 +47,18 @@ class Evidence:
         return {
             "strategy": design.config.strategy,
             "weights_sha256": policy and policy.sha256,
-            "policy": {"members": len(policy.weights) if policy else 0, **self._choice(design.walk.latest, -1)},
+            "policy": {"members": len(policy.weights), **self._choice(design.walk.latest, -1)}
+            if policy
+            else {"members": 0},
+            "inputs": policy.inputs() if policy else [],
             "study": {
                 "verdict": self.verdict.code if self.verdict.code in ("edge", "too_little_data") else "no_evidence",
                 "p_value": self.ranking.p_value,
+                "predictable": self.ranking.significant,
+                "profitable": is_profitable(self.splits[-1]),
+                "timing_z": self.splits[-1].timing.z,
+                "detectable_sharpe": detectable_sharpe(self.splits[-1]),
+                "statistic": design.config.study.statistic,
                 "deflated_sharpe": self._deflated,
                 "trials": self._trials,
                 "real_score": self.ranking.real["sharpe"] * annual,
@@ -70,21 +79,29 @@ class Evidence:
         """The first fold's training and validation bars, and all the test bars: so no bar is in two splits."""
         ledger, walk, config = Ledger(self._design.bars), self._design.walk, self._design.config
         for name, window in walk.folds[0]._replace(test=walk.out_of_sample)._asdict().items():
-            actions = np.split(getattr(self._real, f"{name}_actions"), np.cumsum([rows.bars for rows in window])[:-1])
-            yield SplitResult(name, ledger, window, actions, config.env, config.seed)
+            ends, linear = np.cumsum([rows.bars for rows in window])[:-1], self._real.linear_actions
+            beside = (
+                {"linear": ledger.trade(window, np.split(linear, ends), config.env)}
+                if name == "test" and len(linear)
+                else {}
+            )
+            actions = np.split(getattr(self._real, f"{name}_actions"), ends)
+            yield SplitResult(name, ledger, window, actions, config.env, config.seed, beside)
 
     def _latest_policy(self) -> StoredPolicy:
         design, agents = self._design, TrainedAgents.read(self._real.state)
         last_bars = tuple(Rows(series, stop - 1, stop) for series, _, stop in design.walk.latest.validation)
         fold, abstains = design.walk.latest._replace(test=last_bars), bool(self._real.choices["abstains"][-1])
-        strategy = make_strategy(design.config)
-        return make_policy(strategy, agents[agents.best()], design.config.env, abstains, design.bars, fold)
+        plan = Plan.read(self._real.state)
+        return make_policy(
+            design.strategy(), agents[agents.best()], plan, design.config.env, abstains, design.bars, fold
+        )
 
     def _folds(self) -> Iterator[dict[str, Any]]:
         walk, agent, held = self._design.walk, self.splits[-1].agent, self.splits[-1].baselines["buy_and_hold"]
-        entries = [account.trades["entry_time"].dt.tz_localize(None).to_numpy("M8[ns]") for account in agent.each]
-        # An order fills in the bar after its decision.
-        decided = np.searchsorted(agent.times, np.concatenate(entries)) - 1
+        entries = [part.time[one.trade_records["entry_bar"]] for part, one in zip(agent.parts, agent.each, strict=True)]
+        # An order fills in the bar after its decision, unless at the close.
+        decided = np.searchsorted(agent.times, np.concatenate(entries)) - (self._design.config.env.fill == "open")
         for number, (fold, (start, stop)) in enumerate(zip(walk.folds, pairwise(walk.cuts), strict=True)):
             # The fold's last position is closed in the next fold's first bar, so that bar's return is still its own.
             figures = performance(agent.equity[start : stop + 1], agent.bars_per_year)
@@ -101,7 +118,10 @@ class Evidence:
         for name, window in fold._asdict().items():
             if ends := [part.time[row] for part in parts_of(bars.series, window) for row in (0, -1)]:
                 windows[name] = {"start": iso_time(min(ends), bars.zoned), "end": iso_time(max(ends), bars.zoned)}
+        expected, trust = self._real.expectations[number] if len(self._real.expectations) else (None, None)
         return windows | {
+            "expected_sharpe": expected,
+            "trust": trust,
             "setting": self._design.settings[choice["setting"]],
             "validation_t": choice["validation_t"],
             "validation_sharpe": choice["validation_sharpe"] * self._annual,
@@ -120,30 +140,28 @@ class Evidence:
         )
 
     def _remarks(self, verdict: Verdict) -> Iterator[str]:
-        design, earlier, deflated = self._design, self._earlier, self._deflated
-        if abstaining := int(self._real.choices["abstains"][:-1].sum()):
-            yield (
-                f"In {abstaining} of {counted(len(design.walk.folds), 'fold')} nothing passed validation "
-                f"(train.min_validation_t={design.config.train.min_validation_t:g}), so the policy stayed flat there."
-            )
+        design, earlier, least_t = self._design, self._earlier, self._design.config.train.min_validation_t
+        if caveat := design.strategy().caveat:
+            yield caveat
+        why = (
+            "too little was found"
+            if least_t is None
+            else f"nothing passed validation (train.min_validation_t={least_t:g})"
+        )
+        if abstaining := int(self._real.choices["abstains"][: len(design.walk.folds)].sum()):
+            yield f"In {abstaining} of {counted(len(design.walk.folds), 'fold')} {why}, so the policy stayed flat there."
         others = f"{earlier.trials:,} in {counted(earlier.runs, 'earlier run')}" if earlier.runs else "no earlier run"
+        declared = f" {design.config.tries:,} that you declared," * bool(design.config.tries)
         said = (
-            f"This data has had {counted(self._trials, 'trial')}: {len(design.settings):,} in this study, and {others} "
-            f"under {earlier.folder}."
+            f"These prices have had {counted(self._trials, 'trial')}: {len(design.settings):,} in this study,{declared} and "
+            f"{others} under {earlier.folder}."
         )
         if earlier.unreadable:
             said += f" Not counted: {counted(earlier.unreadable, 'folder')} whose record cannot be read."
-        if deflated is not None:
-            said += (
-                " The deflated Sharpe ratio, the confidence that the result beats the luckiest, is "
-                f"{decimal(deflated)}."
-            )
-        if verdict.code == "edge" and earlier.runs:
-            said += " The p-value does not allow for the earlier runs."
-        if verdict.code == "edge" and (deflated or 0) < _CONFIDENT:
-            said += f" With a deflated Sharpe ratio under {_CONFIDENT}, confirm the edge on new data."
+        if verdict.code == "edge" and self._trials > len(design.settings):
+            said += " The p-value does not allow for the others."
         yield said
         if self.policy and self.policy.abstains:
-            yield "The saved policy stays flat: nothing passed validation on the latest bars."
+            yield f"The saved policy stays flat: {why} on the latest bars."
         elif self.policy:
-            yield "The saved policy was trained and chosen on the latest bars, so it has no test result of its own."
+            yield "The saved policy has learned from the bars up to the last, so it has no test result of its own."

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.strategy import Task
 from foxrl.data.bars import Series, timeline
-from foxrl.data.splits import Fold, Window, window_between
-from foxrl.envs.ledger import Actions
+from foxrl.data.splits import Fold, Window, parts_of, window_between
+from foxrl.envs.ledger import Actions, are_weights
 from foxrl.envs.market import has_enough
 from foxrl.envs.rules import closing_action
 from foxrl.gpu_kernels.records import LOOKBACK
+
+_MOST_PARTS = 7
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Walk:
     latest: Fold  # its validation bars end the data, so it has no test bars
     out_of_sample: Window
     cuts: tuple[int, ...]  # where each fold's test bars start among the out-of-sample times, and then their count
+    # For each fold and then the latest: all the bars from its first training bar to its last validation bar.
+    pasts: tuple[Window, ...]
 
     @property
     def test_times(self) -> int:
@@ -57,20 +62,51 @@ def walk_forward(series: Sequence[Series], shares: Sequence[float], count: int, 
     needs = [pair for one in folds for pair in zip(one, Fold._fields, strict=True)]
     if not all(has_enough(*pair) for pair in (*needs, (latest.train, "train"), (latest.validation, "validation"))):
         return None
-    return Walk(folds, latest, between(starts[0], len(times)), tuple(start - starts[0] for start in starts))
+    pasts = tuple(
+        between(start - 2 * gap - validation - train if rolling else 0, start - gap)
+        for start in (*starts[:-1], len(times) + gap)
+    )
+    return Walk(folds, latest, between(starts[0], len(times)), tuple(start - starts[0] for start in starts), pasts)
 
 
-def stitched(whole: Window, by_fold: Sequence[tuple[Task, Actions]]) -> list[NDArray[np.int32]]:
+def rotations(series: Sequence[Series], fold: Fold, past: Window, seeds: int) -> list[tuple[Window, Window]]:
+    """Training and validation bars for each seed, so that every bar trains some of them and tests another.
+
+    The first has the fold's own. Each other one is validated on a part of the fold's training bars, the latest first.
+    """
+    times, parts = timeline(parts_of(series, fold.train)), min(max(seeds - 1, 3), _MOST_PARTS)
+    ends = np.linspace(0, len(times), parts + 1).astype(int)
+    found = [(fold.train, fold.validation)]
+    for first, stop in [*pairwise(ends)][::-1][: seeds - 1]:
+        held = window_between(series, times[first], times[stop - 1]) if stop > first else ()
+        apart = {rows.series: rows for rows in held}
+        around = [
+            piece
+            for rows in past
+            for piece in (
+                (rows._replace(stop=apart[rows.series].start), rows._replace(start=apart[rows.series].stop))
+                if rows.series in apart
+                else (rows,)
+            )
+        ]
+        train = tuple(piece for piece in around if piece.bars > 1)
+        if has_enough(train, "train") and has_enough(held, "validation"):
+            found.append((train, held))
+    return [found[seed % len(found)] for seed in range(seeds)]
+
+
+def stitched(whole: Window, by_fold: Sequence[tuple[Task, Actions]]) -> list[NDArray[Any]]:
     """The folds' test windows as one list of actions for each symbol of `whole`.
 
-    A fold's policy starts flat, so the one before it closes its position: at the next open, and at the usual costs.
+    A fold's actions start from a flat account, so the fold before closes its position: at the next open, and at the usual
+    costs. Weights simply take over.
     """
-    joined = {rows.series: (rows, np.zeros(rows.bars, np.int32)) for rows in whole}
+    joined = {rows.series: (rows, np.zeros(rows.bars, by_fold[0][1][0].dtype)) for rows in whole}
     for task, actions in by_fold:
         closing = task.obeyed(np.array(closing_action(task.trading)))
         for (series, start, stop), own in zip(task.window, actions, strict=True):
             rows, symbols_own = joined[series]
             symbols_own[start - rows.start : stop - rows.start] = own
-            if stop < rows.stop:
+            if stop < rows.stop and not are_weights(own):
                 symbols_own[stop - rows.start - 1] = closing
     return [actions for _, actions in joined.values()]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Series, timeline
+from foxrl.envs.market import halts
 
 
 class NullMarkets(Protocol):
@@ -32,14 +33,21 @@ class Mirror:
         self._mirrored_gaps, self._mirrored_bodies = (
             2 * moves.sum() / max(len(moves), 1) - moves for moves in (self._gaps, self._bodies)
         )
+        # A halt stays one.
+        self._moves = ~halts(series)[1:]
         self._upper_wicks = (series.high / np.maximum(series.open, series.close))[1:]
         self._lower_wicks = (np.minimum(series.open, series.close) / series.low)[1:]
 
-    def flipped(self, coins: NDArray[np.bool_]) -> Series:
+    def flipped(self, coins: NDArray[np.bool_], pinned: bool = False) -> Series:
         """`coins` says for each bar whether it is mirrored."""
-        real, flip = self.series, coins[1:]
-        gaps = np.where(flip, self._mirrored_gaps, self._gaps)
-        moves = gaps + np.where(flip, self._mirrored_bodies, self._bodies)
+        real, flip = self.series, coins[1:] & self._moves if pinned else coins[1:]
+        gaps, bodies = (
+            np.where(flip, self._mirrored_gaps, self._gaps),
+            np.where(flip, self._mirrored_bodies, self._bodies),
+        )
+        for new, old in ((gaps, self._gaps), (bodies, self._bodies)) * pinned:
+            new += self._moves * ((old.sum() - new.sum()) / max(np.count_nonzero(self._moves), 1))
+        moves = gaps + bodies
         opens, high, low, close = prices = np.empty((4, len(real)))
         prices[:, 0] = real.open[0], real.high[0], real.low[0], real.close[0]
         close[1:] = close[0] * np.exp(np.cumsum(moves))
@@ -53,6 +61,7 @@ class Mirrored:
     """Each bar is mirrored or not about its series' drift. Volumes and features stay."""
 
     description = "this one with its bars mirrored at random, so that direction cannot be predicted"
+    pinned = False
 
     def __init__(self, series: Sequence[Series]) -> None:
         times = timeline(series)
@@ -63,8 +72,18 @@ class Mirrored:
     def draw(self, seed: int) -> tuple[Series, ...]:
         """One coin a time serves every symbol, which keeps their correlations."""
         coins = np.random.default_rng(seed).integers(0, 2, self._times, np.bool_)
-        return tuple(mirror.flipped(coins[places]) for mirror, places in zip(self._mirrors, self._places, strict=True))
+        return tuple(
+            mirror.flipped(coins[places], self.pinned)
+            for mirror, places in zip(self._mirrors, self._places, strict=True)
+        )
+
+
+class Pinned(Mirrored):
+    """Mirroring alone turns a symbol's luck into a true drift, which a slow rule can trade. Pinning its total return stops that."""
+
+    description = "this one with its bars mirrored at random, and each symbol then given exactly its real total return"
+    pinned = True
 
 
 # What `study.null` may name.
-NULLS: dict[str, type[NullMarkets]] = {"mirror": Mirrored}
+NULLS: dict[str, type[NullMarkets]] = {"pinned": Pinned, "mirror": Mirrored}

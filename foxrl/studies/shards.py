@@ -1,7 +1,7 @@
 """What a shard hands back, and its file in the study's folder."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +24,27 @@ SHARDS = "shards"
 
 @dataclass(frozen=True, eq=False)
 class RealMarket:
-    """What is kept of the real market alone. Actions run symbol after symbol, and Sharpe ratios are of one bar."""
+    """What is kept of the real market alone. Actions or weights run symbol after symbol, and Sharpe ratios are of one bar."""
 
     choices: Record  # CHOICE for each fold, then for the latest window
-    train_actions: NDArray[np.int32]  # of the first fold, as are the next
-    validation_actions: NDArray[np.int32]
-    test_actions: NDArray[np.int32]
+    train_actions: NDArray[Any]  # of the first fold, as are the next
+    validation_actions: NDArray[Any]
+    test_actions: NDArray[Any]
     seed_sharpes: NDArray[np.float64]
     setting_sharpes: NDArray[np.float64]
     overfitting_probability: NDArray[np.float64]  # one value; NaN if undefined
     history: NDArray[np.float64]  # [epochs, HISTORY_TAGS]
     state: dict[str, NDArray[Any]]  # `Fitted.state` of the latest window's team
+    # Format 1 has neither of these.
+    expectations: NDArray[np.float64] = field(
+        default_factory=lambda: np.zeros((0, 2))
+    )  # `Fitted.expectation`, as `choices`
+    linear_actions: NDArray[Any] = field(default_factory=lambda: np.zeros(0))  # the baseline's, on the test bars
 
 
 _STRUCTS = {"scores": SCORE, "choices": CHOICE}
 # A file has these under their own names, beside `scores` and the state's.
-_STORED = [field.name for field in fields(RealMarket) if field.name != "state"]
+_STORED = [one.name for one in fields(RealMarket) if one.name != "state"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,8 @@ from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+import cloudpickle
+
 from foxrl.agents.effort import Progress
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import Device, choose_backend, find_device, gpu_count
@@ -69,7 +71,7 @@ class Processes(Workers):
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         with _reporting_death():
             for pipe in self._pipes:
-                pipe.send((function, arguments))
+                pipe.send_bytes(cloudpickle.dumps((function, arguments)))
             return [_answer(pipe) for pipe in self._pipes]
 
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
@@ -77,7 +79,7 @@ class Processes(Workers):
         while waiting or len(idle) < len(self._pipes):
             with _reporting_death():
                 while waiting and idle:
-                    idle.pop().send((work, (design, kind, waiting.pop(0))))
+                    idle.pop().send_bytes(cloudpickle.dumps((work, (design, kind, waiting.pop(0)))))
                 ready = wait(self._pipes)
                 pipe = next(pipe for pipe in self._pipes if pipe in ready)
                 result = _answer(pipe)

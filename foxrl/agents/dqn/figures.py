@@ -12,6 +12,8 @@ Figures = dict[str, float]
 def epoch_figures(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Figures:
     """`member` is any one of the agents, which differ in their seeds alone."""
     state, greedy, agent = epoch.readout["state"], epoch.validation_sums, member.agent
+    assert greedy is not None
+    assert epoch.validation is not None
     steps = epoch.number - 1 + np.arange(member.epoch_steps) / member.epoch_steps
     figures = {
         "train/loss": _ratio(state["loss_sum"].sum(), state["updates"].sum()),
@@ -27,6 +29,8 @@ def epoch_figures(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Figu
         "speed/transitions_per_second": epoch.transitions / epoch.training_seconds,
         "speed/validation_seconds": epoch.scoring_seconds,
     }
+    if member.forecast:
+        figures["sharpe/chosen_by"] = epoch.score.mean() * np.sqrt(bars_per_year)
     if epoch.train is not None:
         figures["sharpe/train"] = epoch.train.mean() * np.sqrt(bars_per_year)
     if epoch.readout["sums"]["directions"]["count"].any():

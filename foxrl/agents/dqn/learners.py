@@ -88,7 +88,8 @@ class FusedLearner(Learner):
         return self.shape.network.widths[1]
 
     def module(self) -> Module:
-        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **shape_defines(self.shape.network))
+        defines = shape_defines(self.shape.network) | {"FOX_FURTHER_COSTS": self.shape.further_costs}
+        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **defines)
 
     def launch(self, population: Population, blocks_an_agent: int) -> None:
         self.module().launch(self.kernel, population.arguments, len(population) * blocks_an_agent, 2 * self.hidden)

@@ -14,6 +14,8 @@ _AMOUNT = Number(at_least=0, at_most=1e6)
 class AgentOptions:
     hidden: list[int] = setting([64, 64], ListOf(whole(2, CONSTANTS["MAX_WIDTH"]), CONSTANTS["MAX_LAYERS"] - 2))
     network: str | None = setting(None, None, "text", "place")
+    forecast: bool = True
+    trust: float | None = setting(None, Number(at_least=0, at_most=10))
     n_step: int = setting(1, whole(1, 16))
     learning_rate: float = setting(1e-3, Number(above=0, at_most=1e30))
     discount: float = setting(0.9, Number(at_least=0, below=1))
@@ -39,7 +41,7 @@ class TrainOptions:
     batch: int = setting(256, whole(1, 2**24))
     replay: int = setting(2**16, whole(1, 2**62))
     episode_bars: int = setting(512, whole(1))
-    min_validation_t: float | None = setting(1.0, Number())
+    min_validation_t: float | None = setting(None, Number())
     stop_on_collapse: bool = setting(False, None, "length")
     diagnostics: bool = True
     learner: str = setting("auto", OneOf("auto", "fused", "torch"))

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from foxrl.agents.dqn.options import AgentOptions
+from foxrl.agents.forecast.fitting import Forecast
 from foxrl.agents.qnet.network import Network
 from foxrl.data.splits import Window
+from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Market
 from foxrl.envs.options import RewardOptions, TradingOptions
-from foxrl.envs.rules import costs_record, new_account, reward_record, rules_record
+from foxrl.envs.rules import new_account, reward_record, rules_record
 from foxrl.gpu_kernels.backend import Buffer, as_dtype
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, blocks_for, record
 
@@ -35,6 +37,8 @@ class AgentSpec:
     reward: RewardOptions
     agent: AgentOptions
     epoch_steps: int
+    known: Window = ()  # the bars that scale its inputs, if not those that train it
+    forecast: Forecast | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class PopulationShape:
     replay: int  # transitions
     n_step: int
     episode_bars: int
+    further_costs: bool = True
 
     @property
     def replay_steps(self) -> int:
@@ -80,10 +85,13 @@ class Population:
     def __init__(self, market: Market, shape: PopulationShape, members: Sequence[AgentSpec]) -> None:
         self.market, self.shape, self.members, self.backend = market, shape, tuple(members), market.backend
         self.buffers: dict[str, Buffer] = {}
+        trading = members[0].trading
+        priced = market.priced(trading)
+        priced["features"] -= np.uint64(4 * market.stride * trading.delay)  # see rollout.cuh
         self.arguments = record(
             "Population",
-            rules=rules_record(members[0].trading),
-            market=market.record,
+            rules=rules_record(trading),
+            market=priced,
             network=shape.network.record(),
             agents=len(members),
             env_count=shape.envs,
@@ -98,7 +106,7 @@ class Population:
         windows = list(dict.fromkeys(member.train for member in members))
         spans = {window: market.spans(window) for window in windows}
         first_spans = dict(zip(windows, np.cumsum([0, *map(len, spans.values())]), strict=False))
-        scalings = {window: market.fit_scaling(window) for window in windows}
+        scalings = {window: market.fit_scaling(window) for window in {one.known or one.train for one in members}}
         drifts = {window: market.drift(window) for window in windows}
         self.decisions = np.array([decision_count(spans[member.train]) for member in members])
         self.buffers["spans"] = self.backend.upload(np.concatenate(list(spans.values())))
@@ -106,7 +114,7 @@ class Population:
 
         settings = np.zeros(len(members), DTYPES["AgentSettings"])
         envs = np.zeros((len(members), shape.envs), DTYPES["Env"])
-        envs["account"] = new_account(members[0].trading.cash)
+        envs["account"] = new_account(trading.cash)
         for index, member in enumerate(members):
             own, first = spans[member.train], first_spans[member.train]
             settings[index] = _settings(member, shape, first, own, drifts[member.train])
@@ -114,7 +122,7 @@ class Population:
             envs["span"][index] += first
         initial = {seed: shape.network.initial_weights(seed) for seed in {member.seed for member in members}}
         self.buffers["settings"].write(settings)
-        self.buffers["scaling"].write(np.stack([scalings[member.train] for member in members]))
+        self.buffers["scaling"].write(np.stack([scalings[member.known or member.train] for member in members]))
         self.buffers["envs"].write(envs)
         self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
         self.buffers["weights"].write(np.stack([initial[member.seed] for member in members]))
@@ -132,11 +140,12 @@ class Population:
 
 
 def _settings(member: AgentSpec, shape: PopulationShape, first_span: int, spans: Record, drift: float) -> Record:
-    agent = member.agent
+    agent, shown_late = member.agent, member.trading.delay * DTYPES["Signal"].itemsize
     copied = ("learning_rate", "discount", "weight_decay", "target_rate", "max_gradient_norm", "aux_weight")
     return record(
         "AgentSettings",
-        costs=costs_record(member.trading),
+        costs=flat_costs(member.trading),
+        signals=member.forecast and (member.forecast.signals.address - shown_late) % 2**64,
         reward=reward_record(member.reward),
         seed=member.seed,
         first_span=first_span,

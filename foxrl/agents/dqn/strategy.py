@@ -17,12 +17,15 @@ from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.agents.dqn.trainer import Trainer
 from foxrl.agents.dqn.waves import Waves
 from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.forecast.options import PortfolioOptions
+from foxrl.agents.forecast.planned import Planning, forecasts_for
+from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import make_network
-from foxrl.agents.qnet.trained import Networks
+from foxrl.agents.qnet.trained import Networks, TrainedAgents
 from foxrl.agents.strategy import Job, Strategy
-from foxrl.data.bars import Floats
 from foxrl.envs.market import Market, usable_bars
 from foxrl.envs.options import RewardOptions, TradingOptions
+from foxrl.envs.wide_market import WideMarket
 from foxrl.gpu_kernels.backend import Backend
 
 # A short file's epoch makes several passes: the target network needs this many steps to follow the weights.
@@ -30,20 +33,34 @@ _LEAST_EPOCH_STEPS = 100
 
 
 class DQN(Strategy):
-    keys = ("agent", "reward", "train", "study.seeds")
+    keys = ("portfolio", "agent", "reward", "train", "study.seeds")
     to_save_memory = "Lower train.replay, train.envs or train.batch, or take fewer bars."
 
-    def __init__(self, trading: TradingOptions, reward: RewardOptions, agent: AgentOptions, train: TrainOptions):
-        self.trading, self.reward, self.agent, self.train = trading, reward, agent, train
-        self.hidden, self.factory = agent.hidden, agent.network
+    def __init__(
+        self,
+        trading: TradingOptions,
+        reward: RewardOptions,
+        agent: AgentOptions,
+        train: TrainOptions,
+        portfolio: PortfolioOptions,
+    ) -> None:
+        self.trading, self.reward, self.agent, self.train, self.portfolio = trading, reward, agent, train, portfolio
+        self.hidden, self.factory, self.wide, self.shared = (
+            agent.hidden,
+            agent.network,
+            agent.forecast,
+            portfolio.shared,
+        )
+        # Profit is no evidence for or against a reward of the user's own.
+        self.trust = 1.0 if agent.trust is None and reward.custom else agent.trust
         self._learners: dict[tuple[Backend, int], Learner] = {}
 
     def learner(self, backend: Backend, user_features: int) -> Learner:
         """Made once: with `agent.network`, that imports and builds the user's module."""
         if (key := (backend, user_features)) not in self._learners:
-            network, train = make_network(self.hidden, self.factory, user_features, self.trading), self.train
+            network, train = make_network(self.hidden, self.factory, user_features, self.trading, self.wide), self.train
             sizes = train.envs, train.batch, train.replay, self.agent.n_step, train.episode_bars
-            shape = PopulationShape(network, *sizes)
+            shape = PopulationShape(network, *sizes, further_costs=not self.trading.is_basic)
             self._learners[key] = choose_learner(backend, shape, self.reward.custom, train.learner)
         return self._learners[key]
 
@@ -52,21 +69,14 @@ class DQN(Strategy):
         best_weights = 4 * learner.shape.network.parameters
         return lambda jobs: jobs * best_weights + collector_bytes(learner, jobs, self.train.diagnostics)
 
-    def waves(
-        self,
-        market: Market,
-        jobs: Sequence[Job],
-        at_once: int,
-        state: Mapping[str, NDArray[Any]] | None = None,
-        score_training: bool = False,
-    ) -> Waves:
-        learner = self.learner(market.backend, market.user_features)
-        make_trainer = partial(Trainer, market, learner, options=self.train, score_training=score_training)
-        return Waves(make_trainer, [*map(self._spec, jobs)], at_once, state)
+    def course(self, market: Market, jobs: Sequence[Job]) -> "Course":
+        return Course(self, market, jobs)
 
     def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Networks:
+        with effort.timing("forecast"):
+            course = self.course(market, jobs)
         with effort.timing("population"):
-            waves = self.waves(market, jobs, at_once)
+            waves = course.waves(at_once)
         curves: list[NDArray[np.float32]] = []
         timings = defaultdict(list)
         while True:
@@ -81,30 +91,54 @@ class DQN(Strategy):
                 curves.append(np.full((len(jobs), 2), np.nan, np.float32))
             state = epoch.readout["state"]
             loss = state["loss_sum"] / np.maximum(state["updates"], 1)
-            curves[epoch.number - 1][rows] = np.column_stack([epoch.validation, loss])
+            curves[epoch.number - 1][rows] = np.column_stack([epoch.score, loss])
             done = np.where(waves.trainer.active, epoch.number / self.train.epochs, 1).sum()
             show((waves.first + done) / len(jobs))
         for epochs in timings.values():
             effort.count(epochs)
-        learner = self.learner(market.backend, market.user_features)
-        effort.learner, fitted = learner.description, _Learned(market, learner.shape.network, waves.best())
-        fitted.curves = np.stack(curves, axis=1)
+        effort.learner, agents = course.learner.description, waves.best()
+        del waves  # its buffers make room for the plans
+        fitted = course.fitted(agents)
+        fitted.epochs = np.stack(curves, axis=1)
         return fitted
 
-    def _spec(self, job: Job) -> AgentSpec:
+
+class Course:
+    """Some jobs on a market: their forecasts, their training, and what comes of both."""
+
+    def __init__(self, dqn: DQN, market: Market, jobs: Sequence[Job]) -> None:
+        self._dqn, self._market, self._jobs = dqn, market, jobs
+        self.learner = dqn.learner(market.backend, market.user_features)
+        self._venue = Venue(market, dqn.trading) if isinstance(market, WideMarket) else None
+        self._forecasts = forecasts_for(self._venue, jobs) if self._venue else []
+
+    def waves(
+        self, at_once: int, state: Mapping[str, NDArray[Any]] | None = None, score_training: bool = False
+    ) -> Waves:
+        make_trainer = partial(
+            Trainer,
+            self._market,
+            self.learner,
+            options=self._dqn.train,
+            score_training=score_training,
+            venue=self._venue,
+            by_profit=bool(self._dqn.trust) and not self._dqn.shared,
+        )
+        return Waves(make_trainer, [*map(self._spec, range(len(self._jobs)))], at_once, state)
+
+    def fitted(self, agents: TrainedAgents) -> Networks:
+        dqn, network = self._dqn, self.learner.shape.network
+        if self._venue:
+            return Planning(self._venue, network, agents, self._forecasts, dqn.portfolio, dqn.trust)
+        return Networks(self._market, network, agents)
+
+    def _spec(self, place: int) -> AgentSpec:
+        dqn, job = self._dqn, self._jobs[place]
         changes: dict[str, dict[str, Any]] = {"agent": {}, "reward": {}}
         for key, value in job.setting.items():
             group, _, name = key.partition(".")
             changes[group][name] = value
-        reward, agent = replace(self.reward, **changes["reward"]), replace(self.agent, **changes["agent"])
-        steps = self.train.epoch_steps or max(-(-usable_bars(job.train) // self.train.envs), _LEAST_EPOCH_STEPS)
-        return AgentSpec(job.seed, job.train, job.validation, self.trading, reward, agent, steps)
-
-
-class _Learned(Networks):
-    curves: NDArray[np.float32]  # [jobs, epochs, 2]: the validation Sharpe ratio and the loss; NaN once an agent stops
-
-    def history(self, jobs: NDArray[np.intp]) -> Floats:
-        curves = self.curves[jobs].astype(np.float64)
-        training = np.isfinite(curves[..., 0]).sum(axis=0)
-        return np.column_stack([np.nanmean(curves[:, training > 0], axis=0), training[training > 0]])
+        reward, agent = replace(dqn.reward, **changes["reward"]), replace(dqn.agent, **changes["agent"])
+        steps = dqn.train.epoch_steps or max(-(-usable_bars(job.train) // dqn.train.envs), _LEAST_EPOCH_STEPS)
+        forecast = self._forecasts[place] if self._venue else None
+        return AgentSpec(job.seed, job.train, job.validation, dqn.trading, reward, agent, steps, job.known, forecast)

@@ -12,8 +12,11 @@ from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learners import Learner
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.population import AgentSpec
-from foxrl.agents.qnet.evaluation import Evaluation
-from foxrl.agents.qnet.trained import PROGRESS, TrainedAgents
+from foxrl.agents.forecast.slopes import Reading, Slopes, added_sharpe
+from foxrl.agents.forecast.steps import as_trained
+from foxrl.agents.forecast.venue import Venue
+from foxrl.agents.qnet.evaluation import Evaluation, Leaning
+from foxrl.agents.qnet.trained import EVIDENCE, PROGRESS, TrainedAgents
 from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows, Window, bar_count, in_pieces
 from foxrl.envs.market import Market
@@ -32,8 +35,9 @@ class Epoch:
 
     number: int
     readout: Record
-    validation: NDArray[np.float64]  # Sharpe ratio a bar
-    validation_sums: Record  # ReturnSums
+    score: NDArray[np.float64]  # by which the epoch is chosen. It is a Sharpe ratio a bar, as are the next
+    validation: NDArray[np.float64] | None
+    validation_sums: Record | None  # ReturnSums
     train: NDArray[np.float64] | None
     passes: NDArray[np.float64]
     transitions: int
@@ -42,6 +46,8 @@ class Epoch:
 
 
 class Trainer:
+    """With a `venue`, the agents add to forecasts. An epoch is then scored by what they add, unless `by_profit`."""
+
     def __init__(
         self,
         market: Market,
@@ -49,12 +55,16 @@ class Trainer:
         members: Sequence[AgentSpec],
         options: TrainOptions,
         score_training: bool = False,
+        venue: Venue | None = None,
+        by_profit: bool = False,
     ) -> None:
         self.options, self.members = options, tuple(members)
         self.collector = Collector(market, learner, members, options.diagnostics)
         backend, network, buffers = market.backend, learner.shape.network, self.collector.population.buffers
         self.progress = np.zeros(len(members), PROGRESS)
         self.progress["best_score"] = -np.inf
+        self.evidence = np.zeros((len(members), 2), EVIDENCE)
+        self.evidence["other_score"] = -np.inf
         self._best_weights = backend.zeros(buffers["weights"].shape, np.float32)
         self._epoch_steps = np.array([member.epoch_steps for member in members])
         self._passes_an_epoch = self._epoch_steps * learner.shape.envs / self.collector.population.decisions
@@ -67,7 +77,22 @@ class Trainer:
         tasks = [Task((row,), pieces[window], members[row].trading) for row, window in zip(rows, windows, strict=True)]
         self._poparts = backend.zeros(len(members), "PopArt")
         # The policy is the target network: an average of recent weights, with less of the last batches' noise.
-        self._scoring = Evaluation(market, network, buffers["target_weights"], self._poparts, buffers["scaling"], tasks)
+        policy, forecasts = (
+            (buffers["target_weights"], self._poparts, buffers["scaling"]),
+            [one.forecast for one in members],
+        )
+        self._scoring, self._slopes, self._by_profit = None, None, by_profit or not venue
+        if score_training or self._by_profit:
+            leanings = [Leaning(one.signals.address, as_trained(one.drift)) for one in forecasts if one]
+            self._scoring = Evaluation(market, network, policy, tasks, leanings=leanings * (1 + score_training))
+        if venue:
+            periods = {window: venue.period(window) for window in {member.validation for member in members}}
+            readings = [
+                Reading((row,), periods[members[row].validation], one.signals.address)
+                for row, one in enumerate(forecasts)
+                if one
+            ]
+            self._slopes = Slopes(venue, network, policy, readings)
 
     @property
     def active(self) -> NDArray[np.bool_]:
@@ -88,35 +113,54 @@ class Trainer:
         self._check_finite(readout["state"], number)
 
         self._poparts.write(readout["state"]["popart"])
-        self._scoring.run(np.resize(active, len(self._scoring.tasks)))
-        validation, *train = self._scoring.sharpes().reshape(-1, len(active))
-        better = np.flatnonzero(active & (validation > progress["best_score"]))
+        score, sharpes, sums = np.zeros(len(active)), [], None
+        if self._scoring:
+            self._scoring.run(np.resize(active, len(self._scoring.tasks)))
+            sharpes = list(self._scoring.sharpes().reshape(-1, len(active))[:, active])
+            sums = self._scoring.totals()[: len(active)][active]
+        if self._slopes:
+            score[active] = self._weigh(self._slopes, active)
+        if self._by_profit:
+            score[active] = sharpes[0]
+        better = np.flatnonzero(active & (score > progress["best_score"]))
         self._best_weights.copy_rows(self.collector.population.buffers["target_weights"], better)
-        progress["best_score"][better], progress["best_epoch"][better] = validation[better], progress["epochs"][better]
+        progress["best_score"][better], progress["best_epoch"][better] = score[better], progress["epochs"][better]
         progress["best_popart"][better] = readout["state"]["popart"][better]
         return Epoch(
             number,
             readout[active],
-            validation[active],
-            self._scoring.totals()[: len(active)][active],
-            train[0][active] if train else None,
+            score[active],
+            sharpes[0] if sharpes else None,
+            sums,
+            sharpes[1] if len(sharpes) > 1 else None,
             (progress["epochs"] * self._passes_an_epoch)[active],
             int(self._epoch_steps[active].sum()) * self.collector.learner.shape.envs,
             trained - started,
             time.perf_counter() - trained,
         )
 
+    def _weigh(self, slopes: Slopes, active: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """What each active agent adds to its forecast on the validation bars."""
+        slopes.run(active)
+        halves, evidence = slopes.halves(active), self.evidence[active]
+        others = added_sharpe(halves)[:, ::-1]
+        better = others > evidence["other_score"]
+        evidence["other_score"][better], evidence["sums"][better] = others[better], halves[better]
+        self.evidence[active] = evidence
+        return added_sharpe(halves.sum(axis=1))
+
     def best(self) -> TrainedAgents:
         scaling = self.collector.population.buffers["scaling"].read().copy()
-        return TrainedAgents(self._best_weights.read().copy(), scaling, self.progress.copy())
+        return TrainedAgents(self._best_weights.read().copy(), scaling, self.progress.copy(), self.evidence.copy())
 
     @property
     def buffers(self) -> dict[str, Buffer]:
-        """With `progress`, all that one epoch hands to the next."""
+        """With `progress` and `evidence`, all that one epoch hands to the next."""
         return self.collector.state | {"best_weights": self._best_weights}
 
     def state(self) -> dict[str, NDArray[Any]]:
-        return {name: buffer.read() for name, buffer in self.buffers.items()} | {"progress": self.progress}
+        kept = {"progress": self.progress, "evidence": self.evidence}
+        return {name: buffer.read() for name, buffer in self.buffers.items()} | kept
 
     def restore(self, stored: Mapping[str, NDArray[Any]]) -> None:
         """From `state` as files.py reads it back."""
@@ -126,6 +170,8 @@ class Trainer:
                 raise FoxrlError(f"The checkpoint's {name} does not match config.yaml. Undo any edit of that file.")
             buffer.write(values)
         self.progress[...] = as_structs(stored["progress"], PROGRESS)
+        if self._slopes:
+            self.evidence[...] = as_structs(stored["evidence"], EVIDENCE)
 
     def _check_finite(self, states: Record, epoch: int) -> None:
         broken = np.flatnonzero(~np.isfinite(states["loss_sum"] + states["popart"]["scale"]))

@@ -1,14 +1,16 @@
 """Runs greedy policies over windows of bars, on the market's device."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.qnet.network import Network
 from foxrl.agents.strategy import Task
+from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Market
-from foxrl.envs.rules import costs_record, new_account, rules_record
+from foxrl.envs.rules import new_account, rules_record
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, LANES, WARMUP, Record, fields_of, record
 from foxrl.stats.metrics import sharpe_from_sums
@@ -16,21 +18,31 @@ from foxrl.stats.metrics import sharpe_from_sums
 _THREADS = 128
 
 
+class Leaning(NamedTuple):
+    """What a forecast adds to a team's values."""
+
+    signals: int  # an address
+    prior: Record
+
+
+_NO_FORECAST = Leaning(0, record("Prior", trust=1))
+
+
 class Evaluation:
     """Built once and run as often as the weights change. With `keep_bars` it records each bar's equity and action.
 
-    A team's members are rows of the weights. Their action values are averaged, and they share the first's scaling.
+    `networks` are the weights, PopArts and scaling, and a team's members are rows of those. Their action values are
+    averaged, and they share the first's scaling.
     """
 
     def __init__(
         self,
         market: Market,
         network: Network,
-        weights: Buffer,
-        poparts: Buffer,
-        scaling: Buffer,
+        networks: Sequence[Buffer],
         tasks: Sequence[Task],
         keep_bars: bool = False,
+        leanings: Sequence[Leaning] = (),
     ) -> None:
         self.tasks, self._network = tuple(tasks), network
         backend = market.backend
@@ -39,11 +51,12 @@ class Evaluation:
         teams, team_tasks, rows_out = [], [], 0
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
         for index, task in enumerate(tasks):
-            costs = costs_record(task.trading).item()
+            signals, prior = leanings[index] if leanings else _NO_FORECAST
+            team = task.team if prior["trust"] else task.team[:1]
             for first in range(0, len(task.window), LANES):
                 lanes = min(LANES, len(task.window) - first)
-                teams.append((costs, len(members), len(task.team), len(stretches) + first, lanes, task.team[0]))
-                members += task.team
+                teams.append((signals, prior.item(), len(members), len(team), len(stretches) + first, lanes, team[0]))
+                members += team
                 team_tasks.append(index)
             for rows in task.window:
                 stretches.append((rows_out, market.first_row(rows), rows.bars, market.starts[rows.series] + WARMUP))
@@ -56,10 +69,9 @@ class Evaluation:
             "teams": backend.upload(self._teams),
             "stretches": backend.upload(self._stretches),
             "members": backend.upload(np.array(members, np.int32)),
-            "scaling": scaling,
-            "weights": weights,
-            "poparts": poparts,
+            **dict(zip(("weights", "poparts", "scaling"), networks, strict=True)),
             "accounts": backend.zeros(count, "Account"),
+            "orders": backend.zeros(count, "Orders"),
             "sums_out": backend.zeros(count, "ReturnSums"),
         }
         if keep_bars:
@@ -71,18 +83,27 @@ class Evaluation:
         if network.trunk:
             self.buffers["outputs"] = backend.zeros((len(members), LANES, network.outputs), np.float32)
         self._market = market
-        self._arguments = record(
-            "Evaluation", rules=rules, market=market.record, network=network.record(), **self.buffers
-        )
+        priced = {"market": market.priced(tasks[0].trading), "costs": flat_costs(tasks[0].trading)}
+        self._arguments = record("Evaluation", rules=rules, network=network.record(), **priced, **self.buffers)
         self._module = backend.module("network/evaluate.cu")
 
-    def run(self, wanted: NDArray[np.bool_] | None = None, account: Record | None = None) -> None:
-        """`wanted` skips some tasks, whose results stay as they were. `account` replaces the fresh one."""
+    def run(
+        self,
+        wanted: NDArray[np.bool_] | None = None,
+        account: Record | None = None,
+        orders: Record | None = None,
+        costs: Record | None = None,
+    ) -> None:
+        """`wanted` skips some tasks, whose results stay as they were. The rest replace a fresh account's."""
         teams = self._teams.copy()
         if wanted is not None:
             teams["stretches"] *= wanted[self._team_tasks]
         self.buffers["teams"].write(teams)
         self.buffers["accounts"].write(self._fresh_account if account is None else account)
+        if orders is not None:
+            self.buffers["orders"].write(orders)
+        if costs is not None:
+            self._arguments["costs"] = costs
         if self._network.trunk:
             self._run_with_torch(teams)
         else:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.envs.market import observation_size, padded_size
+from foxrl.envs.market import network_inputs, padded_size
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.rules import head_actions
 from foxrl.gpu_kernels.records import Record, record
@@ -81,8 +81,10 @@ class Network:
         return weights
 
 
-def make_network(hidden: Sequence[int], factory: str | None, user_features: int, trading: TradingOptions) -> Network:
-    observations = padded_size(user_features)
+def make_network(
+    hidden: Sequence[int], factory: str | None, user_features: int, trading: TradingOptions, wide: bool = False
+) -> Network:
+    observations = padded_size(user_features, wide)
     heads, choices = len(head_actions(trading)), (len(trading.sizes), len(trading.orders), len(trading.stops))
     # A head each, the state's value and the direction logit, padded as the observations are.
     outputs = -(-(heads + 2) // 16) * 16
@@ -90,5 +92,5 @@ def make_network(hidden: Sequence[int], factory: str | None, user_features: int,
         return Network((observations, *hidden, outputs), observations, heads, choices)
     from foxrl.agents.qnet.trunk import Trunk
 
-    trunk = Trunk(factory, observation_size(user_features))
+    trunk = Trunk(factory, network_inputs(user_features, wide))
     return Network((trunk.width, outputs), observations, heads, choices, trunk)

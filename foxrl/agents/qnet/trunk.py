@@ -1,16 +1,13 @@
 """A user's own torch module in place of the hidden layers (`agent.network=module:function`)."""
 
 import copy
-import importlib
-import os
-import sys
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from foxrl.errors import FoxrlError
+from foxrl.importing import imported
 
 _CONTRACT = (
     "Name a function or class, as module:name, that takes the number of observations and returns a torch.nn.Module "
@@ -22,7 +19,7 @@ class Trunk:
     def __init__(self, factory: str, observations: int) -> None:
         self.observations = observations
         try:
-            self._factory = _imported(factory)
+            self._factory = imported(factory)
             module = self._build(0)
             self._shapes = {name: parameter.shape for name, parameter in module.named_parameters()}
             self._modules = {torch.device("cpu"): module}
@@ -55,15 +52,3 @@ class Trunk:
             named = {name: part.view(shape) for (name, shape), part in parts}
             results.append(torch.func.functional_call(module, named, (rows,)))
         return torch.stack(results)
-
-
-def _imported(factory: str) -> Callable[[int], torch.nn.Module]:
-    module, _, name = factory.partition(":")
-    # A console script, unlike `python -m`, does not look in the working folder.
-    saved = list(sys.path)
-    sys.path.append(os.getcwd())
-    try:
-        found: Callable[[int], torch.nn.Module] = getattr(importlib.import_module(module), name)
-    finally:
-        sys.path[:] = saved
-    return found

@@ -1,18 +1,21 @@
-// Every constant, name and struct that Python and the kernels share. records.py reads this file and costs.cuh, so keep
-// to their plain forms: `constexpr int NAME = 1;` (or float), enums with no values, and structs of scalars, pointers,
-// earlier structs and one-dimensional arrays.
+// The constants, names and structs that Python and most kernels share. records.py reads this file and those that it
+// lists, so keep to their plain forms: `constexpr int NAME = 1;` (or float), enums with no values, and structs of
+// scalars, pointers, earlier structs and one-dimensional arrays.
 #pragma once
 #include "trading/costs.cuh"
 
 constexpr int BLOCK = 256;  // threads a block, unless a kernel says otherwise
+constexpr int WARP = 32;
 constexpr int ACCOUNT_FEATURES = 8;
 constexpr int MARKET_FEATURES = 24;
 constexpr int LOOKBACK = 128;  // returns that a bar's features depend on
 constexpr int WARMUP = 32;     // bars of a symbol that pass before an agent decides
+constexpr int CHARGES = 7;
 constexpr int COMPONENTS = 6;
 constexpr int DIRECTIONS = 4;
 constexpr int EMAS = 8;
 constexpr int MAX_CHOICES = 8;  // sizes, and stops
+constexpr int MAX_DELAY = 32;   // no more than WARMUP, so that training finds the bar that it is shown
 constexpr int MAX_HEADS = 258;
 constexpr int MAX_LAYERS = 8;
 constexpr int MAX_WIDTH = 512;
@@ -28,6 +31,8 @@ constexpr float NORM_EPSILON = 1e-5f;
 // clang-format off
 enum Direction { HOLD, LONG, SHORT, FLAT };
 enum ExitReason { EXIT_OPEN, EXIT_ORDER, EXIT_STOP, EXIT_TARGET, EXIT_RUIN };
+enum StopFill { STOP_LEVEL, STOP_CLOSE, STOP_WORST };
+enum Charge { PAID_FEE, PAID_COMMISSION, PAID_SLIPPAGE, PAID_IMPACT, PAID_BORROW, PAID_MARGIN, PAID_FUNDING };
 enum Component { MICRO, OPP_COST, POPART, COST, DRAWDOWN, CUSTOM };
 enum DecompositionColumn { MEAN_MICRO, MEAN_OPP, MEAN_POPART, MEAN_ABS, MEAN_FIRE };
 enum EmaSlot {
@@ -49,8 +54,12 @@ enum MarketFeature {
 
 struct alignas(16) Bar {
     double open, high, low, close;
-    double sigma;         // trailing volatility of one bar, as a share of price, known at this close
     double elapsed_days;  // since the bar before
+    float sigma;          // trailing volatility of one bar, as a share of price, known at this close
+    u8 halted;            // a filler, in which nothing traded
+    u8 ends_day;          // the symbol's next bar is on another day
+    u8 ends_early;        // the symbol's last bar, before its market's last time
+    u8 is_warm;           // the symbol's warm-up is over
 };
 
 struct Span {
@@ -63,8 +72,31 @@ struct Scaling {
 
 struct Market {
     const Bar* bars;
-    const float* features;  // [bars, width]
-    i32 width;
+    const Costs* costs;     // by bar; null if all bars cost the same
+    const float* features;  // [bars, stride], of which a network reads the first `width`
+    i32 width, stride;
+};
+
+struct Entry {
+    i32 symbol, row;  // both counted from the panel's first
+};
+
+// The bars of some symbols, by time. Those of time t are entries[starts[t]] up to entries[starts[t + 1]].
+struct Panel {
+    const i32* starts;
+    const Entry* entries;
+    i32 first_row, symbols;
+};
+
+// A bar's forecast of the return that an order would earn, in sigmas: its parts, and their sum with the drift.
+struct alignas(16) Signal {
+    float slow, fast, relative, total;
+};
+
+// What a forecast adds to a head's value: size * (bias + slow * its slow part + fast * its fast part - aversion *
+// size). The network's own value counts `trust` times.
+struct Prior {
+    float bias, slow, fast, aversion, trust;
 };
 
 struct Rules {
@@ -73,6 +105,7 @@ struct Rules {
     i32 is_limit[2];
     i32 b1, b2, b3;
     i32 distances_in_sigma, allow_short;
+    i32 delay, fills_at_close, flat_overnight, stop_fill;
     i32 heads;
     float head_size[MAX_HEADS];
     i16 head_action[MAX_HEADS];
@@ -98,9 +131,15 @@ struct Account {
     i32 bars_held;
 };
 
+// Actions that were chosen and are not yet done with.
+struct Orders {
+    i16 delayed[MAX_DELAY];  // the oldest first
+    i16 due;                 // to be filled in the next bar that trades
+};
+
 struct Trade {
     double entry_price, exit_price, units, profit, fees, borrow;
-    i32 entry_bar, exit_bar, side, exit_reason;
+    i32 entry_bar, exit_bar, bars_held, side, exit_reason;
 };
 
 struct FeatureJob {
@@ -108,9 +147,10 @@ struct FeatureJob {
     const float* changes;  // midpoint return from the close before
     const float* volumes;
     const i64* seconds;
-    const i32* ages;      // earlier bars of the same symbol
-    float* features_out;  // null to compute sigma alone
-    i32 first, count, width;
+    const i32* ages;       // earlier bars of the same symbol
+    const float* columns;  // the user's: [bars, user_columns]
+    float* features_out;   // null to compute sigma alone
+    i32 first, count, stride, user_columns;
 };
 
 struct FeatureSums {
@@ -122,27 +162,39 @@ struct FeatureSums {
 struct Backtest {
     Rules rules;
     Costs costs;
-    const Bar* bars;
+    Market market;
     const i32* actions;
     Account* account;
+    Orders* orders;
     double* equity_out;
     double* position_out;
+    double* held_out;
     Trade* trades_out;
     i32* trade_count_out;
     i32 count;
 };
 
+// One symbol's bars, with what it earned in each and what it held, as shares of the whole equity before.
+struct TimingRun {
+    const Bar* bars;
+    const double* earned;
+    const double* held;
+    double* timed_out;
+    i32 count, flat_overnight;
+};
+
 // One account of a live policy. live.cu says which of the last five each kernel reads and writes.
 struct LiveAccount {
     Bar decision, bar;
+    Costs decision_costs, costs;
     Account account;
     double units, price, closed_equity, ordered_size;
     i32 action;
+    Orders orders;
 };
 
 struct LiveStep {
     Rules rules;
-    Costs costs;
     LiveAccount* live;
 };
 
@@ -151,6 +203,7 @@ struct LiveStep {
 struct Episode {
     Account account;
     i32 bar, last, number, over;
+    Orders orders;
 };
 
 struct VectorStep {
@@ -190,6 +243,7 @@ struct PopArt {
 struct AgentSettings {
     Costs costs;
     RewardWeights reward;
+    const Signal* signals;  // by the market's row; null without a forecast
     u64 seed;
     i32 first_span, span_count;
     float drift;  // mean return of a training bar
@@ -340,7 +394,8 @@ struct Stretch {
 };
 
 struct Team {
-    Costs costs;
+    const Signal* signals;  // by the market's row; null without a forecast
+    Prior prior;
     i32 first_member, members;  // their action values are averaged
     i32 first_stretch, stretches;
     i32 scaling;  // row of the scaling table
@@ -353,6 +408,7 @@ struct ReturnSums {
 
 struct Evaluation {
     Rules rules;
+    Costs costs;
     Market market;
     Network network;
     const Team* teams;
@@ -362,10 +418,11 @@ struct Evaluation {
     const float* weights;
     const PopArt* poparts;
     Account* accounts;     // one a stretch
+    Orders* orders;        // one a stretch
     ReturnSums* sums_out;  // one a stretch
     double* equity_out;    // may be null, with the next
     i32* actions_out;
-    float* observations_out;  // [stretches, observations] at the last bar; may be null, with the next
+    float* observations_out;  // [stretches, observations], with the account's at the last bar; may be null
     float* values_out;        // [stretches, heads]
     const float* outputs;     // [entries of members, LANES, outputs] from a torch network
     i32 offset;               // the bar of each stretch that a one-step launch handles

@@ -40,3 +40,29 @@ FOX_FN void for_strided(const T* items, int thread, int count, Visit visit) {
     UNROLL_BY(1)
     for (; i < count; i += BLOCK) visit(i, items[i]);
 }
+
+template <class T, int COUNT>
+struct Summed {
+    T values[COUNT];
+
+    FOX_FN T operator[](int index) const { return values[index]; }
+};
+
+// For a block of WARP threads: calls add(item, sums) for each item, and gives every thread the COUNT sums. Their order
+// is the same on both devices.
+template <class T, int COUNT, class Add>
+FOX_FN Summed<T, COUNT> ordered_sums(int items, Add add) {
+    SHARED Summed<T, COUNT> parts[WARP];
+    const int lanes = least(items, WARP);
+    FOR_EACH(lane, lanes) {
+        Summed<T, COUNT> own = {};
+        for (int item = lane; item < items; item += WARP) add(item, own.values);
+        parts[lane] = own;
+    }
+    SYNC();
+    Summed<T, COUNT> total = {};
+    for (int lane = 0; lane < lanes; ++lane)
+        for (int k = 0; k < COUNT; ++k) total.values[k] += parts[lane][k];
+    SYNC();
+    return total;
+}

@@ -11,8 +11,7 @@ struct BarFeatures {
 
     FOX_FN BarFeatures(const Market& market, int bar) {
         UNROLL
-        for (int j = 0; j < WIDTH / 4; ++j)
-            x[j] = __ldg(reinterpret_cast<const float4*>(market.features + (i64)bar * WIDTH) + j);
+        for (int j = 0; j < WIDTH / 4; ++j) x[j] = __ldg(reinterpret_cast<const float4*>(features_of(market, bar)) + j);
     }
 };
 
@@ -67,9 +66,10 @@ struct Walker {
 
     FOX_FN void step(const Population& p, const Moment& now, const Policy& policy, WarpRoom& room) {
         const BarFeatures features(p.market, env.bar);
-        const Scene scene = scene_of(p, env);
+        const Scene scene = scene_of(p, policy.settings, env);
         float account[ACCOUNT_FEATURES];
-        account_features(policy.settings.costs, env.account, scene.decision, account);
+        account_features(p.rules, priced(p, policy.settings, scene.decision, env.bar), env.account, env.account.size,
+                         account);
         policy.observe(make_uint4(pack(account[0], account[1]), pack(account[2], account[3]),
                                   pack(account[4], account[5]), pack(account[6], account[7])),
                        features, room.observations, lane_id());

@@ -1,6 +1,7 @@
 // One training env's step: choose, trade, store the transition, leave the diagnostics their inputs.
 //
 // An agent's envs start evenly spaced over its training bars and walk on in a circle, so a pass visits each bar once.
+// Its orders never wait: with env.delay it is shown the features and the forecast of that many bars ago instead.
 #pragma once
 #include "network/action_values.cuh"
 #include "random.cuh"
@@ -32,7 +33,8 @@ FOX_FN Transition& replay_row(const Population& p, int agent, i64 step, int env)
 
 FOX_FN void observe_env(const Population& p, int agent, int index, float* observation) {
     const Env& env = env_of(p, agent, index);
-    account_features(p.settings[agent].costs, env.account, p.market.bars[env.bar], observation);
+    const Priced at = priced(p.market, p.settings[agent].costs, env.bar);
+    account_features(p.rules, at, env.account, env.account.size, observation);
     market_features(p.market, scaling_of(p, agent), env.bar, observation + ACCOUNT_FEATURES);
 }
 
@@ -70,10 +72,16 @@ FOX_FN void leave_trace(const Population& p, const Moment& now, int index, int a
 struct Scene {
     Bar decision, next;
     int span_last;
+    float forecast;
 };
 
-FOX_FN Scene scene_of(const Population& p, const Env& env) {
-    return {p.market.bars[env.bar], p.market.bars[env.bar + 1], p.spans[env.span].last};
+FOX_FN Scene scene_of(const Population& p, const AgentSettings& settings, const Env& env) {
+    const float forecast = settings.signals ? settings.signals[env.bar].total : 0.0f;
+    return {p.market.bars[env.bar], p.market.bars[env.bar + 1], p.spans[env.span].last, forecast};
+}
+
+FOX_FN Priced priced(const Population& p, const AgentSettings& settings, const Bar& bar, int row) {
+    return {bar, costs_at(settings.costs, p.market.costs, row)};
 }
 
 // `account` is the account part of the observation that gave `outputs`.
@@ -86,20 +94,25 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
     const u64 bits = draw(settings.seed, STREAM_EXPLORE, now.step, index);
     const bool explores = (float)(u32)(bits >> 40) * (1.0f / (1 << 24)) < epsilon_at(settings, now.step);
     const HeadValues values(p.rules, outputs, outputs_of(p.network), now.popart, account);
-    const int greedy = best_head(values, choices_of(p.rules).heads), random = random_head(p.rules, (u32)bits, position);
+    const int greedy = best_head(WithForecast{values, scene.forecast}, choices_of(p.rules).heads);
+    const int random = random_head(p.rules, (u32)bits, position);
     const int head = explores ? random : greedy;
     const int action = action_of_head(p.rules, head, position);
 
     BarReward reward(settings.reward, settings.drift);
-    reward.run(p.rules, settings.costs, decision, bar, action, env.account);
+    const Priced known = priced(p, settings, decision, env.bar), next = priced(p, settings, bar, env.bar + 1);
+    reward.run(decision, bar, env.account, [&] {
+        const int left = broker(p.rules, known, known, env.account, reward).fill_at_close(action);
+        broker(p.rules, known, next, env.account, reward).run_bar(left);
+    });
 
     // The envs' episodes end at different steps.
     const bool episode_over = ((u32)now.step + 1u + 7919u * (u32)index) % (u32)p.episode_bars == 0;
     float next_account[ACCOUNT_FEATURES];
-    account_features(settings.costs, env.account, bar, next_account);
+    account_features(p.rules, next, env.account, env.account.size, next_account);
     Transition row;
     row.bar = env.bar;
-    row.reward = total_reward(reward.components);
+    row.reward = total_reward(reward.components) - p.rules.head_size[head] * scene.forecast;
     row.known_cost = known_cost(p.rules, head, position, account[OWN_COST]);
     row.head = (i16)head;
     row.direction = (i8)sign(bar.close - decision.close);
@@ -123,5 +136,5 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
 // For learners that keep their envs in device memory.
 FOX_FN void act(const Population& p, const Moment& now, int index, const float* observation, const float* outputs) {
     Env& env = env_of(p, now.agent, index);
-    act(p, p.settings[now.agent], now, index, env, scene_of(p, env), observation, outputs);
+    act(p, p.settings[now.agent], now, index, env, scene_of(p, p.settings[now.agent], env), observation, outputs);
 }

@@ -60,7 +60,7 @@ struct CpuAgent {
             float targets[TILE];
             for (int r = 0; r < rows; ++r) samples[r] = draw_sample(p, p.settings[now.agent], now, first + r);
             for (int r = 0; r < rows; ++r)
-                for (int j = 0; j < 2 * p.market.width; j += 16)
+                for (int j = 0; j < p.market.stride + p.market.width; j += 16)
                     __builtin_prefetch(features_of(p.market, samples[r].first->bar) + j);
             for (int r = 0; r < rows; ++r)
                 observe_sample(p, now.agent, samples[r], observations + r * net.observations,

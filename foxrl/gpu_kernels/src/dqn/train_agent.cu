@@ -85,7 +85,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         for (int first = 32 * warp_id(); group_has_envs(p, first); first += THREADS) {
             Walker walker(p, agent, first + lane_id());
             const float* features = features_of(p.market, sampled_bar);
-            prefetch(features), prefetch(features + WIDTH), prefetch(features + 2 * WIDTH - 1);
+            const float* next = features + p.market.stride;
+            prefetch(features), prefetch(features + WIDTH - 1), prefetch(next), prefetch(next + WIDTH - 1);
             walker.step(p, now, policy, memory.warps[warp_id()]);
             walker.save(p, agent);
         }

@@ -47,10 +47,24 @@ struct HeadValues {
           position(account[OWN_POSITION]),
           cost(account[OWN_COST]) {}
 
-    FOX_FN float operator[](int head) const {
-        return base + scale * outputs[head] - known_cost(rules, head, position, cost);
-    }
+    FOX_FN float learned(int head) const { return base + scale * outputs[head]; }
+    FOX_FN float cost_of(int head) const { return known_cost(rules, head, position, cost); }
+    FOX_FN float operator[](int head) const { return learned(head) - cost_of(head); }
 };
+
+// While it trains, an agent learns the reward less what the forecast expects, and acts on the two together.
+struct WithForecast {
+    const HeadValues& values;
+    float forecast;
+
+    FOX_FN float operator[](int head) const { return values[head] + values.rules.head_size[head] * forecast; }
+};
+
+FOX_FN float lean_of(const Prior& prior, const Signal& signal) {
+    return prior.bias + prior.slow * signal.slow + prior.fast * signal.fast;
+}
+
+FOX_FN float prior_value(const Prior& prior, float lean, float size) { return size * (lean - prior.aversion * size); }
 
 template <class Values>
 FOX_FN int best_head(const Values& values, int heads) {

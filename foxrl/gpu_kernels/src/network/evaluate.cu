@@ -2,6 +2,7 @@
 // to LANES stretches, each with its own account. Validation, the reported results and the live policy all run this.
 #include "network/action_values.cuh"
 #include "network/mlp_exact.cuh"
+#include "trading/orders.cuh"
 
 struct Lane {
     const Evaluation& e;
@@ -9,38 +10,52 @@ struct Lane {
     int index;  // of the stretch
 
     FOX_FN const Stretch& stretch() const { return e.stretches[index]; }
+    FOX_FN Priced at(int bar) const { return priced(e.market, e.costs, bar); }
     // A stretch that has ended keeps showing its last bar, and nothing is done with the answer.
     FOX_FN int bar_at(int offset) const { return stretch().first + least(offset, stretch().count - 1); }
 
-    FOX_FN void observe_account(int offset, const Account& account, float* out) const {
-        account_features(team.costs, account, e.market.bars[bar_at(offset)], out);
+    FOX_FN void observe_account(int offset, const Account& account, const Orders& orders, float* out) const {
+        account_features(e.rules, at(bar_at(offset)), account, ordered_size(e.rules, orders, account), out);
     }
 
     FOX_FN float market_feature(int offset, int j) const {
         return scaled(features_of(e.market, bar_at(offset))[j], e.scaling[(i64)team.scaling * e.market.width + j]);
     }
 
-    FOX_FN void add_member(int member, const float* outputs, const float* account, float* values) const {
+    // `outputs` is null for a network that is not trusted at all.
+    FOX_FN void add_member(int offset, int member, const float* outputs, const float* account, float* values) const {
+        const Prior& prior = team.prior;
+        const float lean = team.signals ? lean_of(prior, team.signals[bar_at(offset)]) : 0.0f;
+        const auto add = [&](auto learned) {
+            for (int head = 0; head < e.rules.heads; ++head) {
+                const float own = learned(head) + prior_value(prior, lean, e.rules.head_size[head]);
+                values[head] = (member ? values[head] : 0.0f) +
+                               (own - known_cost(e.rules, head, account[OWN_POSITION], account[OWN_COST]));
+            }
+        };
+        if (!outputs) return add([](int) { return 0.0f; });
         const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[team.first_member + member]],
                              account);
-        for (int head = 0; head < e.rules.heads; ++head) values[head] = (member ? values[head] : 0.0f) + own[head];
+        add([&](int head) { return prior.trust * own.learned(head); });
     }
 
-    FOX_FN void act(int offset, const float* values, Account& account, ReturnSums& sums) const {
+    FOX_FN void act(int offset, const float* values, Account& account, Orders& orders, ReturnSums& sums) const {
         const Stretch s = stretch();
         if (offset >= s.count) return;
         const int bar = s.first + offset;
         const bool decides = bar >= s.first_decision && !ruined(account);
-        const int action = decides ? action_of_head(e.rules, best_head(values, e.rules.heads), (float)account.size) : 0;
+        const float position = (float)ordered_size(e.rules, orders, account);
+        const int action = decides ? action_of_head(e.rules, best_head(values, e.rules.heads), position) : 0;
+        const double before = account.equity;
+        NoObserver nobody;
+        place_order(e.rules, at(bar), action, orders, account, nobody);
         if (e.equity_out) e.equity_out[s.output + offset] = account.equity, e.actions_out[s.output + offset] = action;
         if (offset + 1 == s.count) {
             for (int head = 0; e.values_out && head < e.rules.heads; ++head)
                 e.values_out[(i64)index * e.rules.heads + head] = values[head] / team.members;
             return;
         }
-        const double before = account.equity;
-        NoObserver nobody;
-        trade_bar(e.rules, team.costs, e.market.bars[bar], e.market.bars[bar + 1], action, account, nobody);
+        run_bar(e.rules, at(bar), at(bar + 1), orders, account, nobody);
         const double change = before > 0.0 ? account.equity / before - 1.0 : 0.0;
         sums.count += 1.0, sums.sum += change, sums.square += change * change;
         sums.longs += account.units > 0.0, sums.shorts += account.units < 0.0, sums.orders += action != 0;
@@ -51,30 +66,39 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
     SHARED Rows scratch[2];
     SHARED float own[LANES][ACCOUNT_FEATURES], values[LANES][MAX_HEADS];
     SHARED Account accounts[LANES];
+    SHARED Orders orders[LANES];
     SHARED ReturnSums sums[LANES];
     const Team team = e.teams[block];
     const int lanes = team.stretches, width = e.network.observations;
     const auto lane = [&](int r) { return Lane{e, team, team.first_stretch + r}; };
     int longest = 0;
     for (int r = 0; r < lanes; ++r) longest = most(longest, lane(r).stretch().count);
-    FOR_EACH(r, lanes) accounts[r] = e.accounts[lane(r).index], sums[r] = {};
+    FOR_EACH(r, lanes) accounts[r] = e.accounts[lane(r).index], orders[r] = e.orders[lane(r).index], sums[r] = {};
     for (int offset = 0; offset < longest; ++offset) {
-        FOR_EACH(r, lanes) lane(r).observe_account(offset, accounts[r], own[r]);
+        FOR_EACH(r, lanes) lane(r).observe_account(offset, accounts[r], orders[r], own[r]);
         for (int member = 0; member < team.members; ++member) {
+            if (team.prior.trust == 0.0f) {
+                FOR_EACH(r, lanes) lane(r).add_member(offset, member, nullptr, own[r], values[r]);
+                continue;
+            }
             SYNC();
             FOR_EACH_IN_GRID(r, lanes, j, width) {
                 scratch[0][r][j] =
                     j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
-                if (e.observations_out) e.observations_out[(i64)lane(r).index * width + j] = scratch[0][r][j];
             }
             SYNC();
             const float* weights = e.weights + (i64)e.members[team.first_member + member] * e.network.parameters;
             const Rows& outputs = forward_exact(e.network, weights, lanes, scratch);
-            FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
+            FOR_EACH(r, lanes) lane(r).add_member(offset, member, outputs[r], own[r], values[r]);
         }
-        FOR_EACH(r, lanes) lane(r).act(offset, values[r], accounts[r], sums[r]);
+        FOR_EACH(r, lanes) lane(r).act(offset, values[r], accounts[r], orders[r], sums[r]);
     }
-    FOR_EACH(r, lanes) e.accounts[lane(r).index] = accounts[r], e.sums_out[lane(r).index] = sums[r];
+    FOR_EACH(r, lanes) {
+        const i64 index = lane(r).index;
+        e.accounts[index] = accounts[r], e.sums_out[index] = sums[r];
+        for (int j = 0; e.observations_out && j < ACCOUNT_FEATURES; ++j)
+            e.observations_out[index * width + j] = own[r][j];
+    }
 }
 FOX_KERNEL(evaluate, Evaluation)
 
@@ -84,7 +108,7 @@ FOX_FN void evaluate_observe(const Evaluation& e, int block) {
     FOR_EACH(r, team.stretches) {
         const Lane lane = {e, team, team.first_stretch + r};
         float* observation = e.observations_out + (i64)lane.index * e.network.observations;
-        lane.observe_account(e.offset, e.accounts[lane.index], observation);
+        lane.observe_account(e.offset, e.accounts[lane.index], e.orders[lane.index], observation);
         for (int j = 0; j < e.market.width; ++j) observation[ACCOUNT_FEATURES + j] = lane.market_feature(e.offset, j);
     }
 }
@@ -97,9 +121,10 @@ FOX_FN void evaluate_act(const Evaluation& e, int block) {
         float values[MAX_HEADS];
         for (int member = 0; member < team.members; ++member) {
             const float* outputs = e.outputs + ((i64)(team.first_member + member) * LANES + r) * e.network.outputs;
-            lane.add_member(member, outputs, e.observations_out + (i64)lane.index * e.network.observations, values);
+            lane.add_member(e.offset, member, outputs, e.observations_out + (i64)lane.index * e.network.observations,
+                            values);
         }
-        lane.act(e.offset, values, e.accounts[lane.index], e.sums_out[lane.index]);
+        lane.act(e.offset, values, e.accounts[lane.index], e.orders[lane.index], e.sums_out[lane.index]);
     }
 }
 FOX_KERNEL(evaluate_act, Evaluation)

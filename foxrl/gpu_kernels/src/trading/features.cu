@@ -85,9 +85,10 @@ FOX_FN void describe_bar(const FeatureJob& job, int t) {
         x[BAR_DAY_SINE + 2 * p] = wave(job.seconds[t], periods[p]);
         x[BAR_DAY_COSINE + 2 * p] = wave(job.seconds[t] + periods[p] / 4, periods[p]);
     }
-    float* row = job.features_out + (i64)t * job.width;
+    float* row = job.features_out + (i64)t * job.stride;
     UNROLL
     for (int j = 0; j < MARKET_FEATURES; ++j) row[j] = clamp(x[j], -FEATURE_LIMIT, FEATURE_LIMIT);
+    for (int j = 0; j < job.user_columns; ++j) row[MARKET_FEATURES + j] = job.columns[(i64)t * job.user_columns + j];
 }
 
 FOX_FN void compute_features(const FeatureJob& job, int block) {
@@ -102,7 +103,7 @@ FOX_FN void sum_features(const FeatureSums& job, int block) {
     FOR_EACH(j, width) {
         double sum = 0.0, square = 0.0;
         for (i64 t = job.spans[block].first; t < job.spans[block].last; ++t) {
-            const double x = job.market.features[t * width + j];
+            const double x = job.market.features[t * job.market.stride + j];
             sum += x, square += x * x;
         }
         out[j] = sum, out[width + j] = square;

@@ -1,12 +1,18 @@
 // The trading rules for a live policy's account, after `action` was chosen at the close of `decision`.
-#include "trading/trade_physics.cuh"
+#include "trading/orders.cuh"
+
+FOX_FN Priced decided_at(const LiveAccount& live) { return {live.decision, live.decision_costs}; }
+FOX_FN Priced newest(const LiveAccount& live) { return {live.bar, live.costs}; }
 
 // The account at the close of `bar`, with simulated fills.
 FOX_FN void advance_account(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         NoObserver nobody;
-        trade_bar(step.rules, step.costs, live.decision, live.bar, live.action, live.account, nobody);
+        // Only this bar may have shown that the one before ended its day.
+        broker(step.rules, decided_at(live), decided_at(live), live.account, nobody).end_day();
+        place_order(step.rules, decided_at(live), live.action, live.orders, live.account, nobody);
+        run_bar(step.rules, decided_at(live), newest(live), live.orders, live.account, nobody);
     }
 }
 FOX_KERNEL(advance_account, LiveStep)
@@ -16,14 +22,25 @@ FOX_FN void preview_order(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         NoObserver nobody;
-        Broker<NoObserver> broker = {step.rules, step.costs, live.account, nobody};
+        auto desk = broker(step.rules, decided_at(live), decided_at(live), live.account, nobody);
         const Order order = decode_order(step.rules, live.action, live.account.size);
-        const double quote = order.is_limit ? broker.limit_price(order, live.decision) : live.decision.close;
-        live.price = order.is_limit ? quote : fill_price(step.costs, quote, order.side);
-        broker.execute(order, live.decision, {quote, quote, quote, quote});
+        const double quote = order.is_limit ? desk.limit_price(order) : live.decision.close;
+        live.price = order.is_limit ? quote : fill_price(live.decision_costs, quote, order.side);
+        desk.execute(order, quote);
     }
 }
 FOX_KERNEL(preview_order, LiveStep)
+
+// The order that a real broker was due to fill in `bar` becomes `action`, and is done with.
+FOX_FN void release_order(const LiveStep& step, int) {
+    FOR_EACH(thread, 1) {
+        LiveAccount& live = *step.live;
+        pass_on(step.rules, live.action, live.orders);
+        live.action = live.orders.due;
+        if (!live.bar.halted) live.orders.due = 0;
+    }
+}
+FOX_KERNEL(release_order, LiveStep)
 
 // The account, not yet marked, once a real broker has traded it to `units` at `price`. It writes `closed_equity`, of
 // the account before, and `ordered_size`: the order's if the fill followed it, and otherwise 0.
@@ -31,16 +48,32 @@ FOX_FN void book_fill(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         NoObserver nobody;
-        Broker<NoObserver> broker = {step.rules, step.costs, live.account, nobody};
+        auto desk = broker(step.rules, decided_at(live), newest(live), live.account, nobody);
         const Order order = decode_order(step.rules, live.action, live.account.size);
         const bool ordered = order.side == sign(live.units - live.account.units);
-        const bool is_maker = ordered ? order.is_limit : live.units == 0.0 && broker.target_reached(live.price);
+        const Deal deal =
+            deal_at(live.price, ordered ? order.is_limit : live.units == 0.0 && desk.target_reached(live.price));
         Account closed = live.account;
-        Broker<NoObserver>{step.rules, step.costs, closed, nobody}.trade_to(0.0, live.price, live.price, is_maker);
+        broker(step.rules, decided_at(live), newest(live), closed, nobody).trade_to(0.0, deal);
         live.closed_equity = closed.cash;
         live.ordered_size = ordered && sign(order.size) == sign(live.units) ? order.size : 0.0;
-        broker.fill(live.units, live.price, live.price, is_maker, live.decision);
-        if (live.ordered_size != 0.0) broker.follow(order, live.price, live.decision);
+        desk.fill(live.units, deal);
+        if (live.ordered_size != 0.0) desk.follow(order, live.price);
     }
 }
 FOX_KERNEL(book_fill, LiveStep)
+
+// A reported account at the close of `bar`. Its position is the broker's, so nothing here closes it.
+FOX_FN void mark_reported(const LiveStep& step, int) {
+    FOR_EACH(thread, 1) {
+        LiveAccount& live = *step.live;
+        Account& account = live.account;
+        NoObserver nobody;
+        auto desk = broker(step.rules, decided_at(live), newest(live), account, nobody);
+        desk.pay(PAID_MARGIN, margin_interest(live.costs, -account.cash, live.bar.elapsed_days));
+        desk.pay_for_holding();
+        account.equity = account.cash + account.units * live.bar.close;
+        account.peak = most(account.peak, account.equity);
+    }
+}
+FOX_KERNEL(mark_reported, LiveStep)

@@ -11,23 +11,29 @@ FOX_FN float nearness(double level, const Bar& bar) {
     return level > 0.0 ? near : 0.0f;
 }
 
-FOX_FN void account_features(const Costs& costs, const Account& account, const Bar& bar, float* out) {
-    const float sigma = (float)bar.sigma, held = (float)account.bars_held, drawdown = (float)drawdown_of(account);
-    out[OWN_POSITION] = (float)account.size;
-    out[OWN_POSITION_MAGNITUDE] = fabsf((float)account.size);
+// `size` is the one last ordered. With a delay, training runs ahead of the bar that it shows, so whatever the newer
+// prices would give away is left at zero.
+FOX_FN void account_features(const Rules& rules, Priced at, const Account& account, double size, float* out) {
+    const Bar& bar = at.bar;
+    const float sigma = bar.sigma, held = (float)account.bars_held, drawdown = (float)drawdown_of(account);
+    out[OWN_POSITION] = (float)size;
+    out[OWN_POSITION_MAGNITUDE] = fabsf((float)size);
     out[OWN_TIME_HELD] = divide(held, held + 30.0f);
     out[OWN_OPEN_PROFIT] = 0.2f * limited(open_profit(account), 10.0f);
     out[OWN_STOP_NEARNESS] = nearness(account.stop, bar);
     out[OWN_TARGET_NEARNESS] = nearness(account.target, bar);
     out[OWN_DRAWDOWN] = divide(drawdown, drawdown + 10.0f * sigma);
-    out[OWN_COST] = least(divide((float)known_cost_rate(costs), sigma), COST_LIMIT);
+    out[OWN_COST] =
+        least(divide((float)known_cost_rate(at.costs, sigma, bar.close, account.equity), sigma), COST_LIMIT);
+    if (FURTHER && rules.delay)
+        out[OWN_OPEN_PROFIT] = out[OWN_STOP_NEARNESS] = out[OWN_TARGET_NEARNESS] = out[OWN_DRAWDOWN] = 0.0f;
 }
 
 FOX_FN float scaled(float feature, Scaling scaling) {
     return limited((feature - scaling.centre) * scaling.factor, SCALED_LIMIT);
 }
 
-FOX_FN const float* features_of(const Market& market, int bar) { return market.features + (i64)bar * market.width; }
+FOX_FN const float* features_of(const Market& market, int bar) { return market.features + (i64)bar * market.stride; }
 
 FOX_FN void market_features(const Market& market, const Scaling* scaling, int bar, float* out) {
     const float* row = features_of(market, bar);

@@ -30,12 +30,13 @@ struct BarReward {
 
     FOX_FN BarReward(const RewardWeights& weights, float drift) : weights(weights), drift(drift) {}
 
-    FOX_FN void on_fill(double units, double price, double fee, double slippage) {
-        paid += fee + slippage;
-        traded_value += fabs(units) * price;
+    FOX_FN void on_fill(double units, const Deal& deal, double fee, const Costs&) {
+        paid += fee + units * (deal.price - deal.quote);
+        traded_value += fabs(units) * deal.price;
     }
 
-    FOX_FN void on_borrow(double amount) { paid += amount; }
+    FOX_FN void on_hold(double) {}
+    FOX_FN void on_charge(Charge, double amount) { paid += amount; }
 
     FOX_FN void on_exit(const Account& account, ExitReason) {
         const float net_return = (float)divide(account.cash - account.entry_equity, account.entry_equity);
@@ -52,12 +53,13 @@ struct BarReward {
         trade_profit += pnl;
     }
 
-    // Trades the bar and fills in the components. The account must not be ruined.
-    FOX_FN void run(const Rules& rules, const Costs& costs, const Bar& decision, const Bar& bar, int action,
-                    Account& account) {
+    // Calls trade(), which takes the account from one close to the next, and fills in the components. The account must
+    // not be ruined.
+    template <class Trading>
+    FOX_FN void run(const Bar& decision, const Bar& bar, const Account& account, Trading trade) {
         const double equity = account.equity, drawdown_before = drawdown_of(account);
-        const float previous_position = (float)account.size, sigma = (float)decision.sigma;
-        trade_bar(rules, costs, decision, bar, action, account, *this);
+        const float previous_position = (float)account.size, sigma = decision.sigma;
+        trade();
         const double per_sigma = divide(1.0, equity * decision.sigma), drawdown = drawdown_of(account);
         components[MICRO] = (float)((account.equity - equity + paid) * per_sigma);
         components[COST] = (float)(-paid * per_sigma);

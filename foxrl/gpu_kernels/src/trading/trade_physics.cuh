@@ -56,134 +56,217 @@ FOX_FN Order decode_order(const Rules& rules, int action, double present_size) {
     return {sign(wanted - present_size), rules.is_limit[order] != 0, wanted, rules.stops[stop]};
 }
 
-// One account through one bar. The Observer is told of each payment and each exit:
-//   on_fill(units, price, fee, slippage), on_borrow(amount), on_exit(account, reason).
-// At on_exit the cash is settled, and the account's size, bars held and entry still describe the closed trade.
+FOX_FN bool is_hold(const Rules& rules, int action) {
+    const Choices n = choices_of(rules);
+    return (u32)action < n.b1 * n.b2 * n.b3;
+}
+
+FOX_FN double whole_lots(const Rules& rules, double units) {
+    return rules.lot > 0.0 ? trunc(divide(units, rules.lot) * (1.0 + LOT_ROUNDING)) * rules.lot : units;
+}
+
+// A bar, and what trading costs in it.
+struct Priced {
+    const Bar& bar;
+    const Costs& costs;
+};
+
+FOX_FN Priced priced(const Market& market, const Costs& flat, i64 row) {
+    return {market.bars[row], costs_at(flat, market.costs, row)};
+}
+
+// Where a trade was made. `slipped` is the price before impact.
+struct Deal {
+    double price, slipped, quote;
+    bool is_maker;
+};
+
+FOX_FN Deal deal_at(double price, bool is_maker) { return {price, price, price, is_maker}; }
+
+struct NoObserver {
+    FOX_FN void on_fill(double, const Deal&, double, const Costs&) {}
+    FOX_FN void on_charge(Charge, double) {}
+    FOX_FN void on_exit(const Account&, ExitReason) {}
+    FOX_FN void on_hold(double) {}
+};
+
+// One account in the bar `now`. `known` is the latest close: the bar before, or this one for a fill at its close.
+// The Observer has the members of NoObserver. At on_exit the cash is settled, and the account's size, bars held and
+// entry still describe the closed trade. on_hold gives the units that reach the bar's close.
 template <class Observer>
 struct Broker {
     const Rules& rules;
-    const Costs& costs;
+    const Priced known, now;
     Account& account;
     Observer& observer;
 
-    FOX_FN void run_bar(const Bar& decision, const Bar& bar, int action) {
+    FOX_FN void run_bar(int action) {
         if (ruined(account)) return;
-        const Order order = decode_order(rules, action, account.size);
+        if (FURTHER) pay(PAID_MARGIN, margin_interest(now.costs, -account.cash, now.bar.elapsed_days));
+        if (!now.bar.halted) trade(decode_order(rules, action, account.size));
+        mark();
+    }
 
+    FOX_FN void trade(const Order& order) {
+        const Bar& bar = now.bar;
         if (stop_reached(bar.open, bar.open)) close_at_market(bar.open, EXIT_STOP);
         else if (target_reached(bar.open)) close_at_target(bar.open);
 
-        const bool filled_after_open = order.side != 0 && execute(order, decision, bar);
+        const bool filled_after_open = order.side != 0 && execute(order, bar.open);
 
-        if (stop_reached(bar.low, bar.high)) close_at_market(account.stop, EXIT_STOP);
-        else if (!filled_after_open && target_passed(bar)) close_at_target(account.target);
-
-        mark(bar);
+        const bool stopped = stop_reached(bar.low, bar.high);
+        const double worst = account.units > 0.0 ? bar.low : bar.high;
+        if (account.units != 0.0 && account.cash + account.units * (stopped ? account.stop : worst) <= 0.0) ruin();
+        else if (stopped) close_at_market(stop_quote(worst), EXIT_STOP);
+        else if (!filled_after_open && target_passed()) close_at_target(account.target);
     }
+
+    // With fill=close, at the close that decided it. Gives the action that is left for the next bar.
+    FOX_FN int fill_at_close(int action) {
+        if (!FURTHER || !rules.fills_at_close || !takes_order_at_close() || ruined(account)) return action;
+        const Order order = decode_order(rules, action, account.size);
+        if (order.is_limit) return action;
+        if (order.side != 0) execute(order, now.bar.close);
+        value_at_close();
+        return 0;
+    }
+
+    FOX_FN bool goes_flat() const { return FURTHER && rules.flat_overnight && now.bar.ends_day; }
+    FOX_FN bool takes_order_at_close() const { return !now.bar.halted && !goes_flat(); }
 
     FOX_FN bool stop_reached(double low, double high) const {
         return account.stop > 0.0 && (account.units > 0.0 ? low <= account.stop : high >= account.stop);
+    }
+
+    FOX_FN double stop_quote(double worst) const {
+        if (!FURTHER || rules.stop_fill == STOP_LEVEL) return account.stop;
+        return rules.stop_fill == STOP_CLOSE ? now.bar.close : worst;
     }
 
     FOX_FN bool target_reached(double price) const {
         return account.target > 0.0 && (price - account.target) * account.units >= 0.0;
     }
 
-    FOX_FN bool target_passed(const Bar& bar) const {
+    FOX_FN bool target_passed() const {
+        const Bar& bar = now.bar;
         return account.target > 0.0 && (account.units > 0.0 ? bar.high > account.target : bar.low < account.target);
     }
 
     // The share of the price that a stop, target or limit distance of 1 stands for.
-    FOX_FN double distance_unit(const Bar& decision) const { return rules.distances_in_sigma ? decision.sigma : 1.0; }
+    FOX_FN double distance_unit() const { return rules.distances_in_sigma ? known.bar.sigma : 1.0; }
 
-    FOX_FN double limit_price(const Order& order, const Bar& decision) const {
-        return decision.close * (1.0 - order.side * rules.limit_offset * distance_unit(decision));
+    FOX_FN double limit_price(const Order& order) const {
+        return known.bar.close * (1.0 - order.side * rules.limit_offset * distance_unit());
     }
 
-    // Returns whether units were traded later than the open.
-    FOX_FN bool execute(const Order& order, const Bar& decision, const Bar& bar) {
-        double price = fill_price(costs, bar.open, order.side), quote = bar.open;
-        bool after_open = false;
+    // A market order for `units` more.
+    FOX_FN Deal market_deal(double quote, double units) const {
+        const double slipped = fill_price(now.costs, quote, sign(units));
+        const double impact = impact_of(known.costs, known.bar.sigma, units);
+        return {FURTHER ? slipped + sign(units) * impact * quote : slipped, slipped, quote, false};
+    }
+
+    // From the price `first` on. Returns whether units were traded later than that.
+    FOX_FN bool execute(const Order& order, double first) {
+        const Bar& bar = now.bar;
+        double price = fill_price(now.costs, first, order.side);
+        bool later = false;
         if (order.is_limit) {
-            const double level = limit_price(order, decision);
-            after_open = order.side * (bar.open - level) > 0.0;
+            const double level = limit_price(order);
+            later = order.side * (first - level) > 0.0;
             const bool traded_through = order.side > 0 ? bar.low < level : bar.high > level;
-            if (after_open && (!traded_through || stop_reached(bar.low, bar.high))) return false;
-            price = quote = after_open ? level : bar.open;
+            if (later && (!traded_through || stop_reached(bar.low, bar.high))) return false;
+            price = later ? level : first;
         }
         // An account that the open has already ruined can only close: a negative budget would turn a Long into a short.
-        const double closing_fee = fee_for(costs, order.is_limit, account.units, price);
-        const double budget = most(account.cash + account.units * price - closing_fee, 0.0);
-        double units = divide(order.size * budget, price * (1.0 + fee_rate(costs, order.is_limit) * fabs(order.size)));
-        if (rules.lot > 0.0) units = trunc(divide(units, rules.lot) * (1.0 + LOT_ROUNDING)) * rules.lot;
+        const double rate = fee_rate(now.costs, order.is_limit, price);
+        const double budget = most(account.cash + account.units * price - rate * fabs(account.units) * price, 0.0);
+        const double units = whole_lots(rules, divide(order.size * budget, price * (1.0 + rate * fabs(order.size))));
         if (sign(units - account.units) != order.side) return false;
-        fill(units, price, quote, order.is_limit, decision);
-        if (units != 0.0) follow(order, price, decision);
-        return after_open;
+        const Deal deal = order.is_limit ? deal_at(price, true) : market_deal(first, units - account.units);
+        fill(units, deal);
+        if (units != 0.0) follow(order, deal.price);
+        return later;
     }
 
     // Trades to `units`. A change of side ends one trade and begins another.
-    FOX_FN void fill(double units, double price, double quote, bool is_maker, const Bar& decision) {
-        if (account.units != 0.0 && sign(units) != sign(account.units)) close(price, quote, is_maker, EXIT_ORDER);
+    FOX_FN void fill(double units, const Deal& deal) {
+        if (account.units != 0.0 && sign(units) != sign(account.units)) close(deal, EXIT_ORDER);
         if (units == 0.0) return;
         if (account.units == 0.0) {
             account.entry_equity = account.cash;
-            account.entry_sigma = (float)decision.sigma;
+            account.entry_sigma = known.bar.sigma;
         }
-        trade_to(units, price, quote, is_maker);
+        trade_to(units, deal);
     }
 
     // Gives the position the size, the stop and the target of an order that filled at this price.
-    FOX_FN void follow(const Order& order, double price, const Bar& decision) {
-        const double unit = distance_unit(decision);
+    FOX_FN void follow(const Order& order, double price) {
+        const double unit = distance_unit();
         const int side = sign(account.units);
         account.size = order.size;
         account.stop = order.stop_distance > 0.0 ? price * (1.0 - side * order.stop_distance * unit) : 0.0;
         account.target = rules.take_profit > 0.0 ? price * (1.0 + side * rules.take_profit * unit) : 0.0;
     }
 
-    FOX_FN void mark(const Bar& bar) {
-        const double paid = holding_cost(costs, account.units, bar.close, bar.elapsed_days);
-        account.cash -= paid;
-        observer.on_borrow(paid);
+    // Where the equity reached zero, or at the open if it was already below. No rebate brings the account back.
+    FOX_FN void ruin() {
+        const bool at_open = account.cash + account.units * now.bar.open <= 0.0;
+        close_at_market(at_open ? now.bar.open : divide(-account.cash, account.units), EXIT_RUIN);
+        account.cash = least(account.cash, 0.0);
+    }
+
+    FOX_FN void mark() {
+        pay_for_holding();
+        end_day();
+    }
+
+    FOX_FN void end_day() {
+        if (goes_flat() && !now.bar.halted && account.units != 0.0) close_at_market(now.bar.close, EXIT_ORDER);
+        value_at_close();
+    }
+
+    FOX_FN void pay_for_holding() {
+        observer.on_hold(account.units);
+        pay(PAID_BORROW, borrow_cost(now.costs, account.units, now.bar.close, now.bar.elapsed_days));
+        if (FURTHER) pay(PAID_FUNDING, funding_cost(now.costs, account.units, now.bar.close));
         account.bars_held += account.units != 0.0;
-        account.equity = account.cash + account.units * bar.close;
+    }
+
+    FOX_FN void value_at_close() {
+        account.equity = account.cash + account.units * now.bar.close;
         if (ruined(account) && account.units != 0.0) {
-            close_at_market(bar.close, EXIT_RUIN);
+            close_at_market(now.bar.close, EXIT_RUIN);
             account.equity = account.cash;
         }
         account.peak = most(account.peak, account.equity);
     }
 
-    FOX_FN void close_at_market(double quote, ExitReason reason) {
-        close(fill_price(costs, quote, -sign(account.units)), quote, false, reason);
+    FOX_FN void pay(Charge kind, double amount) {
+        account.cash -= amount;
+        observer.on_charge(kind, amount);
     }
 
-    FOX_FN void close_at_target(double price) { close(price, price, true, EXIT_TARGET); }
+    FOX_FN void close_at_market(double quote, ExitReason reason) { close(market_deal(quote, -account.units), reason); }
 
-    FOX_FN void close(double price, double quote, bool is_maker, ExitReason reason) {
-        trade_to(0.0, price, quote, is_maker);
+    FOX_FN void close_at_target(double price) { close(deal_at(price, true), EXIT_TARGET); }
+
+    FOX_FN void close(const Deal& deal, ExitReason reason) {
+        trade_to(0.0, deal);
         observer.on_exit(account, reason);
         account.size = account.stop = account.target = 0.0;
         account.bars_held = 0;
     }
 
-    FOX_FN void trade_to(double units, double price, double quote, bool is_maker) {
-        const double traded = units - account.units, fee = fee_for(costs, is_maker, traded, price);
-        account.cash -= traded * price + fee;
+    FOX_FN void trade_to(double units, const Deal& deal) {
+        const double traded = units - account.units, fee = fee_for(now.costs, deal.is_maker, traded, deal.price);
+        account.cash -= traded * deal.price + fee;
         account.units = units;
-        observer.on_fill(traded, price, fee, traded * (price - quote));
+        observer.on_fill(traded, deal, fee, now.costs);
     }
 };
 
-struct NoObserver {
-    FOX_FN void on_fill(double, double, double, double) {}
-    FOX_FN void on_borrow(double) {}
-    FOX_FN void on_exit(const Account&, ExitReason) {}
-};
-
 template <class Observer>
-FOX_FN void trade_bar(const Rules& rules, const Costs& costs, const Bar& decision, const Bar& bar, int action,
-                      Account& account, Observer& observer) {
-    Broker<Observer>{rules, costs, account, observer}.run_bar(decision, bar, action);
+FOX_FN Broker<Observer> broker(const Rules& rules, Priced known, Priced now, Account& account, Observer& observer) {
+    return {rules, known, now, account, observer};
 }

@@ -1,5 +1,6 @@
 // One step of the Gymnasium envs. An env whose episode ended on the step before resets instead of trading.
 #include "trading/observation.cuh"
+#include "trading/orders.cuh"
 #include "random.cuh"
 
 FOX_FN void start_episode(const VectorStep& step, int env, Episode& episode) {
@@ -14,31 +15,36 @@ FOX_FN void start_episode(const VectorStep& step, int env, Episode& episode) {
     episode.bar = span.first + below((u32)mix(bits), decisions - length + 1);
     episode.last = episode.bar + length;
     episode.account = new_account(step.rules.cash);
+    episode.orders = {};
 }
 
 FOX_FN void step_env(const VectorStep& step, int env) {
-    Episode episode = step.episodes[env];
+    Episode& episode = step.episodes[env];
+    Account& account = episode.account;
     BarReward reward(step.reward, 0.0f);
-    const Bar* bars = step.market.bars;
+    const auto at = [&](int bar) { return priced(step.market, step.costs, bar); };
     if (step.reset || episode.over) {
         start_episode(step, env, episode);
     } else {
-        reward.run(step.rules, step.costs, bars[episode.bar], bars[episode.bar + 1], step.actions[env],
-                   episode.account);
+        const Priced known = at(episode.bar), now = at(episode.bar + 1);
+        reward.run(known.bar, now.bar, account, [&] {
+            place_order(step.rules, known, step.actions[env], episode.orders, account, reward);
+            run_bar(step.rules, known, now, episode.orders, account, reward);
+        });
         ++episode.bar;
     }
-    const bool terminated = ruined(episode.account), truncated = !terminated && episode.bar == episode.last;
+    const bool terminated = ruined(account), truncated = !terminated && episode.bar == episode.last;
     episode.over = terminated || truncated;
-    step.episodes[env] = episode;
 
     float* observation = step.observations_out + (i64)env * step.observations;
-    account_features(step.costs, episode.account, bars[episode.bar], observation);
+    account_features(step.rules, at(episode.bar), account, ordered_size(step.rules, episode.orders, account),
+                     observation);
     const float* features = features_of(step.market, episode.bar);
     for (int j = ACCOUNT_FEATURES; j < step.observations; ++j) observation[j] = features[j - ACCOUNT_FEATURES];
     for (int c = 0; c < COMPONENTS; ++c) step.components_out[(i64)env * COMPONENTS + c] = reward.components[c];
     step.rewards_out[env] = total_reward(reward.components);
-    step.equity_out[env] = episode.account.equity;
-    step.position_out[env] = episode.account.size;
+    step.equity_out[env] = account.equity;
+    step.position_out[env] = account.size;
     step.terminated_out[env] = terminated;
     step.truncated_out[env] = truncated;
 }

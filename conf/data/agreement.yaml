@@ -1,0 +1,2 @@
+name: agreement
+bars: 7560

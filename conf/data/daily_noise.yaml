@@ -1,0 +1,2 @@
+name: daily_noise
+bars: 7560

@@ -1,0 +1,2 @@
+name: extremes
+bars: 7560

@@ -1,0 +1,2 @@
+name: panel_noise
+bars: 7560

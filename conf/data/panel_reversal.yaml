@@ -1,0 +1,2 @@
+name: panel_reversal
+bars: 7560

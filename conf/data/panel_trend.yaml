@@ -1,0 +1,2 @@
+name: panel_trend
+bars: 7560

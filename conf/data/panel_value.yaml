@@ -1,0 +1,2 @@
+name: panel_value
+bars: 7560

@@ -1,0 +1,2 @@
+name: switch
+bars: 7560

@@ -1,0 +1,2 @@
+name: weak_calendar
+bars: 7560

@@ -1,0 +1,2 @@
+name: weak_column
+bars: 7560

@@ -1,0 +1,2 @@
+name: weak_reversal
+bars: 7560

@@ -1,0 +1,2 @@
+name: weak_trend
+bars: 7560

@@ -1,0 +1,2 @@
+name: weak_volume
+bars: 7560

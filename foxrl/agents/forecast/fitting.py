@@ -1,0 +1,124 @@
+"""Forecasts for many stretches of many markets at once: the sums on the device, then the regression."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from foxrl.agents.forecast.regression import Fits, believed_drift, regress
+from foxrl.agents.forecast.terms import BOOKS, DRIFT, SLOW, Terms, relative_terms, whole_terms
+from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.data.bars import Floats
+from foxrl.data.calendar import bar_length_ns
+from foxrl.envs.panel import Panel
+from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record, records
+
+# The folds of a market share the sums of the blocks of time that they have in common.
+_BLOCKS = 16
+_GRAM_FLOATS_AT_ONCE = 2**23
+_MOST_EFFECTS, _LEAST_SHARE = 24, 0.02
+# A user's column is slow if it is correlated less than this with its own change: it then keeps 93% a bar.
+_SLOW_COLUMN = 0.19
+
+
+class Signals:
+    """Each bar's forecast, for one panel."""
+
+    def __init__(self, venue: Venue, panel: Panel, effects: Record, drift: float) -> None:
+        backend = venue.backend
+        self.buffer, self._effects = backend.zeros(panel.bars, "Signal"), backend.upload(effects)
+        # Kernels index it by the market's row.
+        self.address = (self.buffer.address - panel.first_row * DTYPES["Signal"].itemsize) % 2**64
+        self._module, self._blocks = backend.module("forecast/regression.cu"), blocks_for(panel.bars)
+        self.job = record(
+            "SignalJob",
+            market=venue.record["market"],
+            effects=self._effects,
+            signals_out=self.address,
+            drift=drift,
+            effect_count=len(effects),
+            first=panel.first_row,
+            count=panel.bars,
+            inputs=venue.market.first_input,
+        )
+        self.compute()
+
+    def compute(self) -> None:
+        self._module.launch("find_signals", self.job, self._blocks)
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    past: Period  # what it has learned from
+    effects: Record
+    drift: float
+    sizes: Floats  # the root mean square of each book's forecast
+    # What all symbols together vary by, as a share of what one does.
+    diversified: float
+    signals: Signals
+
+
+def fit_forecasts(venue: Venue, pasts: Sequence[Period]) -> list[Forecast]:
+    """The markets must have bars of one length."""
+    market, found = venue.market, []
+    bar_ns = bar_length_ns(pasts[0].panel.schedule.times[pasts[0].first : pasts[0].stop])
+    problems = [whole_terms(market.user_features, bar_ns, market.across)]
+    problems += [relative_terms(market.user_features)] if market.across else []
+    at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
+    for first in range(0, len(pasts), at_once):
+        own = pasts[first : first + at_once]
+        fits = [regress(*_sums(venue, own, terms, bool(place)), terms.priors) for place, terms in enumerate(problems)]
+        for row, past in enumerate(own):
+            parts = [_effects(terms, one, row) for terms, one in zip(problems, fits, strict=True)]
+            effects = records("Effect", [effect for some, _ in parts for effect in some])
+            mean, error, sizes = fits[0].mean[row], fits[0].error[row], np.sum([sizes for _, sizes in parts], axis=0)
+            drift = believed_drift(mean, error, past.years)
+            sizes[DRIFT] = abs(drift)
+            diversified = min(error * np.sqrt(past.stop - past.first), 1.0)
+            found.append(Forecast(past, effects, drift, sizes, diversified, Signals(venue, past.panel, effects, drift)))
+    return found
+
+
+def _blocks(venue: Venue, past: Period) -> Iterator[tuple[Period, int]]:
+    """Each with the time before which its returns must be known."""
+    schedule = past.panel.schedule
+    length, settled = -(-len(schedule) // _BLOCKS), venue.settled(schedule)[0]
+    for first, stop in pairwise(
+        [past.first, *range((past.first // length + 1) * length, past.stop, length), past.stop]
+    ):
+        yield Period(past.panel, first, stop), min(int(settled[first:stop].max()) + 1, past.stop)
+
+
+def _sums(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -> tuple[Floats, Record]:
+    backend, count = venue.backend, len(terms.terms)
+    places: dict[tuple[Period, int], int] = {}
+    members = [[places.setdefault(block, len(places)) for block in _blocks(venue, past)] for past in pasts]
+    buffers = {
+        "periods": backend.upload(records("Period", [venue.period_record(*block) for block in places])),
+        "terms": backend.upload(terms.terms),
+        "grams_out": backend.zeros((len(places), count, count), np.float32),
+        "sums_out": backend.zeros((len(places), count), "TermSums"),
+    }
+    job = record("GramJob", venue=venue.with_outlooks, term_count=count, relative=relative, **buffers)
+    backend.module("forecast/regression.cu").launch("sum_terms", job, len(places))
+    grams, sums = buffers["grams_out"].read(), buffers["sums_out"].read()
+    totals = np.zeros((len(pasts), count), DTYPES["TermSums"])
+    for name in ("sum", "square", "with_return"):
+        totals[name] = [sums[name][own].sum(axis=0) for own in members]
+    return np.stack([grams[own].sum(axis=0, dtype=np.float64) for own in members]), totals
+
+
+def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:
+    """The terms that matter, the largest first, and the size of each book's forecast."""
+    sizes, correlations = fits.sizes[row], fits.correlations[row]
+    kept = np.argsort(-np.abs(sizes), kind="stable")[:_MOST_EFFECTS]
+    kept = kept[np.abs(sizes[kept]) > _LEAST_SHARE * np.abs(sizes).max()]
+    changes = terms.changes[kept]
+    books = np.where((changes > 0) & (np.abs(correlations[kept, changes]) < _SLOW_COLUMN), SLOW, terms.books[kept])
+    effects = np.zeros(len(kept), DTYPES["Effect"])
+    effects["term"], effects["book"], effects["size"] = terms.terms[kept], books, sizes[kept]
+    effects["centre"], effects["slope"] = fits.centres[row, kept], fits.slopes[row, kept]
+    effects["probability"] = fits.chances[row, kept]
+    by_book = [kept[books == book] for book in range(len(BOOKS))]
+    return effects, np.sqrt([max(sizes[own] @ correlations[np.ix_(own, own)] @ sizes[own], 0) for own in by_book])

@@ -1,0 +1,145 @@
+"""Fitted jobs that trade by a plan: the forecast, and their networks as far as those are trusted."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.forecast.fitting import Forecast, Signals, fit_forecasts
+from foxrl.agents.forecast.options import PortfolioOptions
+from foxrl.agents.forecast.plan import Draft, Plan
+from foxrl.agents.forecast.sizing import Allocation, Allocations, plan_sizing
+from foxrl.agents.forecast.slopes import Reading, Slopes, trust_in
+from foxrl.agents.forecast.steps import as_trained, plan_steps
+from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.agents.qnet.evaluation import Leaning
+from foxrl.agents.qnet.network import Network, make_network
+from foxrl.agents.qnet.trained import Networks, TrainedAgents
+from foxrl.agents.strategy import Fitted, Job, Task, Team
+from foxrl.data.bars import Floats
+from foxrl.envs.ledger import Actions
+from foxrl.gpu_kernels.records import record
+
+# Bounds the memory that one launch's weights take.
+_ROWS_AT_ONCE = 2**26
+
+
+def forecasts_for(venue: Venue, jobs: Sequence[Job]) -> list[Forecast]:
+    """One for each job. Those with the same past share theirs."""
+    pasts = list(dict.fromkeys(job.known for job in jobs))
+    fitted = dict(zip(pasts, fit_forecasts(venue, [*map(venue.period, pasts)]), strict=True))
+    return [fitted[job.known] for job in jobs]
+
+
+def without_networks(venue: Venue, jobs: Sequence[Job]) -> tuple[Network, TrainedAgents]:
+    """For a forecast that is traded alone: networks with no hidden layer and no opinion."""
+    network = make_network((), None, venue.market.user_features, venue.trading, wide=True)
+    # A stored policy's scaling also says which features its bars had.
+    weights, scaling = (
+        np.zeros((len(jobs), network.parameters), np.float32),
+        np.stack([venue.market.fit_scaling(job.known) for job in jobs]),
+    )
+    return network, TrainedAgents.of(weights, scaling, record("PopArt", square=1, scale=1))
+
+
+class Planned(Networks):
+    """With plans that are given: a team's, and the signals of its forecast on this market."""
+
+    def __init__(self, venue: Venue, network: Network, agents: TrainedAgents, shared: bool) -> None:
+        super().__init__(venue.market, network, agents)
+        self.venue, self.shared = venue, shared
+        self._plans: dict[Team, tuple[Plan, Signals]] = {}
+
+    def adopt(self, team: Team, plan: Plan) -> Signals:
+        """For a venue of one market."""
+        (panel,) = self.market.panels
+        self._plans[team] = plan, Signals(self.venue, panel, plan.effects, float(plan.terms["drift"]))
+        return self._plans[team][1]
+
+    def plans(self, teams: Sequence[Team]) -> list[tuple[Plan, Signals]]:
+        return [self._plans[team] for team in teams]
+
+    def stay_flat(self, teams: Sequence[Team]) -> list[bool]:
+        return [plan.is_flat for plan, _ in self.plans(teams)]
+
+    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+        return super().state(team) | self.plans([team])[0][0].arrays()
+
+    def expectation(self, team: Team) -> tuple[float, float]:
+        terms = self.plans([team])[0][0].terms
+        return float(terms["sharpe"]), float(terms["trust"])
+
+    def leanings(self, tasks: Sequence[Task]) -> list[Leaning]:
+        return [
+            Leaning(signals.address, plan.terms["prior"]) for plan, signals in self.plans([one.team for one in tasks])
+        ]
+
+    def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
+        if not self.shared:
+            yield from super().decide(tasks)
+            return
+        at_once = max(_ROWS_AT_ONCE // max(panel.bars for panel in self.market.panels), 1)
+        for first in range(0, len(tasks), at_once):
+            own = tasks[first : first + at_once]
+            for task, weights in zip(own, self.allocations(own).run().weights(), strict=True):
+                panel = self.market.panel(task.window)
+                yield [weights[panel.rows_of(*rows)].copy() for rows in task.window]
+
+    def curves(self, tasks: Sequence[Task]) -> Iterator[Floats]:
+        return Fitted.curves(self, tasks) if self.shared else super().curves(tasks)
+
+    def allocations(self, tasks: Sequence[Task]) -> Allocations:
+        plans, periods = self.plans([task.team for task in tasks]), [self.venue.period(task.window) for task in tasks]
+        asked = [(task.team, period, signals) for task, period, (_, signals) in zip(tasks, periods, plans, strict=True)]
+        slopes = self._slopes(asked, [bool(plan.terms["trust"]) for plan, _ in plans])
+        wanted = [
+            Allocation(period, plan.terms["sizing"], signals.address, own)
+            for period, (plan, signals), own in zip(periods, plans, slopes, strict=True)
+        ]
+        return Allocations(self.venue, wanted, weights=True)
+
+    def _slopes(self, asked: Sequence[tuple[Team, Period, Signals]], trusted: Sequence[bool]) -> list[int]:
+        """An address for each, which holds until the next call; 0 for those that are not trusted."""
+        places = np.flatnonzero(trusted).tolist()
+        if not places:
+            return [0] * len(asked)
+        readings = [Reading(asked[place][0], asked[place][1], asked[place][2].address) for place in places]
+        self._latest_slopes = Slopes(self.venue, self.network, self.buffers, readings)
+        self._latest_slopes.run()
+        addresses = {place: self._latest_slopes.address(index) for index, place in enumerate(places)}
+        return [addresses.get(place, 0) for place in range(len(asked))]
+
+
+class Planning(Planned):
+    """It makes a team's plan when it is first needed. `trust` replaces the evidence for the networks."""
+
+    def __init__(
+        self,
+        venue: Venue,
+        network: Network,
+        agents: TrainedAgents,
+        forecasts: Sequence[Forecast],
+        portfolio: PortfolioOptions,
+        trust: float | None,
+    ) -> None:
+        super().__init__(venue, network, agents, portfolio.shared)
+        self._forecasts, self._portfolio, self._trust = forecasts, portfolio, trust
+
+    def plans(self, teams: Sequence[Team]) -> list[tuple[Plan, Signals]]:
+        if new := [team for team in dict.fromkeys(teams) if team not in self._plans]:
+            forecasts = [self._forecasts[team[0]] for team in new]
+            trusts = [trust_in(self.agents.evidence["sums"][list(team)], self._trust) for team in new]
+            asked = [(team, one.past.for_trials(), one.signals) for team, one in zip(new, forecasts, strict=True)]
+            slopes = self._slopes(asked, [bool(trust.times) for trust in trusts])
+            drafts = [Draft(*parts) for parts in zip(forecasts, trusts, slopes, strict=True)]
+            for team, forecast, plan in zip(new, forecasts, self._made(drafts), strict=True):
+                self._plans[team] = plan, forecast.signals
+        return super().plans(teams)
+
+    def _made(self, drafts: Sequence[Draft]) -> list[Plan]:
+        if self.shared:
+            return plan_sizing(self.venue, drafts, self._portfolio)
+        if self._trust:  # the values are then the user's objective, and are followed as they are
+            return [one.plan(np.nan, boldness=1, prior=as_trained(one.forecast.drift, self._trust)) for one in drafts]
+        return plan_steps(self.venue, drafts)

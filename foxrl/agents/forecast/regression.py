@@ -1,0 +1,86 @@
+"""A sparse Bayesian regression from sums alone, for many fits at once.
+
+It is a sum of single effects (Wang, Sarkar, Carbonetto and Stephens, 2020). Each effect is one of the terms, or none,
+and is averaged over all of those by their posterior chances. So a term counts as far as the evidence for it goes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foxrl.data.bars import Floats
+from foxrl.gpu_kernels.records import Record
+
+_EFFECTS, _SWEEPS = 8, 6
+# The deviation of an effect, as a correlation with the next return, is one of these or of the next.
+_SIZES = np.array([0.05, 0.15])
+# In standard errors. Edges that are worth finding lie near what the bars can show, whatever their length.
+_SIZES_IN_ERRORS = np.array([2.0, 3.5])
+# The odds that an effect is nothing, which rise from one effect to the next.
+_FIRST_ODDS, _FURTHER_ODDS = 1.0, 3.0
+# The drift of all symbols together, as a yearly Sharpe ratio: its deviation, and the odds that it is nothing.
+_DRIFT_SIZE, _DRIFT_ODDS = 0.5, 0.5
+
+
+class Fits(NamedTuple):
+    """A row a fit, and a column a term."""
+
+    centres: Floats
+    slopes: Floats
+    sizes: Floats  # slope times deviation
+    chances: Floats
+    correlations: Floats  # [fits, terms, terms]
+    mean: Floats  # of the return, by fit
+    error: Floats  # of that mean
+
+
+def regress(grams: Floats, sums: Record, priors: Floats) -> Fits:
+    """`grams` and `sums` (TermSums) are those of regression.cu, with the constant as the first term."""
+    count = np.maximum(grams[:, 0, :1], 1)
+    upper = np.triu(grams) / count[..., None]
+    moments = upper + np.triu(upper, 1).transpose(0, 2, 1)
+    centres = moments[:, 0]
+    covariances = moments - centres[:, :, None] * centres[:, None, :]
+    variances = np.einsum("fkk->fk", covariances)
+    # The sums are float32, so a smaller variance is rounding.
+    varies = variances > 1e-4 * np.einsum("fkk->fk", moments) + 1e-12
+    scale = np.where(varies, 1 / np.sqrt(np.where(varies, variances, 1)), 0)
+    correlations = covariances * scale[:, :, None] * scale[:, None, :]
+
+    seen = (sums["sum"] - centres * sums["sum"][:, :1]) / count * scale
+    squares = sums["square"] - 2 * centres * sums["with_return"] + centres**2 * sums["square"][:, :1]
+    # A rare flag's few returns may all be small by chance, which must not make it look sure.
+    noise = np.maximum(squares * (scale / count) ** 2, 0.25 / count)
+    weights = priors * varies
+    found, chances = _single_effects(
+        seen, noise, correlations, weights / np.maximum(weights.sum(1, keepdims=True), 1e-30)
+    )
+    mean, error = sums["sum"][:, 0] / count[:, 0], np.sqrt(np.maximum(sums["square"][:, 0], 1)) / count[:, 0]
+    return Fits(centres, found * scale, found, chances, correlations, mean, error)
+
+
+def _single_effects(seen: Floats, noise: Floats, correlations: Floats, priors: Floats) -> tuple[Floats, Floats]:
+    """Each term's posterior mean, and the chance that some effect is that term."""
+    variances = [*(np.full_like(noise, size**2) for size in _SIZES), *(size**2 * noise for size in _SIZES_IN_ERRORS)]
+    kept = np.stack([variance / (variance + noise) for variance in variances], axis=1)
+    with np.errstate(divide="ignore"):
+        base = np.log(priors / len(variances))[:, None] + 0.5 * np.log1p(-kept)
+    gain = 0.5 * kept / noise[:, None]
+    means, chances = np.zeros((2, _EFFECTS, *seen.shape))
+    for _ in range(_SWEEPS):
+        for effect in range(_EFFECTS):
+            left = (seen - np.einsum("fjk,fk->fj", correlations, means.sum(0) - means[effect]))[:, None]
+            logs = base + gain * left**2
+            top = np.maximum(logs.max(axis=(1, 2), keepdims=True), 0)
+            odds = np.exp(logs - top)
+            odds /= odds.sum(axis=(1, 2), keepdims=True) + np.exp(-top) * (_FIRST_ODDS + _FURTHER_ODDS * effect)
+            means[effect], chances[effect] = (odds * kept * left).sum(1), odds.sum(1)
+    return means.sum(0), 1 - np.prod(1 - chances, axis=0)
+
+
+def believed_drift(mean: float, error: float, years: float) -> float:
+    """The posterior mean. Over `years`, a Sharpe ratio's standard error is one over their root."""
+    t, variance = mean / error, _DRIFT_SIZE**2 * years
+    kept = variance / (1 + variance)
+    against = _DRIFT_ODDS * np.exp(-0.5 * kept * t**2) / np.sqrt(1 - kept)
+    return float(mean * kept / (1 + against))

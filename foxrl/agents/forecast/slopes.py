@@ -1,0 +1,156 @@
+"""What networks add to the forecast, and how far bars that they have not seen bear it out."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.agents.qnet.heads import heads_of
+from foxrl.agents.qnet.network import Network
+from foxrl.agents.strategy import Team
+from foxrl.data.bars import Floats
+from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.records import DTYPES, WARP, fields_of, record, records
+
+SUMS = fields_of("SlopeSums")
+_BARS_A_BLOCK, _STRETCHES, _THREADS = 128, 8, 64
+_TORCH_ROWS = 2**16
+# Before the evidence, a network's slope is worth nothing at these odds, and otherwise about what it says.
+_ODDS, _TRUSTS = 4.0, np.linspace(0.1, 2.0, 20)
+_TRUST_PRIOR = np.exp(-0.5 * ((_TRUSTS - 0.8) / 0.5) ** 2)
+
+
+class Reading(NamedTuple):
+    team: Team
+    period: Period
+    signals: int  # the address of the forecast that the team adds to
+
+
+class Slopes:
+    """Built once, and run as often as the weights change. `networks` are the weights, PopArts and scaling."""
+
+    def __init__(self, venue: Venue, network: Network, networks: Sequence[Buffer], readings: Sequence[Reading]) -> None:
+        backend, self._venue, self._network, self._readings = venue.backend, venue, network, readings
+        self._starts = np.cumsum([0, *(one.period.bars for one in readings)])
+        self.buffers = dict(zip(("weights", "poparts", "scaling"), networks, strict=True))
+        self.buffers["slopes"] = backend.zeros(int(self._starts[-1]), np.float32)
+        firsts = np.cumsum([0, *(len(one.team) for one in readings)])
+        rows = [
+            record(
+                "Reading",
+                period=venue.period_record(one.period),
+                signals=one.signals,
+                slopes=self.address(index),
+                first_member=firsts[index],
+                members=len(one.team),
+            )
+            for index, one in enumerate(readings)
+        ]
+        self.buffers["readings"] = backend.upload(records("Reading", rows))
+        self.buffers["members"] = backend.upload(np.array([job for one in readings for job in one.team], np.int32))
+        if network.trunk:
+            self.buffers["observations_out"] = backend.zeros((int(self._starts[-1]), network.observations), np.float32)
+        self._module = backend.module("forecast/slopes.cu")
+
+    def address(self, reading: int) -> int:
+        return self.buffers["slopes"].address + 4 * int(self._starts[reading])
+
+    def run(self, wanted: NDArray[np.bool_] | None = None) -> None:
+        chosen = np.arange(len(self._readings)) if wanted is None else np.flatnonzero(wanted)
+        bars = np.diff(self._starts)
+        counts = -(-bars[chosen] // _BARS_A_BLOCK)
+        owners = np.repeat(chosen, counts)
+        firsts = (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)) * _BARS_A_BLOCK
+        pieces = np.column_stack([owners, firsts, np.minimum(firsts + _BARS_A_BLOCK, bars[owners])])
+        self._launch("observe_readings" if self._network.trunk else "read_slopes", self._venue.record, pieces, _THREADS)
+        if self._network.trunk:
+            self._run_with_torch(chosen)
+
+    def halves(self, wanted: NDArray[np.bool_]) -> Floats:
+        """[wanted readings, 2, SUMS]: over every other stretch of the period, and over the rest."""
+        periods = {index: self._readings[index].period for index in np.flatnonzero(wanted).tolist()}
+        pieces = [
+            (index, *ends)
+            for index, period in periods.items()
+            for ends in pairwise(np.linspace(period.first, period.stop, _STRETCHES + 1).astype(int))
+        ]
+        sums = self._venue.backend.zeros((len(pieces), len(SUMS)), np.float64)
+        self._launch("sum_slopes", self._venue.with_outlooks, np.array(pieces), WARP, sums_out=sums)
+        return np.asarray(sums.read().reshape(-1, _STRETCHES // 2, 2, len(SUMS)).sum(axis=1))
+
+    def _launch(self, kernel: str, venue: np.ndarray, pieces: NDArray[np.intp], threads: int, **more: Buffer) -> None:
+        self.buffers["pieces"] = self._venue.backend.upload(pieces.astype(np.int32).view(DTYPES["Piece"]))
+        job = record("SlopeJob", venue=venue, network=self._network.record(), **self.buffers, **more)
+        self._module.launch(kernel, job, len(pieces), threads)
+        self._venue.backend.synchronize()
+
+    def _run_with_torch(self, chosen: NDArray[np.intp]) -> None:
+        import torch
+
+        from foxrl.agents.qnet.in_torch import forward
+
+        observations, slopes, weights = (
+            self.buffers[name].tensor() for name in ("observations_out", "slopes", "weights")
+        )
+        sizes = heads_of(self._venue.trading).sizes
+        fit = torch.from_numpy((sizes - sizes.mean()) / (len(sizes) * sizes.var())).to(slopes)
+        scales = torch.from_numpy(self.buffers["poparts"].read()["scale"].copy()).to(slopes)
+        for index in chosen:
+            team = list(self._readings[index].team)
+            for first in range(self._starts[index], self._starts[index + 1], _TORCH_ROWS):
+                rows = slice(first, min(first + _TORCH_ROWS, self._starts[index + 1]))
+                with torch.no_grad():
+                    outputs = forward(self._network, weights[team], observations[rows].expand(len(team), -1, -1))
+                    slopes[rows] = (outputs[..., : len(fit)] @ fit * scales[team, None]).mean(0)
+
+
+class Fit(NamedTuple):
+    """Of the forecast's error on the slope, each about its mean. The last three are sums."""
+
+    bars: Floats
+    centre: Floats
+    square: Floats
+    product: Floats
+    noise: Floats  # the variance of `product`
+
+
+def _fit(sums: Floats) -> Fit:
+    count, g, gg, e, ge, aa, ab, bb = np.moveaxis(sums, -1, 0)
+    centre = g / np.maximum(count, 1)
+    square, noise = np.maximum(gg - centre * g, 0), aa - 2 * centre * ab + centre**2 * bb
+    return Fit(count, centre, square, ge - centre * e, np.maximum(noise, 0.25 * square))
+
+
+def added_sharpe(sums: Floats) -> Floats:
+    """About the Sharpe ratio a bar of trading the slopes, before costs. A slope gets no credit for being too timid."""
+    fit = _fit(sums)
+    root = np.sqrt(np.maximum(fit.square * fit.bars, 1e-30))
+    timid = np.sqrt(
+        np.maximum(2 * _TRUSTS[-1] * fit.product - _TRUSTS[-1] ** 2 * fit.square, 0) / np.maximum(fit.bars, 1)
+    )
+    return np.asarray(np.where(fit.product > _TRUSTS[-1] * fit.square, timid, fit.product / root))
+
+
+class Trust(NamedTuple):
+    times: float  # that the slope counts
+    centre: float
+    size: float  # the deviation of the slope, once trusted
+    probability: float
+
+
+def trust_in(sums: Floats, given: float | None = None) -> Trust:
+    """The posterior mean, from any number of stretches' SUMS. It is zero unless the evidence favours the network."""
+    fit = _fit(sums.reshape(-1, len(SUMS)))
+    count, square, product, noise = (float(one.sum()) for one in (fit.bars, *fit[2:]))
+    if square <= 1e-12 * count:
+        return Trust(given or 0.0, 0.0, 0.0, 0.0)
+    logs = (_TRUSTS * product - 0.5 * _TRUSTS**2 * square) * square / noise
+    odds = np.exp(logs - (top := max(logs.max(), 0))) * _TRUST_PRIOR / _TRUST_PRIOR.sum()
+    odds /= odds.sum() + _ODDS * np.exp(-top)
+    if given is not None:
+        return Trust(given, 0.0, given * np.sqrt(square / count), float(odds.sum()))
+    times = float(odds @ _TRUSTS) if odds.sum() > 0.5 else 0.0
+    return Trust(times, float(fit.centre @ fit.bars / count), times * np.sqrt(square / count), float(odds.sum()))

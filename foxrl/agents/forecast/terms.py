@@ -1,0 +1,145 @@
+"""The terms of the two regressions, each with its prior chance of mattering."""
+
+import calendar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from foxrl.data.bars import Floats
+from foxrl.data.calendar import DAY_NS, HOUR_NS
+from foxrl.envs.wide_market import COLUMN_FORMS, INPUTS, observation_names
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, LOOKBACK, MARKET_FEATURES, Record, names_of
+
+BOOKS = names_of("Book")
+DRIFT, SLOW, FAST, RELATIVE, NETWORK = range(len(BOOKS))
+_FEATURES, _PARTS = names_of("MarketFeature"), CONSTANTS["MONTH_PARTS"]
+_CYCLES = {"hour": 24, "weekday": 7, "month_part": _PARTS, "month": 12}
+_SLOW = {"trend_32", "trend_64", "trend_128", "trend_256", "trend_512", "long_volatility", "month"}
+_SLOW |= {"market_trend_32", "market_trend_256"}
+# An average has forgotten its start after about twice its memory.
+_MEMORIES = {"trend_128": 128, "trend_256": 256, "trend_512": 512, "long_volatility": 512, "market_trend_256": 256}
+_MEMORIES |= {"relative_trend_128": 128, "relative_trend_256": 256}
+_COLUMN_MEMORY = 256
+
+Term = tuple[int, int, int]
+_CONSTANT: Term = (-1, -1, 0)
+
+
+class Terms(NamedTuple):
+    """The first is the constant."""
+
+    terms: Record
+    priors: Floats
+    books: np.ndarray
+    changes: np.ndarray  # for a form of a user's column, the place of that column's change; otherwise 0
+
+
+class Columns:
+    """The places of things in a row of features."""
+
+    def __init__(self, user_features: int) -> None:
+        self.count, self._first = user_features, MARKET_FEATURES + user_features
+
+    def __getitem__(self, name: str) -> int:
+        return _FEATURES.index(name) if name in _FEATURES else self._first + INPUTS.index(name)
+
+    def form(self, column: int, form: str) -> int:
+        return self._first + len(INPUTS) + len(COLUMN_FORMS) * column + COLUMN_FORMS.index(form)
+
+    def owner(self, place: int) -> int | None:
+        """The user's column that this is, or is a form of."""
+        if MARKET_FEATURES <= place < self._first:
+            return place - MARKET_FEATURES
+        past = place - self._first - len(INPUTS)
+        return past // len(COLUMN_FORMS) if past >= 0 else None
+
+    def built_in(self, place: int) -> str:
+        return _FEATURES[place] if place < MARKET_FEATURES else INPUTS[place - self._first]
+
+    def plain(self, *names: str) -> list[Term]:
+        return [(self[name], -1, 0) for name in names]
+
+    def forms(self, *forms: str) -> list[Term]:
+        return [(self.form(column, form), -1, 0) for column in range(self.count) for form in forms]
+
+    def windows(self, name: str, *shapes: tuple[int, int]) -> list[Term]:
+        """Flags for stretches of a cycle. A shape is a width, and the step between two starts."""
+        cycle = _CYCLES[name]
+        starts = [(start, width) for width, step in shapes for start in range(0, cycle, step)]
+        return [(self[name], -1, sum(1 << (start + i) % cycle for i in range(width))) for start, width in starts]
+
+
+def whole_terms(user_features: int, bar_ns: int, across: bool) -> Terms:
+    """For a symbol's whole return. Each family has its share of the prior, however many terms it holds."""
+    at, trends = Columns(user_features), [f"trend_{2**power}" for power in range(2, 10)]
+    states = "long_volatility", "volume"
+    moves = "return_lag_0", "trend_8", "trend_32", "trend_256"
+    forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(user_features, 1), 3), 1)]
+    families = [
+        (2.0, at.plain("return_lag_0")),
+        (1.0, at.plain("return_lag_1", "return_lag_2")),
+        (5.0, at.plain(*trends)),
+        (1.0, at.plain("gap", "close_in_range", "range", "fast_volatility", "autocorrelated_return", *states)),
+        (1.5, [(at[move], at[state], 0) for move in moves for state in states]),
+        (4.0, at.forms(*forms)),
+    ]
+    if across:
+        families += [(1.0, at.plain("market_return", "market_trend_4", "market_trend_32", "market_trend_256"))]
+    if bar_ns < 20 * HOUR_NS:
+        families += [(2.0, at.windows("hour", (1, 1), (2, 1), (4, 1), (8, 2)))]
+    if bar_ns <= DAY_NS:
+        families += [(0.5, at.windows("weekday", (1, 1))), (0.7, at.windows("month_part", (2, 2), (4, 1), (8, 2)))]
+    if bar_ns >= 20 * HOUR_NS:
+        families += [(0.2, at.windows("month", (1, 1)))]
+    return _gathered(at, families, None)
+
+
+def relative_terms(user_features: int) -> Terms:
+    """For its return beside the other symbols'."""
+    at = Columns(user_features)
+    trends = at.plain("relative_return", *(f"relative_trend_{2**power}" for power in range(1, 9)))
+    return _gathered(at, [(2.0, trends), (1.0, at.forms("rank"))], RELATIVE)
+
+
+def _gathered(at: Columns, families: Iterable[tuple[float, list[Term]]], book: int | None) -> Terms:
+    weighed = [(_CONSTANT, 0.0), *((term, share / len(own)) for share, own in families for term in own)]
+    terms, places = [term for term, _ in weighed], {term[0]: place for place, (term, _) in enumerate(weighed)}
+    owners = [at.owner(a) if a >= 0 else None for a, _, _ in terms]
+    slow = [
+        a >= 0 and owner is None and b < 0 and at.built_in(a) in _SLOW
+        for (a, b, _), owner in zip(terms, owners, strict=True)
+    ]
+    return Terms(
+        np.array(terms, DTYPES["Term"]),
+        np.array([prior for _, prior in weighed]),
+        np.where(slow, SLOW, FAST) if book is None else np.full(len(terms), book),
+        np.array([0 if owner is None else places.get(at.form(owner, "change"), 0) for owner in owners]),
+    )
+
+
+def term_name(term: np.void, columns: Sequence[str]) -> str:
+    """The forms of a user's column all go by its name."""
+    at, (a, b, mask) = Columns(len(columns)), term.item()
+    if (owner := at.owner(a)) is not None:
+        return columns[owner]
+    names = observation_names(columns, wide=True)[ACCOUNT_FEATURES:]
+    if not mask:
+        return names[a] if b < 0 else f"{names[a]} x {names[b]}"
+    cycle = _CYCLES[names[a]]
+    first = next(i for i in range(cycle) if mask >> i & 1 and not mask >> (i - 1) % cycle & 1)
+    last = (first + mask.bit_count() - 1) % cycle
+    if names[a] == "hour":
+        return f"hours {first:02d}:00 to {last + 1:02d}:00"
+    if names[a] == "month_part":
+        return "weekdays {} to {} of the month".format(
+            *(i + 1 if i < _PARTS // 2 else i - _PARTS for i in (first, last))
+        )
+    return (calendar.day_name[first] if names[a] == "weekday" else calendar.month_name[first + 1]).lower()
+
+
+def bars_needed(places: Iterable[int], user_features: int) -> int:
+    """The history after which these columns of a row are about as they would be with all earlier bars."""
+    at = Columns(user_features)
+    memories = (_MEMORIES.get(at.built_in(place), 0) if at.owner(place) is None else _COLUMN_MEMORY for place in places)
+    return max(LOOKBACK + 1, 2 * max(memories, default=0))

@@ -1,0 +1,98 @@
+"""A market under some trading rules, as the forecast's kernels take it."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from foxrl.data.calendar import DAY_NS, bars_per_year, nanoseconds
+from foxrl.data.splits import Window
+from foxrl.envs.costs import flat_costs
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.panel import Panel, Schedule
+from foxrl.envs.rules import rules_record
+from foxrl.envs.wide_market import TIMES_A_BLOCK, WideMarket
+from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.records import WARP, Record, record
+
+# A trial reads the latest bars of its period: no more than these, but at least that many times.
+_TRIAL_TIMES, _TRIAL_BARS, _LEAST_TRIAL_TIMES = 20_000, 200_000, 500
+
+
+class Period(NamedTuple):
+    """The times first .. stop - 1 of a panel."""
+
+    panel: Panel
+    first: int
+    stop: int
+
+    @property
+    def bars(self) -> int:
+        starts = self.panel.schedule.starts
+        return int(starts[self.stop] - starts[self.first])
+
+    @property
+    def years(self) -> float:
+        first, last = nanoseconds(self.panel.schedule.times[[self.first, self.stop - 1]]).tolist()
+        return float(last - first) / DAY_NS / 365.25
+
+    def times_a_year(self) -> float:
+        return bars_per_year(self.panel.schedule.times[self.first : self.stop])
+
+    def for_trials(self) -> "Period":
+        starts = self.panel.schedule.starts
+        by_bars = min(int(np.searchsorted(starts, starts[self.stop] - _TRIAL_BARS)), self.stop - _LEAST_TRIAL_TIMES)
+        return self._replace(first=max(self.first, self.stop - _TRIAL_TIMES, by_bars))
+
+
+class Venue:
+    def __init__(self, market: WideMarket, trading: TradingOptions) -> None:
+        self.market, self.trading, self.backend = market, trading, market.backend
+        self._settled: dict[Schedule, tuple[np.ndarray, Buffer]] = {}
+        # Enough for deciding. To learn, a kernel needs `with_outlooks`.
+        self.record = record(
+            "Venue",
+            rules=rules_record(trading),
+            costs=flat_costs(trading),
+            market=market.priced(trading),
+            inputs=market.first_input,
+        )
+
+    @cached_property
+    def outlooks(self) -> Buffer:
+        """The return that follows each bar."""
+        venue, outlooks = self.record.copy(), self.backend.zeros(self.market.bars.shape, "Outlook")
+        venue["outlooks"], module = outlooks.address, self.backend.module("forecast/regression.cu")
+        for panel in self.market.panels:
+            times, stops = len(panel.schedule), panel.schedule.buffer(self.backend, "stops")
+            job = record("OutlookJob", venue=venue, period=self.period_record(Period(panel, 0, times)), stops=stops)
+            module.launch("find_outlooks", job, -(-times // TIMES_A_BLOCK), WARP)
+        return outlooks
+
+    @property
+    def with_outlooks(self) -> Record:
+        venue = self.record.copy()
+        venue["outlooks"] = self.outlooks.address
+        return venue
+
+    def period(self, window: Window) -> Period:
+        panel = self.market.panel(window)
+        return Period(panel, *panel.times_of(window))
+
+    def settled(self, schedule: Schedule) -> tuple[np.ndarray, Buffer]:
+        """For each time, when the returns of all its orders are known."""
+        if schedule not in self._settled:
+            times = schedule.settled(self.trading.delay + 2)
+            self._settled[schedule] = times, self.backend.upload(times)
+        return self._settled[schedule]
+
+    def period_record(self, period: Period, limit: int | None = None) -> Record:
+        """By default, no return counts that ends after the period."""
+        return record(
+            "Period",
+            panel=period.panel.record(self.backend),
+            settled=self.settled(period.panel.schedule)[1],
+            first=period.first,
+            stop=period.stop,
+            limit=period.stop if limit is None else limit,
+        )

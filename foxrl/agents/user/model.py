@@ -1,0 +1,109 @@
+"""The user's regressor in the place of foxrl's forecast."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.forecast.fitting import Forecast, Signals
+from foxrl.agents.forecast.planned import Planning, without_networks
+from foxrl.agents.forecast.terms import BOOKS, FAST
+from foxrl.agents.forecast.venue import Venue
+from foxrl.agents.strategy import Fitted, Job, Team
+from foxrl.agents.user.own import OwnStrategy, users_code
+from foxrl.data.bars import Floats, Series
+from foxrl.data.splits import Window
+from foxrl.envs.market import Contents, Market
+from foxrl.envs.wide_market import WideMarket, observation_names
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES
+
+# Before the validation bars, a forecast is taken to be worth about half of what it says.
+_WORTH, _WORTH_DEVIATION, _LEAST_WORTH = 0.5, 0.3, 0.05
+
+
+class Model(OwnStrategy):
+    """`regressor` has scikit-learn's `fit` and `predict`. It forecasts the next return in sigmas from foxrl's inputs."""
+
+    keys, wide = ("portfolio",), True
+
+    def __init__(self, regressor: Any) -> None:
+        if isinstance(regressor, type) or not all(
+            callable(getattr(regressor, name, None)) for name in ("fit", "predict")
+        ):
+            raise FoxrlError(
+                f"foxrl.Model was given {regressor!r}. Give an object with fit and predict, such as Ridge()."
+            )
+        super().__init__(regressor)
+        self._regressor = regressor
+
+    def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
+        return super().market(series, cpu_backend(), contents)
+
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
+        assert isinstance(market, WideMarket)
+        effort.learner, venue, forecasts = repr(self), Venue(market, self.trading), []
+        with effort.timing("training"):
+            for job in jobs:
+                forecasts.append(self._forecast(venue, job))
+                show(len(forecasts) / len(jobs))
+        return _Unsaved(venue, *without_networks(venue, jobs), forecasts, self.portfolio, None)
+
+    def _forecast(self, venue: Venue, job: Job) -> Forecast:
+        """A first fit shows on the validation bars what its forecasts are worth. A second learns from all the past."""
+        past, where, returns = venue.period(job.known), f"in {job.fold} of {job.market}", venue.outlooks.read()["own"]
+        rows = np.arange(past.panel.first_row, past.panel.first_row + past.panel.bars)
+        train, validation, known = (_rows(venue, window) for window in (job.train, job.validation, job.known))
+        said = self._predicted(venue, job, train, validation, where)
+        said, real = said - said.mean(), returns[validation] - returns[validation].mean()
+        evidence = (said @ said) / max(real.var(), 1e-12), (said @ real) / max(real.var(), 1e-12)
+        worth = (evidence[1] + _WORTH / _WORTH_DEVIATION**2) / (evidence[0] + 1 / _WORTH_DEVIATION**2)
+        values = max(worth, _LEAST_WORTH) * self._predicted(venue, job, known, rows, where)
+        signals = Signals(venue, past.panel, np.zeros(0, DTYPES["Effect"]), 0.0)
+        signals.buffer.read()["fast"] = signals.buffer.read()["total"] = values
+        sizes = np.eye(len(BOOKS))[FAST] * np.sqrt(np.mean(values[known - rows[0]] ** 2))
+        return Forecast(past, np.zeros(0, DTYPES["Effect"]), 0.0, sizes, 1.0, signals)
+
+    def _predicted(
+        self, venue: Venue, job: Job, fitted: NDArray[np.intp], asked: NDArray[np.intp], where: str
+    ) -> Floats:
+        names = observation_names(venue.market.contents.columns, wide=True)[ACCOUNT_FEATURES:]
+        table = venue.market.features.read()[:, : len(names)]
+        # A column of the user's may have a built-in one's name.
+        labels = [name if names.index(name) == place else f"{name}_{place}" for place, name in enumerate(names)]
+        with users_code(self, where):
+            model = copy.deepcopy(self._regressor)
+            if getattr(model, "random_state", 0) is None:
+                model.random_state = job.seed % 2**31
+            model.fit(
+                pd.DataFrame(table[fitted].astype(np.float64), columns=labels),
+                venue.outlooks.read()["own"][fitted].astype(np.float64),
+            )
+            said = np.asarray(
+                model.predict(pd.DataFrame(table[asked].astype(np.float64), columns=labels)), np.float64
+            ).ravel()
+        if len(said) != len(asked) or not np.isfinite(said).all():
+            raise FoxrlError(f"{self} did not predict one finite number for each row, {where}. Mend its predict.")
+        return said
+
+
+def _rows(venue: Venue, window: Window) -> NDArray[np.intp]:
+    """In order of time, those whose return is known by the window's end."""
+    period = venue.period(window)
+    schedule, times = period.panel.schedule, slice(period.first, period.stop)
+    rows = (
+        period.panel.first_row + schedule.entries["row"][schedule.starts[period.first] : schedule.starts[period.stop]]
+    )
+    counts = np.repeat(venue.settled(schedule)[0][times] < period.stop, np.diff(schedule.starts)[times])
+    return np.asarray(rows[counts & np.isfinite(venue.outlooks.read()["own"][rows])], np.intp)
+
+
+class _Unsaved(Planning):
+    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+        return {}

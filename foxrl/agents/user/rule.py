@@ -1,0 +1,137 @@
+"""Strategies that give weights and learn nothing: a rule on the frame, or a table made elsewhere."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.strategy import Fitted, Job, Task
+from foxrl.agents.user.cutting import check_causal
+from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
+from foxrl.data.bars import Bars, Floats, Note, Series
+from foxrl.data.calendar import iso_time
+from foxrl.data.leaks import find_leaks
+from foxrl.data.splits import whole_window
+from foxrl.envs.ledger import Actions
+from foxrl.envs.market import Contents, Market
+from foxrl.envs.weights import weights_by_symbol
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cpu import cpu_backend
+
+
+class _Given(OwnStrategy):
+    jobs_a_core = 64
+
+    @abstractmethod
+    def weights(self, bars: Bars, where: str) -> Floats:
+        """For each row of the frame."""
+
+    def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
+        return Market(series, cpu_backend(), False, contents)
+
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
+        effort.learner, found = repr(self), {}
+        with effort.timing("training"):
+            for job in jobs:
+                if (panel := market.panel(job.train)) not in found:
+                    found[panel] = self.weights(bars_of(market, job.train), f"on {job.market}, for all its folds")
+                    show(len(found) / len(market.panels))
+        return _Decided(market, np.concatenate([found[panel] for panel in market.panels]))
+
+
+class _Decided(Fitted):
+    shared = True
+
+    def __init__(self, market: Market, weights: Floats) -> None:
+        super().__init__(market)
+        self._weights = weights
+
+    def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
+        for task in tasks:
+            found = []
+            for rows in task.window:
+                first = self.market.first_row(rows)
+                own, earlier = (
+                    self._weights[first : first + rows.bars].copy(),
+                    self._weights[first - rows.start : first],
+                )
+                # A new account starts with the order that it came too late for.
+                if not task.in_market and np.isnan(own[0]) and len(known := earlier[~np.isnan(earlier)]):
+                    own[0] = known[-1]
+                found.append(own)
+            yield found
+
+
+class Rule(_Given):
+    """`rule(frame)` gives each row of `Bars.to_frame()` the share of the equity wanted at that close. NaN gives no order."""
+
+    def __init__(self, rule: Callable[[pd.DataFrame], Any]) -> None:
+        callable_or_refuse(rule, "foxrl.Rule")
+        super().__init__(rule)
+        self._rule = rule
+
+    def examine(self, bars: Bars) -> list[Note]:
+        def compute(some: Bars) -> Floats:
+            return self.weights(some, "on the real market" + ", cut short to check it" * (some is not bars))[:, None]
+
+        check_causal(compute, bars, self)
+        return []
+
+    def weights(self, bars: Bars, where: str) -> Floats:
+        with users_code(self, where):
+            given = self._rule(bars.to_frame())
+        weights = by_row(given, len(bars), self)
+        if weights.shape[1] != 1:
+            raise FoxrlError(f"{self} gave {weights.shape[1]} columns. Give one weight for each row of the frame.")
+        if np.isinf(weights).any():
+            time = np.concatenate([one.time for one in bars.series])[np.isinf(weights).argmax()]
+            raise FoxrlError(
+                f"{self} gave an infinite weight at {iso_time(time, bars.zoned)}, {where}. Give a finite share of "
+                "equity, or NaN for no order."
+            )
+        return weights[:, 0]
+
+
+class Weights(_Given):
+    """Decisions made elsewhere: a table with a row for each time and a column for each symbol."""
+
+    caveat = (
+        "These weights were made elsewhere, so they could not be made again on the null markets or checked on data cut "
+        "short. The verdict holds only if each was fixed before the next bar, and none was tuned on these bars."
+    )
+
+    def __init__(self, table: Any) -> None:
+        super().__init__(table)
+        self._table = table
+
+    def examine(self, bars: Bars) -> list[Note]:
+        self._weights = weights_by_symbol(bars, self._table)
+        held = [np.asarray(pd.Series(own).ffill().fillna(0), np.float64)[:, None] for own in self._weights]
+        series = tuple(replace(one, features=own) for one, own in zip(bars.series, held, strict=True))
+        leaks = find_leaks(replace(bars, series=series, feature_names=("weights",)), whole_window(series))
+        return [Note(f"{leak} So the results may be unreal.", "lookahead") for leak in leaks]
+
+    def weights(self, bars: Bars, where: str) -> Floats:
+        return np.concatenate(self._weights)
+
+
+def by_row(given: Any, rows: int, who: object) -> Floats:
+    """What a user's function gave for a frame, as [rows, columns]. A pandas object is put in the frame's order."""
+    if isinstance(given, pd.Series | pd.DataFrame) and len(given) == rows:
+        labels = given.index.get_level_values(-1)
+        if pd.api.types.is_integer_dtype(labels) and np.array_equal(np.sort(labels), np.arange(rows)):
+            given = given.iloc[np.argsort(labels)]
+    try:
+        values = given.to_numpy(np.float64, na_value=np.nan) if isinstance(given, pd.Series | pd.DataFrame) else given
+        values = np.array(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise FoxrlError(f"{who} gave something other than numbers ({error}). Give numbers, or NaN.") from None
+    if values.ndim not in (1, 2) or len(values) != rows:
+        gave = "nothing" if given is None else f"the shape {values.shape}"
+        raise FoxrlError(f"{who} gave {gave} for a frame of {rows:,} rows. Give a value for each row, or NaN.")
+    return values.reshape(rows, -1)

@@ -1,0 +1,167 @@
+"""Made-up daily markets whose edges are of the size that real ones have (docs/synthetic-markets.md)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from foxrl.data.bars import Floats, Series
+from foxrl.errors import FoxrlError
+
+_FIRST_DAY, _MOST_BARS = np.datetime64("1995-01-02"), 60_000
+# Of a bar's variance. The gap holds no edge, so a fill at the open can earn all of it.
+_OVERNIGHT = 0.15
+
+
+@dataclass
+class Sketch:
+    """A market under construction. Arrays are [bars, symbols], and returns are in units of the bar's volatility."""
+
+    generator: np.random.Generator
+    days: np.ndarray
+    shocks: Floats
+    volume: Floats
+    columns: dict[str, Floats] = field(default_factory=dict)
+
+    def wandering(self, keeps: float) -> Floats:
+        """Of variance 1."""
+        return smoothed(self.generator.standard_normal(self.shocks.shape), keeps) * np.sqrt(1 - keeps**2)
+
+    def add_columns(self, *names: str, keeps: float) -> list[Floats]:
+        self.columns |= {name: self.wandering(keeps) for name in names}
+        return [self.columns[name] for name in names]
+
+
+def smoothed(values: Floats, keeps: float) -> Floats:
+    """y[t] = keeps * y[t - 1] + values[t]."""
+    from scipy.signal import lfilter
+
+    return np.asarray(lfilter([1.0], [1.0, -keeps], values, axis=0))
+
+
+# An edge gives the next bar's expected return at each close, from what is known by then.
+Edge = Callable[[Sketch], Floats]
+
+
+def _trend(size: float, memory: float) -> Edge:
+    """Each return is expected to follow a slow average of the shocks before it."""
+    keeps = 1 - 1 / memory
+    return lambda sketch: size * smoothed(sketch.shocks, keeps) * np.sqrt(1 - keeps**2)
+
+
+def _column(sketch: Sketch) -> Floats:
+    return 0.07 * sketch.add_columns("signal", "decoy_1", "decoy_2", "decoy_3", keeps=0.8)[0]
+
+
+def _month_end(sketch: Sketch) -> Floats:
+    following = np.busday_offset(sketch.days, 1)
+    left = np.busday_count(following, (following.astype("M8[M]") + 1).astype("M8[D]"))
+    return np.broadcast_to(0.17 * ((left >= 3) & (left <= 6))[:, None] - 0.031, sketch.shocks.shape)
+
+
+def _volume(sketch: Sketch) -> Floats:
+    """The last week's move goes on in thin trading, and turns in heavy trading."""
+    heavy = sketch.wandering(0.7)
+    sketch.volume = sketch.volume * np.exp(0.5 * heavy)
+    return np.asarray(-0.08 * heavy * smoothed(sketch.shocks, 0.85) * np.sqrt(1 - 0.85**2))
+
+
+def _relative(size: float, memory: float) -> Edge:
+    def edge(sketch: Sketch) -> Floats:
+        apart = smoothed(sketch.shocks - sketch.shocks.mean(axis=1, keepdims=True), 1 - 1 / memory)
+        return np.asarray(size * apart / max(apart.std(), 1e-12))
+
+    return edge
+
+
+def _ranked(sketch: Sketch) -> Floats:
+    value = sketch.add_columns("value", "decoy", keeps=0.99)[0]
+    return np.asarray(0.012 * (value - value.mean(axis=1, keepdims=True)))
+
+
+def _agreement(sketch: Sketch) -> Floats:
+    first, second, _ = sketch.add_columns("first", "second", "decoy", keeps=0.7)
+    return np.asarray(0.24 * np.tanh(1.5 * first) * np.tanh(1.5 * second))
+
+
+def _extremes(sketch: Sketch) -> Floats:
+    signal = sketch.add_columns("signal", "decoy", keeps=0.7)[0]
+    return np.asarray(0.25 * (np.minimum(np.abs(signal), 2) - 0.781))
+
+
+def _switch(sketch: Sketch) -> Floats:
+    state = sketch.add_columns("state", "decoy", keeps=0.95)[0]
+    return np.asarray(0.16 * np.sign(state) * np.clip(sketch.shocks, -2, 2))
+
+
+def _nothing(sketch: Sketch) -> Floats:
+    return np.zeros(sketch.shocks.shape)
+
+
+@dataclass(frozen=True)
+class WeakRecipe:
+    label: str
+    edge: Edge
+    symbols: int = 1
+    correlation: float = 0.0  # between two symbols
+    drift: float = 0.0  # a bar, as a share of the price
+
+
+WEAK_RECIPES = {
+    "weak_reversal": WeakRecipe("a weak edge: each bar reverses a little of the one before", _trend(-0.07, 1)),
+    "weak_trend": WeakRecipe("a weak edge: a trend of months", _trend(0.06, 40)),
+    "weak_column": WeakRecipe("a weak edge in the column 'signal'", _column),
+    "weak_calendar": WeakRecipe("a weak edge in the last week of each month", _month_end),
+    "weak_volume": WeakRecipe("a weak edge: moves turn in heavy trading, and go on in thin", _volume),
+    "panel_trend": WeakRecipe("a weak edge: 16 symbols with trends of a year", _trend(0.02, 150), 16, 0.15),
+    "panel_reversal": WeakRecipe("a weak edge: 16 symbols that return to the pack", _relative(-0.013, 6), 16, 0.5),
+    "panel_value": WeakRecipe("a weak edge: 16 symbols, ranked by the column 'value'", _ranked, 16, 0.5),
+    "agreement": WeakRecipe("a nonlinear edge: up if two columns agree in sign", _agreement),
+    "extremes": WeakRecipe("a nonlinear edge: up if the column 'signal' is far from zero", _extremes),
+    "switch": WeakRecipe("a nonlinear edge: the column 'state' says whether a move goes on", _switch),
+    "daily_noise": WeakRecipe("no edge, with daily bars and a drift", _nothing, drift=3e-4),
+    "panel_noise": WeakRecipe("no edge: 16 symbols with no drift", _nothing, 16, 0.3),
+}
+
+
+def make_weak_market(
+    name: str, count: int, seed: int, strength: float
+) -> tuple[tuple[Series, ...], tuple[str, ...], Floats, Floats]:
+    """The series and their columns' names. Then, by row, the next bar's expected return and its volatility."""
+    if count > _MOST_BARS:
+        raise FoxrlError(f"data={name} has daily bars, and makes at most {_MOST_BARS:,}. Lower data.bars.")
+    recipe, generator = WEAK_RECIPES[name], np.random.default_rng([seed, *name.encode()])
+    shape, days = (count, recipe.symbols), np.busday_offset(_FIRST_DAY, np.arange(count))
+
+    def shocks() -> Floats:
+        """Student's t with 7 degrees of freedom, of variance 1, with a part that all symbols share."""
+        common, own = (generator.standard_t(7, size) * np.sqrt(5 / 7) for size in ((count, 1), shape))
+        return np.asarray(np.sqrt(recipe.correlation) * common + np.sqrt(1 - recipe.correlation) * own)
+
+    gaps, bodies = np.sqrt(_OVERNIGHT) * shocks(), np.sqrt(1 - _OVERNIGHT) * shocks()
+    sketch = Sketch(generator, days, gaps + bodies, generator.lognormal(12, 0.15, shape))
+    sigma = 0.011 * np.exp(
+        0.25 * sketch.wandering(0.98) + generator.uniform(-0.3, 0.3, recipe.symbols) * (shape[1] > 1)
+    )
+    expected = strength * recipe.edge(sketch)
+    bodies = bodies + np.concatenate([np.zeros((1, shape[1])), expected[:-1]])
+    gap, body = (1 + np.maximum(move, -0.5) for move in (sigma * gaps, sigma * bodies + recipe.drift))
+    close = 100 * np.cumprod(gap * body, axis=0)
+    opens = close / body
+    # Within a bar the price is a Brownian bridge.
+    moves = np.log(body)
+    up, down = np.sqrt(moves**2 + 2 * (1 - _OVERNIGHT) * sigma**2 * generator.standard_exponential((2, *shape)))
+    high = np.maximum(opens * np.exp((moves + up) / 2), np.maximum(opens, close))
+    low = np.minimum(opens * np.exp((moves - down) / 2), np.minimum(opens, close))
+    features = np.stack([*sketch.columns.values()], axis=-1) if sketch.columns else np.empty((*shape, 0))
+    times = days.astype("M8[ns]")
+    series = tuple(
+        Series(
+            name if shape[1] == 1 else f"S{i + 1:02d}",
+            times,
+            *(np.array(one[:, i]) for one in (opens, high, low, close, sketch.volume.round(), features)),
+        )
+        for i in range(shape[1])
+    )
+    following = sigma[np.minimum(np.arange(1, count + 1), count - 1)]
+    return series, tuple(sketch.columns), (expected * following + recipe.drift).T.ravel(), following.T.ravel()

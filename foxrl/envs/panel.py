@@ -1,0 +1,118 @@
+"""The bars of a market's symbols, by time."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.data.bars import Series, timeline
+from foxrl.data.calendar import DAY_NS, HOUR_NS, nanoseconds
+from foxrl.gpu_kernels.backend import Backend, Buffer
+from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
+
+
+def dates_of(times: NDArray[np.datetime64]) -> Record:
+    """A month's parts are its weekdays, counted from its nearer end, so that its turn is the same every month."""
+    days, parts = times.astype("M8[D]"), CONSTANTS["MONTH_PARTS"]
+    months = days.astype("M8[M]")
+    since, until = np.busday_count(months.astype("M8[D]"), days), np.busday_count(days, (months + 1).astype("M8[D]"))
+    dates = np.zeros(len(days), DTYPES["Date"])
+    dates["hour"] = nanoseconds(times) % DAY_NS // HOUR_NS
+    dates["weekday"], dates["month"] = (days.view(np.int64) + 3) % 7, months.view(np.int64) % 12
+    dates["month_part"] = part = np.where(since < parts // 2, since, np.maximum(parts - until, parts // 2) % parts)
+    dates["month_sine"], dates["month_cosine"] = (wave(2 * np.pi * part / parts).round(6) for wave in (np.sin, np.cos))
+    return dates
+
+
+class Schedule:
+    """Which symbols have a bar at which time. A market and its nulls share one.
+
+    Each series' first `history` bars are left out: they only give the later ones their features.
+    """
+
+    def __init__(self, series: Sequence[Series], history: Sequence[int]) -> None:
+        self.history = tuple(history)
+        parts = [one[skipped:] for one, skipped in zip(series, history, strict=True)]
+        self.times = timeline(parts)
+        self.rows = np.cumsum([0, *map(len, series)])  # where each series starts, and where the last one stops
+        self.places = [np.searchsorted(self.times, part.time) for part in parts]
+        counts = np.zeros(len(self.times), np.int32)
+        for places in self.places:
+            counts[places] += 1
+        self.starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+        self.entries, free = np.zeros(self.starts[-1], DTYPES["Entry"]), self.starts[:-1].copy()
+        for symbol, places in enumerate(self.places):
+            self.entries["symbol"][free[places]] = symbol
+            self.entries["row"][free[places]] = np.arange(self.rows[symbol + 1] - len(places), self.rows[symbol + 1])
+            free[places] += 1
+        self._uploaded: dict[tuple[Backend, str], Buffer] = {}
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def buffer(self, backend: Backend, name: str) -> Buffer:
+        """One of its arrays, uploaded once."""
+        if (backend, name) not in self._uploaded:
+            self._uploaded.setdefault((backend, name), backend.upload(getattr(self, name)))
+        return self._uploaded[backend, name]
+
+    @cached_property
+    def days(self) -> NDArray[np.float64]:
+        """Since the time before."""
+        stamps = nanoseconds(self.times)
+        return np.diff(stamps, prepend=stamps[0]) / DAY_NS
+
+    @cached_property
+    def stops(self) -> NDArray[np.int32]:
+        return self.rows[1:].astype(np.int32)
+
+    @cached_property
+    def dates(self) -> Record:
+        return dates_of(self.times)
+
+    def settled(self, bars: int) -> NDArray[np.int32]:
+        """For each time, the time by which all its symbols have had that many more bars."""
+        latest = np.arange(len(self), dtype=np.int32)
+        for places in self.places:
+            later = places[np.minimum(np.arange(len(places)) + bars, len(places) - 1)]
+            latest[places] = np.maximum(latest[places], later)
+        return latest
+
+
+class Panel:
+    """One market among those of some Prices: a Schedule, and where its series and rows start."""
+
+    def __init__(self, schedule: Schedule, first_series: int, first_row: int) -> None:
+        self.schedule, self.first_series, self.first_row = schedule, first_series, first_row
+        self.symbols, self.bars = len(schedule.places), int(schedule.rows[-1])
+
+    def record(self, backend: Backend) -> Record:
+        starts, entries = (self.schedule.buffer(backend, name) for name in ("starts", "entries"))
+        return record("Panel", starts=starts, entries=entries, first_row=self.first_row, symbols=self.symbols)
+
+    def times_of(self, window: Sequence[tuple[int, int, int]]) -> tuple[int, int]:
+        """The first of a window's times, and the one after its last."""
+        schedule, ends = self.schedule, []
+        for series, start, stop in window:
+            places, skipped = schedule.places[series - self.first_series], schedule.history[series - self.first_series]
+            ends += [places[max(start - skipped, 0)], places[stop - 1 - skipped]]
+        return int(min(ends)), int(max(ends)) + 1
+
+    def rows_of(self, series: int, start: int, stop: int) -> slice:
+        """In an array that has an element for each of the panel's rows."""
+        first = int(self.schedule.rows[series - self.first_series])
+        return slice(first + start, first + stop)
+
+
+def panels_of(series: Sequence[Series], groups: Sequence[int], history: Sequence[int]) -> list[Panel]:
+    """`groups` gives each market's number of symbols."""
+    panels, first_series, first_row = [], 0, 0
+    schedules: dict[tuple[int, ...], Schedule] = {}
+    for count in groups:
+        own, skipped = series[first_series : first_series + count], history[first_series : first_series + count]
+        if (key := (*(id(one.time) for one in own), *skipped)) not in schedules:
+            schedules[key] = Schedule(own, skipped)
+        panels.append(Panel(schedules[key], first_series, first_row))
+        first_series, first_row = first_series + count, first_row + panels[-1].bars
+    return panels

@@ -1,0 +1,166 @@
+"""`foxrl/Portfolio-v0`: one account for many symbols, as a Gymnasium env."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import gymnasium
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from foxrl.data.synthetic import make_market
+from foxrl.envs.backtest import bars_to_trade
+from foxrl.envs.bounds import market_ranges
+from foxrl.envs.conversion import keep_labels_unconverted
+from foxrl.envs.market import Contents
+from foxrl.envs.portfolio import SharedAccount
+from foxrl.envs.weights import SEPARATE_OPTIONS, portfolio_options
+from foxrl.envs.wide_market import WideMarket
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import WARMUP
+from foxrl.limits import Number, whole
+
+Vector = NDArray[np.float32]
+# The weight that is shown goes up to this many times the largest that may be ordered.
+_SHOWN_WEIGHT = 4
+
+
+class PortfolioEnv(gymnasium.Env[Vector, Vector]):
+    """One account that trades several symbols to target weights, by the rules in docs/portfolios.md.
+
+    Action: for each symbol, the share of the equity wanted at this close, from `-max_weight` to `max_weight`. NaN gives
+    no order, nor does a symbol that has no bar at this time.
+
+    Observation: for each symbol in turn, the weight held, 1 if it has a bar at this time, and the market's part of
+    `foxrl/Trading-v1`'s observation at its latest bar.
+
+    Reward: the account's return after costs, in units of the symbols' mean volatility of one bar.
+
+    An episode starts at `start`, or after the first symbol's first 32 bars, and runs to the last time. With
+    `episode_bars` it starts at a random later time and lasts that many steps. Only ruin terminates it.
+
+    Info: `equity`, `weights` (those held) and `time`. `symbols` fixes the order, and may name some that have no bars.
+    """
+
+    metadata = {"render_modes": []}  # noqa: RUF012
+
+    def __init__(
+        self,
+        data: Any = None,
+        *,
+        max_weight: float = 1.0,
+        episode_bars: int | None = None,
+        start: Any = None,
+        symbols: Sequence[str] | None = None,
+        render_mode: None = None,
+        **options: Any,
+    ) -> None:
+        limits = {
+            "max_weight": (max_weight, Number(above=0, at_most=100)),
+            "episode_bars": (episode_bars or 1, whole(1)),
+        }
+        for name, (value, limit) in limits.items():
+            if not limit.allows(value):
+                raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
+        if render_mode is not None:
+            raise FoxrlError("The portfolio's env does not render. Leave render_mode out.")
+        trading = portfolio_options(**options)
+        bars = bars_to_trade(make_market("synthetic").bars if data is None else data, trading)
+        self.symbols = tuple(symbols or bars.symbols)
+        if missing := set(bars.symbols) - set(self.symbols):
+            raise FoxrlError(f"symbols= leaves out {min(missing)}. Add it, or read the bars without it.")
+        self._market = WideMarket(bars.series, cpu_backend(), Contents(bars.feature_names), across=True)
+        (panel,) = self._market.panels
+        self._schedule, self._places = panel.schedule, np.array([self.symbols.index(name) for name in bars.symbols])
+        warm = min(
+            (places[WARMUP] for places in panel.schedule.places if len(places) > WARMUP), default=len(panel.schedule)
+        )
+        asked = 0 if start is None else np.searchsorted(panel.schedule.times, pd.Timestamp(start).to_datetime64())
+        self._first, self._episode_bars = int(max(warm, asked)), episode_bars
+        if self._first >= len(panel.schedule) - 1:
+            raise FoxrlError(
+                f"{bars.source} has too few bars for the env: the features take {WARMUP} to warm up. Give it at least "
+                f"{WARMUP + 2} of one symbol, and two after any start."
+            )
+        self._account = SharedAccount(self._market, panel, trading, 0, len(panel.schedule), fills=False)
+        self._time = self._last = 0
+
+        self._shown = shown = _SHOWN_WEIGHT * max_weight
+        low, high = np.array(
+            [(-shown, shown), (0, 1), *market_ranges(len(bars.feature_names), wide=True)], np.float32
+        ).T
+        self.observation_space = gymnasium.spaces.Box(np.tile(low, len(self.symbols)), np.tile(high, len(self.symbols)))
+        self.action_space = gymnasium.spaces.Box(-max_weight * trading.allow_short, max_weight, (len(self.symbols),))
+        self._rows = np.zeros((len(self.symbols), len(low)), np.float32)
+        kept = {name: value for name, value in asdict(trading).items() if name not in SEPARATE_OPTIONS}
+        self._recipe = {"data": bars, "max_weight": max_weight, "episode_bars": episode_bars, "start": start, **kept}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own buffers and takes over their contents: the kernel's arguments are raw addresses."""
+        plain = {name: value for name, value in vars(self).items() if name not in ("_market", "_account", "_schedule")}
+        return plain | {"contents": {name: buffer.read() for name, buffer in self._account.buffers.items()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        PortfolioEnv.__init__(self, symbols=state["symbols"], **state["_recipe"])
+        for name, values in state.pop("contents").items():
+            self._account.buffers[name].write(values)
+        vars(self).update(state)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Vector, dict[str, Any]]:
+        super().reset(seed=seed)
+        most = len(self._schedule) - 1 - self._first
+        length = min(self._episode_bars or most, most)
+        self._time = self._first + int(self.np_random.integers(most - length + 1))
+        self._last = self._time + length
+        self._rows[:] = 0
+        self._account.reset()
+        self._account.run(2 * self._time, 2 * self._time + 1)
+        return self._observe()
+
+    def step(self, action: Any) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
+        buffers, entries = self._account.buffers, self._entries()
+        before = float(buffers["standing"].read()["equity"])
+        if self._time >= self._last or before <= 0:
+            raise gymnasium.error.ResetNeeded("Call reset() before step(), and again once an episode has ended.")
+        buffers["weights"].read()[entries["row"]] = self._checked(action)[self._places[entries["symbol"]]]
+        sigma = self._market.bars.read()["sigma"][entries["row"]].mean()
+        self._account.run(2 * self._time + 1, 2 * self._time + 3)
+        self._time += 1
+        observation, info = self._observe()
+        ruined = info["equity"] <= 0
+        return (
+            observation,
+            float((info["equity"] / before - 1) / sigma),
+            ruined,
+            self._time == self._last and not ruined,
+            info,
+        )
+
+    def _checked(self, action: Any) -> NDArray[np.float64]:
+        try:
+            weights = np.asarray(action, np.float64)
+        except (TypeError, ValueError):
+            weights = np.full(0, np.nan)
+        if weights.shape != (len(self.symbols),) or np.isinf(weights).any():
+            raise FoxrlError(
+                f"The action is {action!r:.80}. Give a finite weight, or NaN, for each of {len(self.symbols)} symbols."
+            )
+        return weights
+
+    def _entries(self) -> np.ndarray:
+        return self._schedule.entries[self._schedule.starts[self._time] : self._schedule.starts[self._time + 1]]
+
+    def _observe(self) -> tuple[Vector, dict[str, Any]]:
+        keep_labels_unconverted()
+        entries, rows, holdings = self._entries(), self._rows, self._account.buffers["holdings"].read()
+        equity, weights = float(self._account.buffers["standing"].read()["equity"]), np.zeros(len(rows))
+        if equity > 0:
+            weights[self._places] = (
+                holdings["account"]["units"] * self._market.bars.read()["close"][holdings["row"]] / equity
+            )
+        present = self._places[entries["symbol"]]
+        rows[:, 0], rows[:, 1] = np.clip(weights, -self._shown, self._shown), 0
+        rows[present, 1], rows[present, 2:] = 1, self._market.features.read()[entries["row"], : rows.shape[1] - 2]
+        return rows.flatten(), {"equity": equity, "weights": weights, "time": self._schedule.times[self._time]}

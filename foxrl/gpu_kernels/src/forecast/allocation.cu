@@ -1,0 +1,112 @@
+// From forecasts to the weights of one account (docs/portfolios.md), and trials of that on past bars. A block of WARP
+// threads runs one allocation.
+#include "forecast/period.cuh"
+
+struct Allocator {
+    const Venue& venue;
+    const Allocation& job;
+    const Sizing sizing;
+
+    FOX_FN void forecasts(const Slice& now, int i, float* out) const {
+        const Signal signal = job.signals[now.row(i)];
+        out[BOOK_DRIFT] = sizing.drift, out[BOOK_SLOW] = signal.slow, out[BOOK_FAST] = signal.fast;
+        out[BOOK_RELATIVE] = signal.relative;
+        out[BOOK_NETWORK] = job.slopes ? sizing.trust * (job.slopes[now.place + i] - sizing.centre) : 0.0f;
+    }
+
+    // Each book follows its forecast at its own rate. A symbol that has no bar keeps its aim.
+    FOX_FN void take_aim(const Slice& now, int i) const {
+        const int row = now.row(i);
+        const Bar& bar = venue.market.bars[row];
+        Leg& leg = job.legs[now.entries[i].symbol];
+        if (!bar.is_warm || bar.ends_early) return void(leg = {});
+        float forecast[BOOKS];
+        forecasts(now, i, forecast);
+        leg.aim = 0.0f;
+        UNROLL
+        for (int book = 0; book < BOOKS; ++book) {
+            leg.held[book] += (leg.active ? sizing.rates[book] : 1.0f) * (forecast[book] - leg.held[book]);
+            if (book != BOOK_RELATIVE) leg.aim += sizing.shares[book] * leg.held[book];
+        }
+        leg.hedged = sizing.shares[BOOK_RELATIVE] * leg.held[BOOK_RELATIVE] / input_of(venue, row, IN_RELATIVE_RISK);
+        leg.risk = input_of(venue, row, IN_RISK);
+        leg.active = leg.present = true;
+    }
+
+    template <int COUNT, class Add>
+    FOX_FN Summed<double, COUNT> over_active(Add add) const {
+        return ordered_sums<double, COUNT>(job.period.panel.symbols, [&](int symbol, double* sum) {
+            if (job.legs[symbol].active) add(job.legs[symbol], sum);
+        });
+    }
+
+    // Sets each active leg's `wanted`, and gives the factors for the longs and the shorts that keep the limits.
+    FOX_FN Summed<double, 2> want() const {
+        const auto all = over_active<2>([](Leg& leg, double* sum) { sum[0] += 1.0, sum[1] += leg.hedged; });
+        const double share = 1.0 / most(all[0], 1.0);
+        const float hedge = (float)(all[1] * share);
+        const auto aim = [&](const Leg& leg) { return (leg.aim + leg.hedged - hedge) / leg.risk * share; };
+        const double shift =
+            sizing.neutral ? share * over_active<1>([&](Leg& leg, double* sum) { sum[0] += aim(leg); })[0] : 0.0;
+        const auto sides = over_active<4>([&](Leg& leg, double* sum) {
+            const double middle = aim(leg) - shift, band = sizing.band / leg.risk * share;
+            const double near = clamp(leg.ordered, middle - band, middle + band);
+            leg.wanted = clamp(near, venue.rules.allow_short ? -sizing.max_weight : 0.0, sizing.max_weight);
+            sum[0] += most(leg.wanted, 0.0), sum[1] -= least(leg.wanted, 0.0);
+            sum[leg.present ? 2 : 3] += fabs(leg.present ? leg.wanted : leg.ordered);
+        });
+        double longs = 1.0, shorts = 1.0;
+        if (sizing.neutral && sides[0] > sides[1]) longs = sides[1] / sides[0];
+        if (sizing.neutral && sides[1] > sides[0]) shorts = sides[0] / sides[1];
+        const double gross = longs * sides[0] + shorts * sides[1];
+        double fit = gross > sizing.max_gross ? sizing.max_gross / gross : 1.0;
+        // A symbol that has no bar cannot be cut, so the others make room for it.
+        const double room = most(sizing.max_gross - sides[3], 0.0);
+        if (sides[3] > 0.0 && fit * sides[2] > room) fit = room / sides[2];
+        return {{fit * longs, fit * shorts}};
+    }
+
+    // Adds what the weight is expected to earn, what it costs and what it did earn.
+    FOX_FN void try_weight(const Slice& now, int i, const Leg& leg, double weight, double* sum) const {
+        const int row = now.row(i);
+        const Priced at = priced(venue.market, venue.costs, row);
+        float forecast[BOOKS], expected = 0.0f;
+        forecasts(now, i, forecast);
+        forecast[BOOK_RELATIVE] *= input_of(venue, row, IN_RELATIVE_RISK);
+        UNROLL
+        for (int book = 0; book < BOOKS; ++book) expected += sizing.shares[book] > 0.0f ? forecast[book] : 0.0f;
+        const bool reopens = venue.rules.flat_overnight && at.bar.ends_day;
+        const double traded = reopens ? fabs(weight) + fabs(leg.ordered) : fabs(weight - leg.ordered);
+        const float earned = venue.outlooks[row].own;
+        sum[0] += weight * leg.risk * expected;
+        sum[1] += traded * known_cost_rate(at.costs, at.bar.sigma, at.bar.close, traded * venue.rules.cash);
+        sum[1] += borrow_cost(at.costs, weight, 1.0, at.bar.elapsed_days);
+        sum[2] += is_known(earned) ? weight * leg.risk * earned : 0.0;
+    }
+
+    FOX_FN TrialSums run() const {
+        TrialSums total = {};
+        for (int time = job.period.first; time < job.period.stop; ++time) {
+            const Slice now = slice_at(job.period, time);
+            FOR_EACH(i, now.count) take_aim(now, i);
+            SYNC();
+            const auto factors = want();
+            const auto sums = ordered_sums<double, 3>(now.count, [&](int i, double* sum) {
+                Leg& leg = job.legs[now.entries[i].symbol];
+                const double weight = leg.wanted * factors[leg.wanted < 0.0];
+                if (job.weights_out) job.weights_out[now.entries[i].row] = weight;
+                else if (leg.active) try_weight(now, i, leg, weight, sum);
+                leg.ordered = weight, leg.present = false;
+            });
+            if (job.weights_out || !counts(job.period, time)) continue;
+            add_time(total, time - job.period.first + 1, sums[0], sums[1], sums[2]);
+        }
+        return total;
+    }
+};
+
+FOX_FN void allocate(const AllocationJob& job, int block) {
+    const TrialSums sums = Allocator{job.venue, job.allocations[block], job.allocations[block].sizing}.run();
+    FOR_EACH(thread, 1) job.sums_out[block] = sums;
+}
+FOX_KERNEL(allocate, AllocationJob)

@@ -1,0 +1,151 @@
+// The inputs that reach further back than a bar's features, and those across symbols (docs/observations.md).
+//
+// They are averages that never forget wholly, so each kernel goes on from a memory and leaves one. Only exactly
+// rounded operations are used: a live policy that keeps the memory computes the same bits as a batch run.
+#include "forecast/records.cuh"
+#include "reduce.cuh"
+
+constexpr double INPUT_LIMIT = 4.0;
+constexpr int TIMES_A_BLOCK = 64;
+
+FOX_FN float* row_of(const InputJob& job, i64 row) { return job.features + row * job.stride; }
+FOX_FN float* inputs_of(const InputJob& job, i64 row) { return row_of(job, row) + MARKET_FEATURES + job.user_columns; }
+FOX_FN float* forms_of(const InputJob& job, i64 row, int column) {
+    return inputs_of(job, row) + INPUTS + COLUMN_FORMS * column;
+}
+
+// An even mean until it has seen `memory` values.
+FOX_FN void average(double& mean, double value, double seen, double memory) {
+    mean += (value - mean) / least(seen, memory);
+}
+
+// Of variance 1 in a random walk.
+FOX_FN float trend(double& sum, double value, double memory) {
+    sum += (value - sum) / memory;
+    return (float)clamp(sum * sqrt(2.0 * memory - 1.0), -INPUT_LIMIT, INPUT_LIMIT);
+}
+
+FOX_FN float in_units(double value, double unit) {
+    return unit > 0.0 ? (float)clamp(value / unit, -INPUT_LIMIT, INPUT_LIMIT) : 0.0f;
+}
+
+FOX_FN void describe_prices(const InputJob& job, int series) {
+    SymbolMemory m = job.symbols[series];
+    for (int row = job.spans[series].first; row < job.spans[series].last; ++row) {
+        const double change = job.changes[row], sigma = job.bars[row].sigma;
+        if (m.bars > 0.0) {
+            average(m.variance, change * change, m.bars, 256.0);
+            average(m.long_variance, change * change, m.bars, 1024.0);
+        }
+        m.bars += 1.0;
+        float* x = inputs_of(job, row);
+        const double z = row_of(job, row)[BAR_RETURN_LAG_0], usual = sqrt(m.long_variance);
+        UNROLL
+        for (int i = 0; i < LONG_TRENDS; ++i) x[IN_TREND_128 + i] = trend(m.trends[i], z, 128 << i);
+        x[IN_LONG_VOLATILITY] = usual > 0.0 ? (float)(2.0 * (sigma - usual) / (sigma + usual)) : 0.0f;
+        // A quiet spell alone does not make a symbol safe to hold in size.
+        x[IN_RISK] = (float)sqrt(0.7 * sigma * sigma + 0.3 * m.variance);
+        x[IN_RELATIVE_RISK] = 1.0f;
+    }
+    job.symbols_out[series] = m;
+}
+
+FOX_FN void describe_column(const InputJob& job, int series, int column) {
+    const i64 place = (i64)series * job.user_columns + column;
+    ColumnMemory m = job.columns[place];
+    double seen = job.symbols[series].bars;
+    for (int row = job.spans[series].first; row < job.spans[series].last; ++row) {
+        const double value = row_of(job, row)[MARKET_FEATURES + column], change = seen > 0.0 ? value - m.last : 0.0;
+        const double surprise = value - m.mean;
+        seen += 1.0;
+        average(m.mean, value, seen, 1024.0);
+        average(m.variance, surprise * (value - m.mean), seen, 1024.0);
+        average(m.magnitude, fabs(value), seen, 1024.0);
+        average(m.change_variance, change * change, seen, 1024.0);
+        m.last = value;
+        float* x = forms_of(job, row, column);
+        x[FORM_STANDARD] = in_units(value - m.mean, sqrt(m.variance));
+        x[FORM_SCALED] = in_units(value, m.magnitude);
+        x[FORM_CHANGE] = in_units(change, sqrt(m.change_variance));
+    }
+    job.columns_out[place] = m;
+}
+
+// First. A block a series.
+FOX_FN void describe_own(const InputJob& job, int series) {
+    FOR_EACH(part, 1 + job.user_columns) part ? describe_column(job, series, part - 1) : describe_prices(job, series);
+}
+FOX_KERNEL(describe_own, InputJob)
+
+// From -1 to 1 among the symbols that have a bar. Ties share their mean rank.
+FOX_FN void rank_column(const InputJob& job, const Entry* entries, int count, int column) {
+    constexpr int AT_ONCE = 1024;
+    SHARED float others[AT_ONCE];
+    const auto row = [&](int i) { return job.panel.first_row + entries[i].row; };
+    FOR_EACH(i, count) forms_of(job, row(i), column)[FORM_RANK] = 0.0f;
+    for (int first = 0; first < count; first += AT_ONCE) {
+        const int length = least(count - first, AT_ONCE);
+        FOR_EACH(j, length) others[j] = row_of(job, row(first + j))[MARKET_FEATURES + column];
+        SYNC();
+        FOR_EACH(i, count) {
+            const float own = row_of(job, row(i))[MARKET_FEATURES + column];
+            int lead = 0;
+            for (int j = 0; j < length; ++j) lead += (own > others[j]) - (own < others[j]);
+            forms_of(job, row(i), column)[FORM_RANK] += (float)lead;
+        }
+        SYNC();
+    }
+    FOR_EACH(i, count) forms_of(job, row(i), column)[FORM_RANK] /= (float)most(count - 1, 1);
+}
+
+// Second, for each panel. The bars of one time have all closed, so each may see the others. WARP threads.
+FOX_FN void describe_times(const InputJob& job, int block) {
+    for (int time = block * TIMES_A_BLOCK; time < least((block + 1) * TIMES_A_BLOCK, job.times); ++time) {
+        const Entry* entries = job.panel.entries + job.panel.starts[time];
+        const int count = job.panel.starts[time + 1] - job.panel.starts[time];
+        const auto row = [&](int i) { return job.panel.first_row + entries[i].row; };
+        const Date date = job.dates[time];
+        FOR_EACH(i, count) {
+            float* x = inputs_of(job, row(i));
+            x[IN_HOUR] = date.hour, x[IN_WEEKDAY] = date.weekday, x[IN_MONTH_PART] = date.month_part;
+            x[IN_MONTH] = date.month, x[IN_MONTH_SINE] = date.month_sine, x[IN_MONTH_COSINE] = date.month_cosine;
+        }
+        if (!job.across) continue;
+        const auto sums = ordered_sums<float, 5>(count, [&](int i, float* sum) {
+            if (!job.bars[row(i)].is_warm) return;
+            const float* x = row_of(job, row(i));
+            sum[0] += 1.0f, sum[1] += x[BAR_RETURN_LAG_0], sum[2] += x[BAR_TREND_4], sum[3] += x[BAR_TREND_32];
+            sum[4] += inputs_of(job, row(i))[IN_TREND_256];
+        });
+        FOR_EACH(i, sums[0] > 0.0f ? count : 0) {
+            float* x = inputs_of(job, row(i));
+            x[IN_MARKET_RETURN] = sums[1] / sums[0], x[IN_MARKET_TREND_4] = sums[2] / sums[0];
+            x[IN_MARKET_TREND_32] = sums[3] / sums[0], x[IN_MARKET_TREND_256] = sums[4] / sums[0];
+        }
+        for (int column = 0; column < job.user_columns; ++column) rank_column(job, entries, count, column);
+    }
+}
+FOX_KERNEL(describe_times, InputJob)
+
+// Third, with inputs across symbols. A block a series.
+FOX_FN void describe_relative(const InputJob& job, int series) {
+    FOR_EACH(thread, 1) {
+        const int columns[RELATIVE_TRENDS] = {IN_RELATIVE_TREND_2,   IN_RELATIVE_TREND_4,  IN_RELATIVE_TREND_8,
+                                              IN_RELATIVE_TREND_16,  IN_RELATIVE_TREND_32, IN_RELATIVE_TREND_64,
+                                              IN_RELATIVE_TREND_128, IN_RELATIVE_TREND_256};
+        SymbolMemory m = job.symbols_out[series];
+        double seen = job.symbols[series].bars;
+        for (int row = job.spans[series].first; row < job.spans[series].last; ++row) {
+            float* x = inputs_of(job, row);
+            const double apart = row_of(job, row)[BAR_RETURN_LAG_0] - x[IN_MARKET_RETURN];
+            average(m.relative_variance, apart * apart, seen += 1.0, 128.0);
+            // Two symbols that move as one have little to tell apart, and it must not be held in any size.
+            x[IN_RELATIVE_RISK] = (float)most(sqrt(m.relative_variance), 0.05);
+            const double z = x[IN_RELATIVE_RETURN] = in_units(apart, x[IN_RELATIVE_RISK]);
+            UNROLL
+            for (int i = 0; i < RELATIVE_TRENDS; ++i) x[columns[i]] = trend(m.relative_trends[i], z, 2 << i);
+        }
+        job.symbols_out[series] = m;
+    }
+}
+FOX_KERNEL(describe_relative, InputJob)

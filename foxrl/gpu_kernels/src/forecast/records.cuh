@@ -1,0 +1,207 @@
+// What Python shares with the forecast's kernels. records.py reads it.
+#pragma once
+#include "records.cuh"
+
+constexpr int NETWORK_INPUTS = 12;  // the leading Inputs, which a network reads too
+constexpr int INPUTS = 25;
+constexpr int COLUMN_FORMS = 4;
+constexpr int LONG_TRENDS = 3;
+constexpr int RELATIVE_TRENDS = 8;
+constexpr int MAX_TERMS = 1024;
+constexpr int BOOKS = 5;
+constexpr int MONTH_PARTS = 22;
+
+// A row of features goes on, after the user's columns, with the Inputs and then each column's forms.
+// clang-format off
+enum Input {
+    IN_TREND_128, IN_TREND_256, IN_TREND_512, IN_LONG_VOLATILITY, IN_MONTH_SINE, IN_MONTH_COSINE, IN_MARKET_RETURN,
+    IN_MARKET_TREND_32, IN_MARKET_TREND_256, IN_RELATIVE_RETURN, IN_RELATIVE_TREND_16, IN_RELATIVE_TREND_256,
+    IN_RELATIVE_TREND_2, IN_RELATIVE_TREND_4, IN_RELATIVE_TREND_8, IN_RELATIVE_TREND_32, IN_RELATIVE_TREND_64,
+    IN_RELATIVE_TREND_128, IN_MARKET_TREND_4, IN_HOUR, IN_WEEKDAY, IN_MONTH_PART, IN_MONTH, IN_RISK, IN_RELATIVE_RISK
+};
+enum ColumnForm { FORM_STANDARD, FORM_SCALED, FORM_CHANGE, FORM_RANK };
+enum Book { BOOK_DRIFT, BOOK_SLOW, BOOK_FAST, BOOK_RELATIVE, BOOK_NETWORK };
+// clang-format on
+
+// ---- Inputs
+
+// All that a symbol's inputs keep of its earlier bars, beside a ColumnMemory for each of the user's columns.
+struct SymbolMemory {
+    double bars, variance, long_variance, relative_variance;
+    double trends[LONG_TRENDS], relative_trends[RELATIVE_TRENDS];
+};
+
+struct ColumnMemory {
+    double mean, variance, magnitude, change_variance, last;
+};
+
+struct Date {
+    float hour, weekday, month_part, month, month_sine, month_cosine;
+};
+
+struct InputJob {
+    const Bar* bars;
+    const float* changes;
+    float* features;
+    const Span* spans;  // by series: its rows first .. last - 1 are described
+    const SymbolMemory* symbols;
+    const ColumnMemory* columns;  // [series, user_columns]
+    SymbolMemory* symbols_out;
+    ColumnMemory* columns_out;
+    Panel panel;        // for the kernel that goes by time, as are the next two
+    const Date* dates;  // by time
+    i32 times, stride, user_columns, across;
+};
+
+// ---- The regression
+
+// With a mask, 1 if it has the bit of column a's value. Otherwise the product of the columns, of which -1 is none.
+struct Term {
+    i16 a, b;
+    u32 mask;
+};
+
+// The return that an order decided at a bar earns: in units of risk, and then relative to the others. NaN if unknown.
+struct Outlook {
+    float own, relative;
+};
+
+// Some times of a panel. A time counts if all its returns were known before the time `limit`.
+struct Period {
+    Panel panel;
+    const i32* settled;  // by time: when its last return is known
+    i32 first, stop, limit;
+};
+
+struct Venue {
+    Rules rules;
+    Costs costs;
+    Market market;
+    Outlook* outlooks;  // by the market's row
+    i32 inputs;         // the column of the first Input
+};
+
+struct OutlookJob {
+    Venue venue;
+    Period period;
+    const i32* stops;  // by symbol: the row after its last, counted from the panel's first
+};
+
+// Of a term times the return. Errors are clustered by time, so the squares are those of each time's sum.
+struct TermSums {
+    double sum, square, with_return;
+    float open, open_return;  // of the time that is being summed
+};
+
+struct GramJob {
+    Venue venue;
+    const Period* periods;
+    const Term* terms;
+    float* grams_out;    // [periods, terms, terms]; only the upper triangle is whole
+    TermSums* sums_out;  // [periods, terms]
+    i32 term_count, relative;
+};
+
+struct Effect {
+    Term term;
+    float centre, slope;
+    float size, probability;  // the deviation that it gives the forecast, and the chance that it is real
+    i32 book;
+};
+
+struct SignalJob {
+    Market market;
+    const Effect* effects;
+    Signal* signals_out;  // by the market's row
+    float drift;
+    i32 effect_count, first, count, inputs;
+};
+
+// ---- What a network adds to the forecast
+
+// Some agents on a period. Their mean slope for its n-th entry goes to slopes[n].
+struct Reading {
+    Period period;
+    const Signal* signals;
+    float* slopes;
+    i32 first_member, members;
+};
+
+struct Piece {
+    i32 reading, first, stop;  // entries for `read_slopes`, times for `sum_slopes`
+};
+
+// Of a slope g and the forecast's error e. The last three are of each time's sums, A = sum(g e) and B = sum(e).
+struct SlopeSums {
+    double count, g, gg, e, ge, aa, ab, bb;
+};
+
+struct SlopeJob {
+    Venue venue;
+    Network network;
+    const Reading* readings;
+    const Piece* pieces;
+    const i32* members;
+    const Scaling* scaling;
+    const float* weights;
+    const PopArt* poparts;
+    float* observations_out;  // [entries of all readings, observations], for a torch network
+    const float* slopes;      // where the first reading's start
+    SlopeSums* sums_out;      // by piece
+};
+
+// ---- From forecasts to positions
+
+// Positions are in units of risk: a weight times the symbol's risk, times the number of symbols.
+struct Sizing {
+    float shares[BOOKS];  // of each book's forecast
+    float rates[BOOKS];   // at which a book follows its forecast
+    float drift, trust, centre;
+    float band;  // a position moves only as far as it must to come this near its aim
+    double max_gross, max_weight;
+    i32 neutral;
+};
+
+// One symbol's part of an allocation.
+struct Leg {
+    float held[BOOKS];
+    float aim, hedged, risk;
+    double wanted, ordered;
+    i32 active, present;
+};
+
+// By time, the later weighing more: the return that the forecasts expect, its costs, the real one and its square.
+struct TrialSums {
+    double weight, expected, cost, earned, square;
+};
+
+struct Allocation {
+    Period period;
+    Sizing sizing;
+    const Signal* signals;
+    const float* slopes;  // by entry, from the period's first; null if no network is trusted
+    Leg* legs;
+    double* weights_out;  // by row, from the panel's first; null for a trial
+};
+
+struct AllocationJob {
+    Venue venue;
+    const Allocation* allocations;
+    TrialSums* sums_out;
+};
+
+// A Prior on separate accounts, tried on a period without the network's own rules.
+struct StepTrial {
+    Period period;
+    Prior prior;
+    const Signal* signals;
+    const float* slopes;
+    float* positions;  // by symbol
+    float trust, centre;
+};
+
+struct StepJob {
+    Venue venue;
+    const StepTrial* trials;
+    TrialSums* sums_out;
+};

@@ -1,0 +1,179 @@
+// One account for many symbols, traded to target weights (docs/portfolios.md). Each symbol's fills and costs are its
+// Broker's. A block of WARP threads runs one account.
+#include "portfolio/records.cuh"
+#include "reduce.cuh"
+#include "trading/trade_log.cuh"
+
+struct HoldingLog {
+    Holding& holding;
+    TradeLog trades;
+    Fill* fill;
+
+    FOX_FN void on_fill(double units, const Deal& deal, double fee, const Costs& costs) {
+        const double commission = costs.commission * fabs(units);
+        holding.paid[PAID_FEE] += fee - commission;
+        holding.paid[PAID_COMMISSION] += commission;
+        holding.paid[PAID_SLIPPAGE] += units * (deal.slipped - deal.quote);
+        holding.paid[PAID_IMPACT] += units * (deal.price - deal.slipped);
+        if (fill) *fill = {fill->units + units, deal.price, fill->fees + fee};
+        trades.on_fill(units, deal, fee, costs);
+    }
+
+    FOX_FN void on_hold(double) {}
+
+    FOX_FN void on_charge(Charge kind, double amount) {
+        holding.paid[kind] += amount;
+        trades.on_charge(kind, amount);
+    }
+
+    FOX_FN void on_exit(const Account& account, ExitReason reason) { trades.on_exit(account, reason); }
+};
+
+// A holding at its latest bar.
+struct Position {
+    const PortfolioRun& run;
+    Holding& holding;
+
+    FOX_FN Priced at(int row) const { return priced(run.market, run.costs, run.panel.first_row + row); }
+    FOX_FN const Bar& bar() const { return at(holding.row).bar; }
+    FOX_FN double value() const { return holding.account.units == 0.0 ? 0.0 : holding.account.units * bar().close; }
+
+    FOX_FN HoldingLog log(bool at_close) const {
+        Trade* trades = run.trades_out ? run.trades_out + holding.first_row : nullptr;
+        Fill* fill = run.fills_out ? run.fills_out + 2 * (i64)holding.row + at_close : nullptr;
+        return {holding, {trades, holding.trades, holding.open, holding.row - holding.first_row}, fill};
+    }
+
+    // Calls work(the Broker) for a fill at the bar's open, or at its close.
+    template <class Work>
+    FOX_FN void with_broker(bool at_close, Work work) const {
+        HoldingLog observer = log(at_close);
+        auto desk = broker(run.rules, at(holding.row - !at_close), at(holding.row), holding.account, observer);
+        work(desk);
+        holding.account.equity = holding.account.cash + value();
+        Mark& mark = run.marks_out[holding.row];
+        mark.profit = holding.account.equity, mark.units = holding.account.units;
+    }
+
+    FOX_FN void fill_order(bool at_close) const {
+        const double change = holding.wanted - holding.account.units;
+        holding.waits = false;
+        if (change == 0.0) return;
+        with_broker(at_close, [&](auto& desk) {
+            desk.fill(holding.wanted, desk.market_deal(at_close ? bar().close : bar().open, change));
+        });
+    }
+
+    FOX_FN void close(ExitReason reason) const {
+        holding.waits = false;
+        if (holding.account.units != 0.0)
+            with_broker(true, [&](auto& desk) { desk.close_at_market(bar().close, reason); });
+    }
+
+    FOX_FN bool goes_flat() const { return run.rules.flat_overnight && bar().ends_day; }
+
+    FOX_FN void pass_bar(int row) const {
+        if (holding.row < 0) holding.first_row = row;
+        holding.row = row;
+        if (holding.waits && !bar().halted) fill_order(false);
+        run.marks_out[row].held = holding.account.units;
+        with_broker(true, [](auto& desk) { desk.pay_for_holding(); });
+        if (bar().ends_early || (goes_flat() && !bar().halted)) close(EXIT_ORDER);
+    }
+
+    FOX_FN void order(double equity) const {
+        const int decided = holding.row - run.rules.delay;
+        if (decided < holding.first_row || bar().ends_early) return;
+        const double weight = run.weights[decided];
+        if (weight != weight) return;
+        holding.wanted =
+            whole_lots(run.rules, (run.rules.allow_short ? weight : most(weight, 0.0)) * equity / bar().close);
+        holding.waits = true;
+        if (run.rules.fills_at_close && !bar().halted && !goes_flat()) fill_order(true);
+    }
+};
+
+struct SharedAccount {
+    const PortfolioRun& run;
+    Standing standing;
+
+    FOX_FN Position of(int symbol) const { return {run, run.holdings[symbol]}; }
+
+    template <class Work>
+    FOX_FN void each_bar(int time, Work work) const {
+        const Entry* entries = run.panel.entries + run.panel.starts[time];
+        FOR_EACH(i, run.panel.starts[time + 1] - run.panel.starts[time]) work(of(entries[i].symbol), entries[i].row);
+        SYNC();
+    }
+
+    FOX_FN void add_up() {
+        const auto sums = ordered_sums<double, 3>(run.panel.symbols, [&](int symbol, double* sum) {
+            const double value = of(symbol).value();
+            sum[0] += run.holdings[symbol].account.cash + value, sum[1] += most(value, 0.0),
+                sum[2] -= least(value, 0.0);
+        });
+        standing = {run.rules.cash + sums[0], sums[1], sums[2]};
+    }
+
+    FOX_FN void settle() {
+        add_up();
+        if (standing.equity > 0.0) return;
+        FOR_EACH(symbol, run.panel.symbols) of(symbol).close(EXIT_RUIN);
+        SYNC();
+        add_up();
+    }
+
+    // The loan is shared among the longs by their value, so that the symbols' profits add up to the account's.
+    FOX_FN void pay_interest(double days) const {
+        const double loan = standing.longs - standing.shorts - standing.equity;
+        if (loan <= 0.0 || standing.longs <= 0.0) return;
+        FOR_EACH(symbol, run.panel.symbols) {
+            const Position one = of(symbol);
+            if (one.holding.account.units <= 0.0) continue;
+            const double paid =
+                margin_interest(one.at(one.holding.row).costs, loan * one.value() / standing.longs, days);
+            one.holding.account.cash -= paid;
+            one.log(true).on_charge(PAID_MARGIN, paid);
+        }
+        SYNC();
+    }
+
+    FOX_FN void run_half(int time, bool ordering) {
+        if (!ordering) {
+            pay_interest(run.days[time]);
+            each_bar(time, [](const Position& one, int row) { one.pass_bar(row); });
+            settle();
+        } else if (standing.equity > 0.0) {
+            each_bar(time, [&](const Position& one, int) { one.order(standing.equity); });
+            if (run.rules.fills_at_close) settle();
+        }
+        FOR_EACH(thread, 1) run.standings_out[time - run.first_time] = standing;
+    }
+};
+
+// Before the bars of a time pass: the fills that a real broker made in them, with their fees.
+FOX_FN void book_reported(const PortfolioRun& run, int) {
+    FOR_EACH(i, run.reports) {
+        const Reported fill = run.reported[i];
+        Holding& holding = run.holdings[fill.symbol];
+        holding.row = fill.row, holding.waits = false;
+        Position{run, holding}.with_broker(true,
+                                           [&](auto& desk) { desk.fill(fill.units, deal_at(fill.price, false)); });
+    }
+}
+FOX_KERNEL(book_reported, PortfolioRun)
+
+FOX_FN void trade_portfolio(const PortfolioRun& run, int) {
+    SharedAccount account = {run, *run.standing};
+    SYNC();
+    for (int half = run.first_half; half < run.stop_half; ++half) account.run_half(half / 2, half % 2);
+    FOR_EACH(thread, 1) *run.standing = account.standing;
+    FOR_EACH(symbol, run.finishes ? run.panel.symbols : 0) {
+        const Position one = account.of(symbol);
+        if (one.holding.row < 0) continue;
+        one.log(true).trades.finish(one.holding.account, one.bar().close);
+        // Interest that it paid since its last bar.
+        run.marks_out[one.holding.row].profit = one.holding.account.cash + one.value();
+    }
+}
+FOX_KERNEL(trade_portfolio, PortfolioRun)

@@ -1,0 +1,56 @@
+// What Python shares with the portfolio's kernels. records.py reads it.
+#pragma once
+#include "records.cuh"
+
+// One symbol's part of a shared account.
+struct Holding {
+    Account account;  // its cash is the symbol's own cash flow from zero, and its equity the profit so far
+    double wanted;    // the units of the order that waits, if `waits`
+    double paid[CHARGES];
+    Trade open;
+    i32 trades, waits;
+    i32 row;        // of its latest bar, counted from the panel's first; -1 before it has had one
+    i32 first_row;  // of its first bar in this account, likewise
+};
+
+struct Fill {
+    double units, price, fees;
+};
+
+// A symbol at one of its closes.
+struct Mark {
+    double profit, units;
+    double held;  // the units that reached the close, before any fill there
+};
+
+// A real broker's fill.
+struct Reported {
+    double units, price;  // the units held after it
+    i32 symbol, row;
+};
+
+// The whole account at one time. Exposures are values, not shares.
+struct Standing {
+    double equity, longs, shorts;
+};
+
+// A time has two halves: the bars pass (2 t), and the orders are placed (2 t + 1). Arrays by row count from the panel's
+// first row, and those by time from `first_time`.
+struct PortfolioRun {
+    Rules rules;
+    Costs costs;
+    Market market;
+    Panel panel;
+    const double* days;     // by the panel's time: since the time before
+    const double* weights;  // by row; NaN gives no order
+    Holding* holdings;
+    Standing* standing;  // the latest
+    Standing* standings_out;
+    Mark* marks_out;    // by row
+    Fill* fills_out;    // [rows, 2]: at the open and at the close; may be null
+    Trade* trades_out;  // a symbol's start at its first row; may be null
+    const Reported* reported;
+    i32 reports;
+    i32 first_time, first_half, stop_half;
+    i32 finishes;  // list the trades that are still open at the end
+};

@@ -1,0 +1,32 @@
+// An account's actions on their way to the market: through env.delay, and waiting while trading is halted.
+#pragma once
+#include "trading/trade_physics.cuh"
+
+// The size that the account will have once its orders have filled.
+FOX_FN double ordered_size(const Rules& rules, const Orders& orders, const Account& account) {
+    double size = orders.due ? decode_order(rules, orders.due, account.size).size : account.size;
+    for (int i = 0; i < rules.delay; ++i) size = decode_order(rules, orders.delayed[i], size).size;
+    return size;
+}
+
+// The action that is due now, after `action` has joined the delayed ones.
+FOX_FN void pass_on(const Rules& rules, int action, Orders& orders) {
+    const int ripe = rules.delay ? orders.delayed[0] : action;
+    for (int i = 0; i < rules.delay; ++i) orders.delayed[i] = i + 1 < rules.delay ? orders.delayed[i + 1] : action;
+    if (!is_hold(rules, ripe)) orders.due = (i16)ripe;
+}
+
+// At the close that chose the action.
+template <class Observer>
+FOX_FN void place_order(const Rules& rules, Priced at, int action, Orders& orders, Account& account,
+                        Observer& observer) {
+    pass_on(rules, action, orders);
+    orders.due = (i16)broker(rules, at, at, account, observer).fill_at_close(orders.due);
+}
+
+template <class Observer>
+FOX_FN void run_bar(const Rules& rules, Priced known, Priced now, Orders& orders, Account& account,
+                    Observer& observer) {
+    broker(rules, known, now, account, observer).run_bar(orders.due);
+    if (!now.bar.halted) orders.due = 0;
+}
