@@ -24,7 +24,7 @@ class Note(NamedTuple):
     """A sentence about the bars. Logic reads its kind, never its wording."""
 
     text: str
-    # warning: the reader doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
+    # warning: the audit doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
     kind: Literal["plain", "warning", "unfinished", "lookahead"] = "plain"
 
 
@@ -41,6 +41,9 @@ class Series:
     volume: NDArray[np.float64]  # 0 where unknown
     features: NDArray[np.float64]  # [bars, len(Bars.feature_names)], finite
     unadjusted_close: NDArray[np.float64] | None = None  # the file's close; None if nothing was adjusted
+    # Where daily bars of several zones share their dates: how long after `time` this symbol's own day begins. Of two
+    # bars with one time, the one with the larger offset closes later.
+    day_offset_ns: int = field(default=0, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -59,6 +62,7 @@ class Series:
             self.volume[rows],
             self.features[rows],
             None if self.unadjusted_close is None else self.unadjusted_close[rows],
+            day_offset_ns=self.day_offset_ns,
         )
 
     def __repr__(self) -> str:

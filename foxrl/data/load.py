@@ -11,15 +11,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from foxrl.data import audit
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import HOUR_NS, nanoseconds
+from foxrl.data.reading.blocks import split_blocks
 from foxrl.data.reading.files import Budget, read_files
-from foxrl.data.reading.formats import read_frame, read_tables
-from foxrl.data.reading.notes import Notes, UndecidedError
+from foxrl.data.reading.formats import read_tables
+from foxrl.data.reading.frames import read_frame
+from foxrl.data.reading.notes import NoBarsError, Notes, UndecidedError, listing
+from foxrl.data.reading.periods import empty_period, in_period
 from foxrl.data.reading.rows import Findings, Piece, read_rows
-from foxrl.data.reading.series import assemble, finish
-from foxrl.data.reading.settings import Settings, check_options, check_symbols, empty_period, in_period, is_wanted
-from foxrl.data.reading.symbols import compare_symbols, group_by_symbol
+from foxrl.data.reading.series import assemble, fill_features, finish, share_dates
+from foxrl.data.reading.settings import Settings, check_options, check_symbols, is_wanted
+from foxrl.data.reading.symbols import group_by_symbol
 from foxrl.data.reading.table import Table
 from foxrl.errors import FoxrlError
 
@@ -63,20 +67,42 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
     by_symbol = group_by_symbol(pieces, label, settings, findings, notes)
     zoned = _is_zoned(pieces)
     del pieces
-    series = [assemble(symbol, by_symbol.pop(symbol), settings, notes) for symbol in sorted(by_symbol)]
-    series = [finish(one, label, settings, findings.feature_roles, notes) for one in series]
+    share_dates(by_symbol, settings, notes)
+    series = []
+    for symbol in sorted(by_symbol):
+        assembled = assemble(symbol, by_symbol.pop(symbol), settings, notes)
+        audit.check_series(assembled, settings, notes)
+        filled = fill_features(assembled, settings.features, notes)
+        series.append(finish(filled, label, settings, findings.feature_roles, notes))
     if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
         notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
-    compare_symbols(series, notes)
+    if zoned and settings.day_start_ns and settings.zone is None:
+        notes.say("data.day_starts is a time on the UTC clock; data.timezone= makes it one on the market's.")
+    audit.check_together(series, findings.symbols, notes)
     return Bars(tuple(series), settings.features, zoned, label, notes.remarks(label), findings.columns)
 
 
 def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
     budget = Budget(settings.max_gb)
+    barren: dict[str, NoBarsError] = {}
+    any_table = False
     for file in read_files(source, budget, notes):
-        tables = read_tables(file, settings.encoding, budget, notes)
+        own_notes = Notes()
+        try:
+            tables = read_tables(file, settings.encoding, budget, own_notes)
+        except NoBarsError as error:
+            barren[file.path.name] = error
+            continue
+        finally:
+            notes.possible_cause = own_notes.possible_cause or notes.possible_cause
+        notes.extend(own_notes)
+        tables, any_table = [block for table in tables for block in split_blocks(table, notes)], True
         while tables:
             yield tables.pop(0), file.path
+    if not any_table:
+        raise next(iter(barren.values()))
+    if barren:
+        notes.say(f"Files skipped because they hold no bars: {listing(list(barren))}.")
 
 
 def _pieces(
@@ -123,6 +149,7 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
         "time_format": settings.time_format,
         "decimal": settings.decimal,
         "adjust": not settings.adjust and any(one.unadjusted_close is not None for one in bars.series),
+        "order": settings.order,
         "timezone": settings.zone is not None and not bars.zoned,
     }
     if refused := next((name for name, value in asked.items() if value), None):

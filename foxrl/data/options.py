@@ -40,3 +40,9 @@ class ReadOptions:
     max_gb: float = 2.0
     # The encoding of text files, such as cp1252 or utf-16-le; detected if None.
     encoding: str | None = setting(None, None, "text", "of_one_file")
+    # Whether a bar's time is its start or its end.
+    label: str = "start"
+    # The time of day at which a trading day begins, such as 18:00. From noon on, it is the evening before.
+    day_starts: str | None = setting(None, None, "text")
+    # Which to trust where the rows' order and their times disagree: time or file. None sorts, unless the prices object.
+    order: str | None = setting(None, None, "of_one_file")

@@ -1,12 +1,17 @@
 """The stages behind `foxrl.data.load.load_bars`. Each module imports only from those listed below it.
 
-series      a symbol's pieces as one series: sorted, adjusted, filled and resampled
+series      a symbol's pieces as one series: sorted, adjusted and filled
+blocks      tables stacked under their own titles
 symbols     which pieces are of one symbol, and its name
 rows        a table's cells parsed and checked, as a piece for each symbol
+screen      which rows are kept, dropped or refused
 columns     which column is which
 contents    what a column holds, where no name says
 times       a table's time column, in nanoseconds
-formats     a file or a DataFrame as tables, by its format and encoding
+periods     the day or period of a bar, and resampling
+formats     a file as tables, by its format and encoding
+frames      the table in a DataFrame, Parquet or Feather
+workbooks   the tables in xlsx
 documents   the tables in JSON
 delimited   the table in CSV and its kin
 header      a table's names, and where its data begins
@@ -18,4 +23,6 @@ zones       time zones
 table       cells, before they have a meaning
 vocabulary  what vendors call their columns
 notes       what each stage assumed, dropped or changed
+
+Whether what was read can be a market's bars is for `foxrl.data.audit` to ask.
 """

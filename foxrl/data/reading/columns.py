@@ -13,9 +13,11 @@ from foxrl.data.reading.contents import (
     holds_clocks,
     holds_numbers,
     holds_packed_clocks,
+    holds_packed_dates,
     holds_tickers,
     holds_times,
     is_midnight,
+    marks_newest_row,
     roles_by_contents,
     stays_near,
 )
@@ -23,7 +25,7 @@ from foxrl.data.reading.notes import Notes, listing, quoted, suggestion
 from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import Column, Table, as_text, column_of, matches, sample, sample_texts
-from foxrl.data.reading.vocabulary import has_close, key, meaning, part_of, role_of, split_name, split_side
+from foxrl.data.reading.vocabulary import has_close, hint_of, key, meaning, part_of, role_of, split_name, split_side
 from foxrl.errors import FoxrlError
 from foxrl.wording import counted
 
@@ -41,6 +43,7 @@ class Group:
     ticker: str | None
     roles: dict[str, int]
     features: list[int]
+    hints: dict[str, int]  # by the vocabulary's names for them
 
 
 @dataclass
@@ -77,11 +80,14 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
     groups = []
     for ticker, own in by_ticker.items():
         features = [_named(table, own, name, "features") for name in settings.features]
-        groups.append(Group(ticker or None, _value_roles(table, own, features, settings, notes), features))
+        roles = _value_roles(table, own, features, settings, notes)
+        hints = _hints(table, _without(own, roles.values()), roles, features, settings)
+        groups.append(Group(ticker or None, roles, features, hints))
         for name, index in zip(settings.features, features, strict=True):
             if name in FRAME_COLUMNS and groups[-1].roles.get(name) != index:
                 raise FoxrlError(f"{table.label}: data.features= cannot use the name {name!r} for another column.")
     used = {index for group in groups for index in (*group.roles.values(), *group.features)}
+    used |= {group.hints[hint] for group in groups for hint in ("factor", "finished") if hint in group.hints}
     if unused := list(dict.fromkeys(name for index, name in names.items() if index not in used and name)):
         notes.say(f"Columns not used (data.features= adds one): {listing(unused)}.")
     return Layout(time, clock, symbol, groups)
@@ -168,6 +174,8 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
         # Beside an intraday timestamp, a column of dates is not the bars' time.
         return max(stamps, key=lambda index: len(pc.unique(table.columns[index].slice(0, 5000).drop_null())))
     for index in names:
+        if not table.names and index <= 2 and holds_packed_dates(table, index):
+            return index
         # A large number in a later column is more likely a turnover than an epoch.
         may_be_epoch = (
             index <= (1 if table.names else 2)
@@ -289,6 +297,22 @@ def _value_roles(table: Table, names: Names, features: list[int], settings: Sett
         roles["close"] = numeric[0]
     _check_nothing_is_overlooked(table, roles, _without(free, features), settings)
     return roles
+
+
+def _hints(
+    table: Table, names: Names, roles: dict[str, int], features: list[int], settings: Settings
+) -> dict[str, int]:
+    hints = {hint: index for index, name in reversed(names.items()) if (hint := hint_of(name))}
+    if settings.columns.get("symbol") is False and (symbols := _candidates(names, "symbol")):
+        hints.setdefault("contract", symbols[0][1])
+    if "adj_close" in roles or settings.columns.get("adj_close") is False or not settings.adjust:
+        hints.pop("factor", None)
+    last = len(table.columns) - 1
+    if not table.names and last in names and "volume" in roles and marks_newest_row(table, last):
+        hints["finished"] = last
+    if hints.get("finished") in features:
+        del hints["finished"]
+    return hints
 
 
 def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Names, settings: Settings) -> None:

@@ -66,6 +66,25 @@ def holds_packed_clocks(table: Table, index: int) -> bool:
     return _all_match(table.columns[index], _PACKED_CLOCK) and not stays_near(table, index, index + 1)
 
 
+def holds_packed_dates(table: Table, index: int) -> bool:
+    """Whether a column with no name holds dates such as 240131, rather than a ticker or a price of six digits."""
+    column = table.columns[index]
+    if index + 1 == len(table.columns) or not _all_match(column, r"\d{5,6}") or stays_near(table, index, index + 1):
+        return False
+    if any(map(holds_times, table.columns[index + 1 : index + 2])):
+        return False
+    return all(looks_like_time("/".join(re.findall("..", text.zfill(6)))) for text in _texts(column))
+
+
+def marks_newest_row(table: Table, index: int) -> bool:
+    """Whether a column is 1 in every row but the newest, where it is 0, as a flag of finished bars is."""
+    newest_first = _newest_first(table)
+    if newest_first is None or not _all_match(table.columns[index], "[01]"):
+        return False
+    flags = parse_numbers(table.columns[index], ".").values[:: 1 if newest_first else -1]
+    return bool(flags[0] == 0 and (flags[1:] == 1).all())
+
+
 def stays_near(table: Table, one: int, other: int) -> bool:
     """Whether two columns hold numbers within a fifth of each other, as two prices of a bar do."""
     for decimal in ".,":
@@ -130,7 +149,7 @@ def _labels_bars(table: Table, index: int, following: int) -> bool:
     """Whether a column holds the bar's length, as before MetaStock's date, or a day of the month, as in Barchart's."""
     if not _all_match(table.columns[index], r"\d{1,4}"):
         return False
-    if index == 1 and holds_times(table.columns[2]):
+    if index == 1 and (holds_times(table.columns[2]) or holds_packed_dates(table, 2)):
         return True
     return max(map(int, _texts(table.columns[index]))) <= 31 and not stays_near(table, index, following)
 

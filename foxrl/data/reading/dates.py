@@ -97,6 +97,8 @@ def _split_date(text: str) -> _Date | None:
         elif not _FILLERS.fullmatch(token.lower()):
             return None
     lengths = [len(field) for field in fields]
+    if named_at == 0 and len(fields) == 2 and re.search(r"'\d\d$", text):  # Jan '16
+        return _Date((fields[1], fields[0], "1"), ("ymd",))
     if len(fields) == 2 and sorted(lengths)[1] == 4 and (named_at is not None or re.search("[-/年년]", text)):
         return _Date((*sorted(fields, key=len, reverse=True), "1"), ("ymd",))  # a month
     if len(fields) != 3 or lengths[1] > 2 or not set(lengths) <= {1, 2, 4} or re.fullmatch(r"[\d,. ]*,[\d,. ]*", text):

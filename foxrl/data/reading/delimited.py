@@ -12,15 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from foxrl.data.reading.dates import looks_like_time
+from foxrl.data.reading.files import Budget
 from foxrl.data.reading.header import HEAD_ROWS, Header, Row, find_header, is_data_row
-from foxrl.data.reading.notes import Notes, quoted
+from foxrl.data.reading.notes import NoBarsError, Notes, quoted
+from foxrl.data.reading.numbers import looks_like_number
 from foxrl.data.reading.table import Integers, Table
+from foxrl.data.reading.vocabulary import has_close
 from foxrl.errors import FoxrlError
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # the first wins a tie: a comma or a space may be part of a number
 _HEAD_BYTES = 1 << 21
 _MOST_RAGGED_ROWS = 100_000
 _BATCH_ROWS = 50_000
+_WIDE_MARGIN = 64  # empty columns
 
 
 class _Body:
@@ -50,22 +55,30 @@ class _Body:
             self.lines.append(np.array([line for line, _ in batch], dtype=np.int64))
 
 
-def read_text(data: bytes, label: str, notes: Notes) -> Table:
+def read_text(data: bytes, label: str, budget: Budget, notes: Notes) -> Table:
     head = _head(data)
     if not head.strip():
-        raise FoxrlError(f"{label}: the file is empty.")
+        raise NoBarsError(f"{label}: the file is empty.")
     if all(re.fullmatch(r'"([^"]|"")*[,;\t]([^"]|"")*"[,;]*', line) for line in head.splitlines() if line):
         # A spreadsheet that did not know the separator has saved each line as one cell.
         data = re.sub(rb'(?m)^"(.*)"[,;]*\r?$', rb"\1", data).replace(b'""', b'"')
         head = _head(data)
     separator = max(_SEPARATORS, key=lambda separator: _score(head, separator))
     numbered = _head_rows(head, separator)
+    if _has_empty_margin([row for _, row in numbered]):
+        mark = re.escape(separator.encode())
+        data = re.sub(rb"%b(?<!%b%b)%b{%d,}+(?![^\r\n])" % (mark, mark, mark, mark, _WIDE_MARGIN // 2), b"", data)
+        head = _head(data)
+        numbered = _head_rows(head, separator)
     lines = [line for line, _ in numbered]
     header = find_header([row for _, row in numbered], f"{label}, line", lines, notes)
-    if header.width < 2 or not any(any(row) for _, row in numbered[header.start :]):
-        raise FoxrlError(
+    below = [row for _, row in numbered[header.start :] if any(row)]
+    if header.width < 2 or not below or (not has_close(header.names) and _is_prose(below, separator)):
+        raise NoBarsError(
             f"{label}: found no rows with a time and a price. The file begins {quoted(head.strip().splitlines()[0])}."
         )
+    # Every cell takes a byte, unless its row is short.
+    budget.spend_on_empty_cells(data.count(b"\n") * header.width - len(data), label)
     first_line = lines[header.start]
     padded = separator == " " or f'{separator} "' in head
     body = None if padded else _read_with_arrow(data, separator, first_line, header.width)
@@ -78,6 +91,19 @@ def read_text(data: bytes, label: str, notes: Notes) -> Table:
         first = f"{label}, line {body.short[0]}"
         notes.count("Rows with too few fields, whose last columns were taken as empty", len(body.short), first)
     return table
+
+
+def _has_empty_margin(rows: list[Row]) -> bool:
+    """A spreadsheet saves every column that was ever formatted, which may be all 16,384."""
+    widest = max(map(len, rows), default=0)
+    return widest > _WIDE_MARGIN and not any(any(row[widest - _WIDE_MARGIN :]) for row in rows)
+
+
+def _is_prose(rows: list[Row], separator: str) -> bool:
+    """Whether these are lines of words, in which a number is the exception."""
+    cells = [cell for row in rows for cell in row if cell]
+    figures = sum(looks_like_number(cell) or looks_like_time(cell) for cell in cells)
+    return 2 * figures < len(cells) if separator == " " else not any(re.search(r"\d", cell) for cell in cells)
 
 
 def _head(data: bytes) -> str:
@@ -171,9 +197,9 @@ def _table(body: _Body, header: Header, label: str, separator: str) -> Table:
     if (np.diff(lines) < 0).any():
         order = np.argsort(lines, kind="stable")
         cells, lines = cells.take(order), lines[order]
-    return Table(
-        label, header.names, cells.columns, lines, tickers=header.tickers, separator=separator, overfull=body.overfull
-    )
+    table = Table(label, header.names, cells.columns, lines, tickers=header.tickers, titles=header.titles)
+    table.separator, table.overfull = separator, body.overfull
+    return table
 
 
 def _drop_cut_off_line(table: Table, short: list[int], ends_cleanly: bool, notes: Notes) -> None:

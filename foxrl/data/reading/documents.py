@@ -9,7 +9,7 @@ import numpy as np
 
 from foxrl.data.reading.dates import looks_like_time
 from foxrl.data.reading.header import split_labels
-from foxrl.data.reading.notes import quoted
+from foxrl.data.reading.notes import NoBarsError, quoted
 from foxrl.data.reading.table import Table, column_of
 from foxrl.data.reading.vocabulary import has_close, key, role_of
 from foxrl.errors import FoxrlError
@@ -31,7 +31,7 @@ def read_json(data: bytes, label: str) -> list[Table]:
     found = priced or [(name, table) for name, table in found if not table.names] or found
     if not found:
         said = quoted(" ".join(data[:400].decode(errors="ignore").split()))
-        raise FoxrlError(f"{label}: found no list of bars in this JSON, which begins {said}. Did the request fail?")
+        raise NoBarsError(f"{label}: found no list of bars in this JSON, which begins {said}. Did the request fail?")
     for name, table in found:
         if len(found) == 1:
             table.label = label

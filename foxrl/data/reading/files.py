@@ -38,6 +38,7 @@ _MOST_LAYERS = 4
 # Once this much is unpacked, the rate so far foretells the whole well enough to refuse a file far over the limit.
 _TRIAL_BYTES = 100_000_000
 _FORECAST_SLACK = 1.25
+_EMPTY_CELL_BYTES = 64
 
 
 class Budget:
@@ -58,6 +59,10 @@ class Budget:
     def spend(self, size: int, label: str) -> None:
         self.check(size, label)
         self._left -= size
+
+    def spend_on_empty_cells(self, count: int, label: str) -> None:
+        """Cells that a file leaves out take no room in it, but take as much time and memory as any."""
+        self.spend(max(0, count) * _EMPTY_CELL_BYTES, label)
 
 
 @dataclass

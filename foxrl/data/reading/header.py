@@ -22,6 +22,7 @@ class Header:
     width: int  # fields in a row of data
     names: list[str] = field(default_factory=list)
     tickers: list[str] = field(default_factory=list)
+    titles: list[str] = field(default_factory=list)
 
 
 def is_data_row(row: Row) -> bool:
@@ -40,8 +41,9 @@ def find_header(rows: list[Row], place: str, lines: list[int], notes: Notes) -> 
         header.names, header.start, top = list(rows[at]), at + 1, at
         top = _read_tickers(rows, at, header)
     titles = [index for index in range(top) if any(rows[index])]
+    header.titles = [" ".join(filter(None, rows[index])) for index in titles]
     if titles:
-        first = f"{place} {lines[titles[0]]}, {quoted(' '.join(filter(None, rows[titles[0]])))}"
+        first = f"{place} {lines[titles[0]]}, {quoted(header.titles[0])}"
         notes.count("Title lines skipped above the data", len(titles), first)
 
     below = [row for row in rows[header.start :] if any(row)]
@@ -62,6 +64,10 @@ def _filled(row: Row) -> int:
 
 def _is_wordy(row: Row) -> bool:
     return any(row) and not any(looks_like_number(cell) or looks_like_time(cell) for cell in row)
+
+
+def _shape(row: Row) -> list[bool | None]:
+    return [looks_like_number(cell) if cell else None for cell in row]
 
 
 def _locate(rows: list[Row]) -> tuple[int | None, int]:
@@ -88,6 +94,9 @@ def _locate(rows: list[Row]) -> tuple[int | None, int]:
         and (_is_wordy(row) or role_of(row[0]) == "when")
     ]
     if not candidates:
+        # Where the times are unusual, a large volume may have passed for the first of them.
+        while 0 < start < len(rows) and _shape(rows[start - 1]) == _shape(rows[start]):
+            start -= 1
         return None, start
     return max(candidates, key=lambda index: (sum(map(is_known, rows[index][1:])), -index)), start
 

@@ -15,20 +15,29 @@ class UndecidedError(FoxrlError):
     """A file is ambiguous on its own, though the files beside it may settle the question."""
 
 
+class NoBarsError(FoxrlError):
+    """A file holds no bars at all, which matters only if no other file of the source does."""
+
+
 class Notes:
     """Notes in the order first made. Counts of one thing add up, so a thousand files still give a short list."""
 
     def __init__(self) -> None:
-        self._entries: dict[Note, tuple[int, str]] = {}  # the count, 0 for a sentence, and the first place
+        self._entries: dict[tuple[Note, str], tuple[int, str]] = {}  # the count, 0 for a sentence, and the first place
         self.possible_cause = ""  # a guess that, if wrong, would explain a refusal, and is added to one
 
     def say(self, sentence: str, kind: _Kind = "plain") -> None:
-        self._add(Note(sentence, kind), 0, "")
+        self._add((Note(sentence, kind), ""), 0, "")
 
     def count(self, what: str, number: int, first: str, kind: _Kind = "plain") -> None:
         """Count `number` cases of `what`; `first` says where the first of them is."""
         if number:
-            self._add(Note(what, kind), number, first)
+            self._add((Note(what, kind), ""), number, first)
+
+    def warn(self, what: str, number: int, first: str, advice: str) -> None:
+        """Count cases of something that casts doubt on every result. `advice` gives the cause and the remedy."""
+        if number:
+            self._add((Note(what, "warning"), advice), number, first)
 
     def extend(self, other: "Notes") -> None:
         for note, (number, first) in other._entries.items():
@@ -37,14 +46,14 @@ class Notes:
     def remarks(self, source: str) -> tuple[Note, ...]:
         """The notes in full, without the source's name before each place."""
         remarks = []
-        for (text, kind), (number, first) in self._entries.items():
+        for ((text, kind), advice), (number, first) in self._entries.items():
             if number:
                 place = first.removeprefix(f"{source}, ").removeprefix(source + os.sep)
-                text = f"{text}: {number:,} ({'first: ' if number > 1 else ''}{place})."
+                text = f"{text}: {number:,} ({'first: ' if number > 1 else ''}{place}). {advice}".rstrip()
             remarks.append(Note(f"Warning: {text}" if kind == "warning" else text, kind))
         return tuple(remarks)
 
-    def _add(self, note: Note, number: int, first: str) -> None:
+    def _add(self, note: tuple[Note, str], number: int, first: str) -> None:
         total, earliest = self._entries.get(note, (0, first))
         self._entries[note] = (total + number, earliest)
 

@@ -1,36 +1,35 @@
 """A table's cells parsed, checked and shared out among its symbols."""
 
-import re
 import unicodedata
-from collections.abc import Callable, Iterator
+import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 import numpy as np
 
 from foxrl.data.bars import PRICES, Floats
+from foxrl.data.calendar import DAY_NS
 from foxrl.data.reading.columns import Group, Layout, find_layout, join_parts
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import MARK_NAMES, parse_numbers, settle_decimal
-from foxrl.data.reading.settings import Settings, in_period, is_wanted
+from foxrl.data.reading.periods import in_period
+from foxrl.data.reading.screen import Screen, screen_times
+from foxrl.data.reading.settings import Settings, is_wanted
 from foxrl.data.reading.table import (
     Integers,
     Mask,
     Table,
-    as_mask,
     as_text,
     distinct,
     is_text,
-    matches,
+    rows_by_symbol,
     sample_texts,
 )
 from foxrl.data.reading.times import Times, parse_times
-from foxrl.data.reading.zones import NO_TIME
-from foxrl.errors import FoxrlError
-from foxrl.wording import counted
+from foxrl.data.reading.vocabulary import key
+from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, to_wall_clock
 
 _FIXED_POINT_SCALE = 1e9
-_MOST_FOOTER_ROWS = 3  # that begin with a digit, as data does
 
 # Vendors' rounding and settlement prices put a close a little outside the range. Beyond this, something is misread.
 _MOST_OUTSIDE = 0.1
@@ -54,6 +53,12 @@ class Piece:
     zoned: bool
     values: dict[str, Floats]  # the prices, the volume, and the adjusted close if there is one
     features: Floats
+    # What else the rows say, where they say it: factor, previous_close, change, contract (a number for each), and
+    # widened (by what share of the price the range was).
+    hints: dict[str, Floats]
+    dates: Integers | None  # of daily bars with a zone: the start of each one's own date, where days are counted
+    off_date: bool  # whether some of them fall on another date there
+    day_offset_ns: int = 0
 
     def where(self, row: int) -> str:
         return f"{self.label}, {self.unit} {self.lines[row]}"
@@ -71,45 +76,6 @@ class Findings:
     span: list[int] = field(default_factory=list)  # first and last times, before data.start and data.end
 
 
-@dataclass
-class _Screen:
-    """Which rows of a table are still wanted, and the one place where a bad row is refused or dropped."""
-
-    table: Table
-    kept: Mask
-    drop_bad_rows: bool
-    notes: Notes
-    ticker: str | None = None  # of a wide table, whose symbols are screened apart
-
-    def where(self, row: int) -> str:
-        return self.table.where(row) + (f", {self.ticker}" if self.ticker else "")
-
-    def report(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None) -> None:
-        """Count the kept rows among these in the notes."""
-        rows = rows & self.kept
-        if rows.any():
-            first = int(rows.argmax())
-            self.notes.count(what, int(rows.sum()), self.where(first) + (f", {detail(first)}" if detail else ""))
-
-    def drop(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None) -> None:
-        self.report(rows, what, detail)
-        self.kept &= ~rows
-
-    def reject(self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str = "") -> None:
-        """Refuse the table for these rows, unless the user has asked to drop such rows and others remain."""
-        rows = rows & self.kept
-        if not rows.any():
-            return
-        count, first = int(rows.sum()), int(rows.argmax())
-        all_bad = count == np.count_nonzero(self.kept)
-        if self.drop_bad_rows and not all_bad:
-            self.drop(rows, f"Rows dropped for {fault} (data.bad_rows=drop)")
-            return
-        others = f" ({counted(count, 'row')} are like this)" if count > 1 else ""
-        remedies = [remedy, "" if all_bad else "data.bad_rows=drop leaves such rows out."]
-        raise FoxrlError(f"{self.where(first)}: {cause(first)}{others}. {' '.join(filter(None, remedies))}".strip())
-
-
 def read_rows(table: Table, path: PurePath | None, settings: Settings, findings: Findings, notes: Notes) -> list[Piece]:
     width = len(table.columns)
     table, settings = join_parts(table, settings, notes)
@@ -119,11 +85,12 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
     times = parse_times(table, layout.time, layout.clock, codes, settings, findings.date_orders, notes)
     decimal = settings.decimal or _decimal(table, layout, findings, notes)
 
-    screen = _Screen(table, np.ones(len(table), dtype=bool), settings.drop_bad_rows, notes)
-    _screen_times(screen, layout, times, decimal, settings)
+    screen = Screen(table, np.ones(len(table), dtype=bool), settings.drop_bad_rows, notes)
+    screen_times(screen, layout, times, decimal, settings)
     if screen.kept.any():
         findings.span += [int(times.values[screen.kept].min()), int(times.values[screen.kept].max())]
-    outside = ~in_period(times.values, times.zoned, settings)
+    dates, off_date = _own_dates(times, settings)
+    outside = ~in_period(dates if dates is not None and off_date else times.values, times.zoned, settings)
     screen.drop(outside, "Rows left out by data.start and data.end")
     if codes is not None:
         findings.symbols.update(symbols[code] for code in np.unique(codes[screen.kept]) if code >= 0)
@@ -143,7 +110,12 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
             if not is_wanted(group.ticker, settings):
                 continue
         own = replace(screen, kept=screen.kept.copy(), ticker=group.ticker if len(layout.groups) > 1 else None)
+        hints = _read_hints(own, group, decimal)
         values, features = _read_values(own, layout, group, decimal, settings)
+        if table.symbol and not stated:
+            hints.setdefault("contract", np.broadcast_to(contract_number(table.symbol), len(table)))
+        if (widened := values.pop("widened", None)) is not None:
+            hints["widened"] = widened
         if codes is not None and symbols:
             own.reject(
                 codes < 0,
@@ -151,15 +123,35 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
                 lambda _: "the row has no symbol",
                 "If all rows are of one symbol, set data.columns={symbol:false}.",
             )
-        for code, rows in _rows_by_symbol(own.kept, codes):
-            symbol = symbols[code] if code >= 0 else stated or ""
-            bars = {role: column[rows] for role, column in values.items()}
-            lines, time = table.lines[rows], times.values[rows]
-            pieces.append(Piece(symbol, path, table.label, table.unit, lines, time, times.zoned, bars, features[rows]))
+        for code, rows in rows_by_symbol(own.kept, codes):
+            piece = Piece(
+                symbols[code] if code >= 0 else stated or "",
+                path,
+                table.label,
+                table.unit,
+                table.lines[rows],
+                times.values[rows],
+                times.zoned,
+                {role: column[rows] for role, column in values.items()},
+                features[rows],
+                {hint: column[rows] for hint, column in hints.items()},
+                None if dates is None else dates[rows],
+                off_date,
+            )
+            pieces.append(piece)
         roles = {index: role for role, index in group.roles.items()}
         findings.feature_roles |= {at: roles[index] for at, index in enumerate(group.features) if index in roles}
     findings.columns = layout.describe(table) | findings.columns
     return pieces
+
+
+def _own_dates(times: Times, settings: Settings) -> tuple[Integers | None, bool]:
+    if times.dates is None:
+        return None, False
+    zone, known = settings.zone, times.values != NO_TIME
+    wall = times.values if zone is None else to_wall_clock(times.values, zone)
+    off_date = bool((wall // DAY_NS != times.dates // DAY_NS)[known].any())
+    return times.dates if zone is None else day_starts_to_utc(times.dates, zone), off_date
 
 
 def _decimal(table: Table, layout: Layout, findings: Findings, notes: Notes) -> str:
@@ -174,62 +166,27 @@ def _decimal(table: Table, layout: Layout, findings: Findings, notes: Notes) -> 
     return settle_decimal(table, prices, others[:100], findings.decimals, notes)
 
 
-def _screen_times(screen: _Screen, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
-    """Rows without a time are empty lines, remarks such as a footer, or bars whose time is at fault."""
-    table = screen.table
+def _read_hints(screen: Screen, group: Group, decimal: str) -> dict[str, Floats]:
+    """A hint that is unreadable is merely absent. Bars that are marked as unfinished are dropped."""
+    hints = {}
+    for hint, index in group.hints.items():
+        column = screen.table.columns[index]
+        if hint == "contract":
+            names, codes = distinct(as_text(column))
+            hints[hint] = np.array([*map(contract_number, names), np.nan])[codes]
+        else:
+            hints[hint] = parse_numbers(column, decimal).values
+    if (finished := hints.pop("finished", None)) is not None and (finished == 1).any():
+        screen.drop(finished == 0, "Bars dropped because the file marks them as unfinished")
+    return hints
 
-    def written(row: int) -> str:
-        return " ".join(table.cell(index, row) for index in (layout.time, layout.clock) if index is not None).strip()
 
-    if times.off_the_clock is not None:
-        screen.reject(
-            times.off_the_clock,
-            "a time that is skipped or repeated when the clocks change",
-            lambda row: f"the time {quoted(written(row))} is skipped or repeated when the clocks of its zone change",
-            "If the file's clock has no summer time, give a fixed offset, as in data.timezone=UTC-5.",
-        )
-    timeless = (times.values == NO_TIME) & screen.kept
-    if not timeless.any():
-        return
-    rows = np.flatnonzero(timeless)
-
-    def among_all(flags: Mask) -> Mask:
-        mask = np.zeros(len(table), dtype=bool)
-        mask[rows[flags]] = True
-        return mask
-
-    cells = [column.filter(timeless) for column in table.columns]
-    empty = np.logical_and.reduce([as_mask(as_text(column).is_null()) for column in cells])
-    screen.kept &= ~among_all(empty)
-    priced = np.logical_or.reduce(
-        [np.isfinite(parse_numbers(cells[group.roles["close"]], decimal).values) for group in layout.groups]
-    )
-    numeric = matches(as_text(cells[layout.time]), r"^\d")
-    has_digit = matches(as_text(cells[layout.time]), r"\d")
-    dated = np.flatnonzero(times.values != NO_TIME)
-    below = rows > (dated[-1] if len(dated) else len(table))
-    footer = below & (~priced if (below & numeric).sum() <= _MOST_FOOTER_ROWS else ~priced & ~numeric)
-    totals = below & ~has_digit & ((below & priced).sum() <= 2 * _MOST_FOOTER_ROWS)
-    screen.drop(
-        among_all(footer | totals | (~priced & ~numeric)),
-        "Lines skipped that are not bars, such as footers and repeated headers",
-        lambda row: quoted(" ".join(filter(None, table.cells(row)))),
-    )
-
-    def cause(row: int) -> str:
-        text, name = written(row), table.name(layout.time)
-        if re.fullmatch(r"\d[.,]\d+E\+\d\d", text):
-            return f"the time {quoted(text)} has been rounded by a spreadsheet; export the file again"
-        if settings.time_format and text:
-            return f"{quoted(text)} in {name} does not fit data.time_format={settings.time_format}"
-        return f"{quoted(text)} in {name} is not a date or time" if text else f"the row has no time in {name}"
-
-    remedy = "Give its form, as in data.time_format=%d/%m/%Y, or another column, as in data.columns={time:NAME}."
-    screen.reject(timeless, "an unreadable time", cause, remedy)
+def contract_number(name: str) -> float:
+    return float(zlib.crc32(name.encode(errors="replace")))
 
 
 def _read_values(
-    screen: _Screen, layout: Layout, group: Group, decimal: str, settings: Settings
+    screen: Screen, layout: Layout, group: Group, decimal: str, settings: Settings
 ) -> tuple[dict[str, Floats], Floats]:
     table = screen.table
 
@@ -251,8 +208,12 @@ def _read_values(
         values[role] = numbers_in(group.roles[role], True, f"data.columns={{{role}:NAME}} chooses another column.")
         if role == "close":
             screen.drop(np.isnan(values[role]), "Rows dropped because they have no close")
-    closes = values["close"][screen.kept][:1000]
-    if table.name(layout.time) == "ts_event" and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
+    if key(table.name(group.roles["close"])) in ("prc", "dlyprc"):
+        what = "Prices read without their minus sign, which in CRSP marks the midpoint of bid and ask"
+        screen.report(values["close"] < 0, what)
+        values |= {role: np.abs(values[role]) for role in PRICES if role in values}
+    closes, is_databento = values["close"][screen.kept][:1000], table.name(layout.time).endswith("ts_event")
+    if is_databento and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
         screen.notes.say("Prices are Databento's whole numbers of billionths, and were divided by 1,000,000,000.")
         values |= {role: values[role] / _FIXED_POINT_SCALE for role in PRICES if role in values}
     _check_prices(values, screen)
@@ -273,25 +234,12 @@ def _read_values(
     return values, features
 
 
-def _rows_by_symbol(kept: Mask, codes: Integers | None) -> Iterator[tuple[int, Integers | slice]]:
-    rows = np.flatnonzero(kept)
-    if not len(rows):
-        return
-    if codes is None or np.ptp(codes[rows]) == 0:
-        unbroken = rows[-1] - rows[0] + 1 == len(rows)  # A slice shares memory, where indexing would double it.
-        yield -1 if codes is None else int(codes[rows[0]]), slice(rows[0], rows[-1] + 1) if unbroken else rows
-        return
-    rows = rows[np.argsort(codes[rows], kind="stable")]
-    for own in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1):
-        yield int(codes[own[0]]), own
-
-
 def outside_range(top: _Price, bottom: _Price, high: _Price, low: _Price, slack: float = ROUNDING) -> Mask:
     """Whether a bar's other prices, of which `top` and `bottom` are the extremes, pass its high or its low."""
     return np.asarray((top > high * (1 + slack)) | (bottom < low * (1 - slack)))
 
 
-def _check_prices(values: dict[str, Floats], screen: _Screen) -> None:
+def _check_prices(values: dict[str, Floats], screen: Screen) -> None:
     """Leave four possible prices and a volume in every kept row. A repair uses the row's own prices and no other's."""
     close = values["close"]
     given = [role for role in PRICES if role in values]
@@ -338,7 +286,9 @@ def _check_prices(values: dict[str, Floats], screen: _Screen) -> None:
         ),
         _CHECK_COLUMNS,
     )
-    screen.report(outside_range(top, bottom, high, low), "Bars whose range was widened to take in their open and close")
+    if (outside := outside_range(top, bottom, high, low) & screen.kept).any():
+        screen.report(outside, "Bars whose range was widened to take in their open and close")
+        values["widened"] = np.divide(np.fmax(top - high, low - bottom), close, out=np.zeros(len(close)), where=outside)
     values.update(open=open_, high=np.fmax(high, top, out=top), low=np.fmin(low, bottom, out=bottom))
 
     if "volume" not in values:

@@ -1,28 +1,50 @@
 """One symbol's pieces as a series: in order, each time once, adjusted, with its features filled, and resampled."""
 
-import datetime
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from foxrl.data.bars import PRICES, Floats, Series
-from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
+from foxrl.data.calendar import iso_time
 from foxrl.data.reading.notes import Notes
+from foxrl.data.reading.periods import resample
 from foxrl.data.reading.rows import Piece
-from foxrl.data.reading.settings import WEEK_NS, Rule, Settings
+from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import Integers, Mask
-from foxrl.data.reading.zones import day_starts_to_utc, to_wall_clock
 from foxrl.errors import FoxrlError
 from foxrl.wording import counted
 
-# Shares after to shares before, and how far the day's own move may take the price from that ratio.
-_SPLITS = {1.5: 0.03} | {float(ratio): 0.12 for ratio in (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100)}
-_LEAST_JUMP = 1.45
-_SUSPECT_JUMP = 1.9
-_FIRST_MONDAY_NS = 4 * DAY_NS
+
+@dataclass
+class Assembled:
+    """A series as the source has it, with empty features still empty, and what the source says beside its bars."""
+
+    series: Series
+    zoned: bool
+    source_rows: Integers | None  # each bar's place in the source; None if they were in order
+    hints: dict[str, Floats]  # as in `Piece`, with NaN where a row has none
+    label: str
 
 
-def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes) -> Series:
+def share_dates(by_symbol: dict[str, list[Piece]], settings: Settings, notes: Notes) -> None:
+    """Daily bars stamped at their own zones' midnights are put on their dates, unless they are on them already."""
+    daily = [piece for own in by_symbol.values() if all(piece.dates is not None for piece in own) for piece in own]
+    dated = [(piece, piece.dates) for piece in daily if piece.dates is not None]
+    if all(np.array_equal(piece.time, dates) for piece, dates in dated):
+        return
+    stamps, days = np.concatenate([piece.time for piece in daily]), np.concatenate([dates for _, dates in dated])
+    if len(pd.unique(stamps)) == len(pd.unique(days)) and not any(piece.off_date for piece in daily):
+        return
+    for piece, dates in dated:
+        piece.day_offset_ns, piece.time = int((piece.time - dates).max()), dates
+    notes.say(
+        "Daily bars are stamped at midnight in their own zone. Each keeps its date, and was put at that date's "
+        f"midnight in {settings.zone or 'UTC'}."
+    )
+
+
+def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes) -> Assembled:
     for piece in pieces:
         steps = np.diff(piece.time)
         if (back := steps < 0).any():
@@ -33,12 +55,10 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
                 notes.count("Rows that were earlier than the row before, and were sorted", int(back.sum()), first)
     time = _join([piece.time for piece in pieces])
     features = _join([piece.features for piece in pieces])
-    values = {
-        role: _join([piece.values.get(role, np.broadcast_to(np.nan, len(piece.time))) for piece in pieces])
-        for role in dict.fromkeys(role for piece in pieces for role in piece.values)
-    }
+    values = _join_columns(pieces, [piece.values for piece in pieces])
+    hints = _join_columns(pieces, [piece.hints for piece in pieces])
     rows: Integers | None = None  # None for all of them as they are, which needs no copy
-    if (np.diff(time) <= 0).any():
+    if (time[1:] <= time[:-1]).any():
         rows = _ordered_rows(symbol, pieces, time, [*values.values(), *features.T], settings, notes)
     adjusted = False
     if "adj_close" in values:
@@ -50,14 +70,24 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
             )
     if rows is not None:
         time, features = time[rows], features[rows]
-        values = {role: column[rows] for role, column in values.items()}
+        values, hints = ({name: column[rows] for name, column in own.items()} for own in (values, hints))
 
     open_, high, low, close = (values[role] for role in PRICES)
     series = Series(symbol, time.view("datetime64[ns]"), open_, high, low, close, values["volume"], features)
+    series = replace(series, day_offset_ns=max(piece.day_offset_ns for piece in pieces))
     if adjusted:
         series = _adjust_prices(series, values["adj_close"], notes)
-    _warn_of_jumps(series, pieces[0].zoned, adjusted, notes)
-    return _fill_features(series, settings.features, pieces[0].label, pieces[0].zoned, notes)
+    elif "factor" in hints:
+        series = _apply_factor(series, hints["factor"], notes)
+    return Assembled(series, pieces[0].zoned, rows, hints, pieces[0].label)
+
+
+def _join_columns(pieces: list[Piece], columns: list[dict[str, Floats]]) -> dict[str, Floats]:
+    absent = [np.broadcast_to(np.nan, len(piece.time)) for piece in pieces]
+    return {
+        name: _join([own.get(name, nothing) for own, nothing in zip(columns, absent, strict=True)])
+        for name in dict.fromkeys(name for own in columns for name in own)
+    }
 
 
 def _join(arrays: list[np.ndarray]) -> np.ndarray:
@@ -144,24 +174,28 @@ def _adjust_prices(series: Series, adjusted: Floats, notes: Notes) -> Series:
     return replace(series, open=open_, high=high, low=low, close=adjusted, unadjusted_close=close if changed else None)
 
 
-def _warn_of_jumps(series: Series, zoned: bool, splits_removed: bool, notes: Notes) -> None:
-    moves = np.log(series.close[1:] / series.close[:-1])
-    for row in np.flatnonzero(np.abs(moves) > np.log(_LEAST_JUMP))[:1000] + 1:
-        move, gap = moves[row - 1], np.log(series.open[row] / series.close[row - 1])
-        when = iso_time(series.time[row], zoned).removesuffix("T00:00:00")
-        place = f"{series.symbol} {np.expm1(move):+.0%} on {when}"
-        ratio = min(_SPLITS, key=lambda ratio: abs(abs(gap) - np.log(ratio)))
-        if not splits_removed and abs(abs(gap) - np.log(ratio)) < _SPLITS[ratio]:
-            terms = f"{ratio:g}-for-1" if gap < 0 else f"1-for-{ratio:g}"
-            what = "likely splits, which no adjusted close removes, so the agent will trade them as real moves"
-            notes.count(what, 1, f"{place}, like a {terms} split", "warning")
-        elif abs(move) > np.log(_SUSPECT_JUMP):
-            what = "closes that about halve or double, or more, in one bar; check that they are real"
-            notes.count(what, 1, place, "warning")
+def _apply_factor(series: Series, factor: Floats, notes: Notes) -> Series:
+    """A running factor, by which the prices are multiplied. The last bar stays as it was quoted."""
+    known = factor > 0
+    if not known.any():
+        return series
+    factor = factor[np.maximum.accumulate(np.where(known, np.arange(len(factor)), known.argmax()))]
+    steps = np.diff(np.log(factor))
+    rows = np.flatnonzero(steps)
+    gaps = np.log(series.open[rows + 1] / series.close[rows])
+    # Vendors also put the factor beside prices that are adjusted already, or give it for the day of an event alone.
+    of_one_day = len(rows) > 0 and 2 * np.count_nonzero(factor[2:][rows[:-1]] == factor[rows[:-1]]) >= len(rows)
+    if of_one_day or np.sum((gaps + steps[rows]) ** 2) > 2 * np.sum(gaps**2):
+        what = "Symbols whose adjustment factor was not applied, because it would put jumps into their prices"
+        notes.count(what, 1, series.symbol)
+        return series
+    notes.say("The adjusted close is the close times the adjustment factor, over the last bar's factor.")
+    return _adjust_prices(series, series.close * (factor / factor[-1]), notes)
 
 
-def _fill_features(series: Series, names: tuple[str, ...], source: str, zoned: bool, notes: Notes) -> Series:
+def fill_features(assembled: Assembled, names: tuple[str, ...], notes: Notes) -> Series:
     """Drop the bars before every feature has begun; later holes repeat the last known value."""
+    series, source, zoned = assembled.series, assembled.label, assembled.zoned
     known = np.isfinite(series.features)
     if known.all():
         return series
@@ -184,68 +218,13 @@ def _fill_features(series: Series, names: tuple[str, ...], source: str, zoned: b
         features[:, index] = features[latest, index]
         first = f"{series.symbol} at {iso_time(series.time[start + holes.argmax()], zoned)}"
         notes.count(f"Empty or infinite values of {name} that repeat its last known value", int(holes.sum()), first)
-        if holes[-1] and holes.sum() == len(series) - 1 - latest[-1]:
-            doubt = f"the feature {name} is empty only at its end, as a column computed from later bars is."
-            notes.say(doubt, "warning")
     return replace(series, features=features)[start:]
 
 
 def finish(series: Series, source: str, settings: Settings, feature_roles: dict[int, str], notes: Notes) -> Series:
     if settings.resample is not None:
-        series = _resample(series, settings.resample, settings.zone, source, notes)
+        series = resample(series, settings.resample, settings, source, notes)
     for index, role in feature_roles.items():
         # A feature that is a price or the volume is adjusted and resampled as that is.
         series.features[:, index] = getattr(series, role.removeprefix("adj_"))
     return series
-
-
-def _resample(series: Series, rule: Rule, zone: datetime.tzinfo | None, source: str, notes: Notes) -> Series:
-    """Each new bar is made of the bars that start in its period, and of no others. Empty periods give no bar."""
-    length = bar_length_ns(series.time)
-    # An hour of slack lets days that are 25 hours apart at a change of the clocks count as daily.
-    if length > rule.length_ns + (HOUR_NS if rule.length_ns >= DAY_NS else 0):
-        raise FoxrlError(
-            f"{source}: data.resample={rule.text} is shorter than the {duration_text(length)} bars of {series.symbol}. "
-            "Bars can only be made longer."
-        )
-    times = nanoseconds(series.time)
-    if 0 < length < DAY_NS - HOUR_NS and rule.length_ns % length:
-        notes.say(
-            f"data.resample={rule.text} is not a whole number of {duration_text(length)} bars, so the new bars cover "
-            "unequal times."
-        )
-    periods = _period_starts(times, rule, zone)
-    first = np.concatenate(([0], np.flatnonzero(np.diff(periods)) + 1))
-    last = np.append(first[1:], len(times)) - 1
-    sizes = last - first + 1
-    notes.count(f"Bars merged into {rule.text} bars, each named by the start of its period", len(times), series.symbol)
-    if sizes[-1] < np.median(sizes):
-        what = "Last resampled bars that hold fewer bars than usual, and may be unfinished"
-        notes.count(what, 1, series.symbol, "unfinished")
-    return Series(
-        series.symbol,
-        periods[first].view("datetime64[ns]"),
-        series.open[first],
-        np.maximum.reduceat(series.high, first),
-        np.minimum.reduceat(series.low, first),
-        series.close[last],
-        np.add.reduceat(series.volume, first),
-        series.features[last],
-        None if series.unadjusted_close is None else series.unadjusted_close[last],
-    )
-
-
-def _period_starts(times: Integers, rule: Rule, zone: datetime.tzinfo | None) -> Integers:
-    wall = times if zone is None else to_wall_clock(times, zone)
-    if rule.months:
-        months = wall.view("datetime64[ns]").astype("datetime64[M]").view(np.int64)
-        starts = nanoseconds((months - months % rule.months).view("datetime64[M]"))
-    else:
-        origin = _FIRST_MONDAY_NS if rule.length_ns % WEEK_NS == 0 else 0
-        starts = wall - (wall - origin) % rule.length_ns
-    if zone is None:
-        return starts
-    if rule.length_ns <= HOUR_NS:
-        # Keeps apart the two hours that share a name when the clocks go back.
-        return np.maximum.accumulate(times - (wall - starts))
-    return np.maximum.accumulate(day_starts_to_utc(starts, zone))

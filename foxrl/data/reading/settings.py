@@ -1,4 +1,4 @@
-"""Options checked and parsed before any file is opened, and the symbols and the period that they ask for."""
+"""Options checked and parsed before any file is opened, and the symbols that they ask for."""
 
 import codecs
 import dataclasses
@@ -8,13 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS, iso_time
+from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS
 from foxrl.data.options import ROLES, ReadOptions
 from foxrl.data.reading.notes import listing, suggestion
-from foxrl.data.reading.table import Integers, Mask
 from foxrl.data.reading.zones import find_zone
 from foxrl.errors import FoxrlError
 
@@ -40,6 +38,12 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Bound:
+    instant: pd.Timestamp
+    is_date: bool  # so it moves with the start of the day
+
+
+@dataclass(frozen=True)
 class Settings:
     features: tuple[str, ...]
     columns: dict[str, str | int | bool]  # only the roles that the user set
@@ -48,8 +52,11 @@ class Settings:
     decimal: str | None  # "." or ","
     zone: datetime.tzinfo | None
     resample: Rule | None
-    start: pd.Timestamp | None  # the first instant kept
-    end: pd.Timestamp | None  # the last instant kept
+    labelled_by_end: bool
+    day_start_ns: int  # from the midnight of the day's date; below zero for the evening before
+    order: str | None
+    start: Bound | None  # the first instant kept
+    end: Bound | None  # the last instant kept
     symbols: tuple[str, ...]
     adjust: bool
     duplicates: str
@@ -75,8 +82,11 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         decimal=_decimal(options.decimal),
         zone=_zone(options.timezone),
         resample=None if options.resample is None else _rule(str(options.resample)),
-        start=_instant("start", options.start),
-        end=_instant("end", options.end),
+        labelled_by_end=_choice("label", options.label, ("start", "end")) == "end",
+        day_start_ns=_day_start(options.day_starts),
+        order=None if options.order is None else _choice("order", options.order, ("time", "file")),
+        start=_bound("start", options.start),
+        end=_bound("end", options.end),
         symbols=_names("symbols", options.symbols),
         adjust=options.adjust,
         duplicates=_choice("duplicates", options.duplicates, ("refuse", "first", "last")),
@@ -179,7 +189,17 @@ def _rule(text: str) -> Rule:
     return Rule(text, count * unit, count if unit == _MONTH_NS else 0)
 
 
-def _instant(option: str, value: Any) -> pd.Timestamp | None:
+def _day_start(value: Any) -> int:
+    if value is None:
+        return 0
+    match = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", str(value).strip())
+    if not match:
+        raise FoxrlError(f"data.day_starts={value} is not a time of day such as 18:00. In YAML, put it in quotes.")
+    start = int(match[1]) * HOUR_NS + int(match[2]) * 60 * SECOND_NS
+    return start if start < DAY_NS // 2 else start - DAY_NS
+
+
+def _bound(option: str, value: Any) -> Bound | None:
     """The first instant of the period that `start` names, or the last of the one that `end` names."""
     if value is None:
         return None
@@ -190,9 +210,9 @@ def _instant(option: str, value: Any) -> pd.Timestamp | None:
         if re.fullmatch(r"\d{4}(-\d\d?){0,2}", text):
             first = pd.Timestamp(text).as_unit("ns")
             length = (pd.DateOffset(years=1), pd.DateOffset(months=1), pd.DateOffset(days=1))[text.count("-")]
-            return first if option == "start" else first + length - pd.Timedelta(1, "ns")
+            return Bound(first if option == "start" else first + length - pd.Timedelta(1, "ns"), is_date=True)
         if re.match(r"\d{4}-\d\d-\d\d[T ]\d", text):
-            return pd.Timestamp(text).as_unit("ns")
+            return Bound(pd.Timestamp(text).as_unit("ns"), is_date=False)
     except (ValueError, OverflowError):
         pass
     raise FoxrlError(
@@ -215,28 +235,3 @@ def check_symbols(present: Iterable[str], settings: Settings, source: str) -> No
                 f"{source}: data.symbols= names {symbol!r}, which has no bars{period}.{hint} "
                 f"The symbols are {listing(symbols)}."
             )
-
-
-def in_period(times: Integers, zoned: bool, settings: Settings) -> Mask:
-    inside = np.ones(len(times), dtype=bool)
-    if settings.start is not None:
-        inside &= times >= _bound("start", settings.start, zoned, settings)
-    if settings.end is not None:
-        inside &= times <= _bound("end", settings.end, zoned, settings)
-    return inside
-
-
-def empty_period(source: str, first: int, last: int) -> FoxrlError:
-    span = " to ".join(iso_time(np.datetime64(time, "ns"), zoned=False) for time in (first, last))
-    return FoxrlError(f"{source}: no bars are left between data.start= and data.end=. The data runs from {span}.")
-
-
-def _bound(option: str, instant: pd.Timestamp, zoned: bool, settings: Settings) -> int:
-    if instant.tz is not None and not zoned:
-        raise FoxrlError(
-            f"data.{option}={instant.isoformat()} has a time zone, but the data's times have none. "
-            "Leave it out, or give theirs as data.timezone=."
-        )
-    if instant.tz is None and settings.zone is not None:
-        instant = instant.tz_localize(settings.zone, ambiguous=option == "start", nonexistent="shift_forward")
-    return instant.value

@@ -1,19 +1,15 @@
 """Which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
 
-import itertools
 import os
 import re
 from pathlib import PurePath
 
 import numpy as np
 
-from foxrl.data.bars import Series
-from foxrl.data.calendar import bar_length_ns, duration_text
 from foxrl.data.reading.files import DATA_SUFFIXES
 from foxrl.data.reading.notes import Notes, listing
-from foxrl.data.reading.rows import Findings, Piece
+from foxrl.data.reading.rows import Findings, Piece, contract_number
 from foxrl.data.reading.settings import Settings, check_symbols, is_wanted
-from foxrl.data.reading.vocabulary import key
 from foxrl.errors import FoxrlError
 
 _DEFAULT_SYMBOL = "data"
@@ -69,9 +65,16 @@ def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
     elif len(stems) == 1:
         parts = [own[:-1] or own for own in parts]
     if as_one and len(set(parts)) > 1:
+        for piece, own in zip(nameless, parts, strict=True):
+            piece.hints.setdefault("contract", np.broadcast_to(contract_number("/".join(own)), len(piece.time)))
         parts = [()] * len(parts)
     for piece, own in zip(nameless, parts, strict=True):
         piece.symbol = "/".join(own) or _stem(root.name) or _DEFAULT_SYMBOL
+
+
+def without_period(name: str) -> str:
+    """A title without whatever names a period or a page."""
+    return _PART.sub("", _DATE.sub("", name)).strip()
 
 
 def _stem(name: str) -> str:
@@ -109,26 +112,3 @@ def _lasting_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
         if name and name not in parts:
             parts.append(name)
     return tuple(parts)
-
-
-def compare_symbols(series: list[Series], notes: Notes) -> None:
-    if len(series) < 2:
-        return
-    alike: dict[str, str] = {}
-    for one in series:
-        # They are kept apart, since BCpC and BCPC are different shares.
-        if (other := alike.setdefault(key(one.symbol), one.symbol)) != one.symbol:
-            what = "symbols that differ from another only in case, accents or punctuation"
-            notes.count(what, 1, f"{one.symbol} and {other}", "warning")
-        notes.count("symbols with a single bar", int(len(one) == 1), one.symbol, "warning")
-    spans = sorted((one.time[0], one.time[-1]) for one in series)
-    if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
-        notes.say(
-            f"no two of the {len(series):,} symbols overlap in time. If they are parts of one history, "
-            "data.columns={symbol:false} joins them.",
-            "warning",
-        )
-    lengths = {bar_length_ns(one.time): one.symbol for one in series if len(one) > 10}
-    if lengths and max(lengths) > 1.5 * min(lengths):
-        ends = " and ".join(f"{duration_text(length)} for {lengths[length]}" for length in (min(lengths), max(lengths)))
-        notes.say(f"the symbols' bars differ in length: {ends}. data.resample= makes them alike.", "warning")

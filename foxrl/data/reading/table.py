@@ -3,7 +3,7 @@
 import datetime
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -36,6 +36,7 @@ class Table:
     separator: str | None = None
     parts: list[int] = field(default_factory=list)  # columns that were joined into a later one
     overfull: list[int] = field(default_factory=list)  # lines with too many fields
+    titles: list[str] = field(default_factory=list)  # the lines above the header
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -105,6 +106,19 @@ def distinct(column: Column) -> tuple[list[Any], Integers]:
     values = pc.unique(column).drop_null()
     codes = pc.index_in(column, value_set=values).fill_null(-1)
     return values.to_pylist(), np.asarray(codes, dtype=np.int64)
+
+
+def rows_by_symbol(kept: Mask, codes: Integers | None) -> Iterator[tuple[int, Integers | slice]]:
+    rows = np.flatnonzero(kept)
+    if not len(rows):
+        return
+    if codes is None or np.ptp(codes[rows]) == 0:
+        unbroken = rows[-1] - rows[0] + 1 == len(rows)  # A slice shares memory, where indexing would double it.
+        yield -1 if codes is None else int(codes[rows[0]]), slice(rows[0], rows[-1] + 1) if unbroken else rows
+        return
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    for own in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1):
+        yield int(codes[own[0]]), own
 
 
 def column_of(values: Collection[Any]) -> Column:

@@ -21,6 +21,7 @@ from foxrl.data.reading.dates import (
     parse_dates,
 )
 from foxrl.data.reading.notes import Notes, quoted
+from foxrl.data.reading.periods import keep_order
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import (
     Column,
@@ -37,10 +38,11 @@ from foxrl.data.reading.table import (
     sample,
     sample_texts,
 )
-from foxrl.data.reading.zones import NO_TIME, find_zone, to_utc, to_wall_clock
+from foxrl.data.reading.zones import NO_TIME, find_zone, midnights, to_utc, to_wall_clock
 from foxrl.errors import FoxrlError
 
 _NUMERIC = r"^-?\d+(?:[.,]\d*)?(?:[eE][-+]?\d{1,2})?$"
+_ISO_MIDNIGHT = r"^.{11}[0:.]+[Z+-]"
 _UNIT_NS = {"s": SECOND_NS, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _LARGEST_NS = 9.2e18
@@ -53,6 +55,7 @@ class Times:
     zoned: bool
     zone: datetime.tzinfo | None = None  # the source's own, if its type names one
     off_the_clock: Mask | None = None  # wall-clock times that are skipped or repeated in their zone
+    dates: Integers | None = None  # as the source writes them, if every time is zoned and is a midnight of its own zone
 
 
 def parse_times(
@@ -83,14 +86,14 @@ def parse_times(
     else:
         dates, own_clocks = _split(as_text(cells))
         texts, codes = distinct(dates)
-        midnights = parse_dates(
+        days = parse_dates(
             texts,
             ORDERS.get(time_format or ""),
             lambda index: table.where(int((codes == index).argmax())),
             orders_in_other_files,
             notes,
         )
-        times = Times(np.append(midnights, NO_TIME)[codes], zoned=False)
+        times = Times(np.append(days, NO_TIME)[codes], zoned=False)
         clocks = parse_clocks(own_clocks, own_column=False)
 
     if clock_cells is not None:
@@ -100,9 +103,13 @@ def parse_times(
     if clocks is not None:
         unreadable = (times.values == NO_TIME) | (clocks.since_midnight == NO_TIME)
         times.values = np.where(unreadable, NO_TIME, times.values + clocks.since_midnight)
+    if settings.order == "file":
+        keep_order(table, times.values, times.zoned, symbol_codes, notes)
     if times.zoned:
         if settings.zone is not None:
             notes.say("The times carry their own zone, so data.timezone only says when days begin.")
+        if times.dates is None:
+            times.dates = midnights(times.values, times.zone)
         return times
     zone = _zone_of_plain_times(table, [column, clock_column], times, settings, notes)
     if clocks is not None and clocks.zones and (clocks.zone_codes[times.values != NO_TIME] >= 0).any():
@@ -111,7 +118,8 @@ def parse_times(
         utc = to_utc(times.values, zone, symbol_codes)
     else:
         return times
-    return Times(utc, zoned=True, off_the_clock=(utc == NO_TIME) & (times.values != NO_TIME))
+    off_the_clock = (utc == NO_TIME) & (times.values != NO_TIME)
+    return Times(utc, zoned=True, off_the_clock=off_the_clock, dates=midnights(times.values, None))
 
 
 def _spelled_out(cells: Column) -> Column:
@@ -162,7 +170,11 @@ def _from_iso(cells: Column) -> Times | None:
             continue
         # Older versions of pyarrow wrap a year that is out of range round to one that is not.
         ends = pc.min_max(cells).as_py()
-        return times if is_text(cells) and "1678" <= (ends["min"] or "") <= ends["max"] < "2262" else None
+        if not (is_text(cells) and "1678" <= (ends["min"] or "") <= ends["max"] < "2262"):
+            return None
+        if times.zoned and all(matches(part.drop_null(), _ISO_MIDNIGHT).all() for part in (sample(cells), cells)):
+            times.dates = _from_typed(pc.utf8_slice_codeunits(cells, 0, 10).cast(pa.timestamp("ns"))).values
+        return times
     return None
 
 
@@ -172,7 +184,11 @@ def _from_pattern(cells: Column, pattern: str) -> Times:
         texts = [text.zfill(len(pattern) + 2 * ("%Y" in pattern)) for text in texts]
     zoned = bool(re.search("%[zZ]", pattern))
     parsed = pd.to_datetime([*texts, ""], format=pattern, errors="coerce", utc=zoned)
-    return Times(_from_typed(pa.chunked_array([pa.array(parsed)])).values[codes], zoned)
+    times = Times(_from_typed(pa.chunked_array([pa.array(parsed)])).values[codes], zoned)
+    if pattern.endswith("%z"):
+        wall = pd.to_datetime([*texts, ""], format=pattern.removesuffix("%z"), errors="coerce", exact=False)
+        times.dates = midnights(_from_typed(pa.chunked_array([pa.array(wall)])).values[codes], None)
+    return times
 
 
 def _split(cells: Column) -> tuple[Column, Column]:
@@ -332,7 +348,7 @@ def _unpack(whole: Integers, known: Mask, digits: int) -> Integers:
     hour, minute, millisecond = clock // 10**7, clock // 10**5 % 100, clock % 10**5
     codes, dates = pd.factorize(date)
     known &= (date > 1678_00_00) & (date < 2262_00_00) & (hour < 24) & (minute < 60) & (millisecond < 60_000)
-    midnights = pd.to_datetime(dates.astype(str), format="%Y%m%d", errors="coerce")
-    days = midnights.to_numpy("datetime64[D]").view(np.int64)[codes]
+    parsed = pd.to_datetime(dates.astype(str), format="%Y%m%d", errors="coerce")
+    days = parsed.to_numpy("datetime64[D]").view(np.int64)[codes]
     times = days * DAY_NS + ((hour * 60 + minute) * 60_000 + millisecond) * 10**6
     return np.where(known & (days != NO_TIME), times, NO_TIME)

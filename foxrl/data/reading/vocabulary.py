@@ -65,7 +65,7 @@ _NAMES = {
         volume vol v real_volume base_volume total_volume volume_traded traded_volume px_volume volume_from
         shares_traded total_traded_quantity no_of_shares candle_acc_trade_volume total_volumes dly_vol
         tot_trd_qty ttl_trd_qnty ttl_tradg_vol ch_tot_traded_qty accumulated_trading_volume last_traded_volume
-        number_of_shares cshtrd tick_volume tick_vol tick_qty total_ticks
+        number_of_shares cshtrd volume_quantidade quantidade tick_volume tick_vol tick_qty total_ticks
         stück stücke stuecke volumen volumi wolumen wol volym volum hacim hac kl khối_lượng
         объём 成交量 交易量 成交股數 出来高 거래량 ปริมาณ όγκος الحجم
     """,
@@ -80,6 +80,20 @@ _PARTS = {
     "second": "second sec sekunde seconde segundo секунда 秒",
     "up": "up up_volume up_vol",
     "down": "down down_volume down_vol",
+}
+# Columns that say something about a bar, without being part of it.
+_HINTS = {
+    "factor": "adj_factor adjust_factor adjustment_factor cum_adj_factor 复权因子",
+    "previous_close": """
+        pre_close prev_close previous_close prior_close prev_close_price prvs_clsg_pric ch_previous_cls_price
+        vortag fechamento_anterior cierre_anterior 前收盘 前收盘价 昨收 昨收价 前日終値
+    """,
+    "change": """
+        retx ret dly_retx dly_ret return pct_chg pct_change p_change change% %change %chg chg% var%
+        涨跌幅 涨跌幅% 등락률
+    """,
+    "contract": "contract contract_month contract_code delivery_month expiry expiry_date expiration expiration_date",
+    "finished": "complete completed confirm confirmed is_closed is_complete is_final finished",
 }
 _SIDE = re.compile(r"(?i)(bid|ask|mid)(.+)|(.+?)(bid|ask|mid)\W*")
 # A remark after the name: a unit or zone in brackets, a currency, or the help text that Yahoo's pages put there.
@@ -98,6 +112,7 @@ _RANKS = {
     key(name): (role, rank) for role, names in _NAMES.items() for rank, name in reversed(list(enumerate(names.split())))
 }
 _PART_OF = {key(name): part for part, names in _PARTS.items() for name in names.split()}
+_HINT_OF = {key(name): hint for hint, names in _HINTS.items() for name in names.split()}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -127,6 +142,10 @@ def has_close(names: Iterable[str]) -> bool:
 
 def part_of(name: str) -> str | None:
     return _PART_OF.get(key(name))
+
+
+def hint_of(name: str) -> str | None:
+    return _HINT_OF.get(key(name))
 
 
 def split_side(name: str) -> tuple[str, str] | None:

@@ -54,10 +54,21 @@ def to_wall_clock(utc: Integers, zone: datetime.tzinfo) -> Integers:
     return _integers(_index(utc).tz_localize("UTC").tz_convert(zone).tz_localize(None))
 
 
-def day_starts_to_utc(midnights: Integers, zone: datetime.tzinfo) -> Integers:
+def midnights(times: Integers, zone: datetime.tzinfo | None) -> Integers | None:
+    """The wall-clock times in the zone, if each is the start of a day."""
+    for part in (times[:100], times):  # The first few spare most intraday files the work.
+        wall = part if zone is None else to_wall_clock(part, zone)
+        known = wall != NO_TIME
+        dates = np.where(known, wall - wall % DAY_NS, NO_TIME)
+        if (part != (dates if zone is None else day_starts_to_utc(dates, zone))).any():
+            return None
+    return dates
+
+
+def day_starts_to_utc(dates: Integers, zone: datetime.tzinfo) -> Integers:
     """Where the clocks change at midnight, the day starts at its first instant."""
-    earlier = np.ones(len(midnights), dtype=bool)
-    return _integers(_index(midnights).tz_localize(zone, ambiguous=earlier, nonexistent="shift_forward"))
+    earlier = np.ones(len(dates), dtype=bool)
+    return _integers(_index(dates).tz_localize(zone, ambiguous=earlier, nonexistent="shift_forward"))
 
 
 def to_utc(wall: Integers, zone: datetime.tzinfo, symbol_codes: Integers | None = None) -> Integers:

@@ -1,0 +1,53 @@
+"""Whether what was read can be a market's bars. docs/audit.md lists the checks.
+
+The audit changes no bar. It warns, which puts a doubt on every verdict, and refuses only times that the prices
+contradict. Sizes are judged against the symbol's own usual moves, so one rule serves minutes and months.
+
+order    the rows' order against their times
+dates    holes, stray dates and impossible eras
+prices   each price against its neighbours, opens against closes, and repaired ranges
+jumps    splits, rolls and changes of unit
+symbols  the symbols against one another
+moves    what the checks measure
+"""
+
+import numpy as np
+
+from foxrl.data.audit import dates, jumps, order, prices
+from foxrl.data.audit.moves import Moves
+from foxrl.data.audit.symbols import check_together
+from foxrl.data.reading.notes import Notes
+from foxrl.data.reading.series import Assembled
+from foxrl.data.reading.settings import Settings
+
+__all__ = ["check_series", "check_together"]
+
+
+def check_series(assembled: Assembled, settings: Settings, notes: Notes) -> None:
+    """One symbol's bars, before they are resampled. A step that one check explains is not blamed on another cause."""
+    _check_features(assembled, settings.features, notes)
+    if len(assembled.series) < 2:
+        return
+    moves = Moves(assembled, notes)
+    dates.check_era(moves)
+    dates.check_holes(moves)
+    order.check_sorting(moves, assembled, refuse=settings.order != "time")
+    prices.check_repairs(moves)
+    prices.check_digits(moves)
+    prices.check_spikes(moves)
+    prices.check_opens(moves)
+    order.check_joins(moves)
+    jumps.check_rolls(moves)
+    jumps.check_stated_moves(moves)
+    jumps.check_jumps(moves)
+
+
+def _check_features(assembled: Assembled, names: tuple[str, ...], notes: Notes) -> None:
+    for name, known in zip(names, np.isfinite(assembled.series.features).T, strict=True):
+        begun = known[known.argmax() :]
+        if begun[0] and not begun[-1] and not begun[begun.argmin() :].any():
+            notes.say(
+                f"the feature {name} is empty only at its end, as a column computed from later bars is. Make sure "
+                "that it is known at each bar's close, or take it out of data.features.",
+                "warning",
+            )

@@ -1,0 +1,127 @@
+"""Lasting jumps that nobody could have earned: splits, rolls and changes of unit."""
+
+import numpy as np
+
+from foxrl.data.audit.moves import NEARBY, Moves, beside, percent, suspects
+from foxrl.data.bars import Floats
+from foxrl.data.calendar import DAY_NS
+from foxrl.data.reading.table import Integers, Mask
+
+# Shares after to shares before, and how far the day's own move may take the price from that ratio.
+_SMALL_SPLITS = {(5, 4): 0.015, (4, 3): 0.015}
+_SPLITS = {(3, 2): 0.03, (5, 2): 0.05} | {
+    terms: 0.12 for n in (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50) for terms in ((n, 1), (1, n))
+}
+_TERMS, _SLACK = zip(*(_SMALL_SPLITS | _SPLITS).items(), strict=True)
+_SPLIT_MOVES = np.log([before / after for after, before in _TERMS])
+_LARGE, _NEVER_REAL = np.log(1.9), np.log(8)
+_FEW = 5
+_LEAST_EVENT = 0.05  # by which a move must differ from the stated one; ordinary dividends are less
+_ADJUST = "Give adjusted prices, or a column of adjusted closes."
+
+
+def check_rolls(moves: Moves) -> None:
+    """Where the rows pass from one contract to the next, the gap is between two things, and is no move of either."""
+    if "contract" not in moves.hints:
+        return
+    is_roll = np.abs(np.diff(moves.hints["contract"], prepend=np.nan)) > 0
+    rows = np.flatnonzero(is_roll & ~moves.explained)
+    if not len(rows):
+        return
+    # A roll overnight is compared with other nights.
+    others = ~is_roll & (moves.wait_ns > 0)
+    alike = others & (moves.wait_ns >= min(np.median(moves.wait_ns[rows]), DAY_NS) / 2)
+    usual_gaps = np.abs(moves.gap[alike if alike.sum() >= 5 else others])
+    scale = max(usual_gaps.mean() if len(usual_gaps) else 0, moves.usual_move / 10)
+    gaps, root = moves.gap[rows], np.sqrt(len(rows))
+    if np.abs(gaps).mean() > scale * (1 + 3 / root) or abs(gaps.mean()) * root > 4 * scale:
+        moves.warn(
+            rows,
+            "gaps where one contract or symbol follows another, which are counted as profit or loss",
+            lambda row: percent(moves.gap[row]),
+            "Give a series that is back-adjusted by ratio, or read each contract as a symbol of its own.",
+        )
+        moves.explained[rows] = True
+    else:
+        moves.note(rows, "Changes of contract or symbol, whose gaps are like any others and are traded as moves")
+
+
+def check_stated_moves(moves: Moves) -> None:
+    """A file's own previous close, or its change, allows for the corporate actions that its prices do not."""
+    series, hints = moves.series, moves.hints
+    readings: list[Floats] = []
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if "previous_close" in hints:
+            quoted = series.close if series.unadjusted_close is None else series.unadjusted_close
+            readings.append(np.log(quoted / hints["previous_close"]))
+        if "change" in hints:
+            readings += [np.log1p(hints["change"]), np.log1p(hints["change"] / 100), hints["change"]]
+    if not readings or len(moves) < 3:
+        return
+    stated = min(readings, key=lambda reading: float(np.fmin(np.abs(reading - moves.move), _LEAST_EVENT).mean()))
+    error = np.abs(stated - moves.move)[1:]
+    known = np.isfinite(error)
+    if np.count_nonzero(error < moves.usual_move / 4) < 0.7 * np.count_nonzero(known):
+        return  # The column means something else.
+    rows = np.flatnonzero(known & (error > _LEAST_EVENT) & ~moves.explained[1:]) + 1
+    moves.warn(
+        rows,
+        "moves that the file's own previous close or change contradicts",
+        lambda row: f"{percent(moves.move[row])}, stated as {percent(stated[row])},",
+        f"A split, a bonus issue or a large dividend is left in the prices, or rows are missing. {_ADJUST}",
+    )
+    moves.explained[rows] = True
+
+
+def check_jumps(moves: Moves) -> None:
+    """A crash comes with heavy trading and wild bars. After a split, trading goes on as before at another price."""
+    sizes = np.where(moves.explained, 0, np.abs(moves.move))
+    rows = suspects(sizes, np.log(1.2))
+    if not len(rows):
+        return
+    move, gap = moves.move[rows], moves.gap[rows]
+    in_gap = np.abs(move - gap) < np.abs(gap) / 2
+    jump = np.where(in_gap, gap, move)
+    has_volume, is_busy = _trading(moves, rows, jump, in_gap)
+    scale = np.maximum(np.fmax.reduce(beside(moves.move, rows, NEARBY, absolute=True)), moves.usual_move)
+    # In usual moves, of which a few bars say nothing.
+    size = np.abs(jump) / scale if len(moves) > _FEW and moves.usual_move else np.full(len(rows), np.inf)
+    # With no open to show that nothing traded on the way, a jump must also dwarf the symbol's other large moves.
+    at_open = in_gap & moves.has_ranges
+    others = np.sort(sizes)[max(0, len(sizes) - 1 - max(_FEW, len(sizes) // 500))]
+    stands_out = (size > 10) & (at_open | (np.abs(jump) > 3 * others)) & ~is_busy
+
+    misses = np.abs(jump[:, None] - _SPLIT_MOVES)
+    nearest = np.where(misses < _SLACK, misses, np.inf).argmin(axis=1)
+    is_split = stands_out & (misses < _SLACK).any(axis=1)
+    # Ordinary bad news is the size of a small split, so that needs the evidence of an open and a volume.
+    is_split &= (nearest >= len(_SMALL_SPLITS)) | (at_open & has_volume)
+    # Only a bar of several days can have a split within it, and the rest of its move is then an ordinary one.
+    is_split &= in_gap | ((moves.bar_ns > 4 * DAY_NS) & (jump < -np.log(1.75)) & (misses.min(axis=1) < 3 * scale))
+    terms = dict(zip(rows, nearest, strict=True))
+    moves.warn(
+        rows[is_split],
+        "likely splits, which the agent will trade as real moves",
+        lambda row: "{}, like a {}-for-{} split,".format(percent(moves.move[row]), *_TERMS[terms[row]]),
+        f"{_ADJUST} If there is one, it leaves this split in, or data.adjust is off.",
+    )
+    is_large = stands_out & (np.abs(jump) > _LARGE) & (size > np.where(in_gap, 20, 80))
+    is_large |= np.abs(jump) > _NEVER_REAL
+    moves.warn(
+        rows[is_large & ~is_split],
+        "closes that about halve or double, or more, in one bar, unlike a crash",
+        lambda row: percent(moves.move[row]),
+        "The unit or the instrument may change there. Correct the prices, or keep one side with data.start= or "
+        "data.end=.",
+    )
+
+
+def _trading(moves: Moves, rows: Integers, jump: Floats, in_gap: Mask) -> tuple[Mask, Mask]:
+    """Whether volumes are known, and whether the bar is as busy as news would make it: by volume, else by range."""
+    volume = moves.series.volume
+    before = beside(volume, rows, NEARBY)[0]
+    has_volume = before > 0
+    # A split itself multiplies the shares that are traded. Beyond that, larger news brings more of them.
+    by_volume = volume[rows] > before * np.exp(np.clip(-jump, 0, _NEVER_REAL)) * np.clip(8 * np.abs(jump), 2, 5)
+    by_range = in_gap & moves.has_ranges & (moves.range[rows] > 4 * beside(moves.range, rows, NEARBY)[0])
+    return has_volume, np.where(has_volume, by_volume, by_range)

@@ -1,0 +1,96 @@
+"""One symbol's moves, as logarithms, and the one way that a check reports on them."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from foxrl.data.bars import Floats
+from foxrl.data.calendar import bar_length_ns, iso_time, nanoseconds
+from foxrl.data.reading.notes import Notes
+from foxrl.data.reading.series import Assembled
+from foxrl.data.reading.table import Integers
+
+_SAMPLE = 100_000
+_MOST_SUSPECTS = 20_000
+NEARBY = 20  # bars on each side, which say what is usual at a place
+
+
+class Moves:
+    """Each array has a value for every bar. The first bar has none before it, and its move and gap are zero."""
+
+    def __init__(self, assembled: Assembled, notes: Notes) -> None:
+        series = assembled.series
+        self.series, self.hints, self._zoned, self._notes = series, assembled.hints, assembled.zoned, notes
+        self.level = np.log(series.close)
+        self.move = np.diff(self.level, prepend=self.level[0])  # from the close before to the close
+        self.gap = np.log(series.open) - self.level + self.move  # from the close before to the open
+        self.gap[1:][series.open[1:] == series.close[:-1]] = self.gap[0] = 0
+        self.range = np.log(series.high) - np.log(series.low)
+        self.bar_ns = bar_length_ns(series.time)
+        self.explained = np.zeros(len(series), dtype=bool)  # bars whose move a warning has accounted for
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    @cached_property
+    def wait_ns(self) -> Floats:
+        """Since the bar before. Unsigned, a wait of over 292 years does not overflow."""
+        stamps = nanoseconds(self.series.time).view(np.uint64)
+        return np.diff(stamps, prepend=stamps[0]).astype(np.float64)
+
+    @cached_property
+    def has_ranges(self) -> bool:
+        return bool(2 * np.count_nonzero(self.range) > len(self))
+
+    @cached_property
+    def usual_move(self) -> float:
+        return usual(self.move)
+
+    @cached_property
+    def usual_range(self) -> float:
+        """For closes alone, the usual move stands in."""
+        return max(usual(self.range), self.usual_move)
+
+    def when(self, row: int) -> str:
+        return iso_time(self.series.time[row], self._zoned).removesuffix("+00:00").removesuffix("T00:00:00")
+
+    def warn(self, rows: Integers, what: str, detail: Callable[[int], str], advice: str) -> None:
+        """`detail` describes the first of the rows, between the symbol and the time."""
+        if len(rows):
+            first = int(rows[0])
+            place = " ".join(filter(None, (self.series.symbol, detail(first), "on", self.when(first))))
+            self._notes.warn(what, len(rows), place, advice)
+
+    def note(self, rows: Integers, what: str) -> None:
+        if len(rows):
+            self._notes.count(what, len(rows), f"{self.series.symbol} on {self.when(int(rows[0]))}")
+
+
+def usual(values: Floats) -> float:
+    """The median size of those that are not zero, since a quiet market's bars mostly are."""
+    sizes = np.abs(values[:: len(values) // _SAMPLE + 1])
+    sizes = sizes[sizes > 1e-12]
+    return float(np.median(sizes)) if len(sizes) else 0.0
+
+
+def suspects(sizes: Floats, least: float) -> Integers:
+    """The rows over a size, in order. Only the largest are kept of very many, which bounds the work."""
+    rows = np.flatnonzero(sizes > least)
+    return np.sort(rows[np.argsort(sizes[rows])[-_MOST_SUSPECTS:]])
+
+
+def beside(values: Floats, rows: Integers, width: int, absolute: bool = False) -> Floats:
+    """The medians of the values just before each row and just after it, as two rows. NaN where there are none."""
+    reach = np.arange(1, width + 1)
+    at = rows[:, None] + np.stack((-reach, reach))[:, None, :]
+    inside = (at >= 0) & (at < len(values))
+    near = values[np.clip(at, 0, len(values) - 1)]
+    near = np.sort(np.where(inside, np.abs(near) if absolute else near, np.nan), axis=2)
+    count = inside.sum(axis=2, keepdims=True)
+    middle = np.concatenate(((count - 1) // 2, count // 2), axis=2)
+    return np.take_along_axis(near, middle, axis=2).mean(axis=2)
+
+
+def percent(move: float) -> str:
+    return f"{np.expm1(min(move, 100)):+,.{0 if abs(move) > 0.1 else 1}%}"

@@ -1,0 +1,129 @@
+"""Which day or period a bar belongs to: for `start` and `end`, for resampling, and in a night session."""
+
+import datetime
+
+import numpy as np
+
+from foxrl.data.bars import Series
+from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
+from foxrl.data.reading.notes import Notes
+from foxrl.data.reading.settings import WEEK_NS, Bound, Rule, Settings
+from foxrl.data.reading.table import Integers, Mask, Table, rows_by_symbol
+from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, midnights, to_wall_clock
+from foxrl.errors import FoxrlError
+
+_FIRST_MONDAY_NS = 4 * DAY_NS
+_DAWN_NS = 7 * HOUR_NS
+
+
+def _day_rules(times: Integers, settings: Settings) -> tuple[int, int]:
+    """When a day starts, and how far a bar's label is past its last instant. Dates alone are subject to neither."""
+    rules = settings.day_start_ns, int(settings.labelled_by_end)
+    return rules if any(rules) and midnights(times, settings.zone) is None else (0, 0)
+
+
+def in_period(times: Integers, zoned: bool, settings: Settings) -> Mask:
+    inside = np.ones(len(times), dtype=bool)
+    if settings.start is not None:
+        inside &= times >= _instant("start", settings.start, times, zoned, settings)
+    if settings.end is not None:
+        inside &= times <= _instant("end", settings.end, times, zoned, settings)
+    return inside
+
+
+def empty_period(source: str, first: int, last: int) -> FoxrlError:
+    span = " to ".join(iso_time(np.datetime64(time, "ns"), zoned=False) for time in (first, last))
+    return FoxrlError(f"{source}: no bars are left between data.start= and data.end=. The data runs from {span}.")
+
+
+def _instant(option: str, bound: Bound, times: Integers, zoned: bool, settings: Settings) -> int:
+    instant = bound.instant
+    if instant.tz is not None and not zoned:
+        raise FoxrlError(
+            f"data.{option}={instant.isoformat()} has a time zone, but the data's times have none. "
+            "Leave it out, or give theirs as data.timezone=."
+        )
+    if bound.is_date:
+        instant += np.timedelta64(sum(_day_rules(times, settings)), "ns")
+    if instant.tz is None and settings.zone is not None:
+        instant = instant.tz_localize(settings.zone, ambiguous=option == "start", nonexistent="shift_forward")
+    return instant.value
+
+
+def keep_order(table: Table, times: Integers, zoned: bool, symbol_codes: Integers | None, notes: Notes) -> None:
+    """Give each row its calendar date, in place, where a session runs over midnight under one date."""
+    for _, own in rows_by_symbol(times != NO_TIME, symbol_codes):
+        rows = np.arange(len(times))[own] if isinstance(own, slice) else own
+        rows = rows if times[rows[0]] <= times[rows[-1]] else rows[::-1]
+        time = times[rows]
+        too_early = time < np.maximum.accumulate(time)
+        if not too_early.any():
+            continue
+        # Either the small hours carry the date before, or the evening carries the date after.
+        is_morning = not zoned and (time[too_early] % DAY_NS < _DAWN_NS).all()
+        moved = too_early if is_morning else time > np.minimum.accumulate(time[::-1])[::-1]
+        times[rows[moved]] += DAY_NS if is_morning else -DAY_NS
+        if (back := np.diff(times[rows]) < 0).any():
+            raise FoxrlError(
+                f"{table.where(rows[back.argmax() + 1])}: the time goes back here, and moving rows by a day does not "
+                "put them in order, so data.order=file cannot keep it. Correct the dates, or leave the option out."
+            )
+        what = f"Rows dated a day {'later' if is_morning else 'earlier'} to keep their order (data.order=file)"
+        notes.count(what, int(moved.sum()), table.where(rows[moved].min()))
+
+
+def resample(series: Series, rule: Rule, settings: Settings, source: str, notes: Notes) -> Series:
+    """Each new bar is made of the bars that start in its period, and of no others. Empty periods give no bar."""
+    length = bar_length_ns(series.time)
+    # An hour of slack lets days that are 25 hours apart at a change of the clocks count as daily.
+    if length > rule.length_ns + (HOUR_NS if rule.length_ns >= DAY_NS else 0):
+        raise FoxrlError(
+            f"{source}: data.resample={rule.text} is shorter than the {duration_text(length)} bars of {series.symbol}. "
+            "Bars can only be made longer."
+        )
+    times = nanoseconds(series.time)
+    if 0 < length < DAY_NS - HOUR_NS and rule.length_ns % length:
+        notes.say(
+            f"data.resample={rule.text} is not a whole number of {duration_text(length)} bars, so the new bars cover "
+            "unequal times."
+        )
+    day_start, past_end = _day_rules(times, settings)
+    periods = _period_starts(times - past_end, rule, settings.zone, day_start)
+    first = np.concatenate(([0], np.flatnonzero(np.diff(periods)) + 1))
+    last = np.append(first[1:], len(times)) - 1
+    sizes = last - first + 1
+    notes.count(f"Bars merged into {rule.text} bars, each named by the start of its period", len(times), series.symbol)
+    if sizes[-1] < np.median(sizes):
+        what = "Last resampled bars that hold fewer bars than usual, and may be unfinished"
+        notes.count(what, 1, series.symbol, "unfinished")
+    return Series(
+        series.symbol,
+        periods[first].view("datetime64[ns]"),
+        series.open[first],
+        np.maximum.reduceat(series.high, first),
+        np.minimum.reduceat(series.low, first),
+        series.close[last],
+        np.add.reduceat(series.volume, first),
+        series.features[last],
+        None if series.unadjusted_close is None else series.unadjusted_close[last],
+        day_offset_ns=series.day_offset_ns,
+    )
+
+
+def _period_starts(times: Integers, rule: Rule, zone: datetime.tzinfo | None, day_start: int) -> Integers:
+    """A day or a longer period is named by its first date, at midnight, whenever its trading begins."""
+    wall = times if zone is None else to_wall_clock(times, zone)
+    if rule.months:
+        months = (wall - day_start).view("datetime64[ns]").astype("datetime64[M]").view(np.int64)
+        starts = nanoseconds((months - months % rule.months).view("datetime64[M]"))
+    else:
+        origin = _FIRST_MONDAY_NS if rule.length_ns % WEEK_NS == 0 else 0
+        starts = wall - (wall - day_start - origin) % rule.length_ns
+        if rule.length_ns % DAY_NS == 0:
+            starts -= day_start
+    if zone is None:
+        return starts
+    if rule.length_ns <= HOUR_NS:
+        # Keeps apart the two hours that share a name when the clocks go back.
+        return np.maximum.accumulate(times - (wall - starts))
+    return np.maximum.accumulate(day_starts_to_utc(starts, zone))
