@@ -23,6 +23,7 @@ def describe(bars: Bars) -> dict[str, Any]:
         "bars_per_year": bars.bars_per_year if any(len(series) > 1 for series in bars.series) else None,
         "symbols": {series.symbol: _describe_series(series, bars.zoned) for series in bars.series},
         "notes": list(bars.notes),
+        "warnings": [note.text for note in bars.remarks if note.kind == "warning"],
     }
 
 
@@ -38,12 +39,18 @@ def describe_text(bars: Bars) -> str:
     if pace := summary["bars_per_year"]:
         facts["Bars a year"] = f"{pace:,.1f} (a Sharpe ratio is annualised by {pace**0.5:.2f})"
     lines = [f"{name:<12} {value}" for name, value in facts.items() if value]
-    lines += ["", *_symbol_table(summary["symbols"]), "", "Notes" if bars.notes else "Nothing was assumed or repaired."]
-    for note in bars.notes:
-        lines += textwrap.wrap(
-            note, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        )
-    return "\n".join(lines)
+    lines += ["", *_symbol_table(summary["symbols"])]
+    warnings = summary["warnings"]
+    sections = {"Notes": [note for note in bars.notes if note not in warnings], "Doubts of every verdict": warnings}
+    for title, notes in sections.items():
+        lines += ["", title, *map(_bullet, notes)] if notes else []
+    return "\n".join(lines if bars.notes else [*lines, "", "Nothing was assumed or repaired."])
+
+
+def _bullet(note: str) -> str:
+    return textwrap.fill(
+        note, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _describe_series(series: Series, zoned: bool) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def check_stated_moves(moves: Moves) -> None:
 def check_jumps(moves: Moves) -> None:
     """A crash comes with heavy trading and wild bars. After a split, trading goes on as before at another price."""
     sizes = np.where(moves.explained, 0, np.abs(moves.move))
-    rows = suspects(sizes, np.log(1.2))
+    rows = suspects(sizes, np.log(1.25) / 2)  # the least split, half undone within its bar
     if not len(rows):
         return
     move, gap = moves.move[rows], moves.gap[rows]

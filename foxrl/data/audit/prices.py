@@ -64,7 +64,11 @@ def check_spikes(moves: Moves) -> None:
     culprit: dict[int, str] = {}
     for name, limits in _SPIKE_LIMITS.items():
         price = getattr(moves.series, name)
-        away = np.log(price[rows]) - np.clip(np.log(price[rows]), levels.min(axis=0), levels.max(axis=0))
+        # An open between the closes on either side of it is as sound as they are.
+        around = (
+            np.vstack((levels, moves.level[rows], moves.level[rows] - moves.move[rows])) if name == "open" else levels
+        )
+        away = np.log(price[rows]) - np.clip(np.log(price[rows]), around.min(axis=0), around.max(axis=0))
         far = np.logical_or.reduce([np.abs(away) > np.maximum(np.log(least), n * scale) for least, n in limits])
         culprit |= {
             row: f"{name} of {price[row]:.8g}, {percent(size)}," for row, size in zip(rows[far], away[far], strict=True)

@@ -1,6 +1,7 @@
 """Tables that are stacked in one file or sheet, each under its own title and a copy of the header."""
 
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -22,11 +23,18 @@ def split_blocks(table: Table, notes: Notes) -> list[Table]:
     titles = [table.titles, *(_lines_above(table, row, len(table.titles)) for row in headers)]
     # From the header upward, the first line of the titles that tells the blocks apart.
     for names in zip(*map(reversed, titles), strict=False):
-        if len(set(map(without_period, names))) > 1:
+        subjects = set(map(_subject, names))
+        if len(subjects) > 1 and all(subjects):
             notes.say(f"Blocks under their own titles were read as a symbol each: {listing(names)}.")
             ends = itertools.pairwise([-1, *headers, len(table)])
             return [_block(table, above + 1, stop, name) for (above, stop), name in zip(ends, names, strict=True)]
     return [table]
+
+
+def _subject(title: str) -> str:
+    """Digits may make a ticker, but among words they number a page or a period."""
+    subject = without_period(title)
+    return re.sub(r"[\W\d]", "", subject) if " " in title else subject
 
 
 def _lines_above(table: Table, header: int, most: int) -> list[str]:

@@ -48,12 +48,12 @@ class Budget:
         self._max_gb = max_gb
         self._left = max_gb * 1e9
 
-    def check(self, size: int, label: str) -> None:
+    def check(self, size: int, label: str, counted: str = "after decompression") -> None:
         if size > self._left:
             raise FoxrlError(
-                f"{label}: the data is over the size limit of {self._max_gb:g} GB, counted after decompression. "
-                f"Raise it with data.max_gb={2 * self._max_gb:g} or more (reading needs up to 4 times as much memory), "
-                "or give fewer files."
+                f"{label}: the data is over the size limit of {self._max_gb:g} GB, counted {counted}. "
+                f"Raise the limit with data.max_gb={2 * self._max_gb:g} or more (reading needs up to 4 times as much "
+                "memory), or give fewer files."
             )
 
     def spend(self, size: int, label: str) -> None:
@@ -62,7 +62,9 @@ class Budget:
 
     def spend_on_empty_cells(self, count: int, label: str) -> None:
         """Cells that a file leaves out take no room in it, but take as much time and memory as any."""
-        self.spend(max(0, count) * _EMPTY_CELL_BYTES, label)
+        size = max(0, count) * _EMPTY_CELL_BYTES
+        self.check(size, label, "with its empty cells. Delete stray cells and empty rows and columns, if it has any")
+        self._left -= size
 
 
 @dataclass

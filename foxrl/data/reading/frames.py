@@ -17,7 +17,7 @@ from foxrl.data.reading.notes import NoBarsError
 from foxrl.data.reading.table import Column, Table, column_of, is_text
 from foxrl.errors import FoxrlError
 
-_CELL_BYTES = 8
+_CELL_BYTES, _ITEM_BYTES = 8, 32
 # No time, symbol or number is longer. A remark may be, and a file that stores it once may repeat it in every row.
 _LONGEST_TEXT = 200
 _FRAME_MAGIC = (0xFD2FB528, 0x184D2204)  # of zstd and of LZ4
@@ -28,7 +28,7 @@ def read_arrow(data: bytes, label: str, budget: Budget) -> Table:
     name, read = ("Parquet", _parquet_parts) if data.startswith(b"PAR1") else ("Feather", _feather_parts)
     try:
         parts = [_with_short_texts(part, label, budget) for part in read(data, label, budget)]
-        frame = pa.concat_tables(parts).to_pandas() if parts else pd.DataFrame()
+        frame = pa.concat_tables(parts, promote_options="default").to_pandas() if parts else pd.DataFrame()
     except FoxrlError:
         raise
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
@@ -40,7 +40,9 @@ def _parquet_parts(data: bytes, label: str, budget: Budget) -> Iterator[pa.Table
     about = pyarrow.parquet.read_metadata(pa.BufferReader(data))
     groups = [about.row_group(index) for index in range(about.num_row_groups)]
     chunks = [group.column(index) for group in groups for index in range(about.num_columns)]
-    stated = max(sum(group.total_byte_size for group in groups), sum(one.num_values for one in chunks) * _CELL_BYTES)
+    cells = about.num_rows * about.num_columns
+    in_lists = sum(one.num_values for one in chunks) - cells
+    stated = max(sum(group.total_byte_size for group in groups), cells * _CELL_BYTES + in_lists * _ITEM_BYTES)
     budget.spend(max(0, stated - len(data)), label)
     # Text stays in its dictionary until it is cut short. Text that is stored by its differences has none.
     texts = [one for one in chunks if one.physical_type == "BYTE_ARRAY"]

@@ -111,6 +111,8 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
                 continue
         own = replace(screen, kept=screen.kept.copy(), ticker=group.ticker if len(layout.groups) > 1 else None)
         hints = _read_hints(own, group, decimal)
+        if "finished" in hints:
+            _drop_unfinished(own, hints.pop("finished"), times.values)
         values, features = _read_values(own, layout, group, decimal, settings)
         if table.symbol and not stated:
             hints.setdefault("contract", np.broadcast_to(contract_number(table.symbol), len(table)))
@@ -167,7 +169,7 @@ def _decimal(table: Table, layout: Layout, findings: Findings, notes: Notes) -> 
 
 
 def _read_hints(screen: Screen, group: Group, decimal: str) -> dict[str, Floats]:
-    """A hint that is unreadable is merely absent. Bars that are marked as unfinished are dropped."""
+    """A hint that is unreadable is merely absent."""
     hints = {}
     for hint, index in group.hints.items():
         column = screen.table.columns[index]
@@ -176,9 +178,14 @@ def _read_hints(screen: Screen, group: Group, decimal: str) -> dict[str, Floats]
             hints[hint] = np.array([*map(contract_number, names), np.nan])[codes]
         else:
             hints[hint] = parse_numbers(column, decimal).values
-    if (finished := hints.pop("finished", None)) is not None and (finished == 1).any():
-        screen.drop(finished == 0, "Bars dropped because the file marks them as unfinished")
     return hints
+
+
+def _drop_unfinished(screen: Screen, flags: Floats, times: Integers) -> None:
+    """Nearly every time has a finished bar. A column that says otherwise is of something else, such as a signal."""
+    finished, unfinished = times[screen.kept & (flags == 1)], times[screen.kept & (flags == 0)]
+    if len(finished) and len(np.setdiff1d(unfinished, finished)) <= max(1, 0.05 * len(finished)):
+        screen.drop(flags == 0, "Bars dropped because the file marks them as unfinished")
 
 
 def contract_number(name: str) -> float:
