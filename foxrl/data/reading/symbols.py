@@ -78,6 +78,8 @@ def without_period(name: str) -> str:
 
 
 def _stem(name: str) -> str:
+    # Bytes of a file's name that are not UTF-8 arrive as lone surrogates, which no table can hold.
+    name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     while (suffix := PurePath(name).suffix).lower() in DATA_SUFFIXES:
         name = name.removesuffix(suffix)
     return name
