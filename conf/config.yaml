@@ -4,5 +4,4 @@ defaults:
   - data: synthetic
   - reward: shaped
   - portfolio: none
-  - experiment: null
   - _self_

@@ -5,15 +5,13 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 
+from foxrl.commands.arguments import parse
 from foxrl.commands.usage import COMMANDS, command_help, general_help
 from foxrl.errors import FoxrlError
-from foxrl.report.console import Console, printable
+from foxrl.report.console import printable
 from foxrl.run_folder.interrupts import came_of_ctrl_c, mark_started
 from foxrl.version import __version__
-
-_HELP, _SWEEP = {"-h", "--help"}, {"-m", "--multirun"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,45 +55,36 @@ def _stop(message: str, status: int) -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    flags = {argument for argument in arguments if argument.startswith("-")}
-    name, *overrides = [argument for argument in arguments if argument not in flags] or [""]
+    given = parse(arguments)
+    name, flags = given.command, given.flags
     if "--version" in flags:
         print(f"foxrl {__version__}")
-    elif not name and flags <= _HELP:
+    elif not name and not given.unknown and flags.keys() <= {"--help"}:
         print(general_help())
     elif name not in COMMANDS:
-        raise FoxrlError(f"{name or min(flags)!r} is not a command. Use one of {', '.join(COMMANDS)}.")
-    elif flags & _HELP:
+        raise FoxrlError(f"{name or arguments[0]!r} is not a command. Use one of {', '.join(COMMANDS)}.")
+    elif "--help" in flags:
         print(command_help(name))
-    elif unknown := sorted(flags - _SWEEP):
-        raise FoxrlError(f"{unknown[0]} is not an option. Settings are written key=value; see `foxrl {name} --help`.")
+    elif given.unknown:
+        raise FoxrlError(
+            f"{given.unknown[0]} is not an option. Settings are written key=value; see `foxrl {name} --help`."
+        )
+    elif "--cfg" in flags:
+        if flags["--cfg"] != "job" or "--multirun" in flags:
+            raise FoxrlError(
+                "--cfg shows the config of one job, and Hydra's own is not used. Write --cfg job, without -m."
+            )
+        show_config = _loaded("foxrl.commands.show_config:show_config")
+        show_config(name, given.overrides())
+    elif "--multirun" in flags:
+        command = _loaded(COMMANDS[name].function)
+        _loaded("foxrl.commands.sweep:run_sweep")(name, command, given.overrides())
     else:
-        module, function = COMMANDS[name].function.split(":")
-        command = getattr(import_module(module), function)
-        mark_started()
-        if flags:
-            _sweep(name, command, overrides)
-        else:
-            command(overrides=overrides)
+        _loaded(COMMANDS[name].function)(overrides=given.overrides())
 
 
-def _sweep(name: str, command: Callable[..., object], overrides: list[str]) -> None:
-    from foxrl.config.overrides import configure, key_of, sweep
-    from foxrl.run_folder.folder import check_unused, fresh_path
-
-    jobs = sweep(overrides)
-    first, *_ = [configure(job) for job in jobs]  # a bad value is refused before the first job starts
-    if first.resume:
-        raise FoxrlError("-m cannot be combined with resume. Resume each job's own folder.")
-    check_unused(first.run_dir)
-    root = Path(first.run_dir or fresh_path("sweep")) if COMMANDS[name].writes_run else None
-    try:
-        for number, job in enumerate(jobs):
-            Console().say(f"job {number + 1} of {len(jobs)}: {' '.join(job)}")
-            if root:
-                job = [*(one for one in job if key_of(one) != "run_dir"), f"run_dir={root / str(number)}"]
-            command(overrides=job)
-    finally:
-        if root and not first.run_dir:
-            with suppress(OSError):
-                root.rmdir()  # it is empty only if the first job was refused
+def _loaded(function: str) -> Callable[..., object]:
+    module, name = function.split(":")
+    found: Callable[..., object] = getattr(import_module(module), name)
+    mark_started()
+    return found

@@ -13,8 +13,7 @@ from foxrl.files import strict
 
 def show_data(overrides: Given) -> None:
     request = Request("data", overrides)
-    bars, as_json = (
-        read_bars(replace(request.settle(request.config), env=TradingOptions())),
-        request.config.format == "json",
-    )
+    config = replace(request.settle(request.config), env=TradingOptions())  # so that no cost names a column
+    bars = read_bars(config)
+    as_json = config.format == "json"
     request.console.say(json.dumps(strict(describe(bars)), indent=2) if as_json else describe_text(bars))

@@ -13,14 +13,14 @@ from foxrl.commands.policy_inputs import named_run, open_policy, read_for_policy
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
-from foxrl.data.bars import Bars
+from foxrl.data.bars import Bars, timeline
 from foxrl.data.calendar import iso_time, nanoseconds
+from foxrl.data.cutoffs import times_before
 from foxrl.data.splits import Window, bar_count, parts_of, window_between
 from foxrl.envs.ledger import Ledger
 from foxrl.envs.market import usable_bars
 from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
-from foxrl.files import read_json
 from foxrl.gpu_kernels.devices import find_device
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.limits import is_among, keys_with
@@ -30,7 +30,10 @@ from foxrl.results.publish import publish
 from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
-from foxrl.run_folder.folder import RECORD, check_unused, open_run
+from foxrl.run_folder.folder import check_unused, open_run, stored_record
+from foxrl.run_folder.growth import without_later_rows
+from foxrl.run_folder.seal import record_opening
+from foxrl.wording import counted
 
 
 def evaluate(
@@ -40,7 +43,7 @@ def evaluate(
 
     Args:
         run_dir: The run or study that holds the policy. The new folder is the override `run_dir`.
-        data: Bars, a path or a DataFrame. By default, the run's own test bars.
+        data: Bars, a path or a DataFrame. By default, the run's own test bars; with `unseal`, its sealed ones.
         overrides: The command's, as a list of `key=value` or a dict.
         quiet: Whether to print nothing.
     """
@@ -54,8 +57,9 @@ def evaluate(
     own_data = request.data is None and not any(is_among(key, ["data"]) for key in request.keys)
     # A study's policy has seen its data to the end, and then every bar is evaluated.
     unseen = _unseen(stored, bars) if own_data else ()
-    window = unseen or window
-    if own_data and read_json(source / RECORD)["data"]["sha256"] != given.read.digest():
+    window = _sealed(config, bars, window) if config.unseal else unseen or window
+    gained, changed = _since_the_run(given.read, source) if own_data else (0, False)
+    if changed:
         warnings.append(f"{bars.source} has changed since the run, so these are not exactly the run's own bars.")
     if usable_bars(window) < 2:
         raise FoxrlError(
@@ -71,13 +75,17 @@ def evaluate(
     networks = stored.networks(market)
     with open_run("evaluate", config, read, device, console) as folder:
         introduce(console, config, read, device)
-        console.say(f"policy: {source}" + ", on the bars after those that trained and chose it" * bool(unseen))
+        which = "the sealed bars" if config.unseal else "the bars after those that trained and chose it"
+        console.say(f"policy: {source}" + f", on {which}" * (config.unseal or bool(unseen)))
         console.say(f"run: {folder}")
+        if config.unseal:
+            record_opening(source, config, folder)
         (actions,) = networks.actions([stored.task(window)])
         test = SplitResult("test", Ledger(bars, market), window, actions, config.env, config.seed)
-        verdict = judge(test, tries=1 + config.tries, seen_bars=overlap).adding(
-            *(f"Warning: {warning}" for warning in warnings)
-        )
+        remarks = [f"Warning: {warning}" for warning in warnings]
+        if gained and not config.unseal:
+            remarks.append(f"The data has gained {counted(gained, 'bar')} since the run, and they are evaluated too.")
+        verdict = judge(test, tries=1 + config.tries, seen_bars=overlap).adding(*remarks)
         facts = {
             **throughput([]),
             "run": str(source),
@@ -100,8 +108,29 @@ def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
                 "Leave it out, or train a new policy with it."
             )
     if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
-        raise FoxrlError(f"The results would go inside {source}, which is left as it is. Set run_dir to another place.")
+        raise FoxrlError(
+            f"The results would go inside {source}, which holds that run's own. Set run_dir to another place."
+        )
     check_unused(config.run_dir)
+
+
+def _since_the_run(read: Bars, source: Path) -> tuple[int, bool]:
+    """How many bars the data has gained at its end, and whether it has changed otherwise."""
+    own = without_later_rows(read, source)
+    changed = own.digest() != stored_record(source)["data"]["sha256"]
+    return (0 if changed else len(read) - len(own)), changed
+
+
+def _sealed(config: Config, bars: Bars, read: Window) -> Window:
+    """The earlier bars are only their warm-up."""
+    times = timeline(parts_of(bars.series, read))
+    later = len(timeline(bars.series)) - times_before(bars, config.data, "data.holdout", config.data.holdout)
+    if not later:
+        raise FoxrlError(
+            f"{bars.source} has no bars from {config.data.holdout} on, so there is nothing to unseal. Name a file that "
+            "has them with data.path."
+        )
+    return window_between(bars.series, times[-min(later, len(times))], times[-1])
 
 
 def _unseen(stored: StoredPolicy, bars: Bars) -> Window:

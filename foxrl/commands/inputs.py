@@ -5,9 +5,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.data.bars import Bars, Note
 from foxrl.data.calendar import iso_time
+from foxrl.data.cutoffs import end_before
 from foxrl.data.leaks import find_leaks
 from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
@@ -19,12 +22,45 @@ from foxrl.envs.ledger import MORE_CASH, unaffordable
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
+from foxrl.run_folder.folder import RECORD
+from foxrl.run_folder.growth import without_later_rows
 from foxrl.wording import counted
 
 
 def read_bars(config: Config, data: Any = None) -> Bars:
-    """With the columns that the costs name. `data` is what a Python caller gave in place of `data.path`."""
-    options = config.data
+    """With the columns that the costs name. `data` is what a Python caller gave in place of `data.path`.
+
+    Every command reads here, so none sees sealed bars, and a resumed run sees none that came after it began.
+    """
+    holdout = None if config.unseal else config.data.holdout
+    end = config.data.end if holdout is None else end_before(holdout, config.data.end)
+    sealed = (
+        [] if holdout is None else [f"The bars from {holdout} on are sealed by data.holdout, which acts as data.end."]
+    )
+    try:
+        bars = _read(config, data, end)  # the reader drops later rows by their times, before it looks at their values
+    except FoxrlError as error:
+        raise FoxrlError(" ".join([str(error), *(sealed if "data.end" in str(error) else ())])) from None
+    if config.resume and (Path(config.resume) / RECORD).exists():
+        bars = _as_it_began(bars, config, data, Path(config.resume))
+    return bars.noting(*map(Note, sealed))
+
+
+def _as_it_began(bars: Bars, config: Config, data: Any, run: Path) -> Bars:
+    own = without_later_rows(bars, run)
+    if len(own) == len(bars):
+        return bars
+    if not config.data.resample:
+        # Read again, so that the later rows raise no doubt and rescale no price. A resampled bar's time is not its end.
+        last = pd.Timestamp(max(one.time[-1] for one in own.series), tz="UTC" if own.zoned else None)
+        again = without_later_rows(_read(config, data, last.isoformat()), run)
+        own = again if len(again) == len(own) else own
+    gained = counted(len(bars) - len(own), "bar")
+    return own.noting(Note(f"The data has gained {gained} since the run began. A resumed run leaves them out."))
+
+
+def _read(config: Config, data: Any, end: Any) -> Bars:
+    options = dataclasses.replace(config.data, end=end)
     defaults = dataclasses.asdict(ReadOptions())
     reading = {name: getattr(options, name) for name, default in defaults.items() if getattr(options, name) != default}
     if data is not None:
@@ -61,8 +97,9 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     leaks = {leak.feature: leak for leak in find_leaks(bars, guarded)}
     if leaks and not config.data.allow_lookahead:
         raise FoxrlError(
-            f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only (foxrl.join_bars does so for a "
-            "longer timeframe or another market), or drop it from data.features. If it really is known at each bar's close, set data.allow_lookahead=true."
+            f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only (foxrl.join_bars does so "
+            "for a longer timeframe or another market), or drop it from data.features. If it really is known at each "
+            "bar's close, set data.allow_lookahead=true."
         )
     said = {name: f"{leak} It was allowed, so the results may be unreal." for name, leak in leaks.items()}
     for window in (*others, whole_window(bars.series)):

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from pathlib import Path
 from typing import Any
 
 from foxrl.agents.user.own import OwnStrategy
@@ -17,6 +18,7 @@ from foxrl.errors import FoxrlError
 from foxrl.limits import is_among
 from foxrl.report.console import Console
 from foxrl.run_folder.folder import check_unused, stored_config
+from foxrl.run_folder.seal import openings
 
 _OF_SYNTHETIC = ("data.bars", "data.seed")
 
@@ -45,9 +47,14 @@ class Request(Overrides):
         arguments = {key: value for key, value in arguments.items() if value is not None}
         if twice := set(keys) & {*arguments, *["strategy"] * bool(own)}:
             raise FoxrlError(f"{min(twice)} is given twice, as an argument and in the overrides. Give it once.")
-        super().__init__([*given, *as_list(arguments)])
+        super().__init__(
+            [*given, *as_list(arguments)],
+            lambda key: self._usage.uses(key) and not (own and key == "strategy"),
+            has_bars=data is not None,
+        )
         self.own = own
         if own:
+            self.typed.append("strategy")
             self.keys.append("strategy")
             self.config.strategy = repr(own)
         self.data = data  # Bars or a DataFrame, in place of data.path
@@ -57,7 +64,9 @@ class Request(Overrides):
             raise FoxrlError(
                 f"`foxrl {command}` does not use {refused[0]}. Leave it out, or see `foxrl {command} --help`."
             )
-        self._warn(f"`foxrl {command}`", unused)
+        self._warn(f"`foxrl {command}`", [*unused, *(key for key in self.unused if not self._usage.uses(key))])
+        if CLUSTER in self.files:
+            self._leave_cluster(self.config, self.files[CLUSTER])
 
     @property
     def names_bars(self) -> bool:
@@ -68,16 +77,41 @@ class Request(Overrides):
         folder = str(self.config.resume or self.config.run)
         for key in IMPORTING:
             how = None if self._usage.uses(key) else f"use a command that takes {key}; `foxrl {self.command}` does not"
-            check_trusted(key, base.get(key), self.config.get(key) if key in self.keys else None, folder, how)
+            check_trusted(key, base.get(key), self.config.get(key) if key in self.typed else None, folder, how)
         config = super().over(base)
-        if CLUSTER not in self.keys and (address := config.get(CLUSTER)) not in (None, OWN_CLUSTER):
-            config.set(CLUSTER, None)
-            if self._usage.uses(CLUSTER):
-                self.console.warn(
-                    f"{folder} names a cluster, and foxrl connects to one only when asked, so the study goes on on "
-                    f"this machine. If you trust that cluster, add {shlex.quote(f'{CLUSTER}={address}')}."
-                )
+        config.unseal = self.config.unseal  # a folder cannot ask for it
+        if CLUSTER not in self.typed:
+            self._leave_cluster(config, folder)
+        if base.data.holdout is not None and self.config.run:
+            self._keep_seal(config, base.data.holdout, folder)
+        elif config.unseal:
+            raise FoxrlError(f"{folder} was made without data.holdout, so it has no sealed bars. Leave unseal out.")
         return config
+
+    def _leave_cluster(self, config: Config, source: str | Path) -> None:
+        if (address := config.get(CLUSTER)) in (None, OWN_CLUSTER):
+            return
+        config.set(CLUSTER, None)
+        if self._usage.uses(CLUSTER):
+            self.console.warn(
+                f"{source} names a cluster, and foxrl connects to one only when asked, so the study goes on on "
+                f"this machine. If you trust that cluster, add {shlex.quote(f'{CLUSTER}={address}')}."
+            )
+
+    def _keep_seal(self, config: Config, holdout: Any, folder: str) -> None:
+        """Once the seal has been opened, it binds only the command that records each look at those bars."""
+        how = f"foxrl evaluate {shlex.quote(f'run={folder}')} unseal=true"
+        if not self._usage.uses("unseal"):
+            if openings(Path(folder)):
+                config.data.holdout = config.data.holdout if "data.holdout" in self.keys else None
+                return
+            if self.names_bars and config.data.holdout == holdout:
+                self.console.warn(f"Any bars from {holdout} on are sealed, and are left out until `{how}`.", sys.stderr)
+        if config.data.holdout != holdout:
+            raise FoxrlError(
+                f"{folder} has sealed the bars from {holdout} on, so data.holdout cannot be changed. To open them, "
+                f"which is recorded, run: {how}"
+            )
 
     def settle(self, config: Config) -> Config:
         """Warns of the keys that the final config leaves unused."""

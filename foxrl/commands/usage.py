@@ -34,6 +34,7 @@ COMMANDS = {
             "data=sp500 train.agents=4",
             "resume=DIR train.epochs=60",
             "-m seed=1,2,3",
+            "--config-path DIR --config-name config seed=1",
         ),
         _RUN,
         writes_run=True,
@@ -57,11 +58,17 @@ COMMANDS = {
         (*_RUN, "strategy", "study"),
         writes_run=True,
     ),
+    "compare": Command(
+        "foxrl.commands.compare:compare_runs",
+        "Show runs side by side, and whether the best is more than the luckiest",
+        ("runs=[A,B]", "runs=DIR format=json"),
+        ("runs", "format"),
+    ),
     "evaluate": Command(
         "foxrl.commands.evaluate:evaluate",
         "Run a trained policy on other bars, or at other costs",
-        ("run=DIR data.path=other.csv run_dir=OUT", "run=DIR env.fee=0.001"),
-        ("run", "run_dir", "device", "tries", "data", "env", "portfolio", "agent.network"),
+        ("run=DIR data.path=other.csv run_dir=OUT", "run=DIR env.fee=0.001", "run=DIR unseal=true"),
+        ("run", "run_dir", "unseal", "device", "tries", "data", "env", "portfolio", "agent.network"),
         refused=("data.split",),
         writes_run=True,
     ),
@@ -88,6 +95,8 @@ def general_help() -> str:
         "foxrl trains reinforcement-learning trading agents on price bars.\n\n"
         f"usage: foxrl COMMAND [-m] [key=value ...]\n\n{commands}\n\n"
         "Settings are Hydra overrides; -m runs every combination of the values listed (seed=1,2,3).\n"
+        "Settings may come from a file: experiment=FILE.yaml, or --config-path DIR --config-name NAME.\n"
+        "--cfg job prints the config in place of running.\n"
         "`foxrl COMMAND --help` lists a command's keys, and `foxrl --version` prints the version."
     )
 

@@ -4,12 +4,14 @@ import copy
 import dataclasses
 import difflib
 import itertools
+import json
 import numbers
 import os
 import re
 import shlex
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
@@ -22,16 +24,20 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
-from foxrl.config.schema import FROM_FILE, Config
+from foxrl.config.experiments import GROUPS, Experiment, choices, read_experiments
+from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.config.strategies import check_strategy
+from foxrl.config.trust import IMPORTING, check_trusted
 from foxrl.errors import FoxrlError
+from foxrl.files import strict
 from foxrl.limits import keys_with
 
 # As a caller gives them: a list of `key=value`, or a dict.
 Given = Sequence[str] | Mapping[str, Any]
 
-PATH_KEYS, TEXT_KEYS = keys_with(Config, "path"), keys_with(Config, "path", "text")
-GROUPS = ("data", "portfolio", "reward", "experiment")
+PATH_KEYS, TEXT_KEYS = keys_with(Config, "path"), [*keys_with(Config, "path", "text"), "experiment"]
+# Hydra's grammar has no way to write every symbol as a dict's key, so these may also be JSON in quotes.
+_COSTS = [f"env.{name}" for name in Config().env.costs]
 NAMING_BARS = ("data", "data.path")
 _SET_BY_GROUP = ("data.name", "portfolio.name", "reward.name")
 _IN_GRID = "study.grid."
@@ -44,41 +50,107 @@ def key_of(override: str) -> str:
 
 
 class Overrides:
-    """Composed once. `config` is the defaults with them applied."""
+    """Composed once. `config` is the defaults, then each `experiment=` file, then the other overrides.
 
-    def __init__(self, given: Given) -> None:
-        overrides = as_list(given)
-        for override in overrides:
+    `typed` are the keys that the caller gave, and `keys` those with the files'. A file's key that `uses` turns down is
+    left out, and listed in `unused`. With `has_bars`, the caller has bars in place of those that a file names.
+    """
+
+    def __init__(self, given: Given, uses: Callable[[str], bool] = lambda key: True, has_bars: bool = False) -> None:
+        typed = as_list(given)
+        for override in typed:
             _check_key(override)
-        self.keys = [key_of(override) for override in overrides]
-        self.config = config = _compose([override for override in overrides if key_of(override) not in TEXT_KEYS])
-        for key, override in zip(self.keys, overrides, strict=True):
-            if key in TEXT_KEYS:
-                config.set(key, _as_text(key, override.partition("=")[2]))
-        if config.data.path is not None:
-            if config.data.name != "synthetic":
-                raise FoxrlError(f"data={config.data.name} and data.path name two different markets. Give one of them.")
-            config.data.name = FROM_FILE
-        config.check()
+        files = [one for override in typed if key_of(override) == "experiment" for one in _experiments(override)]
+        typed = [override for override in typed if key_of(override) != "experiment"]
+        self.typed = [*map(key_of, typed)]
+        inherited = _inherited(files, self.typed + ["data"] * has_bars)
+        for override, path in inherited.values():
+            _check_in_file(override, path)
+        self.unused = [key for key in inherited if not uses(key)]
+        self.files = {key: path for key, (_, path) in inherited.items() if uses(key)}
+        overrides = [*(inherited[key][0] for key in self.files), *typed]
+        self.keys = [*map(key_of, overrides)]
+        self.config = config = _config_of(overrides)
+        for key in IMPORTING:  # by its final value, which an interpolation may have given
+            if key in self.files:
+                check_trusted(key, config.get(key), None, self.files[key])
         check_strategy(config.strategy)
 
     def over(self, base: Config) -> Config:
         """`base` with them applied."""
-        given, config, keys = self.config, copy.deepcopy(base), self.keys
-        if "experiment" in keys:
-            defaults = Config().flat()
-            keys = [*keys, *(key for key, value in given.flat().items() if value != defaults[key])]
-        for key in keys:
+        given, config = self.config, copy.deepcopy(base)
+        for key in self.keys:
             if key in NAMING_BARS:
                 config.data.name, config.data.path = given.data.name, given.data.path
             elif key.startswith(_IN_GRID):
                 config.study.grid = given.study.grid
             elif key == "portfolio":
                 config.portfolio.name = given.portfolio.name
-            elif key != "experiment":
+            else:
                 config.set(key, given.get(key))
         config.check()
         return config
+
+
+def _experiments(override: str) -> list[Experiment]:
+    name = _as_text("experiment", override.partition("=")[2])
+    return [] if name is None else read_experiments(name)
+
+
+def _inherited(files: Sequence[Experiment], typed: Sequence[str]) -> dict[str, tuple[str, Path]]:
+    """By key: the override and the file of each setting that no later file, and no typed key, replaces."""
+    found: dict[str, tuple[str, Path]] = {}
+
+    def forget(key: str) -> None:
+        replaced = [name for name in found if name.startswith("reward.")] if key == "reward" else []
+        for name in (key, *replaced, *(NAMING_BARS if key in NAMING_BARS else ())):
+            found.pop(name, None)
+
+    for path, settings, literal in files:
+        own: dict[str, tuple[str, Path]] = {}
+        for key, value in settings.items():
+            refers = not literal and key not in TEXT_KEYS and isinstance(value, str) and "${" in value
+            own |= {key_of(one): (one, path) for one in ([f"{key}={value}"] if refers else as_list({key: value}))}
+        for key in own:
+            forget(key)
+        found |= own
+    for key in typed:
+        forget(key)
+    return found
+
+
+def _check_in_file(override: str, path: Path) -> None:
+    if override == f"data='{FROM_PYTHON}'":
+        raise FoxrlError(f"The bars of {path} were handed over in Python, and are not stored. Add data.path=FILE.")
+    if key_of(override) == "experiment":
+        raise FoxrlError(f"{path} sets experiment. To include one, put it in the file's defaults list.")
+    try:
+        _check_key(override)
+    except FoxrlError as error:
+        raise FoxrlError(f"{path}: {error}") from None
+
+
+def _config_of(overrides: Sequence[str]) -> Config:
+    config = _compose([override for override in overrides if key_of(override) not in TEXT_KEYS])
+    for override in overrides:
+        if (key := key_of(override)) in TEXT_KEYS:
+            config.set(key, _as_text(key, override.partition("=")[2]))
+    for key in _COSTS:
+        if isinstance(cost := config.get(key), str) and cost.startswith("{"):
+            config.set(key, _by_symbol(key, cost))
+    if config.data.path is not None:
+        if config.data.name != "synthetic":
+            raise FoxrlError(f"data={config.data.name} and data.path name two different markets. Give one of them.")
+        config.data.name = FROM_FILE
+    config.check()
+    return config
+
+
+def _by_symbol(key: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise FoxrlError(f'{key}={text} is in quotes, and is not JSON. Write it as {{"^GSPC":0.001}}.') from None
 
 
 def configure(given: Given) -> Config:
@@ -101,6 +173,9 @@ def as_list(given: Given) -> list[str]:
         elif key in TEXT_KEYS and value is not None:
             text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
             found.append(f"{key}='" + text.replace("'", "\\'") + "'")  # as `_as_text` undoes it
+        elif key in _COSTS and isinstance(value, Mapping):
+            by_symbol = {str(symbol): strict(cost) for symbol, cost in value.items()}
+            found.append(f"{key}={_in_grammar(json.dumps(by_symbol, default=str))}")
         else:
             found.append(f"{key}={_in_grammar(value)}")
     return found
@@ -118,21 +193,22 @@ def _in_grammar(value: Any) -> str:
 
 def sweep(overrides: Sequence[str]) -> list[list[str]]:
     """The jobs of `-m`: every combination of the values that the overrides list."""
-    choices = []
+    axes = []
     for override in overrides:
         _check_key(override)
         key, value = key_of(override), override.partition("=")[2]
         if key in TEXT_KEYS:
-            several = key == "data.path" and all(os.path.exists(part) for part in value.split(","))
-            choices.append([f"{key}={part}" for part in value.split(",")] if several else [override])
+            parts, names = value.split(","), choices(key) if key == "experiment" else ()
+            several = key in ("data.path", "experiment") and all(one in names or os.path.exists(one) for one in parts)
+            axes.append([f"{key}={part}" for part in parts] if several else [override])
             continue
         try:
             parsed = OverridesParser.create().parse_override(override)
             values = list(parsed.sweep_string_iterator()) if parsed.is_sweep_override() else [value]
         except HydraException as error:
             raise _refusal(error) from None
-        choices.append([f"{key}={one}" for one in values])
-    return [list(job) for job in itertools.product(*choices)]
+        axes.append([f"{key}={one}" for one in values])
+    return [list(job) for job in itertools.product(*axes)]
 
 
 def _as_text(key: str, value: str) -> str | None:
@@ -153,12 +229,12 @@ def _check_key(override: str) -> None:
         hint = f"data.path={override}" if os.path.exists(override) else "train.epochs=5"
         raise FoxrlError(f"{override!r} is not an override. Write key=value, as in {hint}.")
     if key in GROUPS:
-        names = sorted(file.stem for file in (CONF / key).glob("*.yaml"))
+        names = choices(key)
         if not {name.strip("'\"") for name in value.split(",")} <= set(names):
             path = " For a file, use data.path=FILE." * (key == "data")
             raise FoxrlError(f"{override} is not known. Use one of {', '.join(names)}.{path}")
         return
-    if key.startswith(("hydra.", "hydra/")):
+    if key == "hydra" or key.startswith(("hydra.", "hydra/")):
         raise FoxrlError(
             f"{key} is a setting of Hydra itself, and foxrl takes none. For the output folder, use run_dir=DIR."
         )
@@ -166,7 +242,7 @@ def _check_key(override: str) -> None:
     if isinstance(defaults.get(key), list) and not value.lstrip().startswith(("[", "${", "choice(")):
         meant = f"{key}=[{'' if value == 'null' else value}]"
         raise FoxrlError(f"{key} takes a list, in brackets. Write {shlex.quote(meant)}.")
-    keys = [name for name in defaults if name not in _SET_BY_GROUP]
+    keys = ["experiment", *(name for name in defaults if name not in _SET_BY_GROUP)]
     if key not in keys and not key.startswith(("data.columns.", _IN_GRID)):
         by_ending = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]
         close = by_ending or difflib.get_close_matches(key, [*keys, *GROUPS], 1)

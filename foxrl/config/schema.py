@@ -1,6 +1,7 @@
 """The schema of every config key, and a config as a YAML file."""
 
 import dataclasses
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import yaml
 from foxrl.agents.dqn.options import AgentOptions, TrainOptions
 from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.data.options import ReadOptions
+from foxrl.data.splits import are_dates
 from foxrl.envs.options import RewardOptions, TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import DEVICES
@@ -19,11 +21,32 @@ from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
 FROM_FILE, FROM_PYTHON = "file", "python"
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes text such as 1e3, which Hydra reads as a number."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), "-+.0123456789")
+
+
+class _Split:
+    _SHARES = ListOf(Number(above=0, below=1), 3, 3)
+
+    def allows(self, value: Any) -> bool:
+        return self._SHARES.allows(value) or (isinstance(value, list) and are_dates(value))
+
+    def __str__(self) -> str:
+        return (
+            "three shares, as in [0.6,0.2,0.2], or the first dates of validation and of the test, as in "
+            "[2018-01-01,2021-01-01]"
+        )
+
+
 @dataclass
 class DataOptions(ReadOptions):
     name: str = "synthetic"
     path: str | None = setting(None, None, "path", "place")
-    split: list[float] = setting([0.6, 0.2, 0.2], ListOf(Number(above=0, below=1), 3, 3))
+    split: list[Any] = setting([0.6, 0.2, 0.2], _Split())
+    holdout: Any = None
     bars: int = setting(100_000, whole(2, 5_000_000))
     seed: int = setting(0, whole(0, 2**63 - 1))
     allow_lookahead: bool = False
@@ -49,6 +72,8 @@ class Config:
     run_dir: str | None = setting(None, None, "path")
     resume: str | None = setting(None, None, "path")
     run: str | None = setting(None, None, "path")
+    runs: str | None = setting(None, None, "text")
+    unseal: bool = False
     format: str = setting("text", OneOf("text", "json"))
     seed: int = setting(0, whole(0, 2**63 - 1))
     device: str = setting("auto", OneOf(*DEVICES), "place")
@@ -72,7 +97,7 @@ class Config:
             raise FoxrlError("portfolio.neutral needs shorts, which env.allow_short=false forbids. Leave one out.")
         if self.portfolio.shared and not self.agent.forecast:
             raise FoxrlError("portfolio=shared sizes a forecast, and agent.forecast=false makes none. Leave one out.")
-        if abs(sum(self.data.split) - 1) > 1e-6:
+        if not are_dates(self.data.split) and abs(sum(self.data.split) - 1) > 1e-6:
             raise FoxrlError(f"data.split={self.data.split} does not add up to 1. Give shares such as [0.6,0.2,0.2].")
 
     def get(self, key: str) -> Any:
@@ -99,7 +124,7 @@ class Config:
         return found
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(dataclasses.asdict(self), sort_keys=False, allow_unicode=True)
+        return yaml.dump(dataclasses.asdict(self), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
     @staticmethod
     def from_dict(content: dict[str, Any]) -> "Config":
@@ -111,6 +136,8 @@ class Config:
             if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
                 raise AttributeError(f"{key} is not a config key")
             present = config.get(key)
+            if isinstance(value, dict) != dataclasses.is_dataclass(present):
+                raise TypeError(f"{key} cannot be {value!r:.40}")
             config.set(key, dataclasses.replace(present, **value) if isinstance(value, dict) else value)
         config.check()
         return config

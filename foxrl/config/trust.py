@@ -1,4 +1,4 @@
-"""The keys of a stored run that would run somebody's code. They count only if the user names them again."""
+"""The keys of a stored run or a config file that would run somebody's code. They count only if named again."""
 
 import shlex
 from collections.abc import Callable
@@ -20,6 +20,6 @@ def check_trusted(key: str, stored: str | None, given: str | None, folder: str |
     if stored is not None and given is None and IMPORTING[key](stored):
         override = shlex.quote(f"{key}={stored}")
         raise FoxrlError(
-            f"{folder} was made with {override}, whose code foxrl imports only when asked. If you trust it, "
+            f"{folder} names {override}, whose code foxrl imports only when asked. If you trust it, "
             f"{how or f'add {override}'}."
         )

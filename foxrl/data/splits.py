@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,11 @@ def window_between(series: Sequence[Series], first: np.datetime64, last: np.date
 
 def whole_window(series: Sequence[Series]) -> Window:
     return tuple(Rows(index, 0, len(one)) for index, one in enumerate(series))
+
+
+def are_dates(split: Sequence[Any]) -> bool:
+    """Whether `data.split` is two dates, and not three shares. A year alone is a whole number."""
+    return len(split) == 2 and all(isinstance(one, str) or (type(one) is int and one > 1000) for one in split)
 
 
 def split_by_time(series: Sequence[Series], shares: Sequence[float]) -> Fold:

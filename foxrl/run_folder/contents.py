@@ -23,6 +23,12 @@ class _Data(TypedDict):
     order_sha256: str | None
 
 
+class Ends(TypedDict):
+    """Since format 2: each symbol's last time, in nanoseconds."""
+
+    ends: dict[str, int]
+
+
 class RunRecord(TypedDict):
     """Stored runs must still open, so a key that is added later does not belong here."""
 
@@ -51,6 +57,9 @@ def _faults(value: Any, kind: Any, key: str) -> Iterator[str]:
     elif get_origin(kind) is list and isinstance(value, list):
         for index, item in enumerate(value):
             yield from _faults(item, get_args(kind)[0], f"{key}[{index}]")
+    elif get_origin(kind) is dict and isinstance(value, dict):
+        for name, item in value.items():
+            yield from _faults(item, get_args(kind)[1], f"{key}.{name}")
     elif not _fits(value, kind, key):
         yield f"{key} cannot be {value!r:.40}"
 

@@ -16,12 +16,13 @@ from filelock import FileLock, Timeout
 
 from foxrl.config.schema import Config
 from foxrl.data.bars import Bars
+from foxrl.data.calendar import nanoseconds
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, check_no_link, leftovers, read_json, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
 from foxrl.report.tensorboard import event_files
-from foxrl.run_folder.contents import RunRecord, check_contents
+from foxrl.run_folder.contents import Ends, RunRecord, check_contents
 from foxrl.run_folder.sketch import sketch_of
 from foxrl.version import __version__
 
@@ -70,15 +71,16 @@ def stored_config(folder: str | Path, key: str) -> Config:
         again = " If the run was stopped as it started, give its first command again." * (key == "resume")
         raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.{again}")
     if (path / RECORD).exists():
-        _stored_record(path)  # a newer format is refused before its config can be misread
+        stored_record(path)  # a newer format is refused before its config can be misread
     config = Config.read(path / CONFIG)
     check_contents(path / CONFIG, asdict(config), Config)
     return config
 
 
-def _stored_record(folder: Path) -> dict[str, Any]:
+def stored_record(folder: Path) -> dict[str, Any]:
     record = read_json(folder / RECORD)
     check_contents(folder / RECORD, record, RunRecord)
+    check_contents(folder / RECORD, {"ends": record["data"].get("ends", {})}, Ends)
     return record
 
 
@@ -178,7 +180,7 @@ def _make_folder(path: Path) -> bool:
 
 def _continued(path: Path, command: str, bars: Bars, device: Device, console: Console) -> dict[str, Any]:
     """The stored record, if this is the same run."""
-    record = _stored_record(path)
+    record = stored_record(path)
     made_by, count, same = record["command"], record["data"]["bars"], record["data"]["sha256"] == bars.digest()
     changes = record["device_changes"]
     first = _arithmetic(record["device"], record["device_name"], record["versions"]["foxrl"])
@@ -188,7 +190,8 @@ def _continued(path: Path, command: str, bars: Bars, device: Device, console: Co
     if not same or record["data"]["order_sha256"] != _order_digest(bars):
         raise FoxrlError(
             f"The data has changed: {bars.source} no longer gives the {count:,} bars that {path} was started on"
-            f"{', in the same order of symbols' * same}. Name the original file with data.path, or start a new run."
+            f"{', in the same order of symbols' * same}. Only rows at the end may be added. Name the original file "
+            "with data.path, or start a new run."
         )
     if before != (now := _arithmetic(device.kind, device.description, __version__)):
         changes.append({"from": before, "to": now, "at": datetime.now(UTC).isoformat(timespec="seconds")})
@@ -231,6 +234,7 @@ def _record(command: str, bars: Bars, device: Device) -> dict[str, Any]:
             "symbols": bars.symbols,
             "sha256": bars.digest(),
             "order_sha256": _order_digest(bars),
+            "ends": {one.symbol: int(nanoseconds(one.time)[-1]) for one in bars.series},
             "prices": sketch_of(bars),
         },
     }

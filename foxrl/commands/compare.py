@@ -1,0 +1,140 @@
+"""`foxrl compare`: finished runs side by side, and whether the best is more than the luckiest."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from foxrl.commands.request import Request
+from foxrl.commands.usage import COMMANDS
+from foxrl.config.overrides import Given
+from foxrl.config.strategies import ignores
+from foxrl.errors import FoxrlError
+from foxrl.files import FORMAT_VERSION, strict
+from foxrl.results.comparison import Entry, compare, read_entry
+from foxrl.run_folder.folder import CONFIG, RECORD
+from foxrl.wording import decimal, percent, table
+
+# Enough for runs/project/sweep/job.
+_DEPTH = 3
+_MOST_SETTING_COLUMNS = 4
+_NO_SETTINGS = ("run_dir", "resume", "format")
+_EXAMPLE = "runs=[A,B], or runs=DIR for a folder of runs"
+
+
+def compare_runs(overrides: Given) -> None:
+    request = Request("compare", overrides)
+    found = comparison_of(_named(request.config.runs))
+    if request.config.format == "json":
+        request.console.say(json.dumps(strict({"format_version": FORMAT_VERSION, **found}), indent=2))
+    else:
+        request.console.say(as_text(found))
+
+
+def _named(runs: str | None) -> list[Path]:
+    if runs is None:
+        raise FoxrlError(f"`foxrl compare` needs runs. Give {_EXAMPLE}.")
+    try:
+        # This loader takes every name as text, 007 too.
+        names = yaml.load(runs, yaml.BaseLoader) if runs.startswith("[") and not os.path.exists(runs) else [runs]
+    except yaml.YAMLError:
+        names = None
+    if not isinstance(names, list) or not names or not all(name and isinstance(name, str) for name in names):
+        raise FoxrlError(f"runs={runs} is not a list of folders. Give {_EXAMPLE}, with quotes around an odd name.")
+    return [Path(name).expanduser() for name in names]
+
+
+def comparison_of(paths: Sequence[Path]) -> dict[str, Any]:
+    """A run that is named must be readable. One that is only found in a folder is left out, with a note."""
+    entries, faults = {}, {}
+    for path in paths:
+        inner = [] if _is_run(path) else [*_runs_under(path, _DEPTH)]
+        if not inner:
+            entries[path.resolve()] = read_entry(path)
+        for folder in inner:
+            try:
+                entries[folder.resolve()] = read_entry(folder)
+            except FoxrlError as error:
+                faults[folder.resolve()] = str(error)
+    if not entries:
+        raise FoxrlError(f"There is no finished run to compare. {next(iter(faults.values()))}")
+    common = os.path.commonpath([folder.parent for folder in entries])
+    named = {str(folder.relative_to(common)): entry for folder, entry in entries.items()}
+    found = compare(named, [_used_settings(entry) for entry in named.values()])
+    found["notes"] += [f"Left out: {fault}" for fault in faults.values()]
+    return found
+
+
+def _is_run(folder: Path) -> bool:
+    return os.path.isfile(folder / CONFIG) and os.path.isfile(folder / RECORD)
+
+
+def _runs_under(root: Path, depth: int) -> Iterator[Path]:
+    """Job 2 comes before job 10."""
+    for folder in sorted(root.glob("*/"), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name)):
+        if _is_run(folder):
+            yield folder
+        elif depth > 1:
+            yield from _runs_under(folder, depth - 1)
+
+
+def _used_settings(entry: Entry) -> dict[str, Any]:
+    config, usage = entry.config, COMMANDS.get(entry.record["command"], COMMANDS["train"])
+
+    def is_used(key: str) -> bool:
+        if key.startswith("portfolio.") and key != "portfolio.name" and not config.portfolio.shared:
+            return False
+        # A run that was not a study has the default strategy.
+        return key == "strategy" or (usage.uses(key) and key not in _NO_SETTINGS and not ignores(config, key))
+
+    return {key: value for key, value in config.flat().items() if is_used(key)}
+
+
+def as_text(found: Mapping[str, Any]) -> str:
+    runs, keys, shared = found["runs"], found["differing"], found["shared"]
+    fits = len(keys) <= _MOST_SETTING_COLUMNS
+    left = {"run": [run["name"] for run in runs]}
+    for name in ("command", "bars"):
+        if len({run[name] for run in runs}) > 1:
+            left[name] = [str(run[name]) for run in runs]
+    settings = {key.removesuffix(".name"): [_shown(run["settings"], key) for run in runs] for key in keys}
+    left |= settings if fits else {}
+    left["verdict"] = [run["verdict"] + f" ({', '.join(run['doubts'])})" * bool(run["doubts"]) for run in runs]
+    columns = left | _results(runs, shared)
+
+    by_setting = [["setting", *left["run"]], *([key, *values] for key, values in settings.items())]
+    lines = [] if fits else [table(by_setting, len(runs) + 1), ""]
+    lines += [table([list(columns), *zip(*columns.values(), strict=True)], len(left)), ""]
+    lines += ["No setting differs."] * (not keys and len(runs) > 1)
+    if shared:
+        lines.append(f"The runs share {shared['times']:,} test times, from {shared['start']} to {shared['end']}.")
+    return "\n".join([*lines, *found["notes"], found["conclusion"]])
+
+
+def _results(runs: Sequence[Mapping[str, Any]], shared: Mapping[str, Any] | None) -> dict[str, list[str]]:
+    tests = [run["test"] for run in runs]
+    columns = {
+        "validation Sharpe": [decimal(run["validation_sharpe"]) for run in runs],
+        "test return": [percent(test["total_return"]) for test in tests],
+        "test Sharpe": [decimal(test["sharpe"]) for test in tests],
+        "trades": [f"{test['trades']:,}" for test in tests],
+        "buy-and-hold": [percent(test["buy_and_hold_return"]) for test in tests],
+    }
+    if shared:
+        on_shared = [decimal(run["shared"] and run["shared"]["sharpe"]) for run in runs]
+        columns |= {"shared Sharpe": on_shared} if on_shared != columns["test Sharpe"] else {}
+        columns["beats luck"] = [{True: "yes", False: "no", None: "n/a"}[run["beats_luck"]] for run in runs]
+    return columns
+
+
+def _shown(settings: Mapping[str, Any], key: str) -> str:
+    if key not in settings:
+        return "-"
+    value = settings[key]
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+    )

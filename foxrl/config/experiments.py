@@ -1,0 +1,120 @@
+"""A YAML file of settings: a built-in experiment, the user's own, or a run's config.yaml.
+
+The file is read as data. Hydra is not handed it, since a `hydra.searchpath` in it would import modules.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from foxrl.conf_folder import CONF
+from foxrl.config.schema import FROM_FILE, Config
+from foxrl.envs.options import REWARDS
+from foxrl.errors import FoxrlError
+
+GROUPS = ("data", "portfolio", "reward")
+SUFFIXES = (".yaml", ".yml")
+# Only a config that foxrl wrote has all of these. They were that command's, and are not the next one's.
+_OF_ONE_COMMAND = {"run_dir", "resume", "run", "format"}
+_IMPLIED = ("_self_", "config", "foxrl_schema")
+
+
+class Experiment(NamedTuple):
+    path: Path
+    settings: dict[str, Any]  # by the keys of overrides
+    literal: bool  # whether `${...}` is plain text
+
+
+def choices(group: str) -> list[str]:
+    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+
+
+def read_experiments(name: str) -> list[Experiment]:
+    """The file that `experiment=` names, after those that its defaults list includes."""
+    if name in choices("experiment"):
+        return _read(CONF / "experiment" / f"{name}.yaml", ())
+    if not name.endswith(SUFFIXES):
+        raise FoxrlError(
+            f"experiment={name} is not known. Use one of {', '.join(choices('experiment'))}, or a file of your own, "
+            "as in experiment=mine.yaml."
+        )
+    return _read(Path(name).expanduser().absolute(), ())
+
+
+def _read(path: Path, including: tuple[Path, ...]) -> list[Experiment]:
+    if path.resolve() in including:
+        raise FoxrlError(f"{path} includes itself. Take it out of the defaults list of {including[-1]}.")
+    content = _load(path)
+    if content.keys() >= _OF_ONE_COMMAND:
+        return [Experiment(path, _of_a_run(path, content), literal=True)]
+    defaults, found = content.pop("defaults", []), []
+    if not isinstance(defaults, list):
+        raise FoxrlError(f"{path}: defaults is not a list. Write an entry a line, as in `- data: sp500`.")
+    for entry in defaults:
+        if entry not in _IMPLIED:
+            found += _included(path, entry, including)
+    return [*found, Experiment(path, _flat(content), literal=False)]
+
+
+def _included(path: Path, entry: Any, including: tuple[Path, ...]) -> list[Experiment]:
+    def beside(name: str) -> list[Experiment]:
+        return _read(path.parent / (name if name.endswith(SUFFIXES) else f"{name}.yaml"), (*including, path.resolve()))
+
+    if isinstance(entry, str):
+        return beside(entry)
+    if isinstance(entry, dict) and len(entry) == 1:
+        ((group, name),) = entry.items()
+        group = str(group).removeprefix("override ").lstrip("/")
+        if group in GROUPS:
+            return [Experiment(path, {group: name}, literal=True)]
+        if group == "experiment" and name is None:
+            return []
+        if group == "experiment":
+            return read_experiments(name) if name in choices(group) else beside(f"experiment/{name}")
+    raise FoxrlError(
+        f"{path}: the defaults list has {entry}. An entry may choose one of {', '.join(GROUPS)} or experiment, or name "
+        "a file beside this one."
+    )
+
+
+def _load(path: Path) -> dict[Any, Any]:
+    if not path.is_file():
+        raise FoxrlError(f"There is no file {path}. Name a YAML file of settings, such as a run's config.yaml.")
+    try:
+        content = OmegaConf.to_container(OmegaConf.load(path), resolve=False)
+    except (OSError, UnicodeError, RecursionError, AssertionError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise FoxrlError(f"{path} cannot be read as YAML ({' '.join(str(error).split())}). Mend it.") from None
+    if not isinstance(content, dict):
+        raise FoxrlError(f"{path} does not map keys to values. Write settings such as `train: {{epochs: 5}}`.")
+    return content
+
+
+def _flat(content: dict[Any, Any]) -> dict[str, Any]:
+    """A group's choice comes before its values, which it would otherwise replace."""
+    found = {}
+    for key, value in content.items():
+        if isinstance(value, dict) and dataclasses.is_dataclass(getattr(Config(), str(key), None)):
+            if key in GROUPS and "name" in value and (name := value.pop("name")) != FROM_FILE:
+                found[key] = name
+            found |= {f"{key}.{name}": item for name, item in value.items()}
+        else:
+            found[str(key)] = value
+    return found
+
+
+def _of_a_run(path: Path, content: dict[Any, Any]) -> dict[str, Any]:
+    """What differs from today's defaults, so that the keys which its command left alone raise no warning."""
+    try:
+        config = Config.from_dict(content)
+    except (TypeError, AttributeError, FoxrlError) as error:
+        raise FoxrlError(f"{path} cannot be read as a foxrl config ({str(error).rstrip('.')}). Mend it.") from None
+    defaults = Config()
+    names = {group: config.get(group).name for group in GROUPS}
+    found = {group: name for group, name in names.items() if name not in (defaults.get(group).name, FROM_FILE)}
+    defaults.reward = REWARDS.get(config.reward.name, defaults.reward)
+    usual, left_out = defaults.flat(), {*_OF_ONE_COMMAND, "unseal", *(f"{group}.name" for group in GROUPS)}
+    return found | {key: value for key, value in config.flat().items() if value != usual[key] and key not in left_out}
