@@ -1,5 +1,7 @@
 import shutil
+import sys
 
+import pandas as pd
 import pytest
 
 from foxrl.config import overrides
@@ -55,3 +57,19 @@ def copied(unbroken, tmp_path):
 def strong_edge(tmp_path_factory):
     """The override for a file in which each bar takes back 60% of the one before."""
     return saved(bars_frame(6000, strength=4), tmp_path_factory.mktemp("bars") / "strong.parquet")
+
+
+@pytest.fixture(scope="session")
+def strong_panel(tmp_path_factory):
+    """The same for three symbols."""
+    frames = [bars_frame(1500, seed=seed, symbol=symbol, strength=4) for seed, symbol in enumerate("ABC")]
+    return saved(pd.concat(frames), tmp_path_factory.mktemp("bars") / "panel.parquet")
+
+
+@pytest.fixture
+def imported(tmp_path, monkeypatch):
+    """Whether the module `theirs`, which holds the strategy `theirs:make`, has been imported."""
+    (tmp_path / "theirs.py").write_text("import foxrl\nmake = foxrl.Rule(lambda frame: frame.close * 0 + 1)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield lambda: "theirs" in sys.modules
+    sys.modules.pop("theirs", None)

@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import math
 import os
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -18,22 +19,24 @@ from foxrl.data.synthetic import make_market
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm", "OMP_NUM_THREADS": "1"}
-# A fraction of a second of training. The network always trades, so that there are trades to compare, and the replay
-# wraps within the run.
+# A fraction of a second of training. The network is followed whatever the evidence, so that there are trades to
+# compare, and the replay wraps within the run.
 SMALL = (
     "device=cpu",
     "agent.hidden=[64,64]",
     "agent.learning_rate=0.003",
     "agent.input_penalty=0",
     "agent.target_rate=0.1",
+    "agent.trust=1",
     "train.epochs=4",
     "train.patience=0",
     "train.epoch_steps=40",
     "train.envs=64",
     "train.batch=64",
     "train.replay=4096",
-    "train.min_validation_t=null",
 )
+# The agent as users have it. It needs a strong edge to be sure to trade.
+BY_EVIDENCE = "agent.trust=null"
 
 
 @cache
@@ -85,16 +88,19 @@ class Folder:
         return EventAccumulator(str(self.path), size_guidance={"scalars": 0}).Reload()
 
     def curves(self):
-        """All but the timings."""
+        """All but the timings and the final results. NaN is None, so that it equals itself."""
         events = self.events()
-        tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith("speed/")]
-        return {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in tags}
+        tags = [tag for tag in events.Tags()["scalars"] if not tag.startswith(("speed/", "result/"))]
+        return {
+            tag: [(one.step, None if math.isnan(one.value) else one.value) for one in events.Scalars(tag)]
+            for tag in tags
+        }
 
     def results(self):
         """What has to be the same, bit for bit, in two runs that count as one."""
         summary = self.summary
         kept = {key: summary[key] for key in ("weights_sha256", "splits", "agents", "transitions", "diagnosis")}
-        return kept | {name: (self.path / name).read_bytes() for name in ("trades.csv", "equity.csv")}
+        return kept | {path.name: path.read_bytes() for path in self.path.glob("*.csv")}
 
     def files(self):
         return {path.name: path.read_bytes() for path in self.path.iterdir()}

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import foxrl
-from foxrl.config import strategies
 from foxrl.config.schema import Config
+from foxrl.files import FORMAT_VERSION
 from foxrl.run_folder.folder import stored_config
 from tests.commands.running import ROOT, assert_refused, bars_frame, command, resume, train
 
@@ -53,7 +53,7 @@ def test_no_write_follows_a_link(stored, tmp_path, arguments, suffix, link):
     assert {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in outside.iterdir()} == before
     written = folder / ("policy.json" if arguments[0] == "export" else "summary.json")
     assert not written.is_symlink()
-    assert json.loads(written.read_text())["format_version"] == 1
+    assert json.loads(written.read_text())["format_version"] == FORMAT_VERSION
 
 
 def test_a_link_to_nothing_makes_no_file(stored, tmp_path):
@@ -79,38 +79,40 @@ def test_a_linked_sub_folder_or_lock_is_refused(stored, tmp_path, name, target):
     assert {path.name: path.read_text() for path in Path("outside").iterdir()} == {"model.safetensors": "precious"}
 
 
-@pytest.fixture
-def built(monkeypatch):
-    """Each time that the strategy `theirs:make` is built, which is when its module would be imported."""
-    calls = []
-    monkeypatch.setitem(strategies.STRATEGIES, "theirs:make", lambda one: calls.append(1) or strategies.make_dqn(one))
-    return calls
-
-
 @pytest.mark.parametrize(
     "arguments",
     [RESUME_RUN, RESUME_STUDY, *((name, "run=study", "data.path=bars.csv") for name in ("evaluate", "predict"))],
 )
-def test_a_stored_strategy_is_not_imported(stored, built, arguments):
+def test_a_stored_strategy_is_not_imported(stored, imported, arguments):
     edit_config(arguments[1].partition("=")[2], strategy="theirs:make")
     assert_refused(command(*arguments), "strategy=theirs:make", "If you trust it")
-    assert not built
+    assert not imported()
 
 
-def test_a_strategy_that_is_named_again_is_used(stored, built):
+def test_a_strategy_that_is_named_again_is_used(stored, imported):
     edit_config("study", strategy="theirs:make")
     shutil.rmtree("study/shards")
     assert_refused(command(*RESUME_STUDY, "strategy=dqn"), "cannot change strategy")
-    assert not built
+    assert not imported()
     assert command(*RESUME_STUDY, "strategy=theirs:make").status == 0
-    assert built
+    assert imported()
 
 
-def test_a_study_nearby_is_counted_without_its_strategy(stored, built):
-    shutil.copytree("study", "theirs")
-    edit_config("theirs", strategy="theirs:make", study={"grid": {"agent.discount": [0.5, 0.6, 0.7]}})
+def test_a_study_nearby_is_counted_without_its_strategy(stored, imported):
+    shutil.copytree("study", "nearby")
+    edit_config("nearby", strategy="theirs:make", study={"grid": {"reward.popart": [0.5, 0.6, 0.7]}})
     assert foxrl.study(overrides=RESUME_STUDY[1:]).summary["study"]["trials"] == 1 + 1 + 3
-    assert not built
+    assert not imported()
+
+
+def test_runs_are_compared_and_shown_without_what_they_name(stored, imported):
+    edit_config("study", strategy="theirs:make", study={"cluster": "tcp://127.0.0.1:1"})
+    edit_config("run", agent={"network": "theirs:make"})
+    result = command("compare", "runs=[run,study]")
+    assert (result.status, result.err) == (0, "")
+    assert "theirs:make" in result.out
+    assert command("study", "--cfg", "job", "resume=study", "strategy=theirs:make").status == 0
+    assert not imported()
 
 
 def test_a_stored_key_reaches_nothing_but_the_config(stored, monkeypatch):

@@ -12,10 +12,14 @@ import pytest
 import yaml
 from safetensors import safe_open
 from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import foxrl
 from foxrl.data.synthetic import make_market
-from tests.commands.running import bars_frame, saved, train
+from foxrl.files import FORMAT_VERSION
+from foxrl.gpu_kernels.records import WARMUP
+from foxrl.policy.stored import StoredPolicy
+from tests.commands.running import BY_EVIDENCE, bars_frame, resume, saved, train
 
 SPLITS = ("train", "validation", "test")
 NUMBER = r"(-?\d+\.\d+)"
@@ -59,7 +63,11 @@ def test_every_figure_follows_from_the_bars_and_the_actions(tmp_path, device):
     assert (run.path / "equity.csv").read_text().startswith("split,symbol,time,equity,position,action\n")
     assert equity.split.tolist() == ["train"] * 1800 + ["validation"] * 600 + ["test"] * 600
     assert_books_agree(run, bars, **costs)
-    assert (summary["format_version"], summary["device"], summary["transitions"]) == (1, device, 4 * 40 * 64)
+    assert (summary["format_version"], summary["device"], summary["transitions"]) == (
+        FORMAT_VERSION,
+        device,
+        4 * 40 * 64,
+    )
     for name in SPLITS:
         found, rows = summary["splits"][name], equity[equity.split == name]
         for key, value in figures_of(rows.equity.to_numpy(), 365.25 * 288).items():
@@ -67,7 +75,7 @@ def test_every_figure_follows_from_the_bars_and_the_actions(tmp_path, device):
         assert [pd.Timestamp(found[end]) for end in ("start", "end")] == bars.time[rows.index[[0, -1]]].tolist()
         assert found["bars"] == len(rows)
         assert found["trades"] == (run.table("trades.csv").split == name).sum() > 0
-        paid = bars.open[rows.index[1]] * (1 + costs["slippage"]) * (1 + costs["fee"])
+        paid = bars.open[max(rows.index[0], WARMUP) + 1] * (1 + costs["slippage"]) * (1 + costs["fee"])
         held = bars.close[rows.index[-1]] / paid - 1
         assert found["buy_and_hold"]["total_return"] == pytest.approx(held, rel=1e-9)
         printed = next(line for line in run.out.splitlines() if line.startswith(f"{name} ")).split()
@@ -125,11 +133,15 @@ def test_the_rate_leaves_out_the_first_epoch(unbroken):
     assert unbroken.summary["transitions_per_second"] == pytest.approx(3 / sum(1 / rate for rate in rates[1:]))
 
 
-def test_the_policy_is_that_of_the_best_validation_epoch(unbroken, tmp_path):
-    best, _ = max(unbroken.curves()["sharpe/validation"], key=lambda point: point[1])
-    assert unbroken.summary["agents"][0]["best_epoch"] == best
-    shorter = train(tmp_path / "run", f"train.epochs={best}")
-    assert shorter.summary["weights_sha256"] == unbroken.summary["weights_sha256"]
+@pytest.mark.parametrize(
+    ("agent", "score"), [(BY_EVIDENCE, "sharpe/chosen_by"), ("agent.forecast=false", "sharpe/validation")]
+)
+def test_the_policy_is_that_of_the_best_validation_epoch(tmp_path, agent, score):
+    run = train(tmp_path / "run", agent)
+    best, _ = max(run.curves()[score], key=lambda point: point[1])
+    assert run.summary["agents"][0]["best_epoch"] == best
+    shorter = train(tmp_path / "shorter", agent, f"train.epochs={best}")
+    assert shorter.summary["weights_sha256"] == run.summary["weights_sha256"]
 
 
 def test_a_run_records_what_made_it(unbroken):
@@ -138,8 +150,25 @@ def test_a_run_records_what_made_it(unbroken):
     assert (record["device"], record["versions"]["foxrl"]) == ("cpu", foxrl.__version__)
     assert record["versions"]["numpy"] == np.__version__
     assert yaml.safe_load((unbroken.path / "config.yaml").read_text())["train"]["epoch_steps"] == 40
-    with safe_open(unbroken.path / "policy.safetensors", "numpy") as file:
-        assert hashlib.sha256(file.get_tensor("weights").tobytes()).hexdigest() == unbroken.summary["weights_sha256"]
+    assert StoredPolicy.load(unbroken.path).sha256 == unbroken.summary["weights_sha256"]
+
+
+def test_without_a_forecast_the_hash_is_that_of_the_weights(tmp_path):
+    run = train(tmp_path / "run", "agent.forecast=false")
+    with safe_open(run.path / "policy.safetensors", "numpy") as file:
+        assert hashlib.sha256(file.get_tensor("weights").tobytes()).hexdigest() == run.summary["weights_sha256"]
+
+
+def test_tensorboard_has_the_settings_and_the_results_once(copied):
+    run = resume(copied.path, "train.epochs=5")
+    events = run.events()
+    (content,) = events.PluginTagToContent("hparams").values()
+    settings = parse_session_start_info_plugin_data(content).hparams
+    assert (settings["train.epochs"].number_value, settings["env.fee"].number_value) == (5, 0.0001)
+    assert (settings["agent.hidden"].string_value, settings["env.allow_short"].bool_value) == ("[64, 64]", True)
+    for name in SPLITS:
+        (point,) = events.Scalars(f"result/{name}_sharpe")
+        assert point.value == pytest.approx(run.summary["splits"][name]["sharpe"])
 
 
 def test_the_folder_holds_only_data_and_follows_the_umask(unbroken):
@@ -150,7 +179,7 @@ def test_the_folder_holds_only_data_and_follows_the_umask(unbroken):
     assert len({stat.S_IMODE((unbroken.path / name).stat().st_mode) for name in arrays | texts}) == 1
     for name in arrays:
         with safe_open(unbroken.path / name, "numpy") as file:
-            assert file.metadata()["format_version"] == "1"
+            assert file.metadata()["format_version"] == str(FORMAT_VERSION)
             assert isinstance(json.loads(file.metadata()["header"]), dict)
 
 

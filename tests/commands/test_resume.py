@@ -23,6 +23,7 @@ from foxrl.report.console import Console
 from foxrl.results import publish
 from foxrl.run_folder.checkpoints import NEWEST, PREVIOUS
 from tests.commands.running import (
+    BY_EVIDENCE,
     ENVIRONMENT,
     Folder,
     assert_refused,
@@ -68,8 +69,10 @@ def edit_json(path, change):
     path.write_text(json.dumps(content))
 
 
-def test_kill_9_at_any_moment(tmp_path, unbroken):
-    arguments = [sys.executable, "-m", "tests.commands.killing", tmp_path, *small()]
+def test_kill_9_at_any_moment(tmp_path, checkpoint_every_epoch):
+    settings = BY_EVIDENCE, saved(bars_frame(1500, strength=4), tmp_path / "bars.parquet")
+    unbroken = train(tmp_path / "expected", *settings)
+    arguments = [sys.executable, "-m", "tests.commands.killing", tmp_path, *small(*settings)]
     result = subprocess.run(arguments, env=ENVIRONMENT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     left = json.loads(result.stdout)
@@ -96,6 +99,21 @@ def test_extending_a_finished_run_equals_the_longer_run(tmp_path, device, agents
     ours, theirs = (load_file(folder.path / NEWEST) for folder in (extended, longer))
     for name in ("weights", "target_weights", "first_moments", "second_moments"):
         np.testing.assert_array_equal(ours[name], theirs[name])
+
+
+@pytest.mark.parametrize(
+    "agent", [BY_EVIDENCE, f"{BY_EVIDENCE} portfolio=shared", "portfolio=shared", "agent.forecast=false"]
+)
+def test_each_kind_of_agent_is_stopped_and_extended_bit_for_bit(tmp_path, device, strong_panel, agent):
+    settings = (f"device={device}", strong_panel, "train.agents=2", *agent.split())
+    longer = train(tmp_path / "longer", *settings)
+    with after_epoch(1, lambda: signal.raise_signal(signal.SIGTERM)):
+        assert command("train", *small(*settings, "train.epochs=2", "run_dir=run")).status == 143
+    assert resume(tmp_path / "run").summary["epochs"] == 2
+    extended = resume(tmp_path / "run", "train.epochs=4")
+    assert_same_run(extended, longer)
+    assert ("weights.csv" in extended.results()) == ("shared" in agent)
+    assert extended.summary["policy"] == longer.summary["policy"]
 
 
 def test_a_run_that_stopped_early_goes_on_with_more_patience(tmp_path):
@@ -197,11 +215,13 @@ def test_a_second_process_is_refused_and_sigterm_stops_the_first(tmp_path):
     assert (tmp_path / "run" / NEWEST).exists()
 
 
-# Too small for the config, for the events, and for a checkpoint.
-@pytest.mark.parametrize(("size", "name"), [(100, "config.yaml"), (2500, "tfevents"), (100_000, NEWEST)])
-def test_a_full_disk_leaves_the_last_checkpoint_usable(tmp_path, unbroken, size, name):
+@pytest.mark.parametrize("name", ["config.yaml", "run.json", "tfevents", NEWEST])
+def test_a_full_disk_leaves_the_last_checkpoint_usable(tmp_path, unbroken, name):
     run = train(tmp_path / "run", "train.epochs=2")
     before = (run.path / NEWEST).read_bytes()
+    if name == "tfevents":  # the record's sample of prices would be the larger file
+        edit_json(run.path / "run.json", lambda record: record["data"].update(prices=""))
+    size = {"config.yaml": 100, "run.json": 4000, "tfevents": 4000, NEWEST: 100_000}[name]
     with files_up_to(size):
         result = command("train", f"resume={run.path}", "train.epochs=4")
     assert_refused(result, name, "disk space")
@@ -293,14 +313,14 @@ def test_the_same_symbols_in_another_order_are_changed_data(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(copied):
     with safe_open(copied.path / NEWEST, "numpy") as file:
-        metadata = file.metadata() | {"format_version": "2"}
+        metadata = file.metadata() | {"format_version": "99"}
     save_file({"anything": np.zeros(1)}, copied.path / NEWEST, metadata)
     before = copied.files()
-    assert_refused(command("train", f"resume={copied.path}"), NEWEST, "format version 2", "Upgrade")
+    assert_refused(command("train", f"resume={copied.path}"), NEWEST, "format version 99", "Upgrade")
     assert copied.files() == before
-    edit_json(copied.path / "run.json", lambda record: record.update(format_version=2))
+    edit_json(copied.path / "run.json", lambda record: record.update(format_version=99))
     (copied.path / "config.yaml").write_text("new_key: 1")
-    assert_refused(command("train", f"resume={copied.path}"), "run.json", "format version 2")
+    assert_refused(command("train", f"resume={copied.path}"), "run.json", "format version 99")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,101 @@
+"""`foxrl compare`, and the table that ends a sweep."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from foxrl.stats.luck import against_luck
+from tests.commands.running import ROOT, Folder, assert_refused, bars_frame, command, finished, saved, small, train
+
+LINEAR = ("strategy=linear", "device=cpu", "study.nulls=0", "study.folds=2")
+
+
+def compared(runs):
+    result = command("compare", f"runs={runs}", "format=json")
+    assert (result.status, result.err) == (0, "")
+    return json.loads(result.out)
+
+
+def test_a_sweep_ends_with_the_table_of_its_runs(tmp_path, strong_edge):
+    swept = command("train", "-m", *small(strong_edge, "env.fee=0.0001,0.01", "reward=pnl,shaped", "run_dir=sweep"))
+    assert swept.out.endswith(command("compare", "runs=sweep").out)
+    found = compared("sweep")
+    assert found["differing"] == ["env.fee", "reward.name"]
+    assert [run["settings"]["env.fee"] for run in found["runs"]] == [0.0001, 0.0001, 0.01, 0.01]
+    assert [run["beats_luck"] for run in found["runs"]] == [True, True, False, False]
+    assert (found["best"] in "01", found["best_beats_luck"], found["notes"]) == (True, True, [])
+    assert found["p_value"] < 0.01
+    assert found["shared"]["times"] == 1200
+
+
+def test_runs_and_studies_of_both_kinds_of_account_are_measured_on_the_times_that_they_share(tmp_path, strong_panel):
+    runs = [train(tmp_path / kind, strong_panel, f"portfolio={kind}") for kind in ("none", "shared")]
+    for one, run in zip(compared("[none,shared]")["runs"], runs, strict=True):
+        own = run.summary["splits"]["test"]
+        assert one["shared"] == pytest.approx({key: own[key] for key in one["shared"]}, rel=1e-9)
+
+    study = finished(tmp_path / "study", command("study", *LINEAR, strong_panel, "portfolio=shared", "run_dir=study"))
+    found = compared(tmp_path)
+    equity = study.table("portfolio.csv").query("split == 'test'").equity.to_numpy()
+    assert len(equity) > found["shared"]["times"] == 300
+    assert found["runs"][2]["shared"]["total_return"] == pytest.approx(equity[-1] / equity[-300] - 1)
+    assert [run["command"] for run in found["runs"]] == ["train", "train", "study"]
+    assert {"strategy", "portfolio.name"} <= set(found["differing"])
+
+
+def test_folders_of_format_1():
+    found = compared(ROOT / "tests" / "formats" / "1")
+    run, study = found["runs"]
+    assert (run["name"], study["name"], found["shared"]["times"], found["notes"]) == ("run", "study", 140, [])
+    assert run["shared"]["sharpe"] == pytest.approx(24.66114646431772)
+
+
+def test_other_bars_are_said_and_seen_or_unshared_ones_are_not_ranked(tmp_path, copied):
+    train(tmp_path / "other", "data.seed=1")
+    found = compared("[copy,other]")
+    assert [run["bars"] for run in found["runs"]] == [1, 2]
+    assert "not on the same bars" in found["notes"][0]
+    assert found["p_value"] is not None
+
+    whole = saved(bars_frame(), tmp_path / "whole.parquet")
+    assert command("evaluate", "run=copy", whole, "run_dir=seen").status == 0
+    found = compared("[copy,seen]")
+    assert (found["best"], found["runs"][1]["shared"]) == ("copy", None)
+    assert "Not ranked" in found["notes"][0]
+
+    train(tmp_path / "earlier", "data.bars=1000")
+    assert compared("[copy,earlier]")["best"] is None
+    assert "share 0 unseen test times" in command("compare", "runs=[copy,earlier]").out
+
+
+def test_an_unfinished_run_is_left_out_of_a_folder_and_refused_by_name(tmp_path, copied):
+    odd = Folder(shutil.copytree(copied.path, tmp_path / "a, b [1]"))
+    assert len(compared(f"[copy,./copy,'{odd.path}']")["runs"]) == 2
+    (odd.path / "summary.json").unlink()
+    found = compared(tmp_path)
+    assert [run["name"] for run in found["runs"]] == ["copy"]
+    assert "has not finished" in found["notes"][0]
+    assert_refused(command("compare", f"runs={odd.path}"), "has not finished")
+    (copied.path / "summary.json").write_text(json.dumps(copied.summary | {"diagnosis": None}))
+    assert_refused(command("compare", "runs=copy"), "cannot be read")
+
+
+@pytest.mark.parametrize(
+    ("given", "word"),
+    [("format=json", "needs runs"), ("runs=[]", "not a list"), ("runs=[a", "not a list"), ("runs=a", "no such folder")],
+)
+def test_what_names_no_run_is_refused(given, word):
+    assert_refused(command("compare", given), word)
+
+
+def test_a_result_that_stands_out_alone_does_not_among_forty():
+    returns = np.random.default_rng(0).standard_normal((400, 40))
+    returns -= returns.mean(axis=0)
+    returns[:, 0] = (returns[:, 0] + 2.2 / 400**0.5) * 1e-3  # its size must not matter
+    assert against_luck(returns[:, :1]).beyond == [0]
+    assert against_luck(returns[:, [0] * 40]).p_value < 0.05  # copies are one try
+    among = against_luck(returns)
+    assert (among.beyond, among.p_value > 0.2) == ([], True)
+    assert against_luck(-np.abs(returns[:, :2])).beyond == []
