@@ -108,9 +108,7 @@ def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
                 "Leave it out, or train a new policy with it."
             )
     if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
-        raise FoxrlError(
-            f"The results would go inside {source}, which holds that run's own. Set run_dir to another place."
-        )
+        raise FoxrlError(f"The results would go inside {source}, which is left as it is. Set run_dir to another place.")
     check_unused(config.run_dir)
 
 
