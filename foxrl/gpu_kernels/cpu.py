@@ -23,7 +23,7 @@ _ALIGNMENT = 64
 # Kernels whose blocks are worth sharing among threads, from this many blocks on. Blocks are independent, so the
 # results do not depend on the number of cores.
 _THREADED_FROM = {"train_agent": 2, "train_part": 2, "evaluate": 2, "compute_features": 64}
-_THREADED_FROM |= dict.fromkeys(("sum_terms", "read_slopes", "allocate", "try_steps", "describe_own"), 4)
+_THREADED_FROM |= dict.fromkeys(("sum_terms", "sum_pairs", "read_slopes", "allocate", "try_steps", "describe_own"), 4)
 _THREADED_FROM |= dict.fromkeys(("find_signals", "describe_times", "describe_relative", "find_outlooks"), 256)
 
 

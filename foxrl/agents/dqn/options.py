@@ -17,13 +17,13 @@ class AgentOptions:
     forecast: bool = True
     trust: float | None = setting(None, Number(at_least=0, at_most=10))
     n_step: int = setting(1, whole(1, 16))
-    learning_rate: float = setting(1e-3, Number(above=0, at_most=1e30))
+    learning_rate: float = setting(2e-3, Number(above=0, at_most=1e30))
     discount: float = setting(0.9, Number(at_least=0, below=1))
     weight_decay: float = setting(0.1, _AMOUNT)
-    input_penalty: float = setting(2.5, _AMOUNT)
-    target_rate: float = setting(0.007, _RATE)
+    input_penalty: float = setting(3.0, _AMOUNT)
+    target_rate: float = setting(0.014, _RATE)
     max_gradient_norm: float = setting(10.0, Number(above=0, at_most=1e30))
-    aux_weight: float = setting(1.0, _AMOUNT)
+    aux_weight: float = setting(2.0, _AMOUNT)
     popart_rate: float = setting(0.01, _RATE)
     epsilon_start: float = setting(1.0, _SHARE)
     epsilon_end: float = setting(0.4, _SHARE)
@@ -33,7 +33,7 @@ class AgentOptions:
 @dataclass
 class TrainOptions:
     epochs: int = setting(30, whole(1, 100_000), "length")
-    patience: int = setting(10, whole(0), "length")
+    patience: int = setting(4, whole(0), "length")
     max_passes: float | None = setting(None, Number(above=0), "length")
     epoch_steps: int | None = setting(None, whole(1))
     agents: int = setting(1, whole(1, 1_000_000))

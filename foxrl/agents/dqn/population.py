@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.forecast.fitting import Forecast
-from foxrl.agents.qnet.network import Network
+from foxrl.agents.qnet.network import Network, Pairs
 from foxrl.data.splits import Window
 from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Market
@@ -39,6 +39,7 @@ class AgentSpec:
     epoch_steps: int
     known: Window = ()  # the bars that scale its inputs, if not those that train it
     forecast: Forecast | None = None
+    pairs: Pairs = ()
 
 
 @dataclass(frozen=True)
@@ -120,12 +121,12 @@ class Population:
             settings[index] = _settings(member, shape, first, own, drifts[member.train])
             envs["span"][index], envs["bar"][index] = _spread_envs(own, shape.envs, member.seed)
             envs["span"][index] += first
-        initial = {seed: shape.network.initial_weights(seed) for seed in {member.seed for member in members}}
+        initial = {start: shape.network.initial_weights(*start) for start in {(one.seed, one.pairs) for one in members}}
         self.buffers["settings"].write(settings)
         self.buffers["scaling"].write(np.stack([scalings[member.known or member.train] for member in members]))
         self.buffers["envs"].write(envs)
         self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
-        self.buffers["weights"].write(np.stack([initial[member.seed] for member in members]))
+        self.buffers["weights"].write(np.stack([initial[member.seed, member.pairs] for member in members]))
         self.buffers["target_weights"].copy_rows(self.buffers["weights"], np.arange(len(members)))
 
     def __len__(self) -> int:

@@ -18,6 +18,7 @@ from foxrl.agents.dqn.trainer import Trainer
 from foxrl.agents.dqn.waves import Waves
 from foxrl.agents.effort import Effort, Progress
 from foxrl.agents.forecast.options import PortfolioOptions
+from foxrl.agents.forecast.pairs import likely_pairs
 from foxrl.agents.forecast.planned import Planning, forecasts_for
 from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import make_network
@@ -28,8 +29,9 @@ from foxrl.envs.options import RewardOptions, TradingOptions
 from foxrl.envs.wide_market import WideMarket
 from foxrl.gpu_kernels.backend import Backend
 
-# A short file's epoch makes several passes: the target network needs this many steps to follow the weights.
-_LEAST_EPOCH_STEPS = 100
+# An epoch is one pass, within these. The target network needs the first many steps to follow the weights, and has long
+# forgotten the start of a pass after the second.
+_LEAST_EPOCH_STEPS, _MOST_EPOCH_STEPS = 50, 600
 
 
 class DQN(Strategy):
@@ -111,6 +113,7 @@ class Course:
         self.learner = dqn.learner(market.backend, market.user_features)
         self._venue = Venue(market, dqn.trading) if isinstance(market, WideMarket) else None
         self._forecasts = forecasts_for(self._venue, jobs) if self._venue else []
+        self._pairs = likely_pairs(self._venue, jobs, self._forecasts) if self._venue else []
 
     def waves(
         self, at_once: int, state: Mapping[str, NDArray[Any]] | None = None, score_training: bool = False
@@ -139,6 +142,11 @@ class Course:
             group, _, name = key.partition(".")
             changes[group][name] = value
         reward, agent = replace(dqn.reward, **changes["reward"]), replace(dqn.agent, **changes["agent"])
-        steps = dqn.train.epoch_steps or max(-(-usable_bars(job.train) // dqn.train.envs), _LEAST_EPOCH_STEPS)
-        forecast = self._forecasts[place] if self._venue else None
-        return AgentSpec(job.seed, job.train, job.validation, dqn.trading, reward, agent, steps, job.known, forecast)
+        steps = dqn.train.epoch_steps or _epoch_steps(-(-usable_bars(job.train) // dqn.train.envs), dqn.wide)
+        start = (self._forecasts[place], self._pairs[place]) if self._venue else ()
+        return AgentSpec(job.seed, job.train, job.validation, dqn.trading, reward, agent, steps, job.known, *start)
+
+
+def _epoch_steps(one_pass: int, has_forecast: bool) -> int:
+    """Stored runs without a forecast depend on their own rule."""
+    return min(max(one_pass, _LEAST_EPOCH_STEPS), _MOST_EPOCH_STEPS) if has_forecast else max(one_pass, 100)

@@ -1,8 +1,11 @@
 """The forecast that both built-in strategies start from, and how it is traded (docs/agent.md).
 
-terms       what the regression may use            venue     a market, its costs and the returns to forecast
-regression  the sparse Bayesian fit, in NumPy      fitting   its sums on the device, and each bar's forecast
-slopes      what a network adds, and its trust     plan      all that turns forecasts into orders
-steps       a plan for separate accounts           sizing    a plan for a shared one, and its weights
-planned     fitted jobs that trade by their plans  usage     which inputs a plan uses
+| Module | Job |
+|---|---|
+| `venue` | A market, its costs and the returns to forecast, as the kernels take them |
+| `terms`, `regression`, `fitting` | What the regression may use; its fit from sums; those sums, and each bar's forecast |
+| `pairs`, `slopes` | The inputs that a network starts on; what it adds, and how far it is trusted |
+| `plan`, `steps`, `sizing` | What turns forecasts into orders; finding that for separate accounts, and for a shared one |
+| `allocation`, `planned` | A shared account's weights; fitted jobs that trade by their plans |
+| `usage` | Which inputs a plan uses, and the history that it needs |
 """

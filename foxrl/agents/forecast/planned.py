@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.forecast.allocation import Allocation, Allocations
 from foxrl.agents.forecast.fitting import Forecast, Signals, fit_forecasts
 from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.agents.forecast.plan import Draft, Plan
-from foxrl.agents.forecast.sizing import Allocation, Allocations, plan_sizing
+from foxrl.agents.forecast.sizing import plan_sizing
 from foxrl.agents.forecast.slopes import Reading, Slopes, trust_in
 from foxrl.agents.forecast.steps import as_trained, plan_steps
 from foxrl.agents.forecast.venue import Period, Venue

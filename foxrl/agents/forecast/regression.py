@@ -17,9 +17,9 @@ _SIZES = np.array([0.05, 0.15])
 # In standard errors. Edges that are worth finding lie near what the bars can show, whatever their length.
 _SIZES_IN_ERRORS = np.array([2.0, 3.5])
 # The odds that an effect is nothing, which rise from one effect to the next.
-_FIRST_ODDS, _FURTHER_ODDS = 1.0, 3.0
+_FIRST_ODDS, _FURTHER_ODDS = 0.5, 4.0
 # The drift of all symbols together, as a yearly Sharpe ratio: its deviation, and the odds that it is nothing.
-_DRIFT_SIZE, _DRIFT_ODDS = 0.5, 0.5
+_DRIFT_SIZE, _DRIFT_ODDS = 0.5, 1.0
 
 
 class Fits(NamedTuple):

@@ -1,111 +1,107 @@
-"""Plans for a shared account, and their weights (docs/portfolios.md). allocation.cu does the arithmetic."""
+"""Plans for a shared account (docs/portfolios.md), found by trials on the past bars."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from foxrl.agents.forecast.allocation import Allocation, Allocations
 from foxrl.agents.forecast.options import PortfolioOptions
-from foxrl.agents.forecast.plan import Draft, Plan, set_scale, trial_sharpes
+from foxrl.agents.forecast.plan import LEAST_BOLDNESS, Draft, Plan, set_scale, trial_sharpes
 from foxrl.agents.forecast.terms import BOOKS, DRIFT
-from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.agents.forecast.venue import Venue
 from foxrl.data.bars import Floats
-from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record, records
+from foxrl.gpu_kernels.records import Record, record
 
 # How one book may be traded: the rate at which it follows its forecast, and its band as a share of a typical position.
 _WAYS = ((1.0, 0.0), (1.0, 0.25), (1.0, 0.7), (0.35, 0.1), (0.35, 0.4), (0.1, 0.2), (0.03, 0.1))
+_DRIFT_WAYS = ((1.0, 0.25),)
 _BANDS = (0.0, 0.05, 0.12, 0.25, 0.45, 0.8)
 # A book is not tried if its forecast is below this share of the largest.
 _LEAST_BOOK = 0.05
 _UNLIMITED = 1e9
 
 
-class Allocation(NamedTuple):
-    period: Period
+class _Trial(NamedTuple):
     sizing: Record
-    signals: int  # addresses
-    slopes: int
+    sharpe: float  # a year's
+    deviation: float  # of one time's return
 
 
-class Allocations:
-    """Some allocations on the device, each from a flat account. With `weights` they are no trial."""
+class _Search:
+    """One draft's trials, and what follows from them."""
 
-    def __init__(self, venue: Venue, wanted: Sequence[Allocation], weights: bool) -> None:
-        backend, self._venue, self._keeps = venue.backend, venue, weights
-        panels = [one.period.panel for one in wanted]
-        firsts, self._rows = (np.cumsum([0, *(getattr(one, name) for one in panels)]) for name in ("symbols", "bars"))
-        self.legs = backend.zeros(int(firsts[-1]), "Leg")
-        self._weights = backend.zeros(int(self._rows[-1]) * weights, np.float64)
-        periods = {period: venue.period_record(period) for period in {one.period for one in wanted}}
-        table = np.zeros(len(wanted), DTYPES["Allocation"])
-        table["period"] = records("Period", [periods[one.period] for one in wanted])
-        table["sizing"] = records("Sizing", [one.sizing for one in wanted])
-        table["signals"], table["slopes"] = [one.signals for one in wanted], [one.slopes for one in wanted]
-        table["legs"] = self.legs.address + firsts[:-1] * DTYPES["Leg"].itemsize
-        table["weights_out"] = (self._weights.address + 8 * self._rows[:-1]) * weights
-        self._buffers = {"allocations": backend.upload(table), "sums_out": backend.zeros(len(wanted), "TrialSums")}
+    def __init__(self, draft: Draft, options: PortfolioOptions) -> None:
+        self.draft, self._options = draft, options
+        self.root = np.sqrt(draft.forecast.past.times_a_year())
+        self._risk, sizes = options.volatility / self.root, draft.sizes
+        self._books = np.flatnonzero(sizes > max(_LEAST_BOOK * sizes.max(), 1e-9)).tolist()
 
-    def run(self) -> "Allocations":
-        venue = self._venue
-        job = record("AllocationJob", venue=venue.record if self._keeps else venue.with_outlooks, **self._buffers)
-        venue.backend.module("forecast/allocation.cu").launch("allocate", job, len(self._rows) - 1, WARP)
-        return self
+    def each_book(self) -> list[Record]:
+        """Alone, in each way. Orders are tried at about their real size, since impact depends on it."""
+        alone = np.eye(len(BOOKS)) * self._risk / np.maximum(self.draft.sizes, 1e-9)
+        return [
+            self._sizing(alone[book], np.full(len(BOOKS), rate), band * self._risk)
+            for book in self._books
+            for rate, band in (_DRIFT_WAYS if book == DRIFT else _WAYS)
+        ]
 
-    def sharpes(self) -> tuple[Floats, Floats]:
-        return trial_sharpes(self._buffers["sums_out"].read())
+    def together(self, alone: Sequence[_Trial]) -> list[Record]:
+        """With each band. A book keeps its best rate, and takes risk in proportion to its Sharpe ratio."""
+        sharpes, shares, rates = np.zeros(len(BOOKS)), np.zeros(len(BOOKS)), np.ones(len(BOOKS))
+        for book in self._books:
+            best = max((trial for trial in alone if trial.sizing["shares"][book]), key=lambda trial: trial.sharpe)
+            if best.sharpe >= LEAST_BOLDNESS * self.draft.full_sharpe:
+                sharpes[book], rates[book] = best.sharpe, best.sizing["rates"][book]
+                shares[book] = best.sizing["shares"][book] * best.sharpe / best.deviation
+        if not sharpes.any():
+            return []
+        shares *= self._risk / np.linalg.norm(sharpes)
+        typical = float(np.linalg.norm(shares * self.draft.sizes))
+        return [self._sizing(shares, rates, band * typical) for band in _BANDS]
 
-    def weights(self) -> list[Floats]:
-        """For each, by the panel's row."""
-        return np.split(self._weights.read(), self._rows[1:-1])
+    def plan(self, together: Sequence[_Trial]) -> Plan:
+        """The best, scaled to the target volatility as far as it is bold."""
+        best = max(together, key=lambda trial: trial.sharpe, default=None)
+        if best is None or best.sharpe <= 0:
+            return self.draft.plan(0.0, shared=True)
+        plan = self.draft.plan(best.sharpe, shared=True, sizing=best.sizing)
+        set_scale(plan.terms["sizing"], float(plan.terms["boldness"]) * self._risk / best.deviation, self._options)
+        return plan
+
+    def _sizing(self, shares: Floats, rates: Floats, band: float) -> Record:
+        return record(
+            "Sizing",
+            shares=shares,
+            rates=rates,
+            band=band,
+            drift=self.draft.forecast.drift,
+            trust=self.draft.trust.times,
+            centre=self.draft.trust.centre,
+            max_gross=_UNLIMITED,
+            max_weight=_UNLIMITED,
+            neutral=self._options.neutral,
+        )
 
 
 def plan_sizing(venue: Venue, drafts: Sequence[Draft], options: PortfolioOptions) -> list[Plan]:
-    """Each book at its best speed, weighted by its own Sharpe ratio; then one band for their sum; then the scale."""
-    roots = np.sqrt([draft.forecast.past.times_a_year() for draft in drafts])
-    risks, sizes = options.volatility / roots, np.array([draft.sizes for draft in drafts])
-    worth_trying = sizes > np.maximum(_LEAST_BOOK * sizes.max(axis=1, keepdims=True), 1e-9)
-    # Orders are tried at about their real size, since impact depends on it.
-    units = np.divide(risks[:, None], sizes, out=np.zeros_like(sizes), where=worth_trying)
+    searches = [_Search(draft, options) for draft in drafts]
+    alone = _tried(venue, searches, [search.each_book() for search in searches])
+    together = _tried(venue, searches, [search.together(own) for search, own in zip(searches, alone, strict=True)])
+    return [search.plan(own) for search, own in zip(searches, together, strict=True)]
 
-    def sizing(row: int, shares: Floats, rates: Floats, band: float) -> Record:
-        trust, limits = (
-            drafts[row].trust,
-            {"max_gross": _UNLIMITED, "max_weight": _UNLIMITED, "neutral": options.neutral},
-        )
-        known = {"drift": drafts[row].forecast.drift, "trust": trust.times, "centre": trust.centre}
-        return record("Sizing", shares=shares, rates=rates, band=band, **known, **limits)
 
-    def tried(sizings: Sequence[tuple[int, Record]]) -> tuple[Floats, Floats]:
-        if not sizings:
-            return np.zeros(0), np.zeros(0)
-        periods = [draft.forecast.past.for_trials() for draft in drafts]
-        wanted = [
-            Allocation(periods[row], one, drafts[row].forecast.signals.address, drafts[row].slopes)
-            for row, one in sizings
+def _tried(venue: Venue, searches: Sequence[_Search], sizings: Sequence[list[Record]]) -> list[list[_Trial]]:
+    """All in one launch."""
+    wanted = []
+    for search, own in zip(searches, sizings, strict=True):
+        forecast, period = search.draft.forecast, search.draft.forecast.past.for_trials()
+        wanted += [Allocation(period, sizing, forecast.signals.address, search.draft.slopes) for sizing in own]
+    results = zip(*trial_sharpes(Allocations(venue, wanted, weights=False).run().sums()), strict=True)
+    return [
+        [
+            _Trial(sizing, sharpe * search.root, deviation)
+            for sizing, (sharpe, deviation) in zip(own, results, strict=False)
         ]
-        return Allocations(venue, wanted, weights=False).run().sharpes()
-
-    alone = [
-        (row, book, *way) for row, book in np.argwhere(worth_trying) for way in (_WAYS[1:2] if book == DRIFT else _WAYS)
+        for search, own in zip(searches, sizings, strict=True)
     ]
-    only, ones = np.eye(len(BOOKS)), np.ones(len(BOOKS))
-    trials = tried(
-        [(row, sizing(row, only[book] * units[row], ones * rate, band * risks[row])) for row, book, rate, band in alone]
-    )
-    best, shares, rates = np.zeros_like(sizes), np.zeros_like(sizes), np.ones_like(sizes)
-    for (row, book, rate, _), sharpe, deviation in zip(alone, *trials, strict=True):
-        if sharpe > best[row, book]:
-            best[row, book], shares[row, book], rates[row, book] = sharpe, units[row, book] * sharpe / deviation, rate
-
-    shares *= (risks / np.maximum(np.linalg.norm(best, axis=1), 1e-30))[:, None]
-    typical, trading = np.linalg.norm(shares * sizes, axis=1), np.flatnonzero(best.any(axis=1)).tolist()
-    together = [(row, sizing(row, shares[row], rates[row], band * typical[row])) for row in trading for band in _BANDS]
-    sharpes, deviations = (one.reshape(-1, len(_BANDS)) for one in tried(together))
-    plans = [draft.plan(0.0, shared=True) for draft in drafts]
-    for place, row in enumerate(trading):
-        if sharpes[place, band := int(sharpes[place].argmax())] > 0:
-            chosen = together[place * len(_BANDS) + band][1]
-            plans[row] = drafts[row].plan(sharpes[place, band] * roots[row], shared=True, sizing=chosen)
-            terms = plans[row].terms
-            set_scale(terms["sizing"], float(terms["boldness"]) * risks[row] / deviations[place, band], options)
-    return plans

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from foxrl.envs.market import network_inputs, padded_size
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.rules import head_actions
-from foxrl.gpu_kernels.records import Record, record
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, Record, record
 
 if TYPE_CHECKING:
     from foxrl.agents.qnet.trunk import Trunk
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 # The first layer starts small beside its bias, and the last one at nearly nothing: the network begins almost linear
 # and with no opinion, so that a weak edge is not buried under a random function of the inputs.
 _INPUT_SCALE, _INPUT_BIAS_SCALE, _OUTPUT_SCALE = 0.05, 0.2, 0.01
+# The units of a pair of inputs: each sign of the one with each of the other, twice.
+_PAIR_WEIGHTS = ((0.5, 0.5), (0.5, -0.5), (-0.5, 0.5), (-0.5, -0.5)) * 2
+
+# Inputs that may matter together, as places among the market's features.
+Pairs = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Network:
             output_offset=layers[-1][0].start,
         )
 
-    def initial_weights(self, seed: int) -> NDArray[np.float32]:
+    def initial_weights(self, seed: int, pairs: Pairs = ()) -> NDArray[np.float32]:
         generator = np.random.default_rng(seed)
         weights = np.zeros(self.parameters, np.float32)
         layers = self.layers()
@@ -78,6 +83,11 @@ class Network:
                 weights[bias] = generator.standard_normal(width, np.float32) * _INPUT_BIAS_SCALE
         if self.trunk:
             weights[: self.trunk_parameters] = self.trunk.initial_weights(seed)
+        else:
+            first = weights[layers[0][0]].reshape(layers[0][2])
+            units = [(pair, own) for pair in pairs for own in _PAIR_WEIGHTS][: first.shape[1] // 2]
+            for unit, (pair, own) in enumerate(units):
+                first[ACCOUNT_FEATURES + np.array(pair), unit] += own
         return weights
 
 

@@ -8,6 +8,7 @@ constexpr int COLUMN_FORMS = 4;
 constexpr int LONG_TRENDS = 3;
 constexpr int RELATIVE_TRENDS = 8;
 constexpr int MAX_TERMS = 1024;
+constexpr int MAX_PAIRED = 96;  // inputs whose products are screened
 constexpr int BOOKS = 5;
 constexpr int MONTH_PARTS = 22;
 
@@ -148,6 +149,21 @@ struct SlopeJob {
     float* observations_out;  // [entries of all readings, observations], for a torch network
     const float* slopes;      // where the first reading's start
     SlopeSums* sums_out;      // by piece
+};
+
+// One agent's training bars, of which every `step`-th tile is read.
+struct Screening {
+    const Signal* signals;
+    i32 first_span, spans, scaling, step;
+};
+
+struct PairJob {
+    Venue venue;
+    const Screening* screenings;
+    const Span* spans;
+    const Scaling* scaling;
+    float* sums_out;  // [screenings, inputs, 2, inputs]: of two inputs times the forecast's error, and of its square
+    i32 inputs;
 };
 
 // ---- From forecasts to positions

@@ -1,0 +1,50 @@
+"""From a Sizing to a shared account's weights. allocation.cu does the arithmetic."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.data.bars import Floats
+from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record, records
+
+
+class Allocation(NamedTuple):
+    period: Period
+    sizing: Record
+    signals: int  # addresses
+    slopes: int
+
+
+class Allocations:
+    """Some allocations on the device, each from a flat account. With `weights` they are no trial."""
+
+    def __init__(self, venue: Venue, wanted: Sequence[Allocation], weights: bool) -> None:
+        backend, self._venue, self._keeps = venue.backend, venue, weights
+        panels = [one.period.panel for one in wanted]
+        firsts, self._rows = (np.cumsum([0, *(getattr(one, name) for one in panels)]) for name in ("symbols", "bars"))
+        self.legs = backend.zeros(int(firsts[-1]), "Leg")
+        self._weights = backend.zeros(int(self._rows[-1]) * weights, np.float64)
+        periods = {period: venue.period_record(period) for period in {one.period for one in wanted}}
+        table = np.zeros(len(wanted), DTYPES["Allocation"])
+        table["period"] = records("Period", [periods[one.period] for one in wanted])
+        table["sizing"] = records("Sizing", [one.sizing for one in wanted])
+        table["signals"], table["slopes"] = [one.signals for one in wanted], [one.slopes for one in wanted]
+        table["legs"] = self.legs.address + firsts[:-1] * DTYPES["Leg"].itemsize
+        table["weights_out"] = (self._weights.address + 8 * self._rows[:-1]) * weights
+        self._buffers = {"allocations": backend.upload(table), "sums_out": backend.zeros(len(wanted), "TrialSums")}
+
+    def run(self) -> "Allocations":
+        venue = self._venue
+        job = record("AllocationJob", venue=venue.record if self._keeps else venue.with_outlooks, **self._buffers)
+        venue.backend.module("forecast/allocation.cu").launch("allocate", job, len(self._rows) - 1, WARP)
+        return self
+
+    def sums(self) -> Record:
+        """Each trial's TrialSums."""
+        return self._buffers["sums_out"].read()
+
+    def weights(self) -> list[Floats]:
+        """For each, by the panel's row."""
+        return np.split(self._weights.read(), self._rows[1:-1])

@@ -1,0 +1,48 @@
+// How the product of each two of a network's inputs goes with the forecast's error. A block a screening.
+#include "forecast/period.cuh"
+
+constexpr int TILE = 32;
+constexpr float PAIRED_LIMIT = 2.0f;
+
+struct PairTile {
+    float x[TILE][MAX_PAIRED], errors[TILE];
+};
+
+FOX_FN void add_pair(const PairTile& tile, int i, int j, float* sums, float* squares) {
+    // A square is taken about its mean, so that it does not stand in for the drift.
+    const float centre = i == j ? 1.0f : 0.0f;
+    float sum = 0.0f, square = 0.0f;
+    UNROLL
+    for (int r = 0; r < TILE; ++r) {
+        const float product = (tile.x[r][i] * tile.x[r][j] - centre) * tile.errors[r];
+        sum += product, square += product * product;
+    }
+    sums[j] += sum, squares[j] += square;
+}
+
+FOX_FN void sum_pairs(const PairJob& job, int block) {
+    SHARED PairTile tile;
+    const Screening own = job.screenings[block];
+    const Market& market = job.venue.market;
+    const Scaling* scaling = job.scaling + (i64)own.scaling * market.width;
+    const int inputs = job.inputs;
+    float* out = job.sums_out + (i64)block * 2 * inputs * inputs;
+    for (int index = own.first_span; index < own.first_span + own.spans; ++index) {
+        // The return of a later row ends outside the span.
+        const int stop = job.spans[index].last - job.venue.rules.delay - 1;
+        for (int first = job.spans[index].first; first < stop; first += TILE * own.step) {
+            const auto row = [&](int r) { return least(first + r, stop - 1); };
+            FOR_EACH(r, TILE) {
+                const float error = job.venue.outlooks[row(r)].own - own.signals[row(r)].total;
+                tile.errors[r] = first + r < stop && is_known(error) ? error : 0.0f;
+            }
+            FOR_EACH_IN_GRID(r, TILE, j, inputs)
+                tile.x[r][j] = limited(scaled(features_of(market, row(r))[j], scaling[j]), PAIRED_LIMIT);
+            SYNC();
+            FOR_EACH_IN_GRID(i, inputs, j, inputs)
+                add_pair(tile, i, j, out + 2 * i * inputs, out + (2 * i + 1) * inputs);
+            SYNC();
+        }
+    }
+}
+FOX_KERNEL(sum_pairs, PairJob)
