@@ -10,7 +10,6 @@ import time
 import psutil
 
 from benchmarks.trials import Launch, Trial, informed_sharpe
-from foxrl.agents.qnet.trained import Networks
 from foxrl.config.schema import Config
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.devices import choose_backend, gpu_obstacle
@@ -24,13 +23,13 @@ def main(device: str) -> None:
     imported = time.time()
     market, config = make_market("reversal"), Config()
     launch = Launch([Trial(market.bars, config)], choose_backend(device)[0])
-    waves = launch.dqn.waves(launch.market, launch.jobs, 1)
+    course = launch.dqn.course(launch.market, launch.jobs)
+    waves = course.waves(1)
     ready = time.time()
     informed, share, epochs = informed_sharpe(market, config), 0.0, 0
     while share < GOAL and waves.advance():
         epochs = waves.trainer.run_epoch().number
-        fitted = Networks(launch.market, waves.trainer.collector.learner.shape.network, waves.best())
-        share = launch.results(fitted)[0]["sharpe"] / informed
+        share = launch.results(course.fitted(waves.best()))[0]["sharpe"] / informed
     seconds = {"imports": imported - born, "to_first_epoch": ready - imported, "total": time.time() - born}
     print(json.dumps({**seconds, "epochs": epochs, "share": share}))
 

@@ -16,7 +16,7 @@ from foxrl.data.bars import Bars
 from foxrl.data.splits import Fold, shifted, split_by_time
 from foxrl.data.synthetic import SyntheticMarket
 from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Market
+from foxrl.envs.market import Contents
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.results.baselines import informed_forecaster
 from foxrl.stats.metrics import t_statistic
@@ -33,13 +33,15 @@ class Trial:
 class Launch:
     def __init__(self, trials: Sequence[Trial], backend: Backend) -> None:
         self.trials, self._config = trials, trials[0].config
-        series, splits = [], {}
+        series, splits, groups = [], {}, []
         for bars in dict.fromkeys(trial.bars for trial in trials):
             windows = split_by_time(bars.series, self._config.data.split)
             splits[bars] = Fold(*(shifted(window, len(series)) for window in windows))
             series += bars.series
-        self._splits, self.market = [splits[trial.bars] for trial in trials], Market(series, backend)
+            groups.append(len(bars.series))
         self.dqn = make_dqn(replace(self._config, train=replace(self._config.train, diagnostics=False)))
+        self._splits = [splits[trial.bars] for trial in trials]
+        self.market = self.dqn.market(series, backend, Contents(trials[0].bars.feature_names, groups))
         self.jobs = [
             Job(*own[:2], derived_seed(trial.config.seed, 0), {key: trial.config.get(key) for key in KEYS})
             for trial, own in zip(trials, self._splits, strict=True)

@@ -55,7 +55,9 @@ def _market(backend: Backend) -> Market:
 
 def make_collector(backend: Backend, work: Workload, diagnostics: bool = True, learner: str = "fused") -> Collector:
     market, trading = _market(backend), TradingOptions()
-    shape = PopulationShape(make_network([128, 128], None, 0, trading), work.envs, work.envs, work.replay, 1, 512)
+    shape = PopulationShape(
+        make_network([128, 128], None, 0, trading), work.envs, work.envs, work.replay, 1, 512, False
+    )
     # Mostly greedy from the start, as the peers are.
     agent, window = AgentOptions(epsilon_start=0.1, epsilon_end=0.1), whole_window(market.series)
     members = [

@@ -98,8 +98,8 @@ def rotations(series: Sequence[Series], fold: Fold, past: Window, seeds: int) ->
 def stitched(whole: Window, by_fold: Sequence[tuple[Task, Actions]]) -> list[NDArray[Any]]:
     """The folds' test windows as one list of actions for each symbol of `whole`.
 
-    A fold's actions start from a flat account, so the fold before closes its position: at the next open, and at the usual
-    costs. Weights simply take over.
+    A fold's actions start from a flat account, so the fold before closes its position: at the next open, and at the
+    usual costs. Weights simply take over.
     """
     joined = {rows.series: (rows, np.zeros(rows.bars, by_fold[0][1][0].dtype)) for rows in whole}
     for task, actions in by_fold:

@@ -24,7 +24,7 @@ SHARDS = "shards"
 
 @dataclass(frozen=True, eq=False)
 class RealMarket:
-    """What is kept of the real market alone. Actions or weights run symbol after symbol, and Sharpe ratios are of one bar."""
+    """What is kept of the real market alone. Orders run symbol after symbol, and Sharpe ratios are of one bar."""
 
     choices: Record  # CHOICE for each fold, then for the latest window
     train_actions: NDArray[Any]  # of the first fold, as are the next

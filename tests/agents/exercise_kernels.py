@@ -18,9 +18,11 @@ from foxrl.agents.dqn.trainer import Trainer
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
 from foxrl.envs.backtest import run_account
+from foxrl.envs.ledger import trade
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
 from tests.agents.builders import learner_for, market_of, member, run
+from tests.agents.panels import fit, ragged
 
 BOTH_ORDERS = TradingOptions(orders=["market", "limit"], take_profit=2)
 CASES = (
@@ -50,8 +52,14 @@ def main():
     envs.reset(seed=0)
     for _ in range(12):
         envs.step(envs.action_space.sample())
+    print("collection, the backtest and the vector env: ran", flush=True)
+    small = ("agent.trust=1", "train.epochs=1", "train.epoch_steps=9", "train.envs=45", "train.batch=50")
+    for overrides in (("portfolio=shared", "env.delay=2", "env.impact=0.1"), ("env.fill=close",), ("strategy=linear",)):
+        fitted, task = fit(ragged(bars=400), backend, *small, *overrides)
+        actions = next(fitted.actions([task]))
+        trade(fitted.market, task.window, actions, task.trading)
     backend.synchronize()
-    print("collection, the backtest and the vector env: ran")
+    print("the forecast, the plans and the shared account: ran")
 
 
 if __name__ == "__main__":

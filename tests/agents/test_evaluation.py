@@ -27,11 +27,17 @@ def evaluated(backend, hidden):
     market, network = market_of(backend, user_features=2), make_network(hidden, None, 2, TRADING)
     weights = np.random.default_rng(0).normal(0, 0.2, (3, network.parameters)).astype(np.float32)
     whole = (Rows(0, 0, 3000),)
-    buffers = map(backend.upload, (weights, POPARTS, np.tile(market.fit_scaling(whole), (3, 1))))
+    buffers = [*map(backend.upload, (weights, POPARTS, np.tile(market.fit_scaling(whole), (3, 1))))]
     tasks = [Task((0, 1, 2), in_pieces(whole, 280), TRADING), Task((1,), whole, TRADING)]
-    evaluation = Evaluation(market, network, *buffers, tasks, keep_bars=True)
+    evaluation = Evaluation(market, network, buffers, tasks, keep_bars=True)
     evaluation.run()
-    return network, weights, {name: buffer.read() for name, buffer in evaluation.buffers.items()}
+    found = {name: buffer.read() for name, buffer in evaluation.buffers.items()}
+    # The kernel gives the account's part of each stretch's last observation.
+    last, scaling = [rows.stop - 1 for task in tasks for rows in task.window], found["scaling"][0]
+    found["observations_out"][:, 8:] = np.clip(
+        (market.features.read()[last] - scaling["centre"]) * scaling["factor"], -5, 5
+    )
+    return network, weights, found
 
 
 @HIDDEN

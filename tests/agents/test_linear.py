@@ -5,13 +5,15 @@ import pytest
 
 import foxrl
 from foxrl.agents.effort import Effort
+from foxrl.agents.forecast.options import PortfolioOptions
+from foxrl.agents.forecast.usage import inputs_used
 from foxrl.agents.linear import Linear
 from foxrl.agents.strategy import Fitted, Job, Task
 from foxrl.cli import main
 from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
 from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Market
+from foxrl.envs.market import Contents
 from foxrl.envs.options import TradingOptions
 from foxrl.results.baselines import informed_forecaster
 
@@ -19,11 +21,12 @@ from foxrl.results.baselines import informed_forecaster
 def fitted_on(bars, backend, trading):
     splits = split_by_time(bars.series, [0.6, 0.2, 0.2])
     jobs, effort = [Job(splits.train, splits.validation, 0, {})], Effort(backend.kind, "")
-    fitted = Linear(trading).fit(Market(bars.series, backend), jobs, 1, effort, lambda share: None)
+    linear = Linear(trading, PortfolioOptions())
+    fitted = linear.fit(linear.market(bars.series, backend, Contents(bars.feature_names)), jobs, 1, effort, print)
     return fitted, splits, Task((0,), splits.test, trading)
 
 
-@pytest.mark.parametrize("name", ["reversal", "trend", "column"])
+@pytest.mark.parametrize("name", ["reversal", "trend", "column", "time_of_day"])
 def test_it_finds_most_of_a_linear_edge(backend, name):
     market, trading = make_market(name), TradingOptions()
     fitted, splits, task = fitted_on(market.bars, backend, trading)
@@ -33,16 +36,20 @@ def test_it_finds_most_of_a_linear_edge(backend, name):
     assert found.figures["sharpe"] > 0.8 * informed.figures["sharpe"]
 
 
-def test_it_forecasts_the_return_that_an_order_can_earn(backend):
+@pytest.mark.parametrize(
+    ("rules", "useful"),
+    [({"fill": "close"}, "in_1"), ({}, "in_2"), ({"delay": 1}, "in_3"), ({"fill": "close", "delay": 1}, "in_2")],
+)
+def test_it_forecasts_the_return_that_an_order_can_earn(backend, rules, useful):
     """With closes alone an order fills at the next close, so a hint of the bar after that one is the useful one."""
-    frame = make_market("noise", 5000).bars.to_frame()[["time", "close"]]
-    change = frame["close"].pct_change()
-    bars = foxrl.load_bars(
-        frame.assign(late=change.shift(-1), early=change.shift(-2)).dropna(), features=["late", "early"]
-    )
-    fitted, _, _ = fitted_on(bars, backend, TradingOptions())
-    late, early = np.abs(fitted.agents.weights.reshape(-1, fitted.network.outputs)[32:34]).max(axis=1)
-    assert early > 20 * late
+    frame = make_market("noise", 3000).bars.to_frame()[["time", "close"]]
+    hints = {f"in_{bars}": frame["close"].pct_change().shift(-bars) for bars in (1, 2, 3)}
+    bars = foxrl.load_bars(frame.assign(**hints).dropna(), features=list(hints))
+    fitted, _, _ = fitted_on(bars, backend, TradingOptions(**rules))
+    ((plan, _),) = fitted.plans([(0,)])
+    first, *_ = inputs_used(plan, None, fitted.agents.weights, fitted.agents.scaling[0], bars.feature_names)
+    assert (first["name"], first["direction"]) == (useful, 1)
+    assert first["importance"] > 0.8
 
 
 @pytest.mark.parametrize("allow_short", [True, False])
@@ -53,9 +60,9 @@ def test_it_keeps_to_the_action_space_and_the_kernels_equity_is_the_ledgers(back
     )
     fitted, splits, task = fitted_on(bars, backend, trading)
     (account,) = Ledger(bars).trade(splits.test, next(fitted.actions([task])), trading).each
-    assert set(account.position) == ({-2, 0, 2} if allow_short else {0, 2})
-    for equities in (fitted.equities([task]), Fitted.equities(fitted, [task])):
-        np.testing.assert_array_equal(next(equities)[0], account.equity)
+    assert set(account.position) == ({-2, -0.5, 0, 0.5, 2} if allow_short else {0, 0.5, 2})
+    for curves in (fitted.curves([task]), Fitted.curves(fitted, [task])):
+        np.testing.assert_array_equal(next(curves), account.equity)
 
 
 def test_a_study_finds_a_planted_edge_and_none_in_noise(device, tmp_path):

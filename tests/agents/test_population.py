@@ -47,7 +47,7 @@ def test_an_agent_does_not_depend_on_its_company_or_on_the_chunks(backend, shape
     [
         {"seed": 2},
         {"series": 1},
-        {"learning_rate": 0.002},
+        {"learning_rate": 0.005},
         {"discount": 0.5},
         {"trading": TradingOptions(fee=0.001)},
         {"reward": REWARDS["pnl"]},

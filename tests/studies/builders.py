@@ -16,6 +16,7 @@ EAGER = (
     *(f"env.{name}={cost}" for name, cost in COSTS.items()),
     "train.min_validation_t=-1000",
     "agent.target_rate=0.5",
+    "agent.trust=1",
 )
 SMALL = (*QUICK, *EAGER, "data.bars=3000", "study.folds=2", "study.seeds=2", "study.nulls=5")
 

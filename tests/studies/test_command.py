@@ -33,13 +33,20 @@ def as_file(bars, folder):
     return f"data.path={path}"
 
 
+def assert_scored_as_reported(summary):
+    """The score that was ranked among the nulls is the timing of the account that the folder shows."""
+    test = summary["splits"]["test"]
+    years = max(one["bars"] for one in test["symbols"].values()) / summary["data"]["bars_per_year"]
+    assert summary["study"]["real_score"] == pytest.approx(test["timing_z"] / years**0.5, rel=1e-12)
+
+
 def test_a_planted_edge_is_found(device, tmp_path, capsys):
     data = as_file(make_market("reversal", 4000, strength=4).bars, tmp_path)
     sizes = ["train.epoch_steps=100", "study.folds=2", "study.seeds=1", "study.nulls=19"]
     assert main(["study", *QUICK, *sizes, data, f"device={device}", f"run_dir={tmp_path / 'run'}"]) == 0
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert (summary["device"], summary["study"]["verdict"], summary["study"]["p_value"]) == (device, "edge", 0.05)
-    assert summary["study"]["real_score"] == pytest.approx(summary["splits"]["test"]["sharpe"], rel=1e-12)
+    assert_scored_as_reported(summary)
     assert summary["study"]["deflated_sharpe"] > 0.99
     assert "Evidence of an edge" in capsys.readouterr().out
     assert "Evidence of an edge" in (tmp_path / "run" / "report.html").read_text()
@@ -92,7 +99,7 @@ def test_several_symbols_with_a_grid_in_rolling_folds(device, tmp_path):
     options = ["study.grid={reward.drawdown:[0,0.5]}", "study.window=rolling", "study.nulls=1", f"device={device}"]
     found = study(overrides=[*SMALL, *options, as_file(two_symbols(), tmp_path), f"run_dir={tmp_path / 'run'}"]).summary
     assert set(found["splits"]["test"]["symbols"]) == {"A", "B"}
-    assert found["study"]["real_score"] == pytest.approx(found["splits"]["test"]["sharpe"], rel=1e-12)
+    assert_scored_as_reported(found)
     assert found["study"]["trials"] == len({one["score"] for one in found["study"]["settings"]}) == 2
     assert 0 <= found["study"]["overfitting_probability"] <= 1
     assert found["study"]["interquartile_mean"] == pytest.approx(np.mean(found["study"]["seed_scores"]))

@@ -7,7 +7,7 @@ from foxrl.agents.strategy import Task
 from foxrl.config.grid import grid_settings
 from foxrl.config.overrides import Overrides, configure
 from foxrl.config.schema import Config
-from foxrl.data.splits import bar_count, split_by_time
+from foxrl.data.splits import Rows, bar_count, split_by_time
 from foxrl.data.synthetic import make_market
 from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
@@ -20,6 +20,10 @@ SHARES = [0.6, 0.2, 0.2]
 
 def noise(count):
     return make_market("noise", count).bars
+
+
+def rows_in(window):
+    return {(series, row) for series, start, stop in window for row in range(start, stop)}
 
 
 @pytest.mark.parametrize("rolling", [False, True])
@@ -46,6 +50,26 @@ def test_symbols_are_cut_at_the_same_times():
         times = [np.concatenate([series[index].time[start:stop] for index, start, stop in part]) for part in fold]
         assert all(later.min() - earlier.max() > np.timedelta64(50, "m") for earlier, later in pairwise(times))
     assert sum(bar_count(fold.test) for fold in walk.folds) == bar_count(walk.out_of_sample)
+
+
+def test_by_default_a_fold_learns_from_every_bar_before_its_test():
+    design = make_design(configure(["study.folds=5", "study.seeds=4"]), two_symbols(), "cpu")
+    ends = [
+        *(fold.test for fold in design.walk.folds),
+        tuple(Rows(i, len(one), 0) for i, one in enumerate(design.bars.series)),
+    ]
+    for past, seeds, test in zip(design.walk.pasts, design.windows, ends, strict=True):
+        assert past == tuple(Rows(series, 0, start) for series, start, _ in test)
+        trained, validated = ([rows_in(pair[part]) for pair in seeds] for part in (0, 1))
+        assert all(not one & other for one, other in zip(trained, validated, strict=True))
+        assert set.union(*trained) == set.union(*validated) == rows_in(past)
+        assert sum(map(len, validated)) == bar_count(past)
+
+
+@pytest.mark.parametrize("override", ["train.min_validation_t=1", "study.grid={agent.discount:[0.8,0.9]}"])
+def test_validation_bars_that_decide_train_no_network(override):
+    design = make_design(configure([override]), two_symbols(), "cpu")
+    assert design.windows[0] == [design.walk.folds[0][:2]] * design.seeds
 
 
 def test_defaults_follow_the_device_and_say_so():

@@ -11,7 +11,12 @@ from foxrl.studies.procedure import run_shard
 from tests.studies.builders import design_of, two_symbols
 
 GRID = "study.grid={agent.learning_rate:[1e-9,3e-3]}"
-EACH_STRATEGY = pytest.mark.parametrize("own", [GRID, "strategy=linear"], ids=["dqn", "linear"])
+UNGATED = "train.min_validation_t=null"
+EACH_STRATEGY = pytest.mark.parametrize(
+    "own",
+    [(GRID,), ("strategy=linear",), ("portfolio=shared", UNGATED), (UNGATED,), ("agent.forecast=false",)],
+    ids=["grid", "linear", "shared", "ungated", "no-forecast"],
+)
 
 
 def run(design, markets, backend):
@@ -24,7 +29,7 @@ def assert_same_details(one, other):
 
 @EACH_STRATEGY
 def test_a_market_does_not_depend_on_its_shard_or_its_wave(own, backend, monkeypatch):
-    design = design_of(two_symbols(), own)
+    design = design_of(two_symbols(), *own)
     together, alone = run(design, [2, 0, 1], backend), [run(design, [market], backend) for market in (2, 0, 1)]
     assert len(set(together.scores["sharpe"])) == 3
     np.testing.assert_array_equal(together.scores, np.concatenate([one.scores for one in alone]))
@@ -46,9 +51,9 @@ def test_accounts_kept_on_a_copy_of_another_backends_bars_are_the_same():
 
 @EACH_STRATEGY
 def test_a_null_is_treated_exactly_as_the_real_market_is(own, backend):
-    design = design_of(two_symbols(), own, "train.min_validation_t=0")
+    design = design_of(two_symbols(), *own, "train.min_validation_t=-9")
     as_real = [
-        design_of(replace(design.bars, series=design.series(n)), own, "train.min_validation_t=0") for n in (1, 2, 3)
+        design_of(replace(design.bars, series=design.series(n)), *own, "train.min_validation_t=-9") for n in (1, 2, 3)
     ]
     nulls, reals = run(design, [1, 2, 3], backend), run_shard([(one, 0) for one in as_real], backend)
     figures = ["sharpe", "total_return", "trades"]
@@ -59,7 +64,7 @@ def test_a_null_is_treated_exactly_as_the_real_market_is(own, backend):
 @EACH_STRATEGY
 def test_no_decision_depends_on_a_later_bar(own, backend):
     bars = make_market("reversal", 3000, strength=3).bars
-    design = design_of(bars, own)
+    design = design_of(bars, *own)
     real, (test,) = bars.series[0], design.walk.folds[0].test
 
     def changed_from(row):
@@ -67,7 +72,7 @@ def test_no_decision_depends_on_a_later_bar(own, backend):
         other = make_market("rough_noise", 3000, 5).bars.series[0]
         names = ("open", "high", "low", "close", "volume")
         columns = {name: np.append(getattr(real, name)[:row], getattr(other, name)[row:]) for name in names}
-        return run(design_of(replace(bars, series=(replace(real, **columns),)), own), [0], backend).details[0]
+        return run(design_of(replace(bars, series=(replace(real, **columns),)), *own), [0], backend).details[0]
 
     before = run(design, [0], backend).details[0]
     from_the_gap, midway = changed_from(design.walk.folds[0].validation[0].stop), changed_from(test.start + 200)
@@ -80,7 +85,8 @@ def test_no_decision_depends_on_a_later_bar(own, backend):
 
 
 def test_validation_chooses_the_setting_that_learns(backend):
-    design = design_of(make_market("reversal", 6000, strength=4).bars, GRID, "train.epoch_steps=150", "study.seeds=1")
+    alone = "agent.forecast=false", "study.statistic=sharpe", "train.epoch_steps=150", "study.seeds=1"
+    design = design_of(make_market("reversal", 6000, strength=4).bars, GRID, *alone)
     result = run(design, [0], backend)
     (details,) = result.details
     assert details.choices["setting"].tolist() == [1, 1, 1]

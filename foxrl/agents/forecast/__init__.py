@@ -3,9 +3,9 @@
 | Module | Job |
 |---|---|
 | `venue` | A market, its costs and the returns to forecast, as the kernels take them |
-| `terms`, `regression`, `fitting` | What the regression may use; its fit from sums; those sums, and each bar's forecast |
+| `terms`, `regression`, `fitting` | What the regression may use; its fit from sums; the sums and forecasts |
 | `pairs`, `slopes` | The inputs that a network starts on; what it adds, and how far it is trusted |
-| `plan`, `steps`, `sizing` | What turns forecasts into orders; finding that for separate accounts, and for a shared one |
+| `plan`, `steps`, `sizing` | What turns forecasts into orders; that of separate accounts, and of a shared one |
 | `allocation`, `planned` | A shared account's weights; fitted jobs that trade by their plans |
 | `usage` | Which inputs a plan uses, and the history that it needs |
 """

@@ -103,6 +103,6 @@ def trial_sharpes(sums: Record) -> tuple[Floats, Floats]:
     """From TrialSums: the Sharpe ratio of one time after costs, and the deviation of its return."""
     weight = np.maximum(sums["weight"], 1)
     deviation = np.sqrt(sums["square"] / weight)
-    # Books may expect the same profit twice, and an edge may have faded. The bars that were fitted flatter it, if anything.
+    # Two books may expect the same profit, and an edge may have faded. So what the bars showed is a cap, down to half.
     net = (np.minimum(sums["expected"], np.maximum(sums["earned"], 0.5 * sums["expected"])) - sums["cost"]) / weight
     return np.divide(net, deviation, out=np.zeros(len(sums)), where=deviation > 0), deviation

@@ -69,7 +69,7 @@ class Planned(Networks):
 
     def expectation(self, team: Team) -> tuple[float, float]:
         terms = self.plans([team])[0][0].terms
-        return float(terms["sharpe"]), float(terms["trust"])
+        return float(terms["sharpe"]) or np.nan, float(terms["trust"])
 
     def leanings(self, tasks: Sequence[Task]) -> list[Leaning]:
         return [
@@ -142,5 +142,5 @@ class Planning(Planned):
         if self.shared:
             return plan_sizing(self.venue, drafts, self._portfolio)
         if self._trust:  # the values are then the user's objective, and are followed as they are
-            return [one.plan(np.nan, boldness=1, prior=as_trained(one.forecast.drift, self._trust)) for one in drafts]
+            return [one.plan(0.0, boldness=1, prior=as_trained(one.forecast.drift, self._trust)) for one in drafts]
         return plan_steps(self.venue, drafts)

@@ -1,7 +1,8 @@
 """Which inputs a plan uses, in which direction, and how surely."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from foxrl.agents.qnet.network import Network
 from foxrl.envs.market import network_inputs
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record
 
-_LEAST_IMPORTANCE = 0.01
+_LEAST_IMPORTANCE, _LEAST_PROBABILITY = 0.01, 0.05
 
 
 def traded_effects(plan: Plan) -> Record:
@@ -35,48 +36,59 @@ def history_needed(plan: Plan, user_features: int) -> int:
     return bars_needed([*places, *read], user_features)
 
 
+class _Use(NamedTuple):
+    """One way in which an input is used. Its size is the deviation that it gives the forecast."""
+
+    name: str
+    size: float
+    signed: float  # 0 for a network's
+    probability: float
+
+
 def inputs_used(
     plan: Plan | None, network: Network | None, weights: NDArray[np.float32], scaling: Record, columns: Sequence[str]
 ) -> list[dict[str, Any]]:
     """As summary.json has them. `network` is None if its first layer is the user's own."""
-    found: dict[str, dict[str, float]] = {}
-
-    def add(term: np.void, size: float, signed: float, probability: float) -> None:
-        entry = found.setdefault(term_name(term, columns), {"size": 0.0, "signed": 0.0, "probability": 0.0})
-        entry["size"], entry["signed"] = entry["size"] + size, entry["signed"] + signed
-        entry["probability"] = min(entry["probability"] + probability, 1.0)
-
-    for effect in traded_effects(plan) if plan else ():
-        slowed = plan and not plan.shared and effect["book"] == FAST
-        share = float(plan.terms["prior"]["fast"] / plan.terms["prior"]["slow"]) if plan and slowed else 1.0
-        add(effect["term"], share * abs(effect["size"]), share * effect["size"], effect["probability"])
+    uses = [*_by_forecast(plan, columns)] if plan else []
     if network and (plan is None or uses_network(plan)):
-        # The penalty on inputs leaves weights only on those that the network needs.
-        matrix, _, shape = network.layers()[0]
-        squares = (weights[:, matrix].reshape(-1, *shape)[:, ACCOUNT_FEATURES:] ** 2).sum(axis=(0, 2)) * (
-            scaling["factor"] > 0
-        )
-        size, chance = (
-            (float(plan.terms[key]) for key in ("trusted_size", "trust_probability")) if plan else (1.0, np.nan)
-        )
-        for place in np.flatnonzero(squares):
-            share = float(squares[place] / squares.sum())
-            add(
-                np.array([(place, -1, 0)], DTYPES["Term"])[0],
-                size * share,
-                0.0,
-                chance * squares[place] / squares.max(),
-            )
-
-    total = sum(entry["size"] for entry in found.values())
-    return [
-        {
-            "name": name,
-            "importance": entry["size"] / total,
+        uses += _by_network(plan, network, weights, scaling, columns)
+    # The drift is no input, but it has its share: beside it, faint terms are not important.
+    total = sum(use.size for use in uses) + (abs(float(plan.terms["drift"])) if plan else 0)
+    found = []
+    for name, group in groupby(sorted(uses), key=lambda use: use.name):
+        size, signed, probability = np.sum([use[1:] for use in group], axis=0)
+        if size > _LEAST_IMPORTANCE * total and not probability < _LEAST_PROBABILITY:
             # Where the network's part is the larger, no one direction describes it.
-            "direction": int(np.sign(entry["signed"])) * (abs(entry["signed"]) > entry["size"] / 2),
-            "probability": entry["probability"],
-        }
-        for name, entry in sorted(found.items(), key=lambda pair: -pair[1]["size"])
-        if entry["size"] > _LEAST_IMPORTANCE * total
-    ]
+            direction = int(np.sign(signed)) if abs(signed) > size / 2 else 0
+            found.append(
+                {
+                    "name": name,
+                    "importance": size / total,
+                    "direction": direction,
+                    "probability": np.minimum(probability, 1),
+                }
+            )
+    return sorted(found, key=lambda one: -one["importance"])
+
+
+def _by_forecast(plan: Plan, columns: Sequence[str]) -> Iterator[_Use]:
+    prior = plan.terms["prior"]
+    for effect in traded_effects(plan):
+        share = prior["fast"] / prior["slow"] if effect["book"] == FAST and not plan.shared else 1
+        signed = float(share * effect["size"])
+        yield _Use(term_name(effect["term"], columns), abs(signed), signed, float(effect["probability"]))
+
+
+def _by_network(
+    plan: Plan | None, network: Network, weights: NDArray[np.float32], scaling: Record, columns: Sequence[str]
+) -> Iterator[_Use]:
+    """The penalty on inputs leaves weights only on those that the network needs."""
+    matrix, _, shape = network.layers()[0]
+    squares = (weights[:, matrix].reshape(-1, *shape)[:, ACCOUNT_FEATURES:] ** 2).sum(axis=(0, 2))
+    squares *= scaling["factor"] > 0
+    size, chance = (plan.terms["trusted_size"], plan.terms["trust_probability"]) if plan else (1.0, np.nan)
+    for place in np.flatnonzero(squares):
+        name = term_name(np.array([(place, -1, 0)], DTYPES["Term"])[0], columns)
+        yield _Use(
+            name, float(size * squares[place] / squares.sum()), 0.0, float(chance * squares[place] / squares.max())
+        )

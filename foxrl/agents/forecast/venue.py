@@ -49,6 +49,7 @@ class Venue:
     def __init__(self, market: WideMarket, trading: TradingOptions) -> None:
         self.market, self.trading, self.backend = market, trading, market.backend
         self._settled: dict[Schedule, tuple[np.ndarray, Buffer]] = {}
+        self._periods: dict[Window, Period] = {}
         # Enough for deciding. To learn, a kernel needs `with_outlooks`.
         self.record = record(
             "Venue",
@@ -76,8 +77,10 @@ class Venue:
         return venue
 
     def period(self, window: Window) -> Period:
-        panel = self.market.panel(window)
-        return Period(panel, *panel.times_of(window))
+        if window not in self._periods:
+            panel = self.market.panel(window)
+            self._periods[window] = Period(panel, *panel.times_of(window))
+        return self._periods[window]
 
     def settled(self, schedule: Schedule) -> tuple[np.ndarray, Buffer]:
         """For each time, when the returns of all its orders are known."""

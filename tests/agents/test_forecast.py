@@ -1,0 +1,138 @@
+"""The sparse regression, its sums, and the trust in a network."""
+
+import numpy as np
+import pytest
+
+from foxrl.agents.forecast import fitting
+from foxrl.agents.forecast.regression import believed_drift, regress
+from foxrl.agents.forecast.slopes import added_sharpe, trust_in
+from foxrl.agents.forecast.terms import Columns, bars_needed, relative_terms, term_name, whole_terms
+from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.data.calendar import DAY_NS, HOUR_NS
+from foxrl.envs.market import Contents
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.wide_market import WideMarket
+from foxrl.gpu_kernels.records import DTYPES, WARMUP
+from tests.agents.panels import changed_from, ragged
+
+
+def sums_of(x, y, times):
+    """As the kernel's, with the constant first."""
+    x = np.column_stack([np.ones(len(x)), x])
+    by_time = np.zeros((times.max() + 1, x.shape[1]))
+    np.add.at(by_time, times, x * y[:, None])
+    sums = np.zeros((1, x.shape[1]), DTYPES["TermSums"])
+    sums["sum"], sums["square"], sums["with_return"] = by_time.sum(0), (by_time**2).sum(0), by_time[:, 0] @ by_time
+    return (x.T @ x)[None], sums
+
+
+def fitted(x, y, times=None):
+    fits = regress(*sums_of(x, y, np.arange(len(y)) if times is None else times), np.r_[0, np.ones(x.shape[1])])
+    return fits.slopes[0, 1:], fits.chances[0, 1:]
+
+
+def venue_of(bars, backend, **rules):
+    return Venue(WideMarket(bars.series, backend, Contents(bars.feature_names), True), TradingOptions(**rules))
+
+
+def test_it_finds_the_few_terms_that_matter_in_their_own_units():
+    generator = np.random.default_rng(0)
+    x = generator.standard_normal((20_000, 60))
+    y = 0.08 * x[:, 3] - 0.05 * x[:, 17] + 0.3 + generator.standard_normal(len(x))
+    x[:, 3], x[:, 40] = 100 * x[:, 3] + 500, 7
+    slopes, chances = fitted(x, y)
+    np.testing.assert_allclose([100 * slopes[3], slopes[17]], [0.08, -0.05], atol=3 / np.sqrt(len(x)))
+    assert chances[[3, 17]].min() > 0.99
+    assert slopes[40] == chances[40] == 0
+    assert np.linalg.norm(np.delete(slopes, [3, 17])) < 0.2 * np.sqrt(58 / len(x))  # which least squares would leave
+
+
+def test_symbols_that_move_together_count_as_one():
+    generator = np.random.default_rng(1)
+    x = generator.standard_normal((2000, 10))
+    y = 0.03 * x[:, 0] + generator.standard_normal(len(x))
+    copies = np.repeat(x, 20, axis=0), np.repeat(y, 20)
+    np.testing.assert_allclose(fitted(*copies, np.repeat(np.arange(len(x)), 20))[0], fitted(x, y)[0], rtol=1e-6)
+    assert np.linalg.norm(fitted(*copies)[0]) > 3 * np.linalg.norm(fitted(x, y)[0])
+
+
+def test_a_drift_counts_as_far_as_the_years_show_it():
+    assert believed_drift(1.0, 1.0, years=25) < 0.4
+    assert 0.8 < believed_drift(1.0, 0.25, years=25) < 0.9
+    assert believed_drift(1.0, 0.25, years=0.1) < 0.02
+    assert believed_drift(-1.0, 0.25, years=25) == -believed_drift(1.0, 0.25, years=25)
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_the_kernels_sums_are_numpys(backend, relative):
+    bars = ragged(bars=500)
+    venue, stop = venue_of(bars, backend), 420
+    market, (panel,) = venue.market, venue.market.panels
+    terms = relative_terms(2) if relative else whole_terms(2, DAY_NS, across=True)
+    rows, at = np.c_[market.features.read().astype(np.float64), np.ones(len(bars))], Columns(2)
+    x = np.column_stack(
+        [
+            mask >> rows[:, a].astype(int) & 1 if mask else rows[:, a] * rows[:, b]
+            for a, b, mask in terms.terms[1:].tolist()
+        ]
+    )
+
+    times, y, known = np.concatenate(panel.schedule.places), np.full(len(bars), np.nan), np.arange(len(panel.schedule))
+    for one, start, places in zip(bars.series, market.starts, panel.schedule.places, strict=False):
+        y[start + WARMUP : start + len(one) - 2] = (one.open[2:] / one.open[1:-1] - 1)[WARMUP:]
+        np.maximum.at(known, places, np.r_[places[2:], places[-1], places[-1]])
+    y = np.clip(y / rows[:, at["risk"]], -6, 6)
+    if relative:
+        means = np.bincount(times, np.nan_to_num(y)) / np.maximum(np.bincount(times, np.isfinite(y)), 1)
+        y = np.clip((y - means[times]) / rows[:, at["relative_risk"]], -6, 6)
+    used = np.isfinite(y) & (times >= 50) & (known[times] < stop)
+    gram, sums = sums_of(x[used], y[used], times[used])
+
+    found_gram, found = fitting._sums(venue, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
+    assert found_gram[0, 0, 0] == used.sum()
+    np.testing.assert_allclose(np.triu(found_gram[0]), np.triu(gram[0]), rtol=1e-4, atol=0.02)
+    for name in ("sum", "square", "with_return"):
+        np.testing.assert_allclose(found[name][0], sums[name][0], rtol=1e-4, atol=0.02)
+
+
+@pytest.mark.parametrize("rules", [{}, {"delay": 3}, {"fill": "close"}])
+def test_a_forecast_learns_nothing_from_after_its_past(backend, rules):
+    bars = ragged(bars=700)
+    found = []
+    for one in (bars, changed_from(bars, bars.series[-1].time[500])):
+        venue = venue_of(one, backend, **rules)
+        found.append(fitting.fit_forecasts(venue, [Period(venue.market.panels[0], 0, stop) for stop in (500, 510)]))
+    assert len(found[0][0].effects)
+    assert found[0][0].effects.tobytes() == found[1][0].effects.tobytes()
+    assert found[0][0].drift == found[1][0].drift
+    assert found[0][1].drift != found[1][1].drift
+
+
+def test_a_term_has_a_name_in_words():
+    names = {term_name(term, ["carry"]) for term in whole_terms(1, HOUR_NS, across=True).terms[1:]}
+    names |= {term_name(term, ["carry"]) for term in whole_terms(1, DAY_NS, across=False).terms[1:]}
+    expected = {"carry", "trend_512", "return_lag_0 x volume", "hours 22:00 to 02:00", "friday", "january"}
+    assert expected | {"weekdays -1 to 3 of the month", "weekdays 5 to 6 of the month"} <= names
+
+
+def test_a_long_trend_needs_a_long_history():
+    at = Columns(0)
+    assert [bars_needed([at[name]], 0) for name in ("return_lag_0", "trend_256", "trend_512")] == [129, 512, 1024]
+
+
+def slope_sums(true_share, seed, count=5000):
+    generator = np.random.default_rng(seed)
+    g = 0.1 * generator.standard_normal(count) + 0.3
+    e = true_share * (g - 0.3) + generator.standard_normal(count)
+    return np.array([count, g.sum(), g @ g, e.sum(), g @ e, (g * e) @ (g * e), (g * e) @ e, e @ e])
+
+
+def test_a_network_is_trusted_as_far_as_unseen_bars_bear_it_out():
+    trusts = {share: np.array([trust_in(slope_sums(share, seed)).times for seed in range(100)]) for share in (-1, 0, 1)}
+    assert not trusts[-1].any()
+    assert np.count_nonzero(trusts[0]) <= 3
+    assert abs(trusts[1].mean() - 1) < 0.07
+    assert trust_in(slope_sums(1, 0)).centre == pytest.approx(0.3, abs=0.01)
+    assert trust_in(slope_sums(-1, 0), given=0.5).times == 0.5
+    assert trust_in(np.zeros(8)).times == 0
+    assert added_sharpe(slope_sums(1, 0, 200_000)) == pytest.approx(0.1, abs=0.01)
