@@ -1,5 +1,6 @@
 """Price bars in memory: what every reader and generator produces."""
 
+import datetime
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,23 @@ class Note(NamedTuple):
     kind: Literal["plain", "warning", "unfinished", "lookahead"] = "plain"
 
 
+class EmptyValues(NamedTuple):
+    """Where a symbol's feature had no value, so that the reader repeated the last one or dropped the bar."""
+
+    feature: str
+    symbol: str
+    times: NDArray[np.datetime64]  # oldest first, and from before any resampling
+
+
+class Timing(NamedTuple):
+    """What the reader was told of the bars' times, and whether it merged them."""
+
+    labelled_by_end: bool = False
+    day_start_ns: int = 0
+    zone: datetime.tzinfo | None = None  # on whose clock the day starts
+    resampled: bool = False
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Series:
     """One symbol's bars, oldest first. Times are unique; prices are finite, above zero and already adjusted."""
@@ -41,7 +59,7 @@ class Series:
     volume: NDArray[np.float64]  # 0 where unknown
     features: NDArray[np.float64]  # [bars, len(Bars.feature_names)], finite
     unadjusted_close: NDArray[np.float64] | None = None  # the file's close; None if nothing was adjusted
-    # Where daily bars of several zones share their dates: how long after `time` this symbol's own day begins. Of two
+    # For daily or longer bars that were put on their dates: how long after `time` this symbol's own day begins. Of two
     # bars with one time, the one with the larger offset closes later.
     day_offset_ns: int = field(default=0, kw_only=True)
 
@@ -79,6 +97,8 @@ class Bars:
     source: str = "DataFrame"
     remarks: tuple[Note, ...] = ()
     columns: dict[str, str] = field(default_factory=dict)  # role -> the source's column
+    timing: Timing = field(default=Timing(), kw_only=True)
+    empty_values: tuple[EmptyValues, ...] = field(default=(), kw_only=True)
 
     def __len__(self) -> int:
         return sum(len(series) for series in self.series)

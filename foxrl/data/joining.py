@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import FRAME_COLUMNS, PRICES, Bars, Floats, Note, Series
-from foxrl.data.calendar import bar_length_ns, iso_time, nanoseconds
+from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, iso_time, nanoseconds
 from foxrl.data.load import load_bars
 from foxrl.data.reading.notes import Notes, listing
-from foxrl.data.reading.series import _fill_features, _period_starts, finish
+from foxrl.data.reading.periods import day_rules, period_starts, with_timing
+from foxrl.data.reading.series import empty_values, fill_features, finish
 from foxrl.data.reading.settings import Settings, check_options
 from foxrl.data.reading.table import Integers
 from foxrl.errors import FoxrlError
@@ -40,6 +41,8 @@ def join_bars(
     features: Features | None = None,
     closes: Closes | None = None,
     timezone: str | None = None,
+    label: str | None = None,
+    day_starts: str | None = None,
 ) -> Bars: ...
 @overload
 def join_bars(
@@ -50,6 +53,8 @@ def join_bars(
     features: Features | None = None,
     closes: Closes | None = None,
     timezone: str | None = None,
+    label: str | None = None,
+    day_starts: str | None = None,
 ) -> pd.DataFrame: ...
 def join_bars(
     bars: Source | pd.DataFrame,
@@ -59,6 +64,8 @@ def join_bars(
     features: Features | None = None,
     closes: Closes | None = None,
     timezone: str | None = None,
+    label: str | None = None,
+    day_starts: str | None = None,
 ) -> Bars | pd.DataFrame:
     """Give each bar the latest longer bar, or the latest bar of another market, that had closed by its own close.
 
@@ -71,6 +78,8 @@ def join_bars(
         closes: How long after its time a bar closes, as a pair for `bars` and `other` or one length for both. By
             default the worst is assumed: that `bars` close at their times, and `other`'s a whole bar after theirs.
         timezone: Where the days of `resample` begin, for times that have a zone. By default UTC.
+        label: `data.label` of `other`, or without it of `bars`. `Bars` keep the one that they were read with.
+        day_starts: Likewise `data.day_starts`.
 
     Returns:
         For `Bars` or a path, `Bars` with the new features, less the first bars, at which some were not yet known.
@@ -83,13 +92,14 @@ def join_bars(
         raise FoxrlError('join_bars has nothing to join. Give another market, or a longer bar as in resample="4h".')
     if other is None and closes is not None:
         raise FoxrlError("closes= matches the clocks of two markets. Leave it out, or give the other market.")
-    settings = check_options({"resample": resample, "timezone": timezone})
+    settings = check_options({"resample": resample, "timezone": timezone, "label": label, "day_starts": day_starts})
     own, rows = _of_frame(bars) if isinstance(bars, pd.DataFrame) else (load_bars(bars), [])
     source = own if other is None else load_bars(other)
     _check_zones(own, source, settings)
     if other is not None:
         _check_overlap(own, source, may_be_cut_short=isinstance(bars, pd.DataFrame))
-    offsets = _offsets(closes)
+    settings = with_timing(settings, source.timing)
+    lags = _lags(closes)
     partners = _partners(own, source)
     suffix = [source.symbols[0].lower() if len(source.series) == 1 else "other"] * (other is not None)
     suffix += [settings.resample.text] if settings.resample else []
@@ -100,7 +110,9 @@ def join_bars(
     for one, partner in zip(own.series, partners, strict=True):
         now, (_, values, known) = nanoseconds(one.time), computed[partner]
         if other is not None:
-            now, known = now + offsets[0], _closing_times(partner, known, offsets[1])
+            now, known = now + lags[0], _closing_times(partner, known, lags[1], settings)
+            if not isinstance(closes, tuple | list):  # Only a pair allows for days that begin at different times.
+                now, known = now + one.day_offset_ns, known + partner.day_offset_ns
         # The row of NaN is for bars before the first that was known.
         joined.append(np.vstack([np.full(len(names), np.nan), values])[np.searchsorted(known, now, side="right")])
 
@@ -109,7 +121,7 @@ def join_bars(
         table[np.concatenate(rows)] = np.concatenate(joined)
         return pd.DataFrame(table, bars.index, list(names))
     return _with_features(own, names, joined).noting(
-        *(() if other is None else _remarks(own, source, partners, closes))
+        *(() if other is None else _remarks(own, source, partners, closes, settings))
     )
 
 
@@ -150,7 +162,7 @@ def _check_zones(own: Bars, source: Bars, settings: Settings) -> None:
         )
 
 
-def _offsets(closes: Closes | None) -> tuple[int, int | None]:
+def _lags(closes: Closes | None) -> tuple[int, int | None]:
     if closes is None:
         return 0, None
     pair = tuple(closes) if isinstance(closes, tuple | list) else (closes, closes)
@@ -217,21 +229,30 @@ def _longer_bars(one: Series, source: str, settings: Settings) -> tuple[Series, 
     """
     assert settings.resample
     time = nanoseconds(one.time)
+    day_start, labelled_by_end = day_rules(time, settings)
+    labels, ends = (time, time) if labelled_by_end else _starts_and_ends(time)
+    longer = finish(dataclasses.replace(one, time=labels.view("datetime64[ns]")), source, settings, {}, Notes())
+    reached = period_starts(ends, settings.resample, settings.zone, day_start)
+    completing = np.searchsorted(reached, nanoseconds(longer.time), side="right")
+    return longer, time[completing[completing < len(time)]]
+
+
+def _starts_and_ends(time: Integers) -> tuple[Integers, Integers]:
     # The shortest step so far, since later bars must change nothing. The first two may span a night or a weekend.
     lengths = np.append(0, np.minimum.accumulate(np.diff(time)))
     lengths[:3] = 0
     ends = np.maximum.accumulate(time + lengths)
     # A bar that comes sooner than any before it, into a period that was taken to be over, counts for the next.
-    starts = np.maximum(time, np.append(time[0], ends[:-1]))
-    longer = finish(dataclasses.replace(one, time=starts.view("datetime64[ns]")), source, settings, {}, Notes())
-    reached = _period_starts(ends, settings.resample, settings.zone)
-    completing = np.searchsorted(reached, nanoseconds(longer.time), side="right")
-    return longer, time[completing[completing < len(time)]]
+    return np.maximum(time, np.append(time[0], ends[:-1])), ends
 
 
-def _closing_times(partner: Series, times: Integers, offset: int | None) -> Integers:
-    if offset is not None:
-        return times + offset
+def _closes_at_its_time(one: Series, settings: Settings) -> bool:
+    return bool(day_rules(nanoseconds(one.time), settings)[1]) and bar_length_ns(one.time) < DAY_NS - HOUR_NS
+
+
+def _closing_times(partner: Series, times: Integers, lag: int | None, settings: Settings) -> Integers:
+    if lag is not None or _closes_at_its_time(partner, settings):
+        return times + (lag or 0)
     stamps = nanoseconds(partner.time)
     if len(stamps) < 2:
         raise FoxrlError(f"{partner.symbol} has one bar, so its length is unknown. Say when it closes, with closes=.")
@@ -276,6 +297,7 @@ def _check_overlap(own: Bars, source: Bars, may_be_cut_short: bool) -> None:
 
 def _with_features(own: Bars, names: tuple[str, ...], joined: list[Floats]) -> Bars:
     notes, series, all_names = Notes(), [], (*own.feature_names, *names)
+    empty = list(own.empty_values)
     for one, values in zip(own.series, joined, strict=True):
         if not (known := np.isfinite(values).any(axis=0)).all():
             raise FoxrlError(
@@ -283,13 +305,15 @@ def _with_features(own: Bars, names: tuple[str, ...], joined: list[Floats]) -> B
                 "history, use an indicator that needs less, or leave that symbol out."
             )
         one = dataclasses.replace(one, features=np.hstack([one.features, values]))
-        series.append(_fill_features(one, all_names, own.source, own.zoned, notes))
-    return dataclasses.replace(own, series=tuple(series), feature_names=all_names).noting(*notes.remarks(own.source))
+        series.append(fill_features(one, all_names, own.source, own.zoned, notes))
+        empty += empty_values(one[-len(series[-1]) :], all_names)
+    own = dataclasses.replace(own, series=tuple(series), feature_names=all_names, empty_values=tuple(empty))
+    return own.noting(*notes.remarks(own.source))
 
 
-def _remarks(own: Bars, source: Bars, partners: list[Series], closes: Closes | None) -> list[Note]:
+def _remarks(own: Bars, source: Bars, partners: list[Series], closes: Closes | None, settings: Settings) -> list[Note]:
     notes = [Note(f"{source.source}: {note.text}", note.kind) for note in source.remarks if note.kind == "warning"]
-    if closes is None:
+    if closes is None and not _closes_at_its_time(partners[0], settings):
         notes.append(
             Note(f"Each bar of {source.source} was joined a whole bar after its time; closes= can bring it forward.")
         )

@@ -12,23 +12,25 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data import audit
-from foxrl.data.bars import Bars
+from foxrl.data.bars import Bars, Note
 from foxrl.data.calendar import HOUR_NS, nanoseconds
 from foxrl.data.reading.blocks import split_blocks
 from foxrl.data.reading.files import Budget, read_files
 from foxrl.data.reading.formats import read_tables
 from foxrl.data.reading.frames import read_frame
 from foxrl.data.reading.notes import NoBarsError, Notes, UndecidedError, listing
-from foxrl.data.reading.periods import empty_period, in_period
+from foxrl.data.reading.periods import empty_period, in_period, timing_of, with_timing
 from foxrl.data.reading.rows import Findings, Piece, read_rows
-from foxrl.data.reading.series import assemble, fill_features, finish, share_dates
+from foxrl.data.reading.series import assemble, empty_values, fill_features, finish, share_dates
 from foxrl.data.reading.settings import Settings, check_options, check_symbols, is_wanted
 from foxrl.data.reading.symbols import group_by_symbol
 from foxrl.data.reading.table import Table
 from foxrl.errors import FoxrlError
 
+_Unread = str | os.PathLike[str] | pd.DataFrame
 
-def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options: Any) -> Bars:
+
+def load_bars(source: _Unread | Bars, **options: Any) -> Bars:
     """Read price bars.
 
     Args:
@@ -44,6 +46,32 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
     settings = check_options(options)
     if isinstance(source, Bars):
         return _narrow(source, settings)
+    bars = _read(source, settings)
+    if settings.corrections or not (change := _change_by_corrections(bars, source, settings)):
+        return bars
+    warning = (
+        "Warning: these bars were read as an earlier release read them (data.corrections=false), which is now known "
+        f"to be wrong. A new run, without that setting, is advised. {change}"
+    )
+    return bars.noting(Note(warning, "warning"))
+
+
+def _change_by_corrections(bars: Bars, source: _Unread, settings: Settings) -> str:
+    try:
+        right = _read(source, dataclasses.replace(settings, corrections=True))
+    except FoxrlError as error:
+        return f"Today they are refused: {error}"
+    if right.digest() == bars.digest():
+        return ""
+    subjects = {note.partition(":")[0] for note in bars.notes}
+    changes = [note for note in right.notes if note.partition(":")[0] not in subjects]
+    changes += [f"The {role} is {name}." for role, name in right.columns.items() if bars.columns.get(role) != name]
+    if len(right) != len(bars):
+        changes.append(f"There are {len(right):,} bars, not {len(bars):,}.")
+    return " ".join(("Today they are read otherwise.", *changes))
+
+
+def _read(source: _Unread, settings: Settings) -> Bars:
     notes = Notes()
     tables: Iterator[tuple[Table, PurePath | None]]
     if isinstance(source, pd.DataFrame | pd.Series):
@@ -68,18 +96,21 @@ def load_bars(source: "str | os.PathLike[str] | pd.DataFrame | Bars", **options:
     zoned = _is_zoned(pieces)
     del pieces
     share_dates(by_symbol, settings, notes)
-    series = []
+    series, empty, outliers = [], [], audit.Outliers()
     for symbol in sorted(by_symbol):
         assembled = assemble(symbol, by_symbol.pop(symbol), settings, notes)
-        audit.check_series(assembled, settings, notes)
-        filled = fill_features(assembled, settings.features, notes)
+        audit.check_series(assembled, settings, outliers, notes)
+        empty += empty_values(assembled.series, settings.features)
+        filled = fill_features(assembled.series, settings.features, assembled.label, zoned, notes)
         series.append(finish(filled, label, settings, findings.feature_roles, notes))
     if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
         notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
     if zoned and settings.day_start_ns and settings.zone is None:
         notes.say("data.day_starts is a time on the UTC clock; data.timezone= makes it one on the market's.")
+    outliers.report(notes)
     audit.check_together(series, findings.symbols, notes)
-    return Bars(tuple(series), settings.features, zoned, label, notes.remarks(label), findings.columns)
+    bars = Bars(tuple(series), settings.features, zoned, label, notes.remarks(label), findings.columns)
+    return dataclasses.replace(bars, timing=timing_of(settings), empty_values=tuple(empty))
 
 
 def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
@@ -96,7 +127,11 @@ def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Tab
         finally:
             notes.possible_cause = own_notes.possible_cause or notes.possible_cause
         notes.extend(own_notes)
-        tables, any_table = [block for table in tables for block in split_blocks(table, notes)], True
+        any_table = True
+        if settings.corrections:
+            tables = [block for table in tables for block in split_blocks(table, notes)]
+        else:
+            tables = [table[table.found_by_shape :] for table in tables]
         while tables:
             yield tables.pop(0), file.path
     if not any_table:
@@ -141,7 +176,7 @@ def _is_zoned(pieces: list[Piece]) -> bool:
 
 def _narrow(bars: Bars, settings: Settings) -> Bars:
     """Choose among bars that are already read. Their features stay unless others are asked for."""
-    if settings == check_options({}):
+    if settings == check_options({"corrections": settings.corrections}):
         return bars
     asked = {
         "columns": settings.columns,
@@ -155,6 +190,7 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
     if refused := next((name for name, value in asked.items() if value), None):
         raise FoxrlError(f"data.{refused}= applies while a file is read, and these bars are already read.")
     check_symbols(bars.symbols, settings, bars.source)
+    settings = with_timing(settings, bars.timing)
     names = settings.features or bars.feature_names
     if missing := [name for name in names if name not in bars.feature_names]:
         raise FoxrlError(f"{bars.source}: data.features= names {missing[0]!r}, but the bars were read without it.")
@@ -173,6 +209,13 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
     if not series:
         ends = [int(nanoseconds(one.time)[index]) for one in bars.series for index in (0, -1)]
         raise empty_period(bars.source, min(ends), max(ends))
-    return dataclasses.replace(
-        bars, series=tuple(series), feature_names=names, remarks=bars.remarks + notes.remarks(bars.source)
-    )
+    symbols = {one.symbol for one in series}
+    empty = [
+        one._replace(times=one.times[inside])
+        for one in bars.empty_values
+        if one.feature in names and one.symbol in symbols
+        if (inside := in_period(nanoseconds(one.times), bars.zoned, settings)).any()
+    ]
+    timing = timing_of(settings, bars.timing.resampled)
+    bars = dataclasses.replace(bars, series=tuple(series), feature_names=names, empty_values=tuple(empty))
+    return dataclasses.replace(bars, timing=timing).noting(*notes.remarks(bars.source))

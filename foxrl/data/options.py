@@ -37,7 +37,7 @@ class ReadOptions:
     # Rows that are unreadable or impossible: refuse or drop.
     bad_rows: str = setting("refuse", None, "of_one_file")
     # The most data read, in gigabytes after decompression.
-    max_gb: float = 2.0
+    max_gb: float = setting(2.0, None, "place")
     # The encoding of text files, such as cp1252 or utf-16-le; detected if None.
     encoding: str | None = setting(None, None, "text", "of_one_file")
     # Whether a bar's time is its start or its end.
@@ -46,3 +46,5 @@ class ReadOptions:
     day_starts: str | None = setting(None, None, "text")
     # Which to trust where the rows' order and their times disagree: time or file. None sorts, unless the prices object.
     order: str | None = setting(None, None, "of_one_file")
+    # False reads as the release that wrote format 1 did, so that its runs keep their bars, and warns of the difference.
+    corrections: bool = True

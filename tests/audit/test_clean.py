@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 from foxrl.cli import main
+from foxrl.data.load import load_bars
 from foxrl.data.synthetic import RECIPES, make_market
-from tests.audit.walks import MARKETS, PRICES, scaled, walk, warnings_of
+from tests.audit.walks import MARKETS, PRICES, WILD, assert_warned, scaled, walk, warnings_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -20,6 +21,24 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_fat_tailed_walks(market, columns):
     frames = [walk(market, seed)[columns].assign(symbol=f"S{seed}") for seed in range(60)]
     assert warnings_of(pd.concat(frames)) == []
+
+
+@pytest.mark.parametrize("columns", [["time", *PRICES, "volume"], ["time", "close"]], ids=["bars", "closes"])
+def test_the_wild_moves_of_a_volatile_panel_are_noted_and_its_faults_are_still_found(columns):
+    frames = [walk(WILD, seed, freedom=3)[columns].assign(symbol=f"S{seed}") for seed in range(60)]
+    remarks = load_bars(pd.concat(frames)).remarks
+    assert {note.kind for note in remarks} == {"plain"}
+    assert any(note.text.startswith("Wild prices") for note in remarks)
+    for stop, words in ((None, "The unit or the instrument"), (501, "bad print")):
+        faulty = scaled(walk(WILD, 60, freedom=3), 100, 500, stop)[columns].assign(symbol="X")
+        assert_warned(pd.concat([*frames, faulty]), words, ": 1 (X ")
+
+
+def test_a_split_in_a_volatile_panel_is_borne_out_by_its_volumes():
+    frames = [walk(WILD, seed, freedom=3).assign(symbol=f"S{seed}") for seed in range(60)]
+    frames[7] = scaled(frames[7], 0.5, 500)
+    frames[7].loc[500:, "volume"] *= 2
+    assert_warned(pd.concat(frames), "likely splits", ": 1 (S7 ")
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,17 @@ MARKETS = {
     "coin": (400, 0.002, "h", 3e-5, 0.0),
     "future": (600, 0.0004, "min", 38_000.0, 0.1),
 }
+WILD = (1000, 0.03, "B", 80.0, 0.45)
 
 
-def walk(market="share", seed=0, bars=None):
-    """Student's t with four degrees of freedom, and a volatility that wanders."""
-    count, deviation, length, level, gap_share = MARKETS[market]
+def walk(market="share", seed=0, bars=None, freedom=4):
+    """Student's t, and a volatility that wanders."""
+    count, deviation, length, level, gap_share = MARKETS.get(market, market)
     count, rng = bars or count, np.random.default_rng(seed)
     wander = np.convolve(rng.normal(size=count + 49), np.ones(50) / np.sqrt(50), "valid")
-    gap, body, up, down = deviation * np.exp(0.3 * wander) * rng.standard_t(4, (4, count)) / np.sqrt(2)
+    gap, body, up, down = (
+        deviation * np.exp(0.3 * wander) * rng.standard_t(freedom, (4, count)) / np.sqrt(freedom / (freedom - 2))
+    )
     close = level * np.exp(np.cumsum(gap_share * gap + body))
     open_ = np.append(level, close[:-1]) * np.exp(gap_share * gap)
     return pd.DataFrame(

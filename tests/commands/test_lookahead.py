@@ -42,9 +42,9 @@ def test_validation_bars_change_neither_the_scaling_nor_the_training(tmp_path, o
     changed = run_on(tmp_path, 1800)
     assert StoredPolicy.load(changed.path).scaling.tobytes() == StoredPolicy.load(original.path).scaling.tobytes()
     ours, theirs = changed.curves(), original.curves()
-    assert {tag for tag in ours if ours[tag] != theirs[tag] and not tag.startswith("validation/")} == {
-        "sharpe/validation"
-    }
+    differing = {tag for tag in ours if ours[tag] != theirs[tag] and not tag.startswith("validation/")}
+    # The figure by which an epoch is chosen is of the validation bars too.
+    assert differing - {"sharpe/chosen_by"} == {"sharpe/validation"}
 
 
 def noise(bars, seed=1):

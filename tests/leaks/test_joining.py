@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import foxrl
-from foxrl.data.joining import join_bars
+from foxrl import join_bars
 from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
@@ -112,8 +112,9 @@ def test_bars_come_back_with_their_features_and_pass_the_scan():
 
 
 def test_a_market_that_ends_early_gives_a_warning():
+    days = every("B", 30).assign(volume=5000.0)
     kinds = [
-        [note.kind for note in join_bars(foxrl.load_bars(every("B", 30)), every("B", count), closes="0s").remarks]
+        [note.kind for note in join_bars(foxrl.load_bars(days), days[:count], closes="0s").remarks]
         for count in (29, 10)
     ]
     assert ["warning" in found for found in kinds] == [False, True]
@@ -158,7 +159,42 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     for seed, name in enumerate(("prices", "index")):
         make_market("noise", 2000, seed).bars.to_frame().assign(symbol=name).to_csv(f"{name}.csv", index=False)
     names = {"foxrl": foxrl}
-    monkeypatch.setitem(vars(foxrl), "join_bars", join_bars)
     exec(re.search(r"```python\n(.*?)```", page, flags=re.DOTALL)[1], names)
     assert names["bars"].feature_names == ("rsi_4h", "index_return")
     assert StoredPolicy.load(names["run"].run_dir).feature_names == ("rsi_4h", "index_return")
+
+
+def test_bars_labelled_by_their_end():
+    hours = every("h", 10, "2024-01-01 01:00")
+    assert rows_seen(hours, resample="4h", label="end") == [-1, -1, -1, 3, 3, 3, 3, 7, 7, 7]
+    read = foxrl.load_bars(hours, label="end")
+    assert (
+        join_bars(read, resample="4h", features=last_close).series[0].features[:, 0].tolist() == [103] * 4 + [107] * 3
+    )
+    assert rows_seen(hours, read) == list(range(10))
+    # Resampled bars are labelled by their start, and dates have no end.
+    assert rows_seen(hours, foxrl.load_bars(read, resample="2h")) == [-1, 1, 1, 3, 3, 5, 5, 7, 7, 9]
+    assert rows_seen(every("D", 4), every("D", 4), label="end") == [-1, 0, 1, 2]
+
+
+def test_a_day_is_known_when_its_session_ends():
+    hours = every("h", 60, tz="America/New_York")
+    session = {"day_starts": "18:00", "timezone": "America/New_York"}
+    assert rows_seen(hours, resample="1d", **session) == [-1] * 17 + [17] * 24 + [41] * 19
+    joined = join_bars(foxrl.load_bars(hours, **session), resample="1d", features=last_close)
+    assert joined.series[0].features[:, 0].tolist() == [117] * 24 + [141] * 19
+    days = foxrl.load_bars(every("h", 60), resample="1d", day_starts="06:00")
+    assert rows_seen(every("h", 60), days) == [-1] * 6 + [5] * 24 + [29] * 24 + [53] * 6
+
+
+def test_markets_that_share_dates_do_not_see_later_closes():
+    zones = {"A": "Asia/Tokyo", "B": "America/New_York"}
+    frames = [every("D", 5, tz=zone).assign(symbol=name).astype({"time": str}) for name, zone in zones.items()]
+    tokyo, new_york = (foxrl.load_bars(frame, timezone="UTC") for frame in frames)
+
+    def seen_last(own, other, closes):
+        return join_bars(own, other, features=last_close, closes=closes).series[0].features[-1, 0] - 100
+
+    assert [seen_last(tokyo, new_york, closes) for closes in (None, "0s")] == [2, 3]
+    assert [seen_last(new_york, tokyo, closes) for closes in (None, "0s")] == [3, 4]
+    assert seen_last(tokyo, foxrl.load_bars(every("D", 5, tz="UTC")), "0s") == 3

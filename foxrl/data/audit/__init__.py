@@ -9,29 +9,32 @@ prices   each price against its neighbours, opens against closes, and repaired r
 jumps    splits, rolls and changes of unit
 symbols  the symbols against one another
 moves    what the checks measure
+outliers which wild prices are too wild for chance
 """
 
 import numpy as np
 
 from foxrl.data.audit import dates, jumps, order, prices
 from foxrl.data.audit.moves import Moves
+from foxrl.data.audit.outliers import Outliers
 from foxrl.data.audit.symbols import check_together
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.series import Assembled
 from foxrl.data.reading.settings import Settings
 
-__all__ = ["check_series", "check_together"]
+__all__ = ["Outliers", "check_series", "check_together"]
 
 
-def check_series(assembled: Assembled, settings: Settings, notes: Notes) -> None:
+def check_series(assembled: Assembled, settings: Settings, outliers: Outliers, notes: Notes) -> None:
     """One symbol's bars, before they are resampled. A step that one check explains is not blamed on another cause."""
     _check_features(assembled, settings.features, notes)
     if len(assembled.series) < 2:
         return
-    moves = Moves(assembled, notes)
+    outliers.bars += len(assembled.series)
+    moves = Moves(assembled, outliers, notes)
     dates.check_era(moves)
     dates.check_holes(moves)
-    order.check_sorting(moves, assembled, refuse=settings.order != "time")
+    order.check_sorting(moves, assembled, refuse=settings.corrections and settings.order != "time")
     prices.check_repairs(moves)
     prices.check_digits(moves)
     prices.check_spikes(moves)

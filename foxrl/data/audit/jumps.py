@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from foxrl.data.audit.moves import NEARBY, Moves, beside, percent, suspects
+from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, beside, percent, suspects
+from foxrl.data.audit.outliers import tail
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import DAY_NS
 from foxrl.data.reading.table import Integers, Mask
@@ -14,8 +15,10 @@ _SPLITS = {(3, 2): 0.03, (5, 2): 0.05} | {
 }
 _TERMS, _SLACK = zip(*(_SMALL_SPLITS | _SPLITS).items(), strict=True)
 _SPLIT_MOVES = np.log([before / after for after, before in _TERMS])
-_LARGE, _NEVER_REAL = np.log(1.9), np.log(8)
+_LARGE = np.log(1.9)
 _FEW = 5
+# A real jump may happen to be near any of many ratios. Most of the false alarms that are allowed go to 2-for-1.
+_COMMONEST_WEIGHT, _OTHER_WEIGHT = 0.5, 4
 _LEAST_EVENT = 0.05  # by which a move must differ from the stated one; ordinary dividends are less
 _ADJUST = "Give adjusted prices, or a column of adjusted closes."
 
@@ -99,21 +102,35 @@ def check_jumps(moves: Moves) -> None:
     # Only a bar of several days can have a split within it, and the rest of its move is then an ordinary one.
     is_split &= in_gap | ((moves.bar_ns > 4 * DAY_NS) & (jump < -np.log(1.75)) & (misses.min(axis=1) < 3 * scale))
     terms = dict(zip(rows, nearest, strict=True))
-    moves.warn(
+    chances = np.where(in_gap, tail(moves.gap, jump), tail(moves.move, jump)) * (np.abs(jump) <= NEVER_REAL)
+    moves.suspect(
         rows[is_split],
+        (chances * _likeness(moves, rows, jump, nearest))[is_split],
         "likely splits, which the agent will trade as real moves",
         lambda row: "{}, like a {}-for-{} split,".format(percent(moves.move[row]), *_TERMS[terms[row]]),
         f"{_ADJUST} If there is one, it leaves this split in, or data.adjust is off.",
     )
     is_large = stands_out & (np.abs(jump) > _LARGE) & (size > np.where(in_gap, 20, 80))
-    is_large |= np.abs(jump) > _NEVER_REAL
-    moves.warn(
+    is_large |= np.abs(jump) > NEVER_REAL
+    moves.suspect(
         rows[is_large & ~is_split],
+        chances[is_large & ~is_split],
         "closes that about halve or double, or more, in one bar, unlike a crash",
         lambda row: percent(moves.move[row]),
         "The unit or the instrument may change there. Correct the prices, or keep one side with data.start= or "
         "data.end=.",
     )
+
+
+def _likeness(moves: Moves, rows: Integers, jump: Floats, nearest: Integers) -> Floats:
+    """The share of real jumps of this size that come as near to a split: in their ratio, and in the volumes after."""
+    weights = np.where(nearest == _TERMS.index((2, 1)), _COMMONEST_WEIGHT, _OTHER_WEIGHT)
+    miss = np.abs(jump - _SPLIT_MOVES[nearest])
+    by_ratio = np.minimum(1, weights * 3 * miss / np.maximum(np.abs(jump), 1e-9))
+    before, after = beside(moves.series.volume, rows, NEARBY)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        follows = np.abs(np.log(after / before) + jump) < np.abs(jump) / 3
+    return by_ratio * np.where(follows, np.where(np.abs(jump) > np.log(1.4), 0.003, 0.1), 1)
 
 
 def _trading(moves: Moves, rows: Integers, jump: Floats, in_gap: Mask) -> tuple[Mask, Mask]:
@@ -122,6 +139,6 @@ def _trading(moves: Moves, rows: Integers, jump: Floats, in_gap: Mask) -> tuple[
     before = beside(volume, rows, NEARBY)[0]
     has_volume = before > 0
     # A split itself multiplies the shares that are traded. Beyond that, larger news brings more of them.
-    by_volume = volume[rows] > before * np.exp(np.clip(-jump, 0, _NEVER_REAL)) * np.clip(8 * np.abs(jump), 2, 5)
+    by_volume = volume[rows] > before * np.exp(np.clip(-jump, 0, NEVER_REAL)) * np.clip(8 * np.abs(jump), 2, 5)
     by_range = in_gap & moves.has_ranges & (moves.range[rows] > 4 * beside(moves.range, rows, NEARBY)[0])
     return has_volume, np.where(has_volume, by_volume, by_range)

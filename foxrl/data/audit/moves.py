@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from foxrl.data.audit.outliers import Outliers
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns, iso_time, nanoseconds
 from foxrl.data.reading.notes import Notes
@@ -14,13 +15,14 @@ from foxrl.data.reading.table import Integers
 _SAMPLE = 100_000
 _MOST_SUSPECTS = 20_000
 NEARBY = 20  # bars on each side, which say what is usual at a place
+NEVER_REAL = np.log(8)
 
 
 class Moves:
     """Each array has a value for every bar. The first bar has none before it, and its move and gap are zero."""
 
-    def __init__(self, assembled: Assembled, notes: Notes) -> None:
-        series = assembled.series
+    def __init__(self, assembled: Assembled, outliers: Outliers, notes: Notes) -> None:
+        series, self._outliers = assembled.series, outliers
         self.series, self.hints, self._zoned, self._notes = series, assembled.hints, assembled.zoned, notes
         self.level = np.log(series.close)
         self.move = np.diff(self.level, prepend=self.level[0])  # from the close before to the close
@@ -58,9 +60,15 @@ class Moves:
     def warn(self, rows: Integers, what: str, detail: Callable[[int], str], advice: str) -> None:
         """`detail` describes the first of the rows, between the symbol and the time."""
         if len(rows):
-            first = int(rows[0])
-            place = " ".join(filter(None, (self.series.symbol, detail(first), "on", self.when(first))))
-            self._notes.warn(what, len(rows), place, advice)
+            self._notes.warn(what, len(rows), self._place(int(rows[0]), detail), advice)
+
+    def suspect(self, rows: Integers, chances: Floats, what: str, detail: Callable[[int], str], advice: str) -> None:
+        """Like `warn`, for what a sound market also does, with these chances at any one bar."""
+        for row, chance in zip(rows.tolist(), chances.tolist(), strict=True):
+            self._outliers.add(what, advice, chance, self._place(row, detail))
+
+    def _place(self, row: int, detail: Callable[[int], str]) -> str:
+        return " ".join(filter(None, (self.series.symbol, detail(row), "on", self.when(row))))
 
     def note(self, rows: Integers, what: str) -> None:
         if len(rows):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from foxrl.data.audit.moves import NEARBY, Moves, beside, percent, suspects
+from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, beside, percent, suspects
+from foxrl.data.audit.outliers import tail
 from foxrl.data.bars import Floats
 from foxrl.data.reading.table import Integers
 
@@ -62,6 +63,7 @@ def check_spikes(moves: Moves) -> None:
     # Where the bars before and after differ, the market is on the move, and may overshoot.
     scale = np.maximum(scale, np.ptp(levels, axis=0) / 8)
     culprit: dict[int, str] = {}
+    chances = np.ones(len(rows))
     for name, limits in _SPIKE_LIMITS.items():
         price = getattr(moves.series, name)
         # An open between the closes on either side of it is as sound as they are.
@@ -70,17 +72,33 @@ def check_spikes(moves: Moves) -> None:
         )
         away = np.log(price[rows]) - np.clip(np.log(price[rows]), around.min(axis=0), around.max(axis=0))
         far = np.logical_or.reduce([np.abs(away) > np.maximum(np.log(least), n * scale) for least, n in limits])
+        if far.any():
+            chances[far] = np.minimum(chances[far], _spike_chances(moves, name, rows[far], away[far]))
         culprit |= {
             row: f"{name} of {price[row]:.8g}, {percent(size)}," for row, size in zip(rows[far], away[far], strict=True)
         }
     spikes = np.array(sorted(row for row in culprit if not moves.explained[row]), dtype=np.int64)
-    moves.warn(
+    moves.suspect(
         spikes,
+        chances[np.searchsorted(rows, spikes)],
         "bars with a price far from the prices before and after it",
         culprit.__getitem__,
         "It is probably a bad print or in another unit, and orders would fill at it. Correct it, or delete the row.",
     )
     moves.explained[spikes] = moves.explained[np.minimum(spikes + 1, len(moves) - 1)] = True
+
+
+def _spike_chances(moves: Moves, name: str, rows: Integers, away: Floats) -> Floats:
+    """A high or a low takes one wild move. An open or a close takes two, there and back, in any of a few bars."""
+    series = moves.series
+    if name in ("high", "low"):
+        ends = (np.maximum if name == "high" else np.minimum)(series.open, series.close)
+        wicks = np.log(getattr(series, name) / ends)
+        chances = tail(wicks, away) + 4 * tail(moves.move, away) ** 2
+    else:
+        chances = 4 * tail(moves.gap if name == "open" else moves.move, away) * tail(moves.move, away)
+        chances[rows == 0] = tail(moves.move, away[rows == 0])
+    return np.where(np.abs(away) > NEVER_REAL, 0, chances)
 
 
 def check_opens(moves: Moves) -> None:

@@ -27,7 +27,9 @@ def split_blocks(table: Table, notes: Notes) -> list[Table]:
         if len(subjects) > 1 and all(subjects):
             notes.say(f"Blocks under their own titles were read as a symbol each: {listing(names)}.")
             ends = itertools.pairwise([-1, *headers, len(table)])
-            return [_block(table, above + 1, stop, name) for (above, stop), name in zip(ends, names, strict=True)]
+            return [
+                replace(table[above + 1 : stop], symbol=name) for (above, stop), name in zip(ends, names, strict=True)
+            ]
     return [table]
 
 
@@ -41,8 +43,3 @@ def _lines_above(table: Table, header: int, most: int) -> list[str]:
     rows = (table.cells(row) for row in range(header - 1, -1, -1))
     filled = filter(any, itertools.takewhile(lambda row: not is_data_row(row), rows))
     return [" ".join(filter(None, row)) for row in itertools.islice(filled, most)][::-1]
-
-
-def _block(table: Table, start: int, stop: int, symbol: str) -> Table:
-    columns = [column.slice(start, stop - start) for column in table.columns]
-    return replace(table, columns=columns, lines=table.lines[start:stop], symbol=symbol)

@@ -29,6 +29,7 @@ from foxrl.data.reading.vocabulary import has_close, hint_of, key, meaning, part
 from foxrl.errors import FoxrlError
 from foxrl.wording import counted
 
+_CHANGING_HINTS = ("factor", "finished")  # The others only inform the audit.
 _VALUE_ROLES = (*PRICES, "adj_close", "volume")
 _SIDES = ("mid", "bid", "ask")
 _TICKER = re.compile(r"\^?[A-Z0-9&]{1,12}([.=/_-][A-Z]{1,4}){0,2}")
@@ -87,7 +88,7 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
             if name in FRAME_COLUMNS and groups[-1].roles.get(name) != index:
                 raise FoxrlError(f"{table.label}: data.features= cannot use the name {name!r} for another column.")
     used = {index for group in groups for index in (*group.roles.values(), *group.features)}
-    used |= {group.hints[hint] for group in groups for hint in ("factor", "finished") if hint in group.hints}
+    used |= {group.hints[hint] for group in groups for hint in _CHANGING_HINTS if hint in group.hints}
     if unused := list(dict.fromkeys(name for index, name in names.items() if index not in used and name)):
         notes.say(f"Columns not used (data.features= adds one): {listing(unused)}.")
     return Layout(time, clock, symbol, groups)
@@ -174,7 +175,7 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
         # Beside an intraday timestamp, a column of dates is not the bars' time.
         return max(stamps, key=lambda index: len(pc.unique(table.columns[index].slice(0, 5000).drop_null())))
     for index in names:
-        if not table.names and index <= 2 and holds_packed_dates(table, index):
+        if settings.corrections and not table.names and index <= 2 and holds_packed_dates(table, index):
             return index
         # A large number in a later column is more likely a turnover than an epoch.
         may_be_epoch = (
@@ -278,6 +279,8 @@ def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes)
 def _value_roles(table: Table, names: Names, features: list[int], settings: Settings, notes: Notes) -> dict[str, int]:
     roles = {role: index for role in _VALUE_ROLES if (index := _chosen(table, names, role, settings)) is not None}
     free = _without(names, roles.values())
+    if not settings.corrections:
+        free = {index: name for index, name in free.items() if not key(name).endswith("quantidade")}
     if not table.names and "close" not in roles:
         guessed = roles_by_contents(table, list(_without(names, features)), settings.decimal, notes)
         roles |= {role: index for role, index in guessed.items() if role not in settings.columns and index in free}
@@ -312,7 +315,7 @@ def _hints(
         hints["finished"] = last
     if hints.get("finished") in features:
         del hints["finished"]
-    return hints
+    return {hint: index for hint, index in hints.items() if settings.corrections or hint not in _CHANGING_HINTS}
 
 
 def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Names, settings: Settings) -> None:

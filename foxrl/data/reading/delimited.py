@@ -17,7 +17,7 @@ from foxrl.data.reading.files import Budget
 from foxrl.data.reading.header import HEAD_ROWS, Header, Row, find_header, is_data_row
 from foxrl.data.reading.notes import NoBarsError, Notes, quoted
 from foxrl.data.reading.numbers import looks_like_number
-from foxrl.data.reading.table import Integers, Table
+from foxrl.data.reading.table import Integers, Table, as_mask
 from foxrl.data.reading.vocabulary import has_close
 from foxrl.errors import FoxrlError
 
@@ -90,7 +90,15 @@ def read_text(data: bytes, label: str, budget: Budget, notes: Notes) -> Table:
     if body.short:
         first = f"{label}, line {body.short[0]}"
         notes.count("Rows with too few fields, whose last columns were taken as empty", len(body.short), first)
+    _drop_empty_rows(table)
     return table
+
+
+def _drop_empty_rows(table: Table) -> None:
+    """If they are most of it, since every later stage would spend memory on them. A few are not worth the copy."""
+    if all(2 * column.null_count > len(table) for column in table.columns):
+        filled = np.logical_or.reduce([as_mask(column.is_valid()) for column in table.columns])
+        table.columns, table.lines = [column.filter(filled) for column in table.columns], table.lines[filled]
 
 
 def _has_empty_margin(rows: list[Row]) -> bool:
@@ -198,7 +206,7 @@ def _table(body: _Body, header: Header, label: str, separator: str) -> Table:
         order = np.argsort(lines, kind="stable")
         cells, lines = cells.take(order), lines[order]
     table = Table(label, header.names, cells.columns, lines, tickers=header.tickers, titles=header.titles)
-    table.separator, table.overfull = separator, body.overfull
+    table.separator, table.overfull, table.found_by_shape = separator, body.overfull, header.found_by_shape
     return table
 
 

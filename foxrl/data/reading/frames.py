@@ -1,5 +1,6 @@
 """The table in a DataFrame, or in a Parquet or Feather file."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ from foxrl.errors import FoxrlError
 _CELL_BYTES, _ITEM_BYTES = 8, 32
 # No time, symbol or number is longer. A remark may be, and a file that stores it once may repeat it in every row.
 _LONGEST_TEXT = 200
+_LONGEST_TIME = 40
 _FRAME_MAGIC = (0xFD2FB528, 0x184D2204)  # of zstd and of LZ4
 
 
@@ -27,7 +29,8 @@ def read_arrow(data: bytes, label: str, budget: Budget) -> Table:
     """Parquet or Feather, counted at the size that it states before any of it is unpacked."""
     name, read = ("Parquet", _parquet_parts) if data.startswith(b"PAR1") else ("Feather", _feather_parts)
     try:
-        parts = [_with_short_texts(part, label, budget) for part in read(data, label, budget)]
+        # Unlike a loop, map lets go of each part before the next is unpacked.
+        parts = list(map(lambda part: _with_short_texts(part, label, budget), read(data, label, budget)))  # noqa: C417
         frame = pa.concat_tables(parts, promote_options="default").to_pandas() if parts else pd.DataFrame()
     except FoxrlError:
         raise
@@ -48,21 +51,40 @@ def _parquet_parts(data: bytes, label: str, budget: Budget) -> Iterator[pa.Table
     texts = [one for one in chunks if one.physical_type == "BYTE_ARRAY"]
     by_difference = {one.path_in_schema for one in texts if any(name.startswith("DELTA") for name in one.encodings)}
     coded = {one.path_in_schema for one in texts} - by_difference
-    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=sorted(coded))
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=_with_long_texts(data, sorted(coded)))
     for batch in file.iter_batches(batch_size=256 if by_difference else 1 << 20):
         yield pa.Table.from_batches([batch])
 
 
+def _with_long_texts(data: bytes, columns: list[str]) -> list[str]:
+    """Short ones, such as times, are quicker to read as they are. A group's first row brings its whole dictionary."""
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=columns)
+    short = {name for name in columns if name in file.schema_arrow.names}
+    for group in range(file.num_row_groups):
+        for row in itertools.islice(file.iter_batches(1, [group], sorted(short)), 1):
+            short -= {name for name, cells in zip(row.schema.names, row.columns, strict=True) if not _is_short(cells)}
+    return sorted(set(columns) - short)
+
+
+def _is_short(cells: pa.Array) -> bool:
+    is_coded_text = pa.types.is_dictionary(cells.type) and is_text(cells.dictionary)
+    return is_coded_text and 0 < (pc.max(pc.binary_length(cells.dictionary)).as_py() or 0) <= _LONGEST_TIME
+
+
 def _feather_parts(data: bytes, label: str, budget: Budget) -> Iterator[pa.Table]:
-    if data.startswith(b"ARROW1"):  # Feather's older format has no compression.
-        fragment = pyarrow.dataset.IpcFileFormat().make_fragment(pa.py_buffer(data))
-        # The only statement of a compressed buffer's size is the word before it.
-        words = np.frombuffer(data, "<i8", len(data) // 8)
-        sizes = words[:-1][np.isin(words.view("<u4")[2::2], _FRAME_MAGIC)]
-        stated = int(sizes[(sizes > 0) & (sizes < 1 << 40)].sum())
-        cells = fragment.count_rows() * len(fragment.physical_schema)
-        budget.spend(max(0, max(stated, cells * _CELL_BYTES) - len(data)), label)
-    yield pyarrow.feather.read_table(pa.BufferReader(data))
+    if not data.startswith(b"ARROW1"):  # Feather's older format has no compression.
+        yield pyarrow.feather.read_table(pa.BufferReader(data))
+        return
+    fragment = pyarrow.dataset.IpcFileFormat().make_fragment(pa.py_buffer(data))
+    # The only statement of a compressed buffer's size is the word before it.
+    words = np.frombuffer(data, "<i8", len(data) // 8)
+    sizes = words[:-1][np.isin(words.view("<u4")[2::2], _FRAME_MAGIC)]
+    stated = int(sizes[(sizes > 0) & (sizes < 1 << 40)].sum())
+    cells = fragment.count_rows() * len(fragment.physical_schema)
+    budget.spend(max(0, max(stated, cells * _CELL_BYTES) - len(data)), label)
+    file = pa.ipc.open_file(pa.BufferReader(data))
+    for index in range(file.num_record_batches):
+        yield pa.Table.from_batches([file.get_batch(index)])
 
 
 def _with_short_texts(table: pa.Table, label: str, budget: Budget) -> pa.Table:

@@ -23,6 +23,7 @@ class Header:
     names: list[str] = field(default_factory=list)
     tickers: list[str] = field(default_factory=list)
     titles: list[str] = field(default_factory=list)
+    found_by_shape: int = 0
 
 
 def is_data_row(row: Row) -> bool:
@@ -36,7 +37,10 @@ def find_header(rows: list[Row], place: str, lines: list[int], notes: Notes) -> 
     rows = [[cell.strip(" \t\u00a0\ufeff\u200b") for cell in row] for row in rows]
     at, data_start = _locate(rows)
     header = Header(start=data_start, width=0)
-    top = data_start
+    # Where the times are unusual, a large volume may have passed for the first of them.
+    while at is None and 0 < header.start < len(rows) and _shape(rows[header.start - 1]) == _shape(rows[data_start]):
+        header.start -= 1
+    top, header.found_by_shape = header.start, data_start - header.start
     if at is not None:
         header.names, header.start, top = list(rows[at]), at + 1, at
         top = _read_tickers(rows, at, header)
@@ -94,9 +98,6 @@ def _locate(rows: list[Row]) -> tuple[int | None, int]:
         and (_is_wordy(row) or role_of(row[0]) == "when")
     ]
     if not candidates:
-        # Where the times are unusual, a large volume may have passed for the first of them.
-        while 0 < start < len(rows) and _shape(rows[start - 1]) == _shape(rows[start]):
-            start -= 1
         return None, start
     return max(candidates, key=lambda index: (sum(map(is_known, rows[index][1:])), -index)), start
 

@@ -1,10 +1,11 @@
 """Which day or period a bar belongs to: for `start` and `end`, for resampling, and in a night session."""
 
 import datetime
+from dataclasses import replace
 
 import numpy as np
 
-from foxrl.data.bars import Series
+from foxrl.data.bars import Series, Timing
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.settings import WEEK_NS, Bound, Rule, Settings
@@ -16,7 +17,19 @@ _FIRST_MONDAY_NS = 4 * DAY_NS
 _DAWN_NS = 7 * HOUR_NS
 
 
-def _day_rules(times: Integers, settings: Settings) -> tuple[int, int]:
+def with_timing(settings: Settings, timing: Timing) -> Settings:
+    """What was said of bars when they were read still holds, unless the settings say more."""
+    if timing.day_start_ns and not settings.day_start_ns:
+        settings = replace(settings, day_start_ns=timing.day_start_ns, zone=settings.zone or timing.zone)
+    return replace(settings, labelled_by_end=settings.labelled_by_end or timing.labelled_by_end)
+
+
+def timing_of(settings: Settings, resampled_before: bool = False) -> Timing:
+    resampled = resampled_before or settings.resample is not None
+    return Timing(settings.labelled_by_end and not resampled, settings.day_start_ns, settings.zone, resampled)
+
+
+def day_rules(times: Integers, settings: Settings) -> tuple[int, int]:
     """When a day starts, and how far a bar's label is past its last instant. Dates alone are subject to neither."""
     rules = settings.day_start_ns, int(settings.labelled_by_end)
     return rules if any(rules) and midnights(times, settings.zone) is None else (0, 0)
@@ -44,7 +57,7 @@ def _instant(option: str, bound: Bound, times: Integers, zoned: bool, settings: 
             "Leave it out, or give theirs as data.timezone=."
         )
     if bound.is_date:
-        instant += np.timedelta64(sum(_day_rules(times, settings)), "ns")
+        instant += np.timedelta64(sum(day_rules(times, settings)), "ns")
     if instant.tz is None and settings.zone is not None:
         instant = instant.tz_localize(settings.zone, ambiguous=option == "start", nonexistent="shift_forward")
     return instant.value
@@ -87,8 +100,8 @@ def resample(series: Series, rule: Rule, settings: Settings, source: str, notes:
             f"data.resample={rule.text} is not a whole number of {duration_text(length)} bars, so the new bars cover "
             "unequal times."
         )
-    day_start, past_end = _day_rules(times, settings)
-    periods = _period_starts(times - past_end, rule, settings.zone, day_start)
+    day_start, past_end = day_rules(times, settings)
+    periods = period_starts(times - past_end, rule, settings.zone, day_start)
     first = np.concatenate(([0], np.flatnonzero(np.diff(periods)) + 1))
     last = np.append(first[1:], len(times)) - 1
     sizes = last - first + 1
@@ -106,11 +119,11 @@ def resample(series: Series, rule: Rule, settings: Settings, source: str, notes:
         np.add.reduceat(series.volume, first),
         series.features[last],
         None if series.unadjusted_close is None else series.unadjusted_close[last],
-        day_offset_ns=series.day_offset_ns,
+        day_offset_ns=series.day_offset_ns + (day_start if rule.length_ns % DAY_NS == 0 else 0),
     )
 
 
-def _period_starts(times: Integers, rule: Rule, zone: datetime.tzinfo | None, day_start: int) -> Integers:
+def period_starts(times: Integers, rule: Rule, zone: datetime.tzinfo | None, day_start: int) -> Integers:
     """A day or a longer period is named by its first date, at midnight, whenever its trading begins."""
     wall = times if zone is None else to_wall_clock(times, zone)
     if rule.months:

@@ -148,7 +148,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
 
 
 def _own_dates(times: Times, settings: Settings) -> tuple[Integers | None, bool]:
-    if times.dates is None:
+    if times.dates is None or not settings.corrections:
         return None, False
     zone, known = settings.zone, times.values != NO_TIME
     wall = times.values if zone is None else to_wall_clock(times.values, zone)
@@ -215,14 +215,8 @@ def _read_values(
         values[role] = numbers_in(group.roles[role], True, f"data.columns={{{role}:NAME}} chooses another column.")
         if role == "close":
             screen.drop(np.isnan(values[role]), "Rows dropped because they have no close")
-    if key(table.name(group.roles["close"])) in ("prc", "dlyprc"):
-        what = "Prices read without their minus sign, which in CRSP marks the midpoint of bid and ask"
-        screen.report(values["close"] < 0, what)
-        values |= {role: np.abs(values[role]) for role in PRICES if role in values}
-    closes, is_databento = values["close"][screen.kept][:1000], table.name(layout.time).endswith("ts_event")
-    if is_databento and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
-        screen.notes.say("Prices are Databento's whole numbers of billionths, and were divided by 1,000,000,000.")
-        values |= {role: values[role] / _FIXED_POINT_SCALE for role in PRICES if role in values}
+    if settings.corrections:
+        _undo_vendor_codes(values, screen, table.name(layout.time), table.name(group.roles["close"]))
     _check_prices(values, screen)
     if "adj_close" in values:
         adjusted = values["adj_close"]
@@ -239,6 +233,17 @@ def _read_values(
         if any(text.endswith("%") for text in sample_texts(table.columns[index])):
             screen.notes.say(f"The feature {table.name(index)} is in percent: 1.5% was read as 1.5.")
     return values, features
+
+
+def _undo_vendor_codes(values: dict[str, Floats], screen: Screen, time_name: str, close_name: str) -> None:
+    if key(close_name) in ("prc", "dlyprc"):
+        what = "Prices read without their minus sign, which in CRSP marks the midpoint of bid and ask"
+        screen.report(values["close"] < 0, what)
+        values |= {role: np.abs(values[role]) for role in PRICES if role in values}
+    closes = values["close"][screen.kept][:1000]
+    if time_name.endswith("ts_event") and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
+        screen.notes.say("Prices are Databento's whole numbers of billionths, and were divided by 1,000,000,000.")
+        values |= {role: values[role] / _FIXED_POINT_SCALE for role in PRICES if role in values}
 
 
 def outside_range(top: _Price, bottom: _Price, high: _Price, low: _Price, slack: float = ROUNDING) -> Mask:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import PRICES, Floats, Series
+from foxrl.data.bars import PRICES, EmptyValues, Floats, Series
 from foxrl.data.calendar import iso_time
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.periods import resample
@@ -193,9 +193,18 @@ def _apply_factor(series: Series, factor: Floats, notes: Notes) -> Series:
     return _adjust_prices(series, series.close * (factor / factor[-1]), notes)
 
 
-def fill_features(assembled: Assembled, names: tuple[str, ...], notes: Notes) -> Series:
+def empty_values(series: Series, names: tuple[str, ...]) -> list[EmptyValues]:
+    """Those that `fill_features` fills, and those for which it drops the first bars."""
+    empty = ~np.isfinite(series.features)
+    starts = empty.argmin(axis=0)
+    start = starts.max(initial=0)
+    empty[:start, starts < start] = False
+    by_name = zip(names, empty.T, strict=True)
+    return [EmptyValues(name, series.symbol, series.time[rows]) for name, rows in by_name if rows.any()]
+
+
+def fill_features(series: Series, names: tuple[str, ...], source: str, zoned: bool, notes: Notes) -> Series:
     """Drop the bars before every feature has begun; later holes repeat the last known value."""
-    series, source, zoned = assembled.series, assembled.label, assembled.zoned
     known = np.isfinite(series.features)
     if known.all():
         return series

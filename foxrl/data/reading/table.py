@@ -4,7 +4,7 @@ import datetime
 import math
 import numbers
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -37,9 +37,13 @@ class Table:
     parts: list[int] = field(default_factory=list)  # columns that were joined into a later one
     overfull: list[int] = field(default_factory=list)  # lines with too many fields
     titles: list[str] = field(default_factory=list)  # the lines above the header
+    found_by_shape: int = 0  # first rows that are taken for data only because they look like the next
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def __getitem__(self, rows: slice) -> "Table":
+        return replace(self, columns=[column[rows] for column in self.columns], lines=self.lines[rows])
 
     def where(self, row: int) -> str:
         return f"{self.label}, {self.unit} {self.lines[row]}"
