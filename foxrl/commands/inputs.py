@@ -46,7 +46,7 @@ def read_bars(config: Config, data: Any = None) -> Bars:
     if market_label(options.name) is None:
         raise FoxrlError(f"The config's data.name={options.name} names no bars. Give data.path=FILE.")
     bars = make_market(options.name, options.bars, options.seed).bars
-    if reading:
+    if reading.keys() - {"corrections"}:
         changed = load_bars(bars.to_frame(), **{"features": list(bars.feature_names), **reading})
         bars = dataclasses.replace(changed, source=bars.source, remarks=bars.remarks + changed.remarks)
     check_costs(config.env, bars.series, bars.feature_names)
@@ -59,7 +59,8 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     A leak in the guarded bars is refused, unless the config allows it. One in the others, or in the whole, is not.
     """
     leaks = {leak.feature: leak for leak in find_leaks(bars, guarded)}
-    if leaks and not config.data.allow_lookahead:
+    # A stored run may have passed a weaker scan.
+    if leaks and not config.data.allow_lookahead and config.data.corrections:
         raise FoxrlError(
             f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only (foxrl.join_bars does so for a "
             "longer timeframe or another market), or drop it from data.features. If it really is known at each bar's close, set data.allow_lookahead=true."

@@ -107,6 +107,7 @@ class Config:
         config = Config()
         if "portfolio" not in content:  # format 1
             config.agent.forecast, config.study.null, config.study.statistic = False, "mirror", "sharpe"
+            config.data.corrections = False
         for key, value in content.items():
             if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
                 raise AttributeError(f"{key} is not a config key")

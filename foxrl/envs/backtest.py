@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from foxrl.data.bars import Bars, Series
+from foxrl.data.calendar import iso_time
 from foxrl.data.load import load_bars
 from foxrl.data.splits import Rows
 from foxrl.envs.costs import check_costs, flat_costs
@@ -19,6 +20,7 @@ from foxrl.envs.rules import new_account, rules_record
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, Record, names_of, record
+from foxrl.wording import counted
 
 EXIT_REASONS = names_of("ExitReason")
 
@@ -103,8 +105,26 @@ def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
             ) from None
     else:
         bars = load_bars(data, **reading)
+    _check_cost_columns(bars, trading)
     check_costs(trading, bars.series, bars.feature_names)
     return bars
+
+
+def _check_cost_columns(bars: Bars, trading: TradingOptions) -> None:
+    """The reader fills a feature's holes and resamples it by its last value. For a cost, either would be a guess."""
+    columns = trading.cost_columns
+    if empty := next((one for one in bars.empty_values if one.feature in columns), None):
+        raise FoxrlError(
+            f"env.{columns[empty.feature]} names the column {empty.feature!r}, which is empty in "
+            f"{counted(len(empty.times), 'bar')} of {empty.symbol} (first: {iso_time(empty.times[0], bars.zoned)}). "
+            "Fill them, with 0 where nothing is paid, or leave them out with data.start= or data.end=."
+        )
+    if isinstance(trading.funding, str) and bars.timing.resampled:
+        raise FoxrlError(
+            f"env.funding names the column {trading.funding!r}, but data.resample keeps only its last value in each "
+            "bar, where the payments add up. Resample the file yourself, with that column summed, or leave "
+            "data.resample out."
+        )
 
 
 def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
