@@ -3,7 +3,7 @@ import pytest
 import scipy.signal
 import scipy.stats
 
-from foxrl.stats.bootstrap import sharpe_interval
+from foxrl.stats.bootstrap import sharpe_interval, stationary_resamples
 from foxrl.stats.metrics import sharpe
 
 
@@ -33,6 +33,15 @@ def test_the_interval_is_seeded_and_annualised():
     interval = sharpe_interval(returns, 1, seed=1)
     assert sharpe_interval(returns, 100, seed=1) == pytest.approx(10 * np.array(interval), 1e-12)
     assert sharpe_interval(returns, 1, seed=2) != interval
+
+
+@pytest.mark.parametrize(("count", "block"), [(1, 1), (30, 1), (30, 50), (2000, 13)])
+def test_the_resamples_are_those_of_arch(count, block):
+    from arch.bootstrap import StationaryBootstrap
+
+    theirs, ours = StationaryBootstrap(block, np.arange(count), seed=3), stationary_resamples(count, block, 3)
+    for _ in range(20):
+        np.testing.assert_array_equal(next(ours), theirs.update_indices())
 
 
 def test_one_lucky_bar_does_not_exclude_zero():

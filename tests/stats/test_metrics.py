@@ -65,6 +65,7 @@ def test_figures_agree_with_empyrical(seed):
 def test_the_statistics_import_no_heavy_library():
     script = (
         "import sys, foxrl.stats.metrics, foxrl.stats.overfitting, foxrl.stats.bootstrap, foxrl.stats.ridge;"
+        "foxrl.stats.bootstrap.sharpe_interval(range(99));"
         "print(*sorted({'arch', 'matplotlib', 'pandas', 'scipy', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "\n"
