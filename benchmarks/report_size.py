@@ -50,6 +50,7 @@ def measure_reports() -> bool:
         "train: 1,000,000 bars, 500 symbols, 200,000 trades, 1,000 epochs": samples.train_content(
             MILLION, names, trades=200_000, epochs=1000, agents=1024
         ),
+        "one account: 5,000 bars, 500 symbols": samples.shared_content(5000, names),
         "evaluate: 1,000,000 bars": samples.evaluate_content(MILLION),
         "study: 1,000,000 bars, 20 folds, 999 nulls": samples.study_content(MILLION, folds=20, nulls=999),
     }
@@ -89,8 +90,8 @@ def measure_csv() -> None:
 
 
 def main() -> int:
-    for module in ("foxrl.report.html", "arch.bootstrap"):
-        show(f"import {module} (once a process)", seconds(partial(importlib.import_module, module), repeats=1))
+    module = "foxrl.report.html"
+    show(f"import {module} (once a process)", seconds(partial(importlib.import_module, module), repeats=1))
     within_limits = measure_reports()
     measure_statistics()
     measure_csv()

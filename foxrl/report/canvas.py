@@ -53,6 +53,7 @@ _STYLE = {
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
     "axes.xmargin": 0.01,
+    "axes.titley": 1.0,  # or each title's place is found by measuring all the labels
     "grid.color": "#e9ecf0",
     "xtick.color": COLOURS["pale"],
     "xtick.labelcolor": "#566170",
@@ -152,6 +153,13 @@ def time_axis(axes: Axes, first: float, last: float) -> None:
     locator = AutoDateLocator(minticks=2, maxticks=tick_room(axes, 60))
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, **_DATE_FORMATS))
+
+
+def stack_above(upper: Axes, lower: Axes, lower_title: str) -> None:
+    """The upper axes take the lower ones' span, and leave the labels of it to them."""
+    upper.set(xlim=lower.get_xlim(), xticks=[])
+    upper.spines["bottom"].set_visible(False)
+    lower.set_title(lower_title, loc="left", fontsize=12, pad=7, y=1)
 
 
 def thin(values: Floats, buckets: int) -> NDArray[np.intp]:

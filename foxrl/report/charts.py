@@ -8,9 +8,9 @@ from matplotlib.dates import date2num
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from foxrl.data.bars import Floats
-from foxrl.report import canvas, page_text
+from foxrl.report import canvas
 from foxrl.report.canvas import COLOURS, HALF, THIRD, WIDE, Chart
-from foxrl.report.content import Curves, Epochs
+from foxrl.report.content import Book, Curves, Epochs, Times
 from foxrl.stats.metrics import drawdown
 
 # The curves that are drawn, where a split has them: their names and colours.
@@ -53,7 +53,7 @@ def equity_chart(name: str, split: Curves, wide: bool) -> Chart:
     if not all(np.isfinite(curve[1]).all() for curve in curves):
         notes.append("A curve stops where its equity is no longer a finite number.")
     if agent_low <= 0:
-        notes.append("The agent's account was ruined: its equity fell to zero or below.")
+        notes.append("The account was ruined: its equity fell to zero or below.")
 
     def paint(upper: Axes, lower: Axes) -> None:
         for index, (colour, growth, depth) in enumerate(curves):
@@ -74,9 +74,7 @@ def equity_chart(name: str, split: Curves, wide: bool) -> Chart:
         canvas.time_axis(lower, days[0], days[-1])
         deepest = min(np.nanmin(curve[2]) for curve in curves) or -0.01
         lower.set_ylim(1.08 * deepest, -0.02 * deepest)
-        upper.set(xlim=lower.get_xlim(), xticks=[])
-        upper.spines["bottom"].set_visible(False)
-        lower.set_title("Drawdown", loc="left", fontsize=12, pad=7, y=1)
+        canvas.stack_above(upper, lower, "Drawdown")
 
     return canvas.draw(name, WIDE if wide else HALF, (260, 90) if wide else (180, 70), paint, " ".join(notes))
 
@@ -91,6 +89,26 @@ def _decades_axis(axes: Axes, low: float, high: float) -> None:
     ticks = ticks[(ticks >= low - margin) & (ticks <= high)]
     axes.set_yticks(ticks, [canvas.tick_text(10**tick) + "×" for tick in ticks])
     axes.set_ylim(low - margin, high + margin)
+
+
+def exposure_chart(times: Times, book: Book) -> Chart:
+    """A shared account's gross and net exposure. With one symbol, its weight under its price."""
+    days = date2num(times)
+
+    def paint(*stack: Axes) -> None:
+        axes = stack[-1]
+        x, net = canvas.thinned(axes, days, book.exposures["net"])
+        axes.plot(x, net, color=COLOURS["blue"], linewidth=0.9, zorder=3)
+        canvas.zero_line(axes)
+        canvas.percent_axis(axes)
+        canvas.time_axis(axes, days[0], days[-1])
+        if book.close is None:
+            axes.plot(*canvas.thinned(axes, days, book.exposures["gross"]), color=COLOURS["orange"], linewidth=1.3)
+        else:
+            stack[0].plot(*canvas.thinned(axes, days, book.close), color=COLOURS["grey"], linewidth=0.9)
+            canvas.stack_above(stack[0], axes, "Weight")
+
+    return canvas.draw("exposure", WIDE, (180,) if book.close is None else (140, 100), paint)
 
 
 def learning_chart(epochs: Epochs, chosen: int | None) -> Chart:
@@ -118,24 +136,6 @@ def _paint_epochs(axes: Axes, epochs: Epochs, chosen: int | None, styles: Mappin
     canvas.zero_line(axes)
     if chosen is not None:
         axes.axvline(chosen, color=COLOURS["ink"], linewidth=1, linestyle=(0, (4, 3)))
-
-
-def cost_chart(by_multiple: Mapping[int, float | None]) -> Chart:
-    """Total return at each multiple of the costs."""
-    returns = np.array([*by_multiple.values()], dtype=np.float64)
-
-    def paint(axes: Axes) -> None:
-        colours = [COLOURS["blue" if multiple == 1 else "pale"] for multiple in by_multiple]
-        bars = axes.bar(range(len(returns)), np.where(np.isfinite(returns), returns, 0), width=0.55, color=colours)
-        axes.bar_label(bars, [page_text.gain(value) for value in returns], padding=4)
-        axes.set_xticks(range(len(returns)), [f"{multiple}×" for multiple in by_multiple])
-        axes.set_xlabel("Multiple of the costs")
-        axes.use_sticky_edges = False
-        axes.margins(0.06, 0.2)
-        canvas.percent_axis(axes)
-        canvas.zero_line(axes)
-
-    return canvas.draw("costs", HALF, (170,), paint)
 
 
 def seed_chart(sharpes: Floats, ensemble: float | None) -> Chart:

@@ -5,19 +5,22 @@ Strings are plain text, which the page escapes. Give curves whole: the charts th
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Floats, Series
+from foxrl.wording import assignments
 
 Times = NDArray[np.datetime64]
 # An epoch's figures by their TensorBoard tags.
 Epochs = Sequence[Mapping[str, float]]
 
 MAX_TRADE_SYMBOLS = 3
+# By an input's `direction` in the summary.
+DIRECTIONS = {1: "higher is up", -1: "higher is down", 0: "nonlinear"}
 
 
 class Curves(NamedTuple):
@@ -27,6 +30,14 @@ class Curves(NamedTuple):
     equity: Mapping[str, Floats]
 
 
+class Book(NamedTuple):
+    """What a shared account held over the test bars, in shares of its equity."""
+
+    exposures: Mapping[str, Floats]  # "gross" and "net", at each time
+    last_weights: Mapping[str, float]  # by symbol
+    close: Floats | None = None  # at each time, if there is just one symbol
+
+
 @dataclass(frozen=True, kw_only=True)
 class Page:
     command: str
@@ -34,10 +45,39 @@ class Page:
     subtitle: str
     summary: Mapping[str, Any]  # as in summary.json
     curves: Mapping[str, Curves]  # of the splits to show, in order of time. The rest is of the one named "test"
-    trades: Sequence[tuple[Series, pd.DataFrame]]  # the first MAX_TRADE_SYMBOLS symbols, each with a backtest's trades
+    # Separate accounts give their first MAX_TRADE_SYMBOLS symbols, each with its trades. A shared one gives its book.
+    trades: Sequence[tuple[Series, pd.DataFrame]] = ()
+    book: Book | None = None
     costs: Mapping[int, Mapping[str, Any]]  # the figures at each multiple of the costs
     costs_text: str  # what one multiple is
     epochs: Epochs = ()
     null_description: str = ""
+    gated: bool = False  # validation bars only judge, as train.min_validation_t has it
+    most_p: float  # what a study's two tests ask for
+    least_z: float
     settings: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, str] = field(default_factory=dict)
+
+
+def strategy_kind(summary: Mapping[str, Any]) -> Literal["dqn", "linear", "own"]:
+    """Only a study names its strategy."""
+    name = summary.get("strategy", "dqn")
+    return "dqn" if name == "dqn" else "linear" if name == "linear" else "own"
+
+
+def fold_choice(fold: Mapping[str, Any]) -> str:
+    return "stays flat" if fold["abstains"] else assignments(fold["setting"]) or "trades"
+
+
+def fold_figures(summary: Mapping[str, Any], gated: bool = False) -> list[str]:
+    """The keys of a study's folds that say what was known before their test bars.
+
+    A forecast learns from the validation bars too, unless it is gated. Its Sharpe ratio on them would flatter it.
+    """
+    kind, expects = strategy_kind(summary), any(one["expected_sharpe"] is not None for one in summary["study"]["folds"])
+    applies = {
+        "validation_sharpe": gated or (kind == "dqn" and not expects),
+        "expected_sharpe": expects,
+        "trust": expects and kind == "dqn",
+    }
+    return [key for key, shown in applies.items() if shown]

@@ -22,9 +22,9 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """
     columns = [_cells(column) for _, column in frame.items()]
     needs_quotes = any(
-        pc.any(pc.match_substring_regex(pc.unique(column), '[,"\r\n]')).as_py()
+        pc.any(pc.match_substring_regex(column.dictionary, '[,"\r\n]')).as_py()
         for column in columns
-        if pa.types.is_large_string(column.type)
+        if pa.types.is_dictionary(column.type)
     )
     header = io.StringIO()
     csv.writer(header).writerow(as_text(str(name)) for name in frame.columns)
@@ -37,16 +37,20 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _cells(column: pd.Series) -> pa.Array:
+    """Numbers as they are, and all else as a dictionary of texts."""
     if pd.api.types.is_numeric_dtype(column.dtype):
         return pa.array(column, from_pandas=True)
     if pd.api.types.is_datetime64_any_dtype(column.dtype):
-        return _iso_times(pa.array(column, from_pandas=True))
+        # Symbols share their times, so each is worded once.
+        times = pa.array(column, from_pandas=True).dictionary_encode()
+        return pa.DictionaryArray.from_arrays(times.indices, _iso_times(times.dictionary))
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         # Factorising mixed values would merge 1, 1.0 and True.
         texts = [None if missing else _cell(value) for value, missing in zip(column, column.isna(), strict=True)]
-        return pa.array(texts, pa.large_string())
+        return pa.array(texts, pa.large_string()).dictionary_encode()
     codes, values = pd.factorize(column)
-    return pa.array([_cell(value) for value in values], pa.large_string()).take(pa.array(codes, mask=codes < 0))
+    distinct = pa.array([_cell(value) for value in values], pa.large_string())
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), distinct)
 
 
 def _cell(value: object) -> str:

@@ -7,40 +7,64 @@ import jinja2
 import numpy as np
 
 from foxrl.data.bars import Floats
-from foxrl.report import canvas, charts, page_text, study_charts
-from foxrl.report.content import Page
+from foxrl.report import breakdowns, canvas, charts, page_text, study_charts
+from foxrl.report.content import DIRECTIONS, Page, fold_choice, fold_figures, strategy_kind
 from foxrl.report.trade_chart import trade_chart
-from foxrl.wording import assignments, counted
+from foxrl.wording import counted
+
+_SUBJECTS = {"dqn": "Agent", "linear": "Linear strategy", "own": "Your strategy"}
+# By `study.statistic`.
+_SCORES = {"timing": "Sharpe ratio of the timing part", "sharpe": "Out-of-sample Sharpe ratio"}
 
 
 def render_report(page: Page) -> str:
     """The whole page. Save it as UTF-8. The same content always gives the same text."""
-    summary = page.summary
+    summary, kind = page.summary, strategy_kind(page.summary)
+    parts = {"page": page, "summary": summary, "test": summary["splits"]["test"], "kind": kind}
     with canvas.report_style():
-        parts = {"study": summary.get("study"), "test": summary["splits"]["test"], **_draw(page)}
-    text = _templates().get_template("page.html").render(page=page, summary=summary, **parts)
+        parts |= _results(page) | _training(page) | _study(page)
+    lines = charts.LINES | {"agent": (_SUBJECTS[kind], charts.LINES["agent"][1])}
+    text = _templates().get_template("page.html").render(parts, LINES=lines)
     # A file name that is not valid UTF-8 reaches Python with lone surrogates, which could not be saved.
     return text.encode(errors="replace").decode()
 
 
-def _draw(page: Page) -> dict[str, Any]:
-    study, agents = page.summary.get("study"), page.summary.get("agents", [])
-    alone = np.array(study["seed_scores"] if study else [agent["test"]["sharpe"] for agent in agents], np.float64)
-    together = page.summary["splits"]["test"]["sharpe"]
-    chosen = agents[0]["best_epoch"] if len(agents) == 1 else None
+def _results(page: Page) -> dict[str, Any]:
+    test, book = page.curves["test"], page.book
     return {
         "equity_charts": {
             name: charts.equity_chart(f"equity-{index}", page.curves[name], wide=name == "test")
             for index, name in enumerate(sorted(page.curves, key=lambda name: name != "test"))
         },
         "trade_charts": {one.symbol: trade_chart(f"trades-{i}", one, own) for i, (one, own) in enumerate(page.trades)},
-        "cost_chart": charts.cost_chart({multiple: one["total_return"] for multiple, one in page.costs.items()}),
+        "exposure_chart": book and charts.exposure_chart(test.times, book),
+        "holdings": book and breakdowns.largest_holdings(book.last_weights),
+        "years": breakdowns.monthly_returns(test),
+        "ranked": breakdowns.ranked_symbols(page.summary["splits"]["test"]["symbols"]),
+    }
+
+
+def _training(page: Page) -> dict[str, Any]:
+    study, agents = page.summary.get("study"), page.summary.get("agents", [])
+    alone = np.array(study["seed_scores"] if study else [agent["test"]["sharpe"] for agent in agents], np.float64)
+    together = page.summary["splits"]["test"]["sharpe"]
+    chosen = agents[0]["best_epoch"] if len(agents) == 1 else None
+    return {
         "seeds": _seeds(alone, together) if len(alone) > 1 else None,
         "chosen_epoch": chosen,
         "learning_chart": charts.learning_chart(page.epochs, chosen) if page.epochs else None,
         "rewards": _rewards(page, chosen) if page.epochs and "dueling/value" in page.epochs[0] else None,
-        "null_chart": study and study_charts.null_chart(study["real_score"], study["null_scores"]),
-        "fold_chart": study and study_charts.fold_chart(study["folds"]),
+    }
+
+
+def _study(page: Page) -> dict[str, Any]:
+    if not (study := page.summary.get("study")):
+        return {"study": None}
+    return {
+        "study": study,
+        "null_chart": study_charts.null_chart(study["real_score"], study["null_scores"], _SCORES[study["statistic"]]),
+        "fold_chart": study_charts.fold_chart(study["folds"]),
+        "fold_figures": fold_figures(page.summary, page.gated),
     }
 
 
@@ -85,8 +109,13 @@ def _templates() -> jinja2.Environment:
         interval=page_text.interval,
         significant=page_text.significant,
         probability=page_text.probability,
+        chance=page_text.chance,
         moment=page_text.moment,
-        assignments=assignments,
+        of=lambda key, mapping: mapping[key],
+        span=breakdowns.span,
+        bar_place=breakdowns.bar_place,
     )
-    environment.globals.update(COLOURS=canvas.COLOURS, DIRECTION_STYLES=charts.DIRECTION_STYLES, LINES=charts.LINES)
+    environment.globals.update(
+        COLOURS=canvas.COLOURS, DIRECTION_STYLES=charts.DIRECTION_STYLES, DIRECTIONS=DIRECTIONS, fold_choice=fold_choice
+    )
     return environment

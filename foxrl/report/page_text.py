@@ -53,6 +53,11 @@ def probability(value: float | None) -> str:
     return "> 0.999" if value is not None and 0.999 < value < 1 else number(value, 3)
 
 
+def chance(value: float | None) -> str:
+    """A model's own probability, which deserves two decimals and no certainty."""
+    return "> 0.99" if value is not None and value > 0.99 else number(value)
+
+
 def moment(time: np.datetime64 | str) -> str:
     """A date, with the time of day only where there is one."""
     stamp = pd.Timestamp(time)

@@ -14,7 +14,7 @@ from foxrl.report import canvas, page_text
 from foxrl.report.canvas import COLOURS, WIDE, Chart
 
 
-def null_chart(real: float, null_scores: Sequence[float]) -> Chart | None:
+def null_chart(real: float, null_scores: Sequence[float], label: str) -> Chart | None:
     """A histogram of the null markets' scores, with the real one as a line. None if there are no nulls."""
     if not len(scores := np.array(null_scores)):
         return None
@@ -34,9 +34,7 @@ def null_chart(real: float, null_scores: Sequence[float]) -> Chart | None:
         low, high = drawn.min() - width - 0.04 * span, drawn.max() + width + 0.04 * span
         if np.ptp(drawn) == 0:
             low, high = low - 0.5, high + 0.5
-        axes.set(
-            xlim=(low, high), ylim=(0, 1.18 * counts.max()), xlabel="Out-of-sample Sharpe ratio", ylabel="Null markets"
-        )
+        axes.set(xlim=(low, high), ylim=(0, 1.18 * counts.max()), xlabel=label, ylabel="Null markets")
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         canvas.label_numbers(axes.xaxis)
         axes.axvline(real, color=COLOURS["blue"], linewidth=2.2)

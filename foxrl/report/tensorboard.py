@@ -1,5 +1,6 @@
 """TensorBoard events, with a laid-out dashboard under its Custom Scalars tab. Written without importing torch."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -69,8 +70,12 @@ class Board:
     def log_inputs(self, inputs: Sequence[Mapping[str, Any]]) -> None:
         """The policy's, as summary.json has them. An importance is below zero where a higher input means a fall."""
         for one in inputs:
-            signed = one["importance"] * (one["direction"] or 1)
-            self.log(0, {f"inputs/{one['name']}": signed, f"inputs_probability/{one['name']}": one["probability"]})
+            # A tag has to be UTF-8, and a column's name need not be.
+            name, probability = one["name"].encode(errors="backslashreplace").decode(), one["probability"]
+            figures = {f"inputs/{name}": one["importance"] * (one["direction"] or 1)}
+            if probability is not None and math.isfinite(probability):
+                figures[f"inputs_probability/{name}"] = probability
+            self.log(0, figures)
 
     def _write(self, **fields: Any) -> None:
         try:

@@ -37,9 +37,8 @@ def random_agent(ledger: Ledger, window: Window, agent: Accounts, trading: Tradi
     generator = np.random.default_rng(seed)
     if isinstance(agent, Portfolio):  # all by one share of their bars, so that a hedge stays one
         share = generator.uniform(0.1, 0.9)
-        return ledger.trade(
-            window, [np.roll(one.position, int(share * len(one.position))) for one in agent.each], trading
-        )
+        weights = [np.roll(one.position, int(share * len(one.position))) for one in agent.each]
+        return ledger.trade(window, weights, trading)
     moved = [np.roll(one.position, int(generator.uniform(0.1, 0.9) * len(one.position))) for one in agent.each]
     return _holding(ledger, window, moved, trading.plain(trading.sizes, trading.surest_order))
 

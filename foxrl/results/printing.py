@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from foxrl.report.console import Console
+from foxrl.report.content import DIRECTIONS, fold_choice, fold_figures, strategy_kind
+from foxrl.report.page_text import chance
 from foxrl.results.run import Run
 from foxrl.run_folder.folder import REPORT
-from foxrl.wording import assignments, decimal, percent, table
+from foxrl.wording import decimal, percent, table
 
 _SYMBOLS_PRINTED, _INPUTS_PRINTED = 20, 6
-_DIRECTIONS = {1: "higher is up", -1: "higher is down", 0: "nonlinear"}
+_FOLD_HEADINGS = {"validation_sharpe": "validation", "expected_sharpe": "expected", "trust": "trust"}
 
 
 def print_run(console: Console, run: Run) -> None:
@@ -19,7 +21,7 @@ def print_run(console: Console, run: Run) -> None:
     study, synthetic = summary.get("study"), summary["data"]["synthetic"]
     lines = [""]
     if study:
-        lines += [*_study(study), ""]
+        lines += [*_study(summary), ""]
     lines += _splits({"test": summary["splits"]["test"]} if study else summary["splits"])
     if len(agents := summary.get("agents", [])) > 1:
         low, middle, high = map(decimal, np.quantile([agent["test"]["sharpe"] or 0 for agent in agents], [0, 0.5, 1]))
@@ -27,7 +29,7 @@ def print_run(console: Console, run: Run) -> None:
             f"The ensemble has {summary['policy']['members']} of {len(agents)} agents. Alone, their test Sharpe ratios "
             f"run from {low} to {high}, with a median of {middle}."
         )
-    lines += _beside(summary["splits"]["test"]) + _inputs(summary.get("inputs", []))
+    lines += _beside(summary) + _policy(summary)
     lines += ["", f"{verdict['headline']}." + (f" (This is a {synthetic}.)" if synthetic else "")]
     lines += [f"  Doubt ({doubt['code']}): {doubt['text']}" for doubt in summary["doubts"]]
     lines += [f"  {sentence}" for sentence in verdict["sentences"]]
@@ -47,46 +49,63 @@ def _splits(splits: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [table(rows), *[f"  and {more} more symbols in summary.json"] * (more > 0)]
 
 
-def _beside(test: Mapping[str, Any]) -> list[str]:
-    names = {"linear": "the linear strategy", "buy_and_hold": "buy-and-hold"}
+def _beside(summary: Mapping[str, Any]) -> list[str]:
+    test, names = summary["splits"]["test"], {"buy_and_hold": "buy-and-hold"}
+    if "linear" in test and strategy_kind(summary) != "linear":
+        names = {"linear": "the linear strategy", **names}
     said = [
         f"{words} made {percent(test[key]['total_return'])} (Sharpe {decimal(test[key]['sharpe'])})"
         for key, words in names.items()
-        if key in test
     ]
     lines = [f"On the test bars {' and '.join(said)}."]
     if test["trades"]:
-        lines[0] += (
-            f" Against buy-and-hold, beta is {decimal(test['beta'])} and alpha's t is {decimal(test['alpha_t'])}."
+        lines.append(
+            f"Against buy-and-hold, alpha is {percent(test['alpha'])} a year (t = {decimal(test['alpha_t'])}) and beta "
+            f"is {decimal(test['beta'])}."
         )
     if test["trades"] and (shared := test.get("portfolio")):
         lines.append(
-            f"The account's volatility was {percent(shared['volatility']).lstrip('+')} a year, at a mean gross exposure "
-            f"of {decimal(shared['mean_gross'])} and a net one of {decimal(shared['mean_net'])}."
+            f"The account's volatility was {percent(shared['volatility']).lstrip('+')} a year, at a mean gross "
+            f"exposure of {decimal(shared['mean_gross'])} and a net one of {decimal(shared['mean_net'])}."
         )
     return lines
 
 
-def _inputs(inputs: Sequence[Mapping[str, Any]]) -> list[str]:
-    rows = [
-        [one["name"], _DIRECTIONS[one["direction"]], f"{one['importance']:.0%}", decimal(one["probability"])]
-        for one in inputs[:_INPUTS_PRINTED]
-    ]
-    return ["", table([["the policy's inputs", "direction", "importance", "probability"], *rows], left=2)] * bool(rows)
+def _policy(summary: Mapping[str, Any]) -> list[str]:
+    """What it uses and what it expects, unless it stays flat."""
+    policy, inputs, lines = summary["policy"], summary.get("inputs", []), []
+    name = "saved policy" if "study" in summary else "policy"
+    if policy.get("abstains"):
+        return []
+    if inputs:
+        rows = [
+            [one["name"], DIRECTIONS[one["direction"]], f"{one['importance']:.0%}", chance(one["probability"])]
+            for one in inputs[:_INPUTS_PRINTED]
+        ]
+        lines.append(table([[f"the {name}'s inputs", "direction", "importance", "probability"], *rows], left=2))
+    if len(inputs) > _INPUTS_PRINTED:
+        lines.append(f"  and {len(inputs) - _INPUTS_PRINTED} more in summary.json")
+    if (expected := policy.get("expected_sharpe")) is not None:
+        lines.append(f"By its own estimate, the {name} has a Sharpe ratio of {decimal(expected)} after costs.")
+        if strategy_kind(summary) == "dqn":
+            lines[-1] += f" Its trust in the DQN, beyond the forecast, is {decimal(policy['trust'])}."
+    return ["", *lines] if lines else []
 
 
-def _study(study: Mapping[str, Any]) -> list[str]:
-    rows = [["fold", "test from", "expected", "return", "Sharpe", "trades", "buy-and-hold", "choice"]]
+def _study(summary: Mapping[str, Any]) -> list[str]:
+    study, known = summary["study"], fold_figures(summary)
+    rows = [["fold", "test from", *(_FOLD_HEADINGS[key] for key in known)]]
+    rows[0] += ["return", "Sharpe", "trades", "buy-and-hold", "choice"]
     rows += [
         [
             str(number),
             fold["test"]["start"],
-            decimal(fold["expected_sharpe"]),
+            *(decimal(fold[key]) for key in known),
             percent(fold["total_return"]),
             decimal(fold["sharpe"]),
             f"{fold['trades']:,}",
             percent(fold["buy_and_hold_return"]),
-            "stays flat" if fold["abstains"] else assignments(fold["setting"]) or "trades",
+            fold_choice(fold),
         ]
         for number, fold in enumerate(study["folds"], 1)
     ]

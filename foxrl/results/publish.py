@@ -2,22 +2,28 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from foxrl.agents.effort import Stopwatch
+from foxrl.agents.strategy import Strategy
 from foxrl.config.schema import Config
 from foxrl.config.strategies import ignores
 from foxrl.data.synthetic import market_label
+from foxrl.envs.accounts import Accounts
 from foxrl.envs.portfolio import Portfolio
 from foxrl.files import FORMAT_VERSION, read_json, replacing, strict, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.limits import is_among
-from foxrl.report.content import MAX_TRADE_SYMBOLS, Curves, Page
+from foxrl.report.content import MAX_TRADE_SYMBOLS, Book, Curves, Page, strategy_kind
 from foxrl.report.csv_text import write_csv
+from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.run import Run, tables
 from foxrl.results.split import SplitResult
-from foxrl.results.verdict import Verdict
+from foxrl.results.verdict import PROFITABLE, Verdict
 from foxrl.run_folder.folder import EQUITY, RECORD, REPORT, SUMMARY, TRADES
 from foxrl.wording import counted
 
@@ -30,13 +36,17 @@ def publish(
     verdict: Verdict,
     facts: Mapping[str, Any],
     watch: Stopwatch | None = None,
+    own: Strategy | None = None,
     **sections: Any,
 ) -> Run:
-    """The last split is the test. `facts` are the command's own keys of the summary, and `sections` of the Page."""
+    """The last split is the test. `facts` are the command's own keys of the summary, and `sections` of the Page.
+
+    `own` is the strategy, if it is the user's.
+    """
     watch, bars, record = watch or Stopwatch(), splits[-1].ledger.bars, read_json(folder / RECORD)
     said = {name: value for name, value in verdict._asdict().items() if name != "doubts"}
     with watch.timing("results"):
-        summary = {
+        summary: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "device": device.kind,
             "device_name": device.description,
@@ -53,17 +63,28 @@ def publish(
             "doubts": [doubt._asdict() for doubt in verdict.doubts],
             "splits": {split.name: split.summary() for split in splits},
         }
-        frames = tables(splits)
-        for name, frame in frames.items():
-            with replacing(folder / name) as partial:
-                write_csv(frame, partial)
-    with watch.timing("report"):
-        from foxrl.report.html import render_report
+        summary, frames = strict(summary), tables(splits)
+    # Arrow writes without Python's lock, so the tables are written while the report is drawn.
+    with ThreadPoolExecutor(len(frames)) as threads:
+        writing = [threads.submit(_write_table, folder / name, frame) for name, frame in frames.items()]
+        with watch.timing("report"):
+            from foxrl.report.html import render_report
 
-        write_text(folder / REPORT, render_report(_page(config, record, splits, strict(summary), sections)))
+            page = render_report(_page(config, record, splits, summary, own, sections))
+        with watch.timing("results"):
+            for table in writing:
+                table.result()
+    write_text(folder / REPORT, page)
+    if "seconds" in facts:  # they may be the watch's, which has gone on counting
+        summary["seconds"] = strict(facts["seconds"])
     # Last, so that a folder with a summary is a whole one.
     write_json(folder / SUMMARY, summary)
-    return Run(folder, strict(summary), frames[EQUITY], frames[TRADES])
+    return Run(folder, summary, frames[EQUITY], frames[TRADES])
+
+
+def _write_table(path: Path, frame: pd.DataFrame) -> None:
+    with replacing(path) as partial:
+        write_csv(frame, partial)
 
 
 def _page(
@@ -71,36 +92,55 @@ def _page(
     record: Mapping[str, Any],
     splits: Sequence[SplitResult],
     summary: Mapping[str, Any],
+    own: Strategy | None,
     sections: Mapping[str, Any],
 ) -> Page:
     test, bars, is_study = splits[-1], splits[-1].ledger.bars, "study" in summary
-    unshown = ["run_dir", "resume", "format", *(() if is_study else ("study", "strategy"))]
-    unshown += [] if config.portfolio.shared else ["portfolio"]
+    # A study's other splits are those of its first fold alone.
+    shown = [test] if is_study else splits
     return Page(
         command=record["command"],
         title=Path(bars.source).name,
         subtitle=f"{record['data']['bars']:,} bars of {counted(len(bars.series), 'symbol')}",
         summary=summary,
-        # A study's other splits are those of its first fold alone.
-        curves={
-            one.name: Curves(one.agent.times, {k: v.equity for k, v in ({"agent": one.agent} | one.baselines).items()})
-            for one in ([test] if is_study else splits)
-        },
-        trades=[
-            (part, one.trades) for part, one in zip(test.agent.parts[:MAX_TRADE_SYMBOLS], test.agent.each, strict=False)
-        ],
+        curves={one.name: _curves(one, is_linear=strategy_kind(summary) == "linear") for one in shown},
         costs=test.by_costs,
         costs_text=test.trading.describe_costs(),
-        settings={
-            key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            for key, value in config.flat().items()
-            if value is not None and not is_among(key, unshown) and not ignores(config, key)
-        },
+        gated=config.train.min_validation_t is not None,
+        most_p=SIGNIFICANCE,
+        least_z=PROFITABLE,
+        settings=_settings(config, own, is_study),
         provenance={
             "started": record["started"],
             "device": record["device_name"],
             "data SHA-256": record["data"]["sha256"],
             **record["versions"],
         },
+        **_positions(test.agent),
         **sections,
     )
+
+
+def _curves(split: SplitResult, is_linear: bool) -> Curves:
+    """The linear strategy is no baseline to itself."""
+    beside = {name: one.equity for name, one in split.baselines.items() if not (is_linear and name == "linear")}
+    return Curves(split.agent.times, {"agent": split.agent.equity, **beside})
+
+
+def _positions(accounts: Accounts) -> dict[str, Any]:
+    pairs = list(zip(accounts.parts, accounts.each, strict=True))
+    if not isinstance(accounts, Portfolio):
+        return {"trades": [(part, one.trades) for part, one in pairs[:MAX_TRADE_SYMBOLS]]}
+    last = dict(zip((part.symbol for part in accounts.parts), accounts.weights()[-1].tolist(), strict=True))
+    return {"book": Book(accounts.exposures(), last, accounts.parts[0].close if len(pairs) == 1 else None)}
+
+
+def _settings(config: Config, own: Strategy | None, is_study: bool) -> dict[str, str]:
+    """Those that the run has read."""
+    unshown = ["run_dir", "resume", "format", *(() if is_study else ("study", "strategy"))]
+    unshown += [] if config.portfolio.shared else ["portfolio"]
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in config.flat().items()
+        if value is not None and not is_among(key, unshown) and not ignores(config, key, own)
+    }

@@ -1,7 +1,6 @@
 """A finished run in Python: made from its results, or read back from its folder."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,27 +40,36 @@ class Run:
 
 def tables(results: Sequence[SplitResult]) -> dict[str, pd.DataFrame]:
     """By the names of their files."""
-    found: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    for result in results:
-        agent, zone = result.agent, "UTC" if result.ledger.bars.zoned else None
-        symbols, is_shared = pd.Index([part.symbol for part in agent.parts]), isinstance(agent, Portfolio)
-        times = pd.DatetimeIndex(np.concatenate([part.time for part in agent.parts]), tz=zone)
-        bars = {"split": result.name, "symbol": symbols.repeat([*map(len, agent.parts)]), "time": times}
-        own = {name: np.concatenate([getattr(one, name) for one in agent.each]) for name in ("equity", "position")}
-        orders = np.concatenate(result.actions)
-        found[EQUITY].append(pd.DataFrame(bars | own | ({} if is_shared else {"action": orders.astype("i8")})))
-        trades = trade_table(agent.each, zone)
-        trades.insert(0, "symbol", symbols.repeat([one.trade_count for one in agent.each]))
-        trades.insert(0, "split", result.name)
-        found[TRADES].append(trades)
-        if isinstance(agent, Portfolio):
-            whole = {"split": result.name, "time": pd.DatetimeIndex(agent.times, tz=zone), "equity": agent.equity}
-            found[PORTFOLIO].append(pd.DataFrame(whole | agent.exposures()))
-            found[WEIGHTS].append(
-                pd.DataFrame({key: bars[key] for key in ("split", "time", "symbol")} | {"weight": orders})
-            )
+    each = [_tables_of(result) for result in results]
     return {
-        name: pd.concat([one for one in own if len(one)] or own[:1], ignore_index=True) for name, own in found.items()
+        name: pd.concat([own[name] for own in each if len(own[name])] or [each[0][name]], ignore_index=True)
+        for name in each[0]
+    }
+
+
+def _tables_of(result: SplitResult) -> dict[str, pd.DataFrame]:
+    agent, zone = result.agent, "UTC" if result.ledger.bars.zoned else None
+    symbols, orders = pd.Index([part.symbol for part in agent.parts]), np.concatenate(result.actions)
+    bars = pd.DataFrame(
+        {
+            "split": result.name,
+            "symbol": symbols.repeat([*map(len, agent.parts)]),
+            "time": pd.DatetimeIndex(np.concatenate([part.time for part in agent.parts]), tz=zone),
+            **{name: np.concatenate([getattr(one, name) for one in agent.each]) for name in ("equity", "position")},
+        },
+        copy=False,
+    )
+    trades = trade_table(agent.each, zone)
+    trades.insert(0, "symbol", symbols.repeat([one.trade_count for one in agent.each]))
+    trades.insert(0, "split", result.name)
+    if not isinstance(agent, Portfolio):
+        return {EQUITY: bars.assign(action=orders.astype("i8")), TRADES: trades}
+    account = {"split": result.name, "time": pd.DatetimeIndex(agent.times, tz=zone), "equity": agent.equity}
+    return {
+        EQUITY: bars,
+        TRADES: trades,
+        PORTFOLIO: pd.DataFrame(account | agent.exposures()),
+        WEIGHTS: bars[["split", "time", "symbol"]].assign(weight=orders),
     }
 
 

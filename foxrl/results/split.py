@@ -29,9 +29,8 @@ class SplitResult:
     actions: Actions
     trading: TradingOptions
     seed: int
-    baselines: dict[str, Accounts] = field(
-        default_factory=dict
-    )  # the caller may add "linear", "ridge" and "informed_rule"
+    # The caller may give "linear", "ridge" and "informed_rule".
+    baselines: dict[str, Accounts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.agent = self.ledger.trade(self.window, self.actions, self.trading)

@@ -9,7 +9,7 @@ from foxrl.data.bars import Series
 from foxrl.data.calendar import iso_time
 from foxrl.files import strict
 from foxrl.gpu_kernels.records import DECOMPOSITION_COLUMNS, DIRECTIONS
-from foxrl.report.content import MAX_TRADE_SYMBOLS, Curves, Page
+from foxrl.report.content import MAX_TRADE_SYMBOLS, Book, Curves, Page
 from foxrl.stats import metrics
 
 BARS_PER_YEAR = 8760
@@ -41,6 +41,7 @@ def split_summary(split, symbols, trades):
     agent, margin = found.pop("agent"), 2 * (BARS_PER_YEAR / len(split.times)) ** 0.5
     interval = None if agent["sharpe"] is None else (agent["sharpe"] - margin, agent["sharpe"] + margin)
     own = dict.fromkeys(symbols, agent | {"buy_and_hold": found["buy_and_hold"]})
+    agent |= {"alpha": 0.031, "alpha_t": 1.25, "beta": -0.4}
     return ends(split.times) | {"bars": len(split.times), "sharpe_interval": interval, "symbols": own} | agent | found
 
 
@@ -82,6 +83,8 @@ def page(splits, symbols=("ACME",), trades=12, command="evaluate", **facts):
             for m in (0, 1, 2, 4)
         },
         costs_text="fee 0.01%",
+        most_p=0.05,
+        least_z=1.645,
         settings={"env.fee": "0.0001", "reward": "shaped"},
         provenance={"device": "cpu", "weights_sha256": "0123456789abcdef" * 4},
     )
@@ -119,7 +122,35 @@ def evaluate_content(bars=1000):
     return page({"test": curves(np.random.default_rng(1), hours(bars), -0.2)})
 
 
-def study_content(bars=20_000, folds=5, nulls=99, **changes):
+def policy_facts(name="signal"):
+    uses = [(name, 0.6, 1, 0.99999), ("trend_64", 0.3, -1, 0.42), ("volatility", 0.1, 0, None)]
+    return {
+        "policy": {"abstains": False, "expected_sharpe": 0.83, "trust": 0.25},
+        "inputs": [dict(zip(("name", "importance", "direction", "probability"), one, strict=True)) for one in uses],
+    }
+
+
+def shared_content(bars, symbols):
+    """One account, in which symbol i has made i - 100."""
+    rng = np.random.default_rng(3)
+    days = np.datetime64("2010-01-04", "ns") + np.arange(bars) * np.timedelta64(1, "D")
+    content = page({"test": curves(rng, days, 0.4)}, symbols, **policy_facts())
+    test, gross = content.summary["splits"]["test"], walk(rng, bars, start=1.5)
+    for index, figures in enumerate(test["symbols"].values()):
+        figures |= {"profit": index - 100.0, "total_return": (index - 100) / 10_000}
+    test["portfolio"] = {
+        "volatility": 0.1,
+        "mean_gross": 1.5,
+        "mean_net": -0.02,
+        "profit_by_side": {"long": 1500.0, "short": -250.5},
+        "costs": {"fee": 120.0, "commission": 0.0, "funding": -20.0},
+    }
+    exposures, close = {"gross": gross, "net": rng.normal(0, 0.1, bars)}, walk(rng, bars) if len(symbols) == 1 else None
+    weights = dict(zip(symbols, rng.normal(0, 0.01, len(symbols)).tolist(), strict=True))
+    return replace(content, trades=(), book=Book(exposures, weights, close))
+
+
+def study_content(bars=20_000, folds=5, nulls=99, strategy="dqn", **changes):
     rng, times = np.random.default_rng(2), hours(bars)
     step = bars // (folds + 3)
     steps = [
@@ -132,12 +163,21 @@ def study_content(bars=20_000, folds=5, nulls=99, **changes):
             "trades": 120,
             "buy_and_hold_return": rng.normal(0, 0.1),
             "validation_sharpe": rng.normal(2, 1),
+            "expected_sharpe": 0.77 if strategy in ("dqn", "linear") else None,
+            "trust": 0.33 if strategy in ("dqn", "linear") else None,
+            "abstains": False,
             "setting": {"lr": 0.001, "gamma": 0.9},
         }
         for i in range(folds)
     ]
     scores = rng.normal(-0.2, 0.8, nulls)
     study = {
+        "verdict": "edge",
+        "statistic": "timing",
+        "predictable": True,
+        "profitable": False,
+        "timing_z": 1.52,
+        "detectable_sharpe": 0.64,
         "real_score": 1.4,
         "null_scores": scores,
         "p_value": (1 + np.sum(scores >= 1.4)) / (1 + nulls),
@@ -145,10 +185,12 @@ def study_content(bars=20_000, folds=5, nulls=99, **changes):
         "trials": 12,
         "overfitting_probability": 0.214,
         "interquartile_mean": 1.37,
-        "seed_scores": rng.normal(1.5, 0.5, 4),
+        "seed_scores": rng.normal(1.5, 0.5, 4 if strategy == "dqn" else 1),
         "folds": steps,
     }
-    return page({"test": curves(rng, times[3 * step :], 0.5)}, command="study", study=study | changes)
+    test = curves(rng, times[3 * step :], 0.5)
+    test.equity["linear"] = np.linspace(100, 112.3, len(test.times))
+    return page({"test": test}, command="study", strategy=strategy, study=study | changes)
 
 
 def named_content(name):
@@ -159,6 +201,7 @@ def named_content(name):
         study=study_content(bars=200, folds=1, nulls=5).summary["study"],
         diagnosis={"tone": "bad", "headline": name, "sentences": [name]},
         doubts=[{"code": "data", "text": name}],
+        **policy_facts(name),
         data={"synthetic": None, "notes": [name]},
     )
     return replace(content, title=name, subtitle=name, settings={name: name}, provenance={name: name})

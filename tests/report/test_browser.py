@@ -15,7 +15,7 @@ from tests.report import samples
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 NAME = r'"></title></svg><img src=x><script>1</script> $\x$ & 日経'
 WIDTHS = (1200, 375)
-CHARTS = {"train": 12, "study": 6, "named": 7}
+CHARTS = {"train": 11, "study": 5, "named": 6, "shared": 2}
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
@@ -40,6 +40,7 @@ function inspect(frame) {
     ids: all("[id]").map(element => element.id),
     title: page.title,
     names: all("h1, #verdict .sentence, #trades h3, #symbols tbody th, #notes li, #settings dd")
+      .concat(all("#inputs tbody th").slice(0, 1))
       .map(element => element.textContent),
   };
 }
@@ -60,6 +61,7 @@ def views(tmp_path_factory):
         "train": samples.train_content(),
         "study": samples.study_content(),
         "named": samples.named_content(NAME),
+        "shared": samples.shared_content(1000, [f"S{index}" for index in range(500)]),
     }
     frames = ""
     for kind, content in contents.items():
@@ -97,4 +99,4 @@ def test_the_page_loads_and_runs_nothing(views, kind, width):
 def test_markup_in_a_name_stays_text(views):
     view = views["named1200"]
     assert view["title"].startswith(NAME)
-    assert [name for name in view["names"] if name != "items"] == [NAME] * 7
+    assert [name for name in view["names"] if name != "items"] == [NAME] * 8

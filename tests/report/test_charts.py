@@ -89,7 +89,7 @@ def test_trades_are_marked_at_their_bars_and_prices(painted, zone):
 
 def test_the_bars_right_of_the_real_score_are_the_nulls_that_reach_it(painted):
     scores = samples.study_content(bars=200).summary["study"]["null_scores"]
-    study_charts.null_chart(real := sorted(scores)[-7], scores)
+    study_charts.null_chart(real := sorted(scores)[-7], scores, "Score")
     assert sum(bar.get_height() for bar in painted[0].patches) == 99
     assert sum(bar.get_height() for bar in painted[0].patches if bar.get_x() >= real) == 7
 

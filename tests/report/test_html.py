@@ -6,6 +6,7 @@ import matplotlib
 import numpy as np
 import pytest
 
+from foxrl.report.content import fold_figures
 from foxrl.report.html import render_report
 from tests.report import samples
 
@@ -28,7 +29,7 @@ def test_a_large_training_report_is_small_and_says_what_it_leaves_out():
     page = render_report(content)
     text = sections(page)
     assert len(page.encode()) < 5_000_000
-    assert " ".join(text) == "verdict equity splits costs trades symbols seeds learning rewards notes settings"
+    assert " ".join(text) == "verdict equity splits months costs trades symbols seeds learning rewards notes settings"
     assert "The first 3 of 500 symbols" in text["trades"]
     assert "The last 40 of 200,000 trades" in text["trades"]
     assert "S499" in text["symbols"]
@@ -50,17 +51,62 @@ def test_the_split_table_holds_the_figures_given():
     content.summary["splits"]["test"] |= {"sharpe": -1.5, "sharpe_interval": [-3, 0.25]}
     text = sections(render_report(content))
     assert list(text) == ["verdict", "equity", "splits", "costs", "trades", "settings"]
-    assert "test 2021-03-01 2021-03-01 03:00 4 −30.0% −1.50 −3.00 to 0.25 30.0% 2 +10.0%" in text["splits"]
+    assert "test 2021-03-01 2021-03-01 03:00 4 −30.0% −1.50 −3.00 to 0.25 30.0% 2 +10.0% +3.1% −0.40" in text["splits"]
 
 
 def test_a_study_report():
     content = samples.study_content(bars=1000)
     text, p_value = sections(render_report(content)), content.summary["study"]["p_value"]
-    assert list(text) == ["verdict", "nulls", "folds", "equity", "splits", "costs", "trades", "seeds", "settings"]
-    for figure in ("Real market: 1.40", "ratio 0.912", "Trials 12", "overfitting 0.214", "mean 1.37"):
-        assert figure in text["nulls"]
-    assert f"p-value {p_value:.4f}" in text["nulls"]
-    assert text["folds"].count("lr=0.001 gamma=0.9") == 5
+    assert " ".join(text) == "verdict tests nulls folds equity splits months costs trades seeds settings"
+    assert "Linear strategy: +12.3%" in text["verdict"]
+    assert "Alpha, a year +3.1% Against buy and hold t: 1.25, beta: −0.40" in text["verdict"]
+    assert f"Predictable Passed p-value {p_value:.4f}" in text["tests"]
+    for figure in ("Profitable Not shown 1.52", "Sharpe ratio 0.64", "ratio 0.912", "Trials 12", "overfitting 0.214"):
+        assert figure in text["tests"]
+    assert "Real market: 1.40" in text["nulls"]
+    assert "Sharpe ratio of the timing part" in text["nulls"]
+    assert "interquartile mean is 1.37" in text["seeds"]
+    assert text["folds"].count("0.77 0.33") == text["folds"].count("lr=0.001 gamma=0.9") == 5
+    assert "Validation Sharpe" not in text["folds"]
+
+
+def test_a_study_without_an_edge_claims_no_confidence():
+    changes = {"verdict": "no_evidence", "predictable": False, "p_value": None, "statistic": "sharpe"}
+    text = sections(render_report(samples.study_content(bars=200, nulls=0, **changes)))
+    assert "Predictable Untested" in text["tests"]
+    assert "nulls" not in text
+    assert not re.search("confidence|deflated", " ".join(text.values()), flags=re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "expected", "gated", "shown"),
+    [
+        ("dqn", 0.5, False, ["expected_sharpe", "trust"]),
+        ("dqn", 0.5, True, ["validation_sharpe", "expected_sharpe", "trust"]),
+        ("dqn", None, False, ["validation_sharpe"]),
+        ("linear", 0.5, False, ["expected_sharpe"]),
+        ("Rule(f)", None, False, []),
+    ],
+)
+def test_a_fold_shows_its_validation_score_only_where_that_is_out_of_sample(strategy, expected, gated, shown):
+    assert fold_figures({"strategy": strategy, "study": {"folds": [{"expected_sharpe": expected}]}}, gated) == shown
+
+
+def test_a_shared_account_of_500_symbols():
+    page = render_report(samples.shared_content(2000, [f"S{index}" for index in range(500)]))
+    text = sections(page)
+    assert " ".join(text) == "verdict equity splits months costs exposure profit symbols inputs settings"
+    assert len(page.encode()) < 500_000
+    assert "Long 1,500.00 Short −250.50 All 1,249.50" in text["profit"]
+    assert "Fee 120.00 Funding −20.00 All 100.00" in text["profit"]
+    unfolded, _, folded = text["symbols"].partition("The 484 others")
+    assert re.findall(r"S(\d+)", unfolded) == [str(index) for index in (*range(499, 491, -1), *range(7, -1, -1))]
+    assert f"484 others, with a profit of {sum(range(-92, 392)):,}.00 together" in unfolded
+    assert len(re.findall(r"S\d+", folded)) == 484
+    uses = "signal 60.0% higher is up > 0.99 trend_64 30.0% higher is down 0.42 volatility 10.0% nonlinear n/a"
+    for figure in (uses, "Expected Sharpe ratio 0.83", "Trust in the DQN 0.25"):
+        assert figure in text["inputs"]
+    assert_no_undefined_number(page)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +114,6 @@ def test_a_study_report():
     [
         (0.0, np.zeros(19), "Every null drawn scored 0.00"),
         (2.0, np.zeros(19), "Real market: 2.00"),
-        (1.0, np.array([]), "Nothing to draw"),
     ],
 )
 def test_degenerate_nulls(real, nulls, expected):

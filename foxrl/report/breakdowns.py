@@ -1,0 +1,74 @@
+"""The figures of the report's tables that a summary does not hold as they are."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foxrl.data.bars import Floats
+from foxrl.report.content import Curves, Times
+
+# Of the best symbols, and again of the worst.
+_SYMBOLS_SHOWN = 8
+_HOLDINGS_SHOWN = 10
+
+
+class Year(NamedTuple):
+    months: list[float | None]  # twelve returns: None with no bar, and NaN after ruin
+    whole: float
+    buy_and_hold: float
+
+
+def period_returns(times: Times, equity: Floats, unit: str) -> dict[int, float]:
+    """By the months ("M") or years ("Y") since 1970 in which a bar has a return. They compound to the total return."""
+    periods = times[1:].astype(f"M8[{unit}]").view(np.int64)
+    lasts = np.flatnonzero(np.diff(periods, append=periods[-1:] + 1))
+    values = np.append(equity[0], equity[1:][lasts])
+    alive = np.isfinite(values[:-1]) & (values[:-1] > 0)
+    growth = np.divide(values[1:], values[:-1], out=np.full(len(lasts), np.nan), where=alive)
+    return dict(zip(periods[lasts].tolist(), (growth - 1).tolist(), strict=True))
+
+
+def monthly_returns(split: Curves) -> dict[int, Year]:
+    """By year. Empty unless the returns fall in several months."""
+    months = period_returns(split.times, split.equity["agent"], "M")
+    if len(months) < 2:
+        return {}
+    own, held = (period_returns(split.times, split.equity[name], "Y") for name in ("agent", "buy_and_hold"))
+    return {1970 + year: Year([months.get(12 * year + i) for i in range(12)], own[year], held[year]) for year in own}
+
+
+class Ranked(NamedTuple):
+    """Symbols, from the highest total return to the lowest."""
+
+    best: list[str]
+    middle: list[str]  # empty if there are few
+    worst: list[str]
+    middle_profit: float  # in a shared account
+
+
+def ranked_symbols(symbols: Mapping[str, Mapping[str, Any]]) -> Ranked:
+    names = sorted(symbols, key=lambda name: -(symbols[name]["total_return"] or 0))
+    if len(names) <= 2 * _SYMBOLS_SHOWN + 4:
+        return Ranked(names, [], [], 0.0)
+    middle = names[_SYMBOLS_SHOWN:-_SYMBOLS_SHOWN]
+    profit = sum(symbols[name].get("profit") or 0.0 for name in middle)
+    return Ranked(names[:_SYMBOLS_SHOWN], middle, names[-_SYMBOLS_SHOWN:], profit)
+
+
+def largest_holdings(weights: Mapping[str, float]) -> dict[str, float]:
+    held = sorted((name for name in weights if weights[name]), key=lambda name: -abs(weights[name]))
+    return {name: weights[name] for name in held[:_HOLDINGS_SHOWN]}
+
+
+def span(values: Iterable[float | None]) -> tuple[float, float]:
+    """The lowest and the highest of zero and the finite values. They always differ."""
+    known = [0.0, *(value for value in values if value is not None and math.isfinite(value))]
+    return (min(known), max(known)) if any(known) else (0.0, 1.0)
+
+
+def bar_place(value: float | None, ends: tuple[float, float]) -> tuple[float, float]:
+    """Where a bar from zero to the value starts within a `span`, and its length, both in percent."""
+    (low, high), known = ends, value if value is not None and math.isfinite(value) else 0.0
+    return (min(known, 0) - low) / (high - low) * 100, abs(known) / (high - low) * 100
