@@ -9,10 +9,9 @@ from foxrl.data.splits import Fold, Window
 from foxrl.data.synthetic import SyntheticMarket
 from foxrl.envs.accounts import Accounts
 from foxrl.envs.costs import usual_rate
-from foxrl.envs.ledger import Ledger
+from foxrl.envs.ledger import Actions, Ledger
 from foxrl.envs.market import Market
 from foxrl.envs.options import TradingOptions
-from foxrl.envs.portfolio import Portfolio
 from foxrl.envs.rules import FLAT, LONG, SHORT, encode_action
 from foxrl.gpu_kernels.records import FLOATS, MARKET_FEATURES
 from foxrl.stats.ridge import Sample, fit_ridge
@@ -35,12 +34,23 @@ def random_agent(ledger: Ledger, window: Window, agent: Accounts, trading: Tradi
     Positions, not orders: a stop would fall on other bars, and leave the account flat until the agent's next order.
     """
     generator = np.random.default_rng(seed)
-    if isinstance(agent, Portfolio):  # all by one share of their bars, so that a hedge stays one
-        share = generator.uniform(0.1, 0.9)
-        weights = [np.roll(one.position, int(share * len(one.position))) for one in agent.each]
-        return ledger.trade(window, weights, trading)
     moved = [np.roll(one.position, int(generator.uniform(0.1, 0.9) * len(one.position))) for one in agent.each]
     return _holding(ledger, window, moved, trading.plain(trading.sizes, trading.surest_order))
+
+
+def random_weights(agent: Accounts, orders: Actions, seed: int) -> Actions:
+    """A shared account's orders, moved in time as one ring: all by one share of their bars, so that a hedge stays one.
+
+    Orders, not the weights that were held: asking for those on every bar would trade where the account did not.
+    """
+    share, moved = np.random.default_rng(seed).uniform(0.1, 0.9), []
+    for own, account in zip(orders, agent.each, strict=True):
+        ring, shift = own.copy(), int(share * len(own))
+        # With no order where the ring is joined or cut, the position that was held there has to be asked for.
+        for bar in (0, -shift):
+            ring[bar] = account.position[bar] if np.isnan(ring[bar]) else ring[bar]
+        moved.append(np.roll(ring, shift))
+    return moved
 
 
 @dataclass(frozen=True, eq=False)

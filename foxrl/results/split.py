@@ -12,7 +12,7 @@ from foxrl.envs.accounts import Accounts
 from foxrl.envs.ledger import Actions, Ledger
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.portfolio import Portfolio
-from foxrl.results.baselines import random_agent
+from foxrl.results.baselines import random_agent, random_weights
 from foxrl.results.timing import Timing, timing
 from foxrl.stats.bootstrap import sharpe_interval
 from foxrl.stats.metrics import t_statistic
@@ -35,7 +35,12 @@ class SplitResult:
     def __post_init__(self) -> None:
         self.agent = self.ledger.trade(self.window, self.actions, self.trading)
         self.baselines["buy_and_hold"] = self.ledger.buy_and_hold(self.window, self.trading)
-        self.baselines["random"] = random_agent(self.ledger, self.window, self.agent, self.trading, self.seed)
+        self.baselines["random"] = self._at_other_times()
+
+    def _at_other_times(self) -> Accounts:
+        if isinstance(self.agent, Portfolio):
+            return self.ledger.trade(self.window, random_weights(self.agent, self.actions, self.seed), self.trading)
+        return random_agent(self.ledger, self.window, self.agent, self.trading, self.seed)
 
     def under(self, trading: TradingOptions) -> Accounts:
         """The same orders, by other rules."""

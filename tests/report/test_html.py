@@ -67,6 +67,7 @@ def test_a_study_report():
     assert "Sharpe ratio of the timing part" in text["nulls"]
     assert "interquartile mean is 1.37" in text["seeds"]
     assert text["folds"].count("0.77 0.33") == text["folds"].count("lr=0.001 gamma=0.9") == 5
+    assert "follow. The expected Sharpe ratio is its own estimate before the test. Trust" in text["folds"]
     assert "Validation Sharpe" not in text["folds"]
 
 

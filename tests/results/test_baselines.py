@@ -6,6 +6,7 @@ from foxrl.data.synthetic import make_market
 from foxrl.envs.ledger import Ledger
 from foxrl.envs.options import TradingOptions
 from foxrl.results.baselines import banded_positions, random_agent
+from foxrl.results.split import SplitResult
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -22,6 +23,18 @@ def test_the_random_agent_keeps_the_exposure_and_turnover_of_one_that_uses_stops
     assert moved.figures["trades"] == pytest.approx(agent.figures["trades"], rel=0.05)
     assert agent.figures["trades"] > 20
     assert not np.array_equal(moved.each[0].position, agent.each[0].position)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shared_account_at_other_times_trades_as_seldom(seed):
+    bars, weights = make_market("noise", 5000, seed).bars, np.full(5000, np.nan)
+    weights[100::100] = np.resize([0.5, -0.5], 49)
+    result = SplitResult("test", Ledger(bars), whole_window(bars.series), [weights], TradingOptions(), seed)
+    agent, moved = result.agent, result.baselines["random"]
+    assert np.count_nonzero(np.diff(moved.each[0].held)) <= 49 + 2
+    for side in (1, -1):
+        assert moved.share(side) == pytest.approx(agent.share(side), abs=0.001)
+    assert not np.array_equal(np.sign(moved.each[0].position), np.sign(agent.each[0].position))
 
 
 def test_a_band_keeps_a_position_until_its_signal_fades():
