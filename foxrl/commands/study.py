@@ -112,10 +112,9 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
     options, markets = design.config.study, design.nulls + 1
     factors = {"fold": len(design.walk.folds), "setting": len(design.settings), "seed": design.seeds, "market": markets}
     product = " x ".join(counted(count, name) for name, count in factors.items())
-    console.say(
-        f"strategy: {design.config.strategy}\n"
-        f"study: {product} (the real one and {design.nulls:,} null) = {markets * design.agents_a_market:,} agents"
-    )
+    agents = f" = {markets * design.agents_a_market:,} agents" if design.config.strategy == "dqn" else ""
+    console.say(f"strategy: {design.config.strategy}")
+    console.say(f"study: {product} (the real one and {design.nulls:,} null){agents}")
     for note in (*design.notes, *([too_few_nulls(design.nulls)] if design.nulls < LEAST_NULLS else [])):
         console.say(f"  {note}")
     console.say(f"folds: {options.window}, gaps of {options.gap:,} bars, {design.walk.test_times:,} out of sample")
@@ -180,7 +179,8 @@ def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], devic
                 board.log(number, {"folds/validation": fold["validation_sharpe"], "folds/test": fold["sharpe"] or 0})
             board.log_inputs(facts["inputs"])
     config, null = design.config, NULLS[design.config.study.null].description
-    return publish(folder, config, device, evidence.splits, evidence.verdict, facts, watch, null_description=null)
+    splits, verdict = evidence.splits, evidence.verdict
+    return publish(folder, config, device, splits, verdict, facts, watch, design.own, null_description=null)
 
 
 def _duration(seconds: float) -> str:

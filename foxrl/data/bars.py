@@ -163,7 +163,9 @@ def _digest(series: Series) -> bytes:
 
 def timeline(series: Sequence[Series]) -> NDArray[np.datetime64]:
     """Every time at which some symbol has a bar."""
-    return series[0].time if len(series) == 1 else np.unique(np.concatenate([one.time for one in series]))
+    first = series[0].time
+    others = [one.time for one in series[1:] if not np.array_equal(one.time.view("i8"), first.view("i8"))]
+    return np.unique(np.concatenate([first, *others])) if others else first
 
 
 def _span(all_series: tuple[Series, ...], zoned: bool) -> str:

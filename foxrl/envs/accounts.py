@@ -23,7 +23,9 @@ def basket(parts: Sequence[Series], equities: Sequence[Floats]) -> Floats:
     times = timeline(parts)
     gains = np.zeros(len(times))
     for part, equity in zip(parts, equities, strict=True):
-        gains += equity[np.maximum(np.searchsorted(part.time, times, side="right") - 1, 0)] - equity[0]
+        is_whole = len(part) == len(times)
+        latest = slice(None) if is_whole else np.maximum(np.searchsorted(part.time, times, side="right") - 1, 0)
+        gains += equity[latest] - equity[0]
     return equities[0][0] + gains / len(parts)
 
 

@@ -142,8 +142,18 @@ def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
     return array.astype(np.int32)
 
 
+def backtest_job(market: Prices, options: TradingOptions) -> Record:
+    """What all the accounts of a market have in common."""
+    return record("Backtest", rules=rules_record(options), costs=flat_costs(options), market=market.priced(options))
+
+
 def run_account(
-    market: Prices, rows: Rows, actions: NDArray[np.integer], options: TradingOptions, zoned: bool = False
+    market: Prices,
+    rows: Rows,
+    actions: NDArray[np.integer],
+    options: TradingOptions,
+    zoned: bool = False,
+    job: Record | None = None,
 ) -> BacktestResult:
     """A fresh account over some rows of a market, whose earlier bars still count toward sigma."""
     backend, count = market.backend, rows.bars
@@ -157,12 +167,12 @@ def run_account(
         "trades_out": backend.zeros(count, "Trade"),
         "trade_count_out": backend.zeros(1, np.int32),
     }
-    priced, first = market.priced(options), market.first_row(rows)
-    priced["bars"] += np.uint64(first * DTYPES["Bar"].itemsize)
-    priced["costs"] += np.uint64(first * DTYPES["Costs"].itemsize * options.costs_vary)
-    run = record(
-        "Backtest", rules=rules_record(options), costs=flat_costs(options), market=priced, count=count, **buffers
-    )
+    run, first = backtest_job(market, options) if job is None else job.copy(), market.first_row(rows)
+    run["count"] = count
+    for name, buffer in buffers.items():
+        run[name] = buffer.address
+    run["market"]["bars"] += np.uint64(first * DTYPES["Bar"].itemsize)
+    run["market"]["costs"] += np.uint64(first * DTYPES["Costs"].itemsize * options.costs_vary)
     backend.module("trading/backtest.cu").launch("backtest", run, 1, threads=32)
     trades = buffers["trades_out"].read()[: buffers["trade_count_out"].read()[0]].copy()
     series = market.series[rows.series][rows.start : rows.stop]

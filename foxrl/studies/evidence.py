@@ -80,13 +80,13 @@ class Evidence:
         ledger, walk, config = Ledger(self._design.bars), self._design.walk, self._design.config
         for name, window in walk.folds[0]._replace(test=walk.out_of_sample)._asdict().items():
             ends, linear = np.cumsum([rows.bars for rows in window])[:-1], self._real.linear_actions
-            beside = (
-                {"linear": ledger.trade(window, np.split(linear, ends), config.env)}
-                if name == "test" and len(linear)
-                else {}
-            )
             actions = np.split(getattr(self._real, f"{name}_actions"), ends)
-            yield SplitResult(name, ledger, window, actions, config.env, config.seed, beside)
+            result = SplitResult(name, ledger, window, actions, config.env, config.seed)
+            if name == "test" and len(linear):
+                is_same = config.strategy == "linear"
+                beside = result.agent if is_same else ledger.trade(window, np.split(linear, ends), config.env)
+                result.baselines["linear"] = beside
+            yield result
 
     def _latest_policy(self) -> StoredPolicy:
         design, agents = self._design, TrainedAgents.read(self._real.state)
