@@ -132,7 +132,7 @@ def _run_shards(
 ) -> list[ShardResult]:
     finished = load_shards(folder, design.config, console.say)
     saved = {market for shard in finished for market in shard.scores["market"].tolist()}
-    waiting = [market for market in range(design.nulls + 1) if market not in saved]
+    waiting = [market for market in range(design.needed_nulls(finished) + 1) if market not in saved]
     check_resumable(folder, finished, device, bool(waiting))
     if saved:
         console.say(f"Resuming with {len(saved):,} of {design.nulls + 1:,} markets done.")
@@ -151,6 +151,11 @@ def _run_shards(
                 f"shard {number} of {len(shards)}: {len(saved) + done:,} of {design.nulls + 1:,} markets done in "
                 f"{_duration(spent)}{left}"
             )
+            if (needed := design.needed_nulls(finished)) < design.nulls:
+                console.say(
+                    f"After {counted(needed, 'null market')} the real one cannot stand out, so the rest are left out."
+                )
+                break
     except FoxrlError as error:
         if not finished:
             raise
@@ -162,7 +167,10 @@ def _run_shards(
 def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], device: Device, watch: Stopwatch) -> Run:
     efforts, (real,) = [shard.effort for shard in shards], [real for shard in shards for real in shard.details]
     with watch.timing("results"):
-        evidence = Evidence(design, np.concatenate([shard.scores for shard in shards]), real, earlier_trials(folder))
+        scores = np.concatenate([shard.scores for shard in shards])
+        evidence = Evidence(
+            design, scores[scores["market"] <= design.needed_nulls(shards)], real, earlier_trials(folder)
+        )
         if evidence.policy:
             evidence.policy.save(folder)
         facts: dict[str, Any] = {
@@ -176,7 +184,12 @@ def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], devic
         }
         with Board(folder, [dict(zip(HISTORY_TAGS, row, strict=True)) for row in real.history]) as board:
             for number, fold in enumerate(facts["study"]["folds"], 1):
-                board.log(number, {"folds/validation": fold["validation_sharpe"], "folds/test": fold["sharpe"] or 0})
+                figures = {
+                    "validation": fold["validation_sharpe"],
+                    "expected": fold["expected_sharpe"],
+                    "test": fold["sharpe"],
+                }
+                board.log(number, {f"folds/{name}": np.nan_to_num(value or 0) for name, value in figures.items()})
             board.log_inputs(facts["inputs"])
     config, null = design.config, NULLS[design.config.study.null].description
     splits, verdict = evidence.splits, evidence.verdict

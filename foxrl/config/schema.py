@@ -36,6 +36,7 @@ class StudyOptions:
     folds: int | None = setting(None, whole(1, 1000))
     seeds: int | None = setting(None, whole(1, 1000))
     nulls: int | None = setting(None, whole(0, 100_000))
+    stop_early: bool | None = None
     null: str = "pinned"
     statistic: str = setting("timing", OneOf("timing", "sharpe"))
     window: str = setting("expanding", OneOf("expanding", "rolling"))

@@ -23,6 +23,8 @@ from foxrl.results.ranking import REAL
 from foxrl.results.verdict import LEAST_TEST_TIMES
 from foxrl.studies.folds import Walk, default_gap, rotations, walk_forward
 from foxrl.studies.nulls import NULLS, NullMarkets
+from foxrl.studies.shards import ShardResult
+from foxrl.studies.stopping import needed_nulls
 from foxrl.wording import counted
 
 DEFAULTS = {"cuda": {"folds": 5, "seeds": 4, "nulls": 99}, "cpu": {"folds": 3, "seeds": 2, "nulls": 19}}
@@ -44,6 +46,12 @@ class Design:
     notes: tuple[str, ...]
     own: OwnStrategy | None = None  # the strategy, if it is the user's
     features: Features | None = None  # `bars` have its columns
+
+    def needed_nulls(self, shards: Sequence[ShardResult]) -> int:
+        """Given those that have finished."""
+        if not shards or not self.config.study.stop_early:
+            return self.nulls
+        return needed_nulls(np.concatenate([shard.scores for shard in shards]), self.nulls)
 
     def strategy(self) -> Strategy:
         return self.own or STRATEGIES[self.config.strategy](self.config)
@@ -106,9 +114,10 @@ def make_design(
         if given.folds is not None and walk.test_times >= LEAST_TEST_TIMES:
             raise FoxrlError(f"{bars.source} has too few bars for study.folds={folds}. Set it to {fitted} or fewer.")
         notes.append(f"The bars are enough for {counted(fitted, 'fold')} only, not {folds}.")
+    stop_early = given.nulls is None if given.stop_early is None else given.stop_early
     settled = replace(
         config,
-        study=replace(given, folds=fitted, seeds=seeds, nulls=nulls, gap=gap),
+        study=replace(given, folds=fitted, seeds=seeds, nulls=nulls, gap=gap, stop_early=stop_early),
         train=replace(config.train, diagnostics=False),
     )
     return Design(

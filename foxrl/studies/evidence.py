@@ -66,7 +66,7 @@ class Evidence:
                 "interquartile_mean": interquartile_mean(real.seed_sharpes * annual),
                 "earlier_runs": self._earlier.runs,
                 "seeds": design.seeds,
-                "nulls": design.nulls,
+                "nulls": len(self.ranking.nulls),
                 "notes": design.notes,
                 "seed_scores": real.seed_sharpes * annual,
                 "settings": [{"setting": setting, "score": own * annual} for setting, own in scored],
