@@ -112,6 +112,8 @@ def _of_a_run(path: Path, content: dict[Any, Any]) -> dict[str, Any]:
         config = Config.from_dict(content)
     except (TypeError, AttributeError, FoxrlError) as error:
         raise FoxrlError(f"{path} cannot be read as a foxrl config ({str(error).rstrip('.')}). Mend it.") from None
+    if "corrections" not in content.get("data", ()):
+        config.data.corrections = True  # a new run has no stored bars to keep, and gets the whole scan for leaks
     defaults = Config()
     names = {group: config.get(group).name for group in GROUPS}
     found = {group: name for group, name in names.items() if name not in (defaults.get(group).name, FROM_FILE)}

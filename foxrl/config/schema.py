@@ -59,6 +59,7 @@ class StudyOptions:
     folds: int | None = setting(None, whole(1, 1000))
     seeds: int | None = setting(None, whole(1, 1000))
     nulls: int | None = setting(None, whole(0, 100_000))
+    stop_early: bool | None = None
     null: str = "pinned"
     statistic: str = setting("timing", OneOf("timing", "sharpe"))
     window: str = setting("expanding", OneOf("expanding", "rolling"))
@@ -132,6 +133,7 @@ class Config:
         config = Config()
         if "portfolio" not in content:  # format 1
             config.agent.forecast, config.study.null, config.study.statistic = False, "mirror", "sharpe"
+            config.data.corrections = False
         for key, value in content.items():
             if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
                 raise AttributeError(f"{key} is not a config key")

@@ -56,7 +56,8 @@ def test_a_config_of_format_1_keeps_its_agent(tmp_path):
     run = finished(tmp_path / "new", result)
     stored = json.loads(Path("old/run/summary.json").read_text())
     assert (run.summary["transitions"], run.summary["policy"]["members"]) == (stored["transitions"], 2)
-    assert not Config.read(run.path / "config.yaml").agent.forecast
+    config = Config.read(run.path / "config.yaml")
+    assert (config.agent.forecast, config.agent.learning_rate, config.data.corrections) == (False, 0.005, True)
     assert shown("study", "-cp", "old/study").study.null == "mirror"
     assert "does not use study.folds" in command("train", "-cp", "old/study", "--cfg=job").err
 

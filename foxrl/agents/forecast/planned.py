@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.forecast.allocation import Allocation, Allocations
 from foxrl.agents.forecast.fitting import Forecast, Signals, fit_forecasts
 from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.agents.forecast.plan import Draft, Plan
-from foxrl.agents.forecast.sizing import Allocation, Allocations, plan_sizing
+from foxrl.agents.forecast.sizing import plan_sizing
 from foxrl.agents.forecast.slopes import Reading, Slopes, trust_in
 from foxrl.agents.forecast.steps import as_trained, plan_steps
 from foxrl.agents.forecast.venue import Period, Venue
@@ -68,7 +69,7 @@ class Planned(Networks):
 
     def expectation(self, team: Team) -> tuple[float, float]:
         terms = self.plans([team])[0][0].terms
-        return float(terms["sharpe"]), float(terms["trust"])
+        return float(terms["sharpe"]) or np.nan, float(terms["trust"])
 
     def leanings(self, tasks: Sequence[Task]) -> list[Leaning]:
         return [
@@ -141,5 +142,5 @@ class Planning(Planned):
         if self.shared:
             return plan_sizing(self.venue, drafts, self._portfolio)
         if self._trust:  # the values are then the user's objective, and are followed as they are
-            return [one.plan(np.nan, boldness=1, prior=as_trained(one.forecast.drift, self._trust)) for one in drafts]
+            return [one.plan(0.0, boldness=1, prior=as_trained(one.forecast.drift, self._trust)) for one in drafts]
         return plan_steps(self.venue, drafts)
