@@ -49,24 +49,36 @@ def usual_rate(trading: TradingOptions, series: Sequence[Series], columns: Seque
 
 def check_costs(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> None:
     """Refuses costs that these bars cannot supply."""
-    for one in series if trading.costs_vary else ():
-        if np.any(_values("impact", trading.impact, one, columns)) and not one.volume.any():
+    for one in series if trading.costs_vary else series[:1]:
+        if np.any(_values("impact", trading.impact, one, columns)):
+            _check_volumes(one)
+        rebate = -(cost_rows(trading, one, columns) if trading.costs_vary else flat_costs(trading))["maker_fee"].min()
+        if rebate * max(trading.sizes) >= 1:
             raise FoxrlError(
-                f"env.impact needs volumes, and {one.symbol} has none. Give bars with volumes, or set it to 0 for "
-                "that symbol and raise env.slippage instead."
+                f"With a rebate of {rebate:.0%}, a position of size {max(trading.sizes):g} would pay for itself. "
+                "Correct env.maker_fee; a rebate of 0.02% is -0.0002."
             )
-        cost_rows(trading, one, columns)
+
+
+def _check_volumes(series: Series) -> None:
+    """Impact is measured against the mean volume, so where that is zero an order would have none."""
+    first = min(LOOKBACK, len(series)) - 1
+    if (silent := _mean_volume(series)[first:] == 0).any():
+        until = iso_time(series.time[first + silent.argmax()], False)
+        raise FoxrlError(
+            f"env.impact needs volumes, and {series.symbol} has none in the {first + 1} bars up to {until}. Give bars "
+            "with volumes, or set it to 0 for that symbol and raise env.slippage instead."
+        )
 
 
 def _values(name: str, cost: Any, series: Series, columns: Sequence[str]) -> float | Floats:
     if isinstance(cost, Mapping):
-        by_symbol = {str(symbol): value for symbol, value in cost.items()}
-        if series.symbol not in by_symbol:
+        if series.symbol not in cost:
             raise FoxrlError(
                 f"env.{name} gives no cost for the symbol {series.symbol!r}. Add it to the dict, or give one number "
                 "for all symbols."
             )
-        return float(by_symbol[series.symbol])
+        return float(cost[series.symbol])
     if not isinstance(cost, str):
         return float(cost)
     if cost not in columns:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Bars, Series
-from foxrl.data.calendar import DAY_NS
+from foxrl.data.calendar import DAY_NS, nanoseconds
 from foxrl.data.splits import Fold, Rows, Window, split_by_time
 from foxrl.envs.costs import cost_rows
 from foxrl.envs.options import TradingOptions
@@ -106,19 +106,24 @@ def halts(one: Series) -> NDArray[np.bool_]:
     return empty & np.logical_or.accumulate(real) & np.r_[False, real[:-1] | (one.close[1:] == one.close[:-1])]
 
 
+def write_bars(one: Series, rows: Record) -> None:
+    """Puts a series into as many Bars, all but their `sigma` and `ends_early`."""
+    for name in PRICES:
+        rows[name] = getattr(one, name)
+    stamps = nanoseconds(one.time)
+    rows["elapsed_days"][1:] = np.diff(stamps) / DAY_NS
+    rows["ends_day"][:-1] = np.diff(stamps // DAY_NS) != 0
+    rows["is_warm"] = np.arange(len(one)) >= WARMUP
+    rows["halted"] = halts(one)
+
+
 def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
     """Puts a series into a table of Bars and into the FEATURE_INPUTS, from row `start` on."""
     stop = start + len(one)
-    for name in PRICES:
-        table[name][start:stop] = getattr(one, name)
-    nanoseconds = one.time.astype("datetime64[ns]", copy=False).view(np.int64)
-    table["elapsed_days"][start + 1 : stop] = np.diff(nanoseconds) / 86_400e9
-    table["ends_day"][start : stop - 1] = np.diff(nanoseconds // DAY_NS) != 0
-    table["is_warm"][start:stop] = np.arange(len(one)) >= WARMUP
-    table["halted"][start:stop] = halts(one)
+    write_bars(one, table[start:stop])
     inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
     inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
-    inputs["seconds"][start:stop] = nanoseconds // 10**9
+    inputs["seconds"][start:stop] = nanoseconds(one.time) // 10**9
     inputs["ages"][start:stop] = np.arange(stop - start)
 
 
@@ -146,6 +151,21 @@ class Prices:
         )
         self.starts = np.cumsum([0, *map(len, series)])
         self._cost_tables: dict[str, Buffer] = {}
+
+    @staticmethod
+    def without_sigma(series: Sequence[Series], backend: Backend, contents: Contents) -> "Prices":
+        """Enough for a portfolio with no impact, and much quicker to make than a Market."""
+        prices = Prices(series, backend, backend.zeros(sum(map(len, series)), "Bar"), contents)
+        with prices.bars.filling() as table:
+            for one, (start, stop) in zip(series, pairwise(prices.starts), strict=True):
+                write_bars(one, table[start:stop])
+            prices._mark_early_ends(table)
+        return prices
+
+    def _mark_early_ends(self, table: Record) -> None:
+        for first, stop in pairwise(np.cumsum([0, *self.contents.groups])):
+            ends = np.array([one.time[-1] for one in self.series[first:stop]])
+            table["ends_early"][self.starts[first + 1 : stop + 1] - 1] = ends < ends.max()
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -210,9 +230,7 @@ class Market(Prices):
             inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
             for one, start in zip(series, self.starts, strict=False):
                 write_rows(one, start, table, inputs)
-            for first, stop in pairwise(np.cumsum([0, *self.contents.groups])):
-                ends = np.array([one.time[-1] for one in series[first:stop]])
-                table["ends_early"][self.starts[first + 1 : stop + 1] - 1] = ends < ends.max()
+            self._mark_early_ends(table)
 
         self.features = backend.zeros((count if with_features else 0, self.stride), np.float32)
         if with_features and self.user_features:

@@ -1,7 +1,9 @@
 """The settings of the trading rules (`env.*`) and of the reward (`reward.*`)."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any
 
 import yaml
@@ -47,6 +49,16 @@ class Cost:
         return f"{self.number}, a dict of those by symbol, or the name of a column"
 
 
+def _plain_cost(cost: Any) -> Any:
+    """Numbers become floats, also those that YAML or a shell left as text, and symbols become text."""
+    if isinstance(cost, Mapping):
+        return {str(symbol): _plain_cost(value) for symbol, value in cost.items()}
+    if isinstance(cost, str | Real) and not isinstance(cost, bool):
+        with suppress(ValueError):
+            return float(cost)
+    return cost
+
+
 @dataclass
 class TradingOptions:
     cash: float = setting(10_000.0, Number(at_least=1e-12, at_most=1e18))
@@ -70,6 +82,10 @@ class TradingOptions:
     fill: str = setting("open", OneOf("open", "close"))
     stop_fill: str = setting("level", OneOf(*names_of("StopFill")))
     flat_overnight: bool = setting(False, _FLAG)
+
+    def __post_init__(self) -> None:
+        for name in fields_of("Costs"):
+            setattr(self, name, _plain_cost(getattr(self, name)))
 
     @property
     def action_count(self) -> int:

@@ -25,6 +25,11 @@ def dates_of(times: NDArray[np.datetime64]) -> Record:
     return dates
 
 
+def places_in(times: NDArray[np.datetime64], own: NDArray[np.datetime64]) -> NDArray[np.intp]:
+    """Of some of the times, among all."""
+    return np.arange(len(times)) if len(own) == len(times) else np.searchsorted(times, own)
+
+
 class Schedule:
     """Which symbols have a bar at which time. A market and its nulls share one.
 
@@ -34,18 +39,19 @@ class Schedule:
     def __init__(self, series: Sequence[Series], history: Sequence[int]) -> None:
         self.history = tuple(history)
         parts = [one[skipped:] for one, skipped in zip(series, history, strict=True)]
-        self.times = timeline(parts)
+        longest = max(parts, key=len)
+        self.times = timeline([longest, *(part for part in parts if not np.array_equal(part.time, longest.time))])
         self.rows = np.cumsum([0, *map(len, series)])  # where each series starts, and where the last one stops
-        self.places = [np.searchsorted(self.times, part.time) for part in parts]
+        self.places = [places_in(self.times, part.time) for part in parts]
         counts = np.zeros(len(self.times), np.int32)
         for places in self.places:
             counts[places] += 1
         self.starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
         self.entries, free = np.zeros(self.starts[-1], DTYPES["Entry"]), self.starts[:-1].copy()
-        for symbol, places in enumerate(self.places):
-            self.entries["symbol"][free[places]] = symbol
-            self.entries["row"][free[places]] = np.arange(self.rows[symbol + 1] - len(places), self.rows[symbol + 1])
-            free[places] += 1
+        for symbol, (places, stop) in enumerate(zip(self.places, self.rows[1:], strict=True)):
+            slots = free[places]
+            self.entries["symbol"][slots], self.entries["row"][slots] = symbol, np.arange(stop - len(places), stop)
+            free[places] = slots + 1
         self._uploaded: dict[tuple[Backend, str], Buffer] = {}
 
     def __len__(self) -> int:

@@ -6,29 +6,65 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Series
 from foxrl.data.splits import Window, parts_of
 from foxrl.envs.accounts import Accounts
 from foxrl.envs.backtest import BacktestResult
 from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Prices
 from foxrl.envs.options import TradingOptions
-from foxrl.envs.panel import Panel
+from foxrl.envs.panel import Panel, places_in
 from foxrl.envs.rules import rules_record
+from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARP, Record, names_of, record
 from foxrl.stats.metrics import performance
 
 CHARGES = names_of("Charge")
 
 
+def check_same_closes(series: Sequence[Series], trading: TradingOptions) -> None:
+    """For whatever decides on all symbols at once. Daily bars of several exchanges share a time, but not a close."""
+    early, late = (pick(series, key=lambda one: one.day_offset_ns) for pick in (min, max))
+    if trading.fill == "close" and not trading.delay and early.day_offset_ns < late.day_offset_ns:
+        raise FoxrlError(
+            f"{early.symbol} closes earlier in the day than {late.symbol}, so with env.fill=close it would be traded "
+            "on a close that is yet to come. Set env.fill=open or env.delay=1, or trade one time zone at a time."
+        )
+
+
+def share_of(values: Floats, equity: Floats) -> Floats:
+    """Zero once the account is ruined."""
+    return np.asarray(values / np.where(equity > 0, equity, np.inf) + 0.0)
+
+
+def held_weights(
+    series: Sequence[Series], units: Sequence[Floats], places: Sequence[NDArray[np.intp]], equity: Floats
+) -> Floats:
+    """[times, symbols]: the weights at each close. A symbol with no bar is valued at its last one."""
+    weights = np.zeros((len(equity), len(series)), order="F")
+    for column, one, held, own in zip(weights.T, series, units, places, strict=True):
+        values = np.repeat(held * one.close, np.diff(own, append=len(equity)))
+        column[own[0] :] = share_of(values, equity[own[0] :])
+    return weights
+
+
 class SharedAccount:
-    """A flat account on a panel from the time `first` on, and the buffers of its kernel."""
+    """A flat account on a panel from the time `first` on, and the buffers of its kernel.
+
+    It marks each bar and lists its trades, or with `fills` its fills. Without `by_bar` it keeps none of the three.
+    """
 
     def __init__(
-        self, prices: Prices, panel: Panel, trading: TradingOptions, first: int, stop: int, fills: bool
+        self,
+        prices: Prices,
+        panel: Panel,
+        trading: TradingOptions,
+        first: int,
+        stop: int,
+        fills: bool,
+        by_bar: bool = True,
     ) -> None:
         backend, self._prices, self._cash = prices.backend, prices, trading.cash
         self.buffers = {
@@ -36,10 +72,14 @@ class SharedAccount:
             "holdings": backend.zeros(panel.symbols, "Holding"),
             "standing": backend.zeros((), "Standing"),
             "standings_out": backend.zeros(stop - first, "Standing"),
-            "marks_out": backend.zeros(panel.bars, "Mark"),
-            "trades_out": backend.zeros(panel.bars, "Trade"),
-            **({"fills_out": backend.zeros((panel.bars, 2), "Fill")} if fills else {}),
         }
+        if by_bar:
+            self.buffers["marks_out"] = backend.zeros(panel.bars, "Mark")
+        if by_bar and fills:
+            self.buffers["fills_out"] = backend.zeros((panel.bars, 2), "Fill")
+            self.buffers["ruin_fills_out"] = backend.zeros(panel.symbols, "Fill")
+        elif by_bar:
+            self.buffers["trades_out"] = backend.zeros(panel.bars, "Trade")
         self.arguments = record(
             "PortfolioRun",
             rules=rules_record(trading),
@@ -80,7 +120,6 @@ class Portfolio(Accounts):
     profits: Floats  # by symbol
     units: Sequence[Floats]  # by symbol, at each of its closes
     holdings: Record  # by symbol, at the end
-    fills: Sequence[Record]  # by symbol, as [bars, 2]; empty unless they were asked for
 
     @cached_property
     def equity(self) -> Floats:
@@ -93,8 +132,7 @@ class Portfolio(Accounts):
     def exposures(self) -> dict[str, Floats]:
         """By time, as shares of the equity."""
         equity, longs, shorts = (self.standings[name] for name in ("equity", "longs", "shorts"))
-        alive = np.where(equity > 0, equity, np.inf)
-        return {"gross": (longs + shorts) / alive, "net": (longs - shorts) / alive}
+        return {"gross": share_of(longs + shorts, equity), "net": share_of(longs - shorts, equity)}
 
     def _equity_before(self, index: int) -> Floats:
         return self.equity[np.maximum(self.places[index] - 1, 0)]
@@ -118,12 +156,21 @@ class Portfolio(Accounts):
         return dict(zip(CHARGES, self.holdings["paid"].sum(axis=0).tolist(), strict=True))
 
     def weights(self) -> Floats:
-        """[times, symbols]: the weights at each close. A symbol with no bar is valued at its last one."""
-        values = np.full((len(self.equity), len(self.each)), np.nan, order="F")
-        for index, (part, units, places) in enumerate(zip(self.parts, self.units, self.places, strict=True)):
-            values[places, index] = units * part.close
-        alive = np.where(self.equity > 0, self.equity, np.inf)
-        return np.asarray(pd.DataFrame(values).ffill().fillna(0).to_numpy() / alive[:, None] + 0.0)
+        return held_weights(self.parts, self.units, self.places, self.equity)
+
+
+def trade_window(
+    prices: Prices, window: Window, weights: Sequence[Floats], trading: TradingOptions, fills: bool, by_bar: bool = True
+) -> dict[str, Record]:
+    """The buffers of a fresh account after a stretch of time. `weights` has an array for each part of the window."""
+    panel = prices.panel(window)
+    first, stop = panel.times_of(window)
+    account = SharedAccount(prices, panel, trading, first, stop, fills, by_bar)
+    with account.buffers["weights"].filling() as table:
+        for rows, given in zip(window, weights, strict=True):
+            table[panel.rows_of(*rows)] = given
+    account.run(2 * first, 2 * stop, finishes=True)
+    return {name: buffer.read() for name, buffer in account.buffers.items() if name != "weights"}
 
 
 def trade_portfolio(
@@ -133,30 +180,18 @@ def trade_portfolio(
     trading: TradingOptions,
     bars_per_year: float,
     zoned: bool,
-    fills: bool = False,
 ) -> Portfolio:
-    """A fresh account over a stretch of time. `weights` has an array for each part of the window."""
     panel, parts = prices.panel(window), parts_of(prices.series, window)
-    (first, stop), rows = panel.times_of(window), [panel.rows_of(*one) for one in window]
-    account = SharedAccount(prices, panel, trading, first, stop, fills)
-    with account.buffers["weights"].filling() as table:
-        for own, given in zip(rows, weights, strict=True):
-            table[own] = given
-    account.run(2 * first, 2 * stop, finishes=True)
-
-    out = {name: buffer.read() for name, buffer in account.buffers.items() if name != "weights"}
+    out = trade_window(prices, window, weights, trading, fills=False)
     holdings, standings = out["holdings"][[one.series - panel.first_series for one in window]], out["standings_out"]
-    alive, each, places = np.where(standings["equity"] > 0, standings["equity"], np.inf), [], []
-    for part, own, holding in zip(parts, rows, holdings, strict=True):
-        marks, trades = out["marks_out"][own], out["trades_out"][own][: holding["trades"]].copy()
-        places.append(np.searchsorted(panel.schedule.times, part.time) - first)
-        weight = marks["units"] * part.close / alive[places[-1]] + 0.0
-        each.append(
-            BacktestResult(
-                trading.cash + marks["profit"], weight, marks["held"], part, zoned, trades, holding["account"]
-            )
-        )
-    profits = np.array([out["marks_out"]["profit"][own.stop - 1] for own in rows])
-    units = [out["marks_out"]["units"][own] for own in rows]
-    filled = [out["fills_out"][own] for own in rows] if fills else []
-    return Portfolio(parts, each, bars_per_year, places, standings, trading.cash, profits, units, holdings, filled)
+    times = panel.schedule.times[slice(*panel.times_of(window))]
+    places = [places_in(times, part.time) for part in parts]
+    each, profits, units = [], [], []
+    for part, rows, own, holding in zip(parts, window, places, holdings, strict=True):
+        marks, trades = (out[name][panel.rows_of(*rows)] for name in ("marks_out", "trades_out"))
+        equity, weight = trading.cash + marks["profit"], share_of(marks["units"] * part.close, standings["equity"][own])
+        listed = trades[: holding["trades"]].copy()
+        each.append(BacktestResult(equity, weight, marks["held"], part, zoned, listed, holding["account"]))
+        profits.append(marks["profit"][-1])
+        units.append(marks["units"])
+    return Portfolio(parts, each, bars_per_year, places, standings, trading.cash, np.array(profits), units, holdings)

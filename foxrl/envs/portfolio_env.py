@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import date
 from typing import Any
 
 import gymnasium
@@ -9,12 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from foxrl.data.bars import Bars
 from foxrl.data.synthetic import make_market
 from foxrl.envs.backtest import bars_to_trade
 from foxrl.envs.bounds import market_ranges
 from foxrl.envs.conversion import keep_labels_unconverted
 from foxrl.envs.market import Contents
-from foxrl.envs.portfolio import SharedAccount
+from foxrl.envs.panel import Schedule
+from foxrl.envs.portfolio import SharedAccount, check_same_closes
 from foxrl.envs.weights import SEPARATE_OPTIONS, portfolio_options
 from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
@@ -27,11 +30,43 @@ Vector = NDArray[np.float32]
 _SHOWN_WEIGHT = 4
 
 
+def _check_keywords(max_weight: float, episode_bars: int | None, render_mode: None) -> None:
+    limits = {
+        "max_weight": (max_weight, Number(above=0, at_most=100)),
+        "episode_bars": (1 if episode_bars is None else episode_bars, whole(1)),
+    }
+    for name, (value, limit) in limits.items():
+        if not limit.allows(value):
+            raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
+    if render_mode is not None:
+        raise FoxrlError("The portfolio's env does not render. Leave render_mode out.")
+
+
+def _checked_symbols(bars: Bars, given: Sequence[str] | None) -> tuple[str, ...]:
+    symbols = bars.symbols if given is None else tuple(given)
+    if missing := set(bars.symbols) - set(symbols):
+        raise FoxrlError(f"symbols= leaves out {min(missing)}. Add it, or read the bars without it.")
+    if len(set(symbols)) < len(symbols):
+        raise FoxrlError(f"symbols= names {max(symbols, key=symbols.count)} twice. Name each symbol once.")
+    return symbols
+
+
+def _first_time(schedule: Schedule, start: Any) -> int:
+    """The place of the first time, from `start` on, at which some symbol has warmed up."""
+    warm = min((places[WARMUP] for places in schedule.places if len(places) > WARMUP), default=len(schedule))
+    if start is None:
+        return int(warm)
+    stamp = pd.to_datetime(start, errors="coerce") if isinstance(start, str | date | np.datetime64) else None
+    if not isinstance(stamp, pd.Timestamp):
+        raise FoxrlError(f'start={start!r} is not a time. Give one such as "2020-01-31".')
+    return int(max(warm, np.searchsorted(schedule.times, stamp.to_datetime64())))
+
+
 class PortfolioEnv(gymnasium.Env[Vector, Vector]):
     """One account that trades several symbols to target weights, by the rules in docs/portfolios.md.
 
-    Action: for each symbol, the share of the equity wanted at this close, from `-max_weight` to `max_weight`. NaN gives
-    no order, nor does a symbol that has no bar at this time.
+    Action: for each symbol, the share of the equity wanted at this close. The space runs from `-max_weight` to
+    `max_weight`, but a weight is traded as given. NaN gives no order, nor does a symbol that has no bar at this time.
 
     Observation: for each symbol in turn, the weight held, 1 if it has a bar at this time, and the market's part of
     `foxrl/Trading-v1`'s observation at its latest bar.
@@ -57,28 +92,15 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         render_mode: None = None,
         **options: Any,
     ) -> None:
-        limits = {
-            "max_weight": (max_weight, Number(above=0, at_most=100)),
-            "episode_bars": (episode_bars or 1, whole(1)),
-        }
-        for name, (value, limit) in limits.items():
-            if not limit.allows(value):
-                raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
-        if render_mode is not None:
-            raise FoxrlError("The portfolio's env does not render. Leave render_mode out.")
+        _check_keywords(max_weight, episode_bars, render_mode)
         trading = portfolio_options(**options)
         bars = bars_to_trade(make_market("synthetic").bars if data is None else data, trading)
-        self.symbols = tuple(symbols or bars.symbols)
-        if missing := set(bars.symbols) - set(self.symbols):
-            raise FoxrlError(f"symbols= leaves out {min(missing)}. Add it, or read the bars without it.")
+        check_same_closes(bars.series, trading)
+        self.symbols = _checked_symbols(bars, symbols)
         self._market = WideMarket(bars.series, cpu_backend(), Contents(bars.feature_names), across=True)
         (panel,) = self._market.panels
         self._schedule, self._places = panel.schedule, np.array([self.symbols.index(name) for name in bars.symbols])
-        warm = min(
-            (places[WARMUP] for places in panel.schedule.places if len(places) > WARMUP), default=len(panel.schedule)
-        )
-        asked = 0 if start is None else np.searchsorted(panel.schedule.times, pd.Timestamp(start).to_datetime64())
-        self._first, self._episode_bars = int(max(warm, asked)), episode_bars
+        self._first, self._episode_bars = _first_time(panel.schedule, start), episode_bars
         if self._first >= len(panel.schedule) - 1:
             raise FoxrlError(
                 f"{bars.source} has too few bars for the env: the features take {WARMUP} to warm up. Give it at least "
@@ -130,13 +152,8 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         self._time += 1
         observation, info = self._observe()
         ruined = info["equity"] <= 0
-        return (
-            observation,
-            float((info["equity"] / before - 1) / sigma),
-            ruined,
-            self._time == self._last and not ruined,
-            info,
-        )
+        reward = float((info["equity"] / before - 1) / sigma)
+        return observation, reward, ruined, self._time == self._last and not ruined, info
 
     def _checked(self, action: Any) -> NDArray[np.float64]:
         try:

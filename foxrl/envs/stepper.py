@@ -13,6 +13,7 @@ from foxrl.envs.bounds import observation_space
 from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Contents, Market, observation_size
 from foxrl.envs.options import REWARDS, RewardOptions, trading_options
+from foxrl.envs.portfolio import check_same_closes
 from foxrl.envs.rules import reward_record, rules_record
 from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
@@ -50,6 +51,8 @@ class Stepper:
             if not whole(1).allows(value):
                 raise FoxrlError(f"{name}={value} is out of range. Set it to {whole(1)}.")
         self.bars = bars_to_trade(make_market("synthetic").bars if data is None else data, self.options)
+        if wide:  # its inputs look across the symbols
+            check_same_closes(self.bars.series, self.options)
         self.backend = backend = choose_backend(device)[0]
         series, contents = self.bars.series, Contents(self.bars.feature_names)
         self.market = WideMarket(series, backend, contents, True) if wide else Market(series, backend, True, contents)

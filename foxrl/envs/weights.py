@@ -1,7 +1,7 @@
 """A user's table of weights, checked and laid against the bars, and `foxrl.backtest_portfolio`."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,25 @@ from foxrl.data.bars import Bars, Floats, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import whole_window
 from foxrl.envs.backtest import bars_to_trade
-from foxrl.envs.ledger import Ledger
+from foxrl.envs.market import Contents, Market, Prices
 from foxrl.envs.options import TradingOptions, trading_options
-from foxrl.envs.portfolio import CHARGES, Portfolio, trade_portfolio
+from foxrl.envs.portfolio import CHARGES, check_same_closes, held_weights, trade_window
 from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import Record, fields_of
 
 _SHAPE = "Give a DataFrame with the times as its index and a column for each symbol."
+_MOMENTS = pd.Index(["open", "close", "ruin"])
 # The options that only an account of its own has a use for, each with a value that asks for nothing.
 SEPARATE_OPTIONS = {"sizes": None, "orders": ["market"], "stops": [0], "take_profit": 0, "limit_offset": 0}
 
 
-def weights_by_symbol(bars: Bars, table: Any) -> list[Floats]:
-    """For each series, a weight a bar. Times and symbols that the table leaves out are NaN, which gives no order."""
-    times = timeline(bars.series)
+def weights_by_symbol(bars: Bars, table: Any, times: np.ndarray | None = None) -> list[Floats]:
+    """For each series, a weight a bar. Times and symbols that the table leaves out are NaN, which gives no order.
+
+    `times` is the bars' timeline, if it is at hand.
+    """
+    times = timeline(bars.series) if times is None else times
     frame = _as_frame(bars, table, len(times))
     places = _places(bars, frame, times) if isinstance(table, pd.DataFrame | pd.Series) else np.arange(len(times))
     names = pd.Index([str(name) for name in frame.columns])
@@ -105,64 +111,62 @@ def portfolio_options(**options: Any) -> TradingOptions:
     return trading
 
 
-@dataclass(frozen=True, eq=False)
 class PortfolioResult:
-    """docs/portfolios.md describes each member."""
+    """docs/portfolios.md describes each member. The weights and the fills are made when they are first read."""
 
-    _account: Portfolio
-    _zoned: bool
-
-    @property
-    def equity(self) -> Floats:
-        return self._account.equity
+    def __init__(self, bars: Bars, prices: Prices, weights: Sequence[Floats], trading: TradingOptions) -> None:
+        schedule = prices.panels[0].schedule
+        self._series, self._places, self._rows = bars.series, schedule.places, schedule.rows
+        self._trade = partial(trade_window, prices, whole_window(bars.series), weights, trading)
+        totals = self._trade(fills=False, by_bar=False)
+        self._symbols = pd.Index(bars.symbols, name="symbol")
+        self.equity: Floats = np.ascontiguousarray(totals["standings_out"]["equity"])
+        self.times = pd.DatetimeIndex(schedule.times, tz="UTC" if bars.zoned else None, name="time")
+        self.profits = pd.Series(totals["holdings"]["account"]["equity"], self._symbols, name="profit")
+        self.costs = pd.DataFrame(totals["holdings"]["paid"], self._symbols, list(CHARGES))
 
     @cached_property
-    def times(self) -> pd.DatetimeIndex:
-        return pd.DatetimeIndex(self._account.times, tz="UTC" if self._zoned else None, name="time")
+    def _by_bar(self) -> dict[str, Record]:
+        """From trading again, since it takes more memory than all the rest."""
+        return self._trade(fills=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the records in place of the kernel's buffers."""
+        return {name: value for name, value in vars(self).items() if name != "_trade"} | {"_by_bar": self._by_bar}
 
     @cached_property
     def weights(self) -> pd.DataFrame:
-        return pd.DataFrame(self._account.weights(), self.times, self._symbols)
-
-    @cached_property
-    def profits(self) -> "pd.Series[float]":
-        return pd.Series(self._account.profits, self._symbols, name="profit")
-
-    @cached_property
-    def costs(self) -> pd.DataFrame:
-        return pd.DataFrame(self._account.holdings["paid"], self._symbols, list(CHARGES))
+        units = np.split(self._by_bar["marks_out"]["units"], self._rows[1:-1])
+        held = held_weights(self._series, units, self._places, self.equity)
+        return pd.DataFrame(held, self.times, self._symbols)
 
     @cached_property
     def fills(self) -> pd.DataFrame:
-        account = self._account
-        filled = [np.nonzero(own["units"]) for own in account.fills]
-        records = np.concatenate([own[where] for own, where in zip(account.fills, filled, strict=True)])
-        places = np.concatenate([own[bars] for own, (bars, _) in zip(account.places, filled, strict=True)])
-        at_close = np.concatenate([phase for _, phase in filled])
-        symbols = np.repeat(np.arange(len(filled)), [len(bars) for bars, _ in filled])
-        order = np.argsort(2 * places + at_close, kind="stable")
-        return pd.DataFrame(
-            {
-                "time": self.times[places[order]],
-                "symbol": self._symbols[symbols[order]],
-                "at": pd.Index(["open", "close"])[at_close[order]],
-                **{name: records[name][order] for name in ("units", "price", "fees")},
-            }
-        )
-
-    @property
-    def _symbols(self) -> pd.Index:
-        return pd.Index([part.symbol for part in self._account.parts], name="symbol")
+        by_row, forced = self._by_bar["fills_out"], self._by_bar["ruin_fills_out"]
+        (rows, at_close), closed = np.nonzero(by_row["units"]), np.flatnonzero(forced["units"])
+        symbols = np.r_[np.searchsorted(self._rows, rows, side="right") - 1, closed]
+        places = np.r_[np.concatenate(self._places)[rows], np.full(len(closed), np.argmax(self.equity <= 0))]
+        moments = np.r_[at_close, np.full(len(closed), _MOMENTS.get_loc("ruin"))]
+        order = np.argsort(places * len(_MOMENTS) + moments, kind="stable")
+        labels = {
+            "time": self.times[places[order]],
+            "symbol": self._symbols[symbols[order]],
+            "at": _MOMENTS[moments[order]],
+        }
+        amounts = {name: np.r_[by_row[name][rows, at_close], forced[name][closed]][order] for name in fields_of("Fill")}
+        return pd.DataFrame(labels | amounts)
 
 
 def backtest_portfolio(bars: Any, weights: Any, **options: Any) -> PortfolioResult:
     """Trades the symbols of some bars (Bars, a path or a DataFrame) on one account.
 
-    `weights` has a row for each time and a column for each symbol: the share of the equity that is wanted at that close.
+    `weights` has a row for each time and a column for each symbol: the share of the equity wanted at that close.
     """
     trading = portfolio_options(**options)
     bars = bars_to_trade(bars, trading)
-    wanted, window = weights_by_symbol(bars, weights), whole_window(bars.series)
-    return PortfolioResult(
-        trade_portfolio(Ledger(bars).prices, window, wanted, trading, 1.0, bars.zoned, True), bars.zoned
+    check_same_closes(bars.series, trading)
+    series, backend, contents = bars.series, cpu_backend(), Contents(bars.feature_names)
+    prices = (
+        Market(series, backend, False, contents) if trading.impact else Prices.without_sigma(series, backend, contents)
     )
+    return PortfolioResult(bars, prices, weights_by_symbol(bars, weights, prices.panels[0].schedule.times), trading)

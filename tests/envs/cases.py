@@ -1,7 +1,7 @@
 """Bars for the tests, and seeded random cases that are built to reach the rules' corners."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,13 +9,23 @@ from foxrl.data.bars import Bars, Series
 from foxrl.envs.market import Market
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
-from tests.envs.ledger import Ledger
+from tests.envs.ledger import Bar, Ledger
 
-SEEDS = range(300)
+# The first 300 leave the further costs and rules unset, and have no halts.
+SEEDS, FURTHER_FROM = range(500), 300
 DAY = np.timedelta64(86_400 * 10**9, "ns")
 FREE = {"cash": 1000, "fee": 0, "maker_fee": 0, "slippage": 0, "borrow_rate": 0}
 # With these, an action is its direction.
 ONE_CHOICE = {"sizes": [1.0], "orders": ["market"], "stops": [0], "distance_unit": "fraction"}
+
+LARGEST_COSTS = {
+    "fee": 0.004, "slippage": 0.003, "borrow_rate": 2.0, "commission": 0.2, "margin_rate": 1.5, "funding": 0.004,
+    "impact": 0.8,
+}  # fmt: skip
+
+
+def pick(generator, *choices):
+    return choices[generator.integers(len(choices))]
 
 
 def bars_of(ohlc, days=None, volume=None, features=None, start="2020-01-06", symbol="TEST"):
@@ -48,6 +58,23 @@ def random_bars(count, seed=0, volatility=0.01, price=100.0, **given):
     return bars_of(random_ohlc(count, seed, volatility, price), **(drawn | given))
 
 
+def wild_markets(count=400):
+    generator = np.random.default_rng(0)
+    jumps = np.exp(np.cumsum(generator.normal(0, 3, count) * (generator.random(count) < 0.03)))[:, None]
+    spikes = np.where(generator.random(count) < 0.02, 1e35, 0.0)
+    # Bars that close at their high or low, and whose range is one rounding step.
+    thin = [[1.0, top, 1.0, close] for top in [np.nextafter(1.0, 2)] for close in generator.choice([1.0, top], count)]
+    return [
+        random_bars(count, 1, volatility=0.6),
+        bars_of(random_ohlc(count, 2, 1e-7) * jumps, volume=spikes),
+        bars_of(flat_bars([1e-6, 1e6] * 30)),  # any longer, and a lucky account's equity overflows float64
+        bars_of(flat_bars([5.0] * 200 + [500.0] + [0.05] * 199), volume=1 - np.sign(spikes), start="1960-01-01"),
+        bars_of(flat_bars(1.05 ** np.r_[:200, 200:0:-1])),
+        bars_of(thin),
+        bars_of([[5.0, 50.0, 0.5, 5.0]] * count),
+    ]
+
+
 def ohlc_of(series):
     return np.stack([series.open, series.high, series.low, series.close], axis=1)
 
@@ -56,9 +83,24 @@ def sigma_of(series):
     return Market([series], cpu_backend(), with_features=False).bars.read()["sigma"].copy()
 
 
-def run_ledger(series, sigma, actions, options):
-    days = (series.time - series.time[0]) / DAY
-    return Ledger(**options).run(ohlc_of(series).tolist(), days.tolist(), sigma, actions)
+def oracle_bars(series, sigma):
+    """What the oracles know of each bar, worked out anew from the docs' definitions."""
+    days = ((series.time - series.time[0].astype("M8[D]")) / DAY).tolist()
+    volumes, bars, traded, trades = series.volume.tolist(), [], False, False
+    for t, prices in enumerate(ohlc_of(series).tolist()):
+        empty = volumes[t] == 0 and prices[1] == prices[2]
+        halted = empty and traded and (trades or prices[3] == bars[-1].close)
+        trades = volumes[t] > 0 and prices[1] > prices[2]
+        traded |= trades
+        recent, ends_day = volumes[max(t - 127, 0) : t + 1], t + 1 < len(days) and int(days[t + 1]) > int(days[t])
+        columns = {f"own{index}": value for index, value in enumerate(series.features[t].tolist())}
+        bars.append(Bar(*prices, days[t], float(sigma[t]), sum(recent) / len(recent), halted, ends_day, columns))
+    return bars
+
+
+def run_ledger(series, sigma, actions, options, rows=slice(None)):
+    """`actions` are those of the `rows`."""
+    return Ledger(**options).run(oracle_bars(series, sigma)[rows], actions)
 
 
 @dataclass(frozen=True)
@@ -78,26 +120,24 @@ class Case:
 
 
 def random_options(generator, volatility, price):
-    def pick(*choices):
-        return choices[generator.integers(len(choices))]
-
-    unit = pick("sigma", "fraction", "fraction")
+    draw = partial(pick, generator)
+    unit = draw("sigma", "fraction", "fraction")
     distance = 1.0 if unit == "sigma" else volatility
-    cash = pick(1.0, 1000.0, 1e7)
+    cash = draw(1.0, 1000.0, 1e7)
     return {
         "cash": cash,
-        "sizes": pick([1.0], [0.5, 1.0], [0.9, 1.0, 0.25], [1.0, 3.0], [8.0, 7.0]),
-        "orders": pick(["market"], ["limit"], ["market", "limit"], ["limit", "market"]),
-        "stops": [distance * stop for stop in pick([0], [1.0], [0, 2.0], [0.5, 0, 3.0])],
-        "take_profit": distance * pick(0, 0.5, 2.0),
-        "limit_offset": distance * pick(0, 0.3, 1.0),
+        "sizes": draw([1.0], [0.5, 1.0], [0.9, 1.0, 0.25], [1.0, 3.0], [8.0, 7.0]),
+        "orders": draw(["market"], ["limit"], ["market", "limit"], ["limit", "market"]),
+        "stops": [distance * stop for stop in draw([0], [1.0], [0, 2.0], [0.5, 0, 3.0])],
+        "take_profit": distance * draw(0, 0.5, 2.0),
+        "limit_offset": distance * draw(0, 0.3, 1.0),
         "distance_unit": unit,
-        "fee": pick(0, 1e-4, 0.01),
-        "maker_fee": pick(None, 0, 0.003),
-        "slippage": pick(0, 1e-4, 0.005),
-        "borrow_rate": pick(0, 0.02, 3.0),
-        "lot": cash / price * pick(0, 0, 0.013, 0.37),
-        "allow_short": pick(True, True, True, False),
+        "fee": draw(0, 1e-4, 0.01),
+        "maker_fee": draw(None, 0, 0.003),
+        "slippage": draw(0, 1e-4, 0.005),
+        "borrow_rate": draw(0, 0.02, 3.0),
+        "lot": cash / price * draw(0, 0, 0.013, 0.37),
+        "allow_short": draw(True, True, True, False),
     }
 
 
@@ -110,10 +150,31 @@ def next_bar(generator, close, volatility, levels):
         return price * float(np.exp(generator.normal(0, volatility)))
 
     open_ = close if generator.random() < 0.4 else near(close)
+    if generator.random() < 0.03:  # a gap that can ruin
+        open_ *= float(np.exp(generator.normal(0, 3 * volatility)))
     if generator.random() < 0.1:
         return [open_] * 4
     path = [open_, near(open_), near(open_), near(open_)]
     return [open_, max(path), min(path), path[-1]]
+
+
+def with_further_rules(generator, ohlc, days, options):
+    """Bars with halts, volumes and a column for each cost, and options that use them."""
+    price, count = ohlc[0][3], len(ohlc)
+    volume = generator.lognormal(0, 1, count) * 20 * options["cash"] / price
+    for t in np.flatnonzero(np.convolve(generator.random(count) < 0.05, [1, 1, 1])[2:count]) + 2:
+        ohlc[t], volume[t] = [ohlc[t - 1][3]] * 4, 0
+    largest = LARGEST_COSTS | {"commission": 0.002 * price, "maker_fee": -0.002}
+    columns = generator.random((count, len(largest))) * list(largest.values())
+    columns[:, list(largest).index("funding")] -= largest["funding"] / 2
+    further = {name: pick(generator, 0, most, f"own{index}") for index, (name, most) in enumerate(largest.items())}
+    further |= {
+        "delay": pick(generator, 0, 0, 1, 3),
+        "fill": pick(generator, "open", "close"),
+        "stop_fill": pick(generator, "level", "close", "worst"),
+        "flat_overnight": pick(generator, False, False, True),
+    }
+    return bars_of(ohlc, days, volume, columns), options | further
 
 
 @cache
@@ -136,8 +197,10 @@ def random_case(seed, steps=60):
             limits = [close * (1 + side * options["limit_offset"]) for side in (-1, 1)]
             levels = [level for level in (guide.stop, guide.target, *limits) if level]
         ohlc.append(next_bar(generator, close, volatility, levels))
-        guide.step(int(actions[t]), close, volatility, ohlc[-1], days[t + 1] - days[t])
+        guide.step(int(actions[t]), Bar(*ohlc[-2], days[t], volatility), Bar(*ohlc[-1], days[t + 1], volatility))
     bars = bars_of(ohlc, days)
+    if seed >= FURTHER_FROM:
+        bars, options = with_further_rules(generator, ohlc, days, options)
     sigma = sigma_of(bars.series[0])
     return Case(seed, bars, actions, options, sigma, run_ledger(bars.series[0], sigma, actions, options))
 

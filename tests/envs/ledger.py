@@ -22,6 +22,30 @@ class Rules:
     limit_offset: float = 0.0
     lot: float = 0.0
     allow_short: bool = True
+    commission: float = 0.0
+    margin_rate: float = 0.0
+    funding: float = 0.0
+    impact: float = 0.0
+    delay: int = 0
+    fill: str = "open"
+    stop_fill: str = "level"
+    flat_overnight: bool = False
+
+
+@dataclass
+class Bar:
+    """A cost of the Rules that is text names one of the `columns`."""
+
+    open: float
+    high: float
+    low: float
+    close: float
+    day: float  # its time, in days since some midnight
+    sigma: float
+    mean_volume: float = 0.0
+    halted: bool = False
+    ends_day: bool = False
+    columns: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -29,11 +53,12 @@ class Trade:
     side: int
     entry_bar: int
     entry_equity: float
+    entry_sigma: float
     exit_bar: int | None = None
     exit_reason: str = "open"
     profit: float = 0.0  # the net cash flow, with the units marked at the last close while it is open
     fees: float = 0.0
-    borrow: float = 0.0
+    borrow: float = 0.0  # with margin interest and funding
     last_size: float = 0.0
     bars_held: int = 0  # closes that it lived to see
     fills: list = field(default_factory=list)  # (signed units, price)
@@ -41,14 +66,14 @@ class Trade:
 
 @dataclass
 class Row:
-    """The account at one bar's close."""
+    """The account at one bar's close, before any order that is decided there."""
 
     equity: float
     size: float = 0.0
     units: float = 0.0
     stop: float | None = None
     target: float | None = None
-    costs: float = 0.0  # the bar's fees, slippage and borrow
+    costs: float = 0.0  # all that was paid since the row before
     traded_value: float = 0.0
     trade: Trade | None = None
     bars_held: int = 0
@@ -64,97 +89,47 @@ def sign(value):
 class Ledger:
     def __init__(self, **rules):
         self.rules = Rules(**rules)
-        self.maker_fee = self.rules.fee if self.rules.maker_fee is None else self.rules.maker_fee
         self.cash, self.units, self.size = float(self.rules.cash), 0.0, 0.0
-        self.stop = self.target = self.trade = None
+        self.stop = self.target = self.trade = self.waiting = None
         self.rows, self.trades, self.events = [Row(self.cash)], [], Counter()
+        self.delayed = [0] * self.rules.delay
+        self.after_orders = []  # the equity and the size at each close, after any fill there
+        self.costs, self.traded_value, self.closed, self.ruined = 0.0, 0.0, [], False
 
-    def run(self, ohlc, days, sigma, actions):
-        """`days` is each bar's time, and `sigma` its trailing volatility."""
-        for t in range(len(ohlc) - 1):
-            self.step(int(actions[t]), ohlc[t][3], float(sigma[t]), ohlc[t + 1], days[t + 1] - days[t])
+    def run(self, bars, actions):
+        for t in range(len(bars) - 1):
+            self.step(int(actions[t]), bars[t], bars[t + 1])
+        self.decide(int(actions[len(bars) - 1]), bars[-1])
         if self.trade:
-            self.trade.profit += self.units * ohlc[-1][3]
-            self.trade.exit_bar = len(ohlc) - 1
+            self.trade.profit += self.units * bars[-1].close
+            self.trade.exit_bar = len(bars) - 1
         return self
 
     def column(self, name):
         return [getattr(row, name) for row in self.rows]
 
-    def step(self, action, decision_close, sigma, bar, elapsed_days):
-        if self.rows[-1].ruined:
-            self.rows.append(Row(self.cash, ruined=True))
-            return
-        rules = self.rules
-        open_, high, low, close = bar
-        self.costs, self.traded_value, self.closed = 0.0, 0.0, []
-        unit = sigma if rules.distance_unit == "sigma" else 1.0
+    def cost(self, name, bar):
+        given = getattr(self.rules, name)
+        if given is None:
+            return self.cost("fee", bar)
+        return bar.columns[given] if isinstance(given, str) else given
 
-        rest, stop = divmod(action, len(rules.stops))
-        rest, order = divmod(rest, len(rules.orders))
-        direction, size = divmod(rest, len(rules.sizes))
-        share = rules.sizes[size]
-        wanted = {HOLD: self.size, LONG: share, SHORT: -share if rules.allow_short else 0.0, FLAT: 0.0}[direction]
-        side = sign(wanted - self.size)
-        self.events["repeat"] += direction in (LONG, SHORT) and side == 0 and self.size != 0
-        self.events["short acts as flat"] += direction == SHORT and not rules.allow_short and side != 0
-
-        if self.stop_touched(open_, open_):
-            self.events["open at the stop" if open_ == self.stop else "gap through the stop"] += 1
-            self.close_at_market(open_, "stop")
-        elif self.target is not None and sign(self.units) * (open_ - self.target) >= 0:
-            self.events["open at the target" if open_ == self.target else "gap through the target"] += 1
-            self.move_to(0.0, open_, open_, self.maker_fee, "target")
-
-        filled_inside = False
-        if side:
-            distances = rules.stops[stop] * unit, rules.take_profit * unit
-            level = decision_close * (1 - side * rules.limit_offset * unit)
-            best = low if side > 0 else high
-            if rules.orders[order] == "market":
-                self.order(wanted, side, open_ * (1 + side * rules.slippage), open_, rules.fee, *distances)
-            elif side * (level - open_) >= 0:
-                self.events["open at the limit" if open_ == level else "open better than the limit"] += 1
-                self.order(wanted, side, open_, open_, self.maker_fee, *distances)
-            elif side * (level - best) <= 0:
-                self.events["limit only touched" if best == level else "limit missed"] += 1
-            elif self.stop_touched(high, low):
-                self.events["limit cancelled by the stop"] += 1
+    def step(self, action, before, bar):
+        self.decide(action, before)
+        self.known, self.bar, self.time = before, bar, len(self.rows)
+        if not self.ruined:
+            days = bar.day - before.day
+            if self.cash < 0:
+                self.charge("margin interest", self.cost("margin_rate", bar) * -self.cash * days / 365)
+            if bar.halted:
+                self.events["order waits in a halt"] += self.waiting is not None
             else:
-                self.events["limit traded through"] += 1
-                filled_inside = self.order(wanted, side, level, level, self.maker_fee, *distances)
-
-        beyond = -1.0 if self.target is None else high - self.target if self.units > 0 else self.target - low
-        if self.stop_touched(high, low):
-            self.events["stop just touched" if self.stop in (high, low) else "stop traded through"] += 1
-            self.events["stop on the entry bar"] += self.trade.entry_bar == len(self.rows)
-            self.events["stop beats target"] += beyond > 0
-            self.close_at_market(self.stop, "stop")
-        elif beyond == 0:
-            self.events["target only touched"] += 1
-        elif beyond > 0 and filled_inside:
-            self.events["target barred by a limit fill"] += 1
-        elif beyond > 0:
-            self.events["target traded through"] += 1
-            self.move_to(0.0, self.target, self.target, self.maker_fee, "target")
-
-        if self.units < 0:
-            borrow = rules.borrow_rate * -self.units * close * elapsed_days / 365
-            self.events["borrow"] += borrow > 0
-            self.cash -= borrow
-            self.costs += borrow
-            self.trade.borrow += borrow
-            self.trade.profit -= borrow
-        if self.trade:
-            self.trade.bars_held += 1
-        ruined = self.cash + self.units * close <= 0
-        if ruined:
-            self.events["ruin in a position" if self.units else "ruin when flat"] += 1
-            if self.units:
-                self.close_at_market(close, "ruin")
+                self.trade_bar()
+            self.known = bar
+            self.pass_close(days)
         self.rows.append(
             Row(
-                equity=self.cash + self.units * close,
+                equity=self.cash + self.units * bar.close,
                 size=self.size,
                 units=self.units,
                 stop=self.stop,
@@ -163,20 +138,154 @@ class Ledger:
                 traded_value=self.traded_value,
                 trade=self.trade,
                 bars_held=self.trade.bars_held if self.trade else 0,
-                open_profit=self.trade.profit + self.units * close if self.trade else 0.0,
+                open_profit=self.trade.profit + self.units * bar.close if self.trade else 0.0,
                 closed=tuple(self.closed),
-                ruined=ruined,
+                ruined=self.ruined,
             )
         )
+        self.costs, self.traded_value, self.closed = 0.0, 0.0, []
+
+    def decide(self, action, bar):
+        """At the bar's close."""
+        rules, self.known, self.bar, self.time = self.rules, bar, bar, len(self.rows) - 1
+        self.delayed.append(action)
+        rest, stop = divmod(self.delayed.pop(0), len(rules.stops))
+        rest, order = divmod(rest, len(rules.orders))
+        direction, size = divmod(rest, len(rules.sizes))
+        if direction != HOLD:
+            self.events["waiting order replaced"] += self.waiting is not None and not self.ruined
+            self.waiting = direction, rules.sizes[size], rules.orders[order], rules.stops[stop]
+        if rules.fill == "close" and self.waiting and self.waiting[2] == "market" and not self.ruined:
+            if bar.halted or (rules.flat_overnight and bar.ends_day):
+                self.events["no fill at this close"] += 1
+            else:
+                wanted, side, _, stop = self.take_order()
+                if side:
+                    self.events["fill at the close"] += self.order(wanted, side, bar.close, stop, limit=False)
+                self.check_ruin()
+        self.after_orders.append((self.cash + self.units * bar.close, self.size))
+
+    def take_order(self):
+        (direction, share, kind, stop), self.waiting = self.waiting or (HOLD, 0, None, 0), None
+        allowed = self.rules.allow_short
+        wanted = {HOLD: self.size, LONG: share, SHORT: -share if allowed else 0.0, FLAT: 0.0}[direction]
+        side = sign(wanted - self.size)
+        self.events["repeat"] += direction in (LONG, SHORT) and side == 0 and self.size != 0
+        self.events["short acts as flat"] += direction == SHORT and not allowed and side != 0
+        return wanted, side, kind, stop
+
+    def trade_bar(self):
+        open_ = self.bar.open
+        wanted, side, kind, stop = self.take_order()
+        if self.stop_touched(open_, open_):
+            self.events["open at the stop" if open_ == self.stop else "gap through the stop"] += 1
+            self.close_at_market(open_, "stop")
+        elif self.target is not None and sign(self.units) * (open_ - self.target) >= 0:
+            self.events["open at the target" if open_ == self.target else "gap through the target"] += 1
+            self.move_to(0.0, open_, "target", limit=True)
+
+        filled_inside = False
+        if side and kind == "market":
+            self.order(wanted, side, open_, stop, limit=False)
+        elif side:
+            filled_inside = self.limit_order(wanted, side, stop)
+        if self.units:
+            self.follow_range(filled_inside)
+
+    def limit_order(self, wanted, side, stop):
+        """Whether it filled later than the open."""
+        bar, level = self.bar, self.known.close * (1 - side * self.rules.limit_offset * self.unit())
+        best = bar.low if side > 0 else bar.high
+        if side * (level - bar.open) >= 0:
+            self.events["open at the limit" if bar.open == level else "open better than the limit"] += 1
+            self.order(wanted, side, bar.open, stop, limit=True)
+        elif side * (level - best) <= 0:
+            self.events["limit only touched" if best == level else "limit missed"] += 1
+        elif self.stop_touched(bar.high, bar.low):
+            self.events["limit cancelled by the stop"] += 1
+        elif side * self.units < 0 and self.worth(self.worst()) <= 0:
+            self.events["limit cancelled by ruin"] += 1
+        else:
+            self.events["limit traded through"] += 1
+            return self.order(wanted, side, level, stop, limit=True)
+        return False
+
+    def follow_range(self, filled_inside):
+        bar, stopped = self.bar, self.stop_touched(self.bar.high, self.bar.low)
+        beyond = -1.0 if self.target is None else bar.high - self.target if self.units > 0 else self.target - bar.low
+        if self.worth(self.stop if stopped and self.rules.stop_fill != "close" else self.worst()) <= 0:
+            at_open = self.worth(bar.open) <= 0
+            self.events["ruin at the open" if at_open else "ruin within the bar"] += 1
+            self.close_at_market(bar.open if at_open else -self.cash / self.units, "ruin")
+            self.cash = min(self.cash, 0.0)
+        elif stopped:
+            self.events["stop just touched" if self.stop in (bar.high, bar.low) else "stop traded through"] += 1
+            self.events["stop on the entry bar"] += self.trade.entry_bar == self.time
+            self.events["stop beats target"] += beyond > 0
+            self.events["stop filled off its level"] += self.rules.stop_fill != "level"
+            quotes = {"level": self.stop, "close": bar.close, "worst": self.worst()}
+            self.close_at_market(quotes[self.rules.stop_fill], "stop")
+        elif beyond == 0:
+            self.events["target only touched"] += 1
+        elif beyond > 0 and filled_inside:
+            self.events["target barred by a limit fill"] += 1
+        elif beyond > 0:
+            self.events["target traded through"] += 1
+            self.move_to(0.0, self.target, "target", limit=True)
+
+    def pass_close(self, days):
+        bar = self.bar
+        if self.units < 0:
+            self.charge("borrow", self.cost("borrow_rate", bar) * -self.units * bar.close * days / 365)
+        if self.units:
+            self.charge("funding", self.cost("funding", bar) * self.units * bar.close)
+            self.trade.bars_held += 1
+        if self.units and self.rules.flat_overnight and bar.ends_day and not bar.halted:
+            self.events["flat overnight"] += 1
+            self.close_at_market(bar.close, "order")
+        self.check_ruin()
+
+    def check_ruin(self):
+        self.ruined = self.worth(self.bar.close) <= 0
+        if self.ruined and self.units:
+            self.close_at_market(self.bar.close, "ruin")
+
+    def charge(self, name, amount):
+        self.events[name] += amount != 0
+        self.cash -= amount
+        self.costs += amount
+        self.trade.borrow += amount
+        self.trade.profit -= amount
+
+    def unit(self):
+        return self.known.sigma if self.rules.distance_unit == "sigma" else 1.0
+
+    def worth(self, price):
+        return self.cash + self.units * price
+
+    def worst(self):
+        return self.bar.low if self.units > 0 else self.bar.high
 
     def stop_touched(self, high, low):
         return self.stop is not None and (low <= self.stop if self.units > 0 else high >= self.stop)
 
     def close_at_market(self, quote, reason):
-        self.move_to(0.0, quote * (1 - sign(self.units) * self.rules.slippage), quote, self.rules.fee, reason)
+        self.move_to(0.0, quote, reason, limit=False)
 
-    def order(self, size, side, price, quote, fee, stop_distance, target_distance):
-        """Whether any units were traded."""
+    def fee_rate(self, price, limit):
+        return self.cost("maker_fee" if limit else "fee", self.bar) + self.cost("commission", self.bar) / price
+
+    def market_price(self, quote, change):
+        worse = self.cost("slippage", self.bar)
+        if impact := self.cost("impact", self.known):
+            self.events["impact"] += 1
+            worse = min(worse + impact * self.known.sigma * math.sqrt(abs(change) / self.known.mean_volume), 0.999)
+        return quote * (1 + sign(change) * worse)
+
+    def order(self, size, side, quote, stop, limit):
+        """Whether any units were traded. They are counted before impact."""
+        price = quote if limit else quote * (1 + side * self.cost("slippage", self.bar))
+        fee = self.fee_rate(price, limit)
         budget = self.cash + self.units * price - fee * abs(self.units) * price
         self.events["order with no budget"] += budget <= 0 and size != 0
         # A negative budget would turn a Long into a short, so such an order can only close.
@@ -190,31 +299,37 @@ class Ledger:
             "entry" if not self.units else "exit" if not units else "resize" if units * self.units > 0 else "reversal"
         )
         self.events[kind] += 1
-        self.move_to(units, price, quote, fee, "order")
+        price = self.move_to(units, quote, "order", limit)
         if units:
+            stop, target = stop * self.unit(), self.rules.take_profit * self.unit()
             self.size = self.trade.last_size = size
-            self.stop = price * (1 - sign(units) * stop_distance) if stop_distance else None
-            self.target = price * (1 + sign(units) * target_distance) if target_distance else None
+            self.stop = price * (1 - sign(units) * stop) if stop else None
+            self.target = price * (1 + sign(units) * target) if target else None
         return True
 
-    def move_to(self, units, price, quote, fee, reason):
+    def move_to(self, units, quote, reason, limit):
+        """Gives the price."""
         change = units - self.units
+        price = quote if limit else self.market_price(quote, change)
+        fee = self.fee_rate(price, limit)
+        self.events["rebate"] += fee < 0
         cash_when_flat = self.cash + self.units * price - fee * abs(self.units) * price
         self.cash -= change * price + fee * abs(change) * price
         self.costs += change * (price - quote) + fee * abs(change) * price
         self.traded_value += abs(change) * price
         if self.units and sign(units) != sign(self.units):
             self.book(-self.units, price, fee)
-            self.trade.exit_bar, self.trade.exit_reason = len(self.rows), reason
+            self.trade.exit_bar, self.trade.exit_reason = self.time, reason
             self.closed.append(self.trade)
             self.units = self.size = 0.0
             self.stop = self.target = self.trade = None
         if units:
             if not self.trade:
-                self.trade = Trade(sign(units), len(self.rows), cash_when_flat)
+                self.trade = Trade(sign(units), self.time, cash_when_flat, self.known.sigma)
                 self.trades.append(self.trade)
             self.book(units - self.units, price, fee)
             self.units = units
+        return price
 
     def book(self, change, price, fee):
         self.trade.fills.append((change, price))

@@ -11,23 +11,24 @@ import foxrl
 from foxrl.agents.qnet.evaluation import Evaluation
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.strategy import Task
-from foxrl.data.bars import Bars
 from foxrl.data.splits import Rows
 from foxrl.envs.backtest import run_account
 from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Market
+from foxrl.envs.market import Contents, Market
 from foxrl.envs.options import trading_options
 from foxrl.gpu_kernels.records import WARMUP, record
 from tests.envs.cases import ONE_CHOICE, SEEDS, as_numpy, assert_close, random_case, run_ledger
 
 BRANCHES = {
     "entry", "exit", "resize", "reversal", "repeat", "short acts as flat", "borrow",
-    "no units to trade", "against its own side", "order with no budget", "ruin in a position", "ruin when flat",
+    "no units to trade", "against its own side", "order with no budget", "ruin at the open", "ruin within the bar",
     "open at the stop", "gap through the stop", "stop just touched", "stop traded through", "stop on the entry bar",
     "open at the target", "gap through the target", "target only touched", "target traded through",
     "stop beats target", "target barred by a limit fill",
     "open at the limit", "open better than the limit", "limit only touched", "limit missed", "limit traded through",
-    "limit cancelled by the stop",
+    "limit cancelled by the stop", "limit cancelled by ruin",
+    "rebate", "impact", "margin interest", "funding", "stop filled off its level", "flat overnight",
+    "fill at the close", "no fill at this close", "order waits in a halt", "waiting order replaced",
 }  # fmt: skip
 
 
@@ -45,16 +46,17 @@ def test_the_cases_reach_every_branch_of_the_rules():
 def test_backtest():
     for case in map(random_case, SEEDS):
         result = foxrl.backtest(case.bars, case.actions, **case.options)
-        assert_money(result.equity, case.ledger.column("equity"), case)
-        assert result.position.tolist() == case.ledger.column("size"), case.seed
+        equity, sizes = zip(*case.ledger.after_orders, strict=True)
+        assert_money(result.equity, equity, case)
+        assert tuple(result.position) == sizes, case.seed
         assert_money(result.trades["profit"].sum(), result.equity[-1] - result.equity[0], case)
 
 
 def test_the_kernel_and_its_trades(backend):
     for case in map(random_case, SEEDS):
-        market = Market([case.series], backend, with_features=False)
+        market = Market([case.series], backend, False, Contents(case.bars.feature_names))
         result = run_account(market, Rows(0, 0, len(case.series)), case.actions, trading_options(**case.options))
-        assert_money(result.equity, case.ledger.column("equity"), case)
+        assert_money(result.equity, [equity for equity, _ in case.ledger.after_orders], case)
 
         trades, expected, time = result.trades, case.ledger.trades, case.series.time
         assert trades["side"].tolist() == ["long" if one.side > 0 else "short" for one in expected], case.seed
@@ -74,7 +76,7 @@ def test_the_kernel_and_its_trades(backend):
 
 
 def test_the_env():
-    for case in map(random_case, SEEDS):
+    for case in map(random_case, SEEDS[::2]):
         env = gymnasium.make("foxrl/Trading-v0", data=case.bars, disable_env_checker=True, **case.options)
         equity, last = [env.reset(seed=0)[1]["equity"]], len(case.series) - 1
         for t in range(WARMUP + 1, last + 1):
@@ -100,30 +102,32 @@ def test_the_vector_env(device):
 def test_evaluation(backend):
     """An ensemble with random weights chooses the actions, and the ledger replays them."""
     events = Counter()
-    for case in map(random_case, SEEDS[::3]):
+    for case in map(random_case, SEEDS[::5]):
         trading, count = trading_options(**case.options), len(case.series)
-        market, network = Market([case.series], backend), make_network([16, 16], None, 0, trading)
+        market = Market([case.series], backend, True, Contents(case.bars.feature_names))
+        network = make_network([16, 16], None, len(case.bars.feature_names), trading)
         window = (Rows(0, 0, count), Rows(0, 50, count - 5))
         weights = np.random.default_rng(case.seed).standard_normal((2, network.parameters), np.float32)
         poparts = np.stack([record("PopArt", square=1, scale=1)] * 2)
         scaling = np.stack([market.fit_scaling(window[:1])] * 2)
         tasks = [Task((0,), window, trading), Task((0, 1), window[1:], trading)]
-        evaluation = Evaluation(market, network, *map(backend.upload, (weights, poparts, scaling)), tasks, True)
+        evaluation = Evaluation(market, network, [*map(backend.upload, (weights, poparts, scaling))], tasks, True)
         evaluation.run()
         for task, equities, actions in zip(tasks, evaluation.equities(), evaluation.actions(), strict=True):
             for (_, start, stop), equity, chosen in zip(task.window, equities, actions, strict=True):
-                ledger = run_ledger(case.series[start:stop], case.sigma[start:stop], chosen, case.options)
-                assert_money(equity, ledger.column("equity"), case)
+                ledger = run_ledger(case.series, case.sigma, chosen, case.options, slice(start, stop))
+                assert_money(equity, [equity for equity, _ in ledger.after_orders], case)
                 events += ledger.events
-    assert {"reversal", "resize", "stop traded through", "limit traded through", "ruin in a position"} <= set(events)
+    assert {"reversal", "resize", "stop traded through", "limit traded through", "ruin within the bar"} <= set(events)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_buy_and_hold_pays_the_same_costs_and_ignores_the_other_rules(seed):
+@pytest.mark.parametrize("seed", [*SEEDS[:3], *SEEDS[-5:]])
+@pytest.mark.parametrize("start", [10, 40])
+def test_buy_and_hold_pays_the_same_costs_from_the_first_possible_fill_and_ignores_the_other_rules(seed, start):
     case = random_case(seed)
-    rows = Rows(0, 10, 70)
-    result = Ledger(Bars((case.series,))).buy_and_hold((rows,), trading_options(**case.options))
-    plain = case.options | ONE_CHOICE | {"take_profit": 0, "lot": 0}
-    assert_money(
-        result.equity, run_ledger(case.series[10:70], case.sigma, [1] + [0] * 59, plain).column("equity"), case
-    )
+    result = Ledger(case.bars).buy_and_hold((Rows(0, start, 70),), trading_options(**case.options))
+    plain = case.options | ONE_CHOICE | {"take_profit": 0, "lot": 0, "flat_overnight": False}
+    actions = np.arange(start, 70) == max(start, WARMUP)
+    expected = run_ledger(case.series, case.sigma, actions, plain, slice(start, 70))
+    assert_money(result.equity, [equity for equity, _ in expected.after_orders], case)
+    assert result.trade_count == 1

@@ -8,6 +8,7 @@ import pytest
 
 import foxrl
 from foxrl import FoxrlError
+from foxrl.envs.options import trading_options
 from foxrl.gpu_kernels.cpu import CpuBackend
 from foxrl.gpu_kernels.records import WARMUP
 from tests.envs.cases import random_bars
@@ -31,15 +32,41 @@ def make_vec(data=BARS, num_envs=3, **options):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("fee", -1e-4), ("fee", 1), ("fee", np.nan), ("fee", "0.1"), ("fee", None), ("maker_fee", -1), ("slippage", 2),
+        ("fee", -1e-4), ("fee", 1), ("fee", np.nan), ("fee", "1.5"), ("fee", None), ("maker_fee", -1), ("slippage", 2),
         ("borrow_rate", np.inf), ("cash", 0), ("cash", True), ("lot", -1), ("take_profit", -1), ("limit_offset", -1),
         ("sizes", []), ("sizes", 1.0), ("sizes", [0]), ("sizes", [-1]), ("sizes", [1] * 9), ("stops", [-1]),
         ("orders", "market"), ("orders", ["stop"]), ("distance_unit", "ticks"), ("allow_short", "no"), ("fees", 0.1),
+        ("fee", True), ("fee", ""), ("fee", {}), ("fee", {"TEST": "own0"}), ("commission", -1), ("funding", 1),
+        ("margin_rate", -0.1), ("impact", np.inf), ("delay", 1.5), ("delay", 33), ("fill", "vwap"), ("stop_fill", 1),
     ],
 )  # fmt: skip
 def test_a_bad_option(call, name, value):
     with pytest.raises(FoxrlError, match=f"^{name}"):
         call(**{name: value})
+
+
+@pytest.mark.parametrize("call", [backtest, make, make_vec])
+@pytest.mark.parametrize(
+    ("bars", "options", "message"),
+    [
+        (BARS, {"fee": {"OTHER": 0.1}}, "no cost for the symbol 'TEST'"),
+        (BARS, {"slippage": "spread"}, "env.slippage=spread is not a number, so it names a column"),
+        (random_bars(40, features=np.full((40, 1), 2.0)), {"fee": "own0"}, "'own0' is 2 for TEST at 2020"),
+        (random_bars(40, volume=np.zeros(40)), {"impact": 1}, "TEST has none in the 40 bars"),
+        (random_bars(200, volume=1.0 * (np.arange(200) < 9)), {"impact": 1}, "TEST has none in the 128 bars"),
+        (BARS, {"maker_fee": -0.02, "sizes": [50]}, "would pay for itself"),
+    ],
+)
+def test_costs_that_the_bars_cannot_supply(call, bars, options, message):
+    with pytest.raises(FoxrlError, match=message):
+        call(bars, **options)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"), [(0, 0.0), ("5e-05", 5e-5), ({7203: "1e-3"}, {"7203": 1e-3}), ("own", "own")]
+)
+def test_a_cost_is_kept_in_one_form(given, kept):
+    assert repr(trading_options(fee=given).fee) == repr(kept)
 
 
 @pytest.mark.parametrize("call", [backtest, make, make_vec])

@@ -21,6 +21,8 @@ def make(data=BARS, **options):
     return gymnasium.make("foxrl/Trading-v0", data=data, **options)
 
 
+# Gymnasium says this of any env whose name has a later version.
+@pytest.mark.filterwarnings("ignore:.*foxrl/Trading-v0 is out of date")
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("options", [{}, {"episode_bars": 20, "render_mode": "rgb_array"}])
 def test_check_env_passes_without_a_warning(options):

@@ -6,8 +6,8 @@ import pytest
 
 from foxrl.envs.options import REWARDS
 from foxrl.gpu_kernels.expression import VARIABLES
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP
-from tests.envs.cases import SEEDS, as_numpy, assert_close, random_case
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, WARMUP
+from tests.envs.cases import SEEDS, as_numpy, assert_close, bars_of, flat_bars, random_case, sigma_of
 
 # The kernels work in float32.
 RTOL, ATOL = 1e-5, 1e-6
@@ -36,8 +36,8 @@ def play(case, device, reward):
     return [np.concatenate([as_numpy(row) for row in rows]) for rows in outputs]
 
 
-def in_entry_sigmas(case, trade, profit):
-    return profit / (trade.entry_equity * case.sigma[trade.entry_bar - 1])
+def in_entry_sigmas(trade, profit):
+    return profit / (trade.entry_equity * trade.entry_sigma)
 
 
 def drawdown_at(case, t):
@@ -57,9 +57,9 @@ def variables_at(case, t):
         "sigma": sigma,
         "drawdown": drawdown_at(case, t),
         "bars_held": row.bars_held,
-        "open_profit": in_entry_sigmas(case, row.trade, row.open_profit) if row.trade else 0,
+        "open_profit": in_entry_sigmas(row.trade, row.open_profit) if row.trade else 0,
         "closed": len(row.closed),
-        "trade_profit": sum(in_entry_sigmas(case, trade, trade.profit) for trade in row.closed),
+        "trade_profit": sum(in_entry_sigmas(trade, trade.profit) for trade in row.closed),
     }
 
 
@@ -68,7 +68,7 @@ def components_at(case, t, weights):
     for trade in case.ledger.rows[t].closed:
         deficit = max(weights["hold_target"] - trade.bars_held, 0)
         penalty = weights["hold_penalty"] * deficit / (deficit + weights["hold_softness"])
-        capped = min(max(in_entry_sigmas(case, trade, trade.profit), -10), 5)
+        capped = min(max(in_entry_sigmas(trade, trade.profit), -10), 5)
         opp_cost -= weights["opp_cost"] * weights["opp_rate"] * abs(trade.last_size) * trade.bars_held
         popart += weights["popart"] * (capped - weights["shaping_scale"] * penalty)
     deepening = max(known["drawdown"] - drawdown_at(case, t - 1), 0) / known["sigma"]
@@ -82,7 +82,7 @@ def components_at(case, t, weights):
 )
 def test_the_components_and_their_sum(device, reward, weights, live):
     fired = np.zeros(6, bool)
-    for case in map(random_case, SEEDS[:30]):
+    for case in map(random_case, [*SEEDS[:20], *SEEDS[-20:]]):
         _, rewards, components = play(case, device, reward)
         assert_close(components, [components_at(case, t, weights) for t in traded_bars(case)], RTOL, ATOL, case.seed)
         assert components.dtype == np.float32
@@ -132,3 +132,12 @@ def test_the_account_features(device):
     for case in map(random_case, SEEDS[:30]):
         observed = play(case, device, "pnl")[0][:, :ACCOUNT_FEATURES]
         assert_close(observed, [account_features_at(case, t) for t in traded_bars(case)], RTOL, ATOL, case.seed)
+
+
+def test_the_agent_sees_what_an_order_for_its_whole_equity_costs():
+    bars = bars_of(flat_bars([50.0, 51.0] * 20), volume=np.full(40, 800.0), features=np.full((40, 1), 1e-3))
+    options = {"cash": 10_000, "fee": 2e-4, "slippage": "own0", "commission": 0.05, "impact": 0.1}
+    observation, _ = gymnasium.make("foxrl/Trading-v0", data=bars, **options).reset(seed=0)
+    sigma = sigma_of(bars.series[0])[WARMUP]
+    # 200 units at 50 are a quarter of the mean volume.
+    assert observation[COST_FEATURE] == pytest.approx((2e-4 + 1e-3 + 0.05 / 50 + 0.1 * sigma * 0.5) / sigma, rel=RTOL)

@@ -10,33 +10,16 @@ import pytest
 from gymnasium import wrappers
 
 from foxrl.gpu_kernels.records import OBSERVATION_NAMES
-from tests.envs.cases import as_numpy, bars_of, flat_bars, random_bars, random_ohlc
+from tests.envs.cases import as_numpy, random_bars, wild_markets
 
 ID, COUNT = "foxrl/Trading-v0", 400
-
-
-def wild_markets():
-    generator = np.random.default_rng(0)
-    jumps = np.exp(np.cumsum(generator.normal(0, 3, COUNT) * (generator.random(COUNT) < 0.03)))[:, None]
-    spikes = np.where(generator.random(COUNT) < 0.02, 1e35, 0.0)
-    # Bars that close at their high or low, and whose range is one rounding step.
-    thin = [[1.0, top, 1.0, close] for top in [np.nextafter(1.0, 2)] for close in generator.choice([1.0, top], COUNT)]
-    return [
-        random_bars(COUNT, 1, volatility=0.6),
-        bars_of(random_ohlc(COUNT, 2, 1e-7) * jumps, volume=spikes),
-        bars_of(flat_bars([1e-6, 1e6] * 30)),  # any longer, and a lucky account's equity overflows float64
-        bars_of(flat_bars([5.0] * 200 + [500.0] + [0.05] * 199), volume=1 - np.sign(spikes), start="1960-01-01"),
-        bars_of(flat_bars(1.05 ** np.r_[:200, 200:0:-1])),
-        bars_of(thin),
-        bars_of([[5.0, 50.0, 0.5, 5.0]] * COUNT),
-    ]
 
 
 @pytest.mark.parametrize("allow_short", [True, False])
 def test_wild_markets_stay_within_the_bounds_and_come_near_them(device, allow_short):
     options = {"sizes": [0.3, 20], "stops": [0, 0.01], "take_profit": 0.5, "orders": ["market", "limit"]}
     seen = []
-    for bars in wild_markets():
+    for bars in wild_markets(COUNT):
         envs = gymnasium.make_vec(ID, 32, data=bars, device=device, allow_short=allow_short, **options)
         seen.append(as_numpy(envs.reset(seed=0)[0]))
         # The first eight mostly hold, so that their trades last.

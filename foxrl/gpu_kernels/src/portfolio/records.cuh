@@ -46,9 +46,10 @@ struct PortfolioRun {
     Holding* holdings;
     Standing* standing;  // the latest
     Standing* standings_out;
-    Mark* marks_out;    // by row
-    Fill* fills_out;    // [rows, 2]: at the open and at the close; may be null
-    Trade* trades_out;  // a symbol's start at its first row; may be null
+    Mark* marks_out;       // by row; may be null
+    Fill* fills_out;       // [rows, 2]: at the open and at the close; may be null
+    Fill* ruin_fills_out;  // by symbol, whether or not it had a bar then; null if `fills_out` is
+    Trade* trades_out;     // a symbol's start at its first row; may be null
     const Reported* reported;
     i32 reports;
     i32 first_time, first_half, stop_half;

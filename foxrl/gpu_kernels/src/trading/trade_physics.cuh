@@ -115,9 +115,9 @@ struct Broker {
         const bool filled_after_open = order.side != 0 && execute(order, bar.open);
 
         const bool stopped = stop_reached(bar.low, bar.high);
-        const double worst = account.units > 0.0 ? bar.low : bar.high;
-        if (account.units != 0.0 && account.cash + account.units * (stopped ? account.stop : worst) <= 0.0) ruin();
-        else if (stopped) close_at_market(stop_quote(worst), EXIT_STOP);
+        const bool spared = stopped && !(FURTHER && rules.stop_fill == STOP_CLOSE);  // the rest of the bar
+        if (ruined_at(spared ? account.stop : worst_price())) ruin();
+        else if (stopped) close_at_market(stop_quote(), EXIT_STOP);
         else if (!filled_after_open && target_passed()) close_at_target(account.target);
     }
 
@@ -138,9 +138,15 @@ struct Broker {
         return account.stop > 0.0 && (account.units > 0.0 ? low <= account.stop : high >= account.stop);
     }
 
-    FOX_FN double stop_quote(double worst) const {
+    FOX_FN double worst_price() const { return account.units > 0.0 ? now.bar.low : now.bar.high; }
+
+    FOX_FN bool ruined_at(double price) const {
+        return account.units != 0.0 && account.cash + account.units * price <= 0.0;
+    }
+
+    FOX_FN double stop_quote() const {
         if (!FURTHER || rules.stop_fill == STOP_LEVEL) return account.stop;
-        return rules.stop_fill == STOP_CLOSE ? now.bar.close : worst;
+        return rules.stop_fill == STOP_CLOSE ? now.bar.close : worst_price();
     }
 
     FOX_FN bool target_reached(double price) const {
@@ -176,6 +182,8 @@ struct Broker {
             later = order.side * (first - level) > 0.0;
             const bool traded_through = order.side > 0 ? bar.low < level : bar.high > level;
             if (later && (!traded_through || stop_reached(bar.low, bar.high))) return false;
+            // Nor does it save a position from a ruin that may have come first.
+            if (FURTHER && later && order.side != sign(account.units) && ruined_at(worst_price())) return false;
             price = later ? level : first;
         }
         // An account that the open has already ruined can only close: a negative budget would turn a Long into a short.
@@ -211,8 +219,7 @@ struct Broker {
 
     // Where the equity reached zero, or at the open if it was already below. No rebate brings the account back.
     FOX_FN void ruin() {
-        const bool at_open = account.cash + account.units * now.bar.open <= 0.0;
-        close_at_market(at_open ? now.bar.open : divide(-account.cash, account.units), EXIT_RUIN);
+        close_at_market(ruined_at(now.bar.open) ? now.bar.open : divide(-account.cash, account.units), EXIT_RUIN);
         account.cash = least(account.cash, 0.0);
     }
 
@@ -222,7 +229,7 @@ struct Broker {
     }
 
     FOX_FN void end_day() {
-        if (goes_flat() && !now.bar.halted && account.units != 0.0) close_at_market(now.bar.close, EXIT_ORDER);
+        if (goes_flat() && !now.bar.halted && account.units != 0.0) close_at_close(EXIT_ORDER);
         value_at_close();
     }
 
@@ -236,7 +243,7 @@ struct Broker {
     FOX_FN void value_at_close() {
         account.equity = account.cash + account.units * now.bar.close;
         if (ruined(account) && account.units != 0.0) {
-            close_at_market(now.bar.close, EXIT_RUIN);
+            close_at_close(EXIT_RUIN);
             account.equity = account.cash;
         }
         account.peak = most(account.peak, account.equity);
@@ -248,6 +255,11 @@ struct Broker {
     }
 
     FOX_FN void close_at_market(double quote, ExitReason reason) { close(market_deal(quote, -account.units), reason); }
+
+    // By now, this bar's own sigma and volume are known.
+    FOX_FN void close_at_close(ExitReason reason) {
+        Broker{rules, now, now, account, observer}.close_at_market(now.bar.close, reason);
+    }
 
     FOX_FN void close_at_target(double price) { close(deal_at(price, true), EXIT_TARGET); }
 

@@ -1,0 +1,139 @@
+"""One account for many symbols as a plain float64 ledger: an oracle that imports nothing from foxrl.
+
+Unlike the kernel, it has one sum of cash, and takes the steps of docs/portfolios.md one after another.
+"""
+
+import math
+from collections import Counter
+
+from tests.envs.ledger import sign
+
+KINDS = ("fee", "commission", "slippage", "impact", "borrow", "margin", "funding")
+DEFAULTS = {
+    "fee": 0, "slippage": 0, "borrow_rate": 0, "commission": 0, "margin_rate": 0, "funding": 0, "impact": 0, "lot": 0,
+    "delay": 0, "fill": "open", "flat_overnight": False, "allow_short": True,
+}  # fmt: skip
+
+
+class PortfolioLedger:
+    """`bars` and `weights` map each symbol to a list: its Bars, on one clock, and its weight at each of them."""
+
+    def __init__(self, bars, weights, cash, **options):
+        self.bars, self.wanted, self.cash, self.options = bars, weights, cash, DEFAULTS | options
+        self.units, self.flows = dict.fromkeys(bars, 0.0), dict.fromkeys(bars, 0.0)
+        self.costs = {symbol: dict.fromkeys(KINDS, 0.0) for symbol in bars}
+        self.seen, self.waiting, self.events = dict.fromkeys(bars, 0), {}, Counter()
+        self.equity, self.before_orders, self.weights, self.fills = [], [], [], []
+        self.times = sorted({bar.day for own in bars.values() for bar in own})
+        for place, time in enumerate(self.times):
+            self.place = place
+            self.step(time)
+        self.profits = {symbol: self.flows[symbol] + self.value(symbol) for symbol in bars}
+
+    def step(self, time):
+        if self.cash < 0:
+            self.pay_interest(time - self.times[self.place - 1])
+        present = [name for name, own in self.bars.items() if own[min(self.seen[name], len(own) - 1)].day == time]
+        self.events["missing bar"] += any(self.units[symbol] for symbol in self.bars if symbol not in present)
+        for symbol in present:
+            self.seen[symbol] += 1
+            self.pass_bar(symbol)
+        equity = self.settle(present)
+        self.before_orders.append(equity)
+        if equity > 0:
+            for symbol in present:
+                self.order(symbol, equity)
+            equity = self.settle(present)
+        self.equity.append(equity)
+        self.weights.append([self.value(symbol) / equity if equity > 0 else 0.0 for symbol in self.bars])
+
+    def pay_interest(self, days):
+        """Each long carries the loan in proportion to its value, at its own rate."""
+        loan, longs = -self.cash, {symbol: self.value(symbol) for symbol, units in self.units.items() if units > 0}
+        for symbol, value in longs.items():
+            rate = self.cost("margin_rate", symbol)
+            self.charge(symbol, "margin", rate * loan * value / sum(longs.values()) * days / 365)
+
+    def pass_bar(self, symbol):
+        bar = self.bar(symbol)
+        if symbol in self.waiting and bar.halted:
+            self.events["order waits in a halt"] += 1
+        elif symbol in self.waiting:
+            self.trade(symbol, self.waiting.pop(symbol), "open")
+        if self.units[symbol] < 0:
+            days = bar.day - self.bar(symbol, 1).day
+            self.charge(symbol, "borrow", self.cost("borrow_rate", symbol) * -self.value(symbol) * days / 365)
+        self.charge(symbol, "funding", self.cost("funding", symbol) * self.value(symbol))
+        if self.has_ended(symbol) or (self.goes_flat(symbol) and not bar.halted):
+            self.events["early end" if self.has_ended(symbol) else "flat overnight"] += self.units[symbol] != 0
+            self.waiting.pop(symbol, None)
+            self.trade(symbol, 0.0, "close")
+
+    def order(self, symbol, equity):
+        options, bar, decided = self.options, self.bar(symbol), self.seen[symbol] - 1 - self.options["delay"]
+        if decided < 0 or self.has_ended(symbol) or math.isnan(weight := self.wanted[symbol][decided]):
+            return
+        self.events["late start"] += decided == 0 and self.bars[symbol][0].day > self.times[0]
+        self.events["short barred"] += weight < 0 and not options["allow_short"]
+        units = (weight if options["allow_short"] else max(weight, 0)) * equity / bar.close
+        if options["lot"]:
+            units = math.trunc(units / options["lot"]) * options["lot"]
+        self.waiting[symbol] = units
+        if options["fill"] == "close" and not bar.halted and not self.goes_flat(symbol):
+            self.trade(symbol, self.waiting.pop(symbol), "close")
+
+    def settle(self, present):
+        if self.worth() <= 0:
+            self.waiting.clear()
+            for symbol in [symbol for symbol, units in self.units.items() if units]:
+                self.events["ruin" if symbol in present else "ruin with no bar"] += 1
+                self.trade(symbol, 0.0, "ruin")
+        return self.worth()
+
+    def trade(self, symbol, units, moment):
+        change = units - self.units[symbol]
+        if not change:
+            return
+        back = int(moment == "open")  # an open is traded on what the close before knew
+        known, quote = self.bar(symbol, back), self.bar(symbol).open if back else self.bar(symbol).close
+        slippage, impact = self.cost("slippage", symbol), self.cost("impact", symbol, back)
+        if impact:
+            impact = min(impact * known.sigma * math.sqrt(abs(change) / known.mean_volume), 0.999 - slippage)
+        price = quote * (1 + sign(change) * (slippage + impact))
+        fee, commission = self.cost("fee", symbol) * abs(change) * price, self.cost("commission", symbol) * abs(change)
+        self.cash -= change * quote
+        self.flows[symbol] -= change * quote
+        self.charge(symbol, "slippage", abs(change) * quote * slippage)
+        self.charge(symbol, "impact", abs(change) * quote * impact)
+        self.charge(symbol, "fee", fee)
+        self.charge(symbol, "commission", commission)
+        self.events["reversal"] += units * self.units[symbol] < 0
+        self.units[symbol] = units
+        self.fills.append((self.place, moment, symbol, change, price, fee + commission))
+
+    def charge(self, symbol, kind, amount):
+        self.events[kind] += amount != 0
+        self.cash -= amount
+        self.flows[symbol] -= amount
+        self.costs[symbol][kind] += amount
+
+    def cost(self, name, symbol, back=0):
+        given = self.options[name]
+        if isinstance(given, str):
+            return self.bar(symbol, back).columns[given]
+        return given[symbol] if isinstance(given, dict) else given
+
+    def bar(self, symbol, back=0):
+        return self.bars[symbol][self.seen[symbol] - 1 - back]
+
+    def value(self, symbol):
+        return self.units[symbol] * self.bar(symbol).close
+
+    def worth(self):
+        return self.cash + sum(map(self.value, self.bars))
+
+    def has_ended(self, symbol):
+        return self.seen[symbol] == len(self.bars[symbol]) and self.bar(symbol).day < self.times[-1]
+
+    def goes_flat(self, symbol):
+        return self.options["flat_overnight"] and self.bar(symbol).ends_day
