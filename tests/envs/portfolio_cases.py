@@ -55,8 +55,8 @@ def random_series(generator, symbol, days, volatility, whole):
 def random_portfolio(seed, count=30):
     generator = np.random.default_rng(seed)
     # More than 32 symbols share the threads of a warp.
-    symbols = [f"S{index}" for index in range(40 if seed % 20 == 19 else pick(generator, 1, 2, 3, 5))]
-    days, volatility = np.cumsum(generator.choice([0.25, 0.25, 1, 3], count)), pick(generator, 0.01, 0.1)
+    symbols = [f"S{index}" for index in range(40 if seed % 20 == 19 else pick(generator, 1, 2, 3, 6))]
+    days, volatility = np.cumsum(generator.choice([0.25, 0.25, 1, 3], count)), pick(generator, 0.01, 0.05, 0.2)
     series = [random_series(generator, name, days, volatility, whole=name == "S0" and seed % 2) for name in symbols]
     times = np.unique(np.concatenate([one.time for one in series]))
 

@@ -82,6 +82,14 @@ def test_the_tables_of_a_result_and_of_its_copy():
         ]
 
 
+def test_a_ruin_sells_a_symbol_that_has_no_bar_and_leaves_its_past_alone():
+    closes = [10.0, 10, 4, 4, 5, 5, 5]
+    frame = pd.DataFrame({"time": DAYS[[0, 1, 2, 3, 0, 1, 3]], "symbol": list("AAAABBB"), "close": closes})
+    result = foxrl.backtest_portfolio(frame, pd.DataFrame({"A": [2], "B": [1]}, DAYS[:1]), **FREE)
+    assert result.weights["B"].tolist() == [0, 1, 0, 0]
+    assert result.fills.iloc[-1].tolist() == [DAYS[2], "B", "ruin", -200, 5, 0]
+
+
 def test_no_weights_give_no_fills():
     result = foxrl.backtest_portfolio(PAIR, pd.DataFrame(), cash=5)
     assert result.equity.tolist() == [5, 5, 5]

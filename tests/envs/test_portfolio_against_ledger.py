@@ -104,7 +104,8 @@ def test_the_env():
 
 def test_later_bars_change_no_earlier_equity():
     for case, _ in cases()[:30]:
-        cut, series = case.table.index[15].to_datetime64(), []
+        kept = len(case.table) // 2
+        cut, series = case.table.index[kept - 1].to_datetime64(), []
         for one in case.bars.series:
             factor = np.where(one.time > cut, 1.5, 1)
             series.append(
@@ -116,4 +117,4 @@ def test_later_bars_change_no_earlier_equity():
             foxrl.backtest_portfolio(bars, case.table, **case.options).equity
             for bars in (case.bars, replace(case.bars, series=tuple(series)))
         )
-        np.testing.assert_array_equal(real[:16], changed[:16])
+        np.testing.assert_array_equal(real[:kept], changed[:kept])
