@@ -1,5 +1,6 @@
 """Reinforcement-learning trading agents on price bars. The public names are those in `__all__` (docs/python.md)."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,8 @@ exit_on_ctrl_c_until_started()
 
 import gymnasium  # noqa: E402  (the first slow import)
 
+# Gymnasium takes a lower version to be retired, and this one is not.
+warnings.filterwarnings("ignore", ".*foxrl/Trading-v0 is out of date")
 gymnasium.register(
     "foxrl/Trading-v0",
     entry_point="foxrl.envs.env:TradingEnv",

@@ -16,6 +16,7 @@ from foxrl.data.synthetic import make_market, market_label
 from foxrl.envs.backtest import bars_to_trade
 from foxrl.envs.costs import check_costs
 from foxrl.envs.ledger import MORE_CASH, unaffordable
+from foxrl.envs.portfolio import check_same_closes
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
@@ -72,6 +73,8 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     notes = [Note(text, "lookahead") for text in said.values()]
     if config.portfolio.shared and config.portfolio.neutral and len(bars.series) < 2:
         raise FoxrlError(f"portfolio.neutral needs two symbols or more, and {bars.source} has one. Leave it out.")
+    if config.portfolio.shared:
+        check_same_closes(bars.series, config.env)
     share, sentence = unaffordable(bars.series, bars.feature_names, config.env)
     if share == 1:
         raise FoxrlError(f"{sentence} {MORE_CASH}")

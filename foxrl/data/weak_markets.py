@@ -55,7 +55,7 @@ def _column(sketch: Sketch) -> Floats:
 
 def _month_end(sketch: Sketch) -> Floats:
     following = np.busday_offset(sketch.days, 1)
-    left = np.busday_count(following, (following.astype("M8[M]") + 1).astype("M8[D]"))
+    left = np.busday_count(following, (following.astype("M8[M]") + np.timedelta64(1, "M")).astype("M8[D]"))
     return np.broadcast_to(0.17 * ((left >= 3) & (left <= 6))[:, None] - 0.031, sketch.shocks.shape)
 
 

@@ -2,10 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from foxrl.envs.options import TradingOptions
 from foxrl.envs.panel import Panel, panels_of
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend, Buffer
-from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.cpu import cores, cpu_backend
 from foxrl.gpu_kernels.records import (
     ACCOUNT_FEATURES,
     CONSTANTS,
@@ -31,7 +32,7 @@ from foxrl.gpu_kernels.records import (
 )
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_SUM_ROWS = 2048
+_SUM_ROWS, _ROWS_A_THREAD = 2048, 2**21
 # Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
 LEAST_BARS = {"train": 60, "validation": 20, "test": 20}
 # What a FeatureJob reads beside the bars.
@@ -190,12 +191,10 @@ class Prices:
 
     def spans(self, window: Window) -> Record:
         """Where an agent can decide: after each symbol's warm-up, and with the next bar still in the window."""
-        found = [
-            (self.starts[series] + max(start, WARMUP), self.starts[series] + stop - 1)
-            for series, start, stop in window
-            if stop - 1 > max(start, WARMUP)
-        ]
-        return np.array(found, DTYPES["Span"])
+        series, start, stop = np.fromiter(chain.from_iterable(window), np.intp).reshape(-1, 3).T
+        spans = np.zeros(len(window), DTYPES["Span"])
+        spans["first"], spans["last"] = self.starts[series] + np.maximum(start, WARMUP), self.starts[series] + stop - 1
+        return spans[spans["last"] > spans["first"]]
 
     def decision_rows(self, window: Window) -> NDArray[np.intp]:
         """The rows of `spans`."""
@@ -225,11 +224,13 @@ class Market(Prices):
         self.width = padded_size(self.user_features, self.wide) - ACCOUNT_FEATURES if with_features else 0
         self.stride = row_size(self.user_features, self.wide) if with_features else 0
 
+        self._scalings: dict[Window, Record] = {}
+
         uploaded = {name: backend.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
         with self.bars.filling() as table, ExitStack() as stack:
             inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
-            for one, start in zip(series, self.starts, strict=False):
-                write_rows(one, start, table, inputs)
+            with ThreadPoolExecutor(min(cores(), count // _ROWS_A_THREAD + 1)) as threads:
+                list(threads.map(lambda one, start: write_rows(one, start, table, inputs), series, self.starts))
             self._mark_early_ends(table)
 
         self.features = backend.zeros((count if with_features else 0, self.stride), np.float32)
@@ -259,6 +260,11 @@ class Market(Prices):
 
     def fit_scaling(self, window: Window) -> Record:
         """What gives each feature mean 0 and deviation 1 over the window's bars. A constant feature becomes 0."""
+        if window not in self._scalings:
+            self._scalings[window] = self._scaling(window)
+        return self._scalings[window]
+
+    def _scaling(self, window: Window) -> Record:
         pieces = [
             (start, min(start + _SUM_ROWS, last))
             for first, last in self.spans(window).tolist()
@@ -278,5 +284,7 @@ class Market(Prices):
 
     def drift(self, window: Window) -> float:
         """The mean log return of a bar."""
-        closes: list[NDArray[np.float64]] = [self.series[series].close[start:stop] for series, start, stop in window]
-        return float(sum(np.log(close[-1] / close[0]) for close in closes) / sum(len(close) - 1 for close in closes))
+        growth = np.log(
+            [self.series[series].close[stop - 1] / self.series[series].close[start] for series, start, stop in window]
+        )
+        return float(sum(growth) / sum(rows.bars - 1 for rows in window))

@@ -16,7 +16,10 @@ def dates_of(times: NDArray[np.datetime64]) -> Record:
     """A month's parts are its weekdays, counted from its nearer end, so that its turn is the same every month."""
     days, parts = times.astype("M8[D]"), CONSTANTS["MONTH_PARTS"]
     months = days.astype("M8[M]")
-    since, until = np.busday_count(months.astype("M8[D]"), days), np.busday_count(days, (months + 1).astype("M8[D]"))
+    since, until = (
+        np.busday_count(months.astype("M8[D]"), days),
+        np.busday_count(days, (months + np.timedelta64(1, "M")).astype("M8[D]")),
+    )
     dates = np.zeros(len(days), DTYPES["Date"])
     dates["hour"] = nanoseconds(times) % DAY_NS // HOUR_NS
     dates["weekday"], dates["month"] = (days.view(np.int64) + 3) % 7, months.view(np.int64) % 12

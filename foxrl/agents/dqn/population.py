@@ -107,7 +107,6 @@ class Population:
         windows = list(dict.fromkeys(member.train for member in members))
         spans = {window: market.spans(window) for window in windows}
         first_spans = dict(zip(windows, np.cumsum([0, *map(len, spans.values())]), strict=False))
-        scalings = {window: market.fit_scaling(window) for window in {one.known or one.train for one in members}}
         drifts = {window: market.drift(window) for window in windows}
         self.decisions = np.array([decision_count(spans[member.train]) for member in members])
         self.buffers["spans"] = self.backend.upload(np.concatenate(list(spans.values())))
@@ -123,7 +122,9 @@ class Population:
             envs["span"][index] += first
         initial = {start: shape.network.initial_weights(*start) for start in {(one.seed, one.pairs) for one in members}}
         self.buffers["settings"].write(settings)
-        self.buffers["scaling"].write(np.stack([scalings[member.known or member.train] for member in members]))
+        self.buffers["scaling"].write(
+            np.stack([market.fit_scaling(member.known or member.train) for member in members])
+        )
         self.buffers["envs"].write(envs)
         self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
         self.buffers["weights"].write(np.stack([initial[member.seed, member.pairs] for member in members]))

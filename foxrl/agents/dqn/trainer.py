@@ -1,7 +1,7 @@
 """One population's epochs: train, score on the validation bars, keep each agent's best weights, stop it early."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from foxrl.agents.forecast.slopes import Reading, Slopes, added_sharpe
 from foxrl.agents.forecast.steps import as_trained
 from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.evaluation import Evaluation, Leaning
+from foxrl.agents.qnet.network import Network
 from foxrl.agents.qnet.trained import EVIDENCE, PROGRESS, TrainedAgents
 from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows, Window, bar_count, in_pieces
@@ -69,30 +70,31 @@ class Trainer:
         self._epoch_steps = np.array([member.epoch_steps for member in members])
         self._passes_an_epoch = self._epoch_steps * learner.shape.envs / self.collector.population.decisions
 
-        windows = [member.validation for member in members]
-        if score_training:
-            windows += [_latest(member.train, bar_count(member.validation)) for member in members]
-        pieces = {window: in_pieces(window, _PIECE_BARS) for window in set(windows)}
-        rows = [index % len(members) for index in range(len(windows))]
-        tasks = [Task((row,), pieces[window], members[row].trading) for row, window in zip(rows, windows, strict=True)]
         self._poparts = backend.zeros(len(members), "PopArt")
         # The policy is the target network: an average of recent weights, with less of the last batches' noise.
-        policy, forecasts = (
-            (buffers["target_weights"], self._poparts, buffers["scaling"]),
-            [one.forecast for one in members],
+        policy, self._by_profit = (buffers["target_weights"], self._poparts, buffers["scaling"]), by_profit or not venue
+        self._scoring = (
+            self._evaluation(market, network, policy, score_training) if score_training or self._by_profit else None
         )
-        self._scoring, self._slopes, self._by_profit = None, None, by_profit or not venue
-        if score_training or self._by_profit:
-            leanings = [Leaning(one.signals.address, as_trained(one.drift)) for one in forecasts if one]
-            self._scoring = Evaluation(market, network, policy, tasks, leanings=leanings * (1 + score_training))
-        if venue:
-            periods = {window: venue.period(window) for window in {member.validation for member in members}}
-            readings = [
-                Reading((row,), periods[members[row].validation], one.signals.address)
-                for row, one in enumerate(forecasts)
-                if one
-            ]
-            self._slopes = Slopes(venue, network, policy, readings)
+        self._slopes = Slopes(venue, network, policy, [*self._readings(venue)]) if venue else None
+
+    def _evaluation(
+        self, market: Market, network: Network, policy: Sequence[Buffer], with_training: bool
+    ) -> Evaluation:
+        """Each agent on its validation bars, and then perhaps on as many of its training bars."""
+        scored = [(row, member.validation) for row, member in enumerate(self.members)]
+        if with_training:
+            scored += [(row, _latest(self.members[row].train, bar_count(window))) for row, window in scored]
+        pieces = {window: in_pieces(window, _PIECE_BARS) for window in {window for _, window in scored}}
+        tasks = [Task((row,), pieces[window], self.members[row].trading) for row, window in scored]
+        forecasts = [self.members[row].forecast for row, _ in scored]
+        leanings = [Leaning(one.signals.address, as_trained(one.drift)) for one in forecasts if one]
+        return Evaluation(market, network, policy, tasks, leanings=leanings)
+
+    def _readings(self, venue: Venue) -> Iterator[Reading]:
+        for row, member in enumerate(self.members):
+            assert member.forecast is not None
+            yield Reading((row,), venue.period(member.validation), member.forecast.signals.address)
 
     @property
     def active(self) -> NDArray[np.bool_]:

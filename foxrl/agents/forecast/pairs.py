@@ -41,11 +41,10 @@ def _sums(venue: Venue, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> n
         [usable_bars(job.train) // _MOST_BARS + 1 for job in jobs],
     )
     screenings["first_span"] = np.cumsum(screenings["spans"]) - screenings["spans"]
-    scalings = {window: market.fit_scaling(window) for window in {job.known for job in jobs}}
     buffers = {
         "screenings": backend.upload(screenings),
         "spans": backend.upload(np.concatenate(spans)),
-        "scaling": backend.upload(np.stack([scalings[job.known] for job in jobs])),
+        "scaling": backend.upload(np.stack([market.fit_scaling(job.known) for job in jobs])),
         "sums_out": backend.zeros((len(jobs), inputs, 2, inputs), np.float32),
     }
     job = record("PairJob", venue=venue.with_outlooks, inputs=inputs, **buffers)

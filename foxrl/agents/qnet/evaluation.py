@@ -25,7 +25,7 @@ class Leaning(NamedTuple):
     prior: Record
 
 
-_NO_FORECAST = Leaning(0, record("Prior", trust=1))
+_NO_FORECAST, _NO_ORDERS = Leaning(0, record("Prior", trust=1)), record("Orders")
 
 
 class Evaluation:
@@ -100,8 +100,7 @@ class Evaluation:
             teams["stretches"] *= wanted[self._team_tasks]
         self.buffers["teams"].write(teams)
         self.buffers["accounts"].write(self._fresh_account if account is None else account)
-        if orders is not None:
-            self.buffers["orders"].write(orders)
+        self.buffers["orders"].write(_NO_ORDERS if orders is None else orders)
         if costs is not None:
             self._arguments["costs"] = costs
         if self._network.trunk:

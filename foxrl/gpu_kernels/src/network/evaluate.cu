@@ -91,14 +91,14 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
             const Rows& outputs = forward_exact(e.network, weights, lanes, scratch);
             FOR_EACH(r, lanes) lane(r).add_member(offset, member, outputs[r], own[r], values[r]);
         }
-        FOR_EACH(r, lanes) lane(r).act(offset, values[r], accounts[r], orders[r], sums[r]);
+        FOR_EACH(r, lanes) {
+            const bool is_shown = e.observations_out && offset + 1 == lane(r).stretch().count;
+            for (int j = 0; is_shown && j < ACCOUNT_FEATURES; ++j)
+                e.observations_out[(i64)lane(r).index * width + j] = own[r][j];
+            lane(r).act(offset, values[r], accounts[r], orders[r], sums[r]);
+        }
     }
-    FOR_EACH(r, lanes) {
-        const i64 index = lane(r).index;
-        e.accounts[index] = accounts[r], e.sums_out[index] = sums[r];
-        for (int j = 0; e.observations_out && j < ACCOUNT_FEATURES; ++j)
-            e.observations_out[index * width + j] = own[r][j];
-    }
+    FOR_EACH(r, lanes) e.accounts[lane(r).index] = accounts[r], e.sums_out[lane(r).index] = sums[r];
 }
 FOX_KERNEL(evaluate, Evaluation)
 
