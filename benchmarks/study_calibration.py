@@ -1,130 +1,199 @@
-"""How often a study finds an edge where there is none, and how often it finds one that was planted.
+"""How often a study says `edge` on markets that have none, and on those with a weak planted one.
 
-From the repository's root: python -m benchmarks.study_calibration [--tiny] [--only calibration|power] [key=value ...]
-Each study has 2 folds, 1 seed and 19 nulls. Many share a launch, through the function that `foxrl study` calls.
-It exits with 1 if more than 10% of the markets with no edge have p <= 0.05, or under 90% of planted edges are found.
+From the repository's root: python -m benchmarks.study_calibration [--jobs N] [key=value ...]
+
+A cell is `edge / profit / traded`, in percent of the markets. `profit` is the rule of `train` and `evaluate`, on the
+study's test bars. On stale_open, a result with the doubt `bounce` counts as neither. Nulls are run only while a market
+can still be an edge. It exits with 1 if some cell with no edge is above 5% beyond sampling error.
 """
 
 import argparse
+import multiprocessing
+import os
 import sys
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.stats import binom
 
+from benchmarks.calibration_markets import NO_EDGE, PLANTED, SLOW_BARS, families
+from foxrl.agents.user.rule import Rule
 from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
-from foxrl.data.splits import split_by_time
-from foxrl.data.synthetic import make_market
 from foxrl.envs.ledger import Ledger
 from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
-from foxrl.results.baselines import informed_forecaster
-from foxrl.run_folder.trials import Earlier
-from foxrl.stats.metrics import score
-from foxrl.studies.design import make_design, markets_at_once
-from foxrl.studies.evidence import Evidence
+from foxrl.gpu_kernels.records import Record
+from foxrl.results.doubts import probe
+from foxrl.results.ranking import REAL, SIGNIFICANCE
+from foxrl.results.split import SplitResult
+from foxrl.results.verdict import BEYOND_CHANCE, PROFITABLE
+from foxrl.studies.design import Design, make_design
 from foxrl.studies.procedure import run_shard
 
-SMALL_STUDY = ("study.folds=2", "study.seeds=1", "study.nulls=19")
-WANTED_SHARPE = 0.05
-# The strength is fitted on the first seeds and measured on the second. The studies use seeds from 0.
-FITTING_SEEDS, MEASURING_SEEDS = range(10_000, 10_004), range(20_000, 20_004)
-RULE_BARS = 250_000
+STUDY = ("study.folds=5", "study.seeds=1", "study.nulls=19")
+TINY = ("study.folds=2", "train.epochs=1", "train.epoch_steps=10")
+_SHARD_BARS, _MARKETS_A_PIECE, _NULLS_A_ROUND = 1_500_000, 25, 5
 
 
-def informed_sharpe(config: Config, recipe: str, strength: float, seeds: range) -> tuple[float, float]:
-    """The informed rule's Sharpe ratio a bar after costs, on bars that did not fit its band, and its standard error."""
-    scores, bars = [], 0
-    for seed in seeds:
-        truth = make_market(recipe, RULE_BARS, seed, strength)
-        splits = split_by_time(truth.bars.series, [0.2, 0.01, 0.79])
-        equity = informed_forecaster(Ledger(truth.bars), truth, splits.train).trade(splits.test, config.env).equity
-        scores.append(score(equity))
-        bars += len(equity)
-    return float(np.mean(scores)), bars**-0.5
+def _sign(frame: pd.DataFrame, bars: int) -> pd.Series:
+    """Of each symbol's move, with the equity shared equally."""
+    closes = frame.groupby("symbol", sort=False)["close"]
+    return np.sign(frame["close"] - closes.shift(bars)) / closes.ngroups
 
 
-def fitted_strength(config: Config, recipe: str) -> float:
-    """By the secant method: the Sharpe ratio is close to linear in the strength."""
-    points = [(strength, informed_sharpe(config, recipe, strength, FITTING_SEEDS)[0]) for strength in (0.7, 1.0)]
-    for _ in range(6):
-        (before, low), (strength, high) = points[-2:]
-        if abs(high - WANTED_SHARPE) < 3e-4:
-            return strength
-        strength += (WANTED_SHARPE - high) * (strength - before) / (high - low)
-        points.append((strength, informed_sharpe(config, recipe, strength, FITTING_SEEDS)[0]))
-    sys.exit(f"No strength gives {recipe} a Sharpe ratio of {WANTED_SHARPE}: {points}")
+RULES = {
+    "trend": lambda frame: _sign(frame, SLOW_BARS),
+    "contrarian": lambda frame: -_sign(frame, SLOW_BARS),
+    "fast": lambda frame: -_sign(frame, 1),
+    "long_or_flat": lambda frame: _sign(frame, SLOW_BARS).clip(lower=0),
+}
+STRATEGIES = (*RULES, "linear", "dqn")
 
 
-def studies(config: Config, backend: Backend, recipe: str, count: int, bars: int, strength: float) -> list[Evidence]:
-    """Each study has its own market, and its own seed for its agents and its nulls."""
-    designs = [
-        make_design(replace(config, seed=seed), make_market(recipe, bars, seed, strength).bars, backend.kind)
-        for seed in range(config.seed, config.seed + count)
-    ]
-    size, found = designs[0].nulls + 1, []
-    at_once = max(markets_at_once(designs[0], backend) // size, 1)
-    for first in range(0, count, at_once):
-        some = designs[first : first + at_once]
-        result = run_shard([(design, market) for design in some for market in range(size)], backend)
-        for design, scores, real in zip(some, result.scores.reshape(-1, size), result.details, strict=True):
-            found.append(Evidence(design, scores, real, Earlier(Path(), 0, 0, 0)))
-    return found
+class Piece(NamedTuple):
+    family: str
+    strategy: str
+    seeds: range
 
 
-def report(label: str, found: Sequence[Evidence], started: float) -> None:
-    p_values = np.array([one.ranking.p_value for one in found])
-    below = ", ".join(f"{level}: {np.count_nonzero(p_values <= level)}" for level in (0.05, 0.1, 0.2, 0.5))
-    print(
-        f"{label}: {len(found)} studies in {time.perf_counter() - started:.1f} s; p at most {below}; "
-        f"verdict edge: {sum(one.verdict.code == 'edge' for one in found)}; "
-        f"never traded: {sum(one.ranking.real['trades'] == 0 for one in found)}; "
-        f"median Sharpe ratio a bar: {np.median([one.ranking.real['sharpe'] for one in found]):.4f}",
-        flush=True,
-    )
+@cache
+def _config(overrides: tuple[str, ...]) -> Config:
+    return configure(overrides)
+
+
+def designs_of(given: argparse.Namespace, piece: Piece, device: str) -> Iterator[Design]:
+    """Each has its own market, and its own seed for its agents and its nulls."""
+    family, rule = families(given.edges)[piece.family], RULES.get(piece.strategy)
+    for seed in piece.seeds:
+        bars = family.make(seed, given.bars)
+        shared = ("portfolio=shared",) * (rule is not None or len(bars.series) > 1)
+        settings = (*STUDY, *TINY * given.tiny, *shared, *family.overrides, *given.overrides)
+        config = replace(_config(settings), seed=seed, strategy=piece.strategy)
+        yield make_design(config, bars, device, rule and Rule(rule).under(config.env, config.portfolio, config.reward))
+
+
+def scores_of(markets: Sequence[tuple[Design, int]], backend: Backend) -> Record:
+    size = max(_SHARD_BARS // len(markets[0][0].bars), 1)
+    shards = [markets[first : first + size] for first in range(0, len(markets), size)]
+    return np.concatenate([run_shard(shard, backend, detailed=False).scores for shard in shards])
+
+
+def beat_their_nulls(designs: Sequence[Design], real: Record, running: np.ndarray, backend: Backend) -> np.ndarray:
+    """Which of those that are running have p <= 0.05. A market drops out once too many nulls have matched it."""
+    nulls, matched, running = designs[0].nulls, np.zeros(len(designs)), running.copy()
+    for first in range(1, nulls + 1, _NULLS_A_ROUND):
+        numbers, left = range(first, min(first + _NULLS_A_ROUND, nulls + 1)), np.flatnonzero(running)
+        if len(left):
+            scores = scores_of([(designs[place], number) for place in left for number in numbers], backend)
+            matched[left] += (scores["sharpe"].reshape(len(left), -1) >= real["sharpe"][left, None]).sum(axis=1)
+        running &= (1 + matched) / (1 + nulls) <= SIGNIFICANCE
+    return running
+
+
+def bounces(designs: Sequence[Design], backend: Backend) -> Iterator[bool]:
+    details = run_shard([(design, REAL) for design in designs], backend).details if designs else []
+    for design, real in zip(designs, details, strict=True):
+        window = design.walk.out_of_sample
+        actions = np.split(real.test_actions, np.cumsum([rows.bars for rows in window])[:-1])
+        test = SplitResult("test", Ledger(design.bars), window, actions, design.config.env, design.config.seed)
+        yield any(doubt.code == "bounce" for doubt in probe(test, tries=1))
+
+
+def count(given: argparse.Namespace, piece: Piece) -> tuple[Piece, np.ndarray]:
+    """How many markets were called an edge, were called a profit, were traded, and were run."""
+    backend = cpu_backend() if piece.strategy in RULES else choose_backend(given.device)[0]
+    designs = [*designs_of(given, piece, backend.kind)]
+    real = scores_of([(design, REAL) for design in designs], backend)
+    z = real["sharpe"] * np.sqrt(designs[0].walk.test_times)
+    profitable = (z >= PROFITABLE) & (real["total_return"] > 0)
+    if piece.family == "stale_open":
+        places = np.flatnonzero(profitable)
+        profitable[places] = [not one for one in bounces([designs[place] for place in places], backend)]
+    edge = beat_their_nulls(designs, real, profitable, backend)
+    profit, traded = profitable & (z >= BEYOND_CHANCE), real["trades"] > 0
+    return piece, np.array([edge.sum(), profit.sum(), traded.sum(), len(designs)])
+
+
+def pieces_of(given: argparse.Namespace) -> list[Piece]:
+    """Those with no edge first, and every cell's first markets before any cell's later ones."""
+    known, pieces = families(given.edges), []
+    for kind, markets in ((NO_EDGE, given.markets), (PLANTED, given.planted_markets or given.markets)):
+        names = [name for name in given.families or known if known[name].kind == kind]
+        for first, name, strategy in product(range(0, markets, _MARKETS_A_PIECE), names, given.strategies):
+            if strategy in (known[name].only or STRATEGIES):
+                pieces.append(Piece(name, strategy, range(first, min(first + _MARKETS_A_PIECE, markets))))
+    return pieces
+
+
+def run(given: argparse.Namespace) -> dict[tuple[str, str], np.ndarray]:
+    counts: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(4, int))
+    pieces, deadline = pieces_of(given), given.seconds and time.monotonic() + given.seconds
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    with multiprocessing.get_context("spawn").Pool(given.jobs) as pool, suppress(multiprocessing.TimeoutError):
+        results = pool.imap_unordered(partial(count, given), pieces)
+        for _ in pieces:
+            piece, found = results.next(deadline and max(deadline - time.monotonic(), 0))
+            counts[piece.family, piece.strategy] += found
+    return dict(counts)
+
+
+def print_table(given: argparse.Namespace, counts: dict[tuple[str, str], np.ndarray]) -> None:
+    def cell(name: str, strategy: str) -> str:
+        if (found := counts.get((name, strategy))) is None:
+            return ""
+        edge, profit, traded = 100 * found[:3] / found[3]
+        return f"{edge:.1f} / {profit:.1f} / {traded:.0f}" + f" (of {found[3]})" * int(found[3] != given.markets)
+
+    print(f"edge / profit / traded, in percent of {given.markets} markets of {given.bars:,} bars\n")
+    print(f"| Market | Kind | {' | '.join(given.strategies)} |\n{'|---' * (2 + len(given.strategies))}|")
+    for name, family in sorted(families(given.edges).items(), key=lambda pair: pair[1].kind):
+        if any(cells := [cell(name, strategy) for strategy in given.strategies]):
+            print(f"| `{name}` | {family.kind} | {' | '.join(cells)} |")
+
+
+def too_high(given: argparse.Namespace, counts: dict[tuple[str, str], np.ndarray]) -> list[tuple[str, str]]:
+    """If every level were 5%, some cell would be named 1 time in 20."""
+    levels = {cell: found for cell, found in counts.items() if families(given.edges)[cell[0]].kind == NO_EDGE}
+    chances = {cell: binom.sf(found[0] - 1, found[3], SIGNIFICANCE) for cell, found in levels.items()}
+    return [cell for cell, chance in chances.items() if chance < 0.05 / len(chances)]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tiny", action="store_true", help="a few short markets, to try the script on a CPU")
-    parser.add_argument("--only", choices=("calibration", "power"))
-    parser.add_argument("--markets", type=int, help="markets with no edge (100); a fifth as many have one")
-    parser.add_argument("--noise-bars", type=int, help="of each market with no edge (20,000)")
-    parser.add_argument("--edge", default="reversal", help="the synthetic market with the planted edge")
+    names = partial(str.split, sep=",")
+    parser.add_argument("--strategies", type=names, default=STRATEGIES, help=f"some of {','.join(STRATEGIES)}")
+    parser.add_argument("--families", type=names, help="the kinds of market, with commas (all)")
+    parser.add_argument("--edges", type=Path, help="a folder whose markets.py gives more families")
+    parser.add_argument("--markets", type=int, default=200, help="for each cell (200)")
+    parser.add_argument("--planted-markets", type=int, help="for each cell with an edge, which needs more nulls")
+    parser.add_argument("--bars", type=int, default=7560)
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--device", default="auto", help="for linear and dqn")
+    parser.add_argument("--seconds", type=float, help="stop after this long, and print what is done")
+    parser.add_argument("--tiny", action="store_true", help="a few short markets, to try the script")
     parser.add_argument("overrides", nargs="*")
     given = parser.parse_intermixed_args()
-    tiny = ("train.epochs=2", "train.epoch_steps=20") if given.tiny else ()
-    config = configure([*SMALL_STUDY, *tiny, *given.overrides])
-    backend = choose_backend(config.device)[0]
-    markets, passed = given.markets or (2 if given.tiny else 100), True
-    print(f"device: {backend.description}; costs: {config.env.describe_costs()}")
-
-    if given.only != "power":
-        bars, found = given.noise_bars or (2000 if given.tiny else 20_000), []
-        for recipe in ("noise", "rough_noise"):
-            started = time.perf_counter()
-            found += (own := studies(config, backend, recipe, markets // 2, bars, 1.0))
-            report(f"{recipe}, {bars:,} bars", own, started)
-        alarms = sum(one.ranking.significant for one in found)
-        print(f"calibration: {alarms} of {len(found)} markets with no edge have p <= 0.05")
-        passed &= 10 * alarms <= len(found)
-
-    if given.only != "calibration":
-        strength = fitted_strength(config, given.edge)
-        measured, error = informed_sharpe(config, given.edge, strength, MEASURING_SEEDS)
-        print(f"{given.edge} at strength {strength:.4f}: the informed rule makes {measured:.4f} +- {error:.4f} a bar")
-        bars, started = 2000 if given.tiny else 50_000, time.perf_counter()
-        found = studies(config, backend, given.edge, max(markets // 5, 1), bars, strength)
-        report(f"{given.edge}, {bars:,} bars", found, started)
-        edges = sum(one.verdict.code == "edge" for one in found)
-        print(f"power: {edges} of {len(found)} markets with a planted edge get the verdict edge")
-        passed &= 10 * edges >= 9 * len(found)
+    if unknown := {*given.strategies} - {*STRATEGIES} | {*(given.families or ())} - {*families(given.edges)}:
+        parser.error(f"not known: {', '.join(sorted(unknown))}")
     if given.tiny:
-        print("--tiny only tries the script: these counts measure nothing.")
-    return 0 if passed or given.tiny else 1
+        given.markets, given.bars = 2, 1600
+    started, counts = time.monotonic(), run(given)
+    print_table(given, counts)
+    print(f"\n{time.monotonic() - started:.0f} s with --jobs {given.jobs}")
+    for name, strategy in (failed := too_high(given, counts)):
+        print(f"Above 5% beyond sampling error: {strategy} on {name}")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

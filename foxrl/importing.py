@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 
@@ -16,3 +17,15 @@ def imported(place: str) -> Any:
         return getattr(importlib.import_module(module), name)
     finally:
         sys.path[:] = saved
+
+
+def imported_for_workers(place: str) -> Any:
+    """Modules of the working folder are then sent to a cluster whole, since its workers cannot import them."""
+    import cloudpickle
+
+    before, found = set(sys.modules), imported(place)
+    for name in set(sys.modules) - before:
+        file, top = Path(getattr(sys.modules[name], "__file__", None) or ""), Path.cwd() / name.partition(".")[0]
+        if top.name != "foxrl" and (file == top.with_suffix(".py") or file.is_relative_to(top)):
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+    return found

@@ -11,8 +11,10 @@ import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LAST_LINES = {
+    "moving_average.py": r"verdict: (edge|no_evidence), p = [\d.]+",
     "own_csv.py": r"next: sample_bars 2023-\S+ (hold,|go) .*",
     "paper_trading.py": r"equity after 300 bars: (?!25,000.00)[\d,.]+",
+    "scikit_learn.py": r"verdict: (edge|no_evidence), p = [\d.]+",
     "stable_baselines.py": r"return on unseen bars, after costs: [+-][\d.]+%",
 }
 

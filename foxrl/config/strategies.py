@@ -8,7 +8,7 @@ from foxrl.agents.strategy import Strategy
 from foxrl.agents.user.own import OwnStrategy, users_code
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
-from foxrl.importing import imported
+from foxrl.importing import imported_for_workers
 from foxrl.limits import is_among
 
 # The keys that only some strategies read. The exceptions are read by the study itself.
@@ -44,7 +44,7 @@ def own_strategy(name: str, given: object) -> OwnStrategy | None:
         )
     if given is None:
         with users_code(f"strategy={name}", "as it was imported"):
-            given = imported(name)
+            given = imported_for_workers(name)
     if not isinstance(given, OwnStrategy):
         raise FoxrlError(
             f"The strategy is {given!r:.80}. Give a name, or {_KINDS}: wrap a function of the frame as foxrl.Rule(f). "
@@ -54,7 +54,9 @@ def own_strategy(name: str, given: object) -> OwnStrategy | None:
 
 
 def ignores(config: Config, key: str, own: Strategy | None = None) -> bool:
-    """Whether the key is one that the config's strategy does not read. `own` is that strategy, if it is the user's."""
+    """Whether the config's strategy leaves the key unread. `own` is that strategy, if it is the user's."""
     if own is None and config.strategy in STRATEGIES:
         own = STRATEGIES[config.strategy](config)
-    return is_among(key, _OF_STRATEGIES) and not is_among(key, (*_OF_THE_STUDY, *(own.keys if own else ("reward",))))
+    # A stored config only names the user's strategy, and of those an EnvAgent reads the most.
+    read = own.keys if own else ("reward",)
+    return is_among(key, _OF_STRATEGIES) and not is_among(key, (*_OF_THE_STUDY, *read))

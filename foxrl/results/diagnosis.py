@@ -15,10 +15,12 @@ from foxrl.gpu_kernels.records import COMPONENTS
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
 from foxrl.stats.metrics import t_statistic
-from foxrl.wording import percent
+from foxrl.wording import decimal, percent
 
 # Any network scores a few standard errors on the bars that it was fitted to.
-_MEMORISED = 6.0
+_FAR_BEYOND_CHANCE, _MEMORISED = 4.0, 6.0
+# Of its Sharpe ratio there, a policy that memorised keeps less than this on later bars.
+_KEPT = 0.5
 # In sigmas a fill: a bar's move is about one, and a good edge is worth a tenth of that.
 _HEAVY_SHAPING = 0.15
 _SHAPING = [name for name in COMPONENTS if name not in ("micro", "cost")]
@@ -29,6 +31,7 @@ class Symptoms:
     config: Config
     history: Sequence[Figures]
     collapses: Sequence[Collapse]
+    train: SplitResult
     validation: SplitResult
     test: SplitResult
     validation_t: float  # of the best network, also if the policy abstains
@@ -57,7 +60,8 @@ def diagnose(e: Symptoms, verdict: Verdict) -> Verdict:
     """The first cause that applies, in place of a verdict that is no profit."""
     if found := _diverged(e):
         return found
-    found = _too_little_cash(e) or _punishing_shaping(e) or _paying_shaping(e) or _memorised(e)
+    found = _too_little_cash(e) or _punishing_shaping(e) or _paying_shaping(e)
+    found = found or _memorised_policy(e) or _memorised_last_epoch(e)
     found = found or (verdict if verdict.code == "one_side" else _missed_edge(e) or _costs(e) or _nothing(e, verdict))
     *findings, advice = found.sentences
     findings += [f"Training ended in the collapse {name}: {shown}." for name, shown in e.collapses]
@@ -124,19 +128,40 @@ def _paying_shaping(e: Symptoms) -> Verdict | None:
     return Verdict("shaping_pays", "bad", "The agent collects the reward's shaping instead of a profit", sentences)
 
 
-def _memorised(e: Symptoms) -> Verdict | None:
+def _memorised_policy(e: Symptoms) -> Verdict | None:
+    train, validation, test = (one.agent.figures["sharpe"] or 0.0 for one in (e.train, e.validation, e.test))
+    error = math.sqrt(1 / e.train.years + 1 / e.validation.years)
+    # Apart from the drift, since a bull market that ends is not memorised.
+    if e.train.timing.z < _FAR_BEYOND_CHANCE or max(validation, test) > _KEPT * train:
+        return None
+    if train - validation < BEYOND_CHANCE * error:
+        return None
+    made = [percent(one.agent.figures["total_return"]) for one in (e.train, e.validation)]
+    return _memorised(
+        e,
+        f"The policy made {made[0]} on the training bars (Sharpe ratio {decimal(train)}), and {made[1]} on the "
+        f"validation bars ({decimal(validation)}).",
+    )
+
+
+def _memorised_last_epoch(e: Symptoms) -> Verdict | None:
     last = e.history[-1]
     train, validation = last["sharpe/train"], last["sharpe/validation"]
     error = math.sqrt(e.validation.ledger.bars.symbol_bars_per_year / sum(map(len, e.validation.agent.parts)))
-    if train - max(validation, 0) < _MEMORISED * error or validation > train / 2:
+    if train - max(validation, 0) < _MEMORISED * error or validation > _KEPT * train:
         return None
-    penalty = max(2 * e.config.agent.input_penalty, 2)
-    sentences = [
+    return _memorised(
+        e,
         f"After {last['train/passes']:,.0f} passes its Sharpe ratio was {train:.2f} on training bars and "
-        f"{validation:z.2f} on validation bars (a standard error is {error:.2f}). Either it learned their noise, or "
-        "the pattern in them has ended.",
-        f"Try agent.input_penalty={penalty:g}, train.max_passes={max(last['train/passes'] // 4, 1):g}, or more bars "
-        "or symbols.",
+        f"{validation:z.2f} on validation bars (a standard error is {error:.2f}).",
+    )
+
+
+def _memorised(e: Symptoms, figures: str) -> Verdict:
+    penalty, passes = max(2 * e.config.agent.input_penalty, 2), max(e.history[-1]["train/passes"] // 4, 1)
+    sentences = [
+        f"{figures} Either it learned the training bars' noise, or the pattern in them has ended.",
+        f"Try agent.input_penalty={penalty:g}, train.max_passes={passes:g}, or more bars or symbols.",
     ]
     return Verdict("memorised", "bad", "No evidence of an edge: the agent memorised the training bars", sentences)
 
@@ -148,8 +173,8 @@ def _missed_edge(e: Symptoms) -> Verdict | None:
     sentences = [
         f"After costs, a ridge regression on the same features made {validation} on the validation bars and {test} on "
         f"the test bars, together {e.ridge_t:.1f} standard errors above zero.",
-        f"Try train.epochs={2 * max(len(e.history), 15)} train.patience=0, train.agents=4, or another "
-        "agent.learning_rate.",
+        f"Try train.epochs={2 * max(len(e.history), 15)} train.patience=0, "
+        f"train.agents={max(2 * e.config.train.agents, 4)}, or another agent.learning_rate.",
     ]
     return Verdict("missed_edge", "bad", "The agent missed an edge that a regression finds", sentences)
 
@@ -157,13 +182,21 @@ def _missed_edge(e: Symptoms) -> Verdict | None:
 def _costs(e: Symptoms) -> Verdict | None:
     if e.ridge_gross_t < CLEAR or e.ridge_t >= BEYOND_CHANCE or e.agent_t >= CLEAR:
         return None
+    has_no_limits = not e.config.portfolio.shared and "limit" not in e.config.env.orders
     sentences = [
         f"Before costs, a ridge regression's profit on the validation and test bars is {e.ridge_gross_t:.1f} standard "
         f"errors above zero. After them ({e.config.env.describe_costs()}) it is {e.ridge_t:z.1f}.",
-        "If you can trade for less, lower env.fee and env.slippage. Otherwise try longer bars with data.resample, or "
-        "env.orders=[market,limit].",
+        "If you can trade for less, lower env.fee and env.slippage. Otherwise try longer bars with data.resample"
+        f"{', or env.orders=[market,limit]' * has_no_limits}.",
     ]
     return Verdict("costs_exceed_edge", "neutral", "There is a pattern, but the costs exceed its edge", sentences)
+
+
+def _where_else_to_look(e: Symptoms) -> str:
+    bars = e.test.ledger.bars
+    columns = "other columns in data.features" if bars.feature_names else "data.features with a signal of your own"
+    shared = "portfolio=shared, which compares the symbols, " * (len(bars.series) > 1 and not e.config.portfolio.shared)
+    return f"Try {shared}{columns}, another data.resample, or more bars."
 
 
 def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
@@ -174,13 +207,7 @@ def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
     if e.ridge_gross_t >= CLEAR:
         sentences = [ridge, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]
     else:
-        columns = (
-            "other columns in data.features"
-            if e.test.ledger.bars.feature_names
-            else "data.features with a signal of your own"
-        )
-        advice = f"Try {columns}, another data.resample, or more bars."
-        sentences = [ridge, advice]
+        sentences = [ridge, _where_else_to_look(e)]
     if not e.test.agent.figures["trades"] and e.ridge_gross_t < CLEAR:
         headline = "No evidence of an edge: nothing was found, so the policy stays flat"
         return Verdict("nothing_found", "neutral", headline, sentences)

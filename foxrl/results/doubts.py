@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foxrl.envs.ledger import are_weights
+from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.records import CONSTANTS
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.split import SplitResult
@@ -17,8 +18,10 @@ from foxrl.wording import counted, decimal, percent
 # A yearly Sharpe ratio that next to no strategy keeps up on bars that anybody can buy.
 _IMPLAUSIBLE_SHARPE = 3.0
 _BEST_SHARE = 0.01
-# Bounce is doubted if it is this clear, in standard errors, and explains this share of the profit.
-_CLEAR_REVERSAL, _BOUNCE_SHARE = 2.0, 0.5
+# A profit is gone if less than this share is left, and that is within so many standard errors of zero.
+_GONE_SHARE, _WITHIN_LUCK = 0.25, 2.0
+# Bounce is doubted from this share of the profit, if this share of the value traded goes against the last move.
+_BOUNCE_SHARE, _FADING_SHARE = 0.5, 0.6
 
 
 class Doubt(NamedTuple):
@@ -37,53 +40,72 @@ def probe(test: SplitResult, tries: int) -> list[Doubt]:
     return [Doubt(code, text) for code, text in found.items() if text]
 
 
+def probe_stops(test: SplitResult) -> list[Doubt]:
+    """For a return that is no timing: the fills of its stops may be all that there is to it."""
+    text = _gone([*_losses(test, _worst_stops(test))])
+    return [Doubt("fragile", text)] if text else []
+
+
 def _bounce(test: SplitResult) -> str | None:
-    """A close that printed at the bid is followed by a rise. An order gains that only if it may fill at that very print."""
-    at_close, sums = test.trading.fill == "close", np.zeros(6)
+    """A close that printed at the bid is followed by a rise. Only an order that fills at that very print gains it.
+
+    So the profit is doubted if such orders go against the last move, and earn it in the bar after the print.
+    """
+    at_close, found = test.trading.fill == "close", []
     for index, part in enumerate(test.agent.parts):
-        if len(part) < 4:
-            continue
-        returns, (_, held) = np.diff(np.log(part.close)), test.agent.stakes(index)
-        stale = at_close | (np.abs(part.open[2:] / part.close[1:-1] - 1) < 1e-9)
-        last, following = (returns[:-1] - returns.mean()) * stale, returns[1:] - returns.mean()
-        products = last * following
-        sums += [len(last), stale.sum(), last @ last, products.sum(), products @ products, np.diff(held)[1:] @ last]
-    bars, stale_bars, square, product, noise, leaning = sums
-    if not square or product > -_CLEAR_REVERSAL * np.sqrt(noise):
+        if len(part) > 2:
+            returns, (_, held) = part.close[1:] / part.close[:-1] - 1, test.agent.stakes(index)
+            stale = at_close | np.isclose(part.open[2:], part.close[1:-1], rtol=1e-9, atol=0)
+            returns -= returns.mean()
+            found.append([stale, np.diff(held)[1:] * stale, returns[:-1], returns[1:]])
+    stale, traded, last, following = np.hstack(found) if found else np.zeros((4, 0))
+    gained, profit = traded @ following, test.timing.returns.sum()
+    if gained < _BOUNCE_SHARE * profit:
         return None
-    share = product / square * leaning / test.timing.returns.sum()
-    if share < _BOUNCE_SHARE:
+    fading = np.abs(traded) @ (traded * last < 0) / max(np.abs(traded) @ (last != 0), 1e-300)
+    if fading < _FADING_SHARE:
         return None
-    fills = "Orders fill at the close" if at_close else f"{stale_bars / bars:.0%} of the opens repeat the last close"
+    fills = "Orders fill at the close" if at_close else f"{stale.mean():.0%} of the opens repeat the last close"
     return (
-        f"The profit looks like bid-ask bounce. {fills}, each return reverses {-product / square:.0%} of the one before, "
-        f"and fading that explains {'all' if share >= 1 else f'{share:.0%}'} of the profit. A half-spread of "
-        f"{np.sqrt(-product / stale_bars):.3%} would cause it, and no order fills on the good side of that. Use real "
-        "opens or mid prices, or set env.delay=1."
+        f"The profit looks like bid-ask bounce. {fills}, {fading:.0%} of what is traded there goes against the last "
+        f"move, and the very next bar gives {'all' if gained >= profit else f'{gained / profit:.0%}'} of the profit. "
+        f"A half-spread of {gained / np.abs(traded).sum():.3%} would cause that, and no order fills on its good side. "
+        "Use real opens or mid prices, or set env.delay=1."
     )
 
 
 def _fragile(test: SplitResult) -> str | None:
-    said = list(_losses(test))
-    return f"The profit is gone {'; '.join(said)}." if said else None
-
-
-def _losses(test: SplitResult) -> Iterator[str]:
     trading, returns = test.trading, test.agent.returns
     harder = {"at twice the costs": trading.with_costs(2)}
     if trading.delay < CONSTANTS["MAX_DELAY"]:
         harder["if orders come one bar later"] = replace(trading, delay=trading.delay + 1)
-    if not are_weights(test.actions[0]) and any(trading.stops) and trading.stop_fill != "worst":
-        harder["if stops fill at the bar's worst price"] = replace(trading, stop_fill="worst")
+    said = [*_losses(test, harder | _worst_stops(test))]
+    best = int(len(returns) * _BEST_SHARE)
+    if best and np.log1p(np.maximum(rest := np.sort(returns)[:-best], -1 + 1e-12)).sum() <= 0:
+        said.append(f"without its best {counted(best, 'bar')}, 1% of all ({percent(np.prod(1 + rest) - 1)})")
+    return _gone(said)
+
+
+def _gone(said: list[str]) -> str | None:
+    return f"The profit is gone {'; '.join(said)}." if said else None
+
+
+def _worst_stops(test: SplitResult) -> dict[str, TradingOptions]:
+    if are_weights(test.actions[0]) or not any(test.trading.stops) or test.trading.stop_fill == "worst":
+        return {}
+    return {"if stops fill at the bar's worst price": replace(test.trading, stop_fill="worst")}
+
+
+def _losses(test: SplitResult, harder: dict[str, TradingOptions]) -> Iterator[str]:
     for words, rules in harder.items():
         accounts = test.under(rules)
         if not (earned := accounts.figures["total_return"] or 0) > 0:
             yield f"{words} ({percent(earned)})"
-        elif timing(test.ledger, test.window, test.actions, rules, accounts).z <= 0:
-            yield f"{words} (the {percent(earned)} that is left is the drift's)"
-    best = int(len(returns) * _BEST_SHARE)
-    if best and (rest := np.sort(returns)[:-best]).sum() <= 0:
-        yield f"without its best {counted(best, 'bar')}, 1% of all ({percent(np.prod(1 + rest) - 1)})"
+            continue
+        timed = timing(test.ledger, test.window, test.actions, rules, accounts)
+        pairs = ((accounts.returns, test.agent.returns), (timed.returns, test.timing.returns))
+        if timed.z < _WITHIN_LUCK and any(left.sum() < _GONE_SHARE * whole.sum() > 0 for left, whole in pairs):
+            yield f"{words} (luck or drift can explain the {percent(earned)} that is left)"
 
 
 def _implausible(test: SplitResult) -> str | None:
@@ -101,6 +123,6 @@ def _tries(test: SplitResult, tries: int) -> str | None:
     if tries < 2 or chance <= SIGNIFICANCE:
         return None
     return (
-        f"These prices have had {tries:,} tries. If none had an edge, the best would reach {test.timing.z:.1f} standard "
-        f"errors up to {chance:.0%} of the time. Confirm it on bars that no try has seen."
+        f"These prices have had {tries:,} tries. If none had an edge, the best would reach {test.timing.z:.1f} "
+        f"standard errors up to {chance:.0%} of the time. Confirm it on bars that no try has seen."
     )

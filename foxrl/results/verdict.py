@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from foxrl.envs.portfolio import Portfolio
-from foxrl.results.doubts import Doubt, probe
+from foxrl.results.doubts import Doubt, probe, probe_stops
 from foxrl.results.ranking import LEAST_NULLS, Ranking
 from foxrl.results.split import SplitResult
+from foxrl.results.timing import has_ideal_stops
 from foxrl.wording import counted, decimal, percent
 
-# In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from the
-# second. A gap or a baseline's score is one of several looked at, and so counts only from the third.
+# In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from
+# the second. A gap or a baseline's score is one of several looked at, and so counts only from the third.
 PROFITABLE, BEYOND_CHANCE, CLEAR = 1.645, 2.0, 3.0
 # A true result this much above the bar passes it 4 times in 5.
 _USUALLY = 0.842
@@ -50,7 +51,10 @@ def judge(
     """A study gives its `ranking`. `explain` may name the cause of a result that is no profit, but cannot make one."""
     remarks = test.ledger.bars.remarks
     doubts = [Doubt(code, note.text) for kind, code in _DOUBTS.items() for note in remarks if note.kind == kind]
-    doubts += probe(test, tries) if is_profitable(test) else []
+    if is_profitable(test):
+        doubts += probe(test, tries)
+    elif test.t >= PROFITABLE:
+        doubts += probe_stops(test)
     result, among_nulls = _describe(test, why_flat), [ranking.in_words()] if ranking else []
     among_nulls += [_AT_THE_CLOSE] * (test.trading.fill == "close")
     if ranking and (times := len(test.agent.times)) < LEAST_TEST_TIMES:
@@ -65,7 +69,7 @@ def judge(
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
         found = found._replace(sentences=[_what_could_show(test, ranking), *found.sentences])
     elif any(doubt.code == "lookahead" for doubt in doubts):
-        advice = "Make sure that the feature is known at each bar's close, or drop it from data.features."
+        advice = "Make sure that what the doubt names is known at each bar's close, or leave it out."
         found = Verdict("lookahead", "bad", "A profit, but with a feature that seems to know the future", [advice])
     elif ranking:
         found = Verdict("edge", "good", "Evidence of an edge: a profit after costs that beats the nulls")
@@ -133,6 +137,8 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
         cause = "no profit after costs"
     elif ranking.significant:
         cause = "it beats the nulls, but its profit after costs is within luck"
+    elif is_profitable(test):
+        cause = "too many null markets do as well"
     else:
         cause = "luck or drift can explain the profit"
     return Verdict("no_evidence", "neutral", f"No evidence of an edge: {cause}")
@@ -145,9 +151,10 @@ def _describe(result: SplitResult, why_flat: str) -> str:
     interval = " (95% interval {:.2f} to {:.2f})".format(*result.sharpe_interval) if result.sharpe_interval else ""
     ruined, is_one = result.agent.ruined, len(result.agent.each) == 1 or isinstance(result.agent, Portfolio)
     whose = "The account was" if is_one else f"{ruined} of the symbols' accounts were"
+    stops = " and with any stop filled at the close" * has_ideal_stops(result.actions, result.trading)
     return (
         f"On the {result.name} bars the policy made {percent(figures['total_return'])} after costs in "
         f"{counted(figures['trades'], 'trade')}, with a Sharpe ratio of {decimal(figures['sharpe'])}{interval}; "
-        f"buy-and-hold made {held}.{f' {whose} ruined.' * (ruined > 0)} Apart from the market's drift, that is "
+        f"buy-and-hold made {held}.{f' {whose} ruined.' * (ruined > 0)} Apart from the market's drift{stops}, that is "
         f"{result.timing.z:z.1f} standard errors from zero."
     )

@@ -41,12 +41,12 @@ class Mirror:
     def flipped(self, coins: NDArray[np.bool_], pinned: bool = False) -> Series:
         """`coins` says for each bar whether it is mirrored."""
         real, flip = self.series, coins[1:] & self._moves if pinned else coins[1:]
-        gaps, bodies = (
-            np.where(flip, self._mirrored_gaps, self._gaps),
-            np.where(flip, self._mirrored_bodies, self._bodies),
-        )
-        for new, old in ((gaps, self._gaps), (bodies, self._bodies)) * pinned:
-            new += self._moves * ((old.sum() - new.sum()) / max(np.count_nonzero(self._moves), 1))
+        gaps = np.where(flip, self._mirrored_gaps, self._gaps)
+        bodies = np.where(flip, self._mirrored_bodies, self._bodies)
+        if pinned:
+            shares = self._moves / max(np.count_nonzero(self._moves), 1)
+            gaps += shares * (self._gaps.sum() - gaps.sum())
+            bodies += shares * (self._bodies.sum() - bodies.sum())
         moves = gaps + bodies
         opens, high, low, close = prices = np.empty((4, len(real)))
         prices[:, 0] = real.open[0], real.high[0], real.low[0], real.close[0]
@@ -79,7 +79,7 @@ class Mirrored:
 
 
 class Pinned(Mirrored):
-    """Mirroring alone turns a symbol's luck into a true drift, which a slow rule can trade. Pinning its total return stops that."""
+    """Each total return is pinned, since mirroring alone turns luck into a true drift that a slow rule can trade."""
 
     description = "this one with its bars mirrored at random, and each symbol then given exactly its real total return"
     pinned = True

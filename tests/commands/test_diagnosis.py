@@ -8,6 +8,8 @@ from foxrl.agents.dqn.collapse import EPOCHS_IN_A_ROW
 from tests.commands.running import assert_same_run, bars_frame, command, finished, resume, saved, small
 
 SEEDS = (0, 1)
+# The forecast would make up for most of these faults of the network.
+NETWORK_ALONE = "agent.forecast=false train.min_validation_t=1"
 RUNAWAY = "agent.learning_rate=100 agent.weight_decay=0 agent.input_penalty=0 agent.popart_rate=1e-9 agent.discount=0.5"
 
 
@@ -43,7 +45,7 @@ CAUSES = {
 @pytest.mark.parametrize("cause", CAUSES)
 def test_the_cause_is_named_with_an_override_to_try(tmp_path, cause, seed):
     overrides, code, collapse, advice = CAUSES[cause]
-    folder = run(tmp_path / "run", overrides, seed)
+    folder = run(tmp_path / "run", f"{NETWORK_ALONE} {overrides}", seed)
     diagnosis = folder.summary["diagnosis"]
     assert diagnosis["code"] == code
     assert advice in diagnosis["sentences"][-1]
@@ -60,10 +62,27 @@ def test_noise_is_blamed_on_nothing(tmp_path, market, seed):
     assert code in ("nothing_found", "not_confirmed", "one_side")
 
 
-def test_on_noise_staying_flat_is_called_right(tmp_path):
+def test_staying_flat_is_not_called_proof_that_there_is_nothing(tmp_path):
     folder = run(tmp_path / "run", "data=noise train.min_validation_t=4")
     assert folder.summary["diagnosis"]["code"] == "nothing_found"
-    assert "staying flat is right" in folder.out
+    assert "This does not show that there is no edge" in folder.out
+    assert "a signal of your own" in folder.out
+
+
+def test_somebody_who_gave_signals_is_not_told_to_try_one(tmp_path):
+    bars = saved(bars_frame(3000, "column", strength=0), tmp_path / "bars.parquet")
+    folder = run(tmp_path / "run", f"{bars} data.features=[signal,decoy] train.min_validation_t=4 train.epochs=1")
+    assert "Try other columns in data.features" in folder.summary["diagnosis"]["sentences"][-1]
+
+
+def test_a_fortune_on_the_training_bars_alone_is_memorised(tmp_path):
+    """Daily bars, on which a gap of two in the Sharpe ratio is only three or four standard errors."""
+    bars, after = bars_frame(5000, "weak_reversal", strength=2.5), bars_frame(5000, "daily_noise")
+    prices = ["open", "high", "low", "close"]
+    bars.loc[3000:, prices] = after[prices] * bars.close[2999] / after.close[2999]
+    summary = run(tmp_path / "run", f"{saved(bars, tmp_path / 'bars.parquet')} train.epochs=1").summary
+    assert summary["diagnosis"]["code"] == "memorised"
+    assert "on the training bars (Sharpe ratio" in " ".join(summary["diagnosis"]["sentences"])
 
 
 def test_a_real_edge_is_a_profit_and_no_collapse(tmp_path, strong_edge):

@@ -62,8 +62,8 @@ def test_a_leak_is_a_doubt_of_all_three_and_rules_out_an_edge(capsys):
     assert (studied.summary["study"]["p_value"], studied.summary["study"]["verdict"]) == (0.05, "no_evidence")
     said = capsys.readouterr().out
     for run in runs:
-        assert codes(run) == ("lookahead", ["lookahead"])
-        (doubt,) = run.summary["doubts"]
+        assert codes(run) == ("lookahead", ["lookahead", "fragile", "implausible"])
+        doubt = run.summary["doubts"][0]
         assert "'hint' gives away the future" in doubt["text"]
         assert f"{run.summary['diagnosis']['headline']}.\n  Doubt (lookahead): {doubt['text']}" in said
         page = html.unescape((run.run_dir / "report.html").read_text(encoding="utf-8"))
@@ -78,10 +78,10 @@ def test_a_leak_is_a_doubt_though_nothing_is_earned(no_page):
 
 def test_a_leak_outside_the_bars_that_are_guarded_is_a_doubt_and_no_refusal(no_page):
     settings = QUICK | {"data.features": ["hint"], "train.epochs": 1}
-    assert codes(foxrl.train(leaking(slice(2400, None)), settings, quiet=True))[1] == ["lookahead"]
+    assert "lookahead" in codes(foxrl.train(leaking(slice(2400, None)), settings, quiet=True))[1]
     leaking(slice(2400)).to_parquet("early.parquet")
     run = foxrl.train("early.parquet", settings | HINT, quiet=True)
-    assert codes(foxrl.evaluate(run.run_dir, quiet=True))[1] == ["lookahead"]
+    assert "lookahead" in codes(foxrl.evaluate(run.run_dir, quiet=True))[1]
 
 
 def test_a_warning_of_the_reader_is_a_doubt_of_all_three(no_page):
@@ -102,7 +102,7 @@ def test_train_and_evaluate_agree_on_the_same_bars(no_page, name, strength, code
     make_market(name, 6000, strength=strength).bars.to_frame().to_parquet("bars.parquet")
     trained = foxrl.train("bars.parquet", QUICK | {"train.epochs": 8}, quiet=True)
     evaluated = foxrl.evaluate(trained.run_dir, quiet=True)
-    assert trained.summary["doubts"] == evaluated.summary["doubts"] == []
+    assert trained.summary["doubts"] == evaluated.summary["doubts"]
     if code:
         assert codes(trained)[0] == codes(evaluated)[0] == code
         assert evaluated.summary["diagnosis"]["sentences"][:2] == trained.summary["diagnosis"]["sentences"][:2]
@@ -143,4 +143,12 @@ def test_an_edge_needs_significance_and_a_profit(bars, sign, nulls, p_value, cod
 )
 def test_a_notes_kind_decides_and_not_its_wording(kind, code, doubts):
     verdict = judge(result(500, note=Note("Warning: it gives away the future.", kind)), ranking(0.1, [0.0] * 19))
-    assert (verdict.code, [doubt.code for doubt in verdict.doubts]) == (code, doubts)
+    assert verdict.code == code
+    assert [doubt.code for doubt in verdict.doubts if doubt.code in ("data", "lookahead")] == doubts
+
+
+@pytest.mark.parametrize("ranked", [None, ranking(-0.1, [0.0] * 19)])
+def test_no_edge_is_said_with_the_least_sharpe_ratio_that_would_show(ranked):
+    test = result(2000, -1)
+    least = ((1.645 if ranked else 2) + 0.842) / (1999 / test.agent.bars_per_year) ** 0.5
+    assert f"would reveal a Sharpe ratio of {least:.2f} 4 times in 5" in " ".join(judge(test, ranked).sentences)

@@ -4,7 +4,7 @@ import pytest
 import foxrl
 from foxrl.data.bars import Series
 from foxrl.data.synthetic import make_market
-from foxrl.studies.nulls import NULLS, Mirror, Mirrored
+from foxrl.studies.nulls import NULLS, Mirror, Mirrored, Pinned
 from tests.studies.builders import two_symbols
 
 
@@ -60,6 +60,14 @@ def test_symbols_share_the_coin_of_each_time():
     assert 0.45 < np.mean([*coins[0].values()]) < 0.55
     np.testing.assert_array_equal(nulls.draw(3)[0].close, nulls.draw(3)[0].close)
     assert not np.array_equal(nulls.draw(3)[0].close, nulls.draw(4)[0].close)
+
+
+def test_pinned_nulls_end_where_each_symbol_does_by_another_way():
+    real = two_symbols().series
+    for one, null in zip(real, Pinned(real).draw(0), strict=True):
+        assert null.close[-1] == pytest.approx(one.close[-1], rel=1e-10)
+        assert np.log(null.close / null.open).sum() == pytest.approx(np.log(one.close / one.open).sum(), abs=1e-10)
+        assert abs(np.corrcoef(log_returns(one), log_returns(null))[0, 1]) < 0.15
 
 
 def test_a_kind_of_null_is_one_entry_of_the_table(monkeypatch, tmp_path):

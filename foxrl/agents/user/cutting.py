@@ -1,57 +1,87 @@
 """The test of a user's function for look-ahead: on bars that are cut short, it must give the same earlier values."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from foxrl.agents.user.own import until
 from foxrl.data.bars import Bars, Floats, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
 
-_CUTS = 12
+Times = NDArray[np.datetime64]
+
+_ANYWHERE, _AT_CHANGES, _BEFORE_MOVES, _EARLY = 8, 16, 4, 5
 # Of a column's typical size. Sums taken in another order differ by less, also in float32.
 _ROUNDING = 1e-5
 
 
-def check_causal(compute: Callable[[Bars], Floats], bars: Bars, who: object, names: tuple[str, ...] = ()) -> None:
-    """`compute` gives [rows of the frame, columns]."""
+def check_causal(compute: Callable[[Bars], Floats], bars: Bars, who: object, names: tuple[str, ...] = ()) -> Floats:
+    """`compute` gives [rows of the frame, columns]. Returns what it gives for all the bars."""
     whole, times = compute(bars), np.concatenate([one.time for one in bars.series])
     sizes = np.abs(np.where(np.isfinite(whole), whole, 0))
     allowed = _ROUNDING * sizes.sum(axis=0) / np.maximum(np.count_nonzero(sizes, axis=0), 1)
-    if _differences(compute(bars), whole, allowed).any():
+
+    def differ(first: Floats, second: Floats) -> NDArray[np.bool_]:
+        return ~np.isclose(first, second, rtol=_ROUNDING, atol=allowed, equal_nan=True)
+
+    if differ(compute(bars), whole).any():
         raise FoxrlError(
             f"{who} gives other values each time that it is called on the same bars, so it cannot be checked for "
             "look-ahead. Seed its random numbers inside it, and keep no state between calls."
         )
-    for last in _cuts(whole, times, timeline(bars.series)):
-        parts = [one[: np.searchsorted(one.time, last, side="right")] for one in bars.series]
-        short, kept = (
-            compute(replace(bars, series=tuple(one for one in parts if len(one)))),
-            np.flatnonzero(times <= last),
-        )
-        if short.shape[1] != whole.shape[1]:
-            raise FoxrlError(f"{who} gives other columns on fewer bars. Make it give the same ones, whatever the bars.")
-        if (differ := _differences(short, whole[kept], allowed)).any():
-            row, column = min(np.argwhere(differ).tolist(), key=lambda place: times[kept[place[0]]])
+    all_times = timeline(bars.series)
+    quarter = all_times[len(all_times) // 4]
+    for last in _cuts(whole, bars, times, all_times, quarter):
+        kept, is_early = np.flatnonzero(times <= last), last < quarter
+        try:
+            short = compute(until(bars, last))
+        except FoxrlError:
+            if is_early:  # a function may need some history to run at all
+                continue
+            raise
+        wrong = differ(short, whole[kept]) & ~(is_early & np.isnan(whole[kept]))
+        if wrong.any():
+            rows, columns = np.nonzero(wrong)
+            first = times[kept[rows]].argmin()
+            row, column = kept[rows[first]], columns[first]
             what = f"value of {names[column]!r}" if names else "weight"
-            symbol = np.repeat(bars.symbols, [*map(len, bars.series)])[kept[row]]
+            symbol = np.repeat(bars.symbols, [*map(len, bars.series)])[row]
+            grouping = " Group by symbol, since the frame has one after another." * (len(bars.series) > 1)
             raise FoxrlError(
-                f"{who} looks ahead. Its {what} for {symbol} at {iso_time(times[kept[row]], bars.zoned)} is "
-                f"{whole[kept[row], column]:.6g}, but {short[row, column]:.6g} if the bars end at "
+                f"{who} looks ahead. Its {what} for {symbol} at {iso_time(times[row], bars.zoned)} is "
+                f"{whole[row, column]:.6g}, but {short[rows[first], column]:.6g} if the bars end at "
                 f"{iso_time(last, bars.zoned)}. Use only a row and those before it: no negative shift, centred window, "
-                "back-fill or statistic of the whole file. For a longer timeframe, use foxrl.join_bars."
+                f"back-fill or statistic of the whole file.{grouping} For a longer timeframe, use foxrl.join_bars."
             )
+    return whole
 
 
-def _differences(first: Floats, second: Floats, allowed: Floats) -> np.ndarray:
-    return ~np.isclose(first, second, rtol=_ROUNDING, atol=allowed, equal_nan=True)
+def _cuts(values: Floats, bars: Bars, times: Times, all_times: Times, quarter: np.datetime64) -> Times:
+    """Some anywhere, and the others where a function that rarely looks ahead gives itself away."""
+    generator = np.random.default_rng(0)
+    # Early on, only once the symbols of that time are all there: it does no harm to count them.
+    begun = max(one.time[0] for one in bars.series if one.time[0] <= quarter)
+    usable = (times >= begun) & (times < all_times[-1])
 
+    def drawn(chances: Floats, count: int) -> Times:
+        chances = chances * usable
+        count = min(count, np.count_nonzero(chances))
+        return generator.choice(times, count, replace=False, p=chances / chances.sum()) if count else times[:0]
 
-def _cuts(values: Floats, times: np.ndarray, all_times: np.ndarray) -> np.ndarray:
-    """Some anywhere, and some where a value has just changed: a rule that rarely moves gives itself away there."""
-    generator, start = np.random.default_rng(0), len(all_times) // 4
-    filled = np.nan_to_num(values)
-    changed = times[1:][(filled[1:] != filled[:-1]).any(axis=1)]
-    pools = [all_times[start:-1], changed[(changed >= all_times[start]) & (changed < all_times[-1])]]
-    return np.unique(np.concatenate([generator.choice(pool, min(_CUTS, len(pool)), replace=False) for pool in pools]))
+    # Each column counts alike, however seldom it changes.
+    filled = np.nan_to_num(values, nan=np.inf)
+    changed = np.vstack([np.zeros(values.shape[1], bool), filled[1:] != filled[:-1]])
+    changes = (changed / np.maximum(changed.sum(axis=0), 1)).sum(axis=1)
+    next_moves = np.concatenate([np.append(np.diff(np.log(one.close)), 0) for one in bars.series])
+    by_move = np.argsort(next_moves * usable)
+    early = all_times[len(all_times) >> np.arange(3, 3 + _EARLY)]
+    cuts = [
+        drawn(1.0 * (times >= quarter), _ANYWHERE),
+        drawn(changes, _AT_CHANGES),
+        times[[*by_move[:_BEFORE_MOVES], *by_move[-_BEFORE_MOVES:]]],
+        early,
+    ]
+    found = np.unique(np.concatenate(cuts))
+    return found[found >= begun]

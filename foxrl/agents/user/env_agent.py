@@ -1,7 +1,7 @@
 """An agent of the user's that learns from Gymnasium envs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -10,15 +10,17 @@ from numpy.typing import NDArray
 
 from foxrl.agents.effort import Effort, Progress
 from foxrl.agents.strategy import Fitted, Job, Task
-from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
-from foxrl.data.bars import Bars, Series
+from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, until, users_code
+from foxrl.data.bars import Series
 from foxrl.data.splits import Rows, Window, parts_of
 from foxrl.envs.env import TradingEnv
 from foxrl.envs.ledger import Actions
 from foxrl.envs.market import Contents, Market
+from foxrl.envs.options import RewardOptions, TradingOptions
 from foxrl.envs.portfolio_env import PortfolioEnv
 from foxrl.envs.rules import HOLD
 from foxrl.envs.weights import SEPARATE_OPTIONS
+from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import LOOKBACK, WARMUP
@@ -40,72 +42,78 @@ class EnvAgent(OwnStrategy):
         return Market(series, cpu_backend(), False, contents)
 
     def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
-        effort.learner, acts = repr(self), []
+        """Each job trades before the next is fitted: `fit` may keep one model, which then learns the test bars."""
+        effort.learner, decided = self.identity, []
         with effort.timing("training"):
             for job in jobs:
-                train, validation = (self.env(market, window, WARMUP) for window in (job.train, job.validation))
+                own = {key.removeprefix("reward."): value for key, value in job.setting.items()}
+                envs = _Envs(market, self.trading, replace(self.reward, **own), self.shared)
+                train, validation = envs.over(job.train, WARMUP), envs.over(job.validation, WARMUP)
+                # A study reports only the training bars of its first job.
+                windows = [job.train] * (job.train == jobs[0].train) + [job.validation, job.test]
                 with users_code(self, f"in {job.fold} of {job.market}"):
-                    acts.append(self._fit(train, validation, job.seed % 2**31))
-                callable_or_refuse(acts[-1], f"foxrl, from {self},")
-                show(len(acts) / len(jobs))
-        return _Acting(market, self, jobs, acts)
-
-    def env(self, market: Market, window: Window, lead: int) -> gymnasium.Env[Any, Any]:
-        """Over a window. A symbol's own account has `lead` earlier bars, and a shared one all of them."""
-        bars, options = bars_of(market, window), asdict(self.trading)
-        if not self.shared:
-            longer = tuple(Rows(series, max(start - lead, 0), stop) for series, start, stop in window)
-            return TradingEnv(
-                replace(bars, series=tuple(parts_of(market.series, longer))), reward=asdict(self.reward), **options
-            )
-        parts = parts_of(market.series, window)
-        first, last = min(part.time[0] for part in parts), max(part.time[-1] for part in parts)
-        # Every fold's env must have the same symbols, also those that are yet to start.
-        so_far = tuple(one[: np.searchsorted(one.time, last, side="right")] for one in bars.series)
-        kept = {name: value for name, value in options.items() if name not in SEPARATE_OPTIONS}
-        return PortfolioEnv(
-            Bars(tuple(filter(len, so_far)), bars.feature_names, bars.zoned), start=first, symbols=bars.symbols, **kept
-        )
+                    act = self._fit(train, validation, job.seed % 2**31)
+                    if not callable(act):
+                        raise FoxrlError(f"{self} returned {act!r:.60}. Return a function from observation to action.")
+                    decided.append({window: envs.played(window, act) for window in windows})
+                show(len(decided) / len(jobs))
+        return _Played(market, decided, self.shared)
 
 
-class _Acting(Fitted):
-    def __init__(self, market: Market, agent: EnvAgent, jobs: Sequence[Job], acts: Sequence[Act]) -> None:
+class _Played(Fitted):
+    def __init__(self, market: Market, decided: Sequence[dict[Window, Actions]], shared: bool) -> None:
         super().__init__(market)
-        self._agent, self._jobs, self._acts, self.shared = agent, jobs, acts, agent.shared
+        self._decided, self.shared = decided, shared
 
     def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
-        for task in tasks:
-            job, act = self._jobs[task.team[0]], self._acts[task.team[0]]
-            with users_code(self._agent, f"in {job.fold} of {job.market}"):
-                found = (
-                    self._weights(task.window, act)
-                    if self.shared
-                    else [self._actions(rows, act) for rows in task.window]
-                )
-            yield found
+        return (self._decided[task.team[0]][task.window] for task in tasks)
+
+
+@dataclass(frozen=True)
+class _Envs:
+    market: Market
+    trading: TradingOptions
+    reward: RewardOptions
+    shared: bool
+
+    def over(self, window: Window, lead: int) -> gymnasium.Env[Any, Any]:
+        """A symbol's own account has `lead` earlier bars, and a shared one all of them."""
+        bars, options = bars_of(self.market, window), asdict(self.trading)
+        if not self.shared:
+            longer = tuple(Rows(series, max(start - lead, 0), stop) for series, start, stop in window)
+            parts = tuple(parts_of(self.market.series, longer))
+            return TradingEnv(replace(bars, series=parts), reward=asdict(self.reward), **options)
+        ends = [part.time[row] for part in parts_of(self.market.series, window) for row in (0, -1)]
+        kept = {name: value for name, value in options.items() if name not in SEPARATE_OPTIONS}
+        # Every fold's env has the same symbols, also those that are yet to start.
+        return PortfolioEnv(until(bars, max(ends)), start=min(ends), symbols=bars.symbols, **kept)
+
+    def played(self, window: Window, act: Act) -> Actions:
+        return self._weights(window, act) if self.shared else [self._actions(rows, act) for rows in window]
 
     def _actions(self, rows: Rows, act: Act) -> NDArray[np.int32]:
         actions, lead = np.full(rows.bars, HOLD, np.int32), min(rows.start, LOOKBACK)
-        if lead + rows.bars >= WARMUP + 2:
-            env = self._agent.env(self.market, (rows,), LOOKBACK)
-            observation, _ = env.reset(seed=0)
-            for bar in range(WARMUP - lead, rows.bars - 1):
-                action = act(observation) if bar >= 0 else HOLD
-                observation, _, ruined, _, _ = env.step(action)
-                actions[max(bar, 0)] = np.asarray(action).item()
-                if ruined:
-                    break
+        if lead + rows.bars < WARMUP + 2:
+            return actions
+        env = self.over((rows,), LOOKBACK)
+        observation, _ = env.reset(seed=0)
+        for _ in range(WARMUP, lead):
+            observation = env.step(HOLD)[0]
+        for bar in range(max(WARMUP - lead, 0), rows.bars - 1):
+            action = act(observation)
+            observation, _, ruined, _, _ = env.step(action)
+            actions[bar] = np.asarray(action).item()
+            if ruined:
+                break
         return actions
 
     def _weights(self, window: Window, act: Act) -> Actions:
-        env, panel = self._agent.env(self.market, window, 0), self.market.panel(window)
-        first, stop = panel.times_of(window)
-        table, (observation, info), over = np.full((stop - first, panel.symbols), np.nan), env.reset(seed=0), False
-        while not over:
-            place, action = np.searchsorted(panel.schedule.times, info["time"]) - first, act(observation)
-            observation, _, ruined, ended, info = env.step(action)
-            table[place], over = action, ruined or ended
-        places = [
-            np.searchsorted(panel.schedule.times, part.time) - first for part in parts_of(self.market.series, window)
-        ]
-        return [table[own, rows.series - panel.first_series] for own, rows in zip(places, window, strict=True)]
+        env, panel = self.over(window, 0), self.market.panel(window)
+        times = panel.schedule.times[slice(*panel.times_of(window))]
+        table, (observation, info), ended = np.full((len(times), panel.symbols), np.nan), env.reset(seed=0), False
+        while not ended:
+            place, action = np.searchsorted(times, info["time"]), act(observation)
+            observation, _, ruined, truncated, info = env.step(action)
+            table[place], ended = action, ruined or truncated
+        parts = zip(window, parts_of(self.market.series, window), strict=True)
+        return [table[np.searchsorted(times, part.time), rows.series - panel.first_series] for rows, part in parts]

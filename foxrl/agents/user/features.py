@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from foxrl.agents.user.aligning import by_row
 from foxrl.agents.user.cutting import check_causal
 from foxrl.agents.user.own import callable_or_refuse, users_code
-from foxrl.agents.user.rule import by_row
 from foxrl.data.bars import FRAME_COLUMNS, Bars, Floats, Note, Series
 from foxrl.errors import FoxrlError
 
 
 class Features:
-    """`bars` are the real ones with the columns. As with a file's columns, the bars before all have begun are dropped."""
+    """`bars` are the real ones with the columns. As with a file's, the bars before all have begun are dropped."""
 
     def __init__(self, compute: Callable[[pd.DataFrame], Any], source: Bars) -> None:
         callable_or_refuse(compute, "features=")
@@ -53,8 +53,11 @@ class Features:
             given = self._compute(bars.to_frame())
         if not isinstance(given, pd.Series | pd.DataFrame) or not (frame := pd.DataFrame(given)).shape[1]:
             raise FoxrlError(f"{self} gave no columns. Give a DataFrame with a row for each of the frame's.")
-        self._names = self._names or tuple(map(str, frame.columns))
-        return by_row(frame, len(bars), self)
+        names = tuple(map(str, frame.columns))
+        if self._names not in ((), names):
+            raise FoxrlError(f"{self} gave other columns {where}. Make it give the same ones, whatever the bars.")
+        self._names = names
+        return by_row(frame, bars, self)
 
     def _by_symbol(self, bars: Bars, where: str) -> list[Floats]:
         return np.split(self._table(bars, where), np.cumsum([*map(len, bars.series)])[:-1])

@@ -1,6 +1,7 @@
 """The user's regressor in the place of foxrl's forecast."""
 
 import copy
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ _WORTH, _WORTH_DEVIATION, _LEAST_WORTH = 0.5, 0.3, 0.05
 
 
 class Model(OwnStrategy):
-    """`regressor` has scikit-learn's `fit` and `predict`. It forecasts the next return in sigmas from foxrl's inputs."""
+    """`regressor` has scikit-learn's `fit` and `predict`, and forecasts the next return from foxrl's inputs."""
 
     keys, wide = ("portfolio",), True
 
@@ -42,13 +43,14 @@ class Model(OwnStrategy):
             )
         super().__init__(regressor)
         self._regressor = regressor
+        self.identify_by(re.sub(r" at 0x\w+", "", repr(_parameters(regressor))).encode())
 
     def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
         return super().market(series, cpu_backend(), contents)
 
     def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
         assert isinstance(market, WideMarket)
-        effort.learner, venue, forecasts = repr(self), Venue(market, self.trading), []
+        effort.learner, venue, forecasts = self.identity, Venue(market, self.trading), []
         with effort.timing("training"):
             for job in jobs:
                 forecasts.append(self._forecast(venue, job))
@@ -56,15 +58,12 @@ class Model(OwnStrategy):
         return _Unsaved(venue, *without_networks(venue, jobs), forecasts, self.portfolio, None)
 
     def _forecast(self, venue: Venue, job: Job) -> Forecast:
-        """A first fit shows on the validation bars what its forecasts are worth. A second learns from all the past."""
+        """A first fit shows on the validation bars what its forecasts are worth. A second learns from all."""
         past, where, returns = venue.period(job.known), f"in {job.fold} of {job.market}", venue.outlooks.read()["own"]
         rows = np.arange(past.panel.first_row, past.panel.first_row + past.panel.bars)
         train, validation, known = (_rows(venue, window) for window in (job.train, job.validation, job.known))
         said = self._predicted(venue, job, train, validation, where)
-        said, real = said - said.mean(), returns[validation] - returns[validation].mean()
-        evidence = (said @ said) / max(real.var(), 1e-12), (said @ real) / max(real.var(), 1e-12)
-        worth = (evidence[1] + _WORTH / _WORTH_DEVIATION**2) / (evidence[0] + 1 / _WORTH_DEVIATION**2)
-        values = max(worth, _LEAST_WORTH) * self._predicted(venue, job, known, rows, where)
+        values = _worth(said, returns[validation]) * self._predicted(venue, job, known, rows, where)
         signals = Signals(venue, past.panel, np.zeros(0, DTYPES["Effect"]), 0.0)
         signals.buffer.read()["fast"] = signals.buffer.read()["total"] = values
         sizes = np.eye(len(BOOKS))[FAST] * np.sqrt(np.mean(values[known - rows[0]] ** 2))
@@ -77,20 +76,32 @@ class Model(OwnStrategy):
         table = venue.market.features.read()[:, : len(names)]
         # A column of the user's may have a built-in one's name.
         labels = [name if names.index(name) == place else f"{name}_{place}" for place, name in enumerate(names)]
+        inputs, questions = (pd.DataFrame(table[rows].astype(np.float64), columns=labels) for rows in (fitted, asked))
         with users_code(self, where):
-            model = copy.deepcopy(self._regressor)
-            if getattr(model, "random_state", 0) is None:
-                model.random_state = job.seed % 2**31
-            model.fit(
-                pd.DataFrame(table[fitted].astype(np.float64), columns=labels),
-                venue.outlooks.read()["own"][fitted].astype(np.float64),
-            )
-            said = np.asarray(
-                model.predict(pd.DataFrame(table[asked].astype(np.float64), columns=labels)), np.float64
-            ).ravel()
+            model = _seeded(self._regressor, job.seed % 2**31)
+            model.fit(inputs, venue.outlooks.read()["own"][fitted].astype(np.float64))
+            said = np.asarray(model.predict(questions), np.float64).ravel()
         if len(said) != len(asked) or not np.isfinite(said).all():
             raise FoxrlError(f"{self} did not predict one finite number for each row, {where}. Mend its predict.")
         return said
+
+
+def _parameters(regressor: Any) -> dict[str, Any]:
+    return dict(regressor.get_params()) if hasattr(regressor, "get_params") else {}
+
+
+def _seeded(regressor: Any, seed: int) -> Any:
+    """A copy, in which each `random_state` that was left open is set, also within a pipeline."""
+    model = copy.deepcopy(regressor)
+    if unset := [name for name, value in _parameters(model).items() if name.endswith("random_state") and value is None]:
+        model.set_params(**dict.fromkeys(unset, seed))
+    return model
+
+
+def _worth(said: Floats, real: Floats) -> float:
+    """The slope of the real returns on the forecasts, drawn toward what is usual."""
+    said, noise, prior = said - said.mean(), max(real.var(), 1e-12), 1 / _WORTH_DEVIATION**2
+    return max(float((said @ real / noise + _WORTH * prior) / (said @ said / noise + prior)), _LEAST_WORTH)
 
 
 def _rows(venue: Venue, window: Window) -> NDArray[np.intp]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from foxrl.agents.effort import Effort, Progress
 from foxrl.agents.strategy import Fitted, Job, Task
+from foxrl.agents.user.aligning import by_row
 from foxrl.agents.user.cutting import check_causal
 from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
 from foxrl.data.bars import Bars, Floats, Note, Series
@@ -35,7 +36,7 @@ class _Given(OwnStrategy):
         return Market(series, cpu_backend(), False, contents)
 
     def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
-        effort.learner, found = repr(self), {}
+        effort.learner, found = self.identity, {}
         with effort.timing("training"):
             for job in jobs:
                 if (panel := market.panel(job.train)) not in found:
@@ -56,10 +57,8 @@ class _Decided(Fitted):
             found = []
             for rows in task.window:
                 first = self.market.first_row(rows)
-                own, earlier = (
-                    self._weights[first : first + rows.bars].copy(),
-                    self._weights[first - rows.start : first],
-                )
+                own = self._weights[first : first + rows.bars].copy()
+                earlier = self._weights[first - rows.start : first]
                 # A new account starts with the order that it came too late for.
                 if not task.in_market and np.isnan(own[0]) and len(known := earlier[~np.isnan(earlier)]):
                     own[0] = known[-1]
@@ -68,7 +67,7 @@ class _Decided(Fitted):
 
 
 class Rule(_Given):
-    """`rule(frame)` gives each row of `Bars.to_frame()` the share of the equity wanted at that close. NaN gives no order."""
+    """`rule(frame)` gives each row of `Bars.to_frame()` the share of equity wanted at its close. NaN is no order."""
 
     def __init__(self, rule: Callable[[pd.DataFrame], Any]) -> None:
         callable_or_refuse(rule, "foxrl.Rule")
@@ -79,13 +78,13 @@ class Rule(_Given):
         def compute(some: Bars) -> Floats:
             return self.weights(some, "on the real market" + ", cut short to check it" * (some is not bars))[:, None]
 
-        check_causal(compute, bars, self)
+        self.identify_by(_rounded(check_causal(compute, bars, self)))
         return []
 
     def weights(self, bars: Bars, where: str) -> Floats:
         with users_code(self, where):
             given = self._rule(bars.to_frame())
-        weights = by_row(given, len(bars), self)
+        weights = by_row(given, bars, self)
         if weights.shape[1] != 1:
             raise FoxrlError(f"{self} gave {weights.shape[1]} columns. Give one weight for each row of the frame.")
         if np.isinf(weights).any():
@@ -101,8 +100,8 @@ class Weights(_Given):
     """Decisions made elsewhere: a table with a row for each time and a column for each symbol."""
 
     caveat = (
-        "These weights were made elsewhere, so they could not be made again on the null markets or checked on data cut "
-        "short. The verdict holds only if each was fixed before the next bar, and none was tuned on these bars."
+        "These weights were made elsewhere, so they could not be made again on the null markets or checked on data "
+        "cut short. The verdict holds only if each was fixed before the next bar, and none was tuned on these bars."
     )
 
     def __init__(self, table: Any) -> None:
@@ -111,6 +110,7 @@ class Weights(_Given):
 
     def examine(self, bars: Bars) -> list[Note]:
         self._weights = weights_by_symbol(bars, self._table)
+        self.identify_by(_rounded(np.concatenate(self._weights)))
         held = [np.asarray(pd.Series(own).ffill().fillna(0), np.float64)[:, None] for own in self._weights]
         series = tuple(replace(one, features=own) for one, own in zip(bars.series, held, strict=True))
         leaks = find_leaks(replace(bars, series=series, feature_names=("weights",)), whole_window(series))
@@ -120,18 +120,6 @@ class Weights(_Given):
         return np.concatenate(self._weights)
 
 
-def by_row(given: Any, rows: int, who: object) -> Floats:
-    """What a user's function gave for a frame, as [rows, columns]. A pandas object is put in the frame's order."""
-    if isinstance(given, pd.Series | pd.DataFrame) and len(given) == rows:
-        labels = given.index.get_level_values(-1)
-        if pd.api.types.is_integer_dtype(labels) and np.array_equal(np.sort(labels), np.arange(rows)):
-            given = given.iloc[np.argsort(labels)]
-    try:
-        values = given.to_numpy(np.float64, na_value=np.nan) if isinstance(given, pd.Series | pd.DataFrame) else given
-        values = np.array(values, np.float64)
-    except (TypeError, ValueError) as error:
-        raise FoxrlError(f"{who} gave something other than numbers ({error}). Give numbers, or NaN.") from None
-    if values.ndim not in (1, 2) or len(values) != rows:
-        gave = "nothing" if given is None else f"the shape {values.shape}"
-        raise FoxrlError(f"{who} gave {gave} for a frame of {rows:,} rows. Give a value for each row, or NaN.")
-    return values.reshape(rows, -1)
+def _rounded(weights: Floats) -> bytes:
+    """Another machine may differ in the last digits."""
+    return (np.nan_to_num(weights, nan=np.inf).round(4) + 0.0).tobytes()

@@ -36,7 +36,8 @@ FOX_FN void find_timing(const TimingRun& run, int) {
             const double calm = usual * usual / (sigma * sigma);
             const double hedge = habit.weight(sigma) + owed * calm / (calm + (run.count - 1 - t));
             const double start = run.flat_overnight && before.ends_day ? bar.open : before.close;
-            run.timed_out[t] = run.earned[t] - hedge * (bar.close / start - 1.0);
+            // The hedge pays funding too, or merely holding the side that collects it would count as timing.
+            run.timed_out[t] = run.earned[t] - hedge * (bar.close * (1.0 - run.funding[t]) / start - 1.0);
             owed += run.held[t] - hedge;
             habit.add(sigma, run.held[t]);
         }

@@ -1,0 +1,166 @@
+"""The verdict's statistic, and the doubts."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from foxrl.data.bars import Bars, Series
+from foxrl.data.splits import whole_window
+from foxrl.data.synthetic import make_market
+from foxrl.envs.ledger import Ledger
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.rules import LONG, SHORT, encode_action
+from foxrl.results.doubts import probe
+from foxrl.results.split import SplitResult
+from foxrl.results.timing import timing
+from foxrl.results.verdict import PROFITABLE, judge
+
+FREE = TradingOptions(fee=0, slippage=0, borrow_rate=0)
+
+
+def of_closes(close, opens=None):
+    """Highs and lows are made from the opens and closes."""
+    opens = np.r_[close[0], close[:-1]] if opens is None else opens
+    times, count = np.busday_offset("2000-01-03", np.arange(len(close))).astype("M8[ns]"), len(close)
+    prices = opens, np.maximum(opens, close), np.minimum(opens, close), close
+    return Bars((Series("X", times, *prices, np.ones(count), np.empty((count, 0))),))
+
+
+def walk(seed, count, drift=0.0):
+    """Skewed, and wilder after falls."""
+    variance, returns = 1.0, []
+    for shock in (4 - np.random.default_rng(seed).gamma(4, size=count)) / 2:
+        returns.append(drift + 0.01 * variance**0.5 * shock)
+        variance = min(0.04 + (0.88 + 0.12 * (shock < 0) * shock**2) * variance, 20)
+    return 100 * np.cumprod(1 + np.array(returns))
+
+
+def timed(bars, orders, trading=FREE):
+    return timing(Ledger(bars), whole_window(bars.series), orders, trading)
+
+
+def doubts(bars, orders, trading=FREE, tries=1):
+    test = SplitResult("test", Ledger(bars), whole_window(bars.series), [orders], trading, 0)
+    assert test.timing.z > PROFITABLE
+    return dict(probe(test, tries))
+
+
+def trend(close, bars=40):
+    return np.sign(pd.Series(close).diff(bars)).fillna(0).to_numpy()
+
+
+def hedges(held, sigmas):
+    """By a least-squares fit for each bar, where the kernel keeps sums."""
+    usual = np.cumsum(sigmas) / np.arange(1, len(sigmas) + 1)  # under 256 bars
+    sigmas, found = np.maximum(sigmas, usual / 4), []
+    for t, sigma in enumerate(sigmas):
+        habit = 0.0
+        if t:
+            x, y = sigmas[:t], held[:t] * sigmas[:t]
+            # One more row draws the slope toward half of the mean weight.
+            (slope,), *_ = np.linalg.lstsq(np.r_[x - x.mean(), x.mean()][:, None], np.r_[y - y.mean(), y.mean() / 2])
+            habit = (y.mean() + slope * (sigma - x.mean())) / sigma
+        calm = (usual[t] / sigma) ** 2
+        found.append(habit + (held[:t].sum() - sum(found)) * calm / (calm + len(held) - 1 - t))
+    return np.array(found)
+
+
+def test_it_agrees_with_numpy():
+    market = make_market("panel_noise", 200).bars
+    bars = replace(market, series=market.series[:2])
+    closes = np.array([one.close for one in bars.series])
+    weights = np.array([0.3 + 0.4 * trend(close, 10) for close in closes])
+    # Filled at the close and for nothing, the weights held are the weights asked for.
+    found = timed(bars, [*weights], replace(FREE, fill="close", funding=1e-4))
+    held, returns = weights[:, :-1], closes[:, 1:] * (1 - 1e-4) / closes[:, :-1] - 1
+    sigmas = Ledger(bars).prices.bars.read()["sigma"].astype(float).reshape(2, -1)[:, :-1]
+    expected = ((held - [*map(hedges, held, sigmas)]) * returns).sum(axis=0)
+    np.testing.assert_allclose(found.returns, expected, atol=1e-9)
+    assert found.z == pytest.approx(expected.sum() / np.r_[0, expected].std() / 200**0.5)
+
+
+def test_each_bars_part_is_known_at_that_bar():
+    close = walk(0, 400)
+    other = np.r_[close[:300], close[299] * walk(1, 100) / 100]
+    first, second = (timed(of_closes(one), [trend(one)]).returns for one in (close, other))
+    np.testing.assert_array_equal(first[:299], second[:299])
+    assert first[299] != second[299]
+
+
+def test_a_constant_drift_cancels():
+    """The same weights on returns that are all higher. All but the last bar's weight is hedged."""
+    close, weights = walk(0, 500), np.maximum(trend(walk(0, 500)), 0)
+    higher = close[0] * np.cumprod(np.r_[1, close[1:] / close[:-1] + 1e-4])
+    before, after = (timed(of_closes(one), [weights]).returns.sum() for one in (close, higher))
+    assert abs(after - before) < 0.05 * 1e-4 * weights.sum()
+
+
+def test_it_is_a_martingale_under_drift_skew_and_leverage():
+    closes = [walk(seed, 500, drift=0.002) for seed in range(150)]
+    results = [timed(of_closes(close), [np.maximum(trend(close), 0)]) for close in closes]
+    sums, z = np.array([(one.returns.sum(), one.z) for one in results]).T
+    assert abs(sums.mean()) < 3 * sums.std() / len(sums) ** 0.5
+    assert np.mean(z > PROFITABLE) < 0.05 + 3 * (0.05 * 0.95 / len(z)) ** 0.5
+
+
+@pytest.mark.parametrize("rule", ["buy_and_hold", "constant_weight", "constant_risk", "collects_funding"])
+def test_holding_the_drift_is_not_timing(rule):
+    for seed in range(10):
+        close = walk(seed, 1500, drift=0.001)
+        weights = {
+            "buy_and_hold": np.r_[1, np.full(len(close) - 1, np.nan)],
+            "constant_risk": 0.005 / pd.Series(close).pct_change().ewm(span=60, min_periods=5).std().to_numpy(),
+        }.get(rule, np.full(len(close), 0.5))
+        trading = replace(FREE, funding=-1e-3 * (rule == "collects_funding"))
+        assert timed(of_closes(close), [weights], trading).z < PROFITABLE
+
+
+def test_a_stop_that_fills_at_its_level_is_not_skill():
+    trading, generator = replace(FREE, stops=[0.5]), np.random.default_rng(0)
+    bars = of_closes(walk(0, 6000))
+    actions = encode_action(trading, generator.choice([LONG, SHORT], 6000), len(trading.sizes) - 1).astype(np.int32)
+    test = SplitResult("test", Ledger(bars), whole_window(bars.series), [actions], trading, 0)
+    assert test.t > 6
+    assert abs(test.timing.z) < 3
+    verdict = judge(test)
+    assert verdict.code == "not_confirmed"
+    assert "if stops fill at the bar's worst price" in dict(verdict.doubts)["fragile"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bounce_is_doubted_at_stale_opens(seed):
+    close = walk(seed, 4000) * (1 + 0.004 * np.random.default_rng(seed).choice([-1, 1], 4000))
+    assert "100% of the opens repeat the last close" in doubts(of_closes(close), -trend(close, 1))["bounce"]
+
+
+def test_a_reversal_at_real_opens_is_no_bounce_unless_orders_fill_at_the_close():
+    bars = make_market("weak_reversal", 4000, strength=2).bars
+    fade = -trend(bars.series[0].close, 1)
+    assert "bounce" not in doubts(bars, fade)
+    assert "Orders fill at the close" in doubts(bars, fade, replace(FREE, fill="close"))["bounce"]
+
+
+def test_other_edges_at_stale_opens_are_no_bounce():
+    generator = np.random.default_rng(0)
+    signal = generator.choice([-1.0, 1.0], 4000)
+    close = 100 * np.cumprod(1 + generator.normal(0.001 * np.roll(signal, 1), 0.01))
+    assert doubts(of_closes(close), signal).keys() == {"fragile"}
+
+
+def test_each_doubt_of_a_profit_has_its_cause():
+    generator = np.random.default_rng(0)
+    signal = generator.choice([-1.0, 1.0], 200).repeat(20)
+    noise = generator.normal(0, 0.01, 4000)
+    noise -= np.roll(signal, 1) * np.mean(noise * np.roll(signal, 1))  # so that the edge is exactly as given
+
+    def market(edge):
+        return of_closes(100 * np.cumprod(1 + edge * np.roll(signal, 1) + noise))
+
+    assert doubts(market(0.001), signal) == {}
+    assert "at twice the costs" in doubts(market(0.002), signal, replace(FREE, fee=0.023))["fragile"]
+    assert doubts(market(0.004), signal).keys() == {"implausible"}
+    assert "without its best 39 bars" in doubts(market(0.1 * (np.arange(4000) % 200 == 10)), signal)["fragile"]
+    assert "1,000 tries" in doubts(market(0.0005), signal, tries=1000)["tries"]
+    assert "tries" not in doubts(market(0.001), signal, tries=1000)
