@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from foxrl.agents.dqn.figures import Figures
 from foxrl.config.schema import Config
 from foxrl.envs.accounts import Accounts
 from foxrl.envs.ledger import MORE_CASH, unaffordable
+from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.records import COMPONENTS
 from foxrl.results.split import SplitResult
+from foxrl.results.timing import timing_of
 from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
-from foxrl.stats.metrics import t_statistic
 from foxrl.wording import decimal, percent
 
 # Any network scores a few standard errors on the bars that it was fitted to.
@@ -40,20 +42,24 @@ class Symptoms:
     # The next three cover the validation and test bars together, where a small edge shows sooner.
     @property
     def agent_t(self) -> float:
-        shares = np.array([len(result.agent.equity) for result in (self.validation, self.test)])
-        return float(np.sqrt(shares / shares.sum()) @ [self.validation_t, self.test.t])
+        return self._together([self.validation_t, self.test.t])
 
-    @property
+    @cached_property
     def ridge_gross_t(self) -> float:
-        return _joint_t(self.ridge_gross)
+        return self._timing(self.ridge_gross, self.config.env.with_costs(0))
 
-    @property
+    @cached_property
     def ridge_t(self) -> float:
-        return _joint_t([result.baselines["ridge"] for result in (self.validation, self.test)])
+        return self._timing([result.baselines["ridge"] for result in (self.validation, self.test)], self.config.env)
 
+    def _timing(self, traded: Sequence[Accounts], trading: TradingOptions) -> float:
+        """Apart from the drift, which a regression also finds, and which is no edge."""
+        pairs = zip(traded, (self.validation, self.test), strict=True)
+        return self._together([timing_of(own, split.ledger.prices, split.window, trading).z for own, split in pairs])
 
-def _joint_t(splits: Sequence[Accounts]) -> float:
-    return t_statistic(np.concatenate([accounts.returns for accounts in splits]))
+    def _together(self, statistics: Sequence[float]) -> float:
+        shares = np.array([len(result.agent.equity) for result in (self.validation, self.test)])
+        return float(np.sqrt(shares / shares.sum()) @ statistics)
 
 
 def diagnose(e: Symptoms, verdict: Verdict) -> Verdict:
@@ -172,7 +178,7 @@ def _missed_edge(e: Symptoms) -> Verdict | None:
     validation, test = (percent(one.baselines["ridge"].figures["total_return"]) for one in (e.validation, e.test))
     sentences = [
         f"After costs, a ridge regression on the same features made {validation} on the validation bars and {test} on "
-        f"the test bars, together {e.ridge_t:.1f} standard errors above zero.",
+        f"the test bars, together {e.ridge_t:.1f} standard errors beyond the drift.",
         f"Try train.epochs={2 * max(len(e.history), 15)} train.patience=0, "
         f"train.agents={max(2 * e.config.train.agents, 4)}, or another agent.learning_rate.",
     ]
@@ -185,7 +191,7 @@ def _costs(e: Symptoms) -> Verdict | None:
     has_no_limits = not e.config.portfolio.shared and "limit" not in e.config.env.orders
     sentences = [
         f"Before costs, a ridge regression's profit on the validation and test bars is {e.ridge_gross_t:.1f} standard "
-        f"errors above zero. After them ({e.config.env.describe_costs()}) it is {e.ridge_t:z.1f}.",
+        f"errors beyond the drift. After them ({e.config.env.describe_costs()}) it is {e.ridge_t:z.1f}.",
         "If you can trade for less, lower env.fee and env.slippage. Otherwise try longer bars with data.resample"
         f"{', or env.orders=[market,limit]' * has_no_limits}.",
     ]
@@ -202,7 +208,7 @@ def _where_else_to_look(e: Symptoms) -> str:
 def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
     ridge = (
         f"On the validation and test bars, a ridge regression on the same features is {e.ridge_gross_t:z.1f} standard "
-        f"errors from zero before costs, and {e.ridge_t:z.1f} after them."
+        f"errors from the drift before costs, and {e.ridge_t:z.1f} after them."
     )
     if e.ridge_gross_t >= CLEAR:
         sentences = [ridge, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]

@@ -22,6 +22,7 @@ _BEST_SHARE = 0.01
 _GONE_SHARE, _WITHIN_LUCK = 0.25, 2.0
 # Bounce is doubted from this share of the profit, if this share of the value traded goes against the last move.
 _BOUNCE_SHARE, _FADING_SHARE = 0.5, 0.6
+_CLEAR_LEANING = 3.0  # standard errors
 
 
 class Doubt(NamedTuple):
@@ -57,13 +58,16 @@ def _bounce(test: SplitResult) -> str | None:
             returns, (_, held) = part.close[1:] / part.close[:-1] - 1, test.agent.stakes(index)
             stale = at_close | np.isclose(part.open[2:], part.close[1:-1], rtol=1e-9, atol=0)
             returns -= returns.mean()
-            found.append([stale, np.diff(held)[1:] * stale, returns[:-1], returns[1:]])
-    stale, traded, last, following = np.hstack(found) if found else np.zeros((4, 0))
+            found.append(
+                [stale, np.diff(held)[1:] * stale, (held[2:] - held.mean()) * stale, returns[:-1], returns[1:]]
+            )
+    stale, traded, tilt, last, following = np.hstack(found) if found else np.zeros((5, 0))
     gained, profit = traded @ following, test.timing.returns.sum()
     if gained < _BOUNCE_SHARE * profit:
         return None
     fading = np.abs(traded) @ (traded * last < 0) / max(np.abs(traded) @ (last != 0), 1e-300)
-    if fading < _FADING_SHARE:
+    # Closing a winner goes against the last move too, so the positions themselves must lean that way.
+    if fading < _FADING_SHARE or tilt @ np.sign(last) > -_CLEAR_LEANING * np.linalg.norm(tilt):
         return None
     fills = "Orders fill at the close" if at_close else f"{stale.mean():.0%} of the opens repeat the last close"
     return (

@@ -9,6 +9,7 @@ from foxrl.data.splits import Window
 from foxrl.envs.accounts import Accounts
 from foxrl.envs.costs import cost_rows
 from foxrl.envs.ledger import Actions, Ledger, are_weights
+from foxrl.envs.market import Prices
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.records import DTYPES, record
 
@@ -36,7 +37,11 @@ def timing(
     """
     if has_ideal_stops(actions, trading):
         traded, trading = None, replace(trading, stop_fill="close")
-    accounts, prices = traded or ledger.trade(window, actions, trading), ledger.prices
+    return timing_of(traded or ledger.trade(window, actions, trading), ledger.prices, window, trading)
+
+
+def timing_of(accounts: Accounts, prices: Prices, window: Window, trading: TradingOptions) -> Timing:
+    """Of accounts as they were traded."""
     timed, whole = np.zeros((2, len(accounts.times)))
     module, size = prices.backend.module("trading/timing.cu"), DTYPES["Bar"].itemsize
     job = record("TimingRun", flat_overnight=trading.flat_overnight)

@@ -93,7 +93,9 @@ def test_a_real_edge_is_a_profit_and_no_collapse(tmp_path, strong_edge):
 
 def test_a_rising_market_is_not_called_an_edge(tmp_path):
     rising = saved(bars_frame(6000, "rough_noise", strength=100), tmp_path / "rising.parquet")
-    summary = run(tmp_path / "run", rising).summary
+    flat = run(tmp_path / "flat", f"{rising} train.epochs=1 train.min_validation_t=1000").summary
+    assert flat["diagnosis"]["code"] == "nothing_found"
+    summary = run(tmp_path / "run", f"{rising} {NETWORK_ALONE}").summary
     assert summary["splits"]["test"]["total_return"] > 1
     assert summary["diagnosis"]["code"] == "one_side"
     test = summary["splits"]["test"]

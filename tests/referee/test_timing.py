@@ -147,6 +147,7 @@ def test_other_edges_at_stale_opens_are_no_bounce():
     signal = generator.choice([-1.0, 1.0], 4000)
     close = 100 * np.cumprod(1 + generator.normal(0.001 * np.roll(signal, 1), 0.01))
     assert doubts(of_closes(close), signal).keys() == {"fragile"}
+    assert "bounce" not in doubts(of_closes(close), np.sign(np.diff(close, append=0)))
 
 
 def test_each_doubt_of_a_profit_has_its_cause():

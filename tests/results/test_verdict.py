@@ -100,7 +100,7 @@ def test_a_warning_of_the_reader_is_a_doubt_of_all_three(no_page):
 )
 def test_train_and_evaluate_agree_on_the_same_bars(no_page, name, strength, code):
     make_market(name, 6000, strength=strength).bars.to_frame().to_parquet("bars.parquet")
-    trained = foxrl.train("bars.parquet", QUICK | {"train.epochs": 8}, quiet=True)
+    trained = foxrl.train("bars.parquet", QUICK | {"train.epochs": 8, "agent.forecast": False}, quiet=True)
     evaluated = foxrl.evaluate(trained.run_dir, quiet=True)
     assert trained.summary["doubts"] == evaluated.summary["doubts"]
     if code:

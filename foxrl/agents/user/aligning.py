@@ -25,9 +25,9 @@ def by_row(given: Any, bars: Bars, who: object) -> Floats:
 
 
 def _in_order(given: Table, bars: Bars, who: object) -> Table:
-    if isinstance(given, pd.DataFrame) and isinstance(given.index, pd.DatetimeIndex):
-        if {*given.columns} <= {*bars.symbols}:  # a pivot
-            given = given.rename_axis(index="time", columns="symbol").stack(future_stack=True)
+    is_by_time = isinstance(given.index, pd.DatetimeIndex)
+    if isinstance(given, pd.DataFrame) and is_by_time and {*given.columns} <= {*bars.symbols}:  # a pivot
+        given = given.rename_axis(index="time", columns="symbol").stack(future_stack=True)
     if {*given.index.names} == {"symbol", "time"}:
         if not given.index.is_unique:
             raise FoxrlError(f"{who} gave some symbol and time twice. Give one value for each.")
