@@ -58,4 +58,6 @@ def timing_of(accounts: Accounts, prices: Prices, window: Window, trading: Tradi
         timed[places] += own
         whole[places] += earned
     variance = max(timed.var(), _LEAST_VARIANCE * whole.var()) * len(timed)
-    return Timing(timed[1:], float(timed.sum() / np.sqrt(variance)) if variance > 0 else 0.0)
+    # The weights of buy-and-hold wander with the prices, which is nobody's timing.
+    only_holds = all(np.count_nonzero(np.diff(account.held)) <= 1 for account in accounts.each)
+    return Timing(timed[1:], 0.0 if only_holds or not variance > 0 else float(timed.sum() / np.sqrt(variance)))

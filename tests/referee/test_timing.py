@@ -117,6 +117,11 @@ def test_holding_the_drift_is_not_timing(rule):
         assert timed(of_closes(close), [weights], trading).z < PROFITABLE
 
 
+def test_buying_and_holding_a_panel_is_not_timing_though_its_winners_grow():
+    bars = make_market("panel_trend", 1000, strength=10).bars
+    assert timed(bars, [np.r_[1 / 16, np.full(999, np.nan)]] * 16).z == 0
+
+
 def test_a_stop_that_fills_at_its_level_is_not_skill():
     trading, generator = replace(FREE, stops=[0.5]), np.random.default_rng(0)
     bars = of_closes(walk(0, 6000))

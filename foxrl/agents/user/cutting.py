@@ -67,7 +67,7 @@ def _cuts(values: Floats, bars: Bars, times: Times, all_times: Times, quarter: n
 
     def drawn(chances: Floats, count: int) -> Times:
         chances = chances * usable
-        count = min(count, np.count_nonzero(chances))
+        count = min(count, int(np.count_nonzero(chances)))
         return generator.choice(times, count, replace=False, p=chances / chances.sum()) if count else times[:0]
 
     # Each column counts alike, however seldom it changes.
@@ -78,7 +78,7 @@ def _cuts(values: Floats, bars: Bars, times: Times, all_times: Times, quarter: n
     by_move = np.argsort(next_moves * usable)
     early = all_times[len(all_times) >> np.arange(3, 3 + _EARLY)]
     cuts = [
-        drawn(1.0 * (times >= quarter), _ANYWHERE),
+        drawn((times >= quarter).astype(np.float64), _ANYWHERE),
         drawn(changes, _AT_CHANGES),
         times[[*by_move[:_BEFORE_MOVES], *by_move[-_BEFORE_MOVES:]]],
         early,

@@ -46,7 +46,7 @@ class EnvAgent(OwnStrategy):
         effort.learner, decided = self.identity, []
         with effort.timing("training"):
             for job in jobs:
-                own = {key.removeprefix("reward."): value for key, value in job.setting.items()}
+                own: dict[str, Any] = {key.removeprefix("reward."): value for key, value in job.setting.items()}
                 envs = _Envs(market, self.trading, replace(self.reward, **own), self.shared)
                 train, validation = envs.over(job.train, WARMUP), envs.over(job.validation, WARMUP)
                 # A study reports only the training bars of its first job.
