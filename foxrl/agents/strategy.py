@@ -42,6 +42,7 @@ class Job(NamedTuple):
     # For messages.
     fold: str = "the only fold"
     market: str = "the real market"
+    test: Window = ()  # for a strategy that has to decide before its next fit. Nothing is learned from it
 
     @property
     def known(self) -> Window:

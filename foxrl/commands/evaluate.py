@@ -31,6 +31,7 @@ from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
 from foxrl.run_folder.folder import RECORD, check_unused, open_run
+from foxrl.run_folder.trials import earlier_trials, other_policies
 
 
 def evaluate(
@@ -75,15 +76,17 @@ def evaluate(
         console.say(f"run: {folder}")
         (actions,) = networks.actions([stored.task(window)])
         test = SplitResult("test", Ledger(bars, market), window, actions, config.env, config.seed)
-        verdict = judge(test, tries=1 + config.tries, seen_bars=overlap).adding(
-            *(f"Warning: {warning}" for warning in warnings)
-        )
+        # Every run on these prices has tried the run's own test bars. Other bars were tried by evaluations alone.
+        earlier = earlier_trials(folder).trials if own_data else 0
+        tries = max(earlier, 1 + other_policies(folder, stored.sha256)) + config.tries
+        verdict = judge(test, tries=tries, seen_bars=overlap).adding(*(f"Warning: {warning}" for warning in warnings))
         facts = {
             **throughput([]),
             "run": str(source),
             "weights_sha256": stored.sha256,
             "policy": {"members": len(stored.weights), "abstains": stored.abstains},
             "inputs": stored.inputs(),
+            "tries": tries,
             "seen_bars": overlap,
             "warnings": warnings,
         }

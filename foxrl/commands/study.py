@@ -20,7 +20,7 @@ from foxrl.commands.request import Request
 from foxrl.config.grid import grid_settings
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
-from foxrl.config.strategies import own_strategy
+from foxrl.config.strategies import ignores, own_strategy
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -103,6 +103,8 @@ def _checked_config(request: Request) -> Config:
         raise FoxrlError(f"A study runs no diagnostics, so it cannot use {key}. Leave it out, or use `foxrl train`.")
     if twice := keys & set(grid_settings(config)[0]):
         raise FoxrlError(f"{min(twice)} is both set and in study.grid. Leave one of them out.")
+    if unread := [key for key in grid_settings(config)[0] if ignores(config, key, request.own)]:
+        raise FoxrlError(f"study.grid varies {unread[0]}, which strategy={config.strategy} does not use. Leave it out.")
     if config.study.cluster:
         check_address(config.study.cluster)
     return config
@@ -134,6 +136,8 @@ def _run_shards(
     saved = {market for shard in finished for market in shard.scores["market"].tolist()}
     waiting = [market for market in range(design.needed_nulls(finished) + 1) if market not in saved]
     check_resumable(folder, finished, device, bool(waiting))
+    if design.own and finished:
+        design.own.check_unchanged(finished[0].effort.learner)
     if saved:
         console.say(f"Resuming with {len(saved):,} of {design.nulls + 1:,} markets done.")
     shards, started, done = deal(waiting, at_once, worker_count), time.monotonic(), 0

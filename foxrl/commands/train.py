@@ -102,7 +102,7 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
         baselines = {label: forecaster.trade(window, trading) for label, forecaster in forecasters.items()}
         results.append(SplitResult(name, ledger, window, actions, trading, config.seed, baselines))
 
-    _, validation, test = results
+    training, validation, test = results
     t, gross = choice["validation_t"], [forecasters["ridge"].trade(one, trading.with_costs(0)) for one in splits[1:]]
     why_flat = ", because it found too little to pay for its trades" * policy.abstains
     if policy.abstains and least_t is not None and t < least_t:
@@ -110,7 +110,7 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
             f", because the best network's validation profit was {t:z.2f} standard errors from zero, short of "
             f"train.min_validation_t={least_t:g}"
         )
-    symptoms = Symptoms(config, loop.history, loop.collapses, validation, test, t, gross)
+    symptoms = Symptoms(config, loop.history, loop.collapses, training, validation, test, t, gross)
     tries, (expected, trust) = 1 + earlier_trials(folder).trials + config.tries, fitted.expectation(policy.task().team)
     with Board(folder, loop.history) as board:
         board.log_inputs(inputs := policy.inputs())

@@ -19,6 +19,7 @@ SIGNIFICANCE, LEAST_NULLS = 0.05, 19
 @dataclass(frozen=True, eq=False)
 class Ranking:
     scores: Record  # SCORE, by market number
+    stopped_early: bool = False  # the further nulls could not have made it significant
 
     @property
     def real(self) -> np.void:
@@ -36,6 +37,10 @@ class Ranking:
     def significant(self) -> bool:
         return self.p_value is not None and self.p_value <= SIGNIFICANCE
 
+    @property
+    def has_too_few(self) -> bool:
+        return len(self.nulls) < LEAST_NULLS and not self.stopped_early
+
     def in_words(self) -> str:
         nulls = self.nulls
         if self.p_value is None:
@@ -47,7 +52,9 @@ class Ranking:
         )
         if idle := np.count_nonzero(nulls["trades"] == 0):
             said += f" In {idle} of them the policy never traded, which scores 0."
-        return f"{said} {too_few_nulls(len(nulls))}" if len(nulls) < LEAST_NULLS else said
+        if self.stopped_early:
+            said += " No more were run, since they could not have changed the verdict."
+        return f"{said} {too_few_nulls(len(nulls))}" if self.has_too_few else said
 
 
 def too_few_nulls(nulls: int) -> str:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from foxrl.envs.portfolio import Portfolio
 from foxrl.results.doubts import Doubt, probe, probe_stops
-from foxrl.results.ranking import LEAST_NULLS, Ranking
+from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import has_ideal_stops
 from foxrl.wording import counted, decimal, percent
@@ -95,8 +95,8 @@ def _stands_out(test: SplitResult, ranking: Ranking | None) -> bool:
 def _what_could_show(test: SplitResult, ranking: Ranking | None) -> str:
     least = detectable_sharpe(test, PROFITABLE if ranking else BEYOND_CHANCE)
     return (
-        f"This does not show that there is no edge. The test bars would reveal a Sharpe ratio of {decimal(least)} 4 "
-        "times in 5, and are likely to miss a much smaller one."
+        f"This does not show that there is no edge. Four times in five the test bars would reveal a Sharpe ratio of "
+        f"{decimal(least)}, and they are likely to miss a much smaller one."
     )
 
 
@@ -129,7 +129,7 @@ def _no_profit(test: SplitResult) -> Verdict:
 
 
 def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
-    if len(ranking.nulls) < LEAST_NULLS:
+    if ranking.has_too_few:
         cause = "too few null markets to tell"
     elif not test.agent.figures["trades"]:
         cause = "the policy never traded"

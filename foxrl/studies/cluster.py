@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import cloudpickle
+
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.devices import find_device
@@ -50,13 +52,13 @@ class Cluster(Workers):
             workers = self._wait_for_a_worker()
             if limits := [worker["memory_limit"] for worker in workers.values() if worker["memory_limit"]]:
                 self._say_once(f"memory: {min(limits) / 1e9:.2f} GB a worker (`dask worker --memory-limit` sets it)")
-            return list(self._client.run(_within_limit, function, arguments).values())
+            return list(self._client.run(_within_limit, _unpack_and_call, (_packed((function, arguments)),)).values())
 
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         with self._reporting_failures(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # A task, not scattered data: the scheduler can make it again when the worker that held it dies.
-            shared = self._client.submit(pickle.loads, pickle.dumps(design), pure=False)
+            shared = self._client.submit(pickle.loads, _packed(design), pure=False)
             futures = [self._client.submit(_task, work, shared, kind, markets, pure=False) for markets in shards]
         # Never a blocking fetch: if a result's worker has just died, that waits for another worker without end.
         pending = {
@@ -124,10 +126,29 @@ class Cluster(Workers):
                 "One shard ended every worker that ran it. If memory ran out, lower train.memory_gb."
             ) from None
         except ImportError as error:
-            raise FoxrlError(f"A worker cannot run foxrl ({error}). Install the same foxrl on every worker.") from None
+            raise FoxrlError(
+                f"A worker cannot run foxrl ({error}). Install the same foxrl on every worker, and all that your own "
+                "strategy imports."
+            ) from None
         except (OSError, CancelledError) as error:
             cause = (str(error) or type(error).__name__).splitlines()[0]
             raise FoxrlError(f"study.cluster={self._address} was lost ({cause}). Start the cluster again.") from None
+
+
+def _packed(value: Any) -> bytes:
+    """With the user's lambdas and own modules, which plain pickle would only name."""
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (TypeError, pickle.PicklingError) as error:
+        raise FoxrlError(
+            f"Your strategy or features cannot be sent to the workers ({error}). Open files and connections inside "
+            "the function, or leave study.cluster out."
+        ) from None
+
+
+def _unpack_and_call(packed: bytes) -> Any:
+    function, arguments = pickle.loads(packed)
+    return function(*arguments)
 
 
 def _is_stalled(workers: States) -> bool:

@@ -29,7 +29,7 @@ class Evidence:
 
     def __init__(self, design: Design, scores: Record, real: RealMarket, earlier: Earlier) -> None:
         self._design, self._real, self._earlier = design, real, earlier
-        self.ranking = Ranking(np.sort(scores, order="market"))
+        self.ranking = Ranking(np.sort(scores, order="market"), stopped_early=len(scores) <= design.nulls)
         self.splits = [*self._splits()]
         self._trials, self._annual = (
             len(design.settings) + earlier.trials + design.config.tries,

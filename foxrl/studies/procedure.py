@@ -165,7 +165,7 @@ def _lay_out(markets: Sequence[tuple[Design, int]], detailed: bool) -> tuple[lis
             past = () if design.gated or not design.strategy().wide else shifted(walk.pasts[f], first_series)
             windows = [[shifted(window, first_series) for window in pair] for pair in design.windows[f]]
             jobs += [
-                Job(train, validation, seed, setting, past, f"fold {f + 1}", market_name(number))
+                Job(train, validation, seed, setting, past, f"fold {f + 1}", market_name(number), folds[f].test)
                 for setting in design.settings
                 for seed, (train, validation) in zip(design.agent_seeds[f], windows, strict=True)
             ]

@@ -59,7 +59,8 @@ def test_symbols_that_move_together_count_as_one():
 def test_a_drift_counts_as_far_as_the_years_show_it():
     assert believed_drift(1.0, 1.0, years=25) < 0.4
     assert 0.8 < believed_drift(1.0, 0.25, years=25) < 0.9
-    assert believed_drift(1.0, 0.25, years=0.1) < 0.02
+    assert believed_drift(1.0, 0.5, years=0.1) < 0.03
+    assert believed_drift(1.0, 0.1, years=0.1) > 0.95
     assert believed_drift(-1.0, 0.25, years=25) == -believed_drift(1.0, 0.25, years=25)
 
 

@@ -20,6 +20,8 @@ _SIZES_IN_ERRORS = np.array([2.0, 3.5])
 _FIRST_ODDS, _FURTHER_ODDS = 0.5, 4.0
 # The drift of all symbols together, as a yearly Sharpe ratio: its deviation, and the odds that it is nothing.
 _DRIFT_SIZE, _DRIFT_ODDS = 0.5, 1.0
+# With this chance it is that many standard errors instead, so that a plain one is believed however short the history.
+_PLAIN_DRIFT_SHARE, _PLAIN_DRIFT = 0.02, 10.0
 
 
 class Fits(NamedTuple):
@@ -80,7 +82,10 @@ def _single_effects(seen: Floats, noise: Floats, correlations: Floats, priors: F
 
 def believed_drift(mean: float, error: float, years: float) -> float:
     """The posterior mean. Over `years`, a Sharpe ratio's standard error is one over their root."""
-    t, variance = mean / error, _DRIFT_SIZE**2 * years
-    kept = variance / (1 + variance)
-    against = _DRIFT_ODDS * np.exp(-0.5 * kept * t**2) / np.sqrt(1 - kept)
-    return float(mean * kept / (1 + against))
+    variances = np.array([_DRIFT_SIZE**2 * years, _PLAIN_DRIFT**2])
+    kept = variances / (1 + variances)
+    logs = (
+        np.log([1 - _PLAIN_DRIFT_SHARE, _PLAIN_DRIFT_SHARE]) + 0.5 * np.log1p(-kept) + 0.5 * kept * (mean / error) ** 2
+    )
+    odds = np.exp(logs - (top := max(logs.max(), 0)))
+    return float(mean * (odds @ kept) / (odds.sum() + _DRIFT_ODDS * np.exp(-top)))

@@ -179,6 +179,7 @@ struct TimingRun {
     const Bar* bars;
     const double* earned;
     const double* held;
+    const double* funding;
     double* timed_out;
     i32 count, flat_overnight;
 };
