@@ -148,13 +148,14 @@ class Evidence:
             if least_t is None
             else f"nothing passed validation (train.min_validation_t={least_t:g})"
         )
-        if abstaining := int(self._real.choices["abstains"][: len(design.walk.folds)].sum()):
-            yield f"In {abstaining} of {counted(len(design.walk.folds), 'fold')} {why}, so the policy stayed flat there."
+        folds = len(design.walk.folds)
+        if abstaining := int(self._real.choices["abstains"][:folds].sum()):
+            yield f"In {abstaining} of {counted(folds, 'fold')} {why}, so the policy stayed flat there."
         others = f"{earlier.trials:,} in {counted(earlier.runs, 'earlier run')}" if earlier.runs else "no earlier run"
         declared = f" {design.config.tries:,} that you declared," * bool(design.config.tries)
         said = (
-            f"These prices have had {counted(self._trials, 'trial')}: {len(design.settings):,} in this study,{declared} and "
-            f"{others} under {earlier.folder}."
+            f"These prices have had {counted(self._trials, 'trial')}: {len(design.settings):,} in this study,"
+            f"{declared} and {others} under {earlier.folder}."
         )
         if earlier.unreadable:
             said += f" Not counted: {counted(earlier.unreadable, 'folder')} whose record cannot be read."

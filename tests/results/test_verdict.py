@@ -151,4 +151,4 @@ def test_a_notes_kind_decides_and_not_its_wording(kind, code, doubts):
 def test_no_edge_is_said_with_the_least_sharpe_ratio_that_would_show(ranked):
     test = result(2000, -1)
     least = ((1.645 if ranked else 2) + 0.842) / (1999 / test.agent.bars_per_year) ** 0.5
-    assert f"would reveal a Sharpe ratio of {least:.2f} 4 times in 5" in " ".join(judge(test, ranked).sentences)
+    assert f"would reveal a Sharpe ratio of {least:.2f}, and" in " ".join(judge(test, ranked).sentences)

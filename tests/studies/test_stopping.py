@@ -19,8 +19,9 @@ def scores_of(values):
 @pytest.mark.parametrize("planned", [19, 99])
 def test_stopping_changes_no_verdict_and_keeps_p_valid(planned):
     generator, stopped, counts = np.random.default_rng(0), [], []
-    for _ in range(2000):
-        scores = scores_of(generator.standard_normal(planned + 1))
+    # With no edge the real market has each rank equally often.
+    for rank in np.arange(2000) % (planned + 1):
+        scores = scores_of([rank, *generator.permutation(np.delete(np.arange(planned + 1), rank))])
         counts.append(needed_nulls(scores, planned))
         stopped.append(Ranking(scores[: counts[-1] + 1]).p_value)
         assert (stopped[-1] <= 0.05) == Ranking(scores).significant
