@@ -33,6 +33,7 @@ from foxrl.results.verdict import judge
 from foxrl.run_folder.folder import check_unused, open_run, stored_record
 from foxrl.run_folder.growth import without_later_rows
 from foxrl.run_folder.seal import record_opening
+from foxrl.run_folder.trials import earlier_trials, other_policies
 from foxrl.wording import counted
 
 
@@ -82,16 +83,20 @@ def evaluate(
             record_opening(source, config, folder)
         (actions,) = networks.actions([stored.task(window)])
         test = SplitResult("test", Ledger(bars, market), window, actions, config.env, config.seed)
+        # Every run on these prices has tried the run's own test bars. Other bars were tried by evaluations alone.
+        earlier = earlier_trials(folder).trials if own_data and not config.unseal else 0
+        tries = max(earlier, 1 + other_policies(folder, stored.sha256)) + config.tries
         remarks = [f"Warning: {warning}" for warning in warnings]
         if gained and not config.unseal:
             remarks.append(f"The data has gained {counted(gained, 'bar')} since the run, and they are evaluated too.")
-        verdict = judge(test, tries=1 + config.tries, seen_bars=overlap).adding(*remarks)
+        verdict = judge(test, tries=tries, seen_bars=overlap).adding(*remarks)
         facts = {
             **throughput([]),
             "run": str(source),
             "weights_sha256": stored.sha256,
             "policy": {"members": len(stored.weights), "abstains": stored.abstains},
             "inputs": stored.inputs(),
+            "tries": tries,
             "seen_bars": overlap,
             "warnings": warnings,
         }
