@@ -16,11 +16,14 @@ LAST_LINES = {
     "paper_trading.py": r"equity after 300 bars: (?!25,000.00)[\d,.]+",
     "scikit_learn.py": r"verdict: (edge|no_evidence), p = [\d.]+",
     "stable_baselines.py": r"return on unseen bars, after costs: [+-][\d.]+%",
+    "tuning.py": r"return on the sealed bars, after costs: [+-][\d.]+%",
 }
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
 def test_an_example_runs_to_its_result(name, tmp_path, monkeypatch, capsys, request):
+    if name == "tuning.py":
+        pytest.importorskip("optuna")
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name])

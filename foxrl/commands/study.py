@@ -195,6 +195,7 @@ def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], devic
                 }
                 board.log(number, {f"folds/{name}": np.nan_to_num(value or 0) for name, value in figures.items()})
             board.log_inputs(facts["inputs"])
+            board.log_settings(design.config.flat(), {"test": evidence.splits[-1].agent.figures})
     config, null = design.config, NULLS[design.config.study.null].description
     splits, verdict = evidence.splits, evidence.verdict
     return publish(folder, config, device, splits, verdict, facts, watch, design.own, null_description=null)

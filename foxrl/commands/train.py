@@ -18,6 +18,7 @@ from foxrl.config.overrides import Given
 from foxrl.config.resuming import LENGTH_KEYS
 from foxrl.config.strategies import make_dqn
 from foxrl.data.bars import Bars
+from foxrl.data.cutoffs import split_shares
 from foxrl.data.splits import Fold, Window, bar_count
 from foxrl.data.synthetic import make_market, market_label
 from foxrl.envs.ledger import Ledger
@@ -55,7 +56,7 @@ def train(data: Any = None, overrides: Given = (), quiet: bool = False) -> Run:
     config, console = request.new_or_resumed(*LENGTH_KEYS), request.console
     device = find_device(config.device)
     bars = read_bars(config, request.data)
-    splits = checked_splits(bars, config.data.split)
+    splits = checked_splits(bars, split_shares(bars, config.data, config.data.split))
     bars = checked_bars(bars, config, splits.train, splits.test)
     dqn, backend, features, count = make_dqn(config), device.backend(), len(bars.feature_names), config.train.agents
     learner = dqn.learner(backend, features)
@@ -114,6 +115,7 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
     tries, (expected, trust) = 1 + earlier_trials(folder).trials + config.tries, fitted.expectation(policy.task().team)
     with Board(folder, loop.history) as board:
         board.log_inputs(inputs := policy.inputs())
+        board.log_settings(config.flat(), {one.name: one.agent.figures for one in results})
     verdict = judge(test, tries=tries, why_flat=why_flat, explain=partial(diagnose, symptoms))
     facts = loop.facts() | {
         "weights_sha256": policy.sha256,

@@ -13,6 +13,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from foxrl.files import write_error
+from foxrl.report.hparams import hparams_summary, result_scalars
 
 _PREFIX = "events.out.tfevents."
 # Category -> chart -> a pattern of tags.
@@ -76,6 +77,11 @@ class Board:
             if probability is not None and math.isfinite(probability):
                 figures[f"inputs_probability/{name}"] = probability
             self.log(0, figures)
+
+    def log_settings(self, settings: Mapping[str, Any], results: Mapping[str, Mapping[str, Any]]) -> None:
+        """For the HParams tab, which shows a run's last scalars beside them. `results` are figures by split."""
+        self._write(summary=hparams_summary(settings))
+        self.log(0, result_scalars(results))
 
     def _write(self, **fields: Any) -> None:
         try:

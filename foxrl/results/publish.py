@@ -25,6 +25,7 @@ from foxrl.results.run import Run, tables
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import PROFITABLE, Verdict
 from foxrl.run_folder.folder import EQUITY, RECORD, REPORT, SUMMARY, TRADES
+from foxrl.run_folder.seal import seal_remarks
 from foxrl.wording import counted
 
 
@@ -44,6 +45,7 @@ def publish(
     `own` is the strategy, if it is the user's.
     """
     watch, bars, record = watch or Stopwatch(), splits[-1].ledger.bars, read_json(folder / RECORD)
+    verdict = verdict.adding(*seal_remarks(folder, config))
     said = {name: value for name, value in verdict._asdict().items() if name != "doubts"}
     with watch.timing("results"):
         summary: dict[str, Any] = {

@@ -14,6 +14,7 @@ from foxrl.config.grid import grid_settings
 from foxrl.config.schema import Config
 from foxrl.config.strategies import STRATEGIES, ignores
 from foxrl.data.bars import Bars, Series, timeline
+from foxrl.data.cutoffs import split_shares
 from foxrl.data.splits import Window
 from foxrl.envs.market import checked_splits, market_bytes
 from foxrl.errors import FoxrlError
@@ -127,11 +128,12 @@ def make_design(
 
 def _longest_walk(config: Config, bars: Bars, most_folds: int, gap: int) -> Walk:
     def attempt(count: int) -> Walk | None:
-        return walk_forward(bars.series, config.data.split, count, gap, config.study.window == "rolling")
+        shares = split_shares(bars, config.data, config.data.split, count, gap)
+        return walk_forward(bars.series, shares, count, gap, config.study.window == "rolling")
 
     walk = attempt(most_folds) or attempt(max(bisect_left(range(1, most_folds), True, key=lambda n: not attempt(n)), 1))
     if walk is None:
-        checked_splits(bars, config.data.split)
+        checked_splits(bars, split_shares(bars, config.data, config.data.split))
         raise FoxrlError(
             f"{bars.source} has too few bars for one fold with study.gap={gap} between its windows. Give more bars "
             "(thousands, to learn anything), or lower study.gap."

@@ -8,7 +8,7 @@ import foxrl
 from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import Rows, in_pieces, whole_window
 from foxrl.policy.stored import StoredPolicy
-from tests.commands.running import assert_refused, bars_frame, command, saved, small, train
+from tests.commands.running import BY_EVIDENCE, assert_refused, bars_frame, command, saved, small, train
 
 CHANGED = ["open", "high", "low", "close", "volume", "signal"]
 
@@ -18,7 +18,8 @@ def run_on(folder, changed_from=None):
     frames = [bars_frame(name="column", seed=seed, symbol=symbol) for seed, symbol in enumerate("AB")]
     for seed, frame in enumerate(frames if changed_from else ()):
         frame.loc[changed_from:, CHANGED] = 1.3 * bars_frame(name="column", seed=9 + seed)[CHANGED]
-    return train(folder / "run", saved(pd.concat(frames), folder / "bars.parquet"), "data.features=[signal]")
+    file = saved(pd.concat(frames), folder / "bars.parquet")
+    return train(folder / "run", file, "data.features=[signal]", BY_EVIDENCE)
 
 
 @pytest.fixture(scope="module")
