@@ -1,5 +1,7 @@
 """A finished run's policy with other bars: which of the run's settings carry over, and what to warn of."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.commands.inputs import read_bars
 from foxrl.commands.request import Request
 from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
-from foxrl.data.bars import Bars, Note
+from foxrl.data.bars import Bars, Note, Series
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Rows, Window
 from foxrl.envs.market import Contents, Market
@@ -18,11 +20,14 @@ from foxrl.envs.wide_market import Memories
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.limits import keys_with
-from foxrl.policy.history import joined, lead_in, other_bar_length, other_inputs
+from foxrl.policy.history import joined, lead_in, unlike_training
 from foxrl.policy.stored import StoredPolicy
 from foxrl.run_folder.folder import stored_config
 
-ABSTAINS = "The policy abstains: it found too little to trade on, or did not pass validation, so it stays flat whatever the bars."
+ABSTAINS = (
+    "The policy abstains: it found too little to trade on, or did not pass validation, so it stays flat whatever the "
+    "bars."
+)
 
 
 def named_run(request: Request) -> Path:
@@ -57,16 +62,17 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
 
 
 def _under(stored: StoredPolicy, trained: PortfolioOptions, wanted: PortfolioOptions, run: Path) -> StoredPolicy:
-    for key, before, now in (
-        ("portfolio", trained.name, wanted.name),
-        ("portfolio.neutral", trained.neutral, wanted.neutral),
-    ):
-        if before != now and (key == "portfolio" or trained.shared):
+    fixed = [("portfolio", trained.name, wanted.name)]
+    fixed += [("portfolio.neutral", str(trained.neutral).lower(), str(wanted.neutral).lower())] * trained.shared
+    for key, before, now in fixed:
+        if before != now:
             raise FoxrlError(
-                f"{run} was trained with {key}={str(before).lower()}, and its policy is sized for that. Leave "
-                f"{key} out, or train a new policy with {key}={str(now).lower()}."
+                f"{run} was trained with {key}={before}, and its policy is sized for that. Leave "
+                f"{key} out, or train a new policy with {key}={now}."
             )
-    return replace(stored, plan=stored.plan.resized(trained, wanted)) if stored.plan and trained != wanted else stored
+    if stored.plan is None or not stored.shared or trained == wanted:
+        return stored
+    return replace(stored, plan=stored.plan.resized(trained, wanted))
 
 
 def _check_renaming(given: list[str], trained: list[str]) -> None:
@@ -89,6 +95,11 @@ class PolicyBars:
     warnings: list[str]
     memories: Memories | None  # from before those rows
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether a last resampled bar holds fewer bars than usual."""
+        return any(note.kind == "unfinished" for note in self.read.remarks)
+
     def market(self, stored: StoredPolicy, backend: Backend) -> Market:
         contents = Contents(
             self.bars.feature_names, zoned=self.bars.zoned, history=[rows.start for rows in self.window]
@@ -96,8 +107,17 @@ class PolicyBars:
         return stored.market(self.bars.series, backend, contents, self.memories)
 
 
-def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> PolicyBars:
-    read = read_bars(config, data)
+def adjusted_warnings(series: Sequence[Series]) -> list[str]:
+    return [
+        f"{one.symbol}'s prices and units are adjusted ones: its last close is {one.close[-1]:.8g}, where the file "
+        f"quotes {quoted:.8g}. For an order, multiply prices and divide units by {quoted / one.close[-1]:.6g}."
+        for one in series
+        if one.unadjusted_close is not None and not math.isclose(quoted := one.unadjusted_close[-1], one.close[-1])
+    ]
+
+
+def policy_columns(stored: StoredPolicy, read: Bars) -> Bars:
+    """With as many features as the policy has."""
     if read.feature_names and not stored.feature_names:  # a synthetic market brings its column unasked
         plain = tuple(replace(one, features=one.features[:, :0]) for one in read.series)
         read = replace(read, series=plain, feature_names=())
@@ -106,6 +126,11 @@ def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> P
             f"A cost names the column {read.feature_names[-1]!r}, and so makes it an input, which the policy was "
             "trained without. Give that cost as a number or by symbol, or train a new policy with the column."
         )
+    return read
+
+
+def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> PolicyBars:
+    read = policy_columns(stored, read_bars(config, data))
     before, memories = zip(*(lead_in(stored, one) for one in read.series), strict=True)
     series = tuple(joined(lead, one) if len(lead) else one for lead, one in zip(before, read.series, strict=True))
     window = tuple(Rows(index, len(lead), len(series[index])) for index, lead in enumerate(before))
@@ -115,7 +140,7 @@ def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> P
         notes.append("The bars begin with the run's first test bar, so its stored history stands in for a warm-up.")
     if config.data.timezone:
         notes.append(f"Times without a zone are read in data.timezone={config.data.timezone}.")
-    found = [check(stored, one) for check in (other_bar_length, other_inputs) for one in read.series]
+    found = unlike_training(stored, read.series)
     if read.zoned != stored.zoned:
         found.append(
             "The policy was trained on times with no zone, and these are in UTC: its time of day is off by the "
@@ -126,10 +151,4 @@ def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> P
         )
     found += [ABSTAINS] * stored.abstains
     bars = replace(read, series=series).noting(*map(Note, notes))
-    return PolicyBars(
-        read,
-        bars,
-        window,
-        list(dict.fromkeys(filter(None, found))),
-        Memories.from_table(np.stack(memories)) if stored.plan else None,
-    )
+    return PolicyBars(read, bars, window, found, Memories.from_table(np.stack(memories)) if stored.plan else None)

@@ -1,12 +1,12 @@
 """`foxrl predict`: the action to take after a file's last bar."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from foxrl.commands.policy_inputs import PolicyBars, open_policy, read_for_policy
+from foxrl.commands.policy_inputs import PolicyBars, adjusted_warnings, open_policy, read_for_policy
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.envs.accounts import Accounts
@@ -19,13 +19,18 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.policy.decider import Decider
 from foxrl.policy.decision import Decision, describe_size
-from foxrl.policy.history import ends_day, lead_in, remembered, too_short
-from foxrl.policy.portfolio_decision import PortfolioDecision, decision_of
+from foxrl.policy.history import HISTORY, lead_in, remembered, too_short
+from foxrl.policy.portfolio_decision import Outcome, PortfolioDecision, decision_of
+from foxrl.policy.safety import closes_day, hole_warnings
 from foxrl.policy.stored import StoredPolicy
 
 _ASSUMED = (
     "The position is the policy's own, simulated by replaying the file from a flat account. To decide from a real "
     "position, use foxrl.load_policy."
+)
+_UNFINISHED = (
+    "The last resampled bar holds fewer bars than usual, and may be incomplete. The policy decides on finished bars: "
+    "wait for its period to end, or leave it out with data.end."
 )
 
 
@@ -41,14 +46,17 @@ def predict(overrides: Given) -> None:
             f"{stored.history_bars:,} or more, which is what its inputs look back on."
         )
     market = given.market(stored, cpu_backend())
+    # No later bar shows whether the last one ends its day.
+    market.bars.read()["ends_day"][market.starts[1:] - 1] = [closes_day(stored, one) for one in given.bars.series]
     (actions,) = stored.networks(market).actions([stored.task(given.window)])
     traded = Ledger(given.bars, market).trade(given.window, actions, stored.trading)
     seen = {one.symbol: len(one) for one in given.bars.series}
     if isinstance(market, WideMarket):
         seen = dict(zip(seen, market.memories().symbols["bars"].astype(int).tolist(), strict=True))
-    warnings = given.warnings + _cautions(given, traded, too_short(stored, seen))
+    warnings = given.warnings + _history_warnings(stored, given, seen) + _ends(given, traded)
+    warnings += [_UNFINISHED] * given.unfinished + adjusted_warnings(given.read.series)
     if isinstance(traded, Portfolio):
-        whole = _portfolio_decision(stored, traded, actions, list(seen.values()))
+        whole = _portfolio_decision(stored, given, traded, actions, list(seen.values()))
         content, lines, orders = whole.to_dict(), [str(whole)], False
     else:
         decisions = _last_decisions(stored, given, traded, seen)
@@ -83,53 +91,43 @@ def _last_decisions(
     for series, read, own in zip(given.bars.series, given.read.series, traded.each, strict=True):
         # The memory from before its last bar.
         memory = remembered(stored, [read[:-1]])[1][0] if len(read) > 1 else lead_in(stored, read)[1]
-        shown = decider.show(series)
+        shown = decider.show(series, closes_day(stored, series))
         decider.describe(series.time[-1:], memory)
         assert own.orders is not None
-        found.append(decider.decide(series, shown, own.account, own.orders, seen[series.symbol] < stored.history_bars))
+        short = bool(too_short(stored, {series.symbol: seen[series.symbol]}))
+        decision = decider.decide(series, shown, own.account, own.orders, short)
+        found.append(replace(decision, equity=float(own.equity[-1])))  # after any fill at the close
     return found
 
 
 def _portfolio_decision(
-    stored: StoredPolicy, traded: Portfolio, weights: Actions, seen: Sequence[int]
+    stored: StoredPolicy, given: PolicyBars, traded: Portfolio, weights: Actions, seen: Sequence[int]
 ) -> PortfolioDecision:
-    time, parts = traded.times[-1], traded.parts
-    present = np.array([part.time[-1] == time for part in parts])
+    time, series = traded.times[-1], given.bars.series
+    present = np.array([one.time[-1] == time for one in series])
     wanted = np.where(present, [own[-1] for own in weights], np.nan)
-    held = np.where(present, [own.held[-1] for own in traded.each], traded.holdings["account"]["units"])
-    goes_flat = stored.trading.flat_overnight and ends_day(stored, time)
-    symbols, equity = [part.symbol for part in parts], float(traded.equity[-1])
-    return decision_of(stored, time, symbols, wanted, held, traded.holdings, equity, seen, goes_flat)
+    goes_flat = present & [closes_day(stored, one) for one in series]
+    held = np.where(present & ~goes_flat, [own.held[-1] for own in traded.each], traded.holdings["account"]["units"])
+    outcome = Outcome(series, seen, wanted, held, traded.holdings, goes_flat)
+    return decision_of(stored, time, float(traded.equity[-1]), outcome)
 
 
-def _cautions(given: PolicyBars, traded: Accounts, short: str | None) -> list[str]:
-    """What makes the last bar in particular a poor one to decide on."""
+def _history_warnings(stored: StoredPolicy, given: PolicyBars, seen: Mapping[str, int]) -> list[str]:
+    holes = hole_warnings(stored, [one[-HISTORY:] for one in given.bars.series])
+    return [warning for warning in (too_short(stored, seen), holes) if warning]
+
+
+def _ends(given: PolicyBars, traded: Accounts) -> list[str]:
+    """Warnings of symbols and accounts that did not last until the last bar."""
     series, found = given.bars.series, []
-    if any(note.kind == "unfinished" for note in given.bars.remarks):
-        found.append(
-            "The last resampled bar holds fewer bars than usual, and may be incomplete. The policy decides on "
-            "finished bars: wait for its period to end, or leave it out with data.end."
-        )
-    found += [short] if short else []
-    latest = max(one.time[-1] for one in series)
+    latest, shared = max(one.time[-1] for one in series), isinstance(traded, Portfolio)
     if stale := [one.symbol for one in series if one.time[-1] < latest]:
-        found.append(f"Some symbols end before the file's last time, so their decisions are old: {', '.join(stale)}.")
+        fate = "they were closed at their last bars" if shared else "their decisions are old"
+        found.append(f"Some symbols end before the file's last time, so {fate}: {', '.join(stale)}.")
     if traded.ruined:
-        each = zip(traded.parts, traded.each, strict=True)
-        ruined = (
-            ["the portfolio"]
-            if isinstance(traded, Portfolio)
-            else [one.symbol for one, own in each if own.equity[-1] <= 0]
-        )
+        ruined = [one.symbol for one, own in zip(traded.parts, traded.each, strict=True) if own.equity[-1] <= 0]
         found.append(
-            f"The simulated account was ruined earlier in the file ({', '.join(ruined)}), so it holds whatever the "
-            "bars. Replay only later bars with data.start."
+            f"The simulated account was ruined earlier in the file ({'the portfolio' if shared else ', '.join(ruined)}"
+            "), so it holds whatever the bars. Replay only later bars with data.start."
         )
-    for one in given.read.series:
-        if one.unadjusted_close is not None and not math.isclose(quoted := one.unadjusted_close[-1], one.close[-1]):
-            found.append(
-                f"{one.symbol}'s prices and units are adjusted ones: its last close is {one.close[-1]:.8g}, where the "
-                f"file quotes {quoted:.8g}. For an order, multiply prices and divide units by "
-                f"{quoted / one.close[-1]:.6g}."
-            )
     return found

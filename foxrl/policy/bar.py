@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import PRICES, Bars, Series
+from foxrl.data.calendar import nanoseconds
 from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
+from foxrl.data.reading.zones import day_starts_to_utc, midnights
 from foxrl.errors import FoxrlError
 from foxrl.policy.history import from_table, reads
 from foxrl.policy.stored import StoredPolicy
@@ -52,7 +54,7 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
         )
     own = [finite_number(fields[name], f"The bar's feature {name!r}") for name in features]
     symbol = str(fields[roles["symbol"]]) if "symbol" in roles else ""
-    time = _nanoseconds(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned)
+    time = _on_its_date(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned), stored)
     return from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
 
 
@@ -127,7 +129,18 @@ def _missing(what: str, names: Any) -> FoxrlError:
     )
 
 
-def _nanoseconds(value: Any, date: Any, zoned: bool) -> int:
+def _on_its_date(time: pd.Timestamp, stored: StoredPolicy) -> int:
+    """In nanoseconds. A daily bar at midnight in its own zone is moved as the reader moves it (docs/data.md)."""
+    zone = stored.date_zone
+    if zone is None or time.tzinfo is None or (dates := midnights(np.array([time.value]), time.tzinfo)) is None:
+        return time.value
+    on_dates = stored.sessions.on_dates and midnights(nanoseconds(stored.lead_ins[0].time[-1:]), zone) is not None
+    if on_dates or time.tz_convert(zone).date() != time.date():
+        return int(day_starts_to_utc(dates, zone)[0])
+    return time.value
+
+
+def _time(value: Any, date: Any, zoned: bool) -> pd.Timestamp:
     if date is not None and (
         isinstance(value, datetime.time) or (isinstance(value, str) and _TIME_OF_DAY.match(value))
     ):
@@ -135,8 +148,7 @@ def _nanoseconds(value: Any, date: Any, zoned: bool) -> int:
     # A number's unit and the order in 03/04/2020 would be guesses.
     readable = isinstance(value, datetime.date | np.datetime64) or (isinstance(value, str) and _ISO_DATE.match(value))
     try:
-        time = pd.Timestamp(value) if readable else pd.NaT
-        nanoseconds = time.value
+        time = pd.Timestamp(value).as_unit("ns") if readable and not pd.isna(value) else pd.NaT
     except (ValueError, OverflowError):
         time = pd.NaT
     if not isinstance(time, pd.Timestamp):
@@ -152,4 +164,4 @@ def _nanoseconds(value: Any, date: Any, zoned: bool) -> int:
             else f"The bar's time, {time.isoformat()}, has a zone, and the policy's times have none. Give it on the "
             "clock of the training bars, as in time.tz_convert(their_zone).tz_localize(None)."
         )
-    return nanoseconds
+    return time

@@ -15,13 +15,17 @@ from foxrl.envs.costs import cost_rows, flat_costs
 from foxrl.envs.market import FEATURE_INPUTS, Contents, observation_size, user_columns, write_rows
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.panel import dates_of
-from foxrl.envs.rules import HOLD, decode_action, rules_record
+from foxrl.envs.rules import HOLD, closing_action, decode_action, rules_record
 from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP, Record, record
-from foxrl.policy.decision import Decision
-from foxrl.policy.history import HISTORY, ends_day, from_table, table_width
+from foxrl.policy.decision import Decision, Fill
+from foxrl.policy.history import HISTORY, from_table, table_width
+from foxrl.policy.safety import has_hole
 from foxrl.policy.stored import StoredPolicy
+
+# In one bar: an exit at the open, the two halves of a reversal, and an exit later, with room to spare.
+_MOST_FILLS = 7
 
 
 class Shown(NamedTuple):
@@ -61,27 +65,25 @@ class Decider:
             **self._buffers,
         )
 
-        self._live = backend.zeros((), "LiveAccount")
+        self._live = backend.zeros(1 + _MOST_FILLS, "LiveAccount")
         self._step = record("LiveStep", rules=rules_record(trading), live=self._live)
         self._feature_module, self._trade_module = map(backend.module, ("trading/features.cu", "trading/live.cu"))
 
-    def show(self, history: Series) -> Shown:
+    def show(self, history: Series, ends_day: bool) -> Shown:
         """Computes the features of the last bar."""
         stored, history = self._stored, history[-HISTORY:]
         self._bars["elapsed_days"][-1] = self._inputs["changes"][-1] = 0.0  # a first bar has none
         write_rows(history, HISTORY - len(history), self._bars, self._inputs)
-        self._bars["ends_day"][-1] = stored.trading.flat_overnight and ends_day(stored, history.time[-1])
+        self._bars["ends_day"][-1] = ends_day
         self._inputs["columns"][-1] = user_columns(history.features[-1])
         self._feature_module.launch("compute_features", self._feature_job, 1)
-        costs = (
-            cost_rows(stored.trading, history, stored.feature_names)[-1]
-            if stored.trading.costs_vary
-            else self._flat_costs
-        )
+        costs = self._flat_costs
+        if stored.trading.costs_vary:
+            costs = cost_rows(stored.trading, history, stored.feature_names)[-1]
         return Shown(self._bars[-1:].copy().reshape(()), costs)
 
     def describe(self, time: NDArray[np.datetime64], memory: NDArray[np.float64]) -> NDArray[np.float64]:
-        """After `show`: the further inputs and the forecast, from the memory before the bar. It gives the one after."""
+        """After `show`: the further inputs and the forecast. It takes the memory before the bar, and gives the next."""
         if not isinstance(self._market, WideMarket) or not isinstance(self._networks, Planned):
             return memory
         self._market.describe_again(self._buffers["changes"], Memories.from_table(memory[None]), dates_of(time))
@@ -93,17 +95,28 @@ class Decider:
     ) -> Record:
         """The LiveAccount that one of live.cu's kernels leaves."""
         given |= {"decision": decided_at.bar, "decision_costs": decided_at.costs} | (now._asdict() if now else {})
-        self._live.write(record("LiveAccount", account=account, action=action, **given))
+        live = self._live.read()
+        live[0], live["units"][1:] = record("LiveAccount", account=account, action=action, **given), 0
         self._trade_module.launch(kernel, self._step, 1)
-        return self._live.read().copy()
+        return live[:1].copy().reshape(())
+
+    def fills(self, symbol: str) -> list[Fill]:
+        """Those that the latest call of `trade` logged."""
+        logged = self._live.read()[["units", "price"]][1:]
+        return [Fill(symbol, units, price) for units, price in logged.tolist() if units]
 
     def decide(self, history: Series, shown: Shown, account: Record, orders: Record, short_history: bool) -> Decision:
         """`shown` is what the latest call of `show` gave for `history`."""
+        held = account
+        if shown.bar["ends_day"] and held["units"]:  # a real position, which is yet to be closed for the night
+            account = self.trade("preview_night", held, shown, HOLD)["account"]
         self._evaluation.run(account=account, orders=orders, costs=shown.costs)
         out, warming_up = self._evaluation.buffers, len(history) <= WARMUP
         own = out["observations_out"].read()[0, :ACCOUNT_FEATURES]
-        position, wanted = float(account["size"]), np.where(warming_up, HOLD, out["actions_out"].read())
+        wanted = np.where(warming_up, HOLD, out["actions_out"].read())
         action = self._stored.task(in_market=bool(own[0])).obeyed(wanted).item()
+        if account["equity"] <= 0 and account["units"]:  # a real position, which no ruin closes by itself
+            action = closing_action(self._stored.trading)
         chosen, after, fill = self._actions[action], account, None
         if chosen.size is not None:
             preview = self.trade("preview_order", account, shown, action)
@@ -113,20 +126,21 @@ class Decider:
             time=pd.Timestamp(history.time[-1], tz="UTC" if self._stored.zoned else None),
             action=action,
             direction=chosen.direction,
-            size=position if chosen.size is None else chosen.size,
+            size=float(account["size"]) if chosen.size is None else chosen.size,
             order=None if chosen.size is None else chosen.order,
             limit_price=fill if chosen.order == "limit" else None,
             estimated_fill=fill,
             order_units=float(after["units"] - account["units"]),
             stop_price=_level(after["stop"]),
             target_price=_level(after["target"]),
-            position=position,
-            units=float(account["units"]),
-            equity=float(account["equity"]),
+            position=float(held["size"]),
+            units=float(held["units"]),
+            equity=float(held["equity"]),
             warming_up=warming_up,
             abstains=self._stored.abstains,
             short_history=short_history,
-            flat_at_close=bool(shown.bar["ends_day"]),
+            after_hole=has_hole(self._stored, history[-HISTORY:]),
+            flat_at_close=bool(shown.bar["ends_day"] and not shown.bar["halted"]),
             q_values=self._heads.q_values(out["values_out"].read()[0], own[0]),
             observation=np.concatenate([own, self._features])[: self._observations],
         )

@@ -1,13 +1,21 @@
 """What a policy wants done after a bar, in a form for people and for programs."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from foxrl.files import strict
+
+
+class Fill(NamedTuple):
+    """A simulated one."""
+
+    symbol: str
+    units: float  # bought, or below zero sold
+    price: float
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,13 +34,14 @@ class Decision:
     order_units: float  # to buy, or below zero to sell
     stop_price: float | None  # on Hold, the one that is resting
     target_price: float | None
-    # The account at the bar's close, before the order.
+    # The account at the bar's close, before the order. The equity has paid for a simulated fill at that close.
     position: float  # a signed share of equity, as `size`
     units: float
     equity: float
     warming_up: bool
     abstains: bool
     short_history: bool = False  # the policy has seen fewer bars than it needs
+    after_hole: bool = False  # bars are missing among those that it remembers
     flat_at_close: bool = False  # with env.flat_overnight, on a day's last bar: any position is to be closed now
     q_values: NDArray[np.float32]  # by action
     observation: NDArray[np.float32]  # before scaling: what the Gymnasium env gives and policy.onnx takes
@@ -44,7 +53,8 @@ class Decision:
 
     def __str__(self) -> str:
         where = " ".join(filter(None, (self.symbol, self.time.isoformat())))
-        return f"{where}: {self._order_text()}{self._reason_text()}"
+        closing = f"close the {abs(self.units):.6g} units now, then " * (self.flat_at_close and bool(self.units))
+        return f"{where}: {closing}{self._order_text()}{self._reason_text()}"
 
     def __repr__(self) -> str:
         return f"Decision({self})"
@@ -54,8 +64,8 @@ class Decision:
         levels = (("stop", self.stop_price), ("target", self.target_price))
         exits = "".join(f", {name} at {about}{price:.8g}" for name, price in levels if price is not None)
         if self.order is None:
-            return f"hold, stay {describe_size(self.position)}{exits}"
-        change = f"go {describe_size(self.size)} from {describe_size(self.position)}"
+            return f"hold, stay {describe_size(self.size)}{exits}"
+        change = f"go {describe_size(self.size)} from {describe_size(0 if self.flat_at_close else self.position)}"
         if not self.order_units:
             return f"{change}, which at this price trades no units{exits}"
         units = f"{'buy' if self.order_units > 0 else 'sell'} {'about ' * bool(self.size)}{abs(self.order_units):.6g}"
@@ -67,7 +77,9 @@ class Decision:
             return " (the policy abstains: it found too little to trade on)"
         if self.warming_up:
             return " (warming up)"
-        return " (the account is ruined)" if self.equity <= 0 else ""
+        if self.equity <= 0:
+            return " (the account is ruined)"
+        return " (after a hole in the history)" if self.after_hole else " (on a short history)" * self.short_history
 
 
 def describe_size(size: float) -> str:

@@ -1,6 +1,7 @@
 """The bars that a policy remembers, and what it needs of a new one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +12,11 @@ from foxrl.envs.market import Contents
 from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import LOOKBACK, names_of
+from foxrl.policy.precedents import SAME_PRICE
 from foxrl.policy.stored import COLUMNS, StoredPolicy
 
 # A bar's features depend on this many bars, itself included.
 HISTORY = LOOKBACK + 1
-# A number that went through a CSV parser may differ in its last digits.
-_SAME = 1e-12
 _FEATURES = names_of("MarketFeature")
 _ARRAYS = ("time", *COLUMNS)
 
@@ -54,12 +54,13 @@ def bars_seen(history: Series, memory: NDArray[np.float64]) -> int:
 
 
 def lead_in(stored: StoredPolicy, series: Series) -> tuple[Series, NDArray[np.float64]]:
-    """The stored bars and memory before a series that begins with one of the run's first test bars; none for any other."""
+    """The stored bars and memory before a series that begins with a first test bar of the run; none for another."""
     starting = [place for place, known in enumerate(stored.lead_ins) if known.time[-1] == series.time[0]]
     for place in sorted(starting, key=lambda place: stored.lead_ins[place].symbol != series.symbol):
         known = stored.lead_ins[place]
-        if all(abs(getattr(series, name)[0] / getattr(known, name)[-1] - 1) <= _SAME for name in PRICES):
-            return known[:-1], blank_memory(stored) if stored.memories is None else stored.memories[place]
+        if all(abs(getattr(series, name)[0] / getattr(known, name)[-1] - 1) <= SAME_PRICE for name in PRICES):
+            memory = blank_memory(stored) if stored.memories is None else stored.memories[place]
+            return replace(known[:-1], symbol=series.symbol), memory
     return series[:0], blank_memory(stored)
 
 
@@ -78,17 +79,23 @@ def too_short(stored: StoredPolicy, seen: Mapping[str, int]) -> str | None:
     short = {symbol: bars for symbol, bars in seen.items() if bars < stored.history_bars}
     if not short or stored.abstains:
         return None
-    names = ", ".join(f"{symbol}: {bars:,}".removeprefix(": ") for symbol, bars in [*short.items()][:5])
+    counts = [f"{symbol}: {bars:,}".removeprefix(": ") for symbol, bars in short.items()]
     return (
-        f"With fewer than {stored.history_bars:,} bars ({names}{', ...' * (len(short) > 5)}), the policy's inputs use a "
-        "shorter history than in most of training. Give more bars."
+        f"With fewer than {stored.history_bars:,} bars ({', '.join(counts[:5])}{', ...' * (len(counts) > 5)}), the "
+        "policy's inputs use a shorter history than in most of training. Give more bars."
     )
 
 
-def ends_day(stored: StoredPolicy, time: np.datetime64) -> bool:
-    """Whether a new bar is its day's last, by the clock of the training bars. Only the next one can show it."""
-    clock = int(nanoseconds(np.array([time]))[0]) % DAY_NS
-    return clock >= stored.day_ends or clock + stored.bar_seconds * SECOND_NS >= DAY_NS
+def other_clock(stored: StoredPolicy, series: Series) -> str | None:
+    """A warning, if a format-1 policy learned daily bars on their zone's clock, and the reader has moved these."""
+    if stored.precedents is not None or not stored.zoned or (nanoseconds(series.time) % DAY_NS).any():
+        return None
+    if not any((nanoseconds(one.time) % DAY_NS).any() for one in stored.lead_ins):
+        return None
+    return (
+        "These bars are at midnight in UTC, and the policy's were not, so it sees another time of day than it learned "
+        "from. If they are stamped at midnight in another zone, read them with that zone as data.timezone."
+    )
 
 
 def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
@@ -100,6 +107,12 @@ def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
         f"The policy was trained on {duration_text(trained)} bars, and these are {duration_text(length)} bars. What it "
         "learned is unlikely to apply: give it bars of the length that it was trained on."
     )
+
+
+def unlike_training(stored: StoredPolicy, series: Sequence[Series]) -> list[str]:
+    """Warnings, each once."""
+    found = (check(stored, one) for check in (other_bar_length, other_inputs, other_clock) for one in series)
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def other_inputs(stored: StoredPolicy, series: Series) -> str | None:

@@ -1,7 +1,6 @@
 """A trained policy that takes one bar at a time. docs/policy.md is the reference."""
 
 import os
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,12 @@ import numpy as np
 
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
-from foxrl.envs.rules import HOLD, new_account
+from foxrl.envs.rules import new_account
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARMUP, Record, record
 from foxrl.policy.bar import finite_number, read_bar, read_history
 from foxrl.policy.decider import Decider, Shown
-from foxrl.policy.decision import Decision
+from foxrl.policy.decision import Decision, Fill
 from foxrl.policy.history import (
     HISTORY,
     bars_seen,
@@ -24,14 +23,24 @@ from foxrl.policy.history import (
     joined,
     lead_in,
     other_bar_length,
-    other_inputs,
     remembered,
     table_width,
     too_short,
+    unlike_training,
 )
 from foxrl.policy.portfolio import PortfolioPolicy
-from foxrl.policy.reported_fills import with_equity, with_fill
-from foxrl.policy.state import LiveState
+from foxrl.policy.reported_fills import check_solvent, reported, with_equity
+from foxrl.policy.safety import (
+    account_after_split,
+    check_follows,
+    closes_day,
+    history_after_split,
+    hole_warning,
+    overnight_warning,
+    split_ratio,
+    warn_of,
+)
+from foxrl.policy.state import LiveState, reading_state, write_state
 from foxrl.policy.stored import StoredPolicy
 
 
@@ -59,6 +68,7 @@ class Policy:
 
     def __init__(self, stored: StoredPolicy, symbol: str | None = None) -> None:
         self._stored, self._decider, self._warned = stored, Decider(stored), False
+        self._fills: list[Fill] = []
         nothing = from_table(symbol or "", [], np.empty((0, table_width(stored))))
         self._adopt(LiveState(nothing, new_account(stored.trading.cash), 0, record("Orders"), blank_memory(stored)))
 
@@ -67,8 +77,21 @@ class Policy:
         """How many bars it needs to have seen, to decide as it would with all earlier ones."""
         return self._stored.history_bars
 
+    @property
+    def fills(self) -> list[Fill]:
+        """Those that the latest `step` simulated."""
+        return self._fills
+
     def step(
-        self, bar: Any, *, units: float | None = None, fill_price: float | None = None, equity: float | None = None
+        self,
+        bar: Any,
+        *,
+        units: float | None = None,
+        fill_price: float | None = None,
+        equity: float | None = None,
+        accept_jump: bool = False,
+        split: float | None = None,
+        ends_day: bool | None = None,
     ) -> Decision:
         """Takes a finished bar, settles the last decision in it, and decides at its close.
 
@@ -77,35 +100,45 @@ class Policy:
             units: The real position at the close, below zero if short. Without it, fills are simulated.
             fill_price: The mean price at which `units` changed during the bar. Needed only if it did.
             equity: The real equity at the close, if it is known. Only with `units`.
+            accept_jump: Whether the bar is right, however far it is from the last one.
+            split: The new shares for each old one, if this is the first bar after a split.
+            ends_day: With env.flat_overnight, whether this is the day's last bar. By default, the clock says.
         """
-        state, new = self._state, read_bar(bar, self._stored)
+        stored, new = self._stored, read_bar(bar, self._stored)
         new = replace(new, symbol=self._symbol_for(new.symbol))
-        if len(state.history):
-            self._check_order(new)
-        earlier, memory = (state.history, state.memory) if len(state.history) else lead_in(self._stored, new)
-        history, before = joined(earlier, new)[-HISTORY:], self._shown
-        if len(state.history) == WARMUP and (warning := other_bar_length(self._stored, history)):
-            warnings.warn(warning, stacklevel=2)
-
-        shown = self._decider.show(history)
-        memory = self._decider.describe(new.time, memory)
-        if before and self._stored.trading.flat_overnight:
-            before = before._replace(bar=before.bar.copy())
-            before.bar["ends_day"] = new.time[0].astype("M8[D]") != earlier.time[-1].astype("M8[D]")
-        account, orders = state.account, state.orders
-        if units is not None:
-            account, orders = self._reported(before or shown, shown, finite_number(units, "units"), fill_price, equity)
-        elif fill_price is not None or equity is not None:
+        if units is None and (fill_price is not None or equity is not None):
             raise FoxrlError("fill_price and equity describe the real position. Give that too, as units=.")
-        elif before:
-            after = self._decider.trade("advance_account", account, before, state.action, shown, orders=orders)
-            account, orders = after["account"], after["orders"]
-        short = too_short(self._stored, {history.symbol: bars_seen(history, memory)})
+        state, before = self._state_before(new, split)
+        if not accept_jump:
+            check_follows(stored, state.history, new)
+
+        history = joined(state.history, new)[-HISTORY:]
+        goes_flat = closes_day(stored, new) if ends_day is None else stored.trading.flat_overnight and ends_day
+        shown = self._decider.show(history, goes_flat)
+        memory = self._decider.describe(new.time, state.memory)
+        short = too_short(stored, {history.symbol: bars_seen(history, memory)})
+        if units is None:
+            account, orders, fills = self._simulated(state, before, shown, new.symbol)
+        else:
+            account, orders = reported(self._decider, stored.trading, state, before or shown, shown, units, fill_price)
+            account, fills = with_equity(account, state.account, equity), []
+            if not accept_jump:
+                check_solvent(account, state.account, float(new.close[0]))
         decision = self._decider.decide(history, shown, account, orders, bool(short))
-        if short and not self._warned and not decision.warming_up:
-            warnings.warn(short, stacklevel=2)
-            self._warned = True
-        self._state, self._shown = LiveState(history, account, decision.action, orders, memory), shown
+        if units is None and stored.trading.fill == "close":
+            filled = self._decider.trade("preview_close", account, shown, decision.action, orders=orders)
+            decision = replace(decision, equity=float(filled["account"]["equity"]))
+            fills += self._decider.fills(new.symbol)
+
+        warns_of_short = bool(short) and not self._warned and not decision.warming_up
+        warn_of(
+            other_bar_length(stored, history) if len(self._state.history) == WARMUP else None,
+            hole_warning(stored, history[-2:]) if decision.after_hole else None,
+            None if state.ends_day else overnight_warning(stored, history, float(state.account["units"])),
+            short if warns_of_short else None,
+        )
+        self._state = LiveState(history, account, decision.action, orders, memory, bool(goes_flat))
+        self._shown, self._fills, self._warned = shown, fills, self._warned or warns_of_short
         return decision
 
     def warm_up(self, bars: Any) -> None:
@@ -117,11 +150,11 @@ class Policy:
                 "bars with step, or call reset() first."
             )
         series = self._own_series(read_history(bars, self._stored))
-        for warning in (other_bar_length(self._stored, series), other_inputs(self._stored, series)):
-            if warning:
-                warnings.warn(warning, stacklevel=2)
         (history,), (memory,) = remembered(self._stored, [series])
-        self._adopt(replace(state, history=history, memory=memory))
+        short = too_short(self._stored, {history.symbol: bars_seen(history, memory)})
+        warn_of(*unlike_training(self._stored, [series]), hole_warning(self._stored, history), short)
+        self._adopt(replace(state, history=history, memory=memory, ends_day=closes_day(self._stored, history)))
+        self._warned = bool(short)
 
     def reset(self, cash: float | None = None) -> None:
         """Makes the account flat, with no order and with `cash` (by default the run's). The history stays."""
@@ -133,12 +166,26 @@ class Policy:
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes the history, the account and the outstanding order as JSON. A crash leaves the old file whole."""
-        self._state.save(Path(path), self._stored)
+        write_state(Path(path), self._stored, self._content())
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
-        """Goes on from where `save_state` was called, by a policy of the same run."""
-        state = LiveState.load(Path(path), self._stored)
+        """Goes on from where `save_state` was called, by this run's policy or by one that it was refitted from."""
+        with reading_state(Path(path), self._stored) as content:
+            self._restore(content)
+
+    def _content(self) -> dict[str, Any]:
+        return self._state.content(self._stored)
+
+    def _restore(self, content: dict[str, Any]) -> None:
+        state = LiveState.read(content, self._stored)
         self._adopt(replace(state, history=replace(state.history, symbol=self._symbol_for(state.history.symbol))))
+
+    def _histories(self) -> dict[str, Series]:
+        history = self._state.history
+        return {history.symbol: history} if len(history) else {}
+
+    def _units(self) -> dict[str, float]:
+        return {self._state.history.symbol: float(self._state.account["units"])}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The decider holds addresses, so a copy needs its own.
@@ -154,7 +201,7 @@ class Policy:
 
     def _adopt(self, state: LiveState) -> None:
         self._state = state
-        self._shown = self._decider.show(state.history) if len(state.history) else None
+        self._shown = self._decider.show(state.history, state.ends_day) if len(state.history) else None
 
     def _symbol_for(self, given: str) -> str:
         own = self._state.history.symbol
@@ -174,35 +221,27 @@ class Policy:
         # Without a column of symbols, the name is only the file's.
         return replace(bars.series[0], symbol=self._symbol_for(bars.symbols[0] if "symbol" in bars.columns else ""))
 
-    def _check_order(self, new: Series) -> None:
-        last, zoned = self._state.history.time[-1], self._stored.zoned
-        if new.time[0] <= last:
+    def _state_before(self, new: Series, split: float | None) -> tuple[LiveState, Shown | None]:
+        """What the new bar follows, and the last bar as the kernels see it."""
+        state, zoned, ratio = self._state, self._stored.zoned, 1.0 if split is None else split_ratio(split)
+        if not len(state.history):
+            history, memory = lead_in(self._stored, new)
+            return replace(state, history=history, memory=memory), None
+        if new.time[0] <= (last := state.history.time[-1]):
             raise FoxrlError(
                 f"The bar at {iso_time(new.time[0], zoned)} is not later than the last one, at "
                 f"{iso_time(last, zoned)}. Give each finished bar once, in order."
             )
+        if ratio == 1:
+            return state, self._shown
+        history, account = history_after_split(state.history, ratio), account_after_split(state.account, ratio)
+        return replace(state, history=history, account=account), self._decider.show(history, state.ends_day)
 
-    def _reported(
-        self, before: Shown, now: Shown, units: float, fill_price: float | None, equity: float | None
-    ) -> tuple[Record, Record]:
-        """The account and its orders. Stops and targets are the broker's to fill, and its position is never changed."""
-        state, trading, decider = self._state, self._stored.trading, self._decider
-        due = decider.trade("release_order", state.account, before, state.action, now, orders=state.orders)
-        account, held = state.account, float(state.account["units"])
-        if abs(units - held) > 1e-9 * abs(held):
-            if fill_price is None:
-                raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")
-            if (price := finite_number(fill_price, "fill_price")) <= 0:
-                raise FoxrlError(f"fill_price is {price:g}. Give a price above zero.")
-            booked = decider.trade("book_fill", account, before, int(due["action"]), now, units=units, price=price)
-            account = with_fill(booked, held, trading)
-        account = decider.trade("mark_reported", account, before, HOLD, now)["account"]
-        if equity is not None:
-            account = with_equity(account, float(state.account["peak"]), finite_number(equity, "equity"))
-        if account["equity"] <= 0 and units:
-            raise FoxrlError(
-                f"At this bar's close of {float(now.bar['close']):g}, the reported {units:g} units leave an equity of "
-                f"{float(account['equity']):,.2f}. If the bar is wrong, give the right one. If not, close the position "
-                "at the broker, and start again with reset(cash=...)."
-            )
-        return account, due["orders"]
+    def _simulated(
+        self, state: LiveState, before: Shown | None, now: Shown, symbol: str
+    ) -> tuple[Record, Record, list[Fill]]:
+        """The account and its orders at the new close, and the fills on the way."""
+        if before is None:
+            return state.account, state.orders, []
+        after = self._decider.trade("advance_account", state.account, before, state.action, now, orders=state.orders)
+        return after["account"], after["orders"], self._decider.fills(symbol)

@@ -1,18 +1,15 @@
 """All that a portfolio's live policy carries from one time to the next, and its file."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from foxrl.data.bars import Floats, Series
-from foxrl.data.calendar import nanoseconds
-from foxrl.files import FORMAT_VERSION, write_json
 from foxrl.gpu_kernels.records import DTYPES, Record, record
-from foxrl.policy.history import HISTORY, blank_memory, from_table, table_width, to_table
-from foxrl.policy.state import reading_state
+from foxrl.policy.safety import account_after_split, history_after_split
+from foxrl.policy.state import finite, history_content, read_history_content
 from foxrl.policy.stored import StoredPolicy
 
 
@@ -28,6 +25,14 @@ class SymbolState:
     def flat(history: Series, memory: Floats) -> "SymbolState":
         return SymbolState(history, memory, record("Leg"), record("Holding", row=-1), np.zeros(0))
 
+    def after_split(self, ratio: float) -> "SymbolState":
+        holding = self.holding.copy()
+        holding["account"], holding["wanted"] = (
+            account_after_split(holding["account"], ratio),
+            holding["wanted"] * ratio,
+        )
+        return replace(self, history=history_after_split(self.history, ratio), holding=holding)
+
 
 @dataclass(frozen=True, eq=False)
 class PortfolioState:
@@ -37,52 +42,42 @@ class PortfolioState:
     cash: float  # the equity, less the symbols' profits
     standing: Record
 
+    @staticmethod
+    def flat(symbols: dict[str, SymbolState], cash: float) -> "PortfolioState":
+        """With the symbols' histories, and nothing of their positions."""
+        emptied = {name: SymbolState.flat(one.history, one.memory) for name, one in symbols.items()}
+        return PortfolioState(emptied, cash, record("Standing", equity=cash))
+
     @property
     def last_time(self) -> np.datetime64 | None:
         return max((one.history.time[-1] for one in self.symbols.values()), default=None)
 
-    def save(self, path: Path, stored: StoredPolicy) -> None:
+    def content(self, stored: StoredPolicy) -> dict[str, Any]:
         symbols = {
-            name: {
-                # As text, because many JSON readers round whole numbers this large.
-                "times_ns": [str(time) for time in nanoseconds(one.history.time)],
-                "bars": to_table(one.history),
-                "memory": one.memory,
-                "leg": _numbers(one.leg),
-                "holding": _numbers(one.holding),
-                "weights": one.weights,
-            }
+            name: history_content(one.history, one.memory)
+            | {"leg": _numbers(one.leg), "holding": _numbers(one.holding), "weights": one.weights}
             for name, one in self.symbols.items()
         }
-        head = {"format_version": FORMAT_VERSION, "weights_sha256": stored.sha256}
-        write_json(path, head | {"cash": self.cash, "standing": _numbers(self.standing), "symbols": symbols})
+        return {"cash": self.cash, "standing": _numbers(self.standing), "symbols": symbols}
 
     @staticmethod
-    def load(path: Path, stored: StoredPolicy) -> "PortfolioState":
-        with reading_state(path, stored) as content:
-            symbols = {}
-            for name, own in content["symbols"].items():
-                times = [int(time) for time in own["times_ns"]]
-                table = _finite(own["bars"]).reshape(len(times), table_width(stored))
-                if not 0 < len(times) <= HISTORY or (np.diff(times) <= 0).any() or (table[:, :4] <= 0).any():
-                    raise ValueError("it holds impossible values")
-                memory, structs = (
-                    _finite(own["memory"]).reshape(blank_memory(stored).shape),
-                    (_struct(own["leg"], "Leg"), _struct(own["holding"], "Holding")),
-                )
-                symbols[name] = SymbolState(from_table(name, times, table), memory, *structs, _finite(own["weights"]))
-            return PortfolioState(symbols, float(_finite(content["cash"])), _struct(content["standing"], "Standing"))
+    def read(content: dict[str, Any], stored: StoredPolicy) -> "PortfolioState":
+        """Within `reading_state`."""
+        symbols = {}
+        for name, own in content["symbols"].items():
+            history, memory = read_history_content(name, own, stored)
+            weights = finite(own["weights"]).reshape(-1)
+            if not len(history) or len(weights) > min(stored.trading.delay, len(history)):
+                raise ValueError(f"the bars of {name} are missing")
+            leg, holding = _struct(own["leg"], "Leg"), _struct(own["holding"], "Holding")
+            symbols[name] = SymbolState(history, memory, leg, holding, weights)
+        return PortfolioState(symbols, float(finite(content["cash"])), _struct(content["standing"], "Standing"))
 
 
 def _numbers(struct: Record) -> Floats:
     return np.asarray(structured_to_unstructured(struct.reshape(1), np.float64)[0])
 
 
-def _finite(values: Any) -> Floats:
-    if not np.isfinite(array := np.array(values, np.float64)).all():
-        raise ValueError("it holds impossible values")
-    return array
-
-
 def _struct(values: Any, name: str) -> Record:
-    return np.asarray(unstructured_to_structured(_finite(values)[None], DTYPES[name])).reshape(())
+    numbers = finite(values).reshape(1, len(_numbers(record(name))))
+    return np.asarray(unstructured_to_structured(numbers, DTYPES[name])).reshape(())

@@ -8,17 +8,18 @@ import numpy as np
 
 from foxrl.agents.forecast.planned import Planned
 from foxrl.data.bars import Floats, Series
-from foxrl.data.calendar import DAY_NS, nanoseconds
 from foxrl.data.splits import Rows
 from foxrl.envs.market import Contents
 from foxrl.envs.portfolio import SharedAccount
 from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.records import DTYPES, Record, records
-from foxrl.policy.history import HISTORY, bars_seen, ends_day, joined, lead_in
-from foxrl.policy.portfolio_decision import PortfolioDecision, decision_of
+from foxrl.gpu_kernels.records import DTYPES, Record, record, records
+from foxrl.policy.decision import Fill
+from foxrl.policy.history import HISTORY, bars_seen, joined
+from foxrl.policy.portfolio_decision import Outcome, PortfolioDecision, decision_of
 from foxrl.policy.portfolio_state import PortfolioState, SymbolState
+from foxrl.policy.reported_fills import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT
 from foxrl.policy.stored import StoredPolicy
 
 
@@ -28,65 +29,83 @@ class Report(NamedTuple):
     units: Mapping[str, float]
     prices: Mapping[str, float]
     equity: float | None
+    may_ruin: bool  # the caller has vouched for the prices
+
+
+class Arrival(NamedTuple):
+    """One time's bars, and the symbols for which they are the last of all, or of the day."""
+
+    bars: Mapping[str, Series]
+    ended: Collection[str]
+    goes_flat: Collection[str]
+
+    @property
+    def time(self) -> np.datetime64:
+        return np.datetime64(next(iter(self.bars.values())).time[0])
 
 
 class Step:
-    """A market of each symbol's history, in which the new bars are the only time."""
+    """A market of each symbol's history, in which the new bars are the only time. The state has all their symbols."""
 
-    def __init__(
-        self, stored: StoredPolicy, state: PortfolioState, new: Mapping[str, Series], ended: Collection[str]
-    ) -> None:
-        self._stored, self._state, self._ended, self.time = stored, state, ended, next(iter(new.values())).time[0]
-        known = state.symbols | {
-            name: SymbolState.flat(*lead_in(stored, bar)) for name, bar in new.items() if name not in state.symbols
-        }
+    def __init__(self, stored: StoredPolicy, state: PortfolioState, new: Arrival, days: float) -> None:
+        self._stored, self._state, self._time, self._days = stored, state, new.time, days
         # In the run's own order, since sums over the symbols round by it.
         places = {one.symbol: place for place, one in enumerate(stored.lead_ins)}
-        self._names = sorted(known, key=lambda name: places.get(name, len(places)))
-        self._before, self._present = [known[name] for name in self._names], np.isin(self._names, list(new))
+        self._names = names = sorted(state.symbols, key=lambda name: (places.get(name, len(places)), name))
+        self._before = [state.symbols[name] for name in names]
+        self._present, ended, goes_flat = (np.array([name in some for name in names]) for some in new)
         series = [
-            joined(known[name].history, new[name]) if name in new else known[name].history for name in self._names
+            joined(one.history, new.bars[name]) if name in new.bars else one.history
+            for name, one in zip(names, self._before, strict=True)
         ]
         contents = Contents(stored.feature_names, history=[len(one.history) for one in self._before])
         memories = Memories.from_table(np.stack([one.memory for one in self._before]))
-        self._market = market = WideMarket(series, cpu_backend(), contents, True, memories)
-        self._rows, self._bars = market.starts[1:] - 1, market.bars.read()
-        self._bars["ends_early"][self._rows] = np.isin(self._names, list(ended))
-        self._goes_flat = stored.trading.flat_overnight and ends_day(stored, self.time)
-        self._bars["ends_day"][self._rows[self._present]] = self._goes_flat
+        self._market = WideMarket(series, cpu_backend(), contents, True, memories)
+        self._rows, self._bars = self._market.starts[1:] - 1, self._market.bars.read()
+        self._bars["ends_early"][self._rows], self._bars["ends_day"][self._rows] = ended, goes_flat
+        self._ended, self._goes_flat = ended, goes_flat & (self._bars["halted"][self._rows] == 0)
 
-    def run(self, report: Report | None) -> tuple[PortfolioState, PortfolioDecision]:
-        stored, market = self._stored, self._market
+    def run(self, report: Report | None) -> tuple[PortfolioState, PortfolioDecision, list[Fill]]:
         weights, legs = self._weights()
         account = self._account(weights)
         holdings, standing = account.buffers["holdings"].read(), account.buffers["standing"].read()
         if report is None:
+            self._close_absent(account)
             account.run(0, 1)
         else:
             self._book(account, report)
         held = holdings["account"]["units"].copy()
         account.run(1, 2)
+        # A simulated account has closed these already. A real one is ordered to.
+        closing = (self._ended | (standing["equity"] <= 0)) & (held != 0)
+        holdings["wanted"][closing], holdings["waits"][closing] = 0, True
 
-        memories, delay = market.memories().table(), stored.trading.delay
-        histories = [one[-HISTORY:] for one in market.series]
-        seen = [*map(bars_seen, histories, memories)]
-        decision = decision_of(
-            stored, self.time, self._names, weights, held, holdings, float(standing["equity"]), seen, self._goes_flat
-        )
-        symbols, cash = {}, float(account.arguments["rules"]["cash"])
-        for i, name in enumerate(self._names):
-            if name in self._ended and not held[i]:
-                cash += float(holdings["account"]["cash"][i])
-                continue
-            waiting = (
-                np.append(self._before[i].weights, weights[i])[-delay:][:delay]
-                if self._present[i]
-                else self._before[i].weights
-            )
-            symbols[name] = SymbolState(
-                histories[i], memories[i], legs[i : i + 1].reshape(()), holdings[i : i + 1].reshape(()), waiting
-            )
-        return PortfolioState(symbols, cash, standing), decision
+        memories, histories = self._market.memories().table(), [one[-HISTORY:] for one in self._market.series]
+        outcome = Outcome(histories, [*map(bars_seen, histories, memories)], weights, held, holdings, self._goes_flat)
+        symbols = {
+            name: SymbolState(histories[i], memories[i], legs[i, ...], holdings[i, ...], self._delayed(i, weights[i]))
+            for i, name in enumerate(self._names)
+        }
+        state = PortfolioState(symbols, float(account.arguments["rules"]["cash"]), standing)
+        decision = decision_of(self._stored, self._time, float(standing["equity"]), outcome)
+        return state, decision, [] if report else self._fills(account)
+
+    def _close_absent(self, account: SharedAccount) -> None:
+        """Symbols that prove only now to have ended are closed at their last close."""
+        if len(gone := np.flatnonzero(self._ended & ~self._present)):
+            fills = [(0.0, self._bars["close"][self._rows[index]], index, self._rows[index]) for index in gone]
+            account.book(np.array(fills, DTYPES["Reported"]))
+
+    def _delayed(self, index: int, weight: float) -> Floats:
+        waiting = self._before[index].weights
+        if not self._present[index] or not self._stored.trading.delay:
+            return waiting
+        return np.append(waiting, weight)[-self._stored.trading.delay :]
+
+    def _fills(self, account: SharedAccount) -> list[Fill]:
+        by_symbol = account.buffers["fills_out"].read()[self._rows].tolist()
+        pairs = zip(self._names, by_symbol, strict=True)
+        return [Fill(name, units, price) for name, own in pairs for units, price, _ in own if units]
 
     def _weights(self) -> tuple[Floats, Record]:
         """By symbol, NaN for those with no bar."""
@@ -94,18 +113,18 @@ class Step:
         assert isinstance(planned, Planned)
         task = self._stored.task(tuple(Rows(index, stop - 1, stop) for index, stop in ends if self._present[index]))
         allocation = planned.allocations([task])
-        allocation.legs.write(records("Leg", [one.leg for one in self._before]))
+        legs = records("Leg", [one.leg for one in self._before])
+        legs[self._ended] = record("Leg")
+        allocation.legs.write(legs)
         (weights,) = allocation.run().weights()
         return np.where(self._present, task.obeyed(weights[self._rows]), np.nan), allocation.legs.read()
 
     def _account(self, weights: Floats) -> SharedAccount:
         state, market = self._state, self._market
-        account = SharedAccount(
-            market, market.panels[0], replace(self._stored.trading, cash=state.cash), 0, 1, fills=False
-        )
+        trading, panel = replace(self._stored.trading, cash=state.cash), market.panels[0]
+        account = SharedAccount(market, panel, trading, 0, 1, fills=True)
         account.arguments["trades_out"] = 0
-        since = 0 if state.last_time is None else np.diff(nanoseconds(np.array([state.last_time, self.time])))[0]
-        market.panels[0].schedule.buffer(market.backend, "days").write(since / DAY_NS)
+        panel.schedule.buffer(market.backend, "days").write(self._days)
         holdings, by_row = records("Holding", [one.holding for one in self._before]), np.full(market.starts[-1], np.nan)
         holdings["row"] = np.where(holdings["row"] < 0, -1, self._rows - self._present)
         holdings["first_row"], by_row[self._rows] = market.starts[:-1], weights
@@ -118,37 +137,57 @@ class Step:
     def _book(self, account: SharedAccount, report: Report) -> None:
         """The bars pass with the broker's fills in place of simulated ones. Its positions are never changed."""
         holdings, rules = account.buffers["holdings"].read(), account.arguments["rules"]
+        closes, cash, before = (
+            self._bars["close"][self._rows],
+            float(rules["cash"]),
+            holdings["account"]["units"].copy(),
+        )
+        fills = self._reported_fills(report, before, closes)
+        # Nothing may fill or close by itself: no order, no day's or symbol's end, and no ruin.
+        holdings["waits"][self._present] = self._bars["ends_early"] = False
+        rules["cash"], rules["flat_overnight"], rules["fills_at_close"] = np.inf, False, False
+        self._pay_interest(account)
+        account.book(fills)
+        account.run(0, 1)
+
+        units = holdings["account"]["units"]
+        profits = float((holdings["account"]["cash"] + units * closes).sum())
+        equity = cash + profits if report.equity is None else report.equity
+        if equity <= 0 < self._state.standing["equity"] and units.any() and not report.may_ruin:
+            raise FoxrlError(
+                f"The reported positions leave an equity of {equity:,.2f}. Nothing has changed. {IF_RUINED}"
+            )
+        gross, plan = float(np.abs(units) @ closes), self._stored.plan
+        most = MOST_LEVERAGE * max(float(plan.terms["sizing"]["max_gross"]) if plan else 1.0, 1.0)
+        if report.equity is None and gross > max(most * equity, float(np.abs(before) @ closes)):
+            raise FoxrlError(
+                f"The reported positions are worth {gross:,.2f}, and the policy's account has {equity:,.2f}. "
+                + OTHER_ACCOUNT
+            )
+        rules["cash"], account.buffers["standing"].read()["equity"] = equity - profits, equity
+
+    def _pay_interest(self, account: SharedAccount) -> None:
+        """On the positions before the fills, by a time that has no bars."""
+        schedule, backend = self._market.panels[0].schedule, self._market.backend
+        schedule_starts = schedule.starts.copy()
+        schedule.buffer(backend, "starts").write(0)
+        account.run(0, 1)
+        schedule.buffer(backend, "starts").write(schedule_starts)
+        schedule.buffer(backend, "days").write(0)
+
+    def _reported_fills(self, report: Report, before: Floats, closes: Floats) -> Record:
         if unknown := {name for name, units in report.units.items() if units} - set(self._names):
             raise FoxrlError(
                 f"units= holds {min(unknown)}, of which the policy has had no bar. Give its bars, or leave it out."
             )
-        units, before = np.array([report.units.get(name, 0.0) for name in self._names]), holdings["account"]["units"]
-        changed = np.flatnonzero(np.abs(units - before) > 1e-9 * np.abs(before))
-        if report.equity is None and (unpriced := [i for i in changed if self._names[i] not in report.prices]):
-            name, i = self._names[unpriced[0]], unpriced[0]
-            raise FoxrlError(
-                f"The units of {name} went from {before[i]:g} to {units[i]:g}. Give the price of that in fill_prices=, "
-                "or the account's equity as equity=."
-            )
-        holdings["waits"][self._present] = False
-        cash, rules["cash"], rules["flat_overnight"], rules["fills_at_close"] = (
-            float(rules["cash"]),
-            np.inf,
-            False,
-            False,
-        )
-        prices = [
-            report.prices.get(name, close)
-            for name, close in zip(self._names, self._bars["close"][self._rows], strict=True)
-        ]
-        self._bars["ends_early"] = False
-        account.book(np.array([(units[i], prices[i], i, self._rows[i]) for i in changed], DTYPES["Reported"]))
-        account.run(0, 1)
-        profits = float((holdings["account"]["cash"] + units * self._bars["close"][self._rows]).sum())
-        equity = cash + profits if report.equity is None else report.equity
-        if equity <= 0:
-            raise FoxrlError(
-                f"At these closes, the reported positions leave an equity of {equity:,.2f}. If a bar is wrong, give the "
-                "right one. If not, close them at the broker, and start again with reset(cash=...)."
-            )
-        rules["cash"], account.buffers["standing"].read()["equity"] = equity - profits, equity
+        fills = []
+        for index, (name, held) in enumerate(zip(self._names, before, strict=True)):
+            if abs((units := report.units.get(name, 0.0)) - held) <= 1e-9 * abs(held):
+                continue
+            if report.equity is None and name not in report.prices:
+                raise FoxrlError(
+                    f"The units of {name} went from {held:g} to {units:g}. Give the price of that in fill_prices=, or "
+                    "the account's equity as equity=."
+                )
+            fills.append((units, report.prices.get(name, closes[index]), index, self._rows[index]))
+        return np.array(fills, DTYPES["Reported"])

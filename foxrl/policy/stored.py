@@ -1,9 +1,11 @@
 """policy.safetensors: everything that a trained policy needs to decide, on any device."""
 
 import dataclasses
+import datetime
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,11 @@ from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import Network, make_network
 from foxrl.agents.qnet.trained import Networks, TrainedAgents
 from foxrl.agents.strategy import Strategy, Task
+from foxrl.config.schema import Config
 from foxrl.config.trust import check_trusted
 from foxrl.data.bars import PRICES, Bars, Floats, Series
-from foxrl.data.calendar import DAY_NS, SECOND_NS, bar_length_ns, nanoseconds
+from foxrl.data.calendar import DAY_NS, SECOND_NS, bar_length_ns
+from foxrl.data.reading.zones import find_zone
 from foxrl.data.splits import Fold, Window, parts_of
 from foxrl.envs.market import Contents, Market
 from foxrl.envs.options import TradingOptions
@@ -29,10 +33,13 @@ from foxrl.files import as_structs, read_arrays, write_arrays
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record
+from foxrl.policy.precedents import PRECEDENT, precedents_of
+from foxrl.policy.ranges import input_ranges
+from foxrl.policy.sessions import Sessions, sessions_of
 
 POLICY_FILE = "policy.safetensors"
 COLUMNS = (*PRICES, "volume", "features")
-_RECENT_DAYS = 21
+_NEARLY_A_DAY_NS = 0.9 * DAY_NS
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +60,28 @@ class StoredPolicy:
     # For each symbol: up to LOOKBACK bars before its first test bar, and that bar. A live policy that is given that
     # bar first starts from them, as the evaluation did.
     lead_ins: tuple[Series, ...]
+    sessions: Sessions
     # Format 1 has none of the rest. With no plan, the networks decide alone, from the observation of Trading-v0.
     plan: Plan | None = None
     memories: Floats | None = None  # for each lead-in, `Memories.table` from before its last bar
-    day_ends: int = 0  # the usual time of a day's last training bar, in nanoseconds after midnight
+    precedents: Record | None = None  # PRECEDENT
+    ranges: Floats | None = None  # for each lead-in, `input_ranges` of its test bars, or else of the latest bars
+    predecessors: tuple[str, ...] = ()  # the `sha256` of each policy that it was refitted from, whose states it takes
+    # Where the dates of daily bars begin, if they have a zone. It is the run's data.timezone, and is not stored here.
+    date_zone: datetime.tzinfo | None = None
 
     @property
     def shared(self) -> bool:
         return self.plan is not None and self.plan.shared
 
-    @property
+    @cached_property
     def history_bars(self) -> int:
         """That it needs of a symbol, to decide as it would with all earlier bars."""
-        return history_needed(self.plan, len(self.feature_names)) if self.plan else LOOKBACK + 1
+        if self.plan is None or self.memories is None:
+            return LOOKBACK + 1
+        # It cannot need more than it had in training.
+        had = int(Memories.from_table(self.memories).symbols["bars"].max())
+        return max(min(history_needed(self.plan, len(self.feature_names)), had), LOOKBACK + 1)
 
     @property
     def sha256(self) -> str:
@@ -109,10 +125,11 @@ class StoredPolicy:
         for index, series in enumerate(self.lead_ins):
             arrays[f"lead_in.{index}.time"] = series.time.astype("datetime64[ns]").view(np.int64)
             arrays |= {f"lead_in.{index}.{name}": getattr(series, name) for name in COLUMNS}
-        if self.plan and self.memories is not None:
-            arrays |= self.plan.arrays() | {"memories": self.memories}
-        plain = ("day_ends", "hidden", "factory", "feature_names", "abstains", "zoned", "bar_seconds", "seen")
-        header = {name: getattr(self, name) for name in plain}
+        optional = {"memories": self.memories, "precedents": self.precedents, "ranges": self.ranges}
+        arrays |= {name: array for name, array in optional.items() if array is not None}
+        arrays |= self.plan.arrays() if self.plan else {}
+        plain = ("hidden", "factory", "feature_names", "abstains", "zoned", "bar_seconds", "seen", "predecessors")
+        header = {name: getattr(self, name) for name in plain} | {"sessions": dataclasses.asdict(self.sessions)}
         header |= {"trading": dataclasses.asdict(self.trading), "lead_ins": [one.symbol for one in self.lead_ins]}
         write_arrays(folder / POLICY_FILE, arrays, header)
 
@@ -145,7 +162,13 @@ class StoredPolicy:
             "lead_ins": lead_ins,
             "plan": Plan.read(arrays),
             "memories": arrays.get("memories"),
+            "precedents": as_structs(arrays["precedents"], PRECEDENT) if "precedents" in arrays else None,
+            "ranges": arrays.get("ranges"),
+            "predecessors": tuple(header.get("predecessors", ())),
+            "sessions": Sessions(**header.get("sessions", {"bar_ns": round(header["bar_seconds"] * SECOND_NS)})),
         }
+        if header["zoned"] and header["precedents"] is not None and header["sessions"].bar_ns > _NEARLY_A_DAY_NS:
+            header["date_zone"] = find_zone(Config.read(Path(folder) / "config.yaml").data.timezone or "UTC")
         return StoredPolicy(**header)
 
 
@@ -163,6 +186,11 @@ def make_policy(
     times: dict[str, list[int]] = {}
     for part in seen:
         times.setdefault(part.symbol, []).extend(part.time[[0, -1]].view("i8").tolist())
+    bar_ns, firsts = bar_length_ns(max(seen, key=len).time), {rows.series: rows.start for rows in fold.validation}
+    sessions = sessions_of(bars.series, bar_ns)
+    # A policy that has learned from the last bars has none to be tested on, so its validation bars stand in.
+    tested = any(rows.bars > 1 for rows in fold.test)
+    latest = [rows if tested else rows._replace(start=firsts[rows.series]) for rows in fold.test]
     return StoredPolicy(
         weights=members.weights,
         poparts=members.progress["best_popart"].copy(),
@@ -173,12 +201,14 @@ def make_policy(
         feature_names=bars.feature_names,
         abstains=abstains,
         zoned=bars.zoned,
-        bar_seconds=bar_length_ns(max(seen, key=len).time) / SECOND_NS,
+        bar_seconds=bar_ns / SECOND_NS,
         seen={symbol: (min(ends), max(ends)) for symbol, ends in times.items()},
         lead_ins=tuple(bars.series[series][max(start - LOOKBACK, 0) : start + 1] for series, start, _ in fold.test),
+        sessions=sessions,
         plan=plan,
         memories=_memories(bars, fold.test, strategy.shared) if plan else None,
-        day_ends=_day_ends(max(seen, key=len).time),
+        precedents=precedents_of(bars.series, fold.test, sessions, trading.flat_overnight),
+        ranges=input_ranges(parts_of(bars.series, tuple(latest))),
     )
 
 
@@ -191,9 +221,3 @@ def _memories(bars: Bars, test: Window, across: bool) -> Floats:
     table = Memories.blank(len(before), len(bars.feature_names)).table()
     table[begun] = WideMarket([before[index] for index in begun], cpu_backend(), Contents(), across).memories().table()
     return table[list(starts)]
-
-
-def _day_ends(times: NDArray[np.datetime64]) -> int:
-    days, clocks = np.divmod(nanoseconds(times), DAY_NS)
-    latest = clocks[:-1][np.diff(days) != 0][-_RECENT_DAYS:]
-    return int(np.sort(latest)[len(latest) // 2]) if len(latest) else DAY_NS

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.policy.runs import RICH, three_symbols, trained
+from tests.policy.runs import ON_EXCHANGE, RICH, exchange, three_symbols, trained
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +18,19 @@ def rich(tmp_path_factory):
 @pytest.fixture(scope="session")
 def abstaining(tmp_path_factory, plain):
     return trained(tmp_path_factory.mktemp("abstaining"), plain.frame, "train.min_validation_t=1000")
+
+
+@pytest.fixture(scope="session")
+def separate(tmp_path_factory):
+    """An account for each of the exchange's symbols."""
+    return trained(tmp_path_factory.mktemp("separate"), exchange(), *ON_EXCHANGE)
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A portfolio of them, which borrows."""
+    settings = ("portfolio=shared", "portfolio.volatility=0.3", "env.margin_rate=0.3", "env.cash=1e6", "env.lot=1")
+    return trained(tmp_path_factory.mktemp("shared"), exchange(), *ON_EXCHANGE, *settings)
 
 
 @pytest.fixture

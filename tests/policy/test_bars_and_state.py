@@ -12,6 +12,8 @@ import foxrl
 from foxrl import FoxrlError
 from tests.policy.runs import replayed, trained
 
+pytestmark = pytest.mark.filterwarnings("ignore:With fewer than")
+
 FORMS = {
     "series": lambda bars: (row for _, row in bars.iterrows()),
     "series named by its time": lambda bars: (row for _, row in bars.set_index("time").iterrows()),

@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import foxrl
 from foxrl.cli import main
 from foxrl.policy.stored import StoredPolicy
 from tests.policy.runs import FIRST_TEST_BAR, replayed, trained
+
+pytestmark = pytest.mark.filterwarnings("ignore:With fewer than")
 
 
 def saved(frame, path):
@@ -28,6 +31,11 @@ def predicted(capsys, run, *overrides):
     capsys.readouterr()
     assert main(["predict", f"run={run.folder}", "format=json", *overrides]) == 0
     return json.loads(capsys.readouterr().out)
+
+
+def warned(capsys, run, *overrides):
+    """But for a short history: how much a policy needs depends on what it has learned."""
+    return [one for one in predicted(capsys, run, *overrides)["warnings"] if not one.startswith("With fewer than")]
 
 
 def contents(folder):
@@ -107,20 +115,29 @@ def test_predict_names_the_action_and_the_position_that_it_assumed(plain, tmp_pa
         (lambda bars: bars.drop(columns="volume"), "trained with volumes"),
         (lambda bars: bars.drop(columns=["open", "high", "low"]), "trained with highs and lows"),
         (lambda bars: bars.assign(time=bars["time"].dt.tz_localize(None)), "taken as UTC"),
-        (lambda bars: bars.iloc[:60], "fewer than 129 bars"),
+        (lambda bars: bars.drop(index=range(500, 520)), "has a hole: a gap of 105min"),
         (lambda bars: pd.concat([bars, bars.iloc[:-1].assign(symbol="OLD")]), "decisions are old: OLD"),
         (lambda bars: bars.assign(adj_close=bars["close"] / 4), "multiply prices and divide units by 4."),
     ],
 )
 def test_predict_warns_of_bars_unlike_the_training_bars(plain, tmp_path, capsys, change, warning):
-    (found,) = predicted(capsys, plain, saved(change(plain.bars(start=0, stop=600)), tmp_path / "x.csv"))["warnings"]
+    (found,) = warned(capsys, plain, saved(change(plain.bars(start=0, stop=600)), tmp_path / "x.csv"))
     assert warning in found
+
+
+def test_predict_says_how_much_history_it_needs(plain, tmp_path, capsys):
+    needed = StoredPolicy.load(plain.folder).history_bars
+    for bars in (needed - 1, needed):
+        answer = predicted(capsys, plain, saved(plain.bars(start=0, stop=bars), tmp_path / "x.csv"))
+        assert (
+            answer["short_history"] == (f"fewer than {needed:,} bars" in "".join(answer["warnings"])) == (bars < needed)
+        )
 
 
 def test_predict_does_not_warn_of_an_adjustment_that_ends_before_the_last_bar(plain, tmp_path, capsys):
     bars = plain.bars(start=0, stop=600)
     adjusted = bars.assign(adj_close=bars["close"] * np.where(np.arange(600) < 300, 0.99, 1))
-    assert predicted(capsys, plain, saved(adjusted, tmp_path / "x.csv"))["warnings"] == []
+    assert warned(capsys, plain, saved(adjusted, tmp_path / "x.csv")) == []
 
 
 def test_predict_says_how_to_get_past_a_ruin(plain, tmp_path, capsys):
@@ -128,17 +145,17 @@ def test_predict_says_how_to_get_past_a_ruin(plain, tmp_path, capsys):
     still_short = np.flatnonzero((held[:-1] < 0) & (held[1:] < 0))[0] + 1
     bars[["open", "high", "low", "close"]] *= np.where(np.arange(len(bars)) < still_short, 1, 10)[:, None]
     file = saved(bars, tmp_path / "x.csv")
-    (warning,) = predicted(capsys, plain, file)["warnings"]
+    (warning,) = warned(capsys, plain, file)
     assert "ruined earlier in the file (AAA)" in warning
     later = f"data.start='{bars['time'].iloc[still_short].isoformat()}'"
-    assert predicted(capsys, plain, file, later)["warnings"] == []
+    assert warned(capsys, plain, file, later) == []
 
 
 def test_a_policy_of_closes_alone_warns_of_whole_bars(plain, tmp_path, capsys):
     bars = plain.bars(start=0, stop=600)
     run = trained(tmp_path, bars[["symbol", "time", "close"]], "train.epochs=1")
     assert predicted(capsys, run, f"data.path={run.file}")["warnings"] == []
-    (warning,) = predicted(capsys, run, saved(bars, tmp_path / "whole.csv"))["warnings"]
+    (warning,) = warned(capsys, run, saved(bars, tmp_path / "whole.csv"))
     assert "trained on closes alone" in warning
 
 
@@ -149,14 +166,50 @@ def test_another_file_is_resampled_alike_but_keeps_its_own_period_symbols_and_la
     run = trained(tmp_path, odd, *reading, "data.resample=15min", "data.timezone=UTC", "data.features=[signal]")
 
     whole = predicted(capsys, run, saved(rich.bars("CCC"), tmp_path / "new.csv"))
-    assert (whole["symbol"], whole["time"], whole["warnings"]) == ("CCC", "2020-01-11T09:45:00+00:00", [])
+    assert (whole["symbol"], whole["time"]) == ("CCC", "2020-01-11T09:45:00+00:00")
+    assert warned(capsys, run, saved(rich.bars("CCC"), tmp_path / "new.csv")) == []
     assert whole["observation"][32] == pytest.approx(rich.bars("CCC")["signal"].iloc[-1])
     cut = predicted(capsys, run, saved(rich.bars("CCC").iloc[:-1], tmp_path / "cut.csv"))
-    assert "may be incomplete" in cut["warnings"][0]
+    assert "may be incomplete" in cut["warnings"][-1]
     own = predicted(capsys, run, f"data.path={run.file}")
     assert (own["symbol"], own["time"]) == ("BBB", whole["time"])
     renamed = saved(rich.bars("CCC").rename(columns={"signal": "alpha"}), tmp_path / "renamed.csv")
     assert predicted(capsys, run, renamed, "data.features=[alpha]")["q_values"] == whole["q_values"]
+
+
+def test_a_portfolio_is_evaluated_again_and_under_other_limits(shared, tmp_path):
+    summary, _ = evaluated(shared, tmp_path / "same", "portfolio=shared")
+    assert summary["splits"]["test"].items() <= shared.summary["splits"]["test"].items()
+    evaluated(shared, tmp_path / "small", "portfolio.max_weight=0.05")
+    weights = [pd.read_csv(tmp_path / name / "weights.csv")["weight"].abs().max() for name in ("same", "small")]
+    assert weights[0] > weights[1] == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("times", [120, 123, 124, 125, 126])
+def test_predict_gives_a_portfolios_live_decision(shared, tmp_path, capsys, times):
+    policy, bars = foxrl.load_policy(shared.folder), shared.by_time()[:times]
+    *_, live = map(policy.step, bars)
+    file = saved(pd.DataFrame([row for rows in bars for row in rows]), tmp_path / "x.csv")
+    answer = predicted(capsys, shared, file, "portfolio=shared")
+    for key, value in live.to_dict().items():
+        assert answer[key] == (pytest.approx(value, rel=1e-9) if isinstance(value, dict | float) else value)
+    assert live.orders
+
+
+def test_predict_sizes_a_portfolio_by_other_limits_but_cannot_change_its_kind(shared, separate, capsys):
+    file = f"data.path={shared.file}"
+    gross = [
+        sum(map(abs, predicted(capsys, shared, file, *limits)["weights"].values()))
+        for limits in ([], ["portfolio.max_gross=0.1"])
+    ]
+    assert gross[0] > gross[1] == pytest.approx(0.1)
+    assert main(["predict", f"run={shared.folder}", file]) == 0
+    assert "weight wanted" in capsys.readouterr().out
+    for run, key in ((shared, "portfolio=none"), (shared, "portfolio.neutral=true"), (separate, "portfolio=shared")):
+        assert main(["predict", f"run={run.folder}", file, key]) == 2
+        assert f"train a new policy with {key}" in capsys.readouterr().err
+    assert main(["export", f"run={shared.folder}"]) == 2
+    assert "no ONNX form" in capsys.readouterr().err
 
 
 def test_an_abstaining_policy_trades_nothing_and_says_so(abstaining, tmp_path, capsys):

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -72,6 +73,21 @@ def test_it_follows_the_policy_from_real_positions(name, request, exported):
     assert actions.tolist() == [one.action for one in decisions]
     assert (set(actions) == {0, 12}) == (name == "abstaining")
     np.testing.assert_allclose(values, [one.q_values for one in decisions], atol=1e-5)
+
+
+def test_a_trusted_network_and_its_forecast_trade_the_env_as_the_live_policy_does(separate, exported, tmp_path):
+    run = separate.copied(tmp_path / "rules", flat_overnight=False, slippage=5e-5)
+    (model, description), bars = exported(run), run.bars("CCC", 0, 300)
+    with pytest.warns(UserWarning, match="With fewer than"):
+        decisions = replayed(run.folder, bars.to_dict("records"))[32:-1]
+    env = gymnasium.make(description["inputs"][0]["env"], data=foxrl.load_bars(bars, features=["spread"]))
+    observation, _ = env.reset()
+    for decision in decisions:
+        (action,), (values,) = model.run(["action", "q_values"], {"observation": observation[None]})
+        assert action == decision.action
+        np.testing.assert_allclose(values, decision.q_values, atol=1e-5)
+        observation, *_ = env.step(action)
+    assert len({one.action for one in decisions}) > 2
 
 
 def test_without_the_extra_it_says_what_to_install(plain, monkeypatch, capsys):

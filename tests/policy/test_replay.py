@@ -15,6 +15,8 @@ from foxrl.cli import main
 from foxrl.policy.stored import StoredPolicy
 from tests.policy.runs import FIRST_TEST_BAR, RICH, network_inputs, replayed, three_symbols, trained
 
+pytestmark = pytest.mark.filterwarnings("ignore:With fewer than")
+
 
 def assert_as_evaluated(decisions, expected):
     assert expected["action"].nunique() > 2
@@ -39,20 +41,53 @@ def test_a_policy_from_any_device_replays_on_the_cpu(device, tmp_path):
     assert_as_evaluated(replayed(run.folder, run.rows("BBB")), run.evaluated("BBB"))
 
 
-def test_the_observations_are_the_evaluations_bit_for_bit(rich):
-    expected, scaling = network_inputs(rich, "BBB", 200), StoredPolicy.load(rich.folder).scaling[:25]
-    seen = np.array([decision.observation for decision in replayed(rich.folder, rich.rows("BBB")[:200])])
+@pytest.mark.parametrize("symbol", ["AAA", "BBB", "CCC", "DDD"])
+def test_a_trusted_network_replays_with_a_cost_column_halts_a_crash_and_early_closes(separate, symbol):
+    assert_as_evaluated(replayed(separate.folder, separate.of(symbol)), separate.evaluated(symbol))
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"delay": 2, "flat_overnight": False},
+        {"fill": "close"},
+        {"fill": "close", "delay": 1, "flat_overnight": False, "impact": 0.1, "commission": 0.01, "funding": 1e-5},
+    ],
+)
+def test_other_rules_replay_and_the_fills_add_up_to_the_position(separate, rules, tmp_path):
+    run = separate.copied(tmp_path, **rules)
+    (actions, accounts), policy, units = run.batch(), foxrl.load_policy(run.folder), 0
+    assert len(set(actions[0])) > 2
+    for row, action, equity, size in zip(
+        run.of("AAA"), actions[0], accounts.each[0].equity, accounts.each[0].position, strict=True
+    ):
+        decision = policy.step(row)
+        units += sum(fill.units for fill in policy.fills)
+        assert (decision.action, decision.equity) == (action, equity)
+        assert np.sign(round(units, 6)) == np.sign(size)
+
+
+def test_the_agent_without_a_forecast_replays_and_sees_the_evaluations_observations_bit_for_bit(rich, tmp_path):
+    run = trained(tmp_path, rich.bars("BBB", 0), *RICH, "train.agents=1", "agent.forecast=false")
+    decisions = replayed(run.folder, run.rows("BBB"))
+    assert_as_evaluated(decisions, run.evaluated("BBB"))
+    expected, scaling = network_inputs(run, "BBB", 200), StoredPolicy.load(run.folder).scaling[:25]
+    seen = np.array([decision.observation for decision in decisions[:200]])
     assert np.array_equal(seen[:, :8], expected[:, :8])
     assert np.array_equal(np.clip((seen[:, 8:] - scaling["centre"]) * scaling["factor"], -5, 5), expected[:, 8:33])
 
 
 def test_a_cold_policy_holds_through_the_warm_up_and_then_sees_what_the_env_shows(plain):
-    decisions = replayed(plain.folder, plain.rows(start=100, stop=400))
+    with pytest.warns(UserWarning, match="With fewer than .* bars") as caught:
+        decisions = replayed(plain.folder, plain.rows(start=100, stop=400))
+    needed = foxrl.load_policy(plain.folder).history_bars
+    assert [decision.short_history for decision in decisions] == [bars < needed for bars in range(1, 301)]
+    assert len(caught) == 1
     assert [decision.warming_up for decision in decisions] == [True] * 32 + [False] * 268
     assert {decision.action for decision in decisions[:32]} == {0}
     assert "warming up" in str(decisions[0])
 
-    env = gymnasium.make("foxrl/Trading-v0", data=plain.bars(start=100, stop=400))
+    env = gymnasium.make("foxrl/Trading-v1", data=plain.bars(start=100, stop=400))
     observations = [env.reset()[0], *(env.step(decision.action)[0] for decision in decisions[32:-1])]
     assert np.array_equal(observations, [decision.observation for decision in decisions[32:]])
 
@@ -97,8 +132,20 @@ def test_bars_of_another_length_or_without_volumes_are_warned_of(plain):
         foxrl.load_policy(plain.folder).warm_up(plain.bars().drop(columns="volume"))
 
 
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_a_daily_bar_at_its_own_midnight_gets_the_readers_time(plain, zone, tmp_path):
+    days = pd.bdate_range("2019-01-01", periods=400, tz="Europe/Berlin")
+    frame = plain.bars(start=0, stop=400).assign(time=days)
+    run = trained(tmp_path, frame, "train.epochs=1", *[f"data.timezone={zone}"] * bool(zone))
+    decisions = replayed(run.folder, run.rows(start=320))
+    assert [one.time for one in decisions] == run.evaluated()["time"].tolist()
+    assert decisions[0].time == pd.Timestamp(days[320].date(), tz=zone or "UTC")
+    assert not decisions[0].warming_up
+
+
 def test_reset_goes_flat_and_keeps_the_history(plain):
     policy = foxrl.load_policy(plain.folder)
+    policy.warm_up(plain.bars(start=0, stop=FIRST_TEST_BAR - 200))
     traded = [policy.step(row) for row in plain.rows(start=FIRST_TEST_BAR - 200, stop=FIRST_TEST_BAR)]
     assert any(decision.units for decision in traded)
     policy.reset()

@@ -4,18 +4,47 @@
 FOX_FN Priced decided_at(const LiveAccount& live) { return {live.decision, live.decision_costs}; }
 FOX_FN Priced newest(const LiveAccount& live) { return {live.bar, live.costs}; }
 
-// The account at the close of `bar`, with simulated fills.
+// Each fill goes to the `units` and `price` of the next LiveAccount after the step's own.
+struct FillLog : NoObserver {
+    LiveAccount* last;
+
+    FOX_FN void on_fill(double units, const Deal& deal, double, const Costs&) {
+        ++last;
+        last->units = units, last->price = deal.price;
+    }
+};
+
+// The account at the close of `bar`, with simulated fills. It logs those in `bar`.
 FOX_FN void advance_account(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         NoObserver nobody;
-        // Only this bar may have shown that the one before ended its day.
-        broker(step.rules, decided_at(live), decided_at(live), live.account, nobody).end_day();
+        FillLog log = {{}, &live};
         place_order(step.rules, decided_at(live), live.action, live.orders, live.account, nobody);
-        run_bar(step.rules, decided_at(live), newest(live), live.orders, live.account, nobody);
+        run_bar(step.rules, decided_at(live), newest(live), live.orders, live.account, log);
     }
 }
 FOX_KERNEL(advance_account, LiveStep)
+
+// With fill=close: the account once the order that is due has filled at the close of `decision`. It logs the fills.
+FOX_FN void preview_close(const LiveStep& step, int) {
+    FOR_EACH(thread, 1) {
+        LiveAccount& live = *step.live;
+        FillLog log = {{}, &live};
+        place_order(step.rules, decided_at(live), live.action, live.orders, live.account, log);
+    }
+}
+FOX_KERNEL(preview_close, LiveStep)
+
+// With flat_overnight: the account if its position were closed at the close of `decision`, which ends a day.
+FOX_FN void preview_night(const LiveStep& step, int) {
+    FOR_EACH(thread, 1) {
+        LiveAccount& live = *step.live;
+        NoObserver nobody;
+        broker(step.rules, decided_at(live), decided_at(live), live.account, nobody).end_day();
+    }
+}
+FOX_KERNEL(preview_night, LiveStep)
 
 // The account if the order filled at its limit, or at the last close with slippage. That is written to `price`.
 FOX_FN void preview_order(const LiveStep& step, int) {

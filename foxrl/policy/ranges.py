@@ -1,0 +1,41 @@
+"""The range of a policy's inputs over its test bars, and later bars that have left it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from foxrl.data.bars import Floats, Series
+
+# Volatility and volume are those of this many bars.
+SPAN = 32
+# As a share of the range. Bars that are like the test bars still set a record now and then, but by little.
+_MARGIN = 0.5
+_LOGARITHMS = 2
+
+
+def input_ranges(parts: Sequence[Series]) -> Floats:
+    """[parts, inputs, (least, most)]. NaN where a part is too short to tell."""
+    tables = [pd.DataFrame(_inputs(part)) for part in parts]
+    return np.array([np.column_stack([table.min(), table.max()]) for table in tables])
+
+
+def out_of_range(ranges: Floats, series: Series, new_bars: int, feature_names: Sequence[str]) -> list[str]:
+    """A phrase for each input that is clearly outside `ranges`, [inputs, 2], in one of the series' last bars."""
+    values, found = _inputs(series[-(new_bars + SPAN) :])[-new_bars:], []
+    names = ["volatility", "volume", *(f"the column {name!r}" for name in feature_names)]
+    for place, (name, (least, most)) in enumerate(zip(names, ranges, strict=True)):
+        excess = np.nan_to_num(np.maximum(least - values[:, place], values[:, place] - most), nan=-np.inf)
+        if excess.max() > _MARGIN * (most - least):
+            figures = np.array([values[excess.argmax(), place], least, most])
+            now, low, high = np.exp(figures) if place < _LOGARITHMS else figures
+            found.append(f"{name} reached {now:.4g} (on the test bars, {low:.4g} to {high:.4g})")
+    return found
+
+
+def _inputs(series: Series) -> Floats:
+    """[bars, inputs]: the logarithms of the volatility and the volume, then the user's columns."""
+    moves = np.diff(np.log(series.close), prepend=np.nan)
+    means = pd.DataFrame({"square": moves**2, "volume": series.volume}).rolling(SPAN).mean()
+    logarithms = np.log(means.where(means > 0).to_numpy()) * [0.5, 1]
+    return np.column_stack([logarithms, series.features])
