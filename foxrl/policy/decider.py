@@ -42,6 +42,7 @@ class Decider:
         backend, trading, features = cpu_backend(), stored.trading, len(stored.feature_names)
         self._stored, self._heads = stored, heads_of(trading)
         self._observations, self._flat_costs = observation_size(features, bool(stored.plan)), flat_costs(trading)
+        self._costs_vary = trading.costs_vary
         self._actions = [decode_action(trading, action) for action in range(trading.action_count)]
 
         # The history ends at the market's last row, however short it is. Its costs are written at each bar.
@@ -78,7 +79,7 @@ class Decider:
         self._inputs["columns"][-1] = user_columns(history.features[-1])
         self._feature_module.launch("compute_features", self._feature_job, 1)
         costs = self._flat_costs
-        if stored.trading.costs_vary:
+        if self._costs_vary:
             costs = cost_rows(stored.trading, history, stored.feature_names)[-1]
         return Shown(self._bars[-1:].copy().reshape(()), costs)
 

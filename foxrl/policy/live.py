@@ -133,7 +133,7 @@ class Policy:
         warns_of_short = bool(short) and not self._warned and not decision.warming_up
         warn_of(
             other_bar_length(stored, history) if len(self._state.history) == WARMUP else None,
-            hole_warning(stored, history[-2:]) if decision.after_hole else None,
+            hole_warning(stored, history, only_new=True) if decision.after_hole else None,
             None if state.ends_day else overnight_warning(stored, history, float(state.account["units"])),
             short if warns_of_short else None,
         )

@@ -84,7 +84,7 @@ class PortfolioPolicy:
         held = {name: float(before.symbols[name].holding["account"]["units"]) for name in new if report is None}
         warn_of(
             *(other_bar_length(stored, one.history) for one in after.values() if len(one.history) == WARMUP + 1),
-            hole_warnings(stored, [after[name].history[-2:] for name in decision.after_hole]),
+            hole_warnings(stored, [after[name].history for name in decision.after_hole], only_new=True),
             next(filter(None, (overnight_warning(stored, after[name].history, held[name]) for name in held)), None),
             too_short(stored, {name: bars_seen(after[name].history, after[name].memory) for name in sorted(short)}),
         )

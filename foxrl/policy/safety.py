@@ -12,6 +12,7 @@ from foxrl.data.calendar import DAY_NS, duration_text, iso_time, nanoseconds
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import Record
 from foxrl.policy.bar import finite_number
+from foxrl.policy.history import other_bar_length
 from foxrl.policy.precedents import LEAST_JUMP, precedent_for
 from foxrl.policy.stored import StoredPolicy
 
@@ -95,10 +96,13 @@ def has_hole(stored: StoredPolicy, history: Series) -> bool:
     return bool(stored.sessions.holes(history.time).any())
 
 
-def hole_warning(stored: StoredPolicy, history: Series) -> str | None:
-    """Of the latest hole among these bars."""
+def hole_warning(stored: StoredPolicy, history: Series, only_new: bool = False) -> str | None:
+    """Of the latest hole among these bars or, with `only_new`, of one just before the last."""
     holes = np.flatnonzero(stored.sessions.holes(history.time))
-    if not len(holes):
+    if not len(holes) or (only_new and holes[-1] < len(history) - 2):
+        return None
+    # Bars of another length seem to have holes throughout, and have a warning of their own.
+    if len(holes) > 1 and other_bar_length(stored, history):
         return None
     ends = history.time[holes[-1] : holes[-1] + 2]
     pause = int(np.diff(nanoseconds(ends))[0])
@@ -111,9 +115,9 @@ def hole_warning(stored: StoredPolicy, history: Series) -> str | None:
     )
 
 
-def hole_warnings(stored: StoredPolicy, histories: Sequence[Series]) -> str | None:
+def hole_warnings(stored: StoredPolicy, histories: Sequence[Series], only_new: bool = False) -> str | None:
     """One for them all."""
-    found = [warning for one in histories if (warning := hole_warning(stored, one))]
+    found = [warning for one in histories if (warning := hole_warning(stored, one, only_new))]
     return found[0] + f" Other symbols with holes: {len(found) - 1:,}." * (len(found) > 1) if found else None
 
 

@@ -13,6 +13,7 @@ from foxrl.data.synthetic import make_market
 from foxrl.envs.ledger import Ledger
 from foxrl.envs.market import Contents, checked_splits
 from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
 from foxrl.policy.stored import StoredPolicy
 
 BARS, FIRST_TEST_BAR = 3000, 2400
@@ -124,14 +125,13 @@ def replayed(folder, rows, **keywords):
     return [policy.step(row) for row in rows]
 
 
-def network_inputs(run, symbol, bars):
-    """What the batch evaluation, over the whole file, gives the network at each of the first test bars."""
+def observations(run, symbol, bars):
+    """What the batch evaluation, over the whole file, observes at each of the first test bars."""
     stored = StoredPolicy.load(run.folder)
     read = foxrl.load_bars(run.file, features=list(stored.feature_names))
-    index = read.symbols.index(symbol)
-    window = tuple(Rows(index, FIRST_TEST_BAR, FIRST_TEST_BAR + count) for count in range(1, bars + 1))
-    evaluation = stored.networks(stored.market(read.series, cpu_backend(), Contents())).evaluation(
-        [stored.task(window)]
-    )
+    market, index = stored.market(read.series, cpu_backend(), Contents()), read.symbols.index(symbol)
+    tasks = [stored.task((Rows(index, FIRST_TEST_BAR, FIRST_TEST_BAR + count),)) for count in range(1, bars + 1)]
+    evaluation = stored.networks(market).evaluation(tasks)
     evaluation.run()
-    return evaluation.buffers["observations_out"].read().copy()
+    features = market.features.read()[market.first_row(tasks[0].window[0]) :][:bars]
+    return np.hstack([evaluation.buffers["observations_out"].read()[:, :ACCOUNT_FEATURES], features])

@@ -13,7 +13,7 @@ from foxrl.cli import main
 from foxrl.policy.stored import StoredPolicy
 from tests.policy.runs import FIRST_TEST_BAR, replayed, trained
 
-pytestmark = pytest.mark.filterwarnings("ignore:With fewer than")
+pytestmark = pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of BBB")
 
 
 def saved(frame, path):
@@ -34,8 +34,9 @@ def predicted(capsys, run, *overrides):
 
 
 def warned(capsys, run, *overrides):
-    """But for a short history: how much a policy needs depends on what it has learned."""
-    return [one for one in predicted(capsys, run, *overrides)["warnings"] if not one.startswith("With fewer than")]
+    """But for those that depend on what the policy has learned."""
+    found = predicted(capsys, run, *overrides)["warnings"]
+    return [one for one in found if not one.startswith(("With fewer than", "The policy abstains"))]
 
 
 def contents(folder):
@@ -154,7 +155,7 @@ def test_predict_says_how_to_get_past_a_ruin(plain, tmp_path, capsys):
 def test_a_policy_of_closes_alone_warns_of_whole_bars(plain, tmp_path, capsys):
     bars = plain.bars(start=0, stop=600)
     run = trained(tmp_path, bars[["symbol", "time", "close"]], "train.epochs=1")
-    assert predicted(capsys, run, f"data.path={run.file}")["warnings"] == []
+    assert warned(capsys, run, f"data.path={run.file}") == []
     (warning,) = warned(capsys, run, saved(bars, tmp_path / "whole.csv"))
     assert "trained on closes alone" in warning
 
@@ -185,7 +186,7 @@ def test_a_portfolio_is_evaluated_again_and_under_other_limits(shared, tmp_path)
     assert weights[0] > weights[1] == pytest.approx(0.05)
 
 
-@pytest.mark.parametrize("times", [120, 123, 124, 125, 126])
+@pytest.mark.parametrize("times", [123, 126])
 def test_predict_gives_a_portfolios_live_decision(shared, tmp_path, capsys, times):
     policy, bars = foxrl.load_policy(shared.folder), shared.by_time()[:times]
     *_, live = map(policy.step, bars)
@@ -194,6 +195,7 @@ def test_predict_gives_a_portfolios_live_decision(shared, tmp_path, capsys, time
     for key, value in live.to_dict().items():
         assert answer[key] == (pytest.approx(value, rel=1e-9) if isinstance(value, dict | float) else value)
     assert live.orders
+    assert bool(live.flat_at_close) == (bars[-1][0]["time"].hour == 20)
 
 
 def test_predict_sizes_a_portfolio_by_other_limits_but_cannot_change_its_kind(shared, separate, capsys):

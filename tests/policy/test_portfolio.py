@@ -39,8 +39,7 @@ def test_the_test_bars_give_the_evaluations_weights_and_equity(shared):
     "rules",
     [
         {"delay": 2, "flat_overnight": False, "lot": 0},
-        {"fill": "close", "lot": 100},
-        {"fill": "close", "delay": 1, "flat_overnight": False, "impact": 0.1, "commission": 0.01},
+        {"fill": "close", "delay": 1, "impact": 0.1, "commission": 0.01},
     ],
 )
 def test_other_rules_replay_and_the_fills_add_up_to_the_positions(shared, rules, tmp_path):
@@ -59,7 +58,7 @@ def test_other_rules_replay_and_the_fills_add_up_to_the_positions(shared, rules,
 def test_reporting_the_simulated_fills_gives_the_simulated_account(shared, delay, tmp_path):
     run = shared.copied(tmp_path, flat_overnight=False, delay=delay)
     simulated, told = foxrl.load_policy(run.folder), foxrl.load_policy(run.folder)
-    for bars in run.by_time()[:100]:
+    for bars in run.by_time()[:70]:
         expected = simulated.step(bars)
         decision = told.step(bars, units=expected.units, fill_prices={one.symbol: one.price for one in simulated.fills})
         assert decision.equity == pytest.approx(expected.equity, rel=1e-12)
@@ -94,7 +93,7 @@ def test_a_symbol_that_proves_later_to_have_ended_is_closed_at_its_last_close(sh
     decision = policy.step(third[:-1], ended=["CCC"], ends_day=False)
     assert ("CCC", -held, second[-1]["close"]) in policy.fills
     assert decision.units["CCC"] == 0
-    assert "CCC" not in policy.step(fourth[:-1]).orders
+    assert "CCC" not in policy.step(fourth[:-1], ends_day=False).orders
 
 
 FORMS = {

@@ -12,8 +12,8 @@ import pytest
 import foxrl
 from foxrl import FoxrlError
 from foxrl.cli import main
-from foxrl.policy.stored import StoredPolicy
-from tests.policy.runs import FIRST_TEST_BAR, RICH, network_inputs, replayed, three_symbols, trained
+from foxrl.envs.wide_market import observation_names
+from tests.policy.runs import FIRST_TEST_BAR, RICH, observations, replayed, three_symbols, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:With fewer than")
 
@@ -67,14 +67,16 @@ def test_other_rules_replay_and_the_fills_add_up_to_the_position(separate, rules
         assert np.sign(round(units, 6)) == np.sign(size)
 
 
-def test_the_agent_without_a_forecast_replays_and_sees_the_evaluations_observations_bit_for_bit(rich, tmp_path):
+def test_the_agent_without_a_forecast_replays(rich, tmp_path):
     run = trained(tmp_path, rich.bars("BBB", 0), *RICH, "train.agents=1", "agent.forecast=false")
     decisions = replayed(run.folder, run.rows("BBB"))
     assert_as_evaluated(decisions, run.evaluated("BBB"))
-    expected, scaling = network_inputs(run, "BBB", 200), StoredPolicy.load(run.folder).scaling[:25]
-    seen = np.array([decision.observation for decision in decisions[:200]])
-    assert np.array_equal(seen[:, :8], expected[:, :8])
-    assert np.array_equal(np.clip((seen[:, 8:] - scaling["centre"]) * scaling["factor"], -5, 5), expected[:, 8:33])
+    assert len(decisions[0].observation) == 33
+
+
+def test_the_observations_are_the_evaluations_bit_for_bit(rich):
+    seen = np.array([decision.observation for decision in replayed(rich.folder, rich.rows("BBB")[:200])])
+    assert np.array_equal(seen, observations(rich, "BBB", 200)[:, : seen.shape[1]])
 
 
 def test_a_cold_policy_holds_through_the_warm_up_and_then_sees_what_the_env_shows(plain):
@@ -88,8 +90,10 @@ def test_a_cold_policy_holds_through_the_warm_up_and_then_sees_what_the_env_show
     assert "warming up" in str(decisions[0])
 
     env = gymnasium.make("foxrl/Trading-v1", data=plain.bars(start=100, stop=400))
-    observations = [env.reset()[0], *(env.step(decision.action)[0] for decision in decisions[32:-1])]
-    assert np.array_equal(observations, [decision.observation for decision in decisions[32:]])
+    shown = [env.reset()[0], *(env.step(decision.action)[0] for decision in decisions[32:-1])]
+    # Only a portfolio reads the inputs across symbols.
+    own = [not name.startswith(("market_", "relative_")) for name in observation_names([], wide=True)]
+    assert np.array_equal(np.array(shown)[:, own], [decision.observation[own] for decision in decisions[32:]])
 
 
 def test_a_bar_of_the_first_test_time_with_other_prices_starts_cold(plain):
@@ -126,8 +130,9 @@ def test_warm_up_refuses_what_it_cannot_use(rich):
 
 
 def test_bars_of_another_length_or_without_volumes_are_warned_of(plain):
-    with pytest.warns(UserWarning, match="trained on 5min bars, and these are 1h"):
+    with pytest.warns(UserWarning, match="trained on 5min bars, and these are 1h|gap of 1h") as caught:
         replayed(plain.folder, plain.rows(start=0)[::12][:40])
+    assert ["these are 1h" in str(one.message) for one in caught[:2]] == [False, True]
     with pytest.warns(UserWarning, match="trained with volumes"):
         foxrl.load_policy(plain.folder).warm_up(plain.bars().drop(columns="volume"))
 

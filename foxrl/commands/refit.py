@@ -1,0 +1,127 @@
+"""`foxrl refit`: a run's settings on all the bars to date, by way of a study of one fold and no nulls."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from foxrl.agents.effort import throughput
+from foxrl.commands.inputs import checked_bars, introduce, read_bars
+from foxrl.commands.paper_journal import JOURNAL, PAPER, STATE, locked_paper
+from foxrl.commands.paper_trading import PaperTrading
+from foxrl.commands.policy_inputs import ABSTAINS, named_run, open_policy, policy_columns
+from foxrl.commands.request import Request
+from foxrl.config.overrides import Given
+from foxrl.config.schema import Config, DataOptions, PaperOptions
+from foxrl.data.bars import Bars
+from foxrl.data.calendar import iso_time, nanoseconds
+from foxrl.data.splits import whole_window
+from foxrl.errors import FoxrlError
+from foxrl.files import replacing
+from foxrl.gpu_kernels.devices import find_device
+from foxrl.policy.history import other_bar_length
+from foxrl.policy.stored import StoredPolicy
+from foxrl.report.console import Console
+from foxrl.results.publish import publish
+from foxrl.results.ranking import REAL
+from foxrl.run_folder.folder import check_unused, open_run, stored_config
+from foxrl.run_folder.trials import earlier_trials
+from foxrl.studies.design import make_design
+from foxrl.studies.evidence import Evidence
+from foxrl.studies.procedure import run_shard
+
+_NO_STUDY = (
+    "This is a refit. Its figures are those of the same settings trained without the latest bars, and are the range "
+    "that `foxrl paper` watches. Only `foxrl study` judges the edge."
+)
+
+
+def refit(overrides: Given) -> None:
+    request = Request("refit", overrides)
+    (old, config), source, console = open_policy(request), named_run(request), request.console
+    config = _as_a_study(config, stored_config(source, "run"), request)
+    if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
+        raise FoxrlError(f"The new run would go inside {source}, which is left as it is. Set run_dir to another place.")
+    check_unused(config.run_dir)
+    device, bars = find_device(config.device), policy_columns(old, read_bars(config))
+    _check_bars(old, bars, source, console)
+    bars = checked_bars(bars, config, whole_window(bars.series))
+    design = make_design(config, bars, device.kind)
+
+    with open_run("refit", design.config, bars, device, console) as folder:
+        introduce(console, config, bars, device)
+        console.say(f"settings: those of {source}\nrun: {folder}")
+        papers = _paper_to_date(old, source, bars, console)
+        with console.progress("training") as show:
+            shard = run_shard([(design, REAL)], device.backend(), show)
+        evidence = Evidence(design, shard.scores, shard.details[0], earlier_trials(folder))
+        assert evidence.policy is not None
+        policy = replace(evidence.policy, predecessors=(*old.predecessors, old.sha256))
+        for name, content in papers.items():
+            (folder / PAPER).mkdir(exist_ok=True)
+            with replacing(folder / PAPER / name) as partial:
+                partial.write_bytes(content)
+        # After the journal, so that `foxrl paper` cannot begin another in a refit that was stopped.
+        policy.save(folder)
+        facts = {"run": str(source), **throughput([shard.effort]), **evidence.facts()}
+        publish(folder, design.config, device, evidence.splits, evidence.verdict.adding(_NO_STUDY), facts)
+
+    last = iso_time(max(one.time[-1] for one in bars.series), bars.zoned)
+    console.say(f"The new policy has learned from the bars up to {last}, so it has no test result of its own.")
+    console.say(f"It takes over the states that the old one saved{', and its paper journal' * bool(papers)}.")
+    console.say(f"From now on, name this folder: run={folder}")
+    if policy.abstains:
+        console.warn(f"{ABSTAINS} It will close any position that it takes over.")
+
+
+def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
+    """With the run's first bar, and with no last one."""
+    data = replace(config.data, end=config.data.end if "data.end" in request.keys else None)
+    if "data.start" not in request.keys:
+        data.start = trained.data.start
+    if not all(isinstance(share, float) for share in data.split):
+        data.split = DataOptions().split  # dates would leave the later bars out of training
+    # The number of folds sets the length of a rolling window.
+    folds = config.study.folds if config.study.window == "rolling" else 1
+    seeds = config.train.agents if config.train.agents > 1 else config.study.seeds
+    return replace(
+        config,
+        run=None,
+        data=data,
+        train=replace(config.train, agents=1, stop_on_collapse=False),
+        study=replace(config.study, folds=folds, seeds=seeds, nulls=0),
+    )
+
+
+def _check_bars(old: StoredPolicy, bars: Bars, source: Path, console: Console) -> None:
+    """The new policy must be able to go on with the old one's history."""
+    if bars.zoned != old.zoned:
+        raise FoxrlError(
+            f"The times of {bars.source} have {'a' if bars.zoned else 'no'} zone, unlike those of {source}. Give them "
+            "as that run had them, or train a new run."
+        )
+    if other := other_bar_length(old, max(bars.series, key=len)):
+        raise FoxrlError(other)
+    stamps = [nanoseconds(one.time) for one in bars.series]
+    firsts, lasts = zip(*old.seen.values(), strict=True)
+    if min(own[0] for own in stamps) > min(firsts) or max(own[-1] for own in stamps) < max(lasts):
+        console.warn(
+            f"{bars.source} lacks some of the time that {source} learned from, and the refit learns from it alone."
+        )
+
+
+def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, console: Console) -> dict[str, bytes]:
+    """The journal and its state, by their names. The old policy trades the bars that the new one will learn from."""
+    if not (source / PAPER / STATE).exists():
+        return {}
+    with tempfile.TemporaryDirectory() as temporary:
+        copy = Path(temporary)
+        with locked_paper(source) as folder:
+            for file in filter(Path.exists, (folder / JOURNAL, folder / STATE)):
+                shutil.copy(file, copy)
+        trading = PaperTrading(old, source, copy)
+        answer = trading.call(bars, PaperOptions(), lambda answer: None)
+        if answer.new_bars:
+            console.say(f"The old policy first traded the bars that were new to its journal ({answer.new_bars:,}):")
+            console.say("\n".join(answer.texts.values()))
+        return {file.name: file.read_bytes() for file in copy.iterdir()}

@@ -1,0 +1,165 @@
+"""Simulated accounts that follow a growing file: one for each symbol, or a portfolio's one."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from foxrl.data.bars import PRICES, Bars, Series, timeline
+from foxrl.data.calendar import iso_time
+from foxrl.policy.decision import Decision, Fill
+from foxrl.policy.live import Policy
+from foxrl.policy.portfolio import PortfolioPolicy
+from foxrl.policy.portfolio_decision import PortfolioDecision
+from foxrl.policy.stored import StoredPolicy
+
+PORTFOLIO = ""  # the name of a shared account
+# Vendors round their adjusted prices anew with each download.
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the user says of some symbols' new bars."""
+
+    accepted: Collection[str] = ()
+    splits: Mapping[str, float] = field(default_factory=dict)
+    ended: Collection[str] = ()
+
+
+class Stepped(NamedTuple):
+    account: str
+    decision: Decision | PortfolioDecision
+    fills: Sequence[Fill]
+    splits: Mapping[str, float]  # that came before the bar
+
+
+class PaperAccounts:
+    """`warnings` gathers what was odd about the file."""
+
+    def __init__(self, stored: StoredPolicy, content: Mapping[str, Any]) -> None:
+        """Within `reading_state`, if there is any content."""
+        self._stored = stored
+        self._policies: dict[str, Policy | PortfolioPolicy] = {}
+        self.warnings: list[str] = []
+        for account, own in content.items():
+            self._policy(account)._restore(own)
+
+    def content(self) -> dict[str, Any]:
+        return {account: policy._content() for account, policy in self._policies.items()}
+
+    def histories(self) -> dict[str, Series]:
+        return {name: one for policy in self._policies.values() for name, one in policy._histories().items()}
+
+    def holding(self) -> list[str]:
+        """The symbols that have a position."""
+        return [name for policy in self._policies.values() for name, units in policy._units().items() if units]
+
+    def last_time(self) -> np.datetime64 | None:
+        return max((one.time[-1] for one in self.histories().values()), default=None)
+
+    def follow(self, bars: Bars, start: np.datetime64, declared: Declared) -> Iterator[Stepped]:
+        """Steps through the bars that are new, in the order of their times. The first call's begin at `start`."""
+        firsts = self._first_new_rows(bars.series, start)
+        self._warm_up(bars, firsts)
+        splits = self._splits(bars.series, firsts, declared.splits)
+        new = [one[first:] for one, first in zip(bars.series, firsts, strict=True) if first < len(one)]
+        last_times, rows = {one.symbol: one.time[-1] for one in new}, dict.fromkeys(bars.symbols, 0)
+        to_end = set(declared.ended)
+        for time in timeline(new) if new else ():
+            given = {}
+            for one in new:
+                if time <= one.time[-1] and one.time[rows[one.symbol]] == time:
+                    given[one.symbol] = self._as_bar(one, rows[one.symbol])
+                    rows[one.symbol] += 1
+            ratios = {name: splits[name, time] for name in given if (name, time) in splits}
+            ended = {name for name in to_end if last_times.get(name, time) <= time}
+            yield from self._step(given, ratios, set(declared.accepted) & set(given), ended)
+            to_end -= ended
+
+    def _policy(self, account: str) -> Policy | PortfolioPolicy:
+        if account not in self._policies:
+            stored = self._stored
+            self._policies[account] = PortfolioPolicy(stored) if stored.shared else Policy(stored, account)
+        return self._policies[account]
+
+    def _step(
+        self, bars: Mapping[str, Any], splits: Mapping[str, float], accepted: set[str], ended: set[str]
+    ) -> Iterator[Stepped]:
+        decision: Decision | PortfolioDecision
+        for account in [PORTFOLIO] if self._stored.shared else bars:
+            if isinstance(policy := self._policy(account), PortfolioPolicy):
+                decision, own = policy.step(bars, split=splits, accept_jump=accepted, ended=ended), splits
+            else:
+                decision = policy.step(bars[account], split=splits.get(account), accept_jump=account in accepted)
+                own = {account: splits[account]} if account in splits else {}
+            yield Stepped(account, decision, policy.fills, own)
+
+    def _as_bar(self, series: Series, row: int) -> dict[str, Any]:
+        bar = dict(zip(self._stored.feature_names, series.features[row], strict=True))
+        bar |= {name: getattr(series, name)[row] for name in (*PRICES, "volume")}
+        return bar | {"time": pd.Timestamp(series.time[row], tz="UTC" if self._stored.zoned else None)}
+
+    def _first_new_rows(self, series: Sequence[Series], start: np.datetime64) -> list[int]:
+        histories, latest, rows = self.histories(), self.last_time(), []
+        if latest is None:
+            return [int(np.searchsorted(one.time, start)) for one in series]
+        for one in series:
+            own = histories[one.symbol].time[-1] if one.symbol in histories else latest
+            unseen, after_all = np.searchsorted(one.time, [own, latest], "right").tolist()
+            if self._stored.shared and unseen < after_all:
+                self.warnings.append(
+                    f"The bar of {one.symbol} at {iso_time(one.time[unseen], self._stored.zoned)} came after the "
+                    "other symbols' bars of that time had been traded, and was left out. Call once all have arrived."
+                )
+            rows.append(after_all if self._stored.shared else unseen)
+        return rows
+
+    def _warm_up(self, bars: Bars, firsts: Sequence[int]) -> None:
+        """A symbol that is new to the accounts gets its earlier bars as its history."""
+        known = self.histories()
+        earlier = [one[:first] for one, first in zip(bars.series, firsts, strict=True) if first]
+        unknown = [one for one in earlier if one.symbol not in known]
+        if not self._stored.shared:
+            for one in unknown:
+                self._policy(one.symbol).warm_up(replace(bars, series=(one,)))
+        elif unknown and isinstance(policy := self._policy(PORTFOLIO), PortfolioPolicy):
+            policy._add_symbols(earlier)
+
+    def _splits(
+        self, series: Sequence[Series], firsts: Sequence[int], declared: Mapping[str, float]
+    ) -> dict[tuple[str, np.datetime64], float]:
+        """By symbol and by the time of the first bar after each."""
+        histories, found = self.histories(), {}
+        for one, first in zip(series, firsts, strict=True):
+            if first == len(one) or (history := histories.get(one.symbol)) is None:
+                continue
+            if (rescaled := self._rescaling(history, one)) != 1:
+                found[one.symbol, one.time[first]] = rescaled
+            if (ratio := declared.get(one.symbol, 1)) == 1:
+                continue
+            moves = np.diff(np.log(one.close[first:]), prepend=math.log(history.close[-1] / rescaled))
+            left = np.abs(moves + math.log(ratio))
+            if left.min() < abs(math.log(ratio)) / 2:
+                key = one.symbol, one.time[first + left.argmin()]
+                found[key] = found.get(key, 1) * ratio
+            else:
+                self.warnings.append(f"No new bar of {one.symbol} shows a split of {ratio:g}, so none was made.")
+        return found
+
+    def _rescaling(self, history: Series, now: Series) -> float:
+        """By how much the file's prices were divided since they were traded, as a later split or dividend does."""
+        _, traded, read = np.intersect1d(history.time[-3:], now.time, assume_unique=True, return_indices=True)
+        ratios = history.close[-3:][traded] / now.close[read]
+        if not len(ratios) or abs(ratios[-1] - 1) <= _ROUNDING:
+            return 1.0
+        if len(ratios) > 1 and np.ptp(ratios / ratios[-1]) < abs(math.log(ratios[-1])) / 10:
+            return float(ratios[-1])
+        self.warnings.append(
+            f"The close of {now.symbol} at {iso_time(now.time[read[-1]], self._stored.zoned)} has changed since it was "
+            f"traded, to {now.close[read[-1]]:.8g}. The journal stands. Put only finished bars in the file."
+        )
+        return 1.0
