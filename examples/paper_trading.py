@@ -3,7 +3,7 @@
     python paper_trading.py
 
 It trains on a synthetic market with a planted edge, and trades the bars that follow. Replace `PaperBroker` and `feed`
-with your own.
+with your own. For simulated fills and a file that grows, `foxrl paper` needs no code.
 """
 
 import numpy as np
@@ -40,8 +40,11 @@ policy.warm_up(history)
 
 for bar in feed.itertuples():
     price = broker.fill(bar)
+    # A bar that cannot follow the last one raises FoxrlError, and changes nothing. Look at it before going on with
+    # the right bar, with accept_jump=True, or with split=.
     decision = policy.step(bar, units=broker.units, fill_price=price)
-    if decision.order:
+    # After a hole in the feed its inputs are off for a while, so only an order that closes is passed on.
+    if decision.order and (not decision.after_hole or not decision.size):
         broker.order = round(decision.order_units)
         print(decision)
     # After a restart, load_policy and load_state go on from here.
