@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from foxrl.data.bars import Bars, Series
+from foxrl.data.calendar import iso_time
 from foxrl.data.load import load_bars
 from foxrl.data.splits import Rows
 from foxrl.envs.costs import check_costs, flat_costs
@@ -19,6 +20,7 @@ from foxrl.envs.rules import new_account, rules_record
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, Record, names_of, record
+from foxrl.wording import counted
 
 EXIT_REASONS = names_of("ExitReason")
 
@@ -103,8 +105,26 @@ def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
             ) from None
     else:
         bars = load_bars(data, **reading)
+    _check_cost_columns(bars, trading)
     check_costs(trading, bars.series, bars.feature_names)
     return bars
+
+
+def _check_cost_columns(bars: Bars, trading: TradingOptions) -> None:
+    """The reader fills a feature's holes and resamples it by its last value. For a cost, either would be a guess."""
+    columns = trading.cost_columns
+    if empty := next((one for one in bars.empty_values if one.feature in columns), None):
+        raise FoxrlError(
+            f"env.{columns[empty.feature]} names the column {empty.feature!r}, which is empty in "
+            f"{counted(len(empty.times), 'bar')} of {empty.symbol} (first: {iso_time(empty.times[0], bars.zoned)}). "
+            "Fill them, with 0 where nothing is paid, or leave them out with data.start= or data.end=."
+        )
+    if isinstance(trading.funding, str) and bars.timing.resampled:
+        raise FoxrlError(
+            f"env.funding names the column {trading.funding!r}, but data.resample keeps only its last value in each "
+            "bar, where the payments add up. Resample the file yourself, with that column summed, or leave "
+            "data.resample out."
+        )
 
 
 def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
@@ -122,8 +142,18 @@ def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
     return array.astype(np.int32)
 
 
+def backtest_job(market: Prices, options: TradingOptions) -> Record:
+    """What all the accounts of a market have in common."""
+    return record("Backtest", rules=rules_record(options), costs=flat_costs(options), market=market.priced(options))
+
+
 def run_account(
-    market: Prices, rows: Rows, actions: NDArray[np.integer], options: TradingOptions, zoned: bool = False
+    market: Prices,
+    rows: Rows,
+    actions: NDArray[np.integer],
+    options: TradingOptions,
+    zoned: bool = False,
+    job: Record | None = None,
 ) -> BacktestResult:
     """A fresh account over some rows of a market, whose earlier bars still count toward sigma."""
     backend, count = market.backend, rows.bars
@@ -137,12 +167,12 @@ def run_account(
         "trades_out": backend.zeros(count, "Trade"),
         "trade_count_out": backend.zeros(1, np.int32),
     }
-    priced, first = market.priced(options), market.first_row(rows)
-    priced["bars"] += np.uint64(first * DTYPES["Bar"].itemsize)
-    priced["costs"] += np.uint64(first * DTYPES["Costs"].itemsize * options.costs_vary)
-    run = record(
-        "Backtest", rules=rules_record(options), costs=flat_costs(options), market=priced, count=count, **buffers
-    )
+    run, first = backtest_job(market, options) if job is None else job.copy(), market.first_row(rows)
+    run["count"] = count
+    for name, buffer in buffers.items():
+        run[name] = buffer.address
+    run["market"]["bars"] += np.uint64(first * DTYPES["Bar"].itemsize)
+    run["market"]["costs"] += np.uint64(first * DTYPES["Costs"].itemsize * options.costs_vary)
     backend.module("trading/backtest.cu").launch("backtest", run, 1, threads=32)
     trades = buffers["trades_out"].read()[: buffers["trade_count_out"].read()[0]].copy()
     series = market.series[rows.series][rows.start : rows.stop]
