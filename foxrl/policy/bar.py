@@ -12,11 +12,9 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import PRICES, Bars, Series
-from foxrl.data.calendar import nanoseconds
 from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
-from foxrl.data.reading.zones import day_starts_to_utc, midnights
 from foxrl.errors import FoxrlError
 from foxrl.policy.history import from_table, reads
 from foxrl.policy.stored import StoredPolicy
@@ -54,13 +52,17 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
         )
     own = [finite_number(fields[name], f"The bar's feature {name!r}") for name in features]
     symbol = str(fields[roles["symbol"]]) if "symbol" in roles else ""
-    time = _on_its_date(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned), stored)
+    time = stored.sessions.stamp(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned))
     return from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
 
 
 def read_history(bars: Any, stored: StoredPolicy) -> Bars:
     """For a warm-up: Bars, a path or a DataFrame, with the policy's features alone."""
-    read = load_bars(bars, features=list(stored.feature_names))
+    options: dict[str, Any] = {"features": list(stored.feature_names)}
+    if not isinstance(bars, Bars):  # so that they get the times that `read_bar` would give them
+        zone = stored.sessions.date_zone
+        options |= {"corrections": stored.precedents is not None, "timezone": None if zone == "UTC" else zone}
+    read = load_bars(bars, **options)
     if read.zoned != stored.zoned:
         raise FoxrlError(
             f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
@@ -127,17 +129,6 @@ def _missing(what: str, names: Any) -> FoxrlError:
         f"The bar has no {what}, which the policy needs; its fields are {', '.join(given)}. "
         + ('itertuples drops names that are not identifiers: use to_dict("records").' if renamed else "Add it.")
     )
-
-
-def _on_its_date(time: pd.Timestamp, stored: StoredPolicy) -> int:
-    """In nanoseconds. A daily bar at midnight in its own zone is moved as the reader moves it (docs/data.md)."""
-    zone = stored.date_zone
-    if zone is None or time.tzinfo is None or (dates := midnights(np.array([time.value]), time.tzinfo)) is None:
-        return time.value
-    on_dates = stored.sessions.on_dates and midnights(nanoseconds(stored.lead_ins[0].time[-1:]), zone) is not None
-    if on_dates or time.tz_convert(zone).date() != time.date():
-        return int(day_starts_to_utc(dates, zone)[0])
-    return time.value
 
 
 def _time(value: Any, date: Any, zoned: bool) -> pd.Timestamp:

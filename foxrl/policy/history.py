@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Series
-from foxrl.data.calendar import DAY_NS, SECOND_NS, bar_length_ns, duration_text, nanoseconds
+from foxrl.data.calendar import SECOND_NS, bar_length_ns, duration_text
 from foxrl.envs.market import Contents
 from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -86,18 +86,6 @@ def too_short(stored: StoredPolicy, seen: Mapping[str, int]) -> str | None:
     )
 
 
-def other_clock(stored: StoredPolicy, series: Series) -> str | None:
-    """A warning, if a format-1 policy learned daily bars on their zone's clock, and the reader has moved these."""
-    if stored.precedents is not None or not stored.zoned or (nanoseconds(series.time) % DAY_NS).any():
-        return None
-    if not any((nanoseconds(one.time) % DAY_NS).any() for one in stored.lead_ins):
-        return None
-    return (
-        "These bars are at midnight in UTC, and the policy's were not, so it sees another time of day than it learned "
-        "from. If they are stamped at midnight in another zone, read them with that zone as data.timezone."
-    )
-
-
 def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
     """A warning, if the bars are clearly longer or shorter than those of training."""
     length, trained = bar_length_ns(series.time), round(stored.bar_seconds * SECOND_NS)
@@ -111,7 +99,7 @@ def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
 
 def unlike_training(stored: StoredPolicy, series: Sequence[Series]) -> list[str]:
     """Warnings, each once."""
-    found = (check(stored, one) for check in (other_bar_length, other_inputs, other_clock) for one in series)
+    found = (check(stored, one) for check in (other_bar_length, other_inputs) for one in series)
     return list(dict.fromkeys(filter(None, found)))
 
 

@@ -1,14 +1,18 @@
 """When the training bars' market was open, which tells a hole in later bars from a night, a weekend or a holiday."""
 
+import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Series, timeline
+from foxrl.data.bars import Bars, Series, timeline
 from foxrl.data.calendar import DAY_NS, SECOND_NS, nanoseconds
+from foxrl.data.reading.zones import day_starts_to_utc, find_zone, midnights, to_wall_clock
 
 Stamps = NDArray[np.int64]
 
@@ -33,7 +37,9 @@ class Sessions:
     missed_within: int = 0
     missed_across: int = 0
     day_ends: int = DAY_NS  # the usual time of a day's last bar, in nanoseconds after midnight
-    on_dates: bool = False  # the bars are at midnight in UTC, or the reader moved them to their dates
+    # For daily or longer bars with a zone: the one in which their dates begin, and whether all are at its midnights.
+    date_zone: str | None = None
+    on_dates: bool = False
 
     def holes(self, times: NDArray[np.datetime64]) -> NDArray[np.bool_]:
         """For each time but the first, whether bars are missing before it."""
@@ -46,6 +52,14 @@ class Sessions:
         """Whether each bar is its day's last, by the clock. Only the next bar could show it for sure."""
         clocks = nanoseconds(times) % DAY_NS
         return (clocks >= self.day_ends) | (clocks + self.bar_ns >= DAY_NS)
+
+    def stamp(self, time: pd.Timestamp) -> int:
+        """In nanoseconds. A daily bar at midnight in its own zone is moved as the reader moves it (docs/data.md)."""
+        zone = None if self.date_zone is None else find_zone(self.date_zone)
+        if zone is None or (dates := midnights(np.array([time.value]), time.tzinfo)) is None:
+            return time.value
+        moves = self.on_dates or time.tz_convert(zone).date() != time.date()
+        return int(day_starts_to_utc(dates, zone)[0]) if moves else time.value
 
     @cached_property
     def _open_before(self) -> Stamps:
@@ -61,11 +75,10 @@ class Sessions:
 
 def sessions_of(series: Sequence[Series], bar_ns: int) -> Sessions:
     stamps = nanoseconds(timeline(series))
-    on_dates = not (stamps % DAY_NS).any() or any(one.day_offset_ns for one in series)
     day_ends = _day_ends(nanoseconds(max(series, key=len).time))
     open_slots = _open_slots(stamps, bar_ns)
     if not open_slots.any():
-        return Sessions(bar_ns, day_ends=day_ends, on_dates=on_dates)
+        return Sessions(bar_ns, day_ends=day_ends)
 
     weekly = Sessions(bar_ns, "".join(map(str, open_slots.astype(int))))
     within = across = 0
@@ -76,7 +89,18 @@ def sessions_of(series: Sequence[Series], bar_ns: int) -> Sessions:
     by_day = open_slots.reshape(7, -1).sum(axis=1)
     if not by_day.all() or by_day.min() < by_day.max() / 2:
         across = max(across, _HOLIDAYS * int(by_day.max()))
-    return Sessions(bar_ns, weekly.open_slots, within, across, day_ends, on_dates)
+    return Sessions(bar_ns, weekly.open_slots, within, across, day_ends)
+
+
+def dating_of(bars: Bars, bar_ns: int) -> dict[str, Any]:
+    """The last two fields of Sessions."""
+    if not bars.zoned or bar_ns < 0.9 * DAY_NS:
+        return {}
+    zone, stamps = bars.timing.zone or datetime.UTC, nanoseconds(timeline(bars.series))
+    # Bars that are late in their day are stamped at their close, or were read with data.corrections=false.
+    if (to_wall_clock(stamps, zone) % DAY_NS > DAY_NS // 2).mean() > 0.25:
+        return {}
+    return {"date_zone": str(zone), "on_dates": midnights(stamps, zone) is not None}
 
 
 def _open_slots(stamps: Stamps, bar_ns: int) -> NDArray[np.bool_]:

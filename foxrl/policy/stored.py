@@ -1,10 +1,9 @@
 """policy.safetensors: everything that a trained policy needs to decide, on any device."""
 
 import dataclasses
-import datetime
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,11 +18,9 @@ from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import Network, make_network
 from foxrl.agents.qnet.trained import Networks, TrainedAgents
 from foxrl.agents.strategy import Strategy, Task
-from foxrl.config.schema import Config
 from foxrl.config.trust import check_trusted
 from foxrl.data.bars import PRICES, Bars, Floats, Series
-from foxrl.data.calendar import DAY_NS, SECOND_NS, bar_length_ns
-from foxrl.data.reading.zones import find_zone
+from foxrl.data.calendar import SECOND_NS, bar_length_ns
 from foxrl.data.splits import Fold, Window, parts_of
 from foxrl.envs.market import Contents, Market
 from foxrl.envs.options import TradingOptions
@@ -35,11 +32,10 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record
 from foxrl.policy.precedents import PRECEDENT, precedents_of
 from foxrl.policy.ranges import input_ranges
-from foxrl.policy.sessions import Sessions, sessions_of
+from foxrl.policy.sessions import Sessions, dating_of, sessions_of
 
 POLICY_FILE = "policy.safetensors"
 COLUMNS = (*PRICES, "volume", "features")
-_NEARLY_A_DAY_NS = 0.9 * DAY_NS
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +63,6 @@ class StoredPolicy:
     precedents: Record | None = None  # PRECEDENT
     ranges: Floats | None = None  # for each lead-in, `input_ranges` of its test bars, or else of the latest bars
     predecessors: tuple[str, ...] = ()  # the `sha256` of each policy that it was refitted from, whose states it takes
-    # Where the dates of daily bars begin, if they have a zone. It is the run's data.timezone, and is not stored here.
-    date_zone: datetime.tzinfo | None = None
 
     @property
     def shared(self) -> bool:
@@ -167,8 +161,6 @@ class StoredPolicy:
             "predecessors": tuple(header.get("predecessors", ())),
             "sessions": Sessions(**header.get("sessions", {"bar_ns": round(header["bar_seconds"] * SECOND_NS)})),
         }
-        if header["zoned"] and header["precedents"] is not None and header["sessions"].bar_ns > _NEARLY_A_DAY_NS:
-            header["date_zone"] = find_zone(Config.read(Path(folder) / "config.yaml").data.timezone or "UTC")
         return StoredPolicy(**header)
 
 
@@ -187,7 +179,7 @@ def make_policy(
     for part in seen:
         times.setdefault(part.symbol, []).extend(part.time[[0, -1]].view("i8").tolist())
     bar_ns, firsts = bar_length_ns(max(seen, key=len).time), {rows.series: rows.start for rows in fold.validation}
-    sessions = sessions_of(bars.series, bar_ns)
+    sessions = replace(sessions_of(bars.series, bar_ns), **dating_of(bars, bar_ns))
     # A policy that has learned from the last bars has none to be tested on, so its validation bars stand in.
     tested = any(rows.bars > 1 for rows in fold.test)
     latest = [rows if tested else rows._replace(start=firsts[rows.series]) for rows in fold.test]

@@ -16,6 +16,7 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
 from foxrl.policy.stored import StoredPolicy
 
+FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 BARS, FIRST_TEST_BAR = 3000, 2400
 PRICES = ["open", "high", "low", "close"]
 EXCHANGE_TIMES, CRASH = 1000, 960

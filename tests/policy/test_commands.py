@@ -72,6 +72,7 @@ def test_riding_a_drift_is_not_called_an_edge(plain, tmp_path):
     weights, (_, bias, _) = np.zeros_like(stored.weights), stored.network().layers()[-1]
     weights[:, bias.start + 3] = 100  # the head of Long 100% with no stop
     always_long = replace(plain, folder=shutil.copytree(plain.folder, tmp_path / "long"))
+    stored.plan.terms["prior"]["trust"] = 1
     replace(stored, weights=weights).save(always_long.folder)
     rising = plain.bars().copy()
     rising[["open", "high", "low", "close"]] *= np.exp(0.001 * np.arange(len(rising)))[:, None]

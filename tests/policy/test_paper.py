@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,7 +12,7 @@ from foxrl.commands import paper, paper_trading, paper_watch
 from foxrl.commands.paper_journal import locked_paper
 from foxrl.config.schema import PaperOptions
 from foxrl.policy.stored import StoredPolicy
-from tests.policy.runs import PRICES
+from tests.policy.runs import FORMAT_1, PRICES
 
 pytestmark = pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of")
 FIRST = 880  # among the exchange's times
@@ -191,7 +190,7 @@ def test_bad_input_is_refused_and_leaves_the_journal(desk):
 
 
 def test_a_format_1_run_is_traded_from_its_own_last_bar_in_a_file_of_any_name(tmp_path, capsys):
-    stored = Path(__file__).parents[1] / "formats" / "1"
+    stored = FORMAT_1
     run, bars = (
         shutil.copytree(stored / "run", tmp_path / "run"),
         pd.read_csv(stored / "bars.csv", parse_dates=["time"]),

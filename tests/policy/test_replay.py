@@ -13,7 +13,7 @@ import foxrl
 from foxrl import FoxrlError
 from foxrl.cli import main
 from foxrl.envs.wide_market import observation_names
-from tests.policy.runs import FIRST_TEST_BAR, RICH, observations, replayed, three_symbols, trained
+from tests.policy.runs import FIRST_TEST_BAR, FORMAT_1, RICH, observations, replayed, three_symbols, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:With fewer than")
 
@@ -145,7 +145,19 @@ def test_a_daily_bar_at_its_own_midnight_gets_the_readers_time(plain, zone, tmp_
     decisions = replayed(run.folder, run.rows(start=320))
     assert [one.time for one in decisions] == run.evaluated()["time"].tolist()
     assert decisions[0].time == pd.Timestamp(days[320].date(), tz=zone or "UTC")
+    warmed = foxrl.load_policy(run.folder)
+    warmed.warm_up(run.bars(start=0, stop=320))
+    assert [warmed.step(row).to_dict() for row in run.rows(start=320)] == [one.to_dict() for one in decisions]
     assert not decisions[0].warming_up
+
+
+@pytest.mark.filterwarnings("ignore:The policy was trained on 5min")
+def test_a_format_1_policy_keeps_a_daily_bars_time(plain):
+    days = pd.bdate_range("2019-01-01", periods=3, tz="Europe/Berlin")
+    policy, bars = foxrl.load_policy(FORMAT_1 / "run"), plain.bars(start=0, stop=3).assign(time=days, signal=1.0)
+    policy.warm_up(bars.iloc[:2])
+    assert days[1].tz_convert("UTC").isoformat() in repr(policy)
+    assert policy.step(bars.iloc[2]).time == days[2]
 
 
 def test_reset_goes_flat_and_keeps_the_history(plain):

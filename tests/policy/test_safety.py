@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,7 @@ from foxrl import FoxrlError
 from foxrl.data.bars import Series
 from foxrl.data.calendar import bar_length_ns
 from foxrl.policy.sessions import sessions_of
-from tests.policy.runs import PRICES
-
-FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
+from tests.policy.runs import FORMAT_1, PRICES
 
 
 def scaled(bar, factor):
