@@ -16,6 +16,7 @@ from foxrl.policy.stored import StoredPolicy
 from foxrl.results.run import load_run
 from foxrl.run_folder import folder
 from foxrl.stats.metrics import bar_returns, drawdown
+from foxrl.wording import counted
 
 # A return is unusual beyond this many deviations. Over fewer bars, fat tails would often take it there.
 _DEVIATIONS, _LEAST_BARS = 3, 20
@@ -95,7 +96,7 @@ def input_warnings(stored: StoredPolicy, series: Sequence[Series], new_bars: Map
                 f"The inputs of {one.symbol} have left the range that the test bars gave: {'; '.join(phrases)}."
             )
     more = len(found) - _MOST_SYMBOLS
-    return found[:_MOST_SYMBOLS] + [f"So have those of {more:,} more symbols."] * (more > 0)
+    return found[:_MOST_SYMBOLS] + [f"So have those of {counted(more, 'more symbol')}."] * (more > 0)
 
 
 def unwatched_notes(stored: StoredPolicy, symbols: Sequence[str]) -> list[str]:

@@ -11,7 +11,8 @@ from foxrl.data.bars import Floats, Series
 SPAN = 32
 # As a share of the range. Bars that are like the test bars still set a record now and then, but by little.
 _MARGIN = 0.5
-_LOGARITHMS = 2
+# Volatility and volume wander for months, so a short test sees little of their range. They may also halve or double.
+_LOGARITHMS, _LEAST_LOG_MARGIN = 2, float(np.log(2))
 
 
 def input_ranges(parts: Sequence[Series]) -> Floats:
@@ -26,7 +27,7 @@ def out_of_range(ranges: Floats, series: Series, new_bars: int, feature_names: S
     names = ["volatility", "volume", *(f"the column {name!r}" for name in feature_names)]
     for place, (name, (least, most)) in enumerate(zip(names, ranges, strict=True)):
         excess = np.nan_to_num(np.maximum(least - values[:, place], values[:, place] - most), nan=-np.inf)
-        if excess.max() > _MARGIN * (most - least):
+        if excess.max() > max(_MARGIN * (most - least), _LEAST_LOG_MARGIN * (place < _LOGARITHMS)):
             figures = np.array([values[excess.argmax(), place], least, most])
             now, low, high = np.exp(figures) if place < _LOGARITHMS else figures
             found.append(f"{name} reached {now:.4g} (on the test bars, {low:.4g} to {high:.4g})")
