@@ -2,23 +2,24 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Bars, Series
-from foxrl.data.calendar import DAY_NS
+from foxrl.data.calendar import DAY_NS, nanoseconds
 from foxrl.data.splits import Fold, Rows, Window, split_by_time
 from foxrl.envs.costs import cost_rows
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.panel import Panel, panels_of
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend, Buffer
-from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.cpu import cores, cpu_backend
 from foxrl.gpu_kernels.records import (
     ACCOUNT_FEATURES,
     CONSTANTS,
@@ -31,7 +32,7 @@ from foxrl.gpu_kernels.records import (
 )
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_SUM_ROWS = 2048
+_SUM_ROWS, _ROWS_A_THREAD = 2048, 2**21
 # Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
 LEAST_BARS = {"train": 60, "validation": 20, "test": 20}
 # What a FeatureJob reads beside the bars.
@@ -106,19 +107,24 @@ def halts(one: Series) -> NDArray[np.bool_]:
     return empty & np.logical_or.accumulate(real) & np.r_[False, real[:-1] | (one.close[1:] == one.close[:-1])]
 
 
+def write_bars(one: Series, rows: Record) -> None:
+    """Puts a series into as many Bars, all but their `sigma` and `ends_early`."""
+    for name in PRICES:
+        rows[name] = getattr(one, name)
+    stamps = nanoseconds(one.time)
+    rows["elapsed_days"][1:] = np.diff(stamps) / DAY_NS
+    rows["ends_day"][:-1] = np.diff(stamps // DAY_NS) != 0
+    rows["is_warm"] = np.arange(len(one)) >= WARMUP
+    rows["halted"] = halts(one)
+
+
 def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
     """Puts a series into a table of Bars and into the FEATURE_INPUTS, from row `start` on."""
     stop = start + len(one)
-    for name in PRICES:
-        table[name][start:stop] = getattr(one, name)
-    nanoseconds = one.time.astype("datetime64[ns]", copy=False).view(np.int64)
-    table["elapsed_days"][start + 1 : stop] = np.diff(nanoseconds) / 86_400e9
-    table["ends_day"][start : stop - 1] = np.diff(nanoseconds // DAY_NS) != 0
-    table["is_warm"][start:stop] = np.arange(len(one)) >= WARMUP
-    table["halted"][start:stop] = halts(one)
+    write_bars(one, table[start:stop])
     inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
     inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
-    inputs["seconds"][start:stop] = nanoseconds // 10**9
+    inputs["seconds"][start:stop] = nanoseconds(one.time) // 10**9
     inputs["ages"][start:stop] = np.arange(stop - start)
 
 
@@ -147,6 +153,21 @@ class Prices:
         self.starts = np.cumsum([0, *map(len, series)])
         self._cost_tables: dict[str, Buffer] = {}
 
+    @staticmethod
+    def without_sigma(series: Sequence[Series], backend: Backend, contents: Contents) -> "Prices":
+        """Enough for a portfolio with no impact, and much quicker to make than a Market."""
+        prices = Prices(series, backend, backend.zeros(sum(map(len, series)), "Bar"), contents)
+        with prices.bars.filling() as table:
+            for one, (start, stop) in zip(series, pairwise(prices.starts), strict=True):
+                write_bars(one, table[start:stop])
+            prices._mark_early_ends(table)
+        return prices
+
+    def _mark_early_ends(self, table: Record) -> None:
+        for first, stop in pairwise(np.cumsum([0, *self.contents.groups])):
+            ends = np.array([one.time[-1] for one in self.series[first:stop]])
+            table["ends_early"][self.starts[first + 1 : stop + 1] - 1] = ends < ends.max()
+
     @cached_property
     def panels(self) -> list[Panel]:
         return panels_of(self.series, self.contents.groups, self.contents.history)
@@ -170,12 +191,10 @@ class Prices:
 
     def spans(self, window: Window) -> Record:
         """Where an agent can decide: after each symbol's warm-up, and with the next bar still in the window."""
-        found = [
-            (self.starts[series] + max(start, WARMUP), self.starts[series] + stop - 1)
-            for series, start, stop in window
-            if stop - 1 > max(start, WARMUP)
-        ]
-        return np.array(found, DTYPES["Span"])
+        series, start, stop = np.fromiter(chain.from_iterable(window), np.intp).reshape(-1, 3).T
+        spans = np.zeros(len(window), DTYPES["Span"])
+        spans["first"], spans["last"] = self.starts[series] + np.maximum(start, WARMUP), self.starts[series] + stop - 1
+        return spans[spans["last"] > spans["first"]]
 
     def decision_rows(self, window: Window) -> NDArray[np.intp]:
         """The rows of `spans`."""
@@ -205,14 +224,14 @@ class Market(Prices):
         self.width = padded_size(self.user_features, self.wide) - ACCOUNT_FEATURES if with_features else 0
         self.stride = row_size(self.user_features, self.wide) if with_features else 0
 
+        self._scalings: dict[Window, Record] = {}
+
         uploaded = {name: backend.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
         with self.bars.filling() as table, ExitStack() as stack:
             inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
-            for one, start in zip(series, self.starts, strict=False):
-                write_rows(one, start, table, inputs)
-            for first, stop in pairwise(np.cumsum([0, *self.contents.groups])):
-                ends = np.array([one.time[-1] for one in series[first:stop]])
-                table["ends_early"][self.starts[first + 1 : stop + 1] - 1] = ends < ends.max()
+            with ThreadPoolExecutor(min(cores(), count // _ROWS_A_THREAD + 1)) as threads:
+                list(threads.map(lambda one, start: write_rows(one, start, table, inputs), series, self.starts))
+            self._mark_early_ends(table)
 
         self.features = backend.zeros((count if with_features else 0, self.stride), np.float32)
         if with_features and self.user_features:
@@ -241,6 +260,11 @@ class Market(Prices):
 
     def fit_scaling(self, window: Window) -> Record:
         """What gives each feature mean 0 and deviation 1 over the window's bars. A constant feature becomes 0."""
+        if window not in self._scalings:
+            self._scalings[window] = self._scaling(window)
+        return self._scalings[window]
+
+    def _scaling(self, window: Window) -> Record:
         pieces = [
             (start, min(start + _SUM_ROWS, last))
             for first, last in self.spans(window).tolist()
@@ -260,5 +284,7 @@ class Market(Prices):
 
     def drift(self, window: Window) -> float:
         """The mean log return of a bar."""
-        closes: list[NDArray[np.float64]] = [self.series[series].close[start:stop] for series, start, stop in window]
-        return float(sum(np.log(close[-1] / close[0]) for close in closes) / sum(len(close) - 1 for close in closes))
+        growth = np.log(
+            [self.series[series].close[stop - 1] / self.series[series].close[start] for series, start, stop in window]
+        )
+        return float(sum(growth) / sum(rows.bars - 1 for rows in window))

@@ -16,13 +16,21 @@ def dates_of(times: NDArray[np.datetime64]) -> Record:
     """A month's parts are its weekdays, counted from its nearer end, so that its turn is the same every month."""
     days, parts = times.astype("M8[D]"), CONSTANTS["MONTH_PARTS"]
     months = days.astype("M8[M]")
-    since, until = np.busday_count(months.astype("M8[D]"), days), np.busday_count(days, (months + 1).astype("M8[D]"))
+    since, until = (
+        np.busday_count(months.astype("M8[D]"), days),
+        np.busday_count(days, (months + np.timedelta64(1, "M")).astype("M8[D]")),
+    )
     dates = np.zeros(len(days), DTYPES["Date"])
     dates["hour"] = nanoseconds(times) % DAY_NS // HOUR_NS
     dates["weekday"], dates["month"] = (days.view(np.int64) + 3) % 7, months.view(np.int64) % 12
     dates["month_part"] = part = np.where(since < parts // 2, since, np.maximum(parts - until, parts // 2) % parts)
     dates["month_sine"], dates["month_cosine"] = (wave(2 * np.pi * part / parts).round(6) for wave in (np.sin, np.cos))
     return dates
+
+
+def places_in(times: NDArray[np.datetime64], own: NDArray[np.datetime64]) -> NDArray[np.intp]:
+    """Of some of the times, among all."""
+    return np.arange(len(times)) if len(own) == len(times) else np.searchsorted(times, own)
 
 
 class Schedule:
@@ -34,18 +42,19 @@ class Schedule:
     def __init__(self, series: Sequence[Series], history: Sequence[int]) -> None:
         self.history = tuple(history)
         parts = [one[skipped:] for one, skipped in zip(series, history, strict=True)]
-        self.times = timeline(parts)
+        longest = max(parts, key=len)
+        self.times = timeline([longest, *(part for part in parts if not np.array_equal(part.time, longest.time))])
         self.rows = np.cumsum([0, *map(len, series)])  # where each series starts, and where the last one stops
-        self.places = [np.searchsorted(self.times, part.time) for part in parts]
+        self.places = [places_in(self.times, part.time) for part in parts]
         counts = np.zeros(len(self.times), np.int32)
         for places in self.places:
             counts[places] += 1
         self.starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
         self.entries, free = np.zeros(self.starts[-1], DTYPES["Entry"]), self.starts[:-1].copy()
-        for symbol, places in enumerate(self.places):
-            self.entries["symbol"][free[places]] = symbol
-            self.entries["row"][free[places]] = np.arange(self.rows[symbol + 1] - len(places), self.rows[symbol + 1])
-            free[places] += 1
+        for symbol, (places, stop) in enumerate(zip(self.places, self.rows[1:], strict=True)):
+            slots = free[places]
+            self.entries["symbol"][slots], self.entries["row"][slots] = symbol, np.arange(stop - len(places), stop)
+            free[places] = slots + 1
         self._uploaded: dict[tuple[Backend, str], Buffer] = {}
 
     def __len__(self) -> int:
