@@ -92,9 +92,12 @@ class Step:
 
     def _close_absent(self, account: SharedAccount) -> None:
         """Symbols that prove only now to have ended are closed at their last close."""
-        if len(gone := np.flatnonzero(self._ended & ~self._present)):
-            fills = [(0.0, self._bars["close"][self._rows[index]], index, self._rows[index]) for index in gone]
-            account.book(np.array(fills, DTYPES["Reported"]))
+        if not len(gone := np.flatnonzero(self._ended & ~self._present)):
+            return
+        rows, at_close = self._rows[gone], account.buffers["fills_out"].read()[:, 1]
+        closes, held = self._bars["close"][rows], account.buffers["holdings"].read()["account"]["units"][gone]
+        at_close["units"][rows], at_close["price"][rows] = -held, closes
+        account.book(np.array([(0.0, *fill) for fill in zip(closes, gone, rows, strict=True)], DTYPES["Reported"]))
 
     def _delayed(self, index: int, weight: float) -> Floats:
         waiting = self._before[index].weights
@@ -103,8 +106,8 @@ class Step:
         return np.append(waiting, weight)[-self._stored.trading.delay :]
 
     def _fills(self, account: SharedAccount) -> list[Fill]:
-        by_symbol = account.buffers["fills_out"].read()[self._rows].tolist()
-        pairs = zip(self._names, by_symbol, strict=True)
+        by_bar, by_ruin = (account.buffers[name].read() for name in ("fills_out", "ruin_fills_out"))
+        pairs = zip(self._names, np.column_stack([by_bar[self._rows], by_ruin]).tolist(), strict=True)
         return [Fill(name, units, price) for name, own in pairs for units, price, _ in own if units]
 
     def _weights(self) -> tuple[Floats, Record]:
@@ -123,7 +126,6 @@ class Step:
         state, market = self._state, self._market
         trading, panel = replace(self._stored.trading, cash=state.cash), market.panels[0]
         account = SharedAccount(market, panel, trading, 0, 1, fills=True)
-        account.arguments["trades_out"] = 0
         panel.schedule.buffer(market.backend, "days").write(self._days)
         holdings, by_row = records("Holding", [one.holding for one in self._before]), np.full(market.starts[-1], np.nan)
         holdings["row"] = np.where(holdings["row"] < 0, -1, self._rows - self._present)

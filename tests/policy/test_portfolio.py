@@ -86,6 +86,7 @@ def test_a_real_position_is_closed_for_the_night_and_its_order_starts_from_flat(
     assert "First close these now, for the night: AAA." in str(decision)
 
 
+@pytest.mark.filterwarnings("ignore:A position in AAA was held overnight")
 def test_a_symbol_that_proves_later_to_have_ended_is_closed_at_its_last_close(shared):
     policy, (first, second, third, fourth, *_) = foxrl.load_policy(shared.folder), shared.by_time()
     policy.step(first, ends_day=False)

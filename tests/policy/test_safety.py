@@ -121,7 +121,7 @@ def test_a_portfolio_refuses_a_jump_and_takes_a_split_or_the_users_word(shared, 
     policy, bars = foxrl.load_policy(shared.copied(tmp_path, lot=0, flat_overnight=False).folder), shared.by_time()
     with pytest.warns(UserWarning, match="BBB has a hole: a gap of 3h"):
         [*map(policy.step, bars[:10])]
-    unsplit, real = copy.deepcopy(policy), copy.deepcopy(policy)
+    unsplit, real, simulated = (copy.deepcopy(policy) for _ in range(3))
     halved = [[scaled(rows[0], 0.5), *rows[1:]] for rows in bars[10:20]]
     for keywords in ({}, {"accept_jump": ["BBB"]}):
         with pytest.raises(FoxrlError, match=r"bar of AAA .* a jump of -50%"):
@@ -134,6 +134,13 @@ def test_a_portfolio_refuses_a_jump_and_takes_a_split_or_the_users_word(shared, 
     real.step(bars[10], units={"AAA": -1000, "BBB": 5}, equity=100_000)
     ruined = real.step([scaled(bars[11][0], 3), *bars[11][1:]], units={"AAA": -1000, "BBB": 5}, accept_jump=True)
     assert (ruined.units["AAA"], ruined.orders, ruined.equity < 0) == (-1000, {"AAA": 1000, "BBB": -5}, True)
+
+    held = simulated.step(bars[10]).units
+    short = min(held, key=held.get)
+    rows = [scaled(row, 1000) if row["symbol"] == short else row for row in bars[11]]
+    assert not any(simulated.step(rows, accept_jump=short).units.values())
+    for symbol, units in held.items():
+        assert sum(fill.units for fill in simulated.fills if fill.symbol == symbol) == pytest.approx(-units)
 
 
 def test_a_portfolio_names_the_symbols_with_a_hole_or_a_short_history(shared):
