@@ -52,13 +52,17 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
         )
     own = [finite_number(fields[name], f"The bar's feature {name!r}") for name in features]
     symbol = str(fields[roles["symbol"]]) if "symbol" in roles else ""
-    time = _nanoseconds(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned)
+    time = stored.sessions.stamp(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned))
     return from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
 
 
 def read_history(bars: Any, stored: StoredPolicy) -> Bars:
     """For a warm-up: Bars, a path or a DataFrame, with the policy's features alone."""
-    read = load_bars(bars, features=list(stored.feature_names))
+    options: dict[str, Any] = {"features": list(stored.feature_names)}
+    if not isinstance(bars, Bars):  # so that they get the times that `read_bar` would give them
+        zone = stored.sessions.date_zone
+        options |= {"corrections": stored.precedents is not None, "timezone": None if zone == "UTC" else zone}
+    read = load_bars(bars, **options)
     if read.zoned != stored.zoned:
         raise FoxrlError(
             f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
@@ -127,7 +131,7 @@ def _missing(what: str, names: Any) -> FoxrlError:
     )
 
 
-def _nanoseconds(value: Any, date: Any, zoned: bool) -> int:
+def _time(value: Any, date: Any, zoned: bool) -> pd.Timestamp:
     if date is not None and (
         isinstance(value, datetime.time) or (isinstance(value, str) and _TIME_OF_DAY.match(value))
     ):
@@ -135,8 +139,7 @@ def _nanoseconds(value: Any, date: Any, zoned: bool) -> int:
     # A number's unit and the order in 03/04/2020 would be guesses.
     readable = isinstance(value, datetime.date | np.datetime64) or (isinstance(value, str) and _ISO_DATE.match(value))
     try:
-        time = pd.Timestamp(value) if readable else pd.NaT
-        nanoseconds = time.value
+        time = pd.Timestamp(value).as_unit("ns") if readable and not pd.isna(value) else pd.NaT
     except (ValueError, OverflowError):
         time = pd.NaT
     if not isinstance(time, pd.Timestamp):
@@ -152,4 +155,4 @@ def _nanoseconds(value: Any, date: Any, zoned: bool) -> int:
             else f"The bar's time, {time.isoformat()}, has a zone, and the policy's times have none. Give it on the "
             "clock of the training bars, as in time.tz_convert(their_zone).tz_localize(None)."
         )
-    return nanoseconds
+    return time

@@ -12,8 +12,10 @@ import pytest
 import foxrl
 from foxrl import FoxrlError
 from foxrl.cli import main
-from foxrl.policy.stored import StoredPolicy
-from tests.policy.runs import FIRST_TEST_BAR, RICH, network_inputs, replayed, three_symbols, trained
+from foxrl.envs.wide_market import observation_names
+from tests.policy.runs import FIRST_TEST_BAR, FORMAT_1, RICH, observations, replayed, three_symbols, trained
+
+pytestmark = pytest.mark.filterwarnings("ignore:With fewer than")
 
 
 def assert_as_evaluated(decisions, expected):
@@ -39,22 +41,59 @@ def test_a_policy_from_any_device_replays_on_the_cpu(device, tmp_path):
     assert_as_evaluated(replayed(run.folder, run.rows("BBB")), run.evaluated("BBB"))
 
 
+@pytest.mark.parametrize("symbol", ["AAA", "BBB", "CCC", "DDD"])
+def test_a_trusted_network_replays_with_a_cost_column_halts_a_crash_and_early_closes(separate, symbol):
+    assert_as_evaluated(replayed(separate.folder, separate.of(symbol)), separate.evaluated(symbol))
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"delay": 2, "flat_overnight": False},
+        {"fill": "close"},
+        {"fill": "close", "delay": 1, "flat_overnight": False, "impact": 0.1, "commission": 0.01, "funding": 1e-5},
+    ],
+)
+def test_other_rules_replay_and_the_fills_add_up_to_the_position(separate, rules, tmp_path):
+    run = separate.copied(tmp_path, **rules)
+    (actions, accounts), policy, units = run.batch(), foxrl.load_policy(run.folder), 0
+    assert len(set(actions[0])) > 2
+    for row, action, equity, size in zip(
+        run.of("AAA"), actions[0], accounts.each[0].equity, accounts.each[0].position, strict=True
+    ):
+        decision = policy.step(row)
+        units += sum(fill.units for fill in policy.fills)
+        assert (decision.action, decision.equity) == (action, equity)
+        assert np.sign(round(units, 6)) == np.sign(size)
+
+
+def test_the_agent_without_a_forecast_replays(rich, tmp_path):
+    run = trained(tmp_path, rich.bars("BBB", 0), *RICH, "train.agents=1", "agent.forecast=false")
+    decisions = replayed(run.folder, run.rows("BBB"))
+    assert_as_evaluated(decisions, run.evaluated("BBB"))
+    assert len(decisions[0].observation) == 33
+
+
 def test_the_observations_are_the_evaluations_bit_for_bit(rich):
-    expected, scaling = network_inputs(rich, "BBB", 200), StoredPolicy.load(rich.folder).scaling[:25]
     seen = np.array([decision.observation for decision in replayed(rich.folder, rich.rows("BBB")[:200])])
-    assert np.array_equal(seen[:, :8], expected[:, :8])
-    assert np.array_equal(np.clip((seen[:, 8:] - scaling["centre"]) * scaling["factor"], -5, 5), expected[:, 8:33])
+    assert np.array_equal(seen, observations(rich, "BBB", 200)[:, : seen.shape[1]])
 
 
 def test_a_cold_policy_holds_through_the_warm_up_and_then_sees_what_the_env_shows(plain):
-    decisions = replayed(plain.folder, plain.rows(start=100, stop=400))
+    with pytest.warns(UserWarning, match="With fewer than .* bars") as caught:
+        decisions = replayed(plain.folder, plain.rows(start=100, stop=400))
+    needed = foxrl.load_policy(plain.folder).history_bars
+    assert [decision.short_history for decision in decisions] == [bars < needed for bars in range(1, 301)]
+    assert len(caught) == 1
     assert [decision.warming_up for decision in decisions] == [True] * 32 + [False] * 268
     assert {decision.action for decision in decisions[:32]} == {0}
     assert "warming up" in str(decisions[0])
 
-    env = gymnasium.make("foxrl/Trading-v0", data=plain.bars(start=100, stop=400))
-    observations = [env.reset()[0], *(env.step(decision.action)[0] for decision in decisions[32:-1])]
-    assert np.array_equal(observations, [decision.observation for decision in decisions[32:]])
+    env = gymnasium.make("foxrl/Trading-v1", data=plain.bars(start=100, stop=400))
+    shown = [env.reset()[0], *(env.step(decision.action)[0] for decision in decisions[32:-1])]
+    # Only a portfolio reads the inputs across symbols.
+    own = [not name.startswith(("market_", "relative_")) for name in observation_names([], wide=True)]
+    assert np.array_equal(np.array(shown)[:, own], [decision.observation[own] for decision in decisions[32:]])
 
 
 def test_a_bar_of_the_first_test_time_with_other_prices_starts_cold(plain):
@@ -91,14 +130,39 @@ def test_warm_up_refuses_what_it_cannot_use(rich):
 
 
 def test_bars_of_another_length_or_without_volumes_are_warned_of(plain):
-    with pytest.warns(UserWarning, match="trained on 5min bars, and these are 1h"):
+    with pytest.warns(UserWarning, match="trained on 5min bars, and these are 1h|gap of 1h") as caught:
         replayed(plain.folder, plain.rows(start=0)[::12][:40])
+    assert ["these are 1h" in str(one.message) for one in caught[:2]] == [False, True]
     with pytest.warns(UserWarning, match="trained with volumes"):
         foxrl.load_policy(plain.folder).warm_up(plain.bars().drop(columns="volume"))
 
 
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_a_daily_bar_at_its_own_midnight_gets_the_readers_time(plain, zone, tmp_path):
+    days = pd.bdate_range("2019-01-01", periods=400, tz="Europe/Berlin")
+    frame = plain.bars(start=0, stop=400).assign(time=days)
+    run = trained(tmp_path, frame, "train.epochs=1", *[f"data.timezone={zone}"] * bool(zone))
+    decisions = replayed(run.folder, run.rows(start=320))
+    assert [one.time for one in decisions] == run.evaluated()["time"].tolist()
+    assert decisions[0].time == pd.Timestamp(days[320].date(), tz=zone or "UTC")
+    warmed = foxrl.load_policy(run.folder)
+    warmed.warm_up(run.bars(start=0, stop=320))
+    assert [warmed.step(row).to_dict() for row in run.rows(start=320)] == [one.to_dict() for one in decisions]
+    assert not decisions[0].warming_up
+
+
+@pytest.mark.filterwarnings("ignore:The policy was trained on 5min")
+def test_a_format_1_policy_keeps_a_daily_bars_time(plain):
+    days = pd.bdate_range("2019-01-01", periods=3, tz="Europe/Berlin")
+    policy, bars = foxrl.load_policy(FORMAT_1 / "run"), plain.bars(start=0, stop=3).assign(time=days, signal=1.0)
+    policy.warm_up(bars.iloc[:2])
+    assert days[1].tz_convert("UTC").isoformat() in repr(policy)
+    assert policy.step(bars.iloc[2]).time == days[2]
+
+
 def test_reset_goes_flat_and_keeps_the_history(plain):
     policy = foxrl.load_policy(plain.folder)
+    policy.warm_up(plain.bars(start=0, stop=FIRST_TEST_BAR - 200))
     traded = [policy.step(row) for row in plain.rows(start=FIRST_TEST_BAR - 200, stop=FIRST_TEST_BAR)]
     assert any(decision.units for decision in traded)
     policy.reset()
