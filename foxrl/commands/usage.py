@@ -80,6 +80,22 @@ COMMANDS = {
         ignored=("data.allow_lookahead",),
         refused=("data.split",),
     ),
+    "paper": Command(
+        "foxrl.commands.paper:paper",
+        "Trade a file's new bars on paper, and keep a journal",
+        ("run=DIR data.path=bars.csv", "run=DIR data.path=bars.csv 'paper.split={AAPL:4}'"),
+        ("run", "format", "data", "portfolio", "paper", "agent.network"),
+        ignored=("data.allow_lookahead",),
+        refused=("data.split",),
+    ),
+    "refit": Command(
+        "foxrl.commands.refit:refit",
+        "Train a run's settings on all the bars to date, and take over its position",
+        ("run=DIR data.path=bars.csv run_dir=OUT",),
+        ("run", "run_dir", "seed", "device", "data", "agent.network"),
+        refused=("data.split",),
+        writes_run=True,
+    ),
     "export": Command(
         "foxrl.commands.export:export",
         "Write policy.onnx and a JSON description of its inputs and outputs",

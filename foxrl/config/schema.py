@@ -69,6 +69,15 @@ class StudyOptions:
 
 
 @dataclass
+class PaperOptions:
+    """What one call of `foxrl paper` is told of some symbols' new bars."""
+
+    accept: list[str] = setting([], None)
+    split: Any = None
+    ended: list[str] = setting([], None)
+
+
+@dataclass
 class Config:
     run_dir: str | None = setting(None, None, "path")
     resume: str | None = setting(None, None, "path")
@@ -87,6 +96,7 @@ class Config:
     agent: AgentOptions = field(default_factory=AgentOptions)
     train: TrainOptions = field(default_factory=TrainOptions)
     study: StudyOptions = field(default_factory=StudyOptions)
+    paper: PaperOptions = field(default_factory=PaperOptions)
 
     def check(self) -> None:
         check_limits(self)
