@@ -44,7 +44,7 @@ class Mirror:
         gaps = np.where(flip, self._mirrored_gaps, self._gaps)
         bodies = np.where(flip, self._mirrored_bodies, self._bodies)
         if pinned:
-            shares = self._moves / max(np.count_nonzero(self._moves), 1)
+            shares = self._moves / max(int(np.count_nonzero(self._moves)), 1)
             gaps += shares * (self._gaps.sum() - gaps.sum())
             bodies += shares * (self._bodies.sum() - bodies.sum())
         moves = gaps + bodies

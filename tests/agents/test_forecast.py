@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from foxrl.agents.forecast import fitting
-from foxrl.agents.forecast.regression import believed_drift, regress
+from foxrl.agents.forecast.regression import Sums, believed_drift, regress
 from foxrl.agents.forecast.slopes import added_sharpe, trust_in
 from foxrl.agents.forecast.terms import Columns, bars_needed, relative_terms, term_name, whole_terms
 from foxrl.agents.forecast.venue import Period, Venue
@@ -27,7 +27,11 @@ def sums_of(x, y, times):
 
 
 def fitted(x, y, times=None):
-    fits = regress(*sums_of(x, y, np.arange(len(y)) if times is None else times), np.r_[0, np.ones(x.shape[1])])
+    times = np.arange(len(y)) if times is None else times
+    grams, sums = zip(
+        *(sums_of(*block) for block in zip(*(np.split(one, 10) for one in (x, y, times)), strict=True)), strict=True
+    )
+    fits = regress(Sums(sum(grams), np.stack(sums), np.array(grams)[:, :, 0, 0]), np.r_[0, np.ones(x.shape[1])])
     return fits.slopes[0, 1:], fits.chances[0, 1:]
 
 
@@ -45,6 +49,16 @@ def test_it_finds_the_few_terms_that_matter_in_their_own_units():
     assert chances[[3, 17]].min() > 0.99
     assert slopes[40] == chances[40] == 0
     assert np.linalg.norm(np.delete(slopes, [3, 17])) < 0.2 * np.sqrt(58 / len(x))  # which least squares would leave
+
+
+@pytest.mark.parametrize(("last_third", "expected"), [(0.0, (0, 0.03)), (0.1, (0.085, 0.115)), (0.2, (0.17, 0.23))])
+def test_an_effect_counts_at_its_latest_strength(last_third, expected):
+    generator = np.random.default_rng(2)
+    x = generator.standard_normal((60_000, 5))
+    y = np.repeat([0.1, 0.1, last_third], 20_000) * x[:, 0] + 0.05 * x[:, 1] + generator.standard_normal(len(x))
+    slopes, _ = fitted(x, y)
+    assert expected[0] <= slopes[0] < expected[1]
+    assert slopes[1] == pytest.approx(0.05, abs=0.015)
 
 
 def test_symbols_that_move_together_count_as_one():
@@ -89,11 +103,11 @@ def test_the_kernels_sums_are_numpys(backend, relative):
     used = np.isfinite(y) & (times >= 50) & (known[times] < stop)
     gram, sums = sums_of(x[used], y[used], times[used])
 
-    found_gram, found = fitting._sums(venue, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
+    found_gram, blocks, _ = fitting._sums(venue, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
     assert found_gram[0, 0, 0] == used.sum()
     np.testing.assert_allclose(np.triu(found_gram[0]), np.triu(gram[0]), rtol=1e-4, atol=0.02)
     for name in ("sum", "square", "with_return"):
-        np.testing.assert_allclose(found[name][0], sums[name][0], rtol=1e-4, atol=0.02)
+        np.testing.assert_allclose(blocks[name][:, 0].sum(axis=0), sums[name][0], rtol=1e-4, atol=0.02)
 
 
 @pytest.mark.parametrize("rules", [{}, {"delay": 3}, {"fill": "close"}])

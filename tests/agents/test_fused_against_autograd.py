@@ -117,7 +117,7 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
     start = [read(fused, name)[0] for name in ("weights", "target_weights")]
     state, own = read(fused, "states")[0], read(fused, "settings")[0]
     mean, square, scale = (torch.tensor([value], device=device) for value in state["popart"].item())
-    optimiser = torch.optim.AdamW([weights], lr=float(own["learning_rate"]), weight_decay=0.5)
+    optimiser = torch.optim.AdamW([weights], lr=1e-3, weight_decay=0.5)
     optimiser.state[weights] = {
         "step": torch.tensor(float(state["step"] - population.arguments["first_update"])),
         "exp_avg": first_agent("first_moments"),
@@ -136,17 +136,13 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
         batch = type(batch)(*(part[:1] for part in batch))
         run(fused, 1)
 
-        loss, sums = dqn_loss(
-            network, weights, target, batch, sizes, mean, scale, torch.tensor([own["aux_weight"]], device=device)
-        )
+        loss, sums = dqn_loss(network, weights, target, batch, sizes, mean, scale, torch.ones(1, device=device))
         optimiser.zero_grad()
         loss.backward()
         assert torch.nn.utils.clip_grad_norm_([weights], 0.5) > 0
         optimiser.step()
         with torch.no_grad():
-            weights[0, inputs] = torch.nn.functional.softshrink(
-                weights[0, inputs], float(own["learning_rate"] * own["input_l1"])
-            )
+            weights[0, inputs] = torch.nn.functional.softshrink(weights[0, inputs], 1e-3 * float(own["input_l1"]))
             target.lerp_(weights, 0.1)
             before = head_values(forward(network, target, batch.observations), batch.observations, sizes, mean, scale)
             new_mean = mean.lerp(sums[:, 0] / sampler.learner.shape.batch, 0.05)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from foxrl.agents.forecast.regression import Fits, believed_drift, regress
+from foxrl.agents.forecast.regression import Fits, Sums, believed_drift, regress
 from foxrl.agents.forecast.terms import BOOKS, DRIFT, SLOW, Terms, relative_terms, whole_terms
 from foxrl.agents.forecast.venue import Period, Venue
 from foxrl.data.bars import Floats
@@ -68,7 +68,7 @@ def fit_forecasts(venue: Venue, pasts: Sequence[Period]) -> list[Forecast]:
     at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
     for first in range(0, len(pasts), at_once):
         own = pasts[first : first + at_once]
-        fits = [regress(*_sums(venue, own, terms, bool(place)), terms.priors) for place, terms in enumerate(problems)]
+        fits = [regress(_sums(venue, own, terms, bool(place)), terms.priors) for place, terms in enumerate(problems)]
         for row, past in enumerate(own):
             parts = [_effects(terms, one, row) for terms, one in zip(problems, fits, strict=True)]
             effects = records("Effect", [effect for some, _ in parts for effect in some])
@@ -90,7 +90,7 @@ def _blocks(venue: Venue, past: Period) -> Iterator[tuple[Period, int]]:
         yield Period(past.panel, first, stop), min(int(settled[first:stop].max()) + 1, past.stop)
 
 
-def _sums(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -> tuple[Floats, Record]:
+def _sums(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -> Sums:
     backend, count = venue.backend, len(terms.terms)
     places: dict[tuple[Period, int], int] = {}
     members = [[places.setdefault(block, len(places)) for block in _blocks(venue, past)] for past in pasts]
@@ -103,10 +103,10 @@ def _sums(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -
     job = record("GramJob", venue=venue.with_outlooks, term_count=count, relative=relative, **buffers)
     backend.module("forecast/regression.cu").launch("sum_terms", job, len(places))
     grams, sums = buffers["grams_out"].read(), buffers["sums_out"].read()
-    totals = np.zeros((len(pasts), count), DTYPES["TermSums"])
-    for name in ("sum", "square", "with_return"):
-        totals[name] = [sums[name][own].sum(axis=0) for own in members]
-    return np.stack([grams[own].sum(axis=0, dtype=np.float64) for own in members]), totals
+    blocks, counts = np.zeros((_BLOCKS, len(pasts), count), sums.dtype), np.zeros((_BLOCKS, len(pasts)))
+    for row, own in enumerate(members):
+        blocks[: len(own), row], counts[: len(own), row] = sums[own], grams[own, 0, 0]
+    return Sums(np.stack([grams[own].sum(axis=0, dtype=np.float64) for own in members]), blocks, counts)
 
 
 def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foxrl.agents.forecast.fading import latest_strengths
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.records import Record
 
@@ -36,9 +37,17 @@ class Fits(NamedTuple):
     error: Floats  # of that mean
 
 
-def regress(grams: Floats, sums: Record, priors: Floats) -> Fits:
-    """`grams` and `sums` (TermSums) are those of regression.cu, with the constant as the first term."""
-    count = np.maximum(grams[:, 0, :1], 1)
+class Sums(NamedTuple):
+    """Those of regression.cu, with the constant as the first term."""
+
+    grams: Floats  # [fits, terms, terms]
+    blocks: Record  # TermSums, as [blocks, fits, terms], oldest first
+    counts: Floats  # of the bars, as [blocks, fits]
+
+
+def regress(given: Sums, priors: Floats) -> Fits:
+    grams, count = given.grams, np.maximum(given.grams[:, 0, :1], 1)
+    sums = {name: given.blocks[name].sum(axis=0) for name in ("sum", "square", "with_return")}
     upper = np.triu(grams) / count[..., None]
     moments = upper + np.triu(upper, 1).transpose(0, 2, 1)
     centres = moments[:, 0]
@@ -54,15 +63,18 @@ def regress(grams: Floats, sums: Record, priors: Floats) -> Fits:
     # A rare flag's few returns may all be small by chance, which must not make it look sure.
     noise = np.maximum(squares * (scale / count) ** 2, 0.25 / count)
     weights = priors * varies
-    found, chances = _single_effects(
+    effects, chances = _single_effects(
         seen, noise, correlations, weights / np.maximum(weights.sum(1, keepdims=True), 1e-30)
     )
+    products = (given.blocks["sum"] - centres * given.blocks["sum"][..., :1]) * scale
+    by_block = products / np.maximum(given.counts, 1)[..., None]
+    found = _faded(effects, correlations, by_block - seen, given.counts / count[:, 0], noise)
     mean, error = sums["sum"][:, 0] / count[:, 0], np.sqrt(np.maximum(sums["square"][:, 0], 1)) / count[:, 0]
     return Fits(centres, found * scale, found, chances, correlations, mean, error)
 
 
 def _single_effects(seen: Floats, noise: Floats, correlations: Floats, priors: Floats) -> tuple[Floats, Floats]:
-    """Each term's posterior mean, and the chance that some effect is that term."""
+    """Each effect's posterior mean for each term, and the chance that some effect is that term."""
     variances = [*(np.full_like(noise, size**2) for size in _SIZES), *(size**2 * noise for size in _SIZES_IN_ERRORS)]
     kept = np.stack([variance / (variance + noise) for variance in variances], axis=1)
     with np.errstate(divide="ignore"):
@@ -77,7 +89,16 @@ def _single_effects(seen: Floats, noise: Floats, correlations: Floats, priors: F
             odds = np.exp(logs - top)
             odds /= odds.sum(axis=(1, 2), keepdims=True) + np.exp(-top) * (_FIRST_ODDS + _FURTHER_ODDS * effect)
             means[effect], chances[effect] = (odds * kept * left).sum(1), odds.sum(1)
-    return means.sum(0), 1 - np.prod(1 - chances, axis=0)
+    return means, 1 - np.prod(1 - chances, axis=0)
+
+
+def _faded(effects: Floats, correlations: Floats, surprises: Floats, shares: Floats, noise: Floats) -> Floats:
+    """The effects together, each at its latest strength. A surprise is a block's correlation less the whole's."""
+    squares = np.maximum((np.einsum("fjk,efk->efj", correlations, effects) * effects).sum(axis=-1), 1e-18)
+    own_noise = (np.abs(effects) * noise).sum(axis=-1) / np.maximum(np.abs(effects).sum(axis=-1), 1e-18)
+    shown = np.einsum("bfk,efk->bef", surprises, effects) / squares
+    strengths = latest_strengths(shown, shares[:, None], np.maximum(own_noise, 1e-18) / squares)
+    return np.asarray((effects * strengths[..., None]).sum(axis=0))
 
 
 def believed_drift(mean: float, error: float, years: float) -> float:

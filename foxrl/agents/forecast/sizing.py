@@ -8,18 +8,21 @@ import numpy as np
 from foxrl.agents.forecast.allocation import Allocation, Allocations
 from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.agents.forecast.plan import LEAST_BOLDNESS, Draft, Plan, set_scale, trial_sharpes
-from foxrl.agents.forecast.terms import BOOKS, DRIFT
+from foxrl.agents.forecast.terms import BOOKS, DRIFT, FAST, NETWORK
 from foxrl.agents.forecast.venue import Venue
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.records import Record, record
 
 # How one book may be traded: the rate at which it follows its forecast, and its band as a share of a typical position.
-_WAYS = ((1.0, 0.0), (1.0, 0.25), (1.0, 0.7), (0.35, 0.1), (0.35, 0.4), (0.1, 0.2), (0.03, 0.1))
+_WAYS = ((1.0, 0.0), (1.0, 0.25), (1.0, 0.7), (1.0, 1.4), (0.35, 0.1), (0.35, 0.4), (0.1, 0.2), (0.03, 0.1))
 _DRIFT_WAYS = ((1.0, 0.25),)
-_BANDS = (0.0, 0.05, 0.12, 0.25, 0.45, 0.8)
+_BANDS = (0.0, 0.05, 0.12, 0.25, 0.45, 0.8, 1.4)
 # A book is not tried if its forecast is below this share of the largest.
 _LEAST_BOOK = 0.05
 _UNLIMITED = 1e9
+# For each book, those that are traded with it. The network corrects the forecast, so it is no book of its own.
+_TOGETHER = np.eye(len(BOOKS))
+_TOGETHER[FAST, NETWORK], _TOGETHER[NETWORK, NETWORK] = 1, 0
 
 
 class _Trial(NamedTuple):
@@ -34,12 +37,12 @@ class _Search:
     def __init__(self, draft: Draft, options: PortfolioOptions) -> None:
         self.draft, self._options = draft, options
         self.root = np.sqrt(draft.forecast.past.times_a_year())
-        self._risk, sizes = options.volatility / self.root, draft.sizes
-        self._books = np.flatnonzero(sizes > max(_LEAST_BOOK * sizes.max(), 1e-9)).tolist()
+        self._risk, self._sizes = options.volatility / self.root, np.sqrt(_TOGETHER @ draft.sizes**2)
+        self._books = np.flatnonzero(self._sizes > max(_LEAST_BOOK * self._sizes.max(), 1e-9)).tolist()
 
     def each_book(self) -> list[Record]:
         """Alone, in each way. Orders are tried at about their real size, since impact depends on it."""
-        alone = np.eye(len(BOOKS)) * self._risk / np.maximum(self.draft.sizes, 1e-9)
+        alone = _TOGETHER * self._risk / np.maximum(self._sizes, 1e-9)[:, None]
         return [
             self._sizing(alone[book], np.full(len(BOOKS), rate), band * self._risk)
             for book in self._books
@@ -52,8 +55,8 @@ class _Search:
         for book in self._books:
             best = max((trial for trial in alone if trial.sizing["shares"][book]), key=lambda trial: trial.sharpe)
             if best.sharpe >= LEAST_BOLDNESS * self.draft.full_sharpe:
-                sharpes[book], rates[book] = best.sharpe, best.sizing["rates"][book]
-                shares[book] = best.sizing["shares"][book] * best.sharpe / best.deviation
+                sharpes[book], rates[_TOGETHER[book] > 0] = best.sharpe, best.sizing["rates"][book]
+                shares += best.sizing["shares"] * best.sharpe / best.deviation
         if not sharpes.any():
             return []
         shares *= self._risk / np.linalg.norm(sharpes)
