@@ -106,7 +106,7 @@ def test_cpu_gradient_of_any_shape(monkeypatch, hidden):
 def test_a_run_of_updates_follows_torch_adamw(backend, name):
     """Everything after the gradient is written again here, with torch's own clipping and optimiser."""
     settings = {"max_gradient_norm": 0.5, "weight_decay": 0.5, "target_rate": 0.1, "popart_rate": 0.05}
-    fused, sampler = pair(backend, name, **settings)
+    fused, sampler = pair(backend, name, learning_rate=1e-3, aux_weight=1.0, input_penalty=2.5, **settings)
     population, network = sampler.population, sampler.learner.shape.network
     device = population.buffers["weights"].tensor().device
 

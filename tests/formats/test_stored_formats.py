@@ -1,6 +1,7 @@
 """What an earlier release stored opens in this one. A format's folder is never edited, only added.
 
 Each holds made-up bars, a run and a study of them (without their reports), and a live policy's state after bar 599.
+From format 2 on there is also a portfolio's run, with a live state and a paper journal after its time 359.
 """
 
 import json
@@ -15,7 +16,8 @@ import foxrl
 from foxrl.cli import main
 from foxrl.files import FORMAT_VERSION
 
-FIRST_TEST_BAR, BARS_IN_STATE = 560, 40
+FIRST_TEST_BAR, FIRST_TEST_TIME, BARS_IN_STATE = 560, 320, 40
+with_portfolio = pytest.mark.parametrize("stored", range(2, FORMAT_VERSION + 1), indirect=True)
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -75,3 +77,25 @@ def test_the_other_commands_open_it(stored, folder):
     assert summary_of("out")["weights_sha256"] == summary_of(folder)["weights_sha256"]
     assert main(["predict", f"run={folder}", "data.path=bars.csv"]) == 0
     assert main(["export", f"run={folder}"]) == 0
+
+
+@with_portfolio
+@pytest.mark.parametrize("skipped", [0, BARS_IN_STATE])
+def test_a_portfolio_and_its_live_state_trade_as_they_did(stored, skipped):
+    policy, times = foxrl.load_policy("portfolio"), [*foxrl.load_bars("panel.csv").to_frame().groupby("time")]
+    if skipped:
+        policy.load_state("portfolio_state.json")
+    equity = [policy.step(bars).equity for _, bars in times[FIRST_TEST_TIME + skipped :]]
+    expected = pd.read_csv("portfolio/portfolio.csv").query("split == 'test'")["equity"]
+    assert expected.nunique() > BARS_IN_STATE
+    np.testing.assert_allclose(equity, expected[skipped:], rtol=1e-12)
+
+
+@with_portfolio
+def test_a_paper_journal_goes_on(stored):
+    journal = Path("portfolio/paper/journal.csv")
+    before = journal.read_bytes()
+    assert main(["paper", "run=portfolio", "data.path=panel.csv"]) == 0
+    assert journal.read_bytes().startswith(before)
+    expected = pd.read_csv("portfolio/portfolio.csv").query("split == 'test'")["equity"]
+    np.testing.assert_allclose(pd.read_csv(journal).query("event == 'equity'")["equity"], expected, rtol=1e-9)
