@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from foxrl.agents.effort import Effort, Progress
 from foxrl.data.bars import Floats, Series
-from foxrl.data.splits import Window
-from foxrl.envs.ledger import Actions, are_weights, trade
+from foxrl.data.splits import Window, bars_by_part
+from foxrl.envs.books import Books
+from foxrl.envs.copying import Integers, copy, scatter
+from foxrl.envs.ledger import Actions, are_weights
 from foxrl.envs.market import Contents, Market, market_bytes
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.rules import HOLD, closing_action
@@ -29,6 +31,8 @@ HISTORY_TAGS = ("sharpe/validation", "train/loss", "train/agents")
 _MEMORY_SHARE = 0.8
 # For a bar: the signals of a study's usual folds, their slopes and weights, and the returns to forecast.
 _FORECAST_BYTES = 200
+# Books take some 40 bytes a row. A batch of them may have this many rows, or half as many again as its market.
+_LEAST_ROWS_AT_ONCE = 2**24
 
 
 class Job(NamedTuple):
@@ -67,6 +71,13 @@ class Task(NamedTuple):
         return np.full_like(wanted, closing_action(self.trading) if self.in_market else HOLD)
 
 
+class Route(NamedTuple):
+    """Tasks whose windows follow each other and fill `window`, traded without a break."""
+
+    window: Window
+    tasks: Sequence[Task]
+
+
 class Fitted(ABC):
     """The models of some jobs. Only `decide` has to be written."""
 
@@ -87,11 +98,46 @@ class Fitted(ABC):
             wanted = [np.empty(rows.bars, kind) for rows in task.window] if task.abstains else next(decided)
             yield [task.obeyed(own) for own in wanted]
 
+    def write(self, tasks: Sequence[Task], targets: Sequence[Integers]) -> None:
+        """Puts `decide`'s orders into the backend's memory. A target has an address for each part of its window."""
+        backend, kind = self.market.backend, np.float64 if self.shared else np.int32
+        for task, addresses, orders in zip(tasks, targets, self.decide(tasks), strict=True):
+            scatter(backend.upload(np.concatenate(orders).astype(kind)), backend, addresses, bars_by_part(task.window))
+
+    def books(self, routes: Sequence[Route]) -> Iterator[tuple[range, Books]]:
+        """What is traded on the routes, in batches that each come with their places."""
+        market = self.market
+        at_once = max(_LEAST_ROWS_AT_ONCE, 3 * int(market.starts[-1]) // 2) // max(one.bars for one in market.panels)
+        for first in range(0, len(routes), at_once):
+            own = routes[first : first + at_once]
+            books = Books(market, [route.window for route in own], self.shared)
+            asked = [(book, task) for book, route in enumerate(own) for task in route.tasks if not task.abstains]
+            if asked:
+                self.write([task for _, task in asked], [books.addresses(book, task.window) for book, task in asked])
+            if not self.shared:
+                self._close_positions(own, books)
+            yield range(first, first + len(own)), books
+
+    def _close_positions(self, routes: Sequence[Route], books: Books) -> None:
+        """A task's actions start from a flat account, so the one before closes its position, at the usual costs."""
+        targets, counts, closing = [], [], np.array(closing_action(routes[0].tasks[0].trading), np.int32)
+        for book, route in enumerate(routes):
+            ends = books.addresses(book, route.window) + closing.itemsize * bars_by_part(route.window)
+            # Books start with Hold.
+            for task in (task for task in route.tasks if task.obeyed(closing) != HOLD):
+                starts, bars = books.addresses(book, task.window), bars_by_part(task.window)
+                stops = starts + closing.itemsize * bars
+                lasts = stops[~np.isin(stops, ends)] - closing.itemsize
+                targets.append(starts if task.abstains else lasts)
+                counts.append(bars if task.abstains else np.ones_like(lasts))
+        if counts and len(sizes := np.concatenate(counts)):
+            source = self.market.backend.upload(np.full(sizes.max(), closing))
+            copy(self.market.backend, source.address, np.concatenate(targets), closing.itemsize * sizes)
+
     def curves(self, tasks: Sequence[Task]) -> Iterator[Floats]:
         """Each task's equity under `decide`, at each of its times."""
-        prices = self.market.on_host()
-        for task, actions in zip(tasks, self.decide(tasks), strict=True):
-            yield trade(prices, task.window, actions, task.trading).equity
+        for _, books in self.books([Route(task.window, [task._replace(abstains=False)]) for task in tasks]):
+            yield from (outcome.equity for outcome in books.trade(tasks[0].trading))
 
     def stay_flat(self, teams: Sequence[Team]) -> list[bool]:
         """Whether each has found too little to trade on."""

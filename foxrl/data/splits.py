@@ -1,10 +1,11 @@
 """Cutting bars by time, at the same moments for every symbol."""
 
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foxrl.data.bars import Series, timeline
 
@@ -22,7 +23,42 @@ class Rows(NamedTuple):
 
 
 # A stretch of time: the rows of each series that has bars in it.
-Window = tuple[Rows, ...]
+Window = Sequence[Rows]
+
+
+class Packed(Sequence[Rows]):
+    """A window as one array, which a study of many symbols and markets can shift and look up with no loop."""
+
+    def __init__(self, table: NDArray[np.int64]) -> None:
+        self.table, self._key = table, table.tobytes()
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __iter__(self) -> Iterator[Rows]:
+        return map(Rows._make, self.table.tolist())
+
+    @overload
+    def __getitem__(self, index: int) -> Rows: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Packed": ...
+
+    def __getitem__(self, index: int | slice) -> "Rows | Packed":
+        return Packed(self.table[index]) if isinstance(index, slice) else Rows._make(self.table[index].tolist())
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Packed) and self._key == other._key
+
+
+def table_of(window: Window) -> NDArray[np.int64]:
+    """[parts, 3]: each one's series, start and stop."""
+    if isinstance(window, Packed):
+        return window.table
+    return np.fromiter(chain.from_iterable(window), np.int64, 3 * len(window)).reshape(-1, 3)
 
 
 class Fold(NamedTuple):
@@ -34,7 +70,7 @@ class Fold(NamedTuple):
 def window_between(series: Sequence[Series], first: np.datetime64, last: np.datetime64) -> Window:
     """The bars from `first` to `last`, both included."""
     found = (
-        Rows(index, int(np.searchsorted(one.time, first)), int(np.searchsorted(one.time, last, side="right")))
+        Rows(index, int(one.time.searchsorted(first)), int(one.time.searchsorted(last, side="right")))
         for index, one in enumerate(series)
     )
     return tuple(rows for rows in found if rows.bars > 0)
@@ -61,11 +97,16 @@ def parts_of(series: Sequence[Series], window: Window) -> list[Series]:
 
 def shifted(window: Window, first_series: int) -> Window:
     """The same bars of a market whose symbols start at that place among the series of many markets."""
-    return tuple(Rows(series + first_series, start, stop) for series, start, stop in window)
+    return Packed(table_of(window) + np.array([first_series, 0, 0]))
+
+
+def bars_by_part(window: Window) -> NDArray[np.int64]:
+    _, start, stop = table_of(window).T
+    return np.asarray(stop - start)
 
 
 def bar_count(window: Window) -> int:
-    return sum(rows.bars for rows in window)
+    return int(bars_by_part(window).sum())
 
 
 def in_pieces(window: Window, longest: int) -> Window:

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
 from foxrl.data.load import load_bars
-from foxrl.data.splits import Rows
+from foxrl.data.splits import Rows, Window, parts_of, table_of
+from foxrl.envs.copying import starts_of
 from foxrl.envs.costs import check_costs, flat_costs
 from foxrl.envs.market import Contents, Market, Prices
 from foxrl.envs.options import TradingOptions, trading_options
-from foxrl.envs.rules import new_account, rules_record
+from foxrl.envs.rules import rules_record
 from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.records import DTYPES, Record, names_of, record
+from foxrl.gpu_kernels.records import DTYPES, WARP, Record, names_of, record
 from foxrl.wording import counted
 
 EXIT_REASONS = names_of("ExitReason")
@@ -142,40 +144,59 @@ def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
     return array.astype(np.int32)
 
 
-def backtest_job(market: Prices, options: TradingOptions) -> Record:
-    """What all the accounts of a market have in common."""
-    return record("Backtest", rules=rules_record(options), costs=flat_costs(options), market=market.priced(options))
+def parts_record(market: Prices, windows: Sequence[Window]) -> Record:
+    """A Part for each of the windows' Rows."""
+    series, start, stop = np.concatenate([*map(table_of, windows)]).T
+    parts = np.zeros(len(series), DTYPES["Part"])
+    parts["first"], parts["count"], parts["output"] = (
+        market.starts[series] + start,
+        stop - start,
+        starts_of(stop - start),
+    )
+    parts["book"] = np.repeat(np.arange(len(windows)), [*map(len, windows)])
+    return parts
+
+
+def run_backtests(
+    market: Prices, parts: Buffer, actions: Buffer, options: TradingOptions, in_detail: bool
+) -> dict[str, Buffer]:
+    """The outputs of a BacktestJob. Each part has a fresh account, and earlier bars still count toward sigma."""
+    backend, count = market.backend, parts.shape[0]
+    by_bar: dict[str, DTypeLike] = {"equity_out": np.float64, "held_out": np.float64}
+    by_part: dict[str, DTypeLike] = {"trade_counts_out": np.int32}
+    if in_detail:
+        by_bar |= {"position_out": np.float64, "trades_out": "Trade"}
+        by_part |= {"accounts_out": "Account", "orders_out": "Orders"}
+    out = {name: backend.zeros(actions.shape, kind) for name, kind in by_bar.items()}
+    out |= {name: backend.zeros(count, kind) for name, kind in by_part.items()}
+    priced = {"rules": rules_record(options), "costs": flat_costs(options), "market": market.priced(options)}
+    job = record("BacktestJob", parts=parts, actions=actions, part_count=count, **priced, **out)
+    backend.module("trading/backtest.cu").launch("backtest", job, -(-count // WARP), WARP)
+    backend.synchronize()
+    return out
+
+
+def run_accounts(
+    market: Prices, window: Window, actions: Sequence[NDArray[np.integer]], options: TradingOptions, zoned: bool = False
+) -> list[BacktestResult]:
+    """One for each part of the window."""
+    backend, parts = market.backend, parts_record(market, [window])
+    if [*map(len, actions)] != parts["count"].tolist():
+        raise ValueError("Each part needs an action for each of its bars.")
+    joined = backend.upload(np.concatenate(actions).astype(np.int32, copy=False))
+    buffers = run_backtests(market, backend.upload(parts), joined, options, in_detail=True)
+    out, found = {name.removesuffix("_out"): buffer.read() for name, buffer in buffers.items()}, []
+    for index, (series, first) in enumerate(
+        zip(parts_of(market.series, window), parts["output"].tolist(), strict=True)
+    ):
+        equity, position, held = (out[name][first : first + len(series)] for name in ("equity", "position", "held"))
+        trades = out["trades"][first : first + out["trade_counts"][index]].copy()
+        account, orders = out["accounts"][index, ...], out["orders"][index, ...]
+        found.append(BacktestResult(equity, position, held, series, zoned, trades, account, orders))
+    return found
 
 
 def run_account(
-    market: Prices,
-    rows: Rows,
-    actions: NDArray[np.integer],
-    options: TradingOptions,
-    zoned: bool = False,
-    job: Record | None = None,
+    market: Prices, rows: Rows, actions: NDArray[np.integer], options: TradingOptions, zoned: bool = False
 ) -> BacktestResult:
-    """A fresh account over some rows of a market, whose earlier bars still count toward sigma."""
-    backend, count = market.backend, rows.bars
-    buffers = {
-        "actions": backend.upload(actions.astype(np.int32, copy=False)),
-        "account": backend.upload(new_account(options.cash).reshape(1)),
-        "orders": backend.zeros((), "Orders"),
-        "held_out": backend.zeros(count, np.float64),
-        "equity_out": backend.zeros(count, np.float64),
-        "position_out": backend.zeros(count, np.float64),
-        "trades_out": backend.zeros(count, "Trade"),
-        "trade_count_out": backend.zeros(1, np.int32),
-    }
-    run, first = backtest_job(market, options) if job is None else job.copy(), market.first_row(rows)
-    run["count"] = count
-    for name, buffer in buffers.items():
-        run[name] = buffer.address
-    run["market"]["bars"] += np.uint64(first * DTYPES["Bar"].itemsize)
-    run["market"]["costs"] += np.uint64(first * DTYPES["Costs"].itemsize * options.costs_vary)
-    backend.module("trading/backtest.cu").launch("backtest", run, 1, threads=32)
-    trades = buffers["trades_out"].read()[: buffers["trade_count_out"].read()[0]].copy()
-    series = market.series[rows.series][rows.start : rows.stop]
-    equity, position, held = (buffers[f"{name}_out"].read() for name in ("equity", "position", "held"))
-    account, orders = buffers["account"].read().reshape(()), buffers["orders"].read()
-    return BacktestResult(equity, position, held, series, zoned, trades, account, orders)
+    return run_accounts(market, (rows,), [actions], options, zoned)[0]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from foxrl.data.bars import Bars, Series
 from foxrl.data.splits import Window, parts_of
 from foxrl.envs.accounts import Accounts
-from foxrl.envs.backtest import backtest_job, run_account
+from foxrl.envs.backtest import run_accounts
 from foxrl.envs.costs import cost_rows
 from foxrl.envs.market import Contents, Market, Prices
 from foxrl.envs.options import TradingOptions
@@ -38,8 +38,7 @@ def trade(
 ) -> Accounts:
     if are_weights(actions[0]):
         return trade_portfolio(prices, window, actions, trading, bars_per_year, zoned)
-    job = backtest_job(prices, trading)
-    each = [run_account(prices, rows, own, trading, zoned, job) for rows, own in zip(window, actions, strict=True)]
+    each = run_accounts(prices, window, actions, trading, zoned)
     return Accounts(parts_of(prices.series, window), each, bars_per_year)
 
 

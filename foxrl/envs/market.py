@@ -2,24 +2,24 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import PRICES, Bars, Series
-from foxrl.data.calendar import DAY_NS, nanoseconds
-from foxrl.data.splits import Fold, Rows, Window, split_by_time
+from foxrl.data.bars import Bars, Floats, Series
+from foxrl.data.splits import Fold, Rows, Window, split_by_time, table_of
+from foxrl.envs.copying import gathered, in_steps
 from foxrl.envs.costs import cost_rows
+from foxrl.envs.drawn import Markets
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.panel import Panel, panels_of
+from foxrl.envs.table import FEATURE_INPUTS, filled_table, mark_early_ends, write_bars
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend, Buffer
-from foxrl.gpu_kernels.cpu import cores, cpu_backend
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import (
     ACCOUNT_FEATURES,
     CONSTANTS,
@@ -28,15 +28,15 @@ from foxrl.gpu_kernels.records import (
     WARMUP,
     Record,
     blocks_for,
+    fields_of,
     record,
 )
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_SUM_ROWS, _ROWS_A_THREAD = 2048, 2**21
+_SUM_ROWS = 2048
+_CLOSE_OFFSET = 8 * fields_of("Bar").index("close")  # the prices come first
 # Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
 LEAST_BARS = {"train": 60, "validation": 20, "test": 20}
-# What a FeatureJob reads beside the bars.
-FEATURE_INPUTS = {"changes": np.float32, "volumes": np.float32, "seconds": np.int64, "ages": np.int32}
 
 
 def observation_size(user_features: int, wide: bool = False) -> int:
@@ -72,7 +72,8 @@ def market_bytes(bars: int, user_features: int, wide: bool = False) -> int:
 
 def usable_bars(window: Window) -> int:
     """Those after each symbol's warm-up."""
-    return sum(max(rows.stop - max(rows.start, WARMUP), 0) for rows in window if rows.bars > 1)
+    _, start, stop = table_of(window).T
+    return int(np.maximum(stop - np.maximum(start, WARMUP), 0)[stop - start > 1].sum())
 
 
 def has_enough(window: Window, split: str) -> bool:
@@ -95,39 +96,6 @@ def checked_splits(bars: Bars, shares: Sequence[float]) -> Fold:
     return splits
 
 
-def halts(one: Series) -> NDArray[np.bool_]:
-    """Fillers: bars with no volume and no range, in a series that has had both.
-
-    One counts if it repeats the last close or follows a real bar. So a stretch of closes alone still trades.
-    """
-    empty = (one.volume == 0) & (one.high == one.low)
-    if not empty.any():
-        return empty
-    real = (one.volume > 0) & (one.high > one.low)
-    return empty & np.logical_or.accumulate(real) & np.r_[False, real[:-1] | (one.close[1:] == one.close[:-1])]
-
-
-def write_bars(one: Series, rows: Record) -> None:
-    """Puts a series into as many Bars, all but their `sigma` and `ends_early`."""
-    for name in PRICES:
-        rows[name] = getattr(one, name)
-    stamps = nanoseconds(one.time)
-    rows["elapsed_days"][1:] = np.diff(stamps) / DAY_NS
-    rows["ends_day"][:-1] = np.diff(stamps // DAY_NS) != 0
-    rows["is_warm"] = np.arange(len(one)) >= WARMUP
-    rows["halted"] = halts(one)
-
-
-def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
-    """Puts a series into a table of Bars and into the FEATURE_INPUTS, from row `start` on."""
-    stop = start + len(one)
-    write_bars(one, table[start:stop])
-    inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
-    inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
-    inputs["seconds"][start:stop] = nanoseconds(one.time) // 10**9
-    inputs["ages"][start:stop] = np.arange(stop - start)
-
-
 def user_columns(own: NDArray[np.float64]) -> NDArray[np.float32]:
     return np.clip(own, -_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
 
@@ -146,11 +114,13 @@ class Prices:
     """All that an account needs: a table of the series' Bars."""
 
     def __init__(self, series: Sequence[Series], backend: Backend, bars: Buffer, contents: Contents) -> None:
-        self.series, self.backend, self.bars = tuple(series), backend, bars
+        self.series, self.backend, self.bars = series if isinstance(series, Markets) else tuple(series), backend, bars
+        # For what needs no prices: reading a drawn market's from `series` draws it again, on the host.
+        self.outlines = outlines_of(self.series)
         self.contents = replace(
             contents, groups=contents.groups or [len(series)], history=contents.history or [0] * len(series)
         )
-        self.starts = np.cumsum([0, *map(len, series)])
+        self.starts = np.cumsum([0, *map(len, self.outlines)])
         self._cost_tables: dict[str, Buffer] = {}
 
     @staticmethod
@@ -160,17 +130,12 @@ class Prices:
         with prices.bars.filling() as table:
             for one, (start, stop) in zip(series, pairwise(prices.starts), strict=True):
                 write_bars(one, table[start:stop])
-            prices._mark_early_ends(table)
+            mark_early_ends(series, prices.contents.groups, table)
         return prices
-
-    def _mark_early_ends(self, table: Record) -> None:
-        for first, stop in pairwise(np.cumsum([0, *self.contents.groups])):
-            ends = np.array([one.time[-1] for one in self.series[first:stop]])
-            table["ends_early"][self.starts[first + 1 : stop + 1] - 1] = ends < ends.max()
 
     @cached_property
     def panels(self) -> list[Panel]:
-        return panels_of(self.series, self.contents.groups, self.contents.history)
+        return panels_of(self.outlines, self.contents.groups, self.contents.history)
 
     def panel(self, window: Window) -> Panel:
         return self.panels[bisect_right(self.panels, window[0].series, key=lambda one: one.first_series) - 1]
@@ -181,7 +146,7 @@ class Prices:
         if trading.costs_vary and key not in self._cost_tables:
             table = self.backend.zeros(self.bars.shape, "Costs")
             with table.filling() as rows:
-                for one, (start, stop) in zip(self.series, pairwise(self.starts), strict=True):
+                for one, (start, stop) in zip(self.outlines, pairwise(self.starts), strict=True):
                     rows[start:stop] = cost_rows(trading, one, self.contents.columns)
             self._cost_tables.setdefault(key, table)
         return record("Market", bars=self.bars, costs=self._cost_tables.get(key))
@@ -191,7 +156,7 @@ class Prices:
 
     def spans(self, window: Window) -> Record:
         """Where an agent can decide: after each symbol's warm-up, and with the next bar still in the window."""
-        series, start, stop = np.fromiter(chain.from_iterable(window), np.intp).reshape(-1, 3).T
+        series, start, stop = table_of(window).T
         spans = np.zeros(len(window), DTYPES["Span"])
         spans["first"], spans["last"] = self.starts[series] + np.maximum(start, WARMUP), self.starts[series] + stop - 1
         return spans[spans["last"] > spans["first"]]
@@ -219,23 +184,21 @@ class Market(Prices):
     def __init__(
         self, series: Sequence[Series], backend: Backend, with_features: bool = True, contents: Contents | None = None
     ) -> None:
-        count, self.user_features = sum(map(len, series)), series[0].features.shape[1]
-        super().__init__(series, backend, backend.zeros(count, "Bar"), contents or Contents())
+        contents = contents or Contents()
+        if isinstance(series, Markets):
+            uploaded = series.table(backend)
+        else:
+            uploaded = filled_table(series, contents.groups or [len(series)], backend)
+        super().__init__(series, backend, uploaded.pop("bars"), contents)
+        count, self.user_features = int(self.starts[-1]), self.outlines[0].features.shape[1]
         self.width = padded_size(self.user_features, self.wide) - ACCOUNT_FEATURES if with_features else 0
         self.stride = row_size(self.user_features, self.wide) if with_features else 0
-
         self._scalings: dict[Window, Record] = {}
-
-        uploaded = {name: backend.zeros(count, kind) for name, kind in FEATURE_INPUTS.items()}
-        with self.bars.filling() as table, ExitStack() as stack:
-            inputs = {name: stack.enter_context(buffer.filling()) for name, buffer in uploaded.items()}
-            with ThreadPoolExecutor(min(cores(), count // _ROWS_A_THREAD + 1)) as threads:
-                list(threads.map(lambda one, start: write_rows(one, start, table, inputs), series, self.starts))
-            self._mark_early_ends(table)
 
         self.features = backend.zeros((count if with_features else 0, self.stride), np.float32)
         if with_features and self.user_features:
-            uploaded["columns"] = backend.upload(user_columns(np.concatenate([one.features for one in series])))
+            columns = np.concatenate([user_columns(one.features) for one in self.outlines])
+            uploaded["columns"] = backend.upload(columns)
         job = record(
             "FeatureJob",
             bars=self.bars,
@@ -260,21 +223,22 @@ class Market(Prices):
 
     def fit_scaling(self, window: Window) -> Record:
         """What gives each feature mean 0 and deviation 1 over the window's bars. A constant feature becomes 0."""
-        if window not in self._scalings:
-            self._scalings[window] = self._scaling(window)
-        return self._scalings[window]
+        return np.asarray(self.fit_scalings([window])[0])
 
-    def _scaling(self, window: Window) -> Record:
-        pieces = [
-            (start, min(start + _SUM_ROWS, last))
-            for first, last in self.spans(window).tolist()
-            for start in range(first, last, _SUM_ROWS)
-        ]
-        spans = self.backend.upload(np.array(pieces, DTYPES["Span"]))
-        sums = self.backend.zeros((len(pieces), 2, self.width), np.float64)
-        job = record("FeatureSums", market=self.priced(TradingOptions()), spans=spans, sums_out=sums)
-        self._module.launch("sum_features", job, len(pieces), threads=32)
-        mean, square = sums.read().sum(axis=0) / sum(stop - start for start, stop in pieces)
+    def fit_scalings(self, windows: Sequence[Window]) -> Record:
+        """[windows, width]"""
+        if new := [window for window in dict.fromkeys(windows) if window not in self._scalings]:
+            pieces = [_in_pieces(self.spans(window)) for window in new]
+            spans = self.backend.upload(np.concatenate(pieces))
+            sums = self.backend.zeros((spans.shape[0], 2, self.width), np.float64)
+            job = record("FeatureSums", market=self.priced(TradingOptions()), spans=spans, sums_out=sums)
+            self._module.launch("sum_features", job, spans.shape[0], threads=64)
+            by_window = np.split(sums.read(), np.cumsum([*map(len, pieces)])[:-1])
+            for window, own, found in zip(new, pieces, by_window, strict=True):
+                self._scalings[window] = self._scaling(*found.sum(axis=0) / (own["last"] - own["first"]).sum())
+        return np.array([self._scalings[window] for window in windows])
+
+    def _scaling(self, mean: Floats, square: Floats) -> Record:
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         varies = deviation > np.maximum(1e-6 * np.abs(mean), 1e-30)
         varies[network_inputs(self.user_features, self.wide) - ACCOUNT_FEATURES :] = False
@@ -282,9 +246,25 @@ class Market(Prices):
         scaling["centre"], scaling["factor"] = mean, np.divide(1, deviation, out=np.zeros(self.width), where=varies)
         return scaling
 
-    def drift(self, window: Window) -> float:
-        """The mean log return of a bar."""
-        growth = np.log(
-            [self.series[series].close[stop - 1] / self.series[series].close[start] for series, start, stop in window]
-        )
-        return float(sum(growth) / sum(rows.bars - 1 for rows in window))
+    def drifts(self, windows: Sequence[Window]) -> list[float]:
+        """Each one's mean log return of a bar."""
+        series, start, stop = np.concatenate([*map(table_of, windows)]).T
+        rows = (self.starts[series] + np.stack([start, stop - 1])).ravel()
+        places = self.bars.address + DTYPES["Bar"].itemsize * rows + _CLOSE_OFFSET
+        first, last = gathered(self.backend, places, np.ones_like(rows), np.float64).reshape(2, -1)
+        cuts = np.cumsum([*map(len, windows)])[:-1]
+        pairs = zip(np.split(np.log(last / first), cuts), np.split(stop - start - 1, cuts), strict=True)
+        return [float(growth.cumsum()[-1] / returns.sum()) for growth, returns in pairs]
+
+
+def outlines_of(series: Sequence[Series]) -> Sequence[Series]:
+    """Series that are right in all but their prices."""
+    return series.outlines if isinstance(series, Markets) else series
+
+
+def _in_pieces(spans: Record) -> Record:
+    owners, offsets, lengths = in_steps(spans["last"] - spans["first"], _SUM_ROWS)
+    pieces = spans[owners]
+    pieces["first"] += offsets
+    pieces["last"] = pieces["first"] + lengths
+    return pieces

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Series, timeline
+from foxrl.data.bars import Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, nanoseconds
+from foxrl.data.splits import Window, table_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
 
@@ -41,21 +43,42 @@ class Schedule:
 
     def __init__(self, series: Sequence[Series], history: Sequence[int]) -> None:
         self.history = tuple(history)
-        parts = [one[skipped:] for one, skipped in zip(series, history, strict=True)]
-        longest = max(parts, key=len)
-        self.times = timeline([longest, *(part for part in parts if not np.array_equal(part.time, longest.time))])
+        own = [one.time[skipped:] for one, skipped in zip(series, history, strict=True)]
+        longest = max(own, key=len)
+        others = [times for times in own if not np.array_equal(times.view("i8"), longest.view("i8"))]
+        self.times = np.unique(np.concatenate([longest, *others])) if others else longest
         self.rows = np.cumsum([0, *map(len, series)])  # where each series starts, and where the last one stops
-        self.places = [places_in(self.times, part.time) for part in parts]
+        self._all = np.arange(len(self.times))
+        self.places = [self._all if len(times) == len(self.times) else places_in(self.times, times) for times in own]
+        self._uploaded: dict[tuple[Backend, str], Buffer] = {}
+
+    @cached_property
+    def by_row(self) -> NDArray[np.int32]:
+        """Each row's place. History has that of its series' first other bar."""
+        found = np.zeros(self.rows[-1], np.int32)
+        for places, skipped, (start, stop) in zip(self.places, self.history, pairwise(self.rows), strict=True):
+            found[start : start + skipped], found[start + skipped : stop] = places[0] if len(places) else 0, places
+        return found
+
+    @cached_property
+    def starts(self) -> NDArray[np.int32]:
         counts = np.zeros(len(self.times), np.int32)
         for places in self.places:
-            counts[places] += 1
-        self.starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
-        self.entries, free = np.zeros(self.starts[-1], DTYPES["Entry"]), self.starts[:-1].copy()
+            counts[slice(None) if places is self._all else places] += 1
+        return np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+
+    @cached_property
+    def entries(self) -> Record:
+        entries, free = np.zeros(self.starts[-1], DTYPES["Entry"]), self.starts[:-1].copy()
+        if all(places is self._all for places in self.places):
+            grid = entries.reshape(len(self), len(self.places))
+            grid["symbol"], grid["row"] = np.arange(len(self.places)), self.rows[1:] - len(self) + self._all[:, None]
+            return entries
         for symbol, (places, stop) in enumerate(zip(self.places, self.rows[1:], strict=True)):
             slots = free[places]
-            self.entries["symbol"][slots], self.entries["row"][slots] = symbol, np.arange(stop - len(places), stop)
+            entries["symbol"][slots], entries["row"][slots] = symbol, np.arange(stop - len(places), stop)
             free[places] = slots + 1
-        self._uploaded: dict[tuple[Backend, str], Buffer] = {}
+        return entries
 
     def __len__(self) -> int:
         return len(self.times)
@@ -83,7 +106,7 @@ class Schedule:
     def settled(self, bars: int) -> NDArray[np.int32]:
         """For each time, the time by which all its symbols have had that many more bars."""
         latest = np.arange(len(self), dtype=np.int32)
-        for places in self.places:
+        for places in {id(places): places for places in self.places}.values():
             later = places[np.minimum(np.arange(len(places)) + bars, len(places) - 1)]
             latest[places] = np.maximum(latest[places], later)
         return latest
@@ -100,13 +123,11 @@ class Panel:
         starts, entries = (self.schedule.buffer(backend, name) for name in ("starts", "entries"))
         return record("Panel", starts=starts, entries=entries, first_row=self.first_row, symbols=self.symbols)
 
-    def times_of(self, window: Sequence[tuple[int, int, int]]) -> tuple[int, int]:
+    def times_of(self, window: Window) -> tuple[int, int]:
         """The first of a window's times, and the one after its last."""
-        schedule, ends = self.schedule, []
-        for series, start, stop in window:
-            places, skipped = schedule.places[series - self.first_series], schedule.history[series - self.first_series]
-            ends += [places[max(start - skipped, 0)], places[stop - 1 - skipped]]
-        return int(min(ends)), int(max(ends)) + 1
+        series, start, stop = table_of(window).T
+        firsts, places = self.schedule.rows[series - self.first_series], self.schedule.by_row
+        return int(places[firsts + start].min()), int(places[firsts + stop - 1].max()) + 1
 
     def rows_of(self, series: int, start: int, stop: int) -> slice:
         """In an array that has an element for each of the panel's rows."""

@@ -50,6 +50,18 @@ def held_weights(
     return weights
 
 
+def portfolio_run(prices: Prices, panel: Panel, trading: TradingOptions, **fields: Any) -> Record:
+    return record(
+        "PortfolioRun",
+        rules=rules_record(trading),
+        costs=flat_costs(trading),
+        market=prices.priced(trading),
+        panel=panel.record(prices.backend),
+        days=panel.schedule.buffer(prices.backend, "days"),
+        **fields,
+    )
+
+
 class SharedAccount:
     """A flat account on a panel from the time `first` on, and the buffers of its kernel.
 
@@ -80,16 +92,7 @@ class SharedAccount:
             self.buffers["ruin_fills_out"] = backend.zeros(panel.symbols, "Fill")
         elif by_bar:
             self.buffers["trades_out"] = backend.zeros(panel.bars, "Trade")
-        self.arguments = record(
-            "PortfolioRun",
-            rules=rules_record(trading),
-            costs=flat_costs(trading),
-            market=prices.priced(trading),
-            panel=panel.record(backend),
-            days=panel.schedule.buffer(backend, "days"),
-            first_time=first,
-            **self.buffers,
-        )
+        self.arguments = portfolio_run(prices, panel, trading, first_time=first, **self.buffers)
         self.module = backend.module("portfolio/ledger.cu")
         self.reset()
 

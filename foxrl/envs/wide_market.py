@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foxrl.data.bars import Floats, Series
-from foxrl.envs.market import Contents, Market
+from foxrl.envs.market import Contents, Market, outlines_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import DTYPES, MARKET_FEATURES, OBSERVATION_NAMES, WARP, Record, names_of, record
 
@@ -58,8 +58,9 @@ class WideMarket(Market):
         across: bool,
         memories: Memories | None = None,
     ) -> None:
-        self.first_input = MARKET_FEATURES + series[0].features.shape[1]
-        self._across, self._before = across, memories or Memories.blank(len(series), series[0].features.shape[1])
+        columns = outlines_of(series)[0].features.shape[1]
+        self.first_input = MARKET_FEATURES + columns
+        self._across, self._before = across, memories or Memories.blank(len(series), columns)
         super().__init__(series, backend, contents=contents)
 
     @property

@@ -84,11 +84,11 @@ class Design:
     def null_markets(self) -> NullMarkets:
         return NULLS[self.config.study.null]((self.features.source if self.features else self.bars).series)
 
-    def series(self, market: int) -> tuple[Series, ...]:
+    def series(self, market: int) -> Sequence[Series]:
         if market == REAL:
             return self.bars.series
         drawn = self.null_markets.draw(derived_seed(self.config.seed, _NULL_SEEDS, market))
-        return self.features.added_to(drawn, market_name(market)) if self.features else drawn
+        return self.features.added_to(tuple(drawn), market_name(market)) if self.features else drawn
 
 
 def market_name(market: int) -> str:

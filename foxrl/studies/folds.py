@@ -3,17 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.agents.strategy import Task
 from foxrl.data.bars import Series, timeline
 from foxrl.data.splits import Fold, Window, parts_of, window_between
-from foxrl.envs.ledger import Actions, are_weights
 from foxrl.envs.market import has_enough
-from foxrl.envs.rules import closing_action
 from foxrl.gpu_kernels.records import LOOKBACK
 
 _MOST_PARTS = 7
@@ -93,20 +88,3 @@ def rotations(series: Sequence[Series], fold: Fold, past: Window, seeds: int) ->
         if has_enough(train, "train") and has_enough(held, "validation"):
             found.append((train, held))
     return [found[seed % len(found)] for seed in range(seeds)]
-
-
-def stitched(whole: Window, by_fold: Sequence[tuple[Task, Actions]]) -> list[NDArray[Any]]:
-    """The folds' test windows as one list of actions for each symbol of `whole`.
-
-    A fold's actions start from a flat account, so the fold before closes its position: at the next open, and at the
-    usual costs. Weights simply take over.
-    """
-    joined = {rows.series: (rows, np.zeros(rows.bars, by_fold[0][1][0].dtype)) for rows in whole}
-    for task, actions in by_fold:
-        closing = task.obeyed(np.array(closing_action(task.trading)))
-        for (series, start, stop), own in zip(task.window, actions, strict=True):
-            rows, symbols_own = joined[series]
-            symbols_own[start - rows.start : stop - rows.start] = own
-            if stop < rows.stop and not are_weights(own):
-                symbols_own[stop - rows.start - 1] = closing
-    return [actions for _, actions in joined.values()]

@@ -4,8 +4,8 @@ Every strategy takes this path, and so do the real market and the nulls, which i
 """
 
 from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,24 +13,19 @@ from numpy.typing import NDArray
 
 from foxrl.agents.effort import Effort, Progress
 from foxrl.agents.selection import CHOICE, choose
-from foxrl.agents.strategy import Fitted, Job, Task, Team
+from foxrl.agents.strategy import Fitted, Job, Route, Task, Team
+from foxrl.data.bars import Floats
 from foxrl.data.splits import Fold, Window, shifted
-from foxrl.envs.accounts import Accounts
-from foxrl.envs.ledger import Actions, Ledger
-from foxrl.envs.market import Contents, Prices
+from foxrl.envs.drawn import Markets
+from foxrl.envs.market import Contents, Market
 from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cpu import cores, cpu_backend
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.ranking import REAL, SCORE
-from foxrl.results.timing import timing
+from foxrl.results.timing import timed_under, timing_from
 from foxrl.stats.metrics import bar_returns, score
 from foxrl.stats.overfitting import overfitting_probability
 from foxrl.studies.design import Design, market_name
-from foxrl.studies.folds import stitched
 from foxrl.studies.shards import RealMarket, ShardResult
-
-# Some tasks, each with its actions.
-Decided = Sequence[tuple[Task, Actions]]
 
 
 @dataclass(eq=False)
@@ -42,6 +37,7 @@ class _Entry:
     first_series: int
     is_detailed: bool  # the real market, unless it is only a baseline
     folds: list[Fold]  # among the shard's series. The real market also has the latest window, last.
+    out_of_sample: Window
     jobs: NDArray[np.intp]  # their places, as [folds, settings, seeds]
     teams: list[list[Team]] = field(default_factory=list)  # by fold and setting
     choices: Record = field(default_factory=lambda: np.zeros(0, CHOICE))
@@ -50,8 +46,8 @@ class _Entry:
         """The team, and whether it abstains."""
         return self.teams[fold][self.choices["setting"][fold]], bool(self.choices["abstains"][fold])
 
-    def test_tasks(self) -> list[list[Task]]:
-        """Walks through the folds: the procedure's own, then for the real market each seed's and each setting's."""
+    def test_routes(self) -> list[Route]:
+        """Through the folds: the procedure's own, then for the real market each seed's and each setting's."""
         design, folds, trading = self.design, range(len(self.design.walk.folds)), self.design.config.env
         walks = [[self.chosen(fold) for fold in folds]]
         if self.is_detailed:
@@ -61,28 +57,24 @@ class _Entry:
                 walks += [[(self.teams[f][setting], False) for f in folds] for setting in range(len(design.settings))]
         # The order that closes the fold before may go unfilled, if it has to be a limit order.
         in_market = [f > 0 if design.config.portfolio.shared else trading.surest_order == "limit" for f in folds]
-        return [
+        tasks = [
             [Task(team, self.folds[f].test, trading, abstains, in_market[f]) for f, (team, abstains) in enumerate(walk)]
             for walk in walks
         ]
+        return [Route(self.out_of_sample, own) for own in tasks]
 
-    def in_sample_tasks(self) -> list[Task]:
+    def in_sample_routes(self) -> list[Route]:
         (team, abstains), windows = self.chosen(0), self.folds[0][:2] if self.is_detailed else ()
-        return [Task(team, window, self.design.config.env, abstains) for window in windows]
-
-    @property
-    def out_of_sample(self) -> Window:
-        return shifted(self.design.walk.out_of_sample, self.first_series)
-
-    def trade(self, prices: Prices, by_fold: Decided) -> Accounts:
-        window = self.out_of_sample
-        return Ledger(self.design.bars, prices).trade(window, stitched(window, by_fold), self.design.config.env)
+        return [Route(window, [Task(team, window, self.design.config.env, abstains)]) for window in windows]
 
 
-class _Walked(NamedTuple):
-    entries: list[_Entry]
-    fitted: Fitted
-    decided: list[list[Decided]]  # by entry: its `test_tasks`, and last its `in_sample_tasks`
+class _Traded(NamedTuple):
+    """A route's result."""
+
+    equity: Floats
+    statistic: float  # as `study.statistic` names it
+    trades: int
+    orders: NDArray[Any]  # empty unless they were asked for
 
 
 def run_shard(
@@ -92,92 +84,106 @@ def run_shard(
 
     Without `detailed`, a real market is scored and no more.
     """
-    effort = Effort(backend.kind, markets[0][0].config.strategy)
-    with ThreadPoolExecutor(cores()) as threads:
-        scores, details = _scored(_walk(markets, backend, effort, show, threads, detailed), effort, threads)
-        real = [design for design, number in markets if number == REAL]
-        with effort.timing("baseline"):
-            pairs = zip(details, real, strict=False)
-            details = [replace(one, linear_actions=_linear(design, one, backend, threads)) for one, design in pairs]
+    first = markets[0][0]
+    effort, strategy = Effort(backend.kind, first.config.strategy), first.strategy()
+    with effort.timing("population"):
+        entries, jobs = _lay_out(markets, detailed)
+        effort.agents, bars, columns = len(jobs), sum(len(one.bars) for one, _ in markets), first.bars.feature_names
+        at_once = strategy.jobs_at_once(backend, bars, len(columns), len(jobs), first.config.train.memory_gb)
+    with effort.timing("null_markets"):
+        series = Markets([design.series(number) for design, number in markets])
+    with effort.timing("features"):
+        market = strategy.market(series, backend, Contents(columns, series.groups, first.bars.zoned))
+    scores, details = _scored(entries, strategy.fit(market, jobs, at_once, effort, show), effort)
+    with effort.timing("baseline"):
+        pairs = zip((entry for entry in entries if entry.is_detailed), details, strict=True)
+        details = [replace(one, linear_actions=_linear(entry, one, market, backend)) for entry, one in pairs]
     return ShardResult(scores, details, effort)
 
 
-def _scored(walked: _Walked, effort: Effort, threads: Executor) -> tuple[Record, list[RealMarket]]:
-    entries, fitted, decided = walked
-    with effort.timing("accounts"):
-        prices = fitted.market.on_host()
-        for file in ("trading/backtest.cu", "trading/timing.cu", *["portfolio/ledger.cu"] * fitted.shared):
-            cpu_backend().module(file)  # or each of the threads would compile it
-        scores = list(threads.map(lambda entry, own: _score(entry, prices, own[0]), entries, decided))
-        pairs = zip(entries, decided, strict=True)
-        return np.array(scores, SCORE), [
-            _details(entry, own, prices, fitted) for entry, own in pairs if entry.is_detailed
-        ]
-
-
-def _walk(
-    markets: Sequence[tuple[Design, int]],
-    backend: Backend,
-    effort: Effort,
-    show: Progress,
-    threads: Executor,
-    detailed: bool,
-) -> _Walked:
-    first = markets[0][0]
-    strategy, config, columns = first.strategy(), first.config, first.bars.feature_names
-    with effort.timing("population"):
-        entries, jobs = _lay_out(markets, detailed)
-        effort.agents, bars = len(jobs), sum(len(design.bars) for design, _ in markets)
-        at_once = strategy.jobs_at_once(backend, bars, len(columns), len(jobs), config.train.memory_gb)
-    with effort.timing("null_markets"):
-        # The user's function need not be safe in threads.
-        drawn = list((map if first.features else threads.map)(lambda entry: entry.design.series(entry.number), entries))
-    with effort.timing("features"):
-        contents = Contents(columns, [*map(len, drawn)], first.bars.zoned)
-        market = strategy.market([one for own in drawn for one in own], backend, contents)
-    fitted = strategy.fit(market, jobs, at_once, effort, show)
+def _scored(entries: Sequence[_Entry], fitted: Fitted, effort: Effort) -> tuple[Record, list[RealMarket]]:
     with effort.timing("selection"):
-        _choose(entries, fitted, config.train.min_validation_t)
-    with effort.timing("testing"):
-        walks = [[*entry.test_tasks(), entry.in_sample_tasks()] for entry in entries]
-        found = fitted.actions([task for own in walks for walk in own for task in walk])
-        return _Walked(entries, fitted, [[[(task, next(found)) for task in walk] for walk in own] for own in walks])
+        _choose(entries, fitted)
+    scores, details = [], []
+    for entry, traded in zip(entries, _trade(entries, fitted, effort), strict=True):
+        equity, statistic, trades, _ = traded[0]
+        scores.append((entry.number, statistic, equity[-1] / equity[0] - 1, trades))
+        details += [_details(entry, traded, fitted)] if entry.is_detailed else []
+    return np.array(scores, SCORE), details
 
 
-def _linear(design: Design, real: RealMarket, backend: Backend, threads: Executor) -> NDArray[Any]:
+def _trade(entries: Sequence[_Entry], fitted: Fitted, effort: Effort) -> list[list[_Traded]]:
+    """By entry: its `test_routes`, and then its `in_sample_routes`."""
+    config, found = entries[0].design.config, list[_Traded]()
+    by_entry = [entry.test_routes() + entry.in_sample_routes() for entry in entries]
+    routes = [route for own in by_entry for route in own]
+    kept = [
+        entry.is_detailed and not 0 < place < len(own) - 2
+        for entry, own in zip(entries, by_entry, strict=True)
+        for place in range(len(own))
+    ]
+    by_timing, batches = config.study.statistic == "timing", fitted.books(routes)
+    rules = timed_under(config.env, fitted.shared) if by_timing else config.env
+    while len(found) < len(routes):
+        with effort.timing("testing"):
+            places, books = next(batches)
+        with effort.timing("accounts"):
+            outcomes = books.trade(config.env)
+            timed = outcomes if rules is config.env else books.trade(rules)
+            for book, (place, (equity, *_, trades)) in enumerate(zip(places, outcomes, strict=True)):
+                statistic = timing_from(timed[book]).z / np.sqrt(len(equity)) if by_timing else score(equity)
+                found.append(_Traded(equity, statistic, trades, books.orders(book) if kept[place] else np.zeros(0)))
+    results = iter(found)
+    return [[next(results) for _ in own] for own in by_entry]
+
+
+def _linear(entry: _Entry, real: RealMarket, market: Market, backend: Backend) -> NDArray[Any]:
     """The linear strategy's orders on the real market's test bars."""
+    design, first_series = entry.design, entry.first_series
     if design.config.strategy == "linear":
         return real.test_actions
     plain = replace(design, config=replace(design.config, strategy="linear"), settings=[{}], seeds=1, own=None)
-    (entry,), _, (decided,) = _walk([(plain, REAL)], backend, Effort("", ""), lambda share: None, threads, False)
-    return np.concatenate(stitched(entry.out_of_sample, decided[0]))
+    strategy, bars = plain.strategy(), design.bars
+    if design.own or not market.wide:
+        contents = Contents(bars.feature_names, zoned=bars.zoned)
+        market, first_series = strategy.market(bars.series, backend, contents), 0
+    (own,), jobs = _lay_out([(plain, REAL)], False, first_series)
+    fitted = strategy.fit(market, jobs, len(jobs), Effort("", ""), lambda share: None)
+    _choose([own], fitted)
+    ((_, books),) = fitted.books(own.test_routes())
+    return books.orders(0)
 
 
-def _lay_out(markets: Sequence[tuple[Design, int]], detailed: bool) -> tuple[list[_Entry], list[Job]]:
-    entries, first_series = [], 0
+def _lay_out(
+    markets: Sequence[tuple[Design, int]], detailed: bool, first_series: int = 0
+) -> tuple[list[_Entry], list[Job]]:
+    entries: list[_Entry] = []
     jobs: list[Job] = []
+    # Markets of one design share their windows.
+    packed, is_wide = cache(lambda window: shifted(window, 0)), markets[0][0].strategy().wide
     for design, number in markets:
         walk, is_detailed, first = design.walk, detailed and number == REAL, len(jobs)
         # The latest window is for the saved policy, and the user's own strategies save none.
         own = (*walk.folds, walk.latest) if is_detailed and not design.own else walk.folds
-        folds = [Fold(*(shifted(window, first_series) for window in fold)) for fold in own]
+        folds = [Fold(*(shifted(packed(window), first_series) for window in fold)) for fold in own]
         for f in range(len(folds)):
-            past = () if design.gated or not design.strategy().wide else shifted(walk.pasts[f], first_series)
-            windows = [[shifted(window, first_series) for window in pair] for pair in design.windows[f]]
+            past = () if design.gated or not is_wide else shifted(packed(walk.pasts[f]), first_series)
+            windows = [[shifted(packed(window), first_series) for window in pair] for pair in design.windows[f]]
             jobs += [
                 Job(train, validation, seed, setting, past, f"fold {f + 1}", market_name(number), folds[f].test)
                 for setting in design.settings
                 for seed, (train, validation) in zip(design.agent_seeds[f], windows, strict=True)
             ]
         places = np.arange(first, len(jobs)).reshape(len(folds), len(design.settings), design.seeds)
-        entries.append(_Entry(design, number, first_series, is_detailed, folds, places))
+        whole = shifted(packed(walk.out_of_sample), first_series)
+        entries.append(_Entry(design, number, first_series, is_detailed, folds, whole, places))
         first_series += len(design.bars.series)
     return entries, jobs
 
 
-def _choose(entries: Sequence[_Entry], fitted: Fitted, least_t: float | None) -> None:
+def _choose(entries: Sequence[_Entry], fitted: Fitted) -> None:
     """Sets each entry's teams and choices. No test bar is read here."""
-    contests = []
+    contests, least_t = [], entries[0].design.config.train.min_validation_t
     for entry in entries:
         entry.teams = [[fitted.team(seeds) for seeds in fold] for fold in entry.jobs]
         for fold, teams in zip(entry.folds, entry.teams, strict=True):
@@ -187,27 +193,16 @@ def _choose(entries: Sequence[_Entry], fitted: Fitted, least_t: float | None) ->
         entry.choices, choices = np.split(choices, [len(entry.folds)])
 
 
-def _score(entry: _Entry, prices: Prices, by_fold: Decided) -> tuple[int, float, float, int]:
-    ledger, window, config = Ledger(entry.design.bars, prices), entry.out_of_sample, entry.design.config
-    accounts = ledger.trade(window, actions := stitched(window, by_fold), config.env)
-    equity = accounts.equity
-    statistic = score(equity)
-    if config.study.statistic == "timing":
-        statistic = timing(ledger, window, actions, config.env, accounts).z / np.sqrt(len(equity))
-    return entry.number, statistic, equity[-1] / equity[0] - 1, accounts.trade_count
-
-
-def _details(entry: _Entry, decided: Sequence[Decided], prices: Prices, fitted: Fitted) -> RealMarket:
-    design, (procedure, *others, in_sample) = entry.design, decided
-    walks = [entry.trade(prices, walk).equity for walk in others]
+def _details(entry: _Entry, traded: Sequence[_Traded], fitted: Fitted) -> RealMarket:
+    design, (procedure, *others, train, validation) = entry.design, traded
+    walks = [one.equity for one in others]
     by_seed, by_setting = walks[: design.seeds], walks[design.seeds :]
     overfitting = overfitting_probability(np.column_stack([*map(bar_returns, by_setting)])) if by_setting else None
-    train, validation = (np.concatenate(actions) for _, actions in in_sample)
     return RealMarket(
         choices=entry.choices,
-        train_actions=train,
-        validation_actions=validation,
-        test_actions=np.concatenate(stitched(entry.out_of_sample, procedure)),
+        train_actions=train.orders,
+        validation_actions=validation.orders,
+        test_actions=procedure.orders,
         seed_sharpes=np.array([*map(score, by_seed)]),
         setting_sharpes=np.array([*map(score, by_setting)]),
         overfitting_probability=np.array([overfitting], np.float64),

@@ -8,7 +8,7 @@ from foxrl.agents.effort import Effort
 from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.agents.forecast.usage import inputs_used
 from foxrl.agents.linear import Linear
-from foxrl.agents.strategy import Fitted, Job, Task
+from foxrl.agents.strategy import Job, Task
 from foxrl.cli import main
 from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
@@ -61,8 +61,10 @@ def test_it_keeps_to_the_action_space_and_the_kernels_equity_is_the_ledgers(back
     fitted, splits, task = fitted_on(bars, backend, trading)
     (account,) = Ledger(bars).trade(splits.test, next(fitted.actions([task])), trading).each
     assert set(account.position) == ({-2, -0.5, 0, 0.5, 2} if allow_short else {0, 0.5, 2})
-    for curves in (fitted.curves([task]), Fitted.curves(fitted, [task])):
-        np.testing.assert_array_equal(next(curves), account.equity)
+    np.testing.assert_array_equal(next(fitted.curves([task])), account.equity)
+    evaluation = fitted.evaluation([task])
+    evaluation.run()
+    np.testing.assert_array_equal(evaluation.equities()[0][0], account.equity)
 
 
 def test_a_study_finds_a_planted_edge_and_none_in_noise(device, tmp_path):

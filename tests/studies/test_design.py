@@ -3,16 +3,17 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from foxrl.agents.strategy import Task
+from foxrl.agents.strategy import Fitted, Route, Task
 from foxrl.config.grid import grid_settings
 from foxrl.config.overrides import Overrides, configure
 from foxrl.config.schema import Config
 from foxrl.data.splits import Rows, bar_count, split_by_time
 from foxrl.data.synthetic import make_market
+from foxrl.envs.market import Market
 from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.studies.design import deal, make_design
-from foxrl.studies.folds import stitched, walk_forward
+from foxrl.studies.folds import walk_forward
 from tests.studies.builders import design_of, two_symbols
 
 SHARES = [0.6, 0.2, 0.2]
@@ -142,9 +143,15 @@ def test_a_bad_grid_is_refused_by_name(grid, said):
 @pytest.mark.parametrize(
     ("orders", "flat", "idle"), [(["market"], 3, 0), (["limit", "market"], 7, 0), (["limit"], 3, 3)]
 )
-def test_a_fold_closes_its_position_unless_it_is_the_last(orders, flat, idle):
-    walk, long = walk_forward(noise(700).series, SHARES, 3, 0, False), len(orders)
+def test_a_fold_closes_its_position_unless_it_is_the_last(orders, flat, idle, backend):
+    series, long = noise(700).series, len(orders)
+    walk = walk_forward(series, SHARES, 3, 0, False)
+
+    class AlwaysLong(Fitted):
+        def decide(self, tasks):
+            return ([np.full(100, long)] for _ in tasks)
+
     trading = TradingOptions(sizes=[1.0], stops=[0.0], orders=orders)
     tasks = [Task((0,), fold.test, trading, n == 1, orders == ["limit"]) for n, fold in enumerate(walk.folds)]
-    (actions,) = stitched(walk.out_of_sample, [(task, [task.obeyed(np.full(100, long))]) for task in tasks])
-    assert actions.tolist() == [long] * 99 + [flat] + [idle] * 100 + [long] * 100
+    ((_, books),) = AlwaysLong(Market(series, backend)).books([Route(walk.out_of_sample, tasks)])
+    assert books.orders(0).tolist() == [long] * 99 + [flat] + [idle] * 100 + [long] * 100

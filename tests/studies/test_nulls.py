@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import foxrl
 from foxrl.data.bars import Series
 from foxrl.data.synthetic import make_market
-from foxrl.studies.nulls import NULLS, Mirror, Mirrored, Pinned
+from foxrl.envs.drawn import Drawn, Markets
+from foxrl.envs.market import Contents, Market
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.studies.nulls import NULLS, Mirrored, Pinned
 from tests.studies.builders import two_symbols
 
 
@@ -16,18 +21,55 @@ def autocorrelation(values):
     return np.corrcoef(values[:-1], values[1:])[0, 1]
 
 
+def flipped(series, coins):
+    return Drawn(Mirrored([series]), coins)[0]
+
+
+def with_halts():
+    """Three symbols. The last ends early, begins with closes alone, and is halted twice."""
+    first, second = two_symbols(700).series
+    third = first[:600]
+    close, volume = third.close.copy(), np.ones(600)
+    close[300:310], volume[:40], volume[300:310], volume[400] = close[299], 0, 0, 0
+    prices = {name: np.where(volume > 0, getattr(third, name), close) for name in ("open", "high", "low")}
+    return first, second, replace(third, symbol="C", close=close, volume=volume, **prices)
+
+
+@pytest.mark.parametrize("kind", [Mirrored, Pinned])
+def test_a_market_drawn_on_the_device_is_that_of_its_series(kind, backend):
+    real = with_halts()
+    nulls = kind(real)
+    markets = Markets([nulls.draw(1), real, nulls.draw(2), two_symbols(300).series])
+    contents = Contents(groups=markets.groups)
+    drawn, plain = Market(markets, backend, True, contents), Market(list(markets), cpu_backend(), True, contents)
+    bars = drawn.bars.read()
+    assert bars["halted"][drawn.starts[5] : drawn.starts[6]].sum() == 11
+    assert kind is Mirrored or bars["halted"][drawn.starts[2] : drawn.starts[3]].sum() >= 10
+    np.testing.assert_array_equal(bars, plain.bars.read())
+    np.testing.assert_array_equal(drawn.features.read(), plain.features.read())
+
+
+@pytest.mark.parametrize("growth", [1e-4, 0.5, -0.5])
+def test_prices_far_from_the_first_are_as_exact_as_numpys(growth):
+    close = np.exp(np.cumsum(np.random.default_rng(0).normal(growth, 0.01, 1000)))
+    times = np.arange(1000).astype("M8[D]").astype("M8[ns]")
+    series = Series("X", times, close, close, close, close, np.ones(1000), np.empty((1000, 0)))
+    expected = close[0] * np.exp(np.cumsum(np.log(close[1:] / close[:-1])))
+    np.testing.assert_allclose(flipped(series, np.zeros(1000, bool)).close[1:], expected, rtol=1e-15)
+
+
 def test_a_worked_bar():
     # In logs: gaps of 0.1 and -0.3 (mean -0.1), bodies of 0.2 and 0.4 (mean 0.3); bar 1 has wicks of 0.05 and 0.02.
     logs = np.array([[0, 0.01, -0.01, 0], [0.1, 0.35, 0.08, 0.3], [0, 0.43, -0.04, 0.4]])
     series = Series("X", np.arange(3).astype("M8[D]").astype("M8[ns]"), *np.exp(logs.T), np.ones(3), np.empty((3, 0)))
-    null = Mirror(series).flipped(np.array([True, True, False]))
+    null = flipped(series, np.array([True, True, False]))
     found = np.log([null.open, null.high, null.low, null.close]).T
     np.testing.assert_allclose(found, [logs[0], [-0.3, 0.12, -0.35, 0.1], [-0.2, 0.23, -0.24, 0.2]], atol=1e-12)
 
 
 def test_no_coin_gives_the_real_bars_and_every_coin_keeps_the_drift():
     series = two_symbols().series[1]
-    same, opposite = (Mirror(series).flipped(np.full(len(series), coin)) for coin in (False, True))
+    same, opposite = (flipped(series, np.full(len(series), coin)) for coin in (False, True))
     for name in ("open", "high", "low", "close"):
         np.testing.assert_allclose(getattr(same, name), getattr(series, name), rtol=1e-11)
     assert opposite.close[-1] == pytest.approx(series.close[-1], rel=1e-11)

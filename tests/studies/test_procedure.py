@@ -5,7 +5,8 @@ import pytest
 
 from foxrl.agents.strategy import Strategy
 from foxrl.data.synthetic import make_market
-from foxrl.gpu_kernels.cpu import CpuBackend, cpu_backend
+from foxrl.envs.ledger import Ledger
+from foxrl.results.split import SplitResult
 from foxrl.studies.design import markets_at_once
 from foxrl.studies.procedure import run_shard
 from tests.studies.builders import design_of, two_symbols
@@ -37,23 +38,37 @@ def test_a_market_does_not_depend_on_its_shard_or_its_wave(own, backend, monkeyp
 
     monkeypatch.setattr(Strategy, "jobs_at_once", lambda *_: 5)
     monkeypatch.setattr("foxrl.agents.qnet.trained._BARS_AT_ONCE", 3000)
+    monkeypatch.setattr("foxrl.agents.strategy._LEAST_ROWS_AT_ONCE", 1)
     in_waves = run(design, [2, 0, 1], backend)
     np.testing.assert_array_equal(together.scores, in_waves.scores)
     assert_same_details(together.details[0], in_waves.details[0])
 
 
-def test_accounts_kept_on_a_copy_of_another_backends_bars_are_the_same():
-    design = design_of(two_symbols())
-    copied, direct = (run(design, [1, 0], backend).scores for backend in (CpuBackend(), cpu_backend()))
-    assert direct["trades"][1] > 0  # the market whose rows do not start the table
-    np.testing.assert_array_equal(copied, direct)
+@pytest.mark.parametrize("own", [(), ("portfolio=shared",), ("env.stops=[1]", "env.funding=1e-4")], ids=str)
+def test_the_real_markets_score_is_that_of_its_reported_accounts(own, backend):
+    design = design_of(two_symbols(), "strategy=linear", *own)
+    result, window = run(design, [1, 0], backend), design.walk.out_of_sample
+    actions = np.split(result.details[0].test_actions, [window[0].bars])
+    split = SplitResult("test", Ledger(design.bars), window, actions, design.config.env, 0)
+    figures = split.timing.z / np.sqrt(len(split.agent.equity)), split.agent.figures["total_return"]
+    assert all(figures)
+    assert result.scores[1].item() == (0, *figures, split.agent.trade_count)
+
+
+@pytest.mark.parametrize("own", [(), ("portfolio=shared", UNGATED)], ids=str)
+def test_the_linear_baseline_on_a_shards_market_is_the_linear_strategy(own, backend):
+    beside = run(design_of(two_symbols(), *own), [1, 0], backend).details[0].linear_actions
+    assert beside.any()
+    alone = run(design_of(two_symbols(), "strategy=linear", *own), [0], backend).details[0].test_actions
+    np.testing.assert_array_equal(beside, alone)
 
 
 @EACH_STRATEGY
 def test_a_null_is_treated_exactly_as_the_real_market_is(own, backend):
     design = design_of(two_symbols(), *own, "train.min_validation_t=-9")
     as_real = [
-        design_of(replace(design.bars, series=design.series(n)), *own, "train.min_validation_t=-9") for n in (1, 2, 3)
+        design_of(replace(design.bars, series=tuple(design.series(n))), *own, "train.min_validation_t=-9")
+        for n in (1, 2, 3)
     ]
     nulls, reals = run(design, [1, 2, 3], backend), run_shard([(one, 0) for one in as_real], backend)
     figures = ["sharpe", "total_return", "trades"]

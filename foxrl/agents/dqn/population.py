@@ -107,7 +107,7 @@ class Population:
         windows = list(dict.fromkeys(member.train for member in members))
         spans = {window: market.spans(window) for window in windows}
         first_spans = dict(zip(windows, np.cumsum([0, *map(len, spans.values())]), strict=False))
-        drifts = {window: market.drift(window) for window in windows}
+        drifts = dict(zip(windows, market.drifts(windows), strict=True))
         self.decisions = np.array([decision_count(spans[member.train]) for member in members])
         self.buffers["spans"] = self.backend.upload(np.concatenate(list(spans.values())))
         self.arguments["spans"] = self.buffers["spans"].address
@@ -122,9 +122,7 @@ class Population:
             envs["span"][index] += first
         initial = {start: shape.network.initial_weights(*start) for start in {(one.seed, one.pairs) for one in members}}
         self.buffers["settings"].write(settings)
-        self.buffers["scaling"].write(
-            np.stack([market.fit_scaling(member.known or member.train) for member in members])
-        )
+        self.buffers["scaling"].write(market.fit_scalings([member.known or member.train for member in members]))
         self.buffers["envs"].write(envs)
         self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
         self.buffers["weights"].write(np.stack([initial[member.seed, member.pairs] for member in members]))

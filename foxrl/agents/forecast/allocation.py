@@ -18,27 +18,31 @@ class Allocation(NamedTuple):
 
 
 class Allocations:
-    """Some allocations on the device, each from a flat account. With `weights` they are no trial."""
+    """Some allocations on the device, each from a flat account. With `weights` they are no trial.
 
-    def __init__(self, venue: Venue, wanted: Sequence[Allocation], weights: bool) -> None:
+    `targets` are addresses for each one's weights, by its panel's row, in place of a buffer of their own.
+    """
+
+    def __init__(self, venue: Venue, wanted: Sequence[Allocation], weights: bool, targets: Sequence[int] = ()) -> None:
         backend, self._venue, self._keeps = venue.backend, venue, weights
         panels = [one.period.panel for one in wanted]
         firsts, self._rows = (np.cumsum([0, *(getattr(one, name) for one in panels)]) for name in ("symbols", "bars"))
         self.legs = backend.zeros(int(firsts[-1]), "Leg")
-        self._weights = backend.zeros(int(self._rows[-1]) * weights, np.float64)
+        self._weights = backend.zeros(int(self._rows[-1]) * (weights and not targets), np.float64)
         periods = {period: venue.period_record(period) for period in {one.period for one in wanted}}
         table = np.zeros(len(wanted), DTYPES["Allocation"])
         table["period"] = records("Period", [periods[one.period] for one in wanted])
         table["sizing"] = records("Sizing", [one.sizing for one in wanted])
         table["signals"], table["slopes"] = [one.signals for one in wanted], [one.slopes for one in wanted]
         table["legs"] = self.legs.address + firsts[:-1] * DTYPES["Leg"].itemsize
-        table["weights_out"] = (self._weights.address + 8 * self._rows[:-1]) * weights
+        table["weights_out"] = targets or (self._weights.address + 8 * self._rows[:-1]) * weights
         self._buffers = {"allocations": backend.upload(table), "sums_out": backend.zeros(len(wanted), "TrialSums")}
 
     def run(self) -> "Allocations":
         venue = self._venue
         job = record("AllocationJob", venue=venue.record if self._keeps else venue.with_outlooks, **self._buffers)
         venue.backend.module("forecast/allocation.cu").launch("allocate", job, len(self._rows) - 1, WARP)
+        venue.backend.synchronize()
         return self
 
     def sums(self) -> Record:

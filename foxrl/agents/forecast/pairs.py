@@ -44,7 +44,7 @@ def _sums(venue: Venue, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> n
     buffers = {
         "screenings": backend.upload(screenings),
         "spans": backend.upload(np.concatenate(spans)),
-        "scaling": backend.upload(np.stack([market.fit_scaling(job.known) for job in jobs])),
+        "scaling": backend.upload(market.fit_scalings([job.known for job in jobs])),
         "sums_out": backend.zeros((len(jobs), inputs, 2, inputs), np.float32),
     }
     job = record("PairJob", venue=venue.with_outlooks, inputs=inputs, **buffers)

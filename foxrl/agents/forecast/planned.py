@@ -17,8 +17,8 @@ from foxrl.agents.forecast.venue import Period, Venue
 from foxrl.agents.qnet.evaluation import Leaning
 from foxrl.agents.qnet.network import Network, make_network
 from foxrl.agents.qnet.trained import Networks, TrainedAgents
-from foxrl.agents.strategy import Fitted, Job, Task, Team
-from foxrl.data.bars import Floats
+from foxrl.agents.strategy import Job, Task, Team
+from foxrl.envs.copying import Integers
 from foxrl.envs.ledger import Actions
 from foxrl.gpu_kernels.records import record
 
@@ -39,7 +39,7 @@ def without_networks(venue: Venue, jobs: Sequence[Job]) -> tuple[Network, Traine
     # A stored policy's scaling also says which features its bars had.
     weights, scaling = (
         np.zeros((len(jobs), network.parameters), np.float32),
-        np.stack([venue.market.fit_scaling(job.known) for job in jobs]),
+        venue.market.fit_scalings([job.known for job in jobs]),
     )
     return network, TrainedAgents.of(weights, scaling, record("PopArt", square=1, scale=1))
 
@@ -87,10 +87,15 @@ class Planned(Networks):
                 panel = self.market.panel(task.window)
                 yield [weights[panel.rows_of(*rows)].copy() for rows in task.window]
 
-    def curves(self, tasks: Sequence[Task]) -> Iterator[Floats]:
-        return Fitted.curves(self, tasks) if self.shared else super().curves(tasks)
+    def write(self, tasks: Sequence[Task], targets: Sequence[Integers]) -> None:
+        if not self.shared:
+            super().write(tasks, targets)
+            return
+        # Books keep weights by the panel's row too.
+        firsts = [self.market.panel(task.window).rows_of(*task.window[0]).start for task in tasks]
+        self.allocations(tasks, [int(own[0]) - 8 * first for own, first in zip(targets, firsts, strict=True)]).run()
 
-    def allocations(self, tasks: Sequence[Task]) -> Allocations:
+    def allocations(self, tasks: Sequence[Task], targets: Sequence[int] = ()) -> Allocations:
         plans, periods = self.plans([task.team for task in tasks]), [self.venue.period(task.window) for task in tasks]
         asked = [(task.team, period, signals) for task, period, (_, signals) in zip(tasks, periods, plans, strict=True)]
         slopes = self._slopes(asked, [bool(plan.terms["trust"]) for plan, _ in plans])
@@ -98,7 +103,7 @@ class Planned(Networks):
             Allocation(period, plan.terms["sizing"], signals.address, own)
             for period, (plan, signals), own in zip(periods, plans, slopes, strict=True)
         ]
-        return Allocations(self.venue, wanted, weights=True)
+        return Allocations(self.venue, wanted, weights=True, targets=targets)
 
     def _slopes(self, asked: Sequence[tuple[Team, Period, Signals]], trusted: Sequence[bool]) -> list[int]:
         """An address for each, which holds until the next call; 0 for those that are not trusted."""

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from foxrl.agents.qnet.network import Network
 from foxrl.agents.strategy import Task
+from foxrl.data.splits import table_of
+from foxrl.envs.copying import starts_of
 from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Market
 from foxrl.envs.rules import new_account, rules_record
@@ -46,22 +48,22 @@ class Evaluation:
     ) -> None:
         self.tasks, self._network = tuple(tasks), network
         backend = market.backend
-        stretches: list[tuple[int, ...]] = []
         members: list[int] = []
-        teams, team_tasks, rows_out = [], [], 0
+        teams, team_tasks = [], []
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
-        for index, task in enumerate(tasks):
+        for index, (task, start) in enumerate(zip(tasks, self._first_stretches.tolist(), strict=False)):
             signals, prior = leanings[index] if leanings else _NO_FORECAST
-            team = task.team if prior["trust"] else task.team[:1]
+            team, leaning = task.team if prior["trust"] else task.team[:1], (signals, prior.item())
             for first in range(0, len(task.window), LANES):
                 lanes = min(LANES, len(task.window) - first)
-                teams.append((signals, prior.item(), len(members), len(team), len(stretches) + first, lanes, team[0]))
+                teams.append((*leaning, len(members), len(team), start + first, lanes, team[0]))
                 members += team
                 team_tasks.append(index)
-            for rows in task.window:
-                stretches.append((rows_out, market.first_row(rows), rows.bars, market.starts[rows.series] + WARMUP))
-                rows_out += rows.bars
-        self._teams, self._stretches = np.array(teams, DTYPES["Team"]), np.array(stretches, DTYPES["Stretch"])
+        series, starts, stops = np.concatenate([table_of(task.window) for task in tasks]).T
+        stretches, rows_out = np.zeros(len(series), DTYPES["Stretch"]), int((stops - starts).sum())
+        stretches["output"], stretches["count"] = starts_of(stops - starts), stops - starts
+        stretches["first"], stretches["first_decision"] = market.starts[series] + starts, market.starts[series] + WARMUP
+        self._teams, self._stretches = np.array(teams, DTYPES["Team"]), stretches
         self._team_tasks, self._fresh_account = np.array(team_tasks, np.intp), new_account(tasks[0].trading.cash)
 
         rules, count = rules_record(tasks[0].trading), len(stretches)

@@ -11,8 +11,8 @@ from foxrl.agents.qnet.evaluation import Evaluation, Leaning
 from foxrl.agents.qnet.network import Network
 from foxrl.agents.strategy import Fitted, Task, Team
 from foxrl.data.bars import Floats
-from foxrl.data.splits import bar_count, parts_of
-from foxrl.envs.accounts import basket
+from foxrl.data.splits import bar_count, bars_by_part
+from foxrl.envs.copying import Integers, scatter
 from foxrl.envs.ledger import Actions
 from foxrl.envs.market import Market
 from foxrl.files import as_structs
@@ -80,10 +80,12 @@ class Networks(Fitted):
         for evaluation in self._finished(tasks):
             yield from evaluation.actions()
 
-    def curves(self, tasks: Sequence[Task]) -> Iterator[Floats]:
+    def write(self, tasks: Sequence[Task], targets: Sequence[Integers]) -> None:
+        waiting = iter(targets)
         for evaluation in self._finished(tasks):
-            for task, equities in zip(evaluation.tasks, evaluation.equities(), strict=True):
-                yield basket(parts_of(self.market.series, task.window), equities)
+            addresses = np.concatenate([next(waiting) for _ in evaluation.tasks])
+            counts = np.concatenate([bars_by_part(task.window) for task in evaluation.tasks])
+            scatter(evaluation.buffers["actions_out"], self.market.backend, addresses, counts)
 
     def leanings(self, tasks: Sequence[Task]) -> list[Leaning]:
         """None, unless the networks add to a forecast."""

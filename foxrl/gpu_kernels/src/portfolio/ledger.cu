@@ -1,5 +1,5 @@
 // One account for many symbols, traded to target weights (docs/portfolios.md). Each symbol's fills and costs are its
-// Broker's. A block of WARP threads runs one account.
+// Broker's. A block of WARP threads or more runs one account.
 #include "portfolio/records.cuh"
 #include "reduce.cuh"
 #include "trading/trade_log.cuh"
@@ -203,3 +203,6 @@ FOX_FN void trade_portfolio(const PortfolioRun& run, int) {
     }
 }
 FOX_KERNEL(trade_portfolio, PortfolioRun)
+
+FOX_FN void trade_portfolios(const PortfolioRuns& job, int block) { trade_portfolio(job.runs[block], 0); }
+FOX_KERNEL(trade_portfolios, PortfolioRuns)

@@ -1,6 +1,6 @@
 // What Python shares with the portfolio's kernels. records.py reads it.
 #pragma once
-#include "records.cuh"
+#include "trading/records.cuh"
 
 // One symbol's part of a shared account.
 struct Holding {
@@ -54,4 +54,37 @@ struct PortfolioRun {
     i32 reports;
     i32 first_time, first_half, stop_half;
     i32 finishes;  // list the trades that are still open at the end
+};
+
+struct PortfolioRuns {
+    const PortfolioRun* runs;
+};
+
+// The accounts of one window, once they are traded.
+struct Book {
+    const i32* places;          // by the market's row: among its panel's times
+    const Mark* marks;          // by the market's row; null to read the job's `equity` and `held`
+    const Standing* standings;  // by time; null for separate accounts
+    i64 first_total;
+    i32 first_part, parts, first_time, times;
+};
+
+// A book at one time. `earned` and its part `timed` are shares of the equity before.
+struct Total {
+    double equity, timed, earned;
+    i32 bars;
+};
+
+struct TimingJob {
+    Rules rules;
+    Costs costs;
+    Market market;
+    const Book* books;
+    const Part* parts;
+    const double* equity;  // part after part, as are the next two
+    const double* held;
+    double* timed_out;
+    i32* changes_out;  // by part: how often the units held changed
+    Total* totals_out;
+    i32 part_count, blocks_a_book;
 };

@@ -1,25 +1,30 @@
-// Given actions over given bars: the equity of each bar and the list of trades.
+// Given actions over given bars: the equity of each bar and the list of trades. A thread runs one account.
 #include "trading/orders.cuh"
+#include "trading/records.cuh"
 #include "trading/trade_log.cuh"
 
-// The account starts flat.
-FOX_FN void backtest(const Backtest& run, int) {
-    FOR_EACH(thread, 1) {
-        Account account = *run.account;
-        Orders orders = {};
-        Trade open = {};
-        TradeLog log = {run.trades_out, *run.trade_count_out, open};
-        const auto at = [&](int t) { return priced(run.market, run.costs, t); };
-        for (int t = 0; t < run.count; ++t) {
-            log.bar = t, log.held = 0.0;
-            if (t > 0) run_bar(run.rules, at(t - 1), at(t), orders, account, log);
-            if (t + 1 == run.count) *run.account = account, *run.orders = orders;
-            place_order(run.rules, at(t), run.actions[t], orders, account, log);
-            run.equity_out[t] = account.equity;
-            run.position_out[t] = account.size;
-            run.held_out[t] = log.held;
-        }
-        log.finish(account, run.market.bars[run.count - 1].close);
+FOX_FN void run_account(const BacktestJob& job, int index) {
+    const Part part = job.parts[index];
+    Account account = new_account(job.rules.cash);
+    Orders orders = {};
+    Trade open = {};
+    int trades = 0;
+    TradeLog log = {job.trades_out ? job.trades_out + part.output : nullptr, trades, open};
+    const auto at = [&](int t) { return priced(job.market, job.costs, part.first + t); };
+    for (int t = 0; t < part.count; ++t) {
+        log.bar = t, log.held = 0.0;
+        if (t > 0) run_bar(job.rules, at(t - 1), at(t), orders, account, log);
+        if (t + 1 == part.count && job.accounts_out) job.accounts_out[index] = account, job.orders_out[index] = orders;
+        place_order(job.rules, at(t), job.actions[part.output + t], orders, account, log);
+        job.equity_out[part.output + t] = account.equity;
+        job.held_out[part.output + t] = log.held;
+        if (job.position_out) job.position_out[part.output + t] = account.size;
     }
+    log.finish(account, at(part.count - 1).bar.close);
+    job.trade_counts_out[index] = trades;
 }
-FOX_KERNEL(backtest, Backtest)
+
+FOX_FN void backtest(const BacktestJob& job, int block) {
+    FOR_EACH(i, least(WARP, job.part_count - block * WARP)) run_account(job, block * WARP + i);
+}
+FOX_KERNEL(backtest, BacktestJob)

@@ -3,7 +3,7 @@
 // From each bar's profit it takes that of a hedge. The hedge is known before the bar, and over all bars it holds as
 // much as the strategy did. So a constant drift cancels, whatever the weights have to do with past returns or
 // volatility.
-#include "records.cuh"
+#include "portfolio/records.cuh"
 
 // The position that a strategy with no opinion would hold: its own earlier ones, fitted as a constant weight plus a
 // constant risk.
@@ -24,23 +24,96 @@ struct Habit {
     }
 };
 
-FOX_FN void find_timing(const TimingRun& run, int) {
-    FOR_EACH(thread, 1) {
-        Habit habit = {};
-        double owed = 0.0, usual = 0.0;
-        for (int t = 1; t < run.count; ++t) {
-            const Bar &before = run.bars[t - 1], &bar = run.bars[t];
-            usual += (before.sigma - usual) / least(t, 256);
-            const double sigma = most((double)before.sigma, 0.25 * usual);
-            // What the hedge has fallen short of the strategy is made up over the later bars, most in the calm ones.
-            const double calm = usual * usual / (sigma * sigma);
-            const double hedge = habit.weight(sigma) + owed * calm / (calm + (run.count - 1 - t));
-            const double start = run.flat_overnight && before.ends_day ? bar.open : before.close;
-            // The hedge pays funding too, or merely holding the side that collects it would count as timing.
-            run.timed_out[t] = run.earned[t] - hedge * (bar.close * (1.0 - run.funding[t]) / start - 1.0);
-            owed += run.held[t] - hedge;
-            habit.add(sigma, run.held[t]);
+// One symbol's account in a book.
+struct Stake {
+    const TimingJob& job;
+    const Book& book;
+    const Part part;
+
+    FOX_FN int time(int t) const { return book.places[part.first + t] - book.first_time; }
+    FOX_FN double units(int t) const {
+        return book.marks ? book.marks[part.first + t].held : job.held[part.output + t];
+    }
+    FOX_FN double equity(int t) const {
+        return book.marks ? job.rules.cash + book.marks[part.first + t].profit : job.equity[part.output + t];
+    }
+
+    // One over the whole equity before a bar that is not the first. Separate accounts count as if they were
+    // rebalanced, so that one lucky account does not drown the others.
+    FOX_FN double share(int t) const {
+        const double before = book.standings ? book.standings[time(t) - 1].equity : equity(t - 1) * book.parts;
+        return before > 0.0 ? 1.0 / before : 0.0;
+    }
+
+    FOX_FN double earned(int t) const { return (equity(t) - equity(t - 1)) * share(t); }
+
+    // Its last bar up to a time; -1 if it has had none.
+    FOX_FN int latest(int when) const {
+        if (part.count == book.times) return when;
+        int low = -1, high = part.count;
+        while (high - low > 1) (time((low + high) / 2) <= when ? low : high) = (low + high) / 2;
+        return low;
+    }
+};
+
+FOX_FN void time_part(const TimingJob& job, int index) {
+    const Part part = job.parts[index];
+    const Book book = job.books[part.book];
+    const Stake stake = {job, book, part};
+    Habit habit = {};
+    double owed = 0.0, usual = 0.0;
+    int changes = 0;
+    for (int t = 1; t < part.count; ++t) {
+        const Bar &before = job.market.bars[part.first + t - 1], &bar = job.market.bars[part.first + t];
+        usual += (before.sigma - usual) / least(t, 256);
+        const double sigma = most((double)before.sigma, 0.25 * usual);
+        // What the hedge has fallen short of the strategy is made up over the later bars, most in the calm ones.
+        const double calm = usual * usual / (sigma * sigma);
+        const double hedge = habit.weight(sigma) + owed * calm / (calm + (part.count - 1 - t));
+        const double start = job.rules.flat_overnight && before.ends_day ? bar.open : before.close;
+        // The hedge pays funding too, or merely holding the side that collects it would count as timing.
+        const double funding = costs_at(job.costs, job.market.costs, part.first + t).funding;
+        const double held = stake.units(t) * before.close * stake.share(t);
+        changes += stake.units(t) != stake.units(t - 1);
+        job.timed_out[part.output + t] = stake.earned(t) - hedge * (bar.close * (1.0 - funding) / start - 1.0);
+        owed += held - hedge;
+        habit.add(sigma, held);
+    }
+    job.changes_out[index] = changes;
+}
+
+// A thread a part.
+FOX_FN void find_timing(const TimingJob& job, int block) {
+    FOR_EACH(i, least(WARP, job.part_count - block * WARP)) time_part(job, block * WARP + i);
+}
+FOX_KERNEL(find_timing, TimingJob)
+
+// A thread a time. The equity of separate accounts is that of `basket` in envs/accounts.py.
+FOX_FN void add_up_books(const TimingJob& job, int block) {
+    const Book book = job.books[block / job.blocks_a_book];
+    const int first = block % job.blocks_a_book * BLOCK, count = least(BLOCK, book.times - first);
+    const auto stake = [&](int index) { return Stake{job, book, job.parts[book.first_part + index]}; };
+    // Each thread keeps to its own entries. The parts are the outer loop so that a CPU reads each in order.
+    Total* totals = job.totals_out + book.first_total + first;
+    for (int index = 0; index < book.parts; ++index) {
+        const Stake own = stake(index);
+        FOR_EACH(i, count) {
+            const int t = own.latest(first + i);
+            if (t < 0) continue;
+            Total total = totals[i];
+            total.equity += own.equity(t) - own.equity(0);
+            if (own.time(t) == first + i) {
+                total.bars += 1;
+                if (t > 0) total.timed += job.timed_out[own.part.output + t], total.earned += own.earned(t);
+            }
+            totals[i] = total;
         }
     }
+    FOR_EACH(i, count) {
+        double& equity = totals[i].equity;
+        if (book.standings) equity = book.standings[first + i].equity;
+        else if (book.parts == 1) equity = stake(0).equity(stake(0).latest(first + i));
+        else equity = stake(0).equity(0) + equity / book.parts;
+    }
 }
-FOX_KERNEL(find_timing, TimingRun)
+FOX_KERNEL(add_up_books, TimingJob)
