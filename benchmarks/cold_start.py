@@ -19,7 +19,7 @@ GOAL = 0.85
 
 def main(device: str) -> None:
     born = psutil.Process().create_time()
-    gpu_obstacle()  # imports torch and CuPy, where there is a GPU
+    gpu_obstacle()  # imports CuPy, where there is a GPU
     imported = time.time()
     market, config = make_market("reversal"), Config()
     launch = Launch([Trial(market.bars, config)], choose_backend(device)[0])

@@ -59,7 +59,7 @@ def matmul_flops() -> float:
 
 
 def on_gpu(backend: Backend, other_jax: str | None) -> None:
-    import torch
+    import cupy
 
     peers = {"JAX": {line["case"]: median(line["rates"]) for line in json_lines("benchmarks.jax_dqn", *GPU_CASES)}}
     if other_jax:
@@ -71,10 +71,10 @@ def on_gpu(backend: Backend, other_jax: str | None) -> None:
     phases, own = [["Workload", "Microseconds a step, by kernel"]], {}
     for case in GPU_CASES:
         work = WORKLOADS[case]
-        torch.cuda.reset_peak_memory_stats()
+        cupy.get_default_memory_pool().free_all_blocks()
         collector = make_collector(backend, work)
         own[case] = rate = median(rates(collector, work))
-        peak, times = torch.cuda.max_memory_allocated(), kernel_microseconds(collector, work)
+        peak, times = cupy.get_default_memory_pool().total_bytes(), kernel_microseconds(collector, work)
         del collector
         unobserved = median(rates(make_collector(backend, work, diagnostics=False), work))
         theirs = [peer[case] for peer in peers.values()]

@@ -71,6 +71,10 @@ class Module(ABC):
     @abstractmethod
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None: ...
 
+    def launch_together(self, kernel: str, arguments: Record, most_blocks: int, threads: int) -> None:
+        """As many blocks as can run at the same time, so that they may wait for each other."""
+        self.launch(kernel, arguments, 1, threads)
+
 
 class Backend(ABC):
     kind: str  # cpu or cuda
@@ -98,7 +102,7 @@ class Backend(ABC):
         return self._modules[key]
 
     @abstractmethod
-    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+    def capture(self, launches: Callable[[], None], with_torch: bool = False) -> Callable[[], None]:
         """A function that repeats `launches`. They run once first as a warm-up, so call this while they do nothing."""
 
     @abstractmethod

@@ -7,6 +7,8 @@ from foxrl.errors import FoxrlError
 
 # The first compute capability with CUDA 13, which dropped the V100 and all before it.
 _OLDEST_OF_CUDA_13 = 75
+# The first whose tensor cores take bfloat16, as the fused kernels need.
+LEAST_FUSED = (8, 0)
 
 
 class UnsupportedCard(FoxrlError):

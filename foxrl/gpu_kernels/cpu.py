@@ -40,11 +40,14 @@ def _pool(process: int) -> ThreadPoolExecutor:
 class HostBuffer(Buffer):
     def __init__(self, shape: Shape, kind: DTypeLike) -> None:
         super().__init__(shape, kind)
-        memory = np.zeros(self.nbytes + _ALIGNMENT, np.uint8)
+        memory = self._allocate(self.nbytes + _ALIGNMENT)
         start = -memory.ctypes.data % _ALIGNMENT
         self._bytes = memory[start : start + self.nbytes]
         self._array = self._bytes.view(self.dtype).reshape(self.shape)
         self.address = memory.ctypes.data + start
+
+    def _allocate(self, size: int) -> NDArray[np.uint8]:
+        return np.zeros(size, np.uint8)
 
     def read(self) -> NDArray[Any]:
         return self._array
@@ -103,7 +106,7 @@ class CpuBackend(Backend):
     def compile(self, source: str) -> Module:
         return CpuModule(source)
 
-    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+    def capture(self, launches: Callable[[], None], with_torch: bool = False) -> Callable[[], None]:
         launches()
         return launches
 

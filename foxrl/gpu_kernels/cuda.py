@@ -1,56 +1,91 @@
-"""The GPU backend: torch's memory, streams and graphs, and kernels built by CuPy's NVRTC."""
+"""The GPU backend: CuPy's memory, streams, graphs and NVRTC. Importing torch takes seconds, so only a tensor does."""
 
 import gc
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
-import torch
-from cupy.cuda import nvrtc
+from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels import cards, sources
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
 from foxrl.gpu_kernels.build_cache import cached
+from foxrl.gpu_kernels.cpu import HostBuffer
 from foxrl.gpu_kernels.records import BLOCK, Record
+
+if TYPE_CHECKING:
+    import torch
 
 
 class DeviceBuffer(Buffer):
-    def __init__(self, shape: Shape, kind: DTypeLike, device: torch.device, pinned: bool = False) -> None:
+    def __init__(self, shape: Shape, kind: DTypeLike, backend: "CudaBackend") -> None:
         super().__init__(shape, kind)
-        self._device = device
+        self._backend = backend
         try:
-            self._bytes = torch.zeros(
-                self.nbytes, dtype=torch.uint8, device="cpu" if pinned else device, pin_memory=pinned
-            )
-        except torch.OutOfMemoryError:
+            with backend.current():
+                self._bytes = cupy.zeros(self.nbytes, np.uint8)
+        except cupy.cuda.memory.OutOfMemoryError:
             raise FoxrlError(
                 f"The GPU has no memory left for a buffer of {self.nbytes / 1e9:.2f} GB. Stop other programs that "
                 "use it, take fewer bars (data.start, data.resample), or set device=cpu."
             ) from None
-        # Under unified addressing, pinned memory has the same address on the host and on the device.
-        self.address = self._bytes.data_ptr()
+        self.address = self._bytes.data.ptr
 
     def read(self) -> NDArray[Any]:
-        torch.cuda.current_stream(self._device).synchronize()
-        return self._bytes.cpu().numpy().view(self.dtype).reshape(self.shape)
+        with self._backend.current():
+            return np.asarray(self._bytes.get()).view(self.dtype).reshape(self.shape)
 
     def write(self, values: ArrayLike) -> None:
         array = np.asarray(values, self.dtype)
-        if array.shape != self.shape or not (array.flags.c_contiguous and array.flags.writeable):
+        if array.shape != self.shape or not array.flags.c_contiguous:
             array = np.broadcast_to(array, self.shape).copy()
-        self._bytes.copy_(torch.from_numpy(array.reshape(-1).view(np.uint8)))
+        with self._backend.current() as stream:
+            self._bytes.set(array.reshape(-1).view(np.uint8))
+            stream.synchronize()
 
     def copy_rows(self, source: Buffer, rows: NDArray[np.intp]) -> None:
-        index = torch.from_numpy(rows).to(self._device)
-        self.tensor()[index] = source.tensor()[index]
+        """A copy for each run of neighbours. Indexing would have CuPy compile a kernel."""
+        assert isinstance(source, DeviceBuffer)
+        size = self.nbytes // self.shape[0]
+        with self._backend.current():
+            for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else ():
+                start = int(run[0]) * size
+                (self._bytes.data + start).copy_from_device_async(source._bytes.data + start, len(run) * size)
 
-    def raw_tensor(self) -> torch.Tensor:
-        return self._bytes
+    def raw_tensor(self) -> "torch.Tensor":
+        return self._tensor
+
+    @cached_property
+    def _tensor(self) -> "torch.Tensor":
+        import torch
+
+        self._backend.follow_torch()
+        return torch.from_dlpack(self._bytes)
+
+
+class MappedBuffer(HostBuffer):
+    """Under unified addressing, pinned memory has the same address on the host and on the device."""
+
+    def __init__(self, shape: Shape, kind: DTypeLike, backend: "CudaBackend") -> None:
+        self._backend = backend
+        super().__init__(shape, kind)
+
+    def _allocate(self, size: int) -> NDArray[np.uint8]:
+        self._backend.synchronize()  # a kernel may still be writing to a buffer that had this memory
+        with self._backend.current():
+            memory = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+        memory[:] = 0
+        return memory
+
+    def read(self) -> NDArray[Any]:
+        self._backend.synchronize()
+        return super().read()
 
 
 def _build(source: str, architecture: str) -> Path:
@@ -76,27 +111,33 @@ def _build(source: str, architecture: str) -> Path:
 
 class CudaModule(Module):
     def __init__(self, source: str, backend: "CudaBackend") -> None:
-        self._index = backend.device.index
+        self._backend, self._path = backend, str(_build(source, backend.architecture))
         self._kernels: dict[str, Any] = {}
-        with cupy.cuda.Device(self._index):
-            self._module = cupy.RawModule(path=str(_build(source, backend.architecture)))
-            self._module.compile()
         if "\nFOX_SIZES(" in source:
             answer = backend.zeros(1, "KernelSizes")
-            self._call("sizes", np.uint64(answer.address), 1, 1)
+            with backend.current():
+                self._kernel("sizes")((1,), (1,), (np.uint64(answer.address),))
             self.shared_bytes, self.image_size = answer.read().item()
 
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None:
         if blocks:
-            self._call(kernel, arguments.reshape(1), int(blocks), threads)
+            with self._backend.current():
+                self._kernel(kernel)((int(blocks),), (threads,), (arguments.reshape(1),), shared_mem=self.shared_bytes)
 
-    def _call(self, kernel: str, argument: Any, blocks: int, threads: int) -> None:
-        with cupy.cuda.Device(self._index), cupy.cuda.Stream.from_external(torch.cuda.current_stream(self._index)):
-            if kernel not in self._kernels:
-                self._kernels[kernel] = self._module.get_function(f"fox_{kernel}")
-                if self.shared_bytes:
-                    self._kernels[kernel].max_dynamic_shared_size_bytes = self.shared_bytes
-            self._kernels[kernel]((blocks,), (threads,), (argument,), shared_mem=self.shared_bytes)
+    def launch_together(self, kernel: str, arguments: Record, most_blocks: int, threads: int) -> None:
+        with self._backend.current():
+            function = self._kernel(kernel, cooperative=True).kernel.ptr
+            each = driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, self.shared_bytes)
+        self.launch(kernel, arguments, min(most_blocks, each * self._backend.multiprocessors), threads)
+
+    def _kernel(self, name: str, cooperative: bool = False) -> Any:
+        if name not in self._kernels:
+            module = cupy.RawModule(path=self._path, enable_cooperative_groups=cooperative)
+            kernel = module.get_function(f"fox_{name}")
+            if self.shared_bytes:
+                kernel.max_dynamic_shared_size_bytes = self.shared_bytes
+            self._kernels[name] = kernel
+        return self._kernels[name]
 
 
 class CudaBackend(Backend):
@@ -104,48 +145,97 @@ class CudaBackend(Backend):
 
     def __init__(self, index: int) -> None:
         super().__init__()
-        self.device = torch.device("cuda", index)
-        self.description = torch.cuda.get_device_name(index)
-        self.capability = torch.cuda.get_device_capability(index)
-        self.architecture = cards.architecture(
-            self.description, self.capability, nvrtc.getSupportedArchs(), torch.cuda.get_arch_list()
-        )
-        self.max_shared_bytes = cupy.cuda.Device(index).attributes["MaxSharedMemoryPerBlockOptin"]
+        self.index, self._follows_torch, card = index, False, runtime.getDeviceProperties(index)
+        self.description, self.capability = card["name"].decode(), (card["major"], card["minor"])
+        self.max_shared_bytes, self.multiprocessors = card["sharedMemPerBlockOptin"], card["multiProcessorCount"]
+        of_torch = []
+        if self.capability < cards.LEAST_FUSED:  # such a card trains through torch
+            import torch
+
+            of_torch = torch.cuda.get_arch_list()
+        self.architecture = cards.architecture(self.description, self.capability, nvrtc.getSupportedArchs(), of_torch)
+
+    @contextmanager
+    def current(self) -> Iterator[Any]:
+        """On this card, and on the stream that it gives: one being captured, or torch's once that shares a buffer."""
+        with cupy.cuda.Device(self.index):
+            stream = cupy.cuda.get_current_stream()
+            if self._follows_torch and not stream.ptr:
+                import torch
+
+                if (torchs := torch.cuda.current_stream(self.index)).cuda_stream:
+                    stream = cupy.cuda.Stream.from_external(torchs)
+            with stream:
+                yield stream
+
+    def follow_torch(self) -> None:
+        if not self._follows_torch:
+            self.synchronize()
+            self._follows_torch = True
 
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:
-        return DeviceBuffer(shape, kind, self.device)
+        return DeviceBuffer(shape, kind, self)
 
     def mapped(self, shape: Shape, kind: DTypeLike) -> Buffer:
-        return DeviceBuffer(shape, kind, self.device, pinned=True)
+        return MappedBuffer(shape, kind, self)
 
     def compile(self, source: str) -> Module:
         return CudaModule(source, self)
 
-    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
-        with torch.cuda.device(self.device):
+    def capture(self, launches: Callable[[], None], with_torch: bool = False) -> Callable[[], None]:
+        if with_torch:
+            return self._capture_with_torch(launches)
+        launches()
+        with self.current(), cupy.cuda.Stream(non_blocking=True) as side, _no_garbage_collection():
+            side.begin_capture()
+            try:
+                launches()
+            finally:
+                graph = side.end_capture()
+
+        def replay() -> None:
+            with self.current() as stream:
+                graph.launch(stream)
+
+        return replay
+
+    def _capture_with_torch(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """torch must know of a capture, to keep its own memory for it."""
+        import torch
+
+        self.follow_torch()
+        with self.current():
+            cupy.get_default_memory_pool().free_all_blocks()
+        with torch.cuda.device(self.index):
             side = torch.cuda.Stream()
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 launches()
             torch.cuda.current_stream().wait_stream(side)
             graph = torch.cuda.CUDAGraph()
-            # An earlier graph that the garbage collector destroyed in the middle of this capture would end it.
-            collecting = gc.isenabled()
-            gc.disable()
-            try:
-                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                    launches()
-            finally:
-                if collecting:
-                    gc.enable()
+            with _no_garbage_collection(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                launches()
         return graph.replay
 
     def free_bytes(self) -> int:
-        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + cached
+        with self.current():
+            return int(runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
     def synchronize(self) -> None:
-        torch.cuda.current_stream(self.device).synchronize()
+        with self.current() as stream:
+            stream.synchronize()
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """An earlier graph that was destroyed in the middle of a capture would end it."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @cache

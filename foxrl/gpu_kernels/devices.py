@@ -1,7 +1,10 @@
 """Which backend `device=` means on this machine, and why."""
 
 import ctypes
+import runpy
 from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 from foxrl.errors import FoxrlError
@@ -34,18 +37,18 @@ def find_device(device: str) -> Device:
 
 
 def choose_backend(device: str) -> tuple[Backend, str]:
-    """The backend and the reason for it. Of several GPUs, it takes torch's current one."""
+    """The backend and the reason for it. Of several GPUs, it takes the current one."""
     if device not in DEVICES:
         raise FoxrlError(f"device={device} is not known. Use one of {', '.join(DEVICES)}.")
     if device == "cpu":
         return cpu_backend(), "device=cpu"
     if (obstacle := gpu_obstacle()) is None:
-        import torch
+        import cupy
 
         from foxrl.gpu_kernels.cuda import cuda_backend
 
         try:
-            backend = cuda_backend(torch.cuda.current_device())
+            backend = cuda_backend(cupy.cuda.runtime.getDevice())
             return backend, "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
         except UnsupportedCard as error:
             obstacle = error.args
@@ -56,9 +59,9 @@ def choose_backend(device: str) -> tuple[Backend, str]:
 
 
 def gpu_count() -> int:
-    import torch
+    import cupy
 
-    return torch.cuda.device_count()
+    return int(cupy.cuda.runtime.getDeviceCount())
 
 
 def has_driver() -> bool:
@@ -73,19 +76,11 @@ def has_driver() -> bool:
 
 def gpu_obstacle() -> tuple[str, str] | None:
     """What keeps the GPU backend from working, and the remedy."""
-    # Checked first, because importing torch takes seconds and the CPU backend does not need it.
     if not has_driver():
         return "no NVIDIA GPU driver was found", "Run on a machine with an NVIDIA GPU"
-    import torch
-
-    if torch.version.cuda is None:
+    if (version := torchs_cuda()) is None:
         return "the installed torch is a CPU build, which cannot use the GPU", "Install a CUDA build of torch"
-    if not torch.cuda.is_available():
-        return (
-            f"torch (built for CUDA {torch.version.cuda}) sees no GPU",
-            "Check nvidia-smi, CUDA_VISIBLE_DEVICES and that the driver supports that CUDA version",
-        )
-    major = torch.version.cuda.split(".")[0]
+    major = version.split(".")[0]
     wanted, installed = f"cupy-cuda{major}x", installed_cupys()
     if wrong := [name for name in installed if name not in (wanted, "cupy")]:
         return (
@@ -95,12 +90,23 @@ def gpu_obstacle() -> tuple[str, str] | None:
     try:
         import cupy
 
+        if not cupy.cuda.is_available():
+            return (
+                f"CuPy (for CUDA {major}) sees no GPU",
+                "Check nvidia-smi, CUDA_VISIBLE_DEVICES and that the driver supports that CUDA version",
+            )
         cupy.cuda.nvrtc.getVersion()
     except Exception as error:  # a broken CUDA installation raises errors of many kinds
         detail = (str(error).strip() or type(error).__name__).splitlines()[0]
         cause = f"does not load ({detail})" if installed else "is not installed"
         return f"CuPy, which builds the GPU kernels, {cause}", f"Run `pip install {wanted}` (the extra cuda{major})"
     return None
+
+
+def torchs_cuda() -> str | None:
+    """`torch.version.cuda`, without the seconds that importing torch takes."""
+    spec = find_spec("torch")
+    return runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"] if spec and spec.origin else None
 
 
 def installed_cupys() -> list[str]:

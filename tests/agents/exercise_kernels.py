@@ -1,13 +1,11 @@
 """Launches every GPU kernel at small, ragged sizes, for compute-sanitizer.
 
-torch's memory cache is turned off, so that each buffer is an allocation of its own and a write past its end is seen.
+CuPy's memory cache is turned off, so that each buffer is an allocation of its own and a write past its end is seen.
 """
 
-import os
 from dataclasses import replace
 
-os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
-
+import cupy
 import gymnasium
 import numpy as np
 
@@ -35,8 +33,9 @@ CASES = (
 
 def main():
     backend = choose_backend("cuda")[0]
-    backend.capture = lambda launches: launches  # a graph cannot be captured without torch's memory cache
-    for features, trading, shape in CASES:
+    cupy.cuda.set_allocator(None)
+    for features, trading, shape, kilobytes in [*((*case, 999) for case in CASES), (*CASES[1], 99)]:
+        backend.max_shared_bytes = min(backend.max_shared_bytes, 1024 * kilobytes)
         market = market_of(backend, features)
         validation = (Rows(0, 2000, 2020), Rows(0, 2980, 3000))
         members = [replace(member(seed, trading=trading, epoch_steps=9), validation=validation) for seed in (1, 2)]

@@ -6,10 +6,12 @@ import torch
 
 from foxrl.agents.dqn import reference as dqn
 from foxrl.agents.dqn import torch_learner
+from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.reference import dqn_loss, forward, head_values
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
-from tests.agents.builders import collector_of, copy_state, market_of, member, read, run
+from tests.agents.builders import collector_of, copy_state, learner_for, market_of, member, read, run
+from tests.kernels.rig import assert_close
 
 BOTH_ORDERS = TradingOptions(orders=["market", "limit"])
 SHAPES = {
@@ -25,15 +27,19 @@ SHAPES = {
 GRADIENT_TOLERANCE = {"cpu": 1e-4, "cuda": 2e-2}
 
 
-@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cuda-mma"))])
+@pytest.fixture(
+    params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cuda-mma", "cuda-mma-99"))]
+)
 def backend(request):
-    """On Hopper, `cuda-mma` builds the products that other cards use."""
+    """On Hopper, `cuda-mma` builds the products that other cards use. `-99` has their shared memory too."""
     backend = choose_backend(request.param.partition("-")[0])[0]
-    if request.param == "cuda-mma":
+    if "mma" in request.param:
         if backend.architecture != "sm_90a":
             pytest.skip("this card uses mma already")
-        backend = type(backend)(backend.device.index)
+        backend = type(backend)(backend.index)
         backend.architecture = "sm_90"
+        if request.param.endswith("99"):
+            backend.max_shared_bytes = 99 * 1024
     return backend
 
 
@@ -57,12 +63,19 @@ def distance(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
+def traced(market, members, **shape):
+    """It leaves each env's trace, as the torch learner does."""
+    learner = learner_for(market, members[0], **shape)
+    learner.sums_by_warp = False
+    return Collector(market, learner, members)
+
+
 def pair(backend, name, **agent):
     """A fused and a torch collector in the same state, with every layer at work and a target that differs."""
     shape, features, trading = SHAPES[name]
     market = market_of(backend, features)
     members = [member(seed, trading=trading, discount=0.8 + seed / 20, **agent) for seed in (1, 2)]
-    fused, reference = (collector_of(market, members, learner=kind, **shape) for kind in ("fused", "torch"))
+    fused, reference = (traced(market, members, learner=kind, **shape) for kind in ("fused", "torch"))
     run(fused, 40)
     generator = np.random.default_rng(0)
     for buffer in (fused.state["weights"], fused.state["target_weights"]):
@@ -182,3 +195,19 @@ def test_greedy_collection_follows_the_torch_network(backend, name):
     for field in ("aux_logit", "value", "advantage"):
         assert distance(found[field], expected[field]) < {"cpu": 5e-5, "cuda": 2.5e-2}[backend.kind]
     assert (read(fused, "actions")[:, 0] == read(reference, "actions")[:, 0]).mean() > 0.95
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", SHAPES)
+def test_sums_by_warp_give_the_diagnostics_of_the_plain_kernels(name):
+    shape, features, trading = SHAPES[name]
+    market, members = market_of(choose_backend("cuda")[0], features), [member(seed, trading=trading) for seed in (1, 2)]
+    fast, plain = collector_of(market, members, **shape), traced(market, members, **shape)
+    assert "components" not in fast.population.buffers
+    found, expected = (one.run_epoch(np.array([47, 31])) for one in (fast, plain))
+    assert read(fast, "weights").tobytes() == read(plain, "weights").tobytes()
+    assert_close(fast.diagnostics.decomposition.read(), plain.diagnostics.decomposition.read())
+    for part in ("emas", "component_emas"):
+        assert_close(found[part], expected[part], 1e-5)
+    transitions = 31 * shape["envs"]
+    assert_close(found["sums"].copy().view("f8") / transitions, expected["sums"].copy().view("f8") / transitions)

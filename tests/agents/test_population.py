@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.learners import BlockLearner, FrozenLearner, WideLearner
+from foxrl.agents.dqn.learners import BlockLearner, CompactLearner, FrozenLearner, WideLearner
 from foxrl.envs.options import REWARDS, TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import choose_backend
@@ -139,7 +139,9 @@ def test_the_learner_that_a_shape_gets_and_what_the_log_says(monkeypatch):
         learner_for(market_of(backend, 33), member())
     monkeypatch.setattr(backend, "max_shared_bytes", 99 * 1024)
     assert isinstance(learner_for(market, member(), learner="auto"), BlockLearner)
-    assert "shared memory" in learner_for(market, member(), (128, 128), learner="auto").description
+    assert isinstance(learner_for(market, member(), (128, 128), learner="auto"), CompactLearner)
+    monkeypatch.setattr(backend, "max_shared_bytes", 64 * 1024)
+    assert "KB of shared memory" in learner_for(market, member(), (128, 128), learner="auto").description
     monkeypatch.setattr(backend, "capability", (7, 5))
     assert "compute capability" in learner_for(market, member(), learner="auto").description
 

@@ -79,10 +79,12 @@ def test_the_output_starts_at_zero_even_in_reused_memory(backend):
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 def test_the_gpu_writes_straight_into_pinned_host_memory(backend):
+    from cupy.cuda import runtime
+
     inputs = random_inputs((1, 1, 500))
     diagnostics = Rig(backend, 500).load(**inputs)
     for output in (diagnostics.decomposition, diagnostics.readout):
-        assert output.raw_tensor().is_pinned()
+        assert runtime.pointerGetAttributes(output.address).type == runtime.memoryTypeHost
         assert output.read().ctypes.data == output.address
     view = diagnostics.decomposition.read()
     diagnostics.reward_decomp_diag()

@@ -1,5 +1,6 @@
 """What `device=` chooses and says on machines that lack something, each imitated with mocks."""
 
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -33,14 +34,14 @@ def machine(monkeypatch):
                 cards.architecture("V100", *card)
             return f"GPU {index}"
 
-        gpus = SimpleNamespace(is_available=lambda: visible, current_device=lambda: 0)
-        cupy = SimpleNamespace(cuda=SimpleNamespace(nvrtc=SimpleNamespace(getVersion=nvrtc_version)))
+        nvrtc, runtime = SimpleNamespace(getVersion=nvrtc_version), SimpleNamespace(getDevice=lambda: 0)
+        cupy = SimpleNamespace(cuda=SimpleNamespace(nvrtc=nvrtc, runtime=runtime, is_available=lambda: visible))
         modules = {
-            # Without a driver, importing torch would be seconds wasted: None makes the import fail.
-            "torch": SimpleNamespace(version=SimpleNamespace(cuda=cuda), cuda=gpus) if driver else None,
+            "torch": None,  # importing it would be seconds wasted, and this makes the import fail
             "cupy": cupy if cupys else None,
             "foxrl.gpu_kernels.cuda": SimpleNamespace(cuda_backend=cuda_backend),
         }
+        monkeypatch.setattr(devices, "torchs_cuda", lambda: cuda)
         for name, module in modules.items():
             monkeypatch.setitem(sys.modules, name, module)
         monkeypatch.setattr(devices, "ctypes", SimpleNamespace(CDLL=load_library))
@@ -94,6 +95,19 @@ def test_a_working_gpu_is_taken_unless_the_cpu_is_asked_for(machine, working):
 )
 def test_what_is_built_for_a_card_that_both_libraries_serve(capability, target):
     assert cards.architecture("card", capability, NVRTC_12, ("sm_70", *NEW_TORCH)) == target
+
+
+def test_torchs_cuda_version_is_read_without_it():
+    import torch
+
+    assert devices.torchs_cuda() == torch.version.cuda
+
+
+@pytest.mark.gpu
+def test_a_fused_run_does_not_import_torch(tmp_path):
+    overrides = ["device=cuda", "data.bars=2000", "train.epochs=1", f"run_dir={tmp_path / 'run'}"]
+    program = f"import sys, foxrl; foxrl.train(overrides={overrides!r}); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_an_unknown_device():

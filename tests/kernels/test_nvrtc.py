@@ -83,6 +83,14 @@ def test_a_fused_kernel(file, major):
     assert_compiles(major, sources.program(file, None, SHAPES[turn]), ("90a", 80)[turn])
 
 
+@pytest.mark.parametrize(("compact", "architecture", "limit"), [(False, "90a", 227), (True, 86, 99)])
+def test_the_largest_shape_fits_in_shared_memory(compact, architecture, limit):
+    shape = shape_defines(make_network([128, 128], None, 32, TradingOptions(orders=["market", "limit"])))
+    assert (shape["FOX_OBSERVATIONS"], shape["FOX_OUTPUTS"]) == (64, 32)
+    source = sources.program("dqn/train_wide.cu", None, shape | {"FOX_ROWS": 64, "FOX_COMPACT": compact})
+    assert_compiles(13, source + f"static_assert(sizeof(TrainMemory) <= {limit} * 1024);", architecture)
+
+
 @pytest.mark.parametrize("major", WHEELS)
 def test_a_broken_kernel_would_be_noticed(major):
     cubin, log = compile_cubin(major, sources.program("portable.cuh") + "int x = undeclared;", 90)

@@ -13,19 +13,18 @@ from foxrl.envs.market import Market
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import Record
 
-# Transitions that wait for the diagnostics kernels. Results do not depend on the length of a chunk.
-_CHUNK_TRANSITIONS = 2**23
-
 
 def chunk_steps(learner: Learner, agents: int, epoch_steps: int) -> int:
-    longest = min(max(_CHUNK_TRANSITIONS // (agents * learner.shape.envs), 1), learner.longest_chunk)
+    longest = min(max(learner.chunk_transitions // (agents * learner.shape.envs), 1), learner.longest_chunk)
     # Equal chunks, so that an epoch's last one is not mostly idle.
     return -(-epoch_steps // -(-epoch_steps // longest))
 
 
 def collector_bytes(learner: Learner, agents: int, diagnostics: bool) -> int:
     shape, steps = learner.shape, chunk_steps(learner, agents, 2**30)
-    layout = shape.layout() | learner.layout() | diagnostics_layout(shape.envs, steps, diagnostics)
+    layout = (
+        shape.layout() | learner.layout() | diagnostics_layout(shape.envs, steps, diagnostics, learner.sums_by_warp)
+    )
     return agents * (layout_bytes(layout) + learner.working_bytes())
 
 
@@ -44,11 +43,12 @@ class Collector:
         self._chunk_steps = steps = chunk_steps(learner, len(members), max(member.epoch_steps for member in members))
         population.arguments["steps"] = steps
         learner.prepare(population)
-        population.allocate(diagnostics_layout(learner.shape.envs, steps, diagnostics))
+        population.allocate(diagnostics_layout(learner.shape.envs, steps, diagnostics, learner.sums_by_warp))
         b1, b2, b3 = (int(population.arguments["rules"][name]) for name in ("b1", "b2", "b3"))
         self.diagnostics = Diagnostics(market.backend, population.buffers, learner.shape.envs, b1, b2, b3, steps)
         # No agent has steps to make yet, so this compiles and warms the kernels and changes nothing.
-        self._run_chunk = market.backend.capture(partial(_launch_chunk, learner, population, self.diagnostics))
+        chunk = partial(_launch_chunk, learner, population, self.diagnostics)
+        self._run_chunk = market.backend.capture(chunk, learner.uses_torch)
 
     @property
     def state(self) -> dict[str, Buffer]:

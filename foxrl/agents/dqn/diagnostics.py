@@ -4,19 +4,22 @@ import numpy as np
 
 from foxrl.agents.dqn.population import BufferPlan
 from foxrl.gpu_kernels.backend import Backend, Buffer
-from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTIONS, Record, fields_of, record
+from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTIONS, WARP, Record, fields_of, record
 
 
-def diagnostics_layout(n: int, steps: int, enabled: bool) -> BufferPlan:
-    """For each agent, with `n` envs and chunks of `steps`."""
+def diagnostics_layout(n: int, steps: int, enabled: bool, by_warp: bool = False) -> BufferPlan:
+    """For each agent, with `n` envs and chunks of `steps`. `by_warp` is for a kernel that sums each warp's envs."""
     kept: BufferPlan = {"emas": ((), "EmaState"), "epoch_sums": ((), "EpochSums")}
     if not enabled:
         return kept
-    return kept | {
+    by_env: BufferPlan = {
         "components": ((steps, n, len(COMPONENTS)), np.float32),
         "actions": ((steps, n), np.int32),
         "outcomes": ((steps, n), "Outcome"),
-        "magnitudes": ((steps, n), np.float32),
+    }
+    return kept | {
+        **({"warp_traces": ((steps, -(-n // WARP)), "WarpTrace")} if by_warp else by_env),
+        "logits": ((steps, n), np.float32),
         "direction_sums": ((steps, len(DIRECTIONS)), "DirectionSums"),
         "step_stats": ((steps,), "StepStats"),
         "activity": ((steps,), "Activity"),
@@ -29,7 +32,6 @@ class Diagnostics:
     def __init__(self, backend: Backend, buffers: dict[str, Buffer], n: int, b1: int, b2: int, b3: int, steps: int):
         self._agents, self._rows = buffers["states"].shape[0], buffers["states"].shape[0] * steps
         self._buffers = dict(buffers)  # the arguments hold only their addresses
-        self._enabled = "components" in buffers
         self._module = backend.module("dqn/diagnostics.cu")
         # The newest step's decomposition, and the last epoch's figures.
         self.decomposition = backend.mapped((self._agents, len(DIRECTIONS), len(DECOMPOSITION_COLUMNS)), np.float32)
@@ -53,7 +55,11 @@ class Diagnostics:
         self._module.launch("emas_compute", self._arguments, self._agents)
 
     def end_chunk(self) -> None:
-        if self._enabled:
+        if "warp_traces" in self._buffers:
+            self._module.launch("reduce_warps", self._arguments, self._rows)
+            self._module.launch("fold_components", self._arguments, self._rows)
+            self.emas_compute()
+        elif "components" in self._buffers:
             self.reward_decomp_diag()
             self._module.launch("fold_components", self._arguments, self._rows)
             self._module.launch("reduce_step", self._arguments, self._rows)

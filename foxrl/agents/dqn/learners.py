@@ -8,7 +8,7 @@ import numpy as np
 from foxrl.agents.dqn.population import BufferPlan, Population, PopulationShape
 from foxrl.agents.qnet.network import Network
 from foxrl.gpu_kernels.backend import Backend, Module
-from foxrl.gpu_kernels.records import CONSTANTS, blocks_for
+from foxrl.gpu_kernels.records import CONSTANTS, WARP
 
 # An agent of at most this many envs and samples a step runs in one block.
 ONE_BLOCK = 512
@@ -25,7 +25,10 @@ class Learner(ABC):
     shape: PopulationShape
     custom_reward: str | None
     description: str
-    longest_chunk: int = CONSTANTS["MAX_CHUNK"]
+
+    # The steps, and the transitions, that may wait for the diagnostics kernels. Results depend on neither.
+    longest_chunk, chunk_transitions = 128, 2**23
+    sums_by_warp = uses_torch = False
 
     def layout(self) -> BufferPlan:
         """The buffers that it needs for each agent."""
@@ -40,11 +43,6 @@ class Learner(ABC):
 
     @abstractmethod
     def launch_chunk(self, population: Population) -> None: ...
-
-    def launch_update(self, population: Population) -> None:
-        module, blocks = self.backend.module("dqn/update.cu"), blocks_for(self.shape.network.parameters)
-        module.launch("measure_gradient", population.arguments, len(population) * (blocks + 1))
-        module.launch("apply_update", population.arguments, len(population) * blocks)
 
 
 class CpuLearner(Learner):
@@ -82,23 +80,29 @@ def shape_defines(network: Network) -> dict[str, int]:
 
 class FusedLearner(Learner):
     kernel: str
+    remark = ""
+    longest_chunk, chunk_transitions, sums_by_warp = CONSTANTS["MAX_CHUNK"], 2**24, True
 
     @property
     def hidden(self) -> int:
         return self.shape.network.widths[1]
 
+    def defines(self) -> dict[str, int]:
+        return shape_defines(self.shape.network) | {"FOX_FURTHER_COSTS": self.shape.further_costs}
+
     def module(self) -> Module:
-        defines = shape_defines(self.shape.network) | {"FOX_FURTHER_COSTS": self.shape.further_costs}
-        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **defines)
+        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **self.defines())
 
     def launch(self, population: Population, blocks_an_agent: int) -> None:
         self.module().launch(self.kernel, population.arguments, len(population) * blocks_an_agent, 2 * self.hidden)
 
-    def collect_blocks(self, population: Population) -> int:
+    def collect_warps(self, agents: int) -> int:
         """With few envs, each warp gets one of a multiprocessor's four schedulers to itself."""
-        warps = self.hidden // 16 if len(population) * self.shape.envs > 8192 else 4
-        population.arguments["collect_warps"] = warps
-        return -(-self.shape.envs // (32 * warps))
+        return self.hidden // 16 if agents * self.shape.envs > 8192 else 4
+
+    def collect_blocks(self, population: Population) -> int:
+        warps = population.arguments["collect_warps"] = self.collect_warps(len(population))
+        return -(-self.shape.envs // (WARP * warps))
 
 
 class BlockLearner(FusedLearner):
@@ -119,8 +123,12 @@ class WideLearner(FusedLearner):
     def parts(self) -> int:
         return min(-(-self.shape.batch // self.tile_rows), _MOST_PARTS)
 
+    def defines(self) -> dict[str, int]:
+        return super().defines() | {"FOX_ROWS": self.tile_rows, "FOX_COMPACT": False}
+
     def layout(self) -> BufferPlan:
         return {
+            "arrivals": ((3, WARP), np.uint32),
             "images": ((2, self.module().image_size), np.uint16),
             "image_offsets": ((self.shape.network.parameters,), np.int32),
             "gradient_parts": ((self.parts, self.shape.network.parameters), np.uint16),
@@ -128,13 +136,28 @@ class WideLearner(FusedLearner):
         }
 
     def launch_chunk(self, population: Population) -> None:
-        population.arguments["tile_rows"], population.arguments["parts"] = self.tile_rows, self.parts
-        population.arguments["image_size"] = self.module().image_size
-        self.module().launch("make_images", population.arguments, 2 * len(population), 2 * self.hidden)
-        for offset in range(population.arguments["steps"]):
-            population.arguments["offset"] = offset
-            self.launch(population, self.parts + self.collect_blocks(population))
-            self.launch_update(population)
+        module, threads, agents = self.module(), 2 * self.hidden, len(population)
+        population.arguments["parts"] = self.parts
+        updaters = -(-self.shape.network.parameters // (2 * threads)) + 1
+        pieces = self.parts + self.collect_blocks(population) + updaters
+        module.launch("make_images", population.arguments, 2 * agents, threads)
+        module.launch_together(self.kernel, population.arguments, agents * pieces, threads)
+
+
+class CompactLearner(WideLearner):
+    """A width of 128 in under 99 KB of shared memory a block, for an agent of any size."""
+
+    remark = " with little shared memory"
+
+    @property
+    def tile_rows(self) -> int:
+        return 64
+
+    def defines(self) -> dict[str, int]:
+        return super().defines() | {"FOX_COMPACT": True}
+
+    def collect_warps(self, agents: int) -> int:
+        return 4
 
 
 class FrozenLearner(FusedLearner):

@@ -14,6 +14,8 @@ _EXCHANGED = ("observations", "outputs", "batch_observations", "batch_next", "ba
 
 
 class TorchLearner(Learner):
+    longest_chunk, uses_torch = 8, True
+
     def layout(self) -> BufferPlan:
         shape, network = self.shape, self.shape.network
         return {
@@ -33,14 +35,13 @@ class TorchLearner(Learner):
     def prepare(self, population: Population) -> None:
         super().prepare(population)
         population.buffers["head_sizes"].write(population.arguments["rules"]["head_size"])
-        population.arguments["parts"] = 1
 
     def launch_chunk(self, population: Population) -> None:
         for offset in range(population.arguments["steps"]):
             population.arguments["offset"] = offset
             self.collect(population)
             self.find_gradient(population, self.sample(population))
-            self.launch_update(population)
+            self.update(population)
 
     def collect(self, population: Population) -> None:
         buffers = population.buffers
@@ -75,6 +76,11 @@ class TorchLearner(Learner):
             (gradient,) = torch.autograd.grad(loss, weights)
         buffers["gradients"].tensor().copy_(gradient)
         buffers["batch_sums"].tensor(np.float32)[:, 0].copy_(sums)
+
+    def update(self, population: Population) -> None:
+        module, blocks = self.backend.module("dqn/update.cu"), blocks_for(self.shape.network.parameters)
+        module.launch("measure_gradient", population.arguments, len(population) * (blocks + 1))
+        module.launch("apply_update", population.arguments, len(population) * blocks)
 
     def _launch(self, kernel: str, population: Population, items: int) -> None:
         exchanged = {name: population.buffers[name] for name in _EXCHANGED}

@@ -19,7 +19,7 @@ constexpr int MAX_DELAY = 32;   // no more than WARMUP, so that training finds t
 constexpr int MAX_HEADS = 258;
 constexpr int MAX_LAYERS = 8;
 constexpr int MAX_WIDTH = 512;
-constexpr int MAX_CHUNK = 128;    // steps between two rounds of diagnostics kernels
+constexpr int MAX_CHUNK = 512;    // steps between two rounds of diagnostics kernels
 constexpr int LANES = 8;          // accounts that one evaluation block steps together
 constexpr int VALUE_COLUMN = -2;  // of a network's outputs, counted from their end, as is the next
 constexpr int AUX_COLUMN = -1;
@@ -278,6 +278,18 @@ struct alignas(16) Outcome {
     i16 closes, wins, direction, side;
 };
 
+// What a fused GPU kernel leaves of a warp's step, in place of each env's components, action and Outcome.
+// The sums are each direction's components and magnitude, and then those of WarpSum.
+enum WarpSum { SUM_ALPHA, SUM_VALUE, SUM_ADVANTAGE, SUM_DURATION };
+// The counts are each direction's envs, each direction's rewards that are not zero, and then these.
+enum WarpCount { COUNT_MOVES, COUNT_HITS, COUNT_LONGS, COUNT_SHORTS, COUNT_TRADES, COUNT_CLOSES, COUNT_WINS };
+constexpr int WARP_COUNTS = 16;
+
+struct alignas(16) WarpTrace {
+    float sums[WARP];
+    u8 counts[WARP_COUNTS];
+};
+
 struct BatchSums {
     float target, target_square, loss;
 };
@@ -310,13 +322,16 @@ struct Population {
     BatchSums* batch_sums;    // [agents, parts]
     float* gradient_squares;  // [agents, blocks of parameters]
     UpdatePlan* plans;
-    float* components;  // [agents, steps, env_count, COMPONENTS]; null with diagnostics off
-    i32* actions;       // [agents, steps, env_count]
-    Outcome* outcomes;  // [agents, steps, env_count]
+    u32* arrivals;           // a wide kernel's barriers
+    float* components;       // [agents, steps, env_count, COMPONENTS]; null with diagnostics off
+    i32* actions;            // [agents, steps, env_count]
+    Outcome* outcomes;       // [agents, steps, env_count]
+    WarpTrace* warp_traces;  // [agents, steps, warps]. With the next, it replaces the three above
+    float* logits;           // [agents, steps, env_count]
     i32 agents, env_count, replay_steps, batch, n_step, first_update, episode_bars;
     i32 steps;   // in a chunk
     i32 offset;  // of this launch in the chunk, for kernels that make one step
-    i32 parts, image_size, tile_rows, collect_warps;
+    i32 parts, collect_warps;
 };
 
 // Of a fused kernel, which reports them once it is built for a shape.
@@ -375,7 +390,8 @@ struct Diagnostics {
     float* components;
     const i32* actions;
     const Outcome* outcomes;
-    float* magnitudes;              // scratch for the median: [agents, steps, n]
+    const WarpTrace* warp_traces;
+    float* logits;                  // [agents, steps, n]
     DirectionSums* direction_sums;  // [agents, steps, DIRECTIONS]
     StepStats* step_stats;          // [agents, steps]
     Activity* activity;             // [agents, steps]

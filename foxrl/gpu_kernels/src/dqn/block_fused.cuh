@@ -4,11 +4,21 @@
 
 struct TrainMemory {
     Policy policy;
-    alignas(128) Image target;
+#if FOX_COMPACT
+    FOX_FN Image& target() { return policy.weights; }
+    FOX_FN Image& gradient() { return policy.weights; }
+#else
+    alignas(128) Image own_target;
+    FOX_FN Image& target() { return own_target; }
+    FOX_FN Image& gradient() { return own_gradient; }
+#endif
     union {
-        WarpRoom warps[WARPS];
+        WarpRoom warps[COMPACT ? WARPS / 2 : WARPS];
         TileRoom tile;
-        Image gradient;
+        alignas(16) float by_group[4][2 * THREADS];  // see update_wide.cuh
+#if !FOX_COMPACT
+        Image own_gradient;
+#endif
     };
     float4 warp_sums[WARPS];
 };
@@ -20,16 +30,16 @@ struct Totals {
     float gradient_square;
 };
 
-// Leaves the gradient of the tiles first, first + stride, ... in memory.gradient.
-template <class Hook>
-FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, int rows,
-                            TrainMemory& memory, Hook after_gather) {
+// Leaves the gradient of the tiles first, first + stride, ... in memory.gradient().
+template <class Images>
+FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, TrainMemory& memory,
+                            Images images) {
     Gradient gradient = {};
     BatchSums sums = {};
     UNROLL_BY(1)
-    for (; first < p.batch; first += stride)
-        add_tile(p, now, first, rows, memory.policy, memory.target, memory.tile, gradient, sums, after_gather);
-    const float square = gradient.store(memory.gradient);
+    do add_tile(p, now, first, memory.policy, memory.target(), memory.tile, gradient, sums, images);
+    while (!HELPED && (first += stride) < p.batch);
+    const float square = gradient.store(memory.gradient());
     const float4 own =
         make_float4(warp_sum(sums.target), warp_sum(sums.target_square), warp_sum(sums.loss), warp_sum(square));
     if (lane_id() == 0) memory.warp_sums[warp_id()] = own;

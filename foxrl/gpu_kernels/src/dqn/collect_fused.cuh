@@ -1,7 +1,7 @@
 // Fused collection: a warp observes 32 envs, runs the policy on them and steps them, with no block-wide barrier.
 #pragma once
 #include "network/mlp_fused.cuh"
-#include "dqn/rollout.cuh"
+#include "dqn/warp_trace.cuh"
 
 constexpr int WIDTH = D - ACCOUNT_FEATURES;
 constexpr int GROUP_ENVS = 128;  // of the four warps that share each product
@@ -45,7 +45,10 @@ struct alignas(128) Policy {
 };
 
 struct alignas(128) WarpRoom {
-    u16 observations[32 * D];
+    union {
+        u16 observations[32 * D];
+        TraceTable traces;
+    };
     float outputs[32][O + 4];
 };
 
@@ -89,7 +92,10 @@ struct Walker {
         }
         __syncwarp();
         const float* outputs = static_cast<const float*>(__builtin_assume_aligned(room.outputs[lane_id()], 16));
-        if (real) act(p, policy.settings, now, index, env, scene, account, outputs);
+        Trace trace = {};
+        if (real) act(p, policy.settings, now, index, env, scene, account, outputs, trace);
+        if (p.warp_traces) leave_warp_trace(p, now, index, real, trace, room.traces);
+        else if (real && p.components) leave_trace(p, now, index, trace);
         __syncwarp();
     }
 };

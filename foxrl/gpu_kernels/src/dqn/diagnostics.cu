@@ -1,7 +1,8 @@
 // The diagnostics (docs/diagnostics.md). They only observe: nothing that trains reads what they write.
 //
 // Each launch serves every step of a chunk. Reductions give each step its own blocks; EMAs take the steps in order.
-// Launch order: reward_decomp_diag, fold_components, reduce_step, emas_compute, end_chunk.
+// Launch order: reward_decomp_diag, fold_components, reduce_step, emas_compute, end_chunk. After a fused GPU
+// kernel, reduce_warps comes first and does the work of reward_decomp_diag and reduce_step.
 #include "reduce.cuh"
 #include "dqn/rollout.cuh"
 
@@ -11,6 +12,15 @@ constexpr int ACTIVITY_SUMS = sizeof(Activity) / sizeof(double);
 
 FOX_FN int steps_made(const Diagnostics& d, int agent) { return steps_left(d.states[agent], d.steps); }
 FOX_FN float mean_or_zero(double sum, double count) { return count > 0.0 ? (float)(sum / count) : 0.0f; }
+
+// Writes a column of the newest step's table. `sum(i)` is field i of the direction's DirectionSums.
+template <class Sum>
+FOX_FN void publish_column(const Diagnostics& d, int agent, int direction, int column, Sum sum) {
+    const int source = column <= MEAN_POPART ? 1 + column : COMPONENTS + column - MEAN_POPART;
+    d.decomposition_out[(agent * DIRECTIONS + direction) * DECOMPOSITION_COLUMNS + column] =
+        mean_or_zero(sum(source), sum(0));
+    publish_to_host();
+}
 
 // Four blocks a step, one a direction.
 FOX_FN void reward_decomp_diag(const Diagnostics& d, int block) {
@@ -40,12 +50,8 @@ FOX_FN void reward_decomp_diag(const Diagnostics& d, int block) {
     tree_sum(partial);
     FOR_EACH(i, DIRECTION_SUMS) reinterpret_cast<double*>(d.direction_sums + block)[i] = partial[i][0];
     if (step != made - 1) return;
-    FOR_EACH(column, DECOMPOSITION_COLUMNS) {
-        const int source = column <= MEAN_POPART ? 1 + column : COMPONENTS + column - MEAN_POPART;
-        d.decomposition_out[(agent * DIRECTIONS + direction) * DECOMPOSITION_COLUMNS + column] =
-            mean_or_zero(partial[source][0], partial[0][0]);
-        publish_to_host();
-    }
+    FOR_EACH(column, DECOMPOSITION_COLUMNS)
+        publish_column(d, agent, direction, column, [&](int i) { return partial[i][0]; });
 }
 FOX_KERNEL(reward_decomp_diag, Diagnostics)
 
@@ -54,7 +60,7 @@ FOX_FN void fold_components(const Diagnostics& d, int row) {
     const int agent = row / d.steps, made = steps_made(d, agent);
     if (row % d.steps >= made) return;
     double* pairs = reinterpret_cast<double*>(d.components + (i64)row * d.n * COMPONENTS);
-    FOR_EACH(i, d.n * COMPONENTS / 2) pairs[i] = 0.0;
+    FOR_EACH(i, d.components ? d.n * COMPONENTS / 2 : 0) pairs[i] = 0.0;
     if (row % d.steps != 0) return;
 
     SHARED float means[MAX_CHUNK][COMPONENTS];
@@ -77,8 +83,8 @@ FOX_FN void fold_components(const Diagnostics& d, int row) {
 }
 FOX_KERNEL(fold_components, Diagnostics)
 
-// The lower median, found a byte at a time: the bits of non-negative floats sort as integers do.
-FOX_FN float lower_median(const float* magnitudes, int n) {
+// Of the magnitudes, found a byte at a time: the bits of non-negative floats sort as integers do.
+FOX_FN float lower_median(const float* logits, int n) {
     SHARED int counts[256], group_counts[16], chosen[2];
     u32 prefix = 0, mask = 0;
     int rank = (n - 1) / 2;
@@ -86,9 +92,9 @@ FOX_FN float lower_median(const float* magnitudes, int n) {
         FOR_EACH(i, 256) counts[i] = 0;
         SYNC();
         FOR_EACH(thread, BLOCK) {
-            for_strided<16>(magnitudes, thread, n, [&](int, float magnitude) {
-                if ((float_bits(magnitude) & mask) == prefix)
-                    count_one(&counts[(float_bits(magnitude) >> shift) & 255]);
+            for_strided<16>(logits, thread, n, [&](int, float logit) {
+                const u32 bits = float_bits(fabsf(logit));
+                if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) & 255]);
             });
         }
         SYNC();
@@ -111,34 +117,53 @@ FOX_FN float lower_median(const float* magnitudes, int n) {
     return bits_float(prefix);
 }
 
-// A block a step: the nine fields that emas_compute reads, and the step's activity.
+// Over a step's envs. The logit's deviation is taken about the first one, which keeps float sums of squares accurate.
+enum StepSum {
+    CLOSES,
+    WINS,
+    DURATION,
+    ALPHAS,
+    LOGIT,
+    LOGIT_SQUARE,
+    MOVES,
+    HITS,
+    VALUE,
+    ADVANTAGE,
+    LONGS,
+    SHORTS,
+    TRADES
+};
+constexpr int STEP_SUMS = TRADES + 1;
+
+// By one thread: the nine fields that emas_compute reads, and the step's activity.
+FOX_FN void write_step(const Diagnostics& d, int row, const float (&sums)[STEP_SUMS], float median) {
+    const DirectionSums& holds = d.direction_sums[row * DIRECTIONS + HOLD];
+    double hold_reward = 0.0;
+    for (int c = 0; c < COMPONENTS; ++c) hold_reward += holds.components[c];
+    const float closes = sums[CLOSES], logit = sums[LOGIT] / d.n;
+    d.step_stats[row] = {closes > 0.0f,
+                         mean_or_zero(sums[WINS], closes),
+                         mean_or_zero(sums[DURATION], closes),
+                         mean_or_zero(holds.count, d.n),
+                         mean_or_zero(sums[ALPHAS], closes),
+                         mean_or_zero(hold_reward, holds.count),
+                         median,
+                         sqrtf(most(sums[LOGIT_SQUARE] / d.n - logit * logit, 0.0f)),
+                         mean_or_zero(sums[HITS], sums[MOVES])};
+    d.activity[row] = {sums[VALUE], sums[ADVANTAGE], sums[LONGS], sums[SHORTS], sums[TRADES]};
+}
+
+// A block a step.
 FOX_FN void reduce_step(const Diagnostics& d, int row) {
     if (row % d.steps >= steps_made(d, row / d.steps)) return;
-    enum {
-        CLOSES,
-        WINS,
-        DURATION,
-        ALPHAS,
-        LOGIT,
-        LOGIT_SQUARE,
-        MOVES,
-        HITS,
-        VALUE,
-        ADVANTAGE,
-        LONGS,
-        SHORTS,
-        TRADES,
-        SUMS
-    };
-    SHARED float partial[SUMS][BLOCK];
+    SHARED float partial[STEP_SUMS][BLOCK];
     const Outcome* __restrict__ outcomes = d.outcomes + (i64)row * d.n;
-    float* magnitudes = d.magnitudes + (i64)row * d.n;
-    // The deviation is taken about the first logit, which keeps float sums of squares accurate.
+    float* logits = d.logits + (i64)row * d.n;
     const float origin = outcomes[0].aux_logit;
     FOR_EACH(thread, BLOCK) {
-        float sums[SUMS] = {};
+        float sums[STEP_SUMS] = {};
         const auto add = [&](int i, const Outcome& o) {
-            magnitudes[i] = fabsf(o.aux_logit);
+            logits[i] = o.aux_logit;
             const float logit = o.aux_logit - origin;
             sums[CLOSES] += o.closes, sums[WINS] += o.wins, sums[DURATION] += o.duration, sums[ALPHAS] += o.alpha;
             sums[LOGIT] += logit, sums[LOGIT_SQUARE] += logit * logit;
@@ -148,29 +173,78 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
         };
         for_strided<4>(outcomes, thread, d.n, add);
         UNROLL
-        for (int s = 0; s < SUMS; ++s) partial[s][thread] = sums[s];
+        for (int s = 0; s < STEP_SUMS; ++s) partial[s][thread] = sums[s];
     }
     tree_sum(partial);
-    const float median = lower_median(magnitudes, d.n);
+    const float median = lower_median(logits, d.n);
     FOR_EACH(thread, 1) {
-        const DirectionSums& holds = d.direction_sums[row * DIRECTIONS + HOLD];
-        double hold_reward = 0.0;
-        for (int c = 0; c < COMPONENTS; ++c) hold_reward += holds.components[c];
-        const float closes = partial[CLOSES][0], logit = partial[LOGIT][0] / d.n;
-        d.step_stats[row] = {closes > 0.0f,
-                             mean_or_zero(partial[WINS][0], closes),
-                             mean_or_zero(partial[DURATION][0], closes),
-                             mean_or_zero(holds.count, d.n),
-                             mean_or_zero(partial[ALPHAS][0], closes),
-                             mean_or_zero(hold_reward, holds.count),
-                             median,
-                             sqrtf(most(partial[LOGIT_SQUARE][0] / d.n - logit * logit, 0.0f)),
-                             mean_or_zero(partial[HITS][0], partial[MOVES][0])};
-        d.activity[row] = {partial[VALUE][0], partial[ADVANTAGE][0], partial[LONGS][0], partial[SHORTS][0],
-                           partial[TRADES][0]};
+        float sums[STEP_SUMS];
+        for (int s = 0; s < STEP_SUMS; ++s) sums[s] = partial[s][0];
+        write_step(d, row, sums, median);
     }
 }
 FOX_KERNEL(reduce_step, Diagnostics)
+
+// Adds up each of FIELDS over some warps, of which value(warp, field) gives one.
+template <class T, int FIELDS, class Value>
+FOX_FN void add_warps(T (&totals)[FIELDS], int warps, Value value) {
+    SHARED T partial[BLOCK];
+    FOR_EACH(thread, BLOCK) {
+        T sum = 0;
+        UNROLL_BY(16)
+        for (int warp = thread / FIELDS; warp < warps; warp += BLOCK / FIELDS) sum += value(warp, thread % FIELDS);
+        partial[thread] = sum;
+    }
+    SYNC();
+    FOR_EACH(field, FIELDS) {
+        T sum = 0;
+        for (int i = field; i < BLOCK; i += FIELDS) sum += partial[i];
+        totals[field] = sum;
+    }
+}
+
+// A block a step.
+FOX_FN void reduce_warps(const Diagnostics& d, int row) {
+    const int agent = row / d.steps, made = steps_made(d, agent), warps = (d.n + WARP - 1) / WARP;
+    if (row % d.steps >= made) return;
+    SHARED double sums[WARP];
+    SHARED int counts[WARP_COUNTS];
+    SHARED float moments[2][BLOCK];
+    const WarpTrace* __restrict__ traces = d.warp_traces + (i64)row * warps;
+    const float* logits = d.logits + (i64)row * d.n;
+    add_warps(sums, warps, [&](int warp, int field) { return traces[warp].sums[field]; });
+    add_warps(counts, warps, [&](int warp, int field) { return traces[warp].counts[field]; });
+    FOR_EACH(thread, BLOCK) {
+        float origin = logits[0], sum = 0.0f, square = 0.0f;
+        for_strided<16>(logits, thread, d.n, [&](int, float x) { x -= origin, sum += x, square += x * x; });
+        moments[0][thread] = sum, moments[1][thread] = square;
+    }
+    tree_sum(moments);
+    const auto field = [&](int direction, int i) -> double {
+        if (i == 0 || i == DIRECTION_SUMS - 1) return counts[direction + (i ? DIRECTIONS : 0)];
+        return sums[direction * (COMPONENTS + 1) + i - 1];
+    };
+    double* by_direction = reinterpret_cast<double*>(d.direction_sums + row * DIRECTIONS);
+    FOR_EACH(i, DIRECTIONS * DIRECTION_SUMS) by_direction[i] = field(i / DIRECTION_SUMS, i % DIRECTION_SUMS);
+    FOR_EACH(i, row % d.steps == made - 1 ? DIRECTIONS * DECOMPOSITION_COLUMNS : 0) {
+        const int direction = i / DECOMPOSITION_COLUMNS;
+        publish_column(d, agent, direction, i % DECOMPOSITION_COLUMNS, [&](int f) { return field(direction, f); });
+    }
+    const float median = lower_median(logits, d.n);
+    FOR_EACH(thread, 1) {
+        const double* sum = sums + DIRECTIONS * (COMPONENTS + 1);
+        const int* count = counts + 2 * DIRECTIONS;
+        float all[STEP_SUMS];
+        all[CLOSES] = count[COUNT_CLOSES], all[WINS] = count[COUNT_WINS], all[TRADES] = count[COUNT_TRADES];
+        all[MOVES] = count[COUNT_MOVES], all[HITS] = count[COUNT_HITS];
+        all[LONGS] = count[COUNT_LONGS], all[SHORTS] = count[COUNT_SHORTS];
+        all[DURATION] = sum[SUM_DURATION], all[ALPHAS] = sum[SUM_ALPHA];
+        all[VALUE] = sum[SUM_VALUE], all[ADVANTAGE] = sum[SUM_ADVANTAGE];
+        all[LOGIT] = moments[0][0], all[LOGIT_SQUARE] = moments[1][0];
+        write_step(d, row, all, median);
+    }
+}
+FOX_KERNEL(reduce_warps, Diagnostics)
 
 FOX_FN float& ema_of(EmaState& state, int slot) {
     if (slot == EMA_TRADE_DURATION) return state.scratch[0];
@@ -231,7 +305,7 @@ FOX_KERNEL(emas_compute, Diagnostics)
 FOX_FN void end_chunk(const Diagnostics& d, int agent) {
     constexpr int DIRECTION_FIELDS = DIRECTIONS * DIRECTION_SUMS;
     const int made = steps_made(d, agent), row = agent * d.steps;
-    FOR_EACH(field, d.components ? DIRECTION_FIELDS + ACTIVITY_SUMS : 0) {
+    FOR_EACH(field, d.logits ? DIRECTION_FIELDS + ACTIVITY_SUMS : 0) {
         const bool by_direction = field < DIRECTION_FIELDS;
         const double* values = by_direction
                                    ? reinterpret_cast<const double*>(d.direction_sums + row * DIRECTIONS) + field

@@ -3,18 +3,40 @@
 #include "dqn/collect_fused.cuh"
 #include "dqn/optimiser.cuh"
 
+#ifndef FOX_ROWS
+#define FOX_ROWS TILE
+#define FOX_COMPACT 0
+#endif
+
+// The samples of a tile. With half of TILE, the upper warps have none of their own.
+constexpr int ROWS = FOX_ROWS;
+// For cards with 99 KB of shared memory: the two networks take turns in one image, and no observation is kept.
+constexpr bool COMPACT = FOX_COMPACT;
+// The upper warps run the target network, while the lower ones run the online one. A block then has one tile.
+constexpr bool HELPED = ROWS < TILE && !COMPACT;
+static_assert(!COMPACT || (2 * ROWS == TILE && 2 * D <= H), "the places of the observations below");
+
+// The target network values the next heads, the online one picks among them, and then it is corrected.
+enum Pass { VALUE, PICK, CORRECT };
+
 // What a row needs from its sample. These wait in shared memory, because the passes leave no registers for them.
 struct RowSample {
     int head, next_head;
     float reward, discount, label, next_position, next_cost;
     float target;
 };
+static_assert(sizeof(RowSample) <= O * sizeof(u16), "a sample waits where its errors will be");
 
 struct alignas(128) TileRoom {
-    u16 observations[TILE * D];
-    u16 first[TILE * H], second[TILE * H];  // a hidden layer's normalised values, later its gradient
-    u16 errors[TILE * O];
-    RowSample samples[TILE];
+    static constexpr int KEPT = COMPACT ? ROWS : TILE;
+    u16 first[KEPT * H], second[KEPT * H];  // a hidden layer's normalised values, later its gradient
+    u16 errors[KEPT * O];
+#if FOX_COMPACT
+    FOX_FN u16* observations() { return second; }
+#else
+    u16 own_observations[KEPT * D];
+    FOX_FN u16* observations() { return own_observations; }
+#endif
 };
 
 FOX_FN int column_of(int entry) { return 8 * (entry / 2) + lane_column() + entry % 2; }
@@ -85,12 +107,31 @@ FOX_FN void to_errors(const Population& p, const Moment& now, float aux_weight, 
     }
 }
 
-// By the whole block, for `rows` samples from `first`: 64 or TILE. Warps past them only help with the weight gradient.
-template <class Hook>
-FOX_FN void add_tile(const Population& p, const Moment& now, int first, int rows, const Policy& policy,
-                     const Image& target, TileRoom& room, Gradient& gradient, BatchSums& sums, Hook after_gather) {
-    const int row = 16 * warp_id();
-    const bool has_rows = row < rows;
+// From the target network's outputs, which each lane has left in `stash`, and the heads that were picked.
+FOX_FN void find_targets(const Population& p, const Moment& now, const float4* stash, RowSample* samples) {
+    Sums<O> out;
+    UNROLL
+    for (int j = 0; j < O / 8; ++j) {
+        const float4 x = stash[32 * j + lane_id()];
+        out.v[j][0] = x.x, out.v[j][1] = x.y, out.v[j][2] = x.z, out.v[j][3] = x.w;
+    }
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+        RowSample& s = samples[lane_row() + 8 * half];
+        const float value = now.popart.mean + now.popart.scale * normalised_value(out, half, s.next_head) -
+                            known_cost(p.rules, s.next_head, s.next_position, s.next_cost);
+        if (lane_column() == 0) s.target = s.reward + s.discount * value;
+    }
+    __syncwarp();
+}
+
+// By the whole block, for ROWS samples from `first`. `images.start(first)` and `images.before(pass)` let a kernel
+// fetch the networks as late as they are needed.
+template <class Images>
+FOX_FN void add_tile(const Population& p, const Moment& now, int first, const Policy& policy, const Image& target,
+                     TileRoom& room, Gradient& gradient, BatchSums& sums, Images& images) {
+    const int row = 16 * warp_id() % ROWS, spare = row + (HELPED ? ROWS : 0);
+    const bool has_rows = ROWS == TILE || 16 * warp_id() < ROWS;
     const Tiled<H> hidden0 = as_tiled<H>(room.first), hidden1 = as_tiled<H>(room.second);
     Kept kept[2] = {{hidden0.at(row, 0)}, {hidden1.at(row, 0)}};
     Block16 errors[O / 16], hidden[H / 16];
@@ -98,49 +139,60 @@ FOX_FN void add_tile(const Population& p, const Moment& now, int first, int rows
         UNROLL
         for (int j = 0; j < H / 16; ++j) layer.normalised.at(0, 16 * j).store(hidden[j]);
     };
-    u16 *observations = room.observations + row * D, *next = room.second + row * H;
-    RowSample* samples = room.samples + row;
+    u16* next = room.second + spare * H;
+    u16* observations = COMPACT ? next + 16 * D : room.observations() + row * D;
+    float4* stash = reinterpret_cast<float4*>(room.first + spare * H);
+    RowSample* samples = reinterpret_cast<RowSample*>(room.errors + row * O);
     if (has_rows) gather(p, now, first + row, policy, observations, next, samples);
-    after_gather();
-    if (has_rows) {
-        // The online network picks the next head, the target network values it, and the online one is corrected.
-        enum { PICK, VALUE, CORRECT };
-        Sums<O> out;
-        UNROLL_BY(1)
-        for (int pass = PICK;; ++pass) {
+    images.start(first);
+
+    Sums<O> out;
+    UNROLL_BY(1)
+    for (int pass = HELPED && has_rows ? PICK : VALUE;; ++pass) {
+        images.before(pass);
+        if (has_rows || HELPED)
             out = forward<true>(pass == VALUE ? target : policy.weights,
                                 as_tiled<D>(pass == CORRECT ? observations : next), pass == CORRECT, kept);
-            if (pass == CORRECT) break;
+        if (pass == CORRECT) break;
+        if (!has_rows && !HELPED) continue;
+        if (pass == VALUE) {
             UNROLL
-            for (int half = 0; half < 2; ++half) {
-                RowSample& s = samples[lane_row() + 8 * half];
-                if (pass == PICK) {
-                    const int head = best_next_head(p.rules, out, half, s, now.popart.scale);
-                    if (lane_column() == 0) s.next_head = head;
-                } else {
-                    const float value = now.popart.mean + now.popart.scale * normalised_value(out, half, s.next_head) -
-                                        known_cost(p.rules, s.next_head, s.next_position, s.next_cost);
-                    if (lane_column() == 0) s.target = s.reward + s.discount * value;
-                }
-            }
-            __syncwarp();
+            for (int j = 0; j < O / 8; ++j)
+                stash[32 * j + lane_id()] = make_float4(out.v[j][0], out.v[j][1], out.v[j][2], out.v[j][3]);
+            if (HELPED) break;
+            continue;
         }
+        UNROLL
+        for (int half = 0; half < 2; ++half) {
+            RowSample& s = samples[lane_row() + 8 * half];
+            const int head = best_next_head(p.rules, out, half, s, now.popart.scale);
+            if (lane_column() == 0) s.next_head = head;
+        }
+        __syncwarp();
+        if (!HELPED) find_targets(p, now, stash, samples);
+    }
+    if (HELPED) SYNC();
+    if (has_rows) {
+        if (HELPED) find_targets(p, now, stash, samples);
         to_errors(p, now, policy.settings.aux_weight, first + row, samples, out, sums);
+        __syncwarp();
         UNROLL
         for (int j = 0; j < O / 16; ++j)
             as_tiled<O>(room.errors).at(row, 16 * j).store(errors[j] = packed_block(out, j));
     }
     sync_operands();
-    Gradient::add_later(gradient.w2, gradient.b2, hidden1, as_tiled<O>(room.errors), rows);
+    Gradient::add_later(gradient.w2, gradient.b2, hidden1, as_tiled<O>(room.errors), ROWS);
     if (has_rows) backward<O>(errors, policy.weights.w2, kept[1], hidden);
     SYNC();
     if (has_rows) store_hidden(kept[1]);
     sync_operands();
     if (has_rows) backward<H>(hidden, policy.weights.w1, kept[0], hidden);
-    Gradient::add_later(gradient.w1, gradient.b1, hidden0, hidden1, rows);
+    Gradient::add_later(gradient.w1, gradient.b1, hidden0, hidden1, ROWS);
     SYNC();
     if (has_rows) store_hidden(kept[0]);
-    SYNC();
-    gradient.add_first(as_tiled<D>(room.observations), hidden0, rows);
+    else if (COMPACT)
+        gather(p, now, first + row, policy, room.observations() + row * D, room.second + (ROWS + row) * D, samples);
+    COMPACT ? sync_operands() : SYNC();
+    gradient.add_first(as_tiled<D>(room.observations()), hidden0, ROWS);
     SYNC();
 }

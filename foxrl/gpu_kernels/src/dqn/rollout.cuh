@@ -43,29 +43,36 @@ FOX_FN float epsilon_at(const AgentSettings& settings, i64 step) {
     return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start);
 }
 
-FOX_FN void leave_trace(const Population& p, const Moment& now, int index, int action, const BarReward& reward,
-                        const Transition& row, const float* outputs, int side) {
-    const i64 slot = ((i64)now.agent * p.steps + now.offset) * p.env_count + index;
+// What the diagnostics read of one env's step.
+struct Trace {
+    ComponentRow components;
+    int action;
+    Outcome outcome;
+};
+
+FOX_FN Trace trace_of(const Population& p, const Moment& now, int action, const BarReward& reward,
+                      const Transition& row, const float* outputs, int side) {
     ComponentRow components;
     UNROLL
     for (int c = 0; c < COMPONENTS; ++c) components.values[c] = reward.components[c];
-    reinterpret_cast<ComponentRow*>(p.components)[slot] = components;
-    p.actions[slot] = action;
-
     const int heads = choices_of(p.rules).heads, width = outputs_of(p.network);
     const float mean = mean_advantage(outputs, heads);
     float spread = 0.0f;
     for (int head = 0; head < heads; ++head) spread += fabsf(outputs[head] - mean);
-    p.outcomes[slot] = {reward.alpha,
-                        outputs[aux_column(width)],
-                        now.popart.mean + now.popart.scale * outputs[value_column(width)],
-                        now.popart.scale * spread * (1.0f / heads),
-                        reward.duration,
-                        reward.traded_value > 0.0,
-                        (i16)reward.closes,
-                        (i16)reward.wins,
-                        row.direction,
-                        (i16)side};
+    return {
+        components,
+        action,
+        {reward.alpha, outputs[aux_column(width)], now.popart.mean + now.popart.scale * outputs[value_column(width)],
+         now.popart.scale * spread * (1.0f / heads), reward.duration, reward.traded_value > 0.0, (i16)reward.closes,
+         (i16)reward.wins, row.direction, (i16)side}};
+}
+
+FOX_FN i64 trace_row(const Population& p, const Moment& now) { return (i64)now.agent * p.steps + now.offset; }
+
+FOX_FN void leave_trace(const Population& p, const Moment& now, int index, const Trace& trace) {
+    const i64 slot = trace_row(p, now) * p.env_count + index;
+    reinterpret_cast<ComponentRow*>(p.components)[slot] = trace.components;
+    p.actions[slot] = trace.action, p.outcomes[slot] = trace.outcome;
 }
 
 // What a step reads of the market. A fused kernel asks for it before the forward pass, which hides the wait.
@@ -84,9 +91,9 @@ FOX_FN Priced priced(const Population& p, const AgentSettings& settings, const B
     return {bar, costs_at(settings.costs, p.market.costs, row)};
 }
 
-// `account` is the account part of the observation that gave `outputs`.
+// `account` is the account part of the observation that gave `outputs`. With diagnostics on, it fills `trace`.
 FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment& now, int index, Env& env,
-                const Scene& scene, const float* account, const float* outputs) {
+                const Scene& scene, const float* account, const float* outputs, Trace& trace) {
     const Bar &decision = scene.decision, &bar = scene.next;
     const bool span_over = env.bar + 1 == scene.span_last;
     const float position = account[OWN_POSITION];
@@ -123,7 +130,7 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
         row.next_account[j] = to_bf16(next_account[j]);
     }
     replay_row(p, now.agent, now.step, index) = row;
-    if (p.components) leave_trace(p, now, index, action, reward, row, outputs, sign(env.account.units));
+    if (p.logits) trace = trace_of(p, now, action, reward, row, outputs, sign(env.account.units));
 
     ++env.bar;
     if (span_over) {
@@ -136,5 +143,8 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
 // For learners that keep their envs in device memory.
 FOX_FN void act(const Population& p, const Moment& now, int index, const float* observation, const float* outputs) {
     Env& env = env_of(p, now.agent, index);
-    act(p, p.settings[now.agent], now, index, env, scene_of(p, p.settings[now.agent], env), observation, outputs);
+    Trace trace = {};
+    act(p, p.settings[now.agent], now, index, env, scene_of(p, p.settings[now.agent], env), observation, outputs,
+        trace);
+    if (p.components) leave_trace(p, now, index, trace);
 }

@@ -36,7 +36,7 @@ FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimi
             const Slot slot(round, thread);
             if (!slot.real) continue;
             OptimiserState::Quad& x = quads[k];
-            const float4 gradient = memory.gradient.get(slot.offset);
+            const float4 gradient = memory.gradient().get(slot.offset);
             const auto for_each = [&](auto visit) {
                 visit(0, gradient.x, x.weight.x, x.target.x, x.first.x, x.second.x);
                 visit(1, gradient.y, x.weight.y, x.target.y, x.first.y, x.second.y);
@@ -52,10 +52,16 @@ FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimi
             }
             state.store(slot.index, x);
             memory.policy.weights.put(slot.offset, x.weight);
-            memory.target.put(slot.offset, x.target);
+            memory.target().put(slot.offset, x.target);
         }
     }
 }
+
+// Both networks are in shared memory all the time.
+struct Resident {
+    FOX_FN void start(int) {}
+    FOX_FN void before(int) {}
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __grid_constant__ Population p) {
     TrainMemory& memory = *reinterpret_cast<TrainMemory*>(dynamic_memory);
@@ -69,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
     memory.policy.load_settings(p, agent);
     UNROLL_BY(1)
     for (int k = 0; k < 2; ++k)
-        load_image(k ? memory.target : memory.policy.weights, k ? state().targets : state().weights);
+        load_image(k ? memory.target() : memory.policy.weights, k ? state().targets : state().weights);
 
     for (Moment now = moment_of(p, agent, 0); now.offset < steps; ++now.offset, ++now.step) {
         const bool learning = now.step >= p.first_update;
@@ -92,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         }
         if (!learning) continue;
         SYNC();
-        const Totals totals = find_gradient(p, now, 0, TILE, TILE, memory, [] {});
+        const Totals totals = find_gradient(p, now, 0, TILE, memory, Resident{});
         const Optimiser optimiser(policy.settings, plan_update(p, policy.settings, now, totals.sums),
                                   totals.gradient_square);
         if (threadIdx.x == 0) commit_update(p, agent, optimiser.plan, totals.sums);

@@ -1,14 +1,25 @@
-// An agent with many envs or a large batch is spread over blocks, one step a launch; update.cu's kernels follow it.
+// An agent with many envs or a large batch is spread over blocks, which stay for a whole chunk of steps.
 //
-// Every block needs the weights at every step, so device memory holds them as ready images, which apply_update keeps
-// current.
-#include "dqn/block_fused.cuh"
+// A step has three phases: tiles and collection, summing the gradient, and the optimiser. In each, the blocks take the
+// pieces of work in turn, so no result depends on their number. Every block needs the weights at every step, so device
+// memory holds them as ready images.
+#include "dqn/grid_barrier.cuh"
+#include "dqn/update_wide.cuh"
 
-FOX_FN Image* images_of(const Population& p, int agent) { return reinterpret_cast<Image*>(p.images) + 2 * agent; }
+enum Phase { WORKED, SUMMED, UPDATED, PHASES };
+constexpr int LINE_WORDS = 32;
+
+// The last blocks of the grid. With one agent they have no tile, so the others can draw their next samples meanwhile.
+FOX_FN int updaters(const Population& p) { return least((int)gridDim.x, p.agents * (SLICES + 1)); }
+
+FOX_FN GridBarrier barrier(const Population& p, Phase phase) {
+    return {p.arrivals + LINE_WORDS * phase, phase == WORKED ? (int)gridDim.x : updaters(p)};
+}
 
 // At the start of a chunk, a block an image: the weights, then the target weights.
 extern "C" __global__ void __launch_bounds__(THREADS) fox_make_images(const __grid_constant__ Population p) {
     const int agent = blockIdx.x / 2, which = blockIdx.x % 2;
+    if (blockIdx.x == 0 && threadIdx.x < PHASES) p.arrivals[LINE_WORDS * threadIdx.x] = 0;
     load_image(images_of(p, agent)[which], (which ? p.target_weights : p.weights) + (i64)agent * PARAMETERS);
     for (int round = 0; which == 0 && round < Slot::ROUNDS; ++round) {
         const Slot slot(round, threadIdx.x);
@@ -17,46 +28,122 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_make_images(const __gr
     }
 }
 
+// By the block's last COPIERS threads.
+template <int COPIERS = THREADS>
 FOX_FN void start_copy(Image& to, const Image& from) {
+    const int own = 16 * (thread_id() - (THREADS - COPIERS));
     UNROLL
-    for (int first = 0; first < sizeof(Image); first += 16 * THREADS) {
-        const int byte = first + 16 * threadIdx.x;
-        if (byte < sizeof(Image))
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(&to) + byte),
-                         "l"(reinterpret_cast<const char*>(&from) + byte)
+    for (int first = 0; first < sizeof(Image); first += 16 * COPIERS) {
+        if (own >= 0 && first + own < sizeof(Image))
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(&to) + first + own),
+                         "l"(reinterpret_cast<const char*>(&from) + first + own)
                          : "memory");
     }
+    asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
+// Waits for all but the latest LEFT copies.
+template <int LEFT = 0>
 FOX_FN void finish_copies() {
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory");
     sync_operands();
 }
 
-// An agent's first `parts` blocks each leave a part of the gradient, while the others collect.
-extern "C" __global__ void __launch_bounds__(THREADS) fox_train_wide(const __grid_constant__ Population p) {
-    TrainMemory& memory = *reinterpret_cast<TrainMemory*>(dynamic_memory);
-    const int blocks = p.parts + collect_blocks(p), agent = blockIdx.x / blocks, part = blockIdx.x % blocks;
-    const Moment now = moment_of(p, agent, p.offset);
-    const bool is_collector = part >= p.parts, has_work = is_collector ? collects(p, now) : learns(p, now);
+// Brings the networks in once the samples are drawn, which needs nothing of the last update.
+struct Fetched {
+    const Population& p;
+    Moment& now;
+    TrainMemory& memory;
+    int first_tile;
+    bool waits;
+
+    FOX_FN void start(int first) {
+        const Image* images = images_of(p, now.agent);
+        if (first == first_tile) {
+            if (waits) barrier(p, UPDATED).wait(now.offset);
+            now.popart = p.states[now.agent].popart;
+        }
+        if (first == first_tile && !COMPACT) start_copy(memory.policy.weights, images[0]);
+        if (first == first_tile || COMPACT) start_copy<HELPED ? THREADS / 2 : THREADS>(memory.target(), images[1]);
+        finish_copies<HELPED>();
+    }
+
+    FOX_FN void before(int pass) {
+        if (HELPED && pass == VALUE) {
+            asm volatile("cp.async.wait_group 0;" ::: "memory");
+            fence_operands();
+            asm volatile("bar.sync 1, %0;" ::"n"(THREADS / 2) : "memory");
+        }
+        if (COMPACT && pass == PICK) {
+            SYNC();
+            start_copy(memory.policy.weights, images_of(p, now.agent)[0]);
+            finish_copies();
+        }
+    }
+};
+
+// An agent's first `parts` pieces each leave a part of the gradient, and the others collect.
+FOX_FN void work(const Population& p, int piece, int offset, TrainMemory& memory) {
+    const int pieces = p.parts + collect_blocks(p), agent = piece / pieces, part = piece % pieces;
+    Moment now = moment_of(p, agent, offset);
+    const bool waits = piece == blockIdx.x;
+    SYNC();
     memory.policy.load_settings(p, agent);
-    if (!has_work) return;
-    start_copy(memory.policy.weights, images_of(p, agent)[0]);
-    if (is_collector) {
+    if (part >= p.parts || !learns(p, now)) {
+        if (waits) barrier(p, UPDATED).wait(offset);
+        if (part < p.parts || !collects(p, now)) return;
+        now.popart = p.states[agent].popart;
+        start_copy(memory.policy.weights, images_of(p, agent)[0]);
         finish_copies();
         return collect_block(p, now, part - p.parts, 1, memory.policy, memory.warps);
     }
-    start_copy(memory.target, images_of(p, agent)[1]);
     SYNC();
     const Totals totals =
-        find_gradient(p, now, part * p.tile_rows, p.parts * p.tile_rows, p.tile_rows, memory, [] { finish_copies(); });
+        find_gradient(p, now, part * ROWS, p.parts * ROWS, memory, Fetched{p, now, memory, part * ROWS, waits});
     u16* out = p.gradient_parts + ((i64)agent * p.parts + part) * PARAMETERS;
     const int thread = thread_id();
     UNROLL
     for (int round = 0; round < Slot::ROUNDS; ++round) {
         const Slot slot(round, thread);
-        if (slot.real) *reinterpret_cast<uint2*>(out + slot.index) = memory.gradient.quad(slot.offset);
+        if (slot.real) *reinterpret_cast<uint2*>(out + slot.index) = memory.gradient().quad(slot.offset);
     }
     if (thread == 0) p.batch_sums[agent * p.parts + part] = totals.sums;
+}
+
+// An agent has a piece for each slice, and one for its plan. A block reads what it can before it waits.
+FOX_FN void update(const Population& p, int first, int offset, TrainMemory& memory) {
+    const int pieces = p.agents * (SLICES + 1);
+    UNROLL_BY(1)
+    for (int piece = first; piece < pieces; piece += updaters(p)) {
+        const Moment now = moment_of(p, piece / (SLICES + 1), offset);
+        const bool has_work = learns(p, now);
+        if (piece == first) barrier(p, WORKED).wait(offset + 1);
+        if (has_work && piece % (SLICES + 1) < SLICES) sum_slice(p, now.agent, piece % (SLICES + 1), memory);
+        else if (has_work && warp_id() == 0) plan_agent(p, now);
+    }
+    barrier(p, SUMMED).arrive();
+    UNROLL_BY(1)
+    for (int piece = first; piece < pieces; piece += updaters(p)) {
+        const int agent = piece / (SLICES + 1), slice = piece % (SLICES + 1);
+        const auto wait = [&] {
+            if (piece == first) barrier(p, SUMMED).wait(offset + 1);
+        };
+        if (slice < SLICES && learns(p, moment_of(p, agent, offset))) step_slice(p, agent, slice, wait);
+        else wait();
+    }
+    barrier(p, UPDATED).arrive();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) fox_train_wide(const __grid_constant__ Population p) {
+    TrainMemory& memory = *reinterpret_cast<TrainMemory*>(dynamic_memory);
+    UNROLL_BY(1)
+    for (int offset = 0; offset < p.steps; ++offset) {
+        UNROLL_BY(1)
+        for (int piece = blockIdx.x; piece < p.agents * (p.parts + collect_blocks(p)); piece += gridDim.x)
+            work(p, piece, offset, memory);
+        barrier(p, WORKED).arrive();
+        if (const int first = blockIdx.x + updaters(p) - gridDim.x; first >= 0) update(p, first, offset, memory);
+        else barrier(p, WORKED).wait(offset + 1);
+    }
 }
 FOX_SIZES(TrainMemory)

@@ -189,10 +189,7 @@ FOX_FN void wgmma(float (*out)[4], const Block16& a, u64 descriptor) {
 }
 
 // wgmma reads shared memory by another path than ordinary stores write it.
-FOX_FN void sync_operands() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    SYNC();
-}
+FOX_FN void fence_operands() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // out (+)= left * right, or left * the transpose of right.
 template <bool ADD, bool TRANSPOSE, int N, int DEPTH, int COLUMNS>
@@ -228,7 +225,7 @@ FOX_FN void multiply(Sums<N>& out, Block16 (&left)[DEPTH], Tiled<COLUMNS> right)
 
 #else
 
-FOX_FN void sync_operands() { SYNC(); }
+FOX_FN void fence_operands() {}
 
 template <bool ADD, bool TRANSPOSE, int N, int DEPTH, int COLUMNS>
 FOX_FN void multiply(Sums<N>& out, Block16 (&left)[DEPTH], Tiled<COLUMNS> right) {
@@ -247,6 +244,11 @@ FOX_FN void multiply(Sums<N>& out, Block16 (&left)[DEPTH], Tiled<COLUMNS> right)
 }
 
 #endif
+
+FOX_FN void sync_operands() {
+    fence_operands();
+    SYNC();
+}
 
 // Over the four lanes that share a row.
 FOX_FN float row_sum(float x) {
