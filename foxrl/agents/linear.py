@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.forecast.fitting import Forecast
 from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.agents.forecast.planned import Planning, forecasts_for, without_networks
 from foxrl.agents.forecast.venue import Venue
@@ -22,6 +23,10 @@ class Linear(Strategy):
         assert isinstance(market, WideMarket)
         effort.learner = "sparse Bayesian regression"
         with effort.timing("forecast"):
-            forecasts = forecasts_for(venue := Venue(market, self.trading), jobs)
+            fitted = self.on(Venue(market, self.trading), jobs)
         show(1.0)
-        return Planning(venue, *without_networks(venue, jobs), forecasts, self.portfolio, None)
+        return fitted
+
+    def on(self, venue: Venue, jobs: Sequence[Job], known: Sequence[Forecast] = ()) -> Planning:
+        """`known` are forecasts on the venue that need no fitting again."""
+        return Planning(venue, *without_networks(venue, jobs), forecasts_for(venue, jobs, known), self.portfolio, None)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from foxrl.agents.effort import Effort, Progress
 from foxrl.data.bars import Floats, Series
 from foxrl.data.splits import Window, bars_by_part
-from foxrl.envs.books import Books
+from foxrl.envs.blotters import Blotters
 from foxrl.envs.copying import Integers, copy, scatter
 from foxrl.envs.ledger import Actions, are_weights
 from foxrl.envs.market import Contents, Market, market_bytes
@@ -31,7 +31,7 @@ HISTORY_TAGS = ("sharpe/validation", "train/loss", "train/agents")
 _MEMORY_SHARE = 0.8
 # For a bar: the signals of a study's usual folds, their slopes and weights, and the returns to forecast.
 _FORECAST_BYTES = 200
-# Books take some 40 bytes a row. A batch of them may have this many rows, or half as many again as its market.
+# Blotters take some 40 bytes a row. A batch of them may have this many rows, or half as many again as its market.
 _LEAST_ROWS_AT_ONCE = 2**24
 
 
@@ -104,28 +104,30 @@ class Fitted(ABC):
         for task, addresses, orders in zip(tasks, targets, self.decide(tasks), strict=True):
             scatter(backend.upload(np.concatenate(orders).astype(kind)), backend, addresses, bars_by_part(task.window))
 
-    def books(self, routes: Sequence[Route]) -> Iterator[tuple[range, Books]]:
+    def blotters(self, routes: Sequence[Route]) -> Iterator[tuple[range, Blotters]]:
         """What is traded on the routes, in batches that each come with their places."""
         market = self.market
         at_once = max(_LEAST_ROWS_AT_ONCE, 3 * int(market.starts[-1]) // 2) // max(one.bars for one in market.panels)
         for first in range(0, len(routes), at_once):
             own = routes[first : first + at_once]
-            books = Books(market, [route.window for route in own], self.shared)
-            asked = [(book, task) for book, route in enumerate(own) for task in route.tasks if not task.abstains]
+            blotters = Blotters(market, [route.window for route in own], self.shared)
+            asked = [(blotter, task) for blotter, route in enumerate(own) for task in route.tasks if not task.abstains]
             if asked:
-                self.write([task for _, task in asked], [books.addresses(book, task.window) for book, task in asked])
+                self.write(
+                    [task for _, task in asked], [blotters.addresses(blotter, task.window) for blotter, task in asked]
+                )
             if not self.shared:
-                self._close_positions(own, books)
-            yield range(first, first + len(own)), books
+                self._close_positions(own, blotters)
+            yield range(first, first + len(own)), blotters
 
-    def _close_positions(self, routes: Sequence[Route], books: Books) -> None:
+    def _close_positions(self, routes: Sequence[Route], blotters: Blotters) -> None:
         """A task's actions start from a flat account, so the one before closes its position, at the usual costs."""
         targets, counts, closing = [], [], np.array(closing_action(routes[0].tasks[0].trading), np.int32)
-        for book, route in enumerate(routes):
-            ends = books.addresses(book, route.window) + closing.itemsize * bars_by_part(route.window)
-            # Books start with Hold.
+        for blotter, route in enumerate(routes):
+            ends = blotters.addresses(blotter, route.window) + closing.itemsize * bars_by_part(route.window)
+            # Blotters start with Hold.
             for task in (task for task in route.tasks if task.obeyed(closing) != HOLD):
-                starts, bars = books.addresses(book, task.window), bars_by_part(task.window)
+                starts, bars = blotters.addresses(blotter, task.window), bars_by_part(task.window)
                 stops = starts + closing.itemsize * bars
                 lasts = stops[~np.isin(stops, ends)] - closing.itemsize
                 targets.append(starts if task.abstains else lasts)
@@ -136,8 +138,8 @@ class Fitted(ABC):
 
     def curves(self, tasks: Sequence[Task]) -> Iterator[Floats]:
         """Each task's equity under `decide`, at each of its times."""
-        for _, books in self.books([Route(task.window, [task._replace(abstains=False)]) for task in tasks]):
-            yield from (outcome.equity for outcome in books.trade(tasks[0].trading))
+        for _, blotters in self.blotters([Route(task.window, [task._replace(abstains=False)]) for task in tasks]):
+            yield from (outcome.equity for outcome in blotters.trade(tasks[0].trading))
 
     def stay_flat(self, teams: Sequence[Team]) -> list[bool]:
         """Whether each has found too little to trade on."""

@@ -153,7 +153,7 @@ def parts_record(market: Prices, windows: Sequence[Window]) -> Record:
         stop - start,
         starts_of(stop - start),
     )
-    parts["book"] = np.repeat(np.arange(len(windows)), [*map(len, windows)])
+    parts["blotter"] = np.repeat(np.arange(len(windows)), [*map(len, windows)])
     return parts
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Series
-from foxrl.data.calendar import DAY_NS, HOUR_NS, nanoseconds
+from foxrl.data.calendar import DAY_NS, HOUR_NS, bars_per_year, nanoseconds
 from foxrl.data.splits import Window, table_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
@@ -50,6 +50,7 @@ class Schedule:
         self.rows = np.cumsum([0, *map(len, series)])  # where each series starts, and where the last one stops
         self._all = np.arange(len(self.times))
         self.places = [self._all if len(times) == len(self.times) else places_in(self.times, times) for times in own]
+        self._rates: dict[tuple[int, int], float] = {}
         self._uploaded: dict[tuple[Backend, str], Buffer] = {}
 
     @cached_property
@@ -102,6 +103,11 @@ class Schedule:
     @cached_property
     def dates(self) -> Record:
         return dates_of(self.times)
+
+    def times_a_year(self, first: int, stop: int) -> float:
+        if (first, stop) not in self._rates:
+            self._rates[first, stop] = bars_per_year(self.times[first:stop])
+        return self._rates[first, stop]
 
     def settled(self, bars: int) -> NDArray[np.int32]:
         """For each time, the time by which all its symbols have had that many more bars."""

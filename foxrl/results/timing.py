@@ -7,7 +7,7 @@ import numpy as np
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window
 from foxrl.envs.accounts import Accounts
-from foxrl.envs.books import Outcome, outcome_of
+from foxrl.envs.blotters import Outcome, outcome_of
 from foxrl.envs.ledger import Actions, Ledger, are_weights
 from foxrl.envs.market import Prices
 from foxrl.envs.options import TradingOptions

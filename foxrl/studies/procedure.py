@@ -12,12 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.forecast.planned import Planning
+from foxrl.agents.forecast.venue import Venue
+from foxrl.agents.linear import Linear
 from foxrl.agents.selection import CHOICE, choose
 from foxrl.agents.strategy import Fitted, Job, Route, Task, Team
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Fold, Window, shifted
 from foxrl.envs.drawn import Markets
-from foxrl.envs.market import Contents, Market
+from foxrl.envs.market import Contents
+from foxrl.envs.wide_market import WideMarket
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.ranking import REAL, SCORE
@@ -94,10 +98,11 @@ def run_shard(
         series = Markets([design.series(number) for design, number in markets])
     with effort.timing("features"):
         market = strategy.market(series, backend, Contents(columns, series.groups, first.bars.zoned))
-    scores, details = _scored(entries, strategy.fit(market, jobs, at_once, effort, show), effort)
+    fitted = strategy.fit(market, jobs, at_once, effort, show)
+    scores, details = _scored(entries, fitted, effort)
     with effort.timing("baseline"):
         pairs = zip((entry for entry in entries if entry.is_detailed), details, strict=True)
-        details = [replace(one, linear_actions=_linear(entry, one, market, backend)) for entry, one in pairs]
+        details = [replace(one, linear_actions=_linear(entry, one, fitted, backend)) for entry, one in pairs]
     return ShardResult(scores, details, effort)
 
 
@@ -122,36 +127,40 @@ def _trade(entries: Sequence[_Entry], fitted: Fitted, effort: Effort) -> list[li
         for entry, own in zip(entries, by_entry, strict=True)
         for place in range(len(own))
     ]
-    by_timing, batches = config.study.statistic == "timing", fitted.books(routes)
+    by_timing, batches = config.study.statistic == "timing", fitted.blotters(routes)
     rules = timed_under(config.env, fitted.shared) if by_timing else config.env
     while len(found) < len(routes):
         with effort.timing("testing"):
-            places, books = next(batches)
+            places, blotters = next(batches)
         with effort.timing("accounts"):
-            outcomes = books.trade(config.env)
-            timed = outcomes if rules is config.env else books.trade(rules)
-            for book, (place, (equity, *_, trades)) in enumerate(zip(places, outcomes, strict=True)):
-                statistic = timing_from(timed[book]).z / np.sqrt(len(equity)) if by_timing else score(equity)
-                found.append(_Traded(equity, statistic, trades, books.orders(book) if kept[place] else np.zeros(0)))
+            outcomes = blotters.trade(config.env)
+            timed = outcomes if rules is config.env else blotters.trade(rules)
+            for blotter, (place, (equity, *_, trades)) in enumerate(zip(places, outcomes, strict=True)):
+                statistic = timing_from(timed[blotter]).z / np.sqrt(len(equity)) if by_timing else score(equity)
+                found.append(
+                    _Traded(equity, statistic, trades, blotters.orders(blotter) if kept[place] else np.zeros(0))
+                )
     results = iter(found)
     return [[next(results) for _ in own] for own in by_entry]
 
 
-def _linear(entry: _Entry, real: RealMarket, market: Market, backend: Backend) -> NDArray[Any]:
+def _linear(entry: _Entry, real: RealMarket, beside: Fitted, backend: Backend) -> NDArray[Any]:
     """The linear strategy's orders on the real market's test bars."""
-    design, first_series = entry.design, entry.first_series
+    design = entry.design
     if design.config.strategy == "linear":
         return real.test_actions
     plain = replace(design, config=replace(design.config, strategy="linear"), settings=[{}], seeds=1, own=None)
-    strategy, bars = plain.strategy(), design.bars
-    if design.own or not market.wide:
-        contents = Contents(bars.feature_names, zoned=bars.zoned)
-        market, first_series = strategy.market(bars.series, backend, contents), 0
+    linear, bars = Linear(design.config.env, design.config.portfolio), design.bars
+    if isinstance(beside, Planning) and not design.own:
+        venue, known, first_series = beside.venue, beside.forecasts, entry.first_series
+    else:
+        market = WideMarket(bars.series, backend, Contents(bars.feature_names, zoned=bars.zoned), linear.shared)
+        venue, known, first_series = Venue(market, linear.trading), (), 0
     (own,), jobs = _lay_out([(plain, REAL)], False, first_series)
-    fitted = strategy.fit(market, jobs, len(jobs), Effort("", ""), lambda share: None)
+    fitted = linear.on(venue, jobs, known)
     _choose([own], fitted)
-    ((_, books),) = fitted.books(own.test_routes())
-    return books.orders(0)
+    ((_, blotters),) = fitted.blotters(own.test_routes())
+    return blotters.orders(0)
 
 
 def _lay_out(

@@ -153,5 +153,5 @@ def test_a_fold_closes_its_position_unless_it_is_the_last(orders, flat, idle, ba
 
     trading = TradingOptions(sizes=[1.0], stops=[0.0], orders=orders)
     tasks = [Task((0,), fold.test, trading, n == 1, orders == ["limit"]) for n, fold in enumerate(walk.folds)]
-    ((_, books),) = AlwaysLong(Market(series, backend)).books([Route(walk.out_of_sample, tasks)])
-    assert books.orders(0).tolist() == [long] * 99 + [flat] + [idle] * 100 + [long] * 100
+    ((_, blotters),) = AlwaysLong(Market(series, backend)).blotters([Route(walk.out_of_sample, tasks)])
+    assert blotters.orders(0).tolist() == [long] * 99 + [flat] + [idle] * 100 + [long] * 100

@@ -11,6 +11,7 @@ from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.forecast.fitting import Forecast
 from foxrl.agents.qnet.network import Network, Pairs
 from foxrl.data.splits import Window
+from foxrl.envs.copying import copy
 from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Market
 from foxrl.envs.options import RewardOptions, TradingOptions
@@ -120,13 +121,21 @@ class Population:
             settings[index] = _settings(member, shape, first, own, drifts[member.train])
             envs["span"][index], envs["bar"][index] = _spread_envs(own, shape.envs, member.seed)
             envs["span"][index] += first
-        initial = {start: shape.network.initial_weights(*start) for start in {(one.seed, one.pairs) for one in members}}
         self.buffers["settings"].write(settings)
         self.buffers["scaling"].write(market.fit_scalings([member.known or member.train for member in members]))
         self.buffers["envs"].write(envs)
         self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
-        self.buffers["weights"].write(np.stack([initial[member.seed, member.pairs] for member in members]))
-        self.buffers["target_weights"].copy_rows(self.buffers["weights"], np.arange(len(members)))
+        self._start_weights()
+
+    def _start_weights(self) -> None:
+        """The markets of a study share their seeds, so few agents start differently."""
+        starts = [(one.seed, one.pairs) for one in self.members]
+        places = {start: place for place, start in enumerate(dict.fromkeys(starts))}
+        initial = self.backend.upload(np.stack([self.shape.network.initial_weights(*start) for start in places]))
+        size = initial.nbytes // len(places)
+        sources = initial.address + size * np.array([places[start] for start in starts])
+        for name in ("weights", "target_weights"):
+            copy(self.backend, sources, self.buffers[name].address + size * np.arange(len(self)), size)
 
     def __len__(self) -> int:
         return len(self.members)

@@ -29,9 +29,8 @@ class Allocations:
         firsts, self._rows = (np.cumsum([0, *(getattr(one, name) for one in panels)]) for name in ("symbols", "bars"))
         self.legs = backend.zeros(int(firsts[-1]), "Leg")
         self._weights = backend.zeros(int(self._rows[-1]) * (weights and not targets), np.float64)
-        periods = {period: venue.period_record(period) for period in {one.period for one in wanted}}
         table = np.zeros(len(wanted), DTYPES["Allocation"])
-        table["period"] = records("Period", [periods[one.period] for one in wanted])
+        table["period"] = venue.period_records([one.period for one in wanted])
         table["sizing"] = records("Sizing", [one.sizing for one in wanted])
         table["signals"], table["slopes"] = [one.signals for one in wanted], [one.slopes for one in wanted]
         table["legs"] = self.legs.address + firsts[:-1] * DTYPES["Leg"].itemsize

@@ -1,10 +1,12 @@
 """Forecasts for many stretches of many markets at once: the sums on the device, then the regression."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foxrl.agents.forecast.regression import Fits, Sums, believed_drift, regress
 from foxrl.agents.forecast.terms import BOOKS, DRIFT, SLOW, Terms, relative_terms, whole_terms
@@ -12,11 +14,14 @@ from foxrl.agents.forecast.venue import Period, Venue
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns
 from foxrl.envs.panel import Panel
+from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record, records
 
 # The folds of a market share the sums of the blocks of time that they have in common.
 _BLOCKS = 16
 _GRAM_FLOATS_AT_ONCE = 2**23
+# A group's arrays are large enough for NumPy to spend most of its time without Python's lock.
+_FITS_A_THREAD, _MOST_THREADS = 36, 4
 _MOST_EFFECTS, _LEAST_SHARE = 24, 0.02
 # A user's column is slow if it is correlated less than this with its own change: it then keeps 93% a bar.
 _SLOW_COLUMN = 0.19
@@ -68,8 +73,9 @@ def fit_forecasts(venue: Venue, pasts: Sequence[Period]) -> list[Forecast]:
     at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
     for first in range(0, len(pasts), at_once):
         own = pasts[first : first + at_once]
-        fits = [regress(_sums(venue, own, terms, bool(place)), terms.priors) for place, terms in enumerate(problems)]
-        for row, past in enumerate(own):
+        groups = [_fits(venue, own, terms, bool(place)) for place, terms in enumerate(problems)]
+        for place, past in enumerate(own):
+            fits, row = [one[place // _FITS_A_THREAD] for one in groups], place % _FITS_A_THREAD
             parts = [_effects(terms, one, row) for terms, one in zip(problems, fits, strict=True)]
             effects = records("Effect", [effect for some, _ in parts for effect in some])
             mean, error, sizes = fits[0].mean[row], fits[0].error[row], np.sum([sizes for _, sizes in parts], axis=0)
@@ -90,12 +96,15 @@ def _blocks(venue: Venue, past: Period) -> Iterator[tuple[Period, int]]:
         yield Period(past.panel, first, stop), min(int(settled[first:stop].max()) + 1, past.stop)
 
 
-def _sums(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -> Sums:
+def _fits(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -> list[Fits]:
+    """In groups of _FITS_A_THREAD."""
     backend, count = venue.backend, len(terms.terms)
     places: dict[tuple[Period, int], int] = {}
     members = [[places.setdefault(block, len(places)) for block in _blocks(venue, past)] for past in pasts]
+    periods = venue.period_records([period for period, _ in places])
+    periods["limit"] = [limit for _, limit in places]
     buffers = {
-        "periods": backend.upload(records("Period", [venue.period_record(*block) for block in places])),
+        "periods": backend.upload(periods),
         "terms": backend.upload(terms.terms),
         "grams_out": backend.zeros((len(places), count, count), np.float32),
         "sums_out": backend.zeros((len(places), count), "TermSums"),
@@ -103,7 +112,14 @@ def _sums(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -
     job = record("GramJob", venue=venue.with_outlooks, term_count=count, relative=relative, **buffers)
     backend.module("forecast/regression.cu").launch("sum_terms", job, len(places))
     grams, sums = buffers["grams_out"].read(), buffers["sums_out"].read()
-    blocks, counts = np.zeros((_BLOCKS, len(pasts), count), sums.dtype), np.zeros((_BLOCKS, len(pasts)))
+    groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
+    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
+        return list(threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors), groups))
+
+
+def _sums(grams: NDArray[np.float32], sums: Record, members: Sequence[list[int]]) -> Sums:
+    """`members` are each fit's blocks."""
+    blocks, counts = np.zeros((_BLOCKS, len(members), sums.shape[1]), sums.dtype), np.zeros((_BLOCKS, len(members)))
     for row, own in enumerate(members):
         blocks[: len(own), row], counts[: len(own), row] = sums[own], grams[own, 0, 0]
     return Sums(np.stack([grams[own].sum(axis=0, dtype=np.float64) for own in members]), blocks, counts)

@@ -26,11 +26,12 @@ from foxrl.gpu_kernels.records import record
 _ROWS_AT_ONCE = 2**26
 
 
-def forecasts_for(venue: Venue, jobs: Sequence[Job]) -> list[Forecast]:
-    """One for each job. Those with the same past share theirs."""
-    pasts = list(dict.fromkeys(job.known for job in jobs))
-    fitted = dict(zip(pasts, fit_forecasts(venue, [*map(venue.period, pasts)]), strict=True))
-    return [fitted[job.known] for job in jobs]
+def forecasts_for(venue: Venue, jobs: Sequence[Job], known: Sequence[Forecast] = ()) -> list[Forecast]:
+    """One for each job. Those with the same past share theirs, or one that is `known` on this venue."""
+    pasts, fitted = [venue.period(job.known) for job in jobs], {one.past: one for one in known}
+    if new := [past for past in dict.fromkeys(pasts) if past not in fitted]:
+        fitted |= zip(new, fit_forecasts(venue, new), strict=True)
+    return [fitted[past] for past in pasts]
 
 
 def without_networks(venue: Venue, jobs: Sequence[Job]) -> tuple[Network, TrainedAgents]:
@@ -91,7 +92,7 @@ class Planned(Networks):
         if not self.shared:
             super().write(tasks, targets)
             return
-        # Books keep weights by the panel's row too.
+        # Blotters keep weights by the panel's row too.
         firsts = [self.market.panel(task.window).rows_of(*task.window[0]).start for task in tasks]
         self.allocations(tasks, [int(own[0]) - 8 * first for own, first in zip(targets, firsts, strict=True)]).run()
 
@@ -130,11 +131,11 @@ class Planning(Planned):
         trust: float | None,
     ) -> None:
         super().__init__(venue, network, agents, portfolio.shared)
-        self._forecasts, self._portfolio, self._trust = forecasts, portfolio, trust
+        self.forecasts, self._portfolio, self._trust = forecasts, portfolio, trust
 
     def plans(self, teams: Sequence[Team]) -> list[tuple[Plan, Signals]]:
         if new := [team for team in dict.fromkeys(teams) if team not in self._plans]:
-            forecasts = [self._forecasts[team[0]] for team in new]
+            forecasts = [self.forecasts[team[0]] for team in new]
             trusts = [trust_in(self.agents.evidence["sums"][list(team)], self._trust) for team in new]
             asked = [(team, one.past.for_trials(), one.signals) for team, one in zip(new, forecasts, strict=True)]
             slopes = self._slopes(asked, [bool(trust.times) for trust in trusts])

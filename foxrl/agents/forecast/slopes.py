@@ -1,7 +1,7 @@
 """What networks add to the forecast, and how far bars that they have not seen bear it out."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,14 @@ from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
 from foxrl.agents.strategy import Team
 from foxrl.data.bars import Floats
+from foxrl.envs.copying import in_steps
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import DTYPES, WARP, fields_of, record, records
+from foxrl.gpu_kernels.records import DTYPES, WARP, fields_of, record
 
 SUMS = fields_of("SlopeSums")
-_BARS_A_BLOCK, _STRETCHES, _THREADS = 128, 8, 64
+_STRETCHES, _THREADS = 8, 128
+# A block reads whole sheets, and as many as leave about that many blocks.
+_SHEET_ROWS, _BLOCKS = 64, 2**14
 _TORCH_ROWS = 2**16
 # Before the evidence, a network's slope is worth nothing at these odds, and otherwise about what it says.
 _ODDS, _TRUSTS = 4.0, np.linspace(0.1, 2.0, 20)
@@ -38,18 +41,11 @@ class Slopes:
         self.buffers = dict(zip(("weights", "poparts", "scaling"), networks, strict=True))
         self.buffers["slopes"] = backend.zeros(int(self._starts[-1]), np.float32)
         firsts = np.cumsum([0, *(len(one.team) for one in readings)])
-        rows = [
-            record(
-                "Reading",
-                period=venue.period_record(one.period),
-                signals=one.signals,
-                slopes=self.address(index),
-                first_member=firsts[index],
-                members=len(one.team),
-            )
-            for index, one in enumerate(readings)
-        ]
-        self.buffers["readings"] = backend.upload(records("Reading", rows))
+        table = np.zeros(len(readings), DTYPES["Reading"])
+        table["period"] = venue.period_records([one.period for one in readings])
+        table["signals"], table["slopes"] = [one.signals for one in readings], self.address(0) + 4 * self._starts[:-1]
+        table["first_member"], table["members"] = firsts[:-1], np.diff(firsts)
+        self.buffers["readings"] = backend.upload(table)
         self.buffers["members"] = backend.upload(np.array([job for one in readings for job in one.team], np.int32))
         if network.trunk:
             self.buffers["observations_out"] = backend.zeros((int(self._starts[-1]), network.observations), np.float32)
@@ -60,25 +56,25 @@ class Slopes:
 
     def run(self, wanted: NDArray[np.bool_] | None = None) -> None:
         chosen = np.arange(len(self._readings)) if wanted is None else np.flatnonzero(wanted)
-        bars = np.diff(self._starts)
-        counts = -(-bars[chosen] // _BARS_A_BLOCK)
-        owners = np.repeat(chosen, counts)
-        firsts = (np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)) * _BARS_A_BLOCK
-        pieces = np.column_stack([owners, firsts, np.minimum(firsts + _BARS_A_BLOCK, bars[owners])])
+        bars = np.diff(self._starts)[chosen]
+        owners, firsts, counts = in_steps(bars, _SHEET_ROWS * (int(bars.sum()) // (_SHEET_ROWS * _BLOCKS) + 2))
+        pieces = np.column_stack([chosen[owners], firsts, firsts + counts])
         self._launch("observe_readings" if self._network.trunk else "read_slopes", self._venue.record, pieces, _THREADS)
         if self._network.trunk:
             self._run_with_torch(chosen)
 
+    @cached_property
+    def _stretches(self) -> NDArray[np.intp]:
+        """[readings, _STRETCHES, 3]: Pieces."""
+        first, stop = np.array([(one.period.first, one.period.stop) for one in self._readings]).T
+        ends = np.linspace(first, stop, _STRETCHES + 1, axis=1).astype(int)
+        return np.stack(np.broadcast_arrays(np.arange(len(ends))[:, None], ends[:, :-1], ends[:, 1:]), axis=-1)
+
     def halves(self, wanted: NDArray[np.bool_]) -> Floats:
         """[wanted readings, 2, SUMS]: over every other stretch of the period, and over the rest."""
-        periods = {index: self._readings[index].period for index in np.flatnonzero(wanted).tolist()}
-        pieces = [
-            (index, *ends)
-            for index, period in periods.items()
-            for ends in pairwise(np.linspace(period.first, period.stop, _STRETCHES + 1).astype(int))
-        ]
+        pieces = self._stretches[wanted].reshape(-1, 3)
         sums = self._venue.backend.zeros((len(pieces), len(SUMS)), np.float64)
-        self._launch("sum_slopes", self._venue.with_outlooks, np.array(pieces), WARP, sums_out=sums)
+        self._launch("sum_slopes", self._venue.with_outlooks, pieces, WARP, sums_out=sums)
         return np.asarray(sums.read().reshape(-1, _STRETCHES // 2, 2, len(SUMS)).sum(axis=1))
 
     def _launch(self, kernel: str, venue: np.ndarray, pieces: NDArray[np.intp], threads: int, **more: Buffer) -> None:

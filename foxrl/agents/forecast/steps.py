@@ -24,11 +24,12 @@ def plan_steps(venue: Venue, drafts: Sequence[Draft]) -> list[Plan]:
     backend, table = venue.backend, np.zeros((len(drafts), len(_CHOICES)), DTYPES["StepTrial"])
     firsts = np.cumsum([0, *(len(_CHOICES) * draft.forecast.past.panel.symbols for draft in drafts)])
     positions, rates = backend.zeros(int(firsts[-1]), np.float32), [one.forecast.past.times_a_year() for one in drafts]
-    for draft, own, first, rate in zip(drafts, table, firsts, rates, strict=False):
+    periods = venue.period_records([draft.forecast.past.for_trials() for draft in drafts])
+    for draft, own, first, rate, period in zip(drafts, table, firsts, rates, periods, strict=False):
         past, trust = draft.forecast.past, draft.trust
         own[:] = record(
             "StepTrial",
-            period=venue.period_record(past.for_trials()),
+            period=period,
             signals=draft.forecast.signals.address,
             slopes=draft.slopes,
             trust=trust.times,

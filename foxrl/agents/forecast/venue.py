@@ -1,11 +1,12 @@
 """A market under some trading rules, as the forecast's kernels take it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from foxrl.data.calendar import DAY_NS, bars_per_year, nanoseconds
+from foxrl.data.calendar import DAY_NS, nanoseconds
 from foxrl.data.splits import Window
 from foxrl.envs.costs import flat_costs
 from foxrl.envs.options import TradingOptions
@@ -13,7 +14,7 @@ from foxrl.envs.panel import Panel, Schedule
 from foxrl.envs.rules import rules_record
 from foxrl.envs.wide_market import TIMES_A_BLOCK, WideMarket
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import WARP, Record, record
+from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record, records
 
 # A trial reads the latest bars of its period: no more than these, but at least that many times.
 _TRIAL_TIMES, _TRIAL_BARS, _LEAST_TRIAL_TIMES = 20_000, 200_000, 500
@@ -37,7 +38,7 @@ class Period(NamedTuple):
         return float(last - first) / DAY_NS / 365.25
 
     def times_a_year(self) -> float:
-        return bars_per_year(self.panel.schedule.times[self.first : self.stop])
+        return self.panel.schedule.times_a_year(self.first, self.stop)
 
     def for_trials(self) -> "Period":
         starts = self.panel.schedule.starts
@@ -66,7 +67,9 @@ class Venue:
         venue["outlooks"], module = outlooks.address, self.backend.module("forecast/regression.cu")
         for panel in self.market.panels:
             times, stops = len(panel.schedule), panel.schedule.buffer(self.backend, "stops")
-            job = record("OutlookJob", venue=venue, period=self.period_record(Period(panel, 0, times)), stops=stops)
+            job = record(
+                "OutlookJob", venue=venue, period=self.period_records([Period(panel, 0, times)])[0], stops=stops
+            )
             module.launch("find_outlooks", job, -(-times // TIMES_A_BLOCK), WARP)
         return outlooks
 
@@ -89,13 +92,12 @@ class Venue:
             self._settled[schedule] = times, self.backend.upload(times)
         return self._settled[schedule]
 
-    def period_record(self, period: Period, limit: int | None = None) -> Record:
-        """By default, no return counts that ends after the period."""
-        return record(
-            "Period",
-            panel=period.panel.record(self.backend),
-            settled=self.settled(period.panel.schedule)[1],
-            first=period.first,
-            stop=period.stop,
-            limit=period.stop if limit is None else limit,
-        )
+    def period_records(self, periods: Sequence[Period]) -> Record:
+        """No return counts that ends after its period."""
+        table, panels = np.zeros(len(periods), DTYPES["Period"]), [one.panel for one in periods]
+        places = {panel: place for place, panel in enumerate(dict.fromkeys(panels))}
+        table["panel"] = records("Panel", [one.record(self.backend) for one in places])[[places[one] for one in panels]]
+        table["settled"] = [self.settled(one.schedule)[1].address for one in panels]
+        table["first"] = [one.first for one in periods]
+        table["stop"] = table["limit"] = [one.stop for one in periods]
+        return table

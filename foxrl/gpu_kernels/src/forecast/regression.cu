@@ -1,9 +1,12 @@
 // What the sparse regression needs of the bars, and its forecasts (docs/agent.md).
 #include "forecast/period.cuh"
+#ifndef __CUDACC__
+#include "network/matmul_cpu.cuh"
+#endif
 
 constexpr float RETURN_LIMIT = 6.0f;
 constexpr int TIMES_A_BLOCK = 64;
-constexpr int TILE = 8;
+constexpr int TILE = 8, QUEUE = BLOCK + TILE, TERM_FLOATS = TILE * MAX_TERMS;
 
 FOX_FN float value_of(const Term& term, const float* x) {
     const float a = term.a < 0 ? 1.0f : x[term.a];
@@ -44,27 +47,39 @@ FOX_FN void find_outlooks(const OutlookJob& job, int block) {
 }
 FOX_KERNEL(find_outlooks, OutlookJob)
 
-// Up to TILE bars that count, in order of time.
-struct Tile {
-    int rows[TILE];
-    float returns[TILE];
-    bool starts_time[TILE];
-    int count, time, entry, last_time;
+// Bars that count and are yet to be summed, in order of time. Sums go TILE bars at a time, however many are at hand.
+struct Queue {
+    int rows[QUEUE];
+    float returns[QUEUE];
+    bool starts_time[QUEUE];
+    int count, time, last_time;
 };
 
-FOX_FN void next_tile(const GramJob& job, const Period& period, Tile& tile) {
-    for (tile.count = 0; tile.count < TILE && tile.time < period.stop;) {
-        const Slice now = slice_at(period, tile.time);
-        for (; counts(period, tile.time) && tile.count < TILE && tile.entry < now.count; ++tile.entry) {
-            const Outlook outlook = job.venue.outlooks[now.row(tile.entry)];
-            const float y = job.relative ? outlook.relative : outlook.own;
-            if (!is_known(y)) continue;
-            tile.rows[tile.count] = now.row(tile.entry), tile.returns[tile.count] = y;
-            tile.starts_time[tile.count++] = tile.time != tile.last_time;
-            tile.last_time = tile.time;
-        }
-        if (!counts(period, tile.time) || tile.entry == now.count) ++tile.time, tile.entry = 0;
+// Adds those that count among some entries, which are looked up side by side.
+FOX_FN void join(const GramJob& job, const Period& period, int first, int count, Queue& queue) {
+    SHARED int rows[BLOCK];
+    SHARED float returns[BLOCK];
+    FOR_EACH(i, count) {
+        rows[i] = period.panel.first_row + period.panel.entries[first + i].row;
+        returns[i] = job.relative ? job.venue.outlooks[rows[i]].relative : job.venue.outlooks[rows[i]].own;
     }
+    SYNC();
+    FOR_EACH(thread, 1) {
+        int length = queue.count, time = queue.time, last_time = queue.last_time;
+        for (int i = 0; i < count;) {
+            const int stop = period.panel.starts[time + 1] - first;
+            const bool is_counted = counts(period, time);
+            for (; i < least(stop, count); ++i) {
+                if (!is_counted || !is_known(returns[i])) continue;
+                queue.rows[length] = rows[i], queue.returns[length] = returns[i];
+                queue.starts_time[length++] = time != last_time;
+                last_time = time;
+            }
+            time += i == stop;
+        }
+        queue.count = length, queue.time = time, queue.last_time = last_time;
+    }
+    SYNC();
 }
 
 FOX_FN void close_time(TermSums& sums) {
@@ -73,46 +88,90 @@ FOX_FN void close_time(TermSums& sums) {
     sums.open = sums.open_return = 0.0f;
 }
 
-FOX_FN void add_products(const float (&x)[TILE][MAX_TERMS], int i, int j, float* row) {
-    float sum = 0.0f;
-    UNROLL
-    for (int r = 0; r < TILE; ++r) sum = fmaf(x[r][i], x[r][j], sum);
-    row[j] += sum;
+// `x` is [rows, stride]. This adds to entry j of row i of the Gram matrix.
+FOX_FN void add_product(const float* x, int rows, int stride, int i, int j, float* row) {
+    float total = row[j];
+    for (; rows > 0; rows -= TILE, x += TILE * stride) {
+        float sum = 0.0f;
+        UNROLL
+        for (int r = 0; r < TILE; ++r) sum = fmaf(x[r * stride + i], x[r * stride + j], sum);
+        total += sum;
+    }
+    row[j] = total;
+}
+
+#ifndef __CUDACC__
+// The same for a vector of entries.
+inline void add_products(const float* x, int rows, int stride, int i, int j, float* row) {
+    Vector total = Product::load(row + j);
+    for (; rows > 0; rows -= TILE, x += TILE * stride) {
+        Vector sum = {};
+        for (int r = 0; r < TILE; ++r)
+            sum = vector_fma(x[r * stride + i] - Vector{}, Product::load(x + r * stride + j), sum);
+        total += sum;
+    }
+    Product::store(row + j, total);
+}
+#endif
+
+// Of the queue's bars from `first` on.
+FOX_FN void sum_bars(const GramJob& job, const Queue& queue, int first, int count, float* gram, TermSums* sums) {
+    SHARED float x[TERM_FLOATS];
+    const int terms = job.term_count, rows = (count + TILE - 1) / TILE * TILE;
+    FOR_EACH_IN_GRID(tile, rows / TILE, k, terms) {
+        const Term term = job.terms[k];
+        float values[TILE];
+        UNROLL
+        for (int r = 0; r < TILE; ++r)
+            values[r] =
+                value_of(term, features_of(job.venue.market, queue.rows[first + least(tile * TILE + r, count - 1)]));
+        UNROLL
+        for (int r = 0; r < TILE; ++r) x[(tile * TILE + r) * terms + k] = tile * TILE + r < count ? values[r] : 0.0f;
+    }
+    SYNC();
+    FOR_EACH(k, terms) {
+        TermSums own = sums[k];
+        for (int r = 0; r < count; ++r) {
+            if (queue.starts_time[first + r]) close_time(own);
+            own.open += x[r * terms + k] * queue.returns[first + r], own.open_return += queue.returns[first + r];
+        }
+        sums[k] = own;
+    }
+#ifdef __CUDACC__
+    FOR_EACH_IN_GRID(i, terms, j, terms)
+        if (j >= i) add_product(x, rows, terms, i, j, gram + i * terms);
+#else
+    for (int i = 0; i < terms; ++i) {
+        int j = terms;
+        for (; j > i && j >= VECTOR; j -= VECTOR) add_products(x, rows, terms, i, j - VECTOR, gram + i * terms);
+        for (; j > i; --j) add_product(x, rows, terms, i, j - 1, gram + i * terms);
+    }
+#endif
+    SYNC();
 }
 
 // A block a period.
 FOX_FN void sum_terms(const GramJob& job, int block) {
-    SHARED float x[TILE][MAX_TERMS];
-    SHARED Tile tile;
+    SHARED Queue queue;
     const Period period = job.periods[block];
-    const int terms = job.term_count;
+    const int terms = job.term_count, at_once = TERM_FLOATS / terms / TILE * TILE;
+    const int stop = period.panel.starts[period.stop];
     float* gram = job.grams_out + (i64)block * terms * terms;
     TermSums* sums = job.sums_out + (i64)block * terms;
-    FOR_EACH(thread, 1) tile.time = period.first, tile.entry = 0, tile.last_time = -1;
-    while (true) {
-        FOR_EACH(thread, 1) next_tile(job, period, tile);
+    FOR_EACH(thread, 1) queue.count = 0, queue.time = period.first, queue.last_time = -1;
+    for (int entry = period.panel.starts[period.first]; entry < stop; entry += BLOCK) {
+        join(job, period, entry, least(stop - entry, BLOCK), queue);
+        const int ready = entry + BLOCK < stop ? queue.count / TILE * TILE : queue.count;
+        for (int first = 0; first < ready; first += at_once)
+            sum_bars(job, queue, first, least(ready - first, at_once), gram, sums);
         SYNC();
-        if (!tile.count) break;
-        FOR_EACH(k, terms) {
-            const Term term = job.terms[k];
-            TermSums own = sums[k];
-            for (int r = 0; r < TILE; ++r) {
-                x[r][k] = r < tile.count ? value_of(term, features_of(job.venue.market, tile.rows[r])) : 0.0f;
-                if (r >= tile.count) continue;
-                if (tile.starts_time[r]) close_time(own);
-                own.open += x[r][k] * tile.returns[r], own.open_return += tile.returns[r];
+        FOR_EACH(thread, 1) {
+            queue.count -= ready;
+            for (int i = 0; i < queue.count; ++i) {
+                queue.rows[i] = queue.rows[ready + i], queue.returns[i] = queue.returns[ready + i];
+                queue.starts_time[i] = queue.starts_time[ready + i];
             }
-            sums[k] = own;
         }
-        SYNC();
-#ifdef __CUDACC__
-        FOR_EACH_IN_GRID(i, terms, j, terms)
-            if (j >= i) add_products(x, i, j, gram + i * terms);
-#else
-        for (int i = 0; i < terms; ++i)
-            for (int j = i / TILE * TILE; j < terms; ++j) add_products(x, i, j, gram + i * terms);
-#endif
-        SYNC();
     }
     FOR_EACH(k, terms) close_time(sums[k]);
 }

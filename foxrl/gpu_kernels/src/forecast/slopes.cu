@@ -1,8 +1,8 @@
 // A network's own opinion of a bar, as one number: how its value rises with the position, seen from a flat account.
 // That is the return, in sigmas, that it expects beyond the forecast.
 #include "forecast/period.cuh"
+#include "forecast/sheet.cuh"
 #include "network/action_values.cuh"
-#include "network/mlp_exact.cuh"
 
 FOX_FN int row_at(const Reading& reading, int place) {
     const Panel& panel = reading.period.panel;
@@ -14,37 +14,53 @@ FOX_FN void observe_flat(const Venue& venue, int row, float* out) {
 }
 
 // By least squares over the heads.
-FOX_FN float slope_of(const Rules& rules, const float* outputs) {
+FOX_FN float slope_of(const Rules& rules, const float* outputs, int stride) {
     float mean = 0.0f, sum = 0.0f, square = 0.0f;
     for (int head = 0; head < rules.heads; ++head) mean += rules.head_size[head];
     mean /= rules.heads;
     for (int head = 0; head < rules.heads; ++head) {
         const float size = rules.head_size[head] - mean;
-        sum += size * outputs[head], square += size * size;
+        sum += size * outputs[head * stride], square += size * size;
     }
     return sum / square;
 }
 
+FOX_FN void observe_sheet(const SlopeJob& job, Sheet sheet, const int* rows, const Scaling* scaling, float* out) {
+    FOR_EACH(r, sheet.rows) {
+        float own[ACCOUNT_FEATURES];
+        observe_flat(job.venue, rows[r], own);
+        UNROLL
+        for (int j = 0; j < ACCOUNT_FEATURES; ++j) out[j * sheet.stride + r] = own[j];
+    }
+    FOR_EACH_IN_GRID(r, sheet.rows, group, job.venue.market.width / GROUP) {
+        float x[GROUP];
+        UNROLL
+        for (int j = 0; j < GROUP; ++j)
+            x[j] = scaled(features_of(job.venue.market, rows[r])[group * GROUP + j], scaling[group * GROUP + j]);
+        UNROLL
+        for (int j = 0; j < GROUP; ++j) out[(ACCOUNT_FEATURES + group * GROUP + j) * sheet.stride + r] = x[j];
+    }
+    SYNC();
+}
+
 FOX_FN void read_slopes(const SlopeJob& job, int block) {
-    SHARED Rows scratch[2];
+    SHARED float scratch[2][SHEET_FLOATS];
+    SHARED int rows[MOST_SHEET_ROWS];
     const Piece piece = job.pieces[block];
     const Reading& reading = job.readings[piece.reading];
-    const Market& market = job.venue.market;
-    for (int first = piece.first; first < piece.stop; first += LANES) {
-        const int lanes = least(piece.stop - first, LANES);
+    const Sheet sheet = sheet_for(job.network);
+    for (int first = piece.first; first < piece.stop; first += sheet.rows) {
+        // The last sheet is filled up with its last row.
+        FOR_EACH(r, sheet.rows) rows[r] = row_at(reading, least(first + r, piece.stop - 1));
         for (int member = 0; member < reading.members; ++member) {
             const i64 agent = job.members[reading.first_member + member];
             SYNC();
-            FOR_EACH(r, lanes) observe_flat(job.venue, row_at(reading, first + r), scratch[0][r]);
-            FOR_EACH_IN_GRID(r, lanes, j, market.width) {
-                const float feature = features_of(market, row_at(reading, first + r))[j];
-                scratch[0][r][ACCOUNT_FEATURES + j] = scaled(feature, job.scaling[agent * market.width + j]);
-            }
-            SYNC();
-            const Rows& outputs =
-                forward_exact(job.network, job.weights + agent * job.network.parameters, lanes, scratch);
-            FOR_EACH(r, lanes) {
-                const float own = job.poparts[agent].scale * slope_of(job.venue.rules, outputs[r]) / reading.members;
+            observe_sheet(job, sheet, rows, job.scaling + agent * job.venue.market.width, scratch[0]);
+            const float* outputs =
+                forward_sheet(job.network, job.weights + agent * job.network.parameters, sheet, scratch);
+            FOR_EACH(r, least(piece.stop - first, sheet.rows)) {
+                const float slope = slope_of(job.venue.rules, outputs + r, sheet.stride);
+                const float own = job.poparts[agent].scale * slope / reading.members;
                 reading.slopes[first + r] = (member ? reading.slopes[first + r] : 0.0f) + own;
             }
         }

@@ -12,13 +12,17 @@ struct Norm {
     float mean, inverse_deviation;
 };
 
+FOX_FN Norm norm_from(float sum, float square, int width) {
+    const float mean = sum / width;
+    return {mean, 1.0f / sqrtf(most(square / width - mean * mean, 0.0f) + NORM_EPSILON)};
+}
+
 // Part p sums the entries p, p + NORM_PARTS, ...
 FOX_FN Norm finish_norm(const float* sums, const float* squares, int width) {
     float sum = 0.0f, square = 0.0f;
     UNROLL
     for (int part = 0; part < NORM_PARTS; ++part) sum += sums[part], square += squares[part];
-    const float mean = sum / width;
-    return {mean, 1.0f / sqrtf(most(square / width - mean * mean, 0.0f) + NORM_EPSILON)};
+    return norm_from(sum, square, width);
 }
 
 typedef float Rows[LANES][MAX_WIDTH];

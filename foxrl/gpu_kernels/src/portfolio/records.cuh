@@ -61,7 +61,7 @@ struct PortfolioRuns {
 };
 
 // The accounts of one window, once they are traded.
-struct Book {
+struct Blotter {
     const i32* places;          // by the market's row: among its panel's times
     const Mark* marks;          // by the market's row; null to read the job's `equity` and `held`
     const Standing* standings;  // by time; null for separate accounts
@@ -69,7 +69,7 @@ struct Book {
     i32 first_part, parts, first_time, times;
 };
 
-// A book at one time. `earned` and its part `timed` are shares of the equity before.
+// A blotter at one time. `earned` and its part `timed` are shares of the equity before.
 struct Total {
     double equity, timed, earned;
     i32 bars;
@@ -79,12 +79,12 @@ struct TimingJob {
     Rules rules;
     Costs costs;
     Market market;
-    const Book* books;
+    const Blotter* blotters;
     const Part* parts;
     const double* equity;  // part after part, as are the next two
     const double* held;
     double* timed_out;
     i32* changes_out;  // by part: how often the units held changed
     Total* totals_out;
-    i32 part_count, blocks_a_book;
+    i32 part_count, blocks_a_blotter;
 };

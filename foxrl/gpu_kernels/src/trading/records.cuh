@@ -49,7 +49,7 @@ struct MirrorJob {
 struct Part {
     i64 output;        // where they start in the arrays that hold one part after another
     i32 first, count;  // rows of the market
-    i32 book;          // the window's place
+    i32 blotter;       // the window's place
 };
 
 // An account for each part.

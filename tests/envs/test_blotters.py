@@ -1,4 +1,4 @@
-"""Books, which trade many windows on a backend, against the plain accounts of one window on the host."""
+"""Blotters, which trade many windows on a backend, against the plain accounts of one window on the host."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import pytest
 
 from foxrl.data.splits import bars_by_part, shifted, window_between
 from foxrl.data.synthetic import make_market
-from foxrl.envs.books import Books, outcome_of
+from foxrl.envs.blotters import Blotters, outcome_of
 from foxrl.envs.copying import gathered, scatter
 from foxrl.envs.ledger import trade
 from foxrl.envs.market import Contents, Market
@@ -41,14 +41,14 @@ def test_many_windows_on_a_backend_give_the_bits_of_each_alone_on_the_host(serie
     host, market = (Market(series, one, False, Contents(groups=[SYMBOLS] * 2)) for one in (cpu_backend(), backend))
     long, short = (window_between(series[:SYMBOLS], times[first], times[-1]) for first in (40, 300))
     windows = [shifted(long, SYMBOLS), short, long] + [long[1:4:2], long[1:2]] * (not shared)
-    books, orders = Books(market, windows, shared), []
-    for book, window in enumerate(windows):
+    blotters, orders = Blotters(market, windows, shared), []
+    for blotter, window in enumerate(windows):
         counts = bars_by_part(window)
         weights = generator.normal(0, max(trading.sizes) / 20, counts.sum())
         orders.append(weights if shared else generator.integers(0, trading.action_count, counts.sum(), np.int32))
-        scatter(backend.upload(orders[-1]), backend, books.addresses(book, window), counts)
-    for book, (window, own, found) in enumerate(zip(windows, orders, books.trade(trading), strict=True)):
-        np.testing.assert_array_equal(books.orders(book), own)
+        scatter(backend.upload(orders[-1]), backend, blotters.addresses(blotter, window), counts)
+    for blotter, (window, own, found) in enumerate(zip(windows, orders, blotters.trade(trading), strict=True)):
+        np.testing.assert_array_equal(blotters.orders(blotter), own)
         plain = trade(host, window, np.split(own, np.cumsum(bars_by_part(window))[:-1]), trading)
         np.testing.assert_array_equal(found.equity, plain.equity)
         assert found.trades == plain.trade_count > 0

@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     trades: int
 
 
-class Books:
+class Blotters:
     """Orders for each window, at first all zero: actions for separate accounts, or weights for a shared one."""
 
     def __init__(self, prices: Prices, windows: Sequence[Window], shared: bool) -> None:
@@ -41,99 +41,102 @@ class Books:
         self._rows = np.cumsum([0, *(panel.bars for panel in self._panels)])
         self._shifts = self._rows[:-1] - [panel.first_row for panel in self._panels]
         parts = self._parts
-        self._places = self._shifts[parts["book"]] + parts["first"] if shared else parts["output"]
+        self._places = self._shifts[parts["blotter"]] + parts["first"] if shared else parts["output"]
         count = self._rows[-1] if shared else parts["count"].sum(dtype=np.int64)
         self._orders = self._backend.zeros(int(count), np.float64 if shared else np.int32)
 
-    def addresses(self, book: int, window: Window) -> Integers:
-        """Of the first order of each part of a window that lies within a book's."""
-        whole, (series, start, _) = table_of(self._windows[book]), table_of(window).T
+    def addresses(self, blotter: int, window: Window) -> Integers:
+        """Of the first order of each part of a window that lies within a blotter's."""
+        whole, (series, start, _) = table_of(self._windows[blotter]), table_of(window).T
         order = np.argsort(whole[:, 0], kind="stable")
         own = order[np.searchsorted(whole[order, 0], series)]
-        places = self._places[self._firsts[book] + own] + start - whole[own, 1]
+        places = self._places[self._firsts[blotter] + own] + start - whole[own, 1]
         return np.asarray(self._orders.address + self._orders.dtype.itemsize * places)
 
-    def orders(self, book: int) -> NDArray[Any]:
+    def orders(self, blotter: int) -> NDArray[Any]:
         """Part after part."""
-        own, orders = slice(*self._firsts[book : book + 2]), self._orders
+        own, orders = slice(*self._firsts[blotter : blotter + 2]), self._orders
         sources = orders.address + orders.dtype.itemsize * self._places[own]
         return gathered(self._backend, sources, self._parts["count"][own].astype(np.int64), orders.dtype)
 
     def trade(self, trading: TradingOptions) -> list[Outcome]:
-        books, parts = _books(self._prices, self._windows), self._backend.upload(self._parts)
+        blotters, parts = _blotters(self._prices, self._windows), self._backend.upload(self._parts)
         if self._shared:
-            return self._trade_shared(books, parts, trading)
+            return self._trade_shared(blotters, parts, trading)
         out = run_backtests(self._prices, parts, self._orders, trading, in_detail=False)
         trades = np.add.reduceat(out["trade_counts_out"].read(), self._firsts[:-1])
-        return _outcomes(self._prices, books, parts, trading, trades, equity=out["equity_out"], held=out["held_out"])
+        return _outcomes(self._prices, blotters, parts, trading, trades, equity=out["equity_out"], held=out["held_out"])
 
-    def _trade_shared(self, books: Record, parts: Buffer, trading: TradingOptions) -> list[Outcome]:
+    def _trade_shared(self, blotters: Record, parts: Buffer, trading: TradingOptions) -> list[Outcome]:
         backend, symbols = self._backend, [panel.symbols for panel in self._panels]
-        holdings, latest = backend.zeros(sum(symbols), "Holding"), backend.zeros(len(books), "Standing")
+        holdings, latest = backend.zeros(sum(symbols), "Holding"), backend.zeros(len(blotters), "Standing")
         holdings.write(record("Holding", row=-1))
         latest.write(record("Standing", equity=trading.cash))
-        marks, standings = backend.zeros(self._orders.shape, "Mark"), backend.zeros(books["times"].sum(), "Standing")
+        marks, standings = backend.zeros(self._orders.shape, "Mark"), backend.zeros(blotters["times"].sum(), "Standing")
         runs = records("PortfolioRun", [portfolio_run(self._prices, panel, trading) for panel in self._panels])
         runs["weights"], runs["marks_out"] = _at(self._orders, self._rows[:-1]), _at(marks, self._rows[:-1])
-        runs["holdings"], runs["standing"] = _at(holdings, starts_of(symbols)), _at(latest, np.arange(len(books)))
-        runs["standings_out"] = books["standings"] = _at(standings, books["first_total"])
-        runs["first_time"], runs["finishes"] = books["first_time"], True
-        runs["first_half"], runs["stop_half"] = 2 * books["first_time"], 2 * (books["first_time"] + books["times"])
-        books["marks"], uploaded = _at(marks, self._shifts), backend.upload(runs)
+        runs["holdings"], runs["standing"] = _at(holdings, starts_of(symbols)), _at(latest, np.arange(len(blotters)))
+        runs["standings_out"] = blotters["standings"] = _at(standings, blotters["first_total"])
+        runs["first_time"], runs["finishes"] = blotters["first_time"], True
+        runs["first_half"], runs["stop_half"] = (
+            2 * blotters["first_time"],
+            2 * (blotters["first_time"] + blotters["times"]),
+        )
+        blotters["marks"], uploaded = _at(marks, self._shifts), backend.upload(runs)
         threads = min(-(-max(symbols) // WARP) * WARP, BLOCK)
         job = record("PortfolioRuns", runs=uploaded)
         backend.module("portfolio/ledger.cu").launch("trade_portfolios", job, len(runs), threads)
         trades = np.add.reduceat(holdings.read()["trades"], starts_of(symbols))
-        return _outcomes(self._prices, books, parts, trading, trades)
+        return _outcomes(self._prices, blotters, parts, trading, trades)
 
 
 def outcome_of(accounts: Accounts, prices: Prices, window: Window, trading: TradingOptions) -> Outcome:
     """Of accounts that were traded already."""
-    backend, books = prices.backend, _books(prices, [window])
+    backend, blotters = prices.backend, _blotters(prices, [window])
     by_bar = {
         name: backend.upload(np.concatenate([getattr(one, name) for one in accounts.each]))
         for name in ("equity", "held")
     }
     if isinstance(accounts, Portfolio):
         standings = backend.upload(accounts.standings)
-        books["standings"] = standings.address
+        blotters["standings"] = standings.address
     parts = backend.upload(parts_record(prices, [window]))
-    return _outcomes(prices, books, parts, trading, np.array([accounts.trade_count]), **by_bar)[0]
+    return _outcomes(prices, blotters, parts, trading, np.array([accounts.trade_count]), **by_bar)[0]
 
 
 def _at(buffer: Buffer, places: Integers) -> NDArray[np.uint64]:
     return (buffer.address + buffer.dtype.itemsize * places).astype(np.uint64)
 
 
-def _books(prices: Prices, windows: Sequence[Window]) -> Record:
-    books = np.zeros(len(windows), DTYPES["Book"])
-    for book, window in zip(books, windows, strict=True):
+def _blotters(prices: Prices, windows: Sequence[Window]) -> Record:
+    blotters = np.zeros(len(windows), DTYPES["Blotter"])
+    for blotter, window in zip(blotters, windows, strict=True):
         panel = prices.panel(window)
         first, stop = panel.times_of(window)
-        book["places"] = (panel.schedule.buffer(prices.backend, "by_row").address - 4 * panel.first_row) % 2**64
-        book["parts"], book["first_time"], book["times"] = len(window), first, stop - first
-    books["first_part"], books["first_total"] = starts_of(books["parts"]), starts_of(books["times"])
-    return books
+        blotter["places"] = (panel.schedule.buffer(prices.backend, "by_row").address - 4 * panel.first_row) % 2**64
+        blotter["parts"], blotter["first_time"], blotter["times"] = len(window), first, stop - first
+    blotters["first_part"], blotters["first_total"] = starts_of(blotters["parts"]), starts_of(blotters["times"])
+    return blotters
 
 
 def _outcomes(
-    prices: Prices, books: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
+    prices: Prices, blotters: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
 ) -> list[Outcome]:
-    backend, count, blocks = prices.backend, parts.shape[0], blocks_for(int(books["times"].max()))
+    backend, count, blocks = prices.backend, parts.shape[0], blocks_for(int(blotters["times"].max()))
     buffers = {
-        "books": backend.upload(books),
+        "blotters": backend.upload(blotters),
         "timed_out": backend.zeros(parts.read()["count"].sum(dtype=np.int64), np.float64),
         "changes_out": backend.zeros(count, np.int32),
-        "totals_out": backend.zeros(books["times"].sum(dtype=np.int64), "Total"),
+        "totals_out": backend.zeros(blotters["times"].sum(dtype=np.int64), "Total"),
     }
     priced = {"rules": rules_record(trading), "costs": flat_costs(trading), "market": prices.priced(trading)}
-    job = record("TimingJob", parts=parts, part_count=count, blocks_a_book=blocks, **priced, **buffers, **by_bar)
+    job = record("TimingJob", parts=parts, part_count=count, blocks_a_blotter=blocks, **priced, **buffers, **by_bar)
     module = backend.module("trading/timing.cu")
     module.launch("find_timing", job, -(-count // WARP), WARP)
-    module.launch("add_up_books", job, len(books) * blocks)
-    changes, found = np.maximum.reduceat(buffers["changes_out"].read(), books["first_part"]), []
-    for book, totals in enumerate(np.split(buffers["totals_out"].read(), books["first_total"][1:])):
+    module.launch("add_up_blotters", job, len(blotters) * blocks)
+    changes, found = np.maximum.reduceat(buffers["changes_out"].read(), blotters["first_part"]), []
+    for blotter, totals in enumerate(np.split(buffers["totals_out"].read(), blotters["first_total"][1:])):
         # A window need not have all the symbols of its panel, nor so all its times.
         by_time = (totals[name][totals["bars"] > 0] for name in ("equity", "earned", "timed"))
-        found.append(Outcome._make((*by_time, bool(changes[book] <= 1), int(trades[book]))))
+        found.append(Outcome._make((*by_time, bool(changes[blotter] <= 1), int(trades[blotter]))))
     return found
