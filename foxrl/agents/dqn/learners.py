@@ -108,6 +108,11 @@ class FusedLearner(Learner):
 class BlockLearner(FusedLearner):
     kernel = "train_agent"
 
+    def defines(self) -> dict[str, int]:
+        """Registers allow two blocks of the width 64 on a multiprocessor, and the driver keeps 1 KB for each."""
+        blocks = 128 // self.hidden
+        return super().defines() | {"FOX_SHARED_BYTES": (self.backend.max_shared_bytes + 1024) // blocks - 1024}
+
     def launch_chunk(self, population: Population) -> None:
         self.launch(population, 1)
 
@@ -123,23 +128,27 @@ class WideLearner(FusedLearner):
     def parts(self) -> int:
         return min(-(-self.shape.batch // self.tile_rows), _MOST_PARTS)
 
+    @property
+    def slices(self) -> int:
+        return -(-self.module().image_size // (4 * self.hidden))
+
     def defines(self) -> dict[str, int]:
         return super().defines() | {"FOX_ROWS": self.tile_rows, "FOX_COMPACT": False}
 
     def layout(self) -> BufferPlan:
+        size = self.module().image_size
         return {
             "arrivals": ((3, WARP), np.uint32),
-            "images": ((2, self.module().image_size), np.uint16),
-            "image_offsets": ((self.shape.network.parameters,), np.int32),
-            "gradient_parts": ((self.parts, self.shape.network.parameters), np.uint16),
+            "images": ((2, size), np.uint16),
+            "gradient_parts": ((self.parts, size), np.uint16),
+            "gradient_squares": ((self.slices,), np.float32),
             "batch_sums": ((self.parts,), "BatchSums"),
         }
 
     def launch_chunk(self, population: Population) -> None:
         module, threads, agents = self.module(), 2 * self.hidden, len(population)
         population.arguments["parts"] = self.parts
-        updaters = -(-self.shape.network.parameters // (2 * threads)) + 1
-        pieces = self.parts + self.collect_blocks(population) + updaters
+        pieces = self.parts + self.collect_blocks(population) + self.slices + 1
         module.launch("make_images", population.arguments, 2 * agents, threads)
         module.launch_together(self.kernel, population.arguments, agents * pieces, threads)
 

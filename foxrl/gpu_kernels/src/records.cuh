@@ -315,10 +315,9 @@ struct Population {
     float* first_moments;
     float* second_moments;
     float* gradients;
-    u16* gradient_parts;      // bfloat16 [agents, parts, parameters]
-    float* float_parts;       // the same on the CPU
+    u16* gradient_parts;      // bfloat16 [agents, parts, image_size]
+    float* float_parts;       // [agents, parts, parameters], on the CPU
     u16* images;              // [agents, 2, image_size]: the weights and the target weights as a wide kernel reads them
-    i32* image_offsets;       // [agents, parameters]
     BatchSums* batch_sums;    // [agents, parts]
     float* gradient_squares;  // [agents, blocks of parameters]
     UpdatePlan* plans;

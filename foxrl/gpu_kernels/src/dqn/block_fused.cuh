@@ -51,6 +51,8 @@ FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, i
         totals.sums.target += x.x, totals.sums.target_square += x.y, totals.sums.loss += x.z,
             totals.gradient_square += x.w;
     }
+    // A parameter that is NaN would round to zero in its image, so a gradient that is not finite must show in the loss.
+    totals.sums.loss += 0.0f * totals.gradient_square;
     return totals;
 }
 
@@ -68,7 +70,7 @@ FOX_FN void collect_block(const Population& p, Moment now, int block, int steps,
                           WarpRoom* rooms) {
     const int first = 32 * (block * p.collect_warps + warp_id());
     if (warp_id() >= p.collect_warps || !group_has_envs(p, first) || steps <= 0) return;
-    Walker walker(p, now.agent, first + lane_id());
+    Walker walker(p, policy, now.agent, first + lane_id());
     UNROLL_BY(1)
     for (int k = 0; k < steps; ++k, ++now.offset, ++now.step) walker.step(p, now, policy, rooms[warp_id()]);
     walker.save(p, now.agent);
@@ -76,4 +78,4 @@ FOX_FN void collect_block(const Population& p, Moment now, int block, int steps,
 
 // Tells the host how much dynamic shared memory this file's kernel needs.
 #define FOX_SIZES(Memory) \
-    extern "C" __global__ void fox_sizes(KernelSizes* out) { *out = {sizeof(Memory), sizeof(Image) / sizeof(u16)}; }
+    extern "C" __global__ void fox_sizes(KernelSizes* out) { *out = {sizeof(Memory), IMAGE_SIZE}; }

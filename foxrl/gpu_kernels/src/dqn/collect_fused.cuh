@@ -59,17 +59,22 @@ struct Walker {
     int index;
     bool real;
     Env env;
+    // Of the env's bar. They are asked for a step ahead, so that the diagnostics fill the wait.
+    BarFeatures features;
+    Scene scene;
 
-    FOX_FN Walker(const Population& p, int agent, int wanted)
-        : index(least(wanted, p.env_count - 1)), real(wanted < p.env_count), env(env_of(p, agent, index)) {}
+    FOX_FN Walker(const Population& p, const Policy& policy, int agent, int wanted)
+        : index(least(wanted, p.env_count - 1)),
+          real(wanted < p.env_count),
+          env(env_of(p, agent, index)),
+          features(p.market, env.bar),
+          scene(scene_of(p, policy.settings, env)) {}
 
     FOX_FN void save(const Population& p, int agent) const {
         if (real) env_of(p, agent, index) = env;
     }
 
     FOX_FN void step(const Population& p, const Moment& now, const Policy& policy, WarpRoom& room) {
-        const BarFeatures features(p.market, env.bar);
-        const Scene scene = scene_of(p, policy.settings, env);
         float account[ACCOUNT_FEATURES];
         account_features(p.rules, priced(p, policy.settings, scene.decision, env.bar), env.account, env.account.size,
                          account);
@@ -94,6 +99,7 @@ struct Walker {
         const float* outputs = static_cast<const float*>(__builtin_assume_aligned(room.outputs[lane_id()], 16));
         Trace trace = {};
         if (real) act(p, policy.settings, now, index, env, scene, account, outputs, trace);
+        features = BarFeatures(p.market, env.bar), scene = scene_of(p, policy.settings, env);
         if (p.warp_traces) leave_warp_trace(p, now, index, real, trace, room.traces);
         else if (real && p.components) leave_trace(p, now, index, trace);
         __syncwarp();

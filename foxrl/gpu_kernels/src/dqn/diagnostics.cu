@@ -83,72 +83,84 @@ FOX_FN void fold_components(const Diagnostics& d, int row) {
 }
 FOX_KERNEL(fold_components, Diagnostics)
 
-// Of the magnitudes, found a byte at a time: the bits of non-negative floats sort as integers do.
-FOX_FN float lower_median(const float* logits, int n) {
-    SHARED int counts[256], group_counts[16], chosen[2];
-    u32 prefix = 0, mask = 0;
-    int rank = (n - 1) / 2;
-    for (int shift = 24; shift >= 0; shift -= 8) {
-        FOR_EACH(i, 256) counts[i] = 0;
-        SYNC();
-        FOR_EACH(thread, BLOCK) {
-            for_strided<16>(logits, thread, n, [&](int, float logit) {
-                const u32 bits = float_bits(fabsf(logit));
-                if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) & 255]);
-            });
-        }
-        SYNC();
-        FOR_EACH(group, 16) {
-            int sum = 0;
-            for (int i = 0; i < 16; ++i) sum += counts[group * 16 + ((i + group) & 15)];
-            group_counts[group] = sum;
-        }
-        SYNC();
-        FOR_EACH(thread, 1) {
-            int left = rank, group = 0;
-            while (left >= group_counts[group]) left -= group_counts[group++];
-            int byte = group * 16;
-            while (left >= counts[byte]) left -= counts[byte++];
-            chosen[0] = byte, chosen[1] = left;
-        }
-        SYNC();
-        prefix |= (u32)chosen[0] << shift, mask |= 255u << shift, rank = chosen[1];
+struct LogitFigures {
+    float median, deviation;
+};
+
+// The bin of `counts` that holds the item of that rank, which becomes its rank within the bin.
+constexpr int DIGIT_BITS = 11, BINS = 1 << DIGIT_BITS;
+FOX_FN int bin_of(const int (&counts)[BINS], int& rank) {
+    constexpr int FAN = 16, EACH = BINS / (FAN * FAN);
+    SHARED int fine[FAN * FAN], coarse[FAN], found[2];
+    FOR_EACH(i, FAN * FAN) {
+        int sum = 0;
+        for (int k = 0; k < EACH; ++k) sum += counts[EACH * i + k];
+        fine[i] = sum;
     }
-    return bits_float(prefix);
+    SYNC();
+    FOR_EACH(i, FAN) {
+        int sum = 0;
+        for (int k = 0; k < FAN; ++k) sum += fine[FAN * i + (k + i) % FAN];
+        coarse[i] = sum;
+    }
+    SYNC();
+    FOR_EACH(thread, 1) {
+        int left = rank, at = 0;
+        while (left >= coarse[at]) left -= coarse[at++];
+        for (at *= FAN; left >= fine[at];) left -= fine[at++];
+        for (at *= EACH; left >= counts[at];) left -= counts[at++];
+        found[0] = at, found[1] = left;
+    }
+    SYNC();
+    rank = found[1];
+    return found[0];
 }
 
-// Over a step's envs. The logit's deviation is taken about the first one, which keeps float sums of squares accurate.
-enum StepSum {
-    CLOSES,
-    WINS,
-    DURATION,
-    ALPHAS,
-    LOGIT,
-    LOGIT_SQUARE,
-    MOVES,
-    HITS,
-    VALUE,
-    ADVANTAGE,
-    LONGS,
-    SHORTS,
-    TRADES
-};
-constexpr int STEP_SUMS = TRADES + 1;
+// The lower median of the magnitudes is found a digit at a time: the bits of non-negative floats sort as integers do.
+// The deviation is taken about the first logit, which keeps float sums of squares accurate.
+FOX_FN LogitFigures logit_figures(const float* logits, int n) {
+    SHARED int counts[BINS];
+    SHARED float moments[2][BLOCK];
+    const float origin = logits[0];
+    u32 prefix = 0, mask = 0;
+    int rank = (n - 1) / 2;
+    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+        FOR_EACH(i, BINS) counts[i] = 0;
+        SYNC();
+        FOR_EACH(thread, BLOCK) {
+            float sum = 0.0f, square = 0.0f;
+            for_strided<16>(logits, thread, n, [&](int, float logit) {
+                const u32 bits = float_bits(fabsf(logit));
+                if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) % BINS]);
+                sum += logit - origin, square += (logit - origin) * (logit - origin);
+            });
+            moments[0][thread] = sum, moments[1][thread] = square;
+        }
+        SYNC();
+        prefix |= (u32)bin_of(counts, rank) << shift, mask |= (BINS - 1u) << shift;
+    }
+    tree_sum(moments);
+    const float mean = moments[0][0] / n;
+    return {bits_float(prefix), sqrtf(most(moments[1][0] / n - mean * mean, 0.0f))};
+}
+
+// Over a step's envs.
+enum StepSum { CLOSES, WINS, DURATION, ALPHAS, MOVES, HITS, VALUE, ADVANTAGE, LONGS, SHORTS, TRADES, STEP_SUMS };
 
 // By one thread: the nine fields that emas_compute reads, and the step's activity.
-FOX_FN void write_step(const Diagnostics& d, int row, const float (&sums)[STEP_SUMS], float median) {
+FOX_FN void write_step(const Diagnostics& d, int row, const float (&sums)[STEP_SUMS], LogitFigures logits) {
     const DirectionSums& holds = d.direction_sums[row * DIRECTIONS + HOLD];
     double hold_reward = 0.0;
     for (int c = 0; c < COMPONENTS; ++c) hold_reward += holds.components[c];
-    const float closes = sums[CLOSES], logit = sums[LOGIT] / d.n;
+    const float closes = sums[CLOSES];
     d.step_stats[row] = {closes > 0.0f,
                          mean_or_zero(sums[WINS], closes),
                          mean_or_zero(sums[DURATION], closes),
                          mean_or_zero(holds.count, d.n),
                          mean_or_zero(sums[ALPHAS], closes),
                          mean_or_zero(hold_reward, holds.count),
-                         median,
-                         sqrtf(most(sums[LOGIT_SQUARE] / d.n - logit * logit, 0.0f)),
+                         logits.median,
+                         logits.deviation,
                          mean_or_zero(sums[HITS], sums[MOVES])};
     d.activity[row] = {sums[VALUE], sums[ADVANTAGE], sums[LONGS], sums[SHORTS], sums[TRADES]};
 }
@@ -159,14 +171,11 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
     SHARED float partial[STEP_SUMS][BLOCK];
     const Outcome* __restrict__ outcomes = d.outcomes + (i64)row * d.n;
     float* logits = d.logits + (i64)row * d.n;
-    const float origin = outcomes[0].aux_logit;
     FOR_EACH(thread, BLOCK) {
         float sums[STEP_SUMS] = {};
         const auto add = [&](int i, const Outcome& o) {
             logits[i] = o.aux_logit;
-            const float logit = o.aux_logit - origin;
             sums[CLOSES] += o.closes, sums[WINS] += o.wins, sums[DURATION] += o.duration, sums[ALPHAS] += o.alpha;
-            sums[LOGIT] += logit, sums[LOGIT_SQUARE] += logit * logit;
             sums[MOVES] += o.direction != 0, sums[HITS] += o.direction == (o.aux_logit > 0.0f ? 1 : -1);
             sums[VALUE] += o.value, sums[ADVANTAGE] += o.advantage;
             sums[LONGS] += o.side > 0, sums[SHORTS] += o.side < 0, sums[TRADES] += o.traded;
@@ -176,11 +185,11 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
         for (int s = 0; s < STEP_SUMS; ++s) partial[s][thread] = sums[s];
     }
     tree_sum(partial);
-    const float median = lower_median(logits, d.n);
+    const LogitFigures figures = logit_figures(logits, d.n);
     FOR_EACH(thread, 1) {
         float sums[STEP_SUMS];
         for (int s = 0; s < STEP_SUMS; ++s) sums[s] = partial[s][0];
-        write_step(d, row, sums, median);
+        write_step(d, row, sums, figures);
     }
 }
 FOX_KERNEL(reduce_step, Diagnostics)
@@ -209,17 +218,11 @@ FOX_FN void reduce_warps(const Diagnostics& d, int row) {
     if (row % d.steps >= made) return;
     SHARED double sums[WARP];
     SHARED int counts[WARP_COUNTS];
-    SHARED float moments[2][BLOCK];
     const WarpTrace* __restrict__ traces = d.warp_traces + (i64)row * warps;
     const float* logits = d.logits + (i64)row * d.n;
     add_warps(sums, warps, [&](int warp, int field) { return traces[warp].sums[field]; });
     add_warps(counts, warps, [&](int warp, int field) { return traces[warp].counts[field]; });
-    FOR_EACH(thread, BLOCK) {
-        float origin = logits[0], sum = 0.0f, square = 0.0f;
-        for_strided<16>(logits, thread, d.n, [&](int, float x) { x -= origin, sum += x, square += x * x; });
-        moments[0][thread] = sum, moments[1][thread] = square;
-    }
-    tree_sum(moments);
+    SYNC();
     const auto field = [&](int direction, int i) -> double {
         if (i == 0 || i == DIRECTION_SUMS - 1) return counts[direction + (i ? DIRECTIONS : 0)];
         return sums[direction * (COMPONENTS + 1) + i - 1];
@@ -230,7 +233,7 @@ FOX_FN void reduce_warps(const Diagnostics& d, int row) {
         const int direction = i / DECOMPOSITION_COLUMNS;
         publish_column(d, agent, direction, i % DECOMPOSITION_COLUMNS, [&](int f) { return field(direction, f); });
     }
-    const float median = lower_median(logits, d.n);
+    const LogitFigures figures = logit_figures(logits, d.n);
     FOR_EACH(thread, 1) {
         const double* sum = sums + DIRECTIONS * (COMPONENTS + 1);
         const int* count = counts + 2 * DIRECTIONS;
@@ -240,8 +243,7 @@ FOX_FN void reduce_warps(const Diagnostics& d, int row) {
         all[LONGS] = count[COUNT_LONGS], all[SHORTS] = count[COUNT_SHORTS];
         all[DURATION] = sum[SUM_DURATION], all[ALPHAS] = sum[SUM_ALPHA];
         all[VALUE] = sum[SUM_VALUE], all[ADVANTAGE] = sum[SUM_ADVANTAGE];
-        all[LOGIT] = moments[0][0], all[LOGIT_SQUARE] = moments[1][0];
-        write_step(d, row, all, median);
+        write_step(d, row, all, figures);
     }
 }
 FOX_KERNEL(reduce_warps, Diagnostics)

@@ -1,61 +1,117 @@
 // A small agent lives in one block for a whole chunk of steps, with no launch or grid-wide barrier between them.
 #include "dqn/block_fused.cuh"
 
-// An agent's float32 state, which is too large for shared memory.
-struct OptimiserState {
-    float *weights, *targets, *firsts, *seconds;
+#ifndef FOX_SHARED_BYTES
+#define FOX_SHARED_BYTES 0
+#endif
 
-    struct Quad {
-        float4 weight, target, first, second;
-    };
+// The optimiser's traffic decides a population's speed. So during a chunk the images are the upper halves of both
+// networks' float32 parameters, and the lower halves of as many rounds as there is room for are in shared memory too.
+constexpr int SPARE_ROUNDS = (FOX_SHARED_BYTES - (int)sizeof(TrainMemory)) / (THREADS * (int)sizeof(uint4));
+constexpr int NEAR_ROUNDS = SPARE_ROUNDS < 1 ? 1 : SPARE_ROUNDS < Slot::ROUNDS ? SPARE_ROUNDS : Slot::ROUNDS;
 
-    FOX_FN Quad load(int i) const {
-        const auto at = [&](const float* values) { return __ldcg(reinterpret_cast<const float4*>(values + i)); };
-        return {at(weights), at(targets), at(firsts), at(seconds)};
-    }
-
-    FOX_FN void store(int i, const Quad& x) const {
-        const auto at = [&](float* values, float4 value) { __stcg(reinterpret_cast<float4*>(values + i), value); };
-        at(weights, x.weight), at(targets, x.target), at(firsts, x.first), at(seconds, x.second);
-    }
+struct AgentMemory : TrainMemory {
+    uint4 lower[NEAR_ROUNDS][THREADS];
 };
 
-// Updates the state, and its images in shared memory.
-FOX_FN void update_in_block(const OptimiserState& state, const Optimiser& optimiser, TrainMemory& memory) {
-    // The wait for memory is most of this phase, so as many loads are under way as the registers can take.
-    constexpr int BATCHES = (Slot::ROUNDS + 12) / 13, IN_FLIGHT = (Slot::ROUNDS + BATCHES - 1) / BATCHES;
-    const int thread = thread_id();
-    UNROLL_BY(1)
-    for (int first = 0; first < Slot::ROUNDS; first += IN_FLIGHT) {
-        OptimiserState::Quad quads[IN_FLIGHT];
-        UNROLL
-        for (int k = 0; k < IN_FLIGHT; ++k) quads[k] = state.load(Slot(first + k, thread).index);
-        UNROLL
-        for (int k = 0; k < IN_FLIGHT; ++k) {
-            const int round = first + k;
+// A thread's four parameters of each round.
+struct Parameters {
+    const Population& p;
+    AgentMemory& memory;
+    int thread = thread_id();
+
+    struct Quad {
+        float4 weight, target;
+    };
+
+    template <class T = float4>
+    FOX_FN T* at(float* values, const Slot& slot) const {
+        return reinterpret_cast<T*>(values + (i64)blockIdx.x * PARAMETERS + slot.index);
+    }
+
+    // The rest of the lower halves borrow the buffer of gradients, which this kernel does not need.
+    FOX_FN uint4 far_lower(int round, const Slot& slot) const {
+        return round < NEAR_ROUNDS ? uint4{} : __ldcg(at<uint4>(p.gradients, slot));
+    }
+
+    FOX_FN Quad joined(int round, const Slot& slot, uint4 far) const {
+        const uint4 lower = round < NEAR_ROUNDS ? memory.lower[round][thread] : far;
+        const auto join = [](uint2 upper, u32 first, u32 second) {
+            const float2 a = from_halves(upper.x, first), b = from_halves(upper.y, second);
+            return make_float4(a.x, a.y, b.x, b.y);
+        };
+        return {join(memory.policy.weights.quad(slot.offset), lower.x, lower.y),
+                join(memory.target().quad(slot.offset), lower.z, lower.w)};
+    }
+
+    FOX_FN void put(int round, const Slot& slot, const Quad& x) const {
+        memory.policy.weights.put(slot.offset, x.weight), memory.target().put(slot.offset, x.target);
+        const uint4 lower = {lower_halves(x.weight.x, x.weight.y), lower_halves(x.weight.z, x.weight.w),
+                             lower_halves(x.target.x, x.target.y), lower_halves(x.target.z, x.target.w)};
+        if (round < NEAR_ROUNDS) memory.lower[round][thread] = lower;
+        else if (slot.real) __stcg(at<uint4>(p.gradients, slot), lower);
+    }
+
+    FOX_FN void load() const {
+        UNROLL_BY(4)
+        for (int round = 0; round < Slot::ROUNDS; ++round) {
             const Slot slot(round, thread);
-            if (!slot.real) continue;
-            OptimiserState::Quad& x = quads[k];
-            const float4 gradient = memory.gradient().get(slot.offset);
-            const auto for_each = [&](auto visit) {
-                visit(0, gradient.x, x.weight.x, x.target.x, x.first.x, x.second.x);
-                visit(1, gradient.y, x.weight.y, x.target.y, x.first.y, x.second.y);
-                visit(2, gradient.z, x.weight.z, x.target.z, x.first.z, x.second.z);
-                visit(3, gradient.w, x.weight.w, x.target.w, x.first.w, x.second.w);
-            };
-            for_each([&](int, float g, auto&... values) { optimiser.step(round < D / 8, g, values...); });
-            if (round >= Slot::BANDS) {
-                for_each([&](int c, float, float& weight, float& target, float&, float&) {
-                    optimiser.preserve_outputs((4 * thread & (O - 1)) + c, O, slot.index >= PARAMETERS - O, weight,
-                                               target);
-                });
-            }
-            state.store(slot.index, x);
-            memory.policy.weights.put(slot.offset, x.weight);
-            memory.target().put(slot.offset, x.target);
+            const Quad x = {__ldcs(at(p.weights, slot)), __ldcs(at(p.target_weights, slot))};
+            if (slot.in_image) put(round, slot, slot.real ? x : Quad{});
         }
     }
-}
+
+    FOX_FN void save() const {
+        UNROLL_BY(1)
+        for (int round = 0; round < Slot::ROUNDS; ++round) {
+            const Slot slot(round, thread);
+            if (!slot.real) continue;
+            const Quad x = joined(round, slot, far_lower(round, slot));
+            __stcs(at(p.weights, slot), x.weight), __stcs(at(p.target_weights, slot), x.target);
+        }
+    }
+
+    FOX_FN void update(const Optimiser& optimiser) const {
+        // The wait for memory is most of this phase, so as many loads are under way as the registers can take.
+        constexpr int BATCHES = (Slot::ROUNDS + 12) / 13, IN_FLIGHT = (Slot::ROUNDS + BATCHES - 1) / BATCHES;
+        UNROLL
+        for (int start = 0; start < Slot::ROUNDS; start += IN_FLIGHT) {
+            float4 firsts[IN_FLIGHT], seconds[IN_FLIGHT];
+            uint4 lowers[IN_FLIGHT];
+            UNROLL
+            for (int k = 0; k < IN_FLIGHT; ++k) {
+                const Slot slot(start + k, thread);
+                firsts[k] = __ldcg(at(p.first_moments, slot)), seconds[k] = __ldcg(at(p.second_moments, slot));
+                lowers[k] = far_lower(start + k, slot);
+            }
+            UNROLL
+            for (int k = 0; k < IN_FLIGHT; ++k) {
+                const Slot slot(start + k, thread);
+                if (slot.real) step(optimiser, start + k, slot, lowers[k], firsts[k], seconds[k]);
+            }
+        }
+    }
+
+    FOX_FN void step(const Optimiser& optimiser, int round, const Slot& slot, uint4 lower, float4 first,
+                     float4 second) const {
+        Quad x = joined(round, slot, lower);
+        const float4 gradient = memory.gradient().get(slot.offset);
+        const auto for_each = [&](auto visit) {
+            visit(0, gradient.x, x.weight.x, x.target.x, first.x, second.x);
+            visit(1, gradient.y, x.weight.y, x.target.y, first.y, second.y);
+            visit(2, gradient.z, x.weight.z, x.target.z, first.z, second.z);
+            visit(3, gradient.w, x.weight.w, x.target.w, first.w, second.w);
+        };
+        for_each([&](int, float g, auto&... values) { optimiser.step(round < D / 8, g, values...); });
+        if (round >= Slot::BANDS) {
+            for_each([&](int c, float, float& weight, float& target, float&, float&) {
+                optimiser.preserve_outputs((4 * thread & (O - 1)) + c, O, slot.index >= PARAMETERS - O, weight, target);
+            });
+        }
+        __stcg(at(p.first_moments, slot), first), __stcg(at(p.second_moments, slot), second);
+        put(round, slot, x);
+    }
+};
 
 // Both networks are in shared memory all the time.
 struct Resident {
@@ -64,18 +120,12 @@ struct Resident {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __grid_constant__ Population p) {
-    TrainMemory& memory = *reinterpret_cast<TrainMemory*>(dynamic_memory);
+    AgentMemory& memory = *reinterpret_cast<AgentMemory*>(dynamic_memory);
     const Policy& policy = memory.policy;
     const int agent = blockIdx.x, steps = steps_left(p.states[agent], p.steps);
     if (steps <= 0) return;
-    const auto state = [&]() -> OptimiserState {
-        const i64 start = (i64)agent * PARAMETERS;
-        return {p.weights + start, p.target_weights + start, p.first_moments + start, p.second_moments + start};
-    };
     memory.policy.load_settings(p, agent);
-    UNROLL_BY(1)
-    for (int k = 0; k < 2; ++k)
-        load_image(k ? memory.target() : memory.policy.weights, k ? state().targets : state().weights);
+    Parameters{p, memory}.load();
 
     for (Moment now = moment_of(p, agent, 0); now.offset < steps; ++now.offset, ++now.step) {
         const bool learning = now.step >= p.first_update;
@@ -89,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         }
         UNROLL_BY(1)
         for (int first = 32 * warp_id(); group_has_envs(p, first); first += THREADS) {
-            Walker walker(p, agent, first + lane_id());
+            Walker walker(p, policy, agent, first + lane_id());
             const float* features = features_of(p.market, sampled_bar);
             const float* next = features + p.market.stride;
             prefetch(features), prefetch(features + WIDTH - 1), prefetch(next), prefetch(next + WIDTH - 1);
@@ -103,7 +153,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
                                   totals.gradient_square);
         if (threadIdx.x == 0) commit_update(p, agent, optimiser.plan, totals.sums);
         now.popart = optimiser.plan.popart;
-        update_in_block(state(), optimiser, memory);
+        Parameters{p, memory}.update(optimiser);
     }
+    Parameters{p, memory}.save();
 }
-FOX_SIZES(TrainMemory)
+FOX_SIZES(AgentMemory)

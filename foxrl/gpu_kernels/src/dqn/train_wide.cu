@@ -21,11 +21,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_make_images(const __gr
     const int agent = blockIdx.x / 2, which = blockIdx.x % 2;
     if (blockIdx.x == 0 && threadIdx.x < PHASES) p.arrivals[LINE_WORDS * threadIdx.x] = 0;
     load_image(images_of(p, agent)[which], (which ? p.target_weights : p.weights) + (i64)agent * PARAMETERS);
-    for (int round = 0; which == 0 && round < Slot::ROUNDS; ++round) {
-        const Slot slot(round, threadIdx.x);
-        for (int c = 0; slot.real && c < 4; ++c)
-            p.image_offsets[(i64)agent * PARAMETERS + slot.index + c] = slot.offset + c;
-    }
 }
 
 // By the block's last COPIERS threads.
@@ -100,13 +95,12 @@ FOX_FN void work(const Population& p, int piece, int offset, TrainMemory& memory
     SYNC();
     const Totals totals =
         find_gradient(p, now, part * ROWS, p.parts * ROWS, memory, Fetched{p, now, memory, part * ROWS, waits});
-    u16* out = p.gradient_parts + ((i64)agent * p.parts + part) * PARAMETERS;
+    uint4* out = reinterpret_cast<uint4*>(p.gradient_parts + ((i64)agent * p.parts + part) * IMAGE_SIZE);
     const int thread = thread_id();
     UNROLL
-    for (int round = 0; round < Slot::ROUNDS; ++round) {
-        const Slot slot(round, thread);
-        if (slot.real) *reinterpret_cast<uint2*>(out + slot.index) = memory.gradient().quad(slot.offset);
-    }
+    for (int first = 0; first < IMAGE_SIZE / 8; first += THREADS)
+        if (first + thread < IMAGE_SIZE / 8)
+            out[first + thread] = reinterpret_cast<const uint4*>(&memory.gradient())[first + thread];
     if (thread == 0) p.batch_sums[agent * p.parts + part] = totals.sums;
 }
 

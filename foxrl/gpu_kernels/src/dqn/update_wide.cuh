@@ -1,8 +1,8 @@
-// The optimiser of a wide agent, by slices of its parameters. A block takes a slice, and a thread two parameters.
+// The optimiser of a wide agent, by slices of its image. A block takes a slice, and a thread two parameters.
 #pragma once
 #include "dqn/block_fused.cuh"
 
-constexpr int SLICE = 2 * THREADS, SLICES = (PARAMETERS + SLICE - 1) / SLICE;
+constexpr int SLICE = 2 * THREADS, SLICES = (IMAGE_SIZE + SLICE - 1) / SLICE;
 
 FOX_FN Image* images_of(const Population& p, int agent) { return reinterpret_cast<Image*>(p.images) + 2 * agent; }
 
@@ -14,15 +14,15 @@ FOX_FN float2& pair_of(float* values, int agent, int index) {
 FOX_FN void sum_slice(const Population& p, int agent, int slice, TrainMemory& memory) {
     constexpr int GROUPS = sizeof(memory.by_group) / sizeof(memory.by_group[0]), IN_FLIGHT = 16;
     const int thread = thread_id(), group = thread / (SLICE / 8), column = thread % (SLICE / 8) * 8;
-    const u16* parts = p.gradient_parts + (i64)agent * p.parts * PARAMETERS + slice * SLICE + column;
+    const u16* parts = p.gradient_parts + (i64)agent * p.parts * IMAGE_SIZE + slice * SLICE + column;
     float sums[8] = {};
     UNROLL_BY(1)
-    for (int start = group; start < p.parts && slice * SLICE + column < PARAMETERS; start += IN_FLIGHT * GROUPS) {
+    for (int start = group; start < p.parts && slice * SLICE + column < IMAGE_SIZE; start += IN_FLIGHT * GROUPS) {
         uint4 loaded[IN_FLIGHT] = {};
         UNROLL
         for (int k = 0; k < IN_FLIGHT; ++k)
             if (start + k * GROUPS < p.parts)
-                loaded[k] = __ldcg(reinterpret_cast<const uint4*>(parts + (start + k * GROUPS) * PARAMETERS));
+                loaded[k] = __ldcg(reinterpret_cast<const uint4*>(parts + (start + k * GROUPS) * IMAGE_SIZE));
         UNROLL
         for (int k = 0; k < IN_FLIGHT; ++k) {
             const u32 pairs[] = {loaded[k].x, loaded[k].y, loaded[k].z, loaded[k].w};
@@ -37,8 +37,9 @@ FOX_FN void sum_slice(const Population& p, int agent, int slice, TrainMemory& me
     UNROLL
     for (int g = 0; g < GROUPS; ++g)
         gradient.x += memory.by_group[g][2 * thread], gradient.y += memory.by_group[g][2 * thread + 1];
-    if (const int index = slice * SLICE + 2 * thread; index < PARAMETERS) pair_of(p.gradients, agent, index) = gradient;
-    const float own = warp_sum(gradient.x * gradient.x + gradient.y * gradient.y);
+    const int index = parameter_at(slice * SLICE + 2 * thread);
+    if (index >= 0) pair_of(p.gradients, agent, index) = gradient;
+    const float own = warp_sum(index >= 0 ? gradient.x * gradient.x + gradient.y * gradient.y : 0.0f);
     if (lane_id() == 0) memory.warp_sums[warp_id()].w = own;
     SYNC();
     if (thread > 0) return;
@@ -65,10 +66,9 @@ FOX_FN void plan_agent(const Population& p, const Moment& now) {
 // Steps the parameters and their images. `wait()` returns once the agent's plan and all its squares are there.
 template <class Wait>
 FOX_FN void step_slice(const Population& p, int agent, int slice, Wait wait) {
-    const int wanted = slice * SLICE + 2 * thread_id(), index = least(wanted, PARAMETERS - 2);
+    const int offset = slice * SLICE + 2 * thread_id(), index = parameter_at(offset);
     const AgentSettings settings = p.settings[agent];
-    const int offset = p.image_offsets[(i64)agent * PARAMETERS + index];
-    const auto load = [&](float* values) { return wanted == index ? pair_of(values, agent, index) : float2{}; };
+    const auto load = [&](float* values) { return index >= 0 ? pair_of(values, agent, index) : float2{}; };
     float2 weight = load(p.weights), target = load(p.target_weights), gradient = load(p.gradients);
     float2 first = load(p.first_moments), second = load(p.second_moments);
     wait();
@@ -78,7 +78,7 @@ FOX_FN void step_slice(const Population& p, int agent, int slice, Wait wait) {
     for (int k = 0; k < SLICES; k += WARP)
         if (k + lane_id() < SLICES) square += p.gradient_squares[agent * SLICES + k + lane_id()];
     const Optimiser optimiser(settings, plan, warp_sum(square));
-    if (wanted != index) return;
+    if (index < 0) return;
     optimiser.step(index < D * H, gradient.x, weight.x, target.x, first.x, second.x);
     optimiser.step(index < D * H, gradient.y, weight.y, target.y, first.y, second.y);
     if (index >= LAYER2) {
@@ -86,8 +86,8 @@ FOX_FN void step_slice(const Population& p, int agent, int slice, Wait wait) {
         optimiser.preserve_outputs((index - LAYER2) % O + 1, O, index >= PARAMETERS - O, weight.y, target.y);
     }
     Image* images = images_of(p, agent);
-    *reinterpret_cast<u32*>(images[0].w0 + offset) = pack(weight.x, weight.y);
-    *reinterpret_cast<u32*>(images[1].w0 + offset) = pack(target.x, target.y);
+    *reinterpret_cast<u32*>(images[0].w0 + offset) = upper_halves(weight.x, weight.y);
+    *reinterpret_cast<u32*>(images[1].w0 + offset) = upper_halves(target.x, target.y);
     pair_of(p.weights, agent, index) = weight, pair_of(p.target_weights, agent, index) = target;
     pair_of(p.first_moments, agent, index) = first, pair_of(p.second_moments, agent, index) = second;
 }

@@ -11,13 +11,26 @@ constexpr int D = FOX_OBSERVATIONS, H = FOX_HIDDEN, O = FOX_OUTPUTS;
 constexpr int WARPS = H / 16, THREADS = 32 * WARPS, TILE = 16 * WARPS;
 constexpr int LAYER2 = (D + 1 + H + 1) * H, PARAMETERS = LAYER2 + (H + 1) * O;
 
+// A parameter rounds to bfloat16 with ties away from zero, so that its lower half gives it back exactly.
+FOX_FN u32 with_half_step(float x) { return float_bits(x) + 0x8000u; }
+FOX_FN u32 upper_halves(float low, float high) {
+    return __byte_perm(with_half_step(low), with_half_step(high), 0x7632);
+}
+FOX_FN u32 lower_halves(float low, float high) {
+    return __byte_perm(with_half_step(low), with_half_step(high), 0x5410);
+}
+FOX_FN float2 from_halves(u32 upper, u32 lower) {
+    return {bits_float(__byte_perm(lower, upper, 0x5410) - 0x8000u),
+            bits_float(__byte_perm(lower, upper, 0x7632) - 0x8000u)};
+}
+
 // The parameters (or their gradient) as bfloat16 in shared memory. A bias is the first row of a band of 8 under its
 // matrix, and meets an input of 1. The product takes 16 rows at a time; the 15 after the bias meet zeros.
 struct alignas(16) Image {
     u16 w0[(D + 8) * H], w1[(H + 8) * H], w2[(H + 16) * O];
 
     FOX_FN uint2& quad(int offset) { return *reinterpret_cast<uint2*>(w0 + offset); }
-    FOX_FN void put(int offset, float4 x) { quad(offset) = make_uint2(pack(x.x, x.y), pack(x.z, x.w)); }
+    FOX_FN void put(int offset, float4 x) { quad(offset) = make_uint2(upper_halves(x.x, x.y), upper_halves(x.z, x.w)); }
 
     FOX_FN float4 get(int offset) {
         const uint2 x = quad(offset);
@@ -46,6 +59,19 @@ struct Slot {
         }
     }
 };
+
+constexpr int IMAGE_SIZE = sizeof(Image) / sizeof(u16);
+
+// The parameter at an offset of the image, or -1 for padding.
+FOX_FN int parameter_at(int offset) {
+    const bool is_last = offset >= 8 * H * Slot::BANDS;
+    const int local = is_last ? offset - 8 * H * Slot::BANDS : offset, columns = is_last ? O : H;
+    const int band = is_last ? local / (8 * O) : local / (8 * H), row = 8 * band + local / 8 % 8;
+    const int column = (local - 8 * columns * band) / 64 * 8 + local % 8;
+    if (is_last) return row <= H ? LAYER2 + row * O + column : -1;
+    if (row % 8 && (band == D / 8 || band == Slot::BANDS - 1)) return -1;
+    return (row - (band > D / 8 ? 7 : 0)) * H + column;
+}
 
 FOX_FN void load_image(Image& image, const float* __restrict__ parameters) {
     constexpr int AT_ONCE = (Slot::ROUNDS + 1) / 2;
