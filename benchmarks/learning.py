@@ -1,4 +1,4 @@
-"""How much of a known edge the default agent finds, and what each reward setting adds.
+"""How much of a known edge the default agent finds, and what each reward setting adds to the network alone.
 
 python -m benchmarks.learning suite [--seeds 5]
 python -m benchmarks.learning rewards [--seeds 5] [--series FOLDER]
@@ -22,6 +22,17 @@ from foxrl.gpu_kernels.devices import DEVICES, choose_backend
 
 WITH_EDGE = ("reversal", "trend", "column", "time_of_day", "regime")
 WITHOUT_EDGE = ("small_edge", "noise", "rough_noise")
+# Beside a forecast, shaping reaches the policy only as far as the network is trusted, which would hide what it does.
+# These are the settings of the tables in docs/rewards.md.
+NETWORK_ALONE = (
+    "agent.forecast=false",
+    "agent.learning_rate=0.001",
+    "agent.input_penalty=2.5",
+    "agent.target_rate=0.007",
+    "agent.aux_weight=1",
+    "train.patience=10",
+    "train.min_validation_t=1",
+)
 REWARDS = (
     "reward=shaped",
     "reward=pnl",
@@ -76,7 +87,8 @@ def suite(seeds: int, backend: Backend) -> None:
 
 
 def rewards(seeds: int, series: Path | None, backend: Backend) -> None:
-    configs, labels = [configure([override]) for override in REWARDS], [f"`{override}`" for override in REWARDS]
+    configs = [configure([*NETWORK_ALONE, override]) for override in REWARDS]
+    labels = [f"`{override}`" for override in REWARDS]
     columns = {}
     for name, strength in (*((name, 1.0) for name in WITH_EDGE), ("trend", 0.7)):
         found = on_synthetic(name, seeds, configs, backend, strength)
