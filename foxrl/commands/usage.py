@@ -74,7 +74,7 @@ COMMANDS = {
     ),
     "predict": Command(
         "foxrl.commands.predict:predict",
-        "Give the action to take after the last bar",
+        "Give the action, or a portfolio's orders, after the last bar",
         ("run=DIR data.path=latest.csv", "run=DIR data.path=latest.csv format=json"),
         ("run", "format", "data", "portfolio", "agent.network"),
         ignored=("data.allow_lookahead",),
@@ -108,7 +108,7 @@ COMMANDS = {
 def general_help() -> str:
     commands = "\n".join(f"  {name:10}{command.job}" for name, command in COMMANDS.items())
     return (
-        "foxrl trains reinforcement-learning trading agents on price bars.\n\n"
+        "foxrl finds trading edges in price bars with reinforcement learning, and tests whether they are real.\n\n"
         f"usage: foxrl COMMAND [-m] [key=value ...]\n\n{commands}\n\n"
         "Settings are Hydra overrides; -m runs every combination of the values listed (seed=1,2,3).\n"
         "Settings may come from a file: experiment=FILE.yaml, or --config-path DIR --config-name NAME.\n"
@@ -124,11 +124,12 @@ def command_help(name: str) -> str:
     lines = [f"{command.job}.", "", "examples:", *(f"  foxrl {name} {text}".rstrip() for text in command.examples)]
     lines += ["", "keys and their defaults (docs/config.md in foxrl's repository describes them):"]
     for group in command.keys:
-        choices = "|".join(sorted(file.stem for file in (CONF / group).glob("*.yaml")))
-        pairs = [f"{group}={choices}"] if choices else []
+        choices = " | ".join(sorted(file.stem for file in (CONF / group).glob("*.yaml")))
+        pairs = []
         for key, value in defaults.items():
             if is_among(key, [group]) and command.uses(key) and not key.endswith(".name"):
                 shown = json.dumps({} if isinstance(value, dict) else value, separators=(",", ":")).replace('"', "")
                 pairs.append(f"{key}={shown}")
-        lines.append(textwrap.fill("  ".join(pairs), 110, initial_indent="  ", subsequent_indent="    "))
+        for text in filter(None, (choices and f"{group}={choices}", "  ".join(pairs))):
+            lines.append(textwrap.fill(text, 110, initial_indent="  ", subsequent_indent="    "))
     return "\n".join(lines)
