@@ -5,14 +5,17 @@ import re
 import shlex
 from pathlib import Path
 
+import gymnasium
 import pytest
 import yaml
 
 import foxrl
 from foxrl.cli import main
+from foxrl.commands.usage import COMMANDS
 from foxrl.config.schema import Config
 from foxrl.config.strategies import STRATEGIES
 from foxrl.data.synthetic import RECIPES, make_market
+from foxrl.data.weak_markets import WEAK_RECIPES
 from foxrl.envs.options import REWARDS
 from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES
 
@@ -57,12 +60,25 @@ def test_the_rewards_page_has_the_weights_and_the_names():
 
 def test_each_synthetic_market_has_a_config_group_and_a_row():
     groups = {yaml.safe_load(file.read_text())["name"] for file in (ROOT / "conf" / "data").glob("*.yaml")}
-    assert groups == {*RECIPES, "sp500"}
-    assert not [name for name in RECIPES if f"`{name}`" not in text_of("docs/synthetic-markets.md")]
+    assert groups == {*RECIPES, *WEAK_RECIPES, "sp500"}
+    assert not [name for name in (*RECIPES, *WEAK_RECIPES) if f"`{name}`" not in text_of("docs/synthetic-markets.md")]
 
 
 def test_the_public_names_are_listed():
-    assert not [name for name in foxrl.__all__ if f"| `{name}" not in text_of("docs/python.md")]
+    text = text_of("docs/python.md")
+    assert not [name for name in foxrl.__all__ if not re.search(rf"\| `{name}[(`]", text)]
+    assert not [name for name in COMMANDS if not re.search(rf"`(foxrl )?{name}`", text.partition("## Python")[0])]
+    assert set(re.findall(r'`"(foxrl/.*?)"`', text)) == {one for one in gymnasium.registry if one.startswith("foxrl/")}
+
+
+def test_the_readme_lists_every_page():
+    assert not [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in text_of("README.md")]
+
+
+@pytest.mark.parametrize("command", ["train", "paper"])
+def test_help_names_each_market_whole(command, capsys):
+    assert main([command, "--help"]) == 0
+    assert {*WEAK_RECIPES, "sp500"} <= set(re.findall(r"\w+", capsys.readouterr().out))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -95,7 +111,7 @@ def test_the_example_of_a_strategy_goes_through_a_study(folder_with_bars, monkey
 def test_the_readmes_commands_run(folder_with_bars):
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines() if line.startswith("foxrl ")]
     commands = [shlex.split(line, comments=True)[1:] for line in lines]
-    assert {"data", "train", "study", "predict"} <= {command[0] for command in commands}
+    assert {"data", "train", "study", "compare", "predict", "paper", "refit"} <= {command[0] for command in commands}
     for command in commands:
         # A default study is minutes of CPU time.
         smaller = ["train.epochs=1", "study.folds=2", "study.seeds=1"] if command[0] == "study" else []
