@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +22,8 @@ from foxrl.config.schema import Config
 from foxrl.config.strategies import ignores, own_strategy
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
-from foxrl.report.console import Console
+from foxrl.report.console import Console, duration
 from foxrl.report.tensorboard import Board
 from foxrl.results.printing import print_run
 from foxrl.results.publish import publish
@@ -37,9 +35,10 @@ from foxrl.run_folder.trials import earlier_trials
 from foxrl.studies.cluster import check_address, cluster_workers
 from foxrl.studies.design import Design, deal, make_design
 from foxrl.studies.evidence import Evidence
+from foxrl.studies.groundwork import Groundwork
 from foxrl.studies.nulls import NULLS
 from foxrl.studies.shards import ShardResult, check_alike, check_resumable, load_shards, save_shard
-from foxrl.studies.workers import Workers, common_device, local_workers, shard_size
+from foxrl.studies.workers import Idle, Workers, common_device, local_workers, shard_size
 from foxrl.wording import counted
 
 
@@ -60,10 +59,12 @@ def study(
         quiet: Whether to print nothing.
     """
     watch = Stopwatch()
-    with watch.timing("data"):
+    with watch.timing("data"), ThreadPoolExecutor(1) as thread:
         named, given = (strategy, None) if isinstance(strategy, str) else (None, strategy)
         request = Request("study", overrides, data, quiet, own=own_strategy("dqn", given), strategy=named)
         config, console = _checked_config(request), request.console
+        if not (config.study.cluster or request.own or features):
+            thread.submit(find_device, config.device)  # a GPU's driver is slow to start. An error comes again below
         bars = read_bars(config, request.data)
         # Nearly every bar trains some fold or is scored, so all of them are looked at.
         bars = checked_bars(bars, config, whole_window(bars.series))
@@ -85,11 +86,10 @@ def study(
         stack.enter_context(resumable("study", folder))
         introduce(console, config, bars, device, hint=True)
         _describe(console, design, folder)
-        if device.kind == "cuda":
-            stack.enter_context(ThreadPoolExecutor(1)).submit(_prepare_host)
-        with watch.timing("shards"):
-            shards = _run_shards(console, folder, design, workers, device, at_once, len(devices))
-        run = _conclude(folder, design, shards, device, watch)
+        groundwork = Groundwork(design)
+        with watch.timing("shards"), groundwork.meanwhile() as idle:
+            shards = _run_shards(console, folder, design, workers, device, at_once, len(devices), idle)
+        run = _conclude(folder, design, shards, device, watch, groundwork)
         print_run(console, run)
         return run
 
@@ -123,14 +123,15 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
     console.say(f"run: {folder}")
 
 
-def _prepare_host() -> None:
-    """While the GPU trains. This only saves time: whatever fails here fails again where it is needed."""
-    cpu_backend().module("trading/features.cu")
-    import_module("foxrl.report.html")
-
-
 def _run_shards(
-    console: Console, folder: Path, design: Design, workers: Workers, device: Device, at_once: int, worker_count: int
+    console: Console,
+    folder: Path,
+    design: Design,
+    workers: Workers,
+    device: Device,
+    at_once: int,
+    worker_count: int,
+    idle: Idle,
 ) -> list[ShardResult]:
     finished = load_shards(folder, design.config, console.say)
     saved = {market for shard in finished for market in shard.scores["market"].tolist()}
@@ -142,7 +143,7 @@ def _run_shards(
         console.say(f"Resuming with {len(saved):,} of {design.nulls + 1:,} markets done.")
     shards, started, done = deal(waiting, at_once, worker_count), time.monotonic(), 0
     try:
-        for number, result in enumerate(workers.run(design, device.kind, shards), 1):
+        for number, result in enumerate(workers.run(design, device.kind, shards, idle), 1):
             check_alike(result, finished, device)
             save_shard(folder, result, design.config)
             finished.append(result)
@@ -150,10 +151,10 @@ def _run_shards(
             spent = time.monotonic() - started
             # The other workers' shards are under way too.
             ahead = min(max(done, sum(map(len, shards[:worker_count]))), len(waiting))
-            left = f", about {_duration(spent * (len(waiting) - ahead) / ahead)} left" if done < len(waiting) else ""
+            left = f", about {duration(spent * (len(waiting) - ahead) / ahead)} left" if done < len(waiting) else ""
             console.say(
                 f"shard {number} of {len(shards)}: {len(saved) + done:,} of {design.nulls + 1:,} markets done in "
-                f"{_duration(spent)}{left}"
+                f"{duration(spent)}{left}"
             )
             if (needed := design.needed_nulls(finished)) < design.nulls:
                 console.say(
@@ -168,12 +169,19 @@ def _run_shards(
     return finished
 
 
-def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], device: Device, watch: Stopwatch) -> Run:
+def _conclude(
+    folder: Path,
+    design: Design,
+    shards: Sequence[ShardResult],
+    device: Device,
+    watch: Stopwatch,
+    groundwork: Groundwork,
+) -> Run:
     efforts, (real,) = [shard.effort for shard in shards], [real for shard in shards for real in shard.details]
     with watch.timing("results"):
         scores = np.concatenate([shard.scores for shard in shards])
         evidence = Evidence(
-            design, scores[scores["market"] <= design.needed_nulls(shards)], real, earlier_trials(folder)
+            design, scores[scores["market"] <= design.needed_nulls(shards)], real, earlier_trials(folder), groundwork
         )
         if evidence.policy:
             evidence.policy.save(folder)
@@ -199,9 +207,3 @@ def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], devic
     config, null = design.config, NULLS[design.config.study.null].description
     splits, verdict = evidence.splits, evidence.verdict
     return publish(folder, config, device, splits, verdict, facts, watch, design.own, null_description=null)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -4,7 +4,7 @@ import datetime
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -127,7 +127,8 @@ class Bars:
     def symbol_bars_per_year(self) -> float:
         """The median symbol's, for figures that pool the symbols' own returns."""
         measurable = [series for series in self.series if len(series) > 1] or self.series
-        return float(np.median([calendar.bars_per_year(series.time) for series in measurable]))
+        by_times = cache(lambda stamps: calendar.bars_per_year(np.frombuffer(stamps, "M8[ns]")))
+        return float(np.median([by_times(calendar.nanoseconds(series.time).tobytes()) for series in measurable]))
 
     def to_frame(self) -> "pd.DataFrame":
         """A long table, symbol after symbol: symbol, time, open, high, low, close, volume, then the features."""

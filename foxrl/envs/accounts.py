@@ -55,6 +55,10 @@ class Accounts:
     def figures(self) -> dict[str, Any]:
         return performance(self.equity, self.bars_per_year) | {"trades": self.trade_count}
 
+    @cached_property
+    def by_symbol(self) -> list[dict[str, Any]]:
+        return [*map(self.symbol_figures, range(len(self.parts)))]
+
     def symbol_figures(self, index: int) -> dict[str, Any]:
         account, own = self.each[index], self.parts[index].time
         # A symbol may have bars at only some of the basket's times.

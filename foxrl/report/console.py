@@ -5,14 +5,22 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from time import monotonic
 from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SECONDS_A_LINE = 60
 
 
 def printable(text: str) -> str:
     """A symbol's or a column's name comes from a file, and must not be able to steer the terminal."""
     return _CONTROL.sub("?", text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 class Console:
@@ -33,15 +41,26 @@ class Console:
 
     @contextmanager
     def progress(self, label: str) -> Iterator[Callable[[float], None]]:
-        """Gives a function that shows the share done, where there is a terminal."""
+        """Gives a function that shows the share done and the time left: a bar, or in a log a line now and then."""
         if self.quiet or not sys.stdout.isatty():
-            yield lambda share: None
+            yield self._lines(label)
             return
         from rich.progress import Progress
 
         with Progress(transient=True) as bar:
             task = bar.add_task(label, total=1.0)
             yield lambda share: bar.update(task, completed=share)
+
+    def _lines(self, label: str) -> Callable[[float], None]:
+        started = said = monotonic()
+
+        def show(share: float) -> None:
+            nonlocal said
+            if 0 < share < 1 and (now := monotonic()) >= said + _SECONDS_A_LINE:
+                said, left = now, (now - started) * (1 - share) / share
+                self.say(f"{label}: {share:.0%} done in {duration(now - started)}, about {duration(left)} left")
+
+        return show
 
     def epoch(self, number: int, figures: Mapping[str, float]) -> None:
         self.say(

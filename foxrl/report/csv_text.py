@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ROWS_A_THREAD = 2**16
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -29,11 +31,21 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     header = io.StringIO()
     csv.writer(header).writerow(as_text(str(name)) for name in frame.columns)
     options = pyarrow.csv.WriteOptions(
-        include_header=False, batch_size=65536, quoting_style="needed" if needs_quotes else "none"
+        include_header=False, batch_size=_ROWS_A_THREAD, quoting_style="needed" if needs_quotes else "none"
     )
-    with open(path, "wb") as file:
+    table = pa.table(columns, names=[str(i) for i in range(len(columns))])
+
+    def worded(first: int) -> pa.Buffer:
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(table.slice(first, _ROWS_A_THREAD), text, options)
+        return text.getvalue()
+
+    with open(path, "wb") as file, ThreadPoolExecutor(count := pa.cpu_count()) as threads:
         file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-        pyarrow.csv.write_csv(pa.table(columns, names=[str(i) for i in range(len(columns))]), file, options)
+        firsts = range(0, len(table), _ROWS_A_THREAD)
+        # In rounds, so that a slow disk does not leave the whole text in memory.
+        for start in range(0, len(firsts), count):
+            file.writelines(threads.map(worded, firsts[start : start + count]))
 
 
 def _cells(column: pd.Series) -> pa.Array:

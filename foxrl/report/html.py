@@ -29,6 +29,12 @@ def render_report(page: Page) -> str:
     return text.encode(errors="replace").decode()
 
 
+def compile_templates() -> None:
+    """Ahead of the first page."""
+    for name in _templates().list_templates():
+        _templates().get_template(name)
+
+
 def _results(page: Page) -> dict[str, Any]:
     test, book = page.curves["test"], page.book
     return {

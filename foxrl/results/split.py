@@ -1,5 +1,6 @@
 """A policy's result on one split, beside its baselines."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from foxrl.envs.accounts import Accounts
 from foxrl.envs.ledger import Actions, Ledger
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.portfolio import Portfolio
+from foxrl.gpu_kernels.cpu import cores
 from foxrl.results.baselines import random_agent, random_weights
 from foxrl.results.timing import Timing, timing
 from foxrl.stats.bootstrap import sharpe_interval
@@ -29,12 +31,13 @@ class SplitResult:
     actions: Actions
     trading: TradingOptions
     seed: int
-    # The caller may give "linear", "ridge" and "informed_rule".
+    # The caller may give "buy_and_hold", "linear", "ridge" and "informed_rule".
     baselines: dict[str, Accounts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.agent = self.ledger.trade(self.window, self.actions, self.trading)
-        self.baselines["buy_and_hold"] = self.ledger.buy_and_hold(self.window, self.trading)
+        if "buy_and_hold" not in self.baselines:
+            self.baselines["buy_and_hold"] = self.ledger.buy_and_hold(self.window, self.trading)
         self.baselines["random"] = self._at_other_times()
 
     def _at_other_times(self) -> Accounts:
@@ -81,10 +84,11 @@ class SplitResult:
     @cached_property
     def by_costs(self) -> dict[int, dict[str, Any]]:
         """The same actions, at multiples of the costs."""
-        return {
-            multiple: (self.agent if multiple == 1 else self.under(self.trading.with_costs(multiple))).figures
-            for multiple in COST_MULTIPLES
-        }
+        others = [multiple for multiple in COST_MULTIPLES if multiple != 1]
+        with ThreadPoolExecutor(min(cores(), len(others))) as threads:
+            traded = threads.map(lambda multiple: self.under(self.trading.with_costs(multiple)).figures, others)
+            found = dict(zip(others, traded, strict=True)) | {1: self.agent.figures}
+        return {multiple: found[multiple] for multiple in COST_MULTIPLES}
 
     def summary(self) -> dict[str, Any]:
         zoned, held = self.ledger.bars.zoned, self.baselines["buy_and_hold"]
@@ -99,8 +103,8 @@ class SplitResult:
             **({"portfolio": _shared(self.agent)} if isinstance(self.agent, Portfolio) else {}),
             **{name: accounts.figures for name, accounts in self.baselines.items()},
             "symbols": {
-                part.symbol: {"bars": len(part), **self.agent.symbol_figures(i), "buy_and_hold": held.symbol_figures(i)}
-                for i, part in enumerate(self.agent.parts)
+                part.symbol: {"bars": len(part), **own, "buy_and_hold": dict(beside)}
+                for part, own, beside in zip(self.agent.parts, self.agent.by_symbol, held.by_symbol, strict=True)
             },
         }
 

@@ -32,6 +32,7 @@ DEFAULTS = {"cuda": {"folds": 5, "seeds": 4, "nulls": 99}, "cpu": {"folds": 3, "
 
 _AGENT_SEEDS, _NULL_SEEDS = 0, 1
 _MOST_SHARD_BARS = 2**25
+_SHORT_BARS, _MOST_GROWTH = 50_000, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +160,11 @@ def markets_at_once(design: Design, backend: Backend) -> int:
     if design.own:  # it runs on the host, and all that it needs may be there
         most = min(most, cpu_backend().free_bytes() // (2 * strategy.market_bytes(bars, features)))
     if backend.kind == "cpu" or design.own:
-        most = min(most, -(-strategy.jobs_a_core * cores() // design.agents_a_market))
+        # Cores stand idle while a shard's last agents train. Short series lose little to an interruption, so their
+        # shards are larger, unless the study may stop after any of them.
+        may_grow = not (design.own or design.config.study.stop_early)
+        jobs = strategy.jobs_a_core * cores() * (min(max(_SHORT_BARS // bars, 1), _MOST_GROWTH) if may_grow else 1)
+        most = min(most, -(-jobs // design.agents_a_market))
     return max(bisect_left(range(1, most + 1), True, key=overflows), 1)
 
 

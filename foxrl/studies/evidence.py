@@ -1,16 +1,18 @@
 """After the last shard: a study's splits, statistics, verdict and policy."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foxrl.agents.forecast.plan import Plan
 from foxrl.agents.qnet.trained import TrainedAgents
 from foxrl.data.calendar import iso_time
-from foxrl.data.splits import Fold, Rows, parts_of
-from foxrl.envs.ledger import Ledger
+from foxrl.data.splits import Fold, bars_by_part
+from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import Record
 from foxrl.policy.stored import StoredPolicy, make_policy
 from foxrl.results.ranking import Ranking
@@ -20,6 +22,7 @@ from foxrl.run_folder.trials import Earlier
 from foxrl.stats.metrics import performance, sharpe, total_return
 from foxrl.stats.overfitting import deflated_sharpe, interquartile_mean, skew_and_kurtosis
 from foxrl.studies.design import Design
+from foxrl.studies.groundwork import Groundwork
 from foxrl.studies.shards import RealMarket
 from foxrl.wording import counted
 
@@ -27,10 +30,13 @@ from foxrl.wording import counted
 class Evidence:
     """`scores` are SCOREs in any order."""
 
-    def __init__(self, design: Design, scores: Record, real: RealMarket, earlier: Earlier) -> None:
+    def __init__(
+        self, design: Design, scores: Record, real: RealMarket, earlier: Earlier, groundwork: Groundwork | None = None
+    ) -> None:
+        self._groundwork = groundwork or Groundwork(design)
         self._design, self._real, self._earlier = design, real, earlier
         self.ranking = Ranking(np.sort(scores, order="market"), stopped_early=len(scores) <= design.nulls)
-        self.splits = [*self._splits()]
+        self.splits = self._splits()
         self._trials, self._annual = (
             len(design.settings) + earlier.trials + design.config.tries,
             np.sqrt(design.bars.bars_per_year),
@@ -75,27 +81,34 @@ class Evidence:
             },
         }
 
-    def _splits(self) -> Iterator[SplitResult]:
-        """The first fold's training and validation bars, and all the test bars: so no bar is in two splits."""
-        ledger, walk, config = Ledger(self._design.bars), self._design.walk, self._design.config
-        for name, window in walk.folds[0]._replace(test=walk.out_of_sample)._asdict().items():
-            ends, linear = np.cumsum([rows.bars for rows in window])[:-1], self._real.linear_actions
-            actions = np.split(getattr(self._real, f"{name}_actions"), ends)
-            result = SplitResult(name, ledger, window, actions, config.env, config.seed)
-            if name == "test" and len(linear):
-                is_same = config.strategy == "linear"
-                beside = result.agent if is_same else ledger.trade(window, np.split(linear, ends), config.env)
-                result.baselines["linear"] = beside
-            yield result
+    def _splits(self) -> list[SplitResult]:
+        config, real, groundwork = self._design.config, self._real, self._groundwork
+        ledger, windows, holding = groundwork.ledger, groundwork.windows, groundwork.holding
+
+        def by_part(orders: NDArray[Any], name: str) -> list[NDArray[Any]]:
+            return np.split(orders, np.cumsum(bars_by_part(windows[name]))[:-1])
+
+        def split(name: str) -> SplitResult:
+            actions, given = by_part(getattr(real, f"{name}_actions"), name), {"buy_and_hold": holding[name]}
+            return SplitResult(name, ledger, windows[name], actions, config.env, config.seed, given)
+
+        # A shared account is traded by one thread.
+        with ThreadPoolExecutor(cores() if config.portfolio.shared else 1) as threads:
+            started = threads.map(split, windows)
+            has_other = len(real.linear_actions) and config.strategy != "linear"
+            linear = (
+                ledger.trade(windows["test"], by_part(real.linear_actions, "test"), config.env) if has_other else None
+            )
+            splits = list(started)
+        if len(real.linear_actions):
+            splits[-1].baselines["linear"] = linear or splits[-1].agent
+        return splits
 
     def _latest_policy(self) -> StoredPolicy:
-        design, agents = self._design, TrainedAgents.read(self._real.state)
-        last_bars = tuple(Rows(series, stop - 1, stop) for series, _, stop in design.walk.latest.validation)
-        fold, abstains = design.walk.latest._replace(test=last_bars), bool(self._real.choices["abstains"][-1])
-        plan = Plan.read(self._real.state)
-        return make_policy(
-            design.strategy(), agents[agents.best()], plan, design.config.env, abstains, design.bars, fold
-        )
+        design, agents, groundwork = self._design, TrainedAgents.read(self._real.state), self._groundwork
+        plan, abstains = Plan.read(self._real.state), bool(self._real.choices["abstains"][-1])
+        given = design.config.env, abstains, design.bars, groundwork.policy_fold, groundwork.surroundings
+        return make_policy(design.strategy(), agents[agents.best()], plan, *given)
 
     def _folds(self) -> Iterator[dict[str, Any]]:
         walk, agent, held = self._design.walk, self.splits[-1].agent, self.splits[-1].baselines["buy_and_hold"]
@@ -116,7 +129,7 @@ class Evidence:
         bars, choice = self._design.bars, self._real.choices[number]
         windows = {}
         for name, window in fold._asdict().items():
-            if ends := [part.time[row] for part in parts_of(bars.series, window) for row in (0, -1)]:
+            if ends := [bars.series[one].time[row] for one, start, stop in window for row in (start, stop - 1)]:
                 windows[name] = {"start": iso_time(min(ends), bars.zoned), "end": iso_time(max(ends), bars.zoned)}
         expected, trust = self._real.expectations[number] if len(self._real.expectations) else (None, None)
         return windows | {

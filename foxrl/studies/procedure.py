@@ -98,6 +98,7 @@ def run_shard(
         series = Markets([design.series(number) for design, number in markets])
     with effort.timing("features"):
         market = strategy.market(series, backend, Contents(columns, series.groups, first.bars.zoned))
+    show(0.0)
     fitted = strategy.fit(market, jobs, at_once, effort, show)
     scores, details = _scored(entries, fitted, effort)
     with effort.timing("baseline"):

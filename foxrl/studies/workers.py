@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
@@ -19,18 +20,23 @@ from foxrl.gpu_kernels.devices import Device, choose_backend, find_device, gpu_c
 from foxrl.report.console import Console
 from foxrl.studies.design import Design, markets_at_once
 from foxrl.studies.procedure import run_shard
+from foxrl.studies.programs import building, for_shards
 from foxrl.studies.shards import ShardResult
 from foxrl.version import __version__
 
 T = TypeVar("T")
 Shards = Sequence[Sequence[int]]
+# Is called, perhaps often, once this process mostly waits for kernels or for workers.
+Idle = Callable[[], None]
 
 # A shard is sized to fill its device, so a worker with several threads still runs one at a time.
 _DEVICE = threading.Lock()
 
 
 def shard_size(design: Design, kind: str) -> int:
-    return markets_at_once(design, choose_backend(kind)[0])
+    backend = choose_backend(kind)[0]
+    with building(backend, [] if design.own else for_shards(design)):
+        return markets_at_once(design, backend)
 
 
 def work(design: Design, kind: str, markets: Sequence[int], show: Progress = lambda share: None) -> ShardResult:
@@ -46,7 +52,7 @@ class Workers(ABC):
         """Each worker's answer."""
 
     @abstractmethod
-    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
+    def run(self, design: Design, kind: str, shards: Shards, idle: Idle = lambda: None) -> Iterator[ShardResult]:
         """The results, as they finish."""
 
 
@@ -57,11 +63,16 @@ class ThisProcess(Workers):
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         return [function(*arguments)]
 
-    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
+    def run(self, design: Design, kind: str, shards: Shards, idle: Idle = lambda: None) -> Iterator[ShardResult]:
         for number, markets in enumerate(shards, 1):
             with self._console.progress(f"shard {number} of {len(shards)}") as show:
-                result = work(design, kind, markets, show)
+                result = work(design, kind, markets, partial(_tell, show, idle))
             yield result
+
+
+def _tell(show: Progress, idle: Idle, share: float) -> None:
+    idle()
+    show(share)
 
 
 class Processes(Workers):
@@ -74,16 +85,17 @@ class Processes(Workers):
                 pipe.send_bytes(cloudpickle.dumps((function, arguments)))
             return [_answer(pipe) for pipe in self._pipes]
 
-    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
-        waiting, idle = list(shards), list(self._pipes)
-        while waiting or len(idle) < len(self._pipes):
+    def run(self, design: Design, kind: str, shards: Shards, idle: Idle = lambda: None) -> Iterator[ShardResult]:
+        idle()
+        waiting, free = list(shards), list(self._pipes)
+        while waiting or len(free) < len(self._pipes):
             with _reporting_death():
-                while waiting and idle:
-                    idle.pop().send_bytes(cloudpickle.dumps((work, (design, kind, waiting.pop(0)))))
+                while waiting and free:
+                    free.pop().send_bytes(cloudpickle.dumps((work, (design, kind, waiting.pop(0)))))
                 ready = wait(self._pipes)
                 pipe = next(pipe for pipe in self._pipes if pipe in ready)
                 result = _answer(pipe)
-            idle.append(pipe)
+            free.append(pipe)
             yield result
 
 

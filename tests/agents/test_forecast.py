@@ -103,7 +103,9 @@ def test_the_kernels_sums_are_numpys(backend, relative):
     used = np.isfinite(y) & (times >= 50) & (known[times] < stop)
     gram, sums = sums_of(x[used], y[used], times[used])
 
-    found_gram, blocks, _ = fitting._sums(venue, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
+    found_gram, blocks, _ = fitting._sums(
+        *fitting._block_sums(venue, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
+    )
     assert found_gram[0, 0, 0] == used.sum()
     np.testing.assert_allclose(np.triu(found_gram[0]), np.triu(gram[0]), rtol=1e-4, atol=0.02)
     for name in ("sum", "square", "with_return"):

@@ -98,6 +98,16 @@ def _blocks(venue: Venue, past: Period) -> Iterator[tuple[Period, int]]:
 
 def _fits(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -> list[Fits]:
     """In groups of _FITS_A_THREAD."""
+    grams, sums, members = _block_sums(venue, pasts, terms, relative)
+    groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
+    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
+        return list(threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors), groups))
+
+
+def _block_sums(
+    venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool
+) -> tuple[NDArray[np.float32], Record, list[list[int]]]:
+    """Each block's Gram matrix and TermSums, and each past's blocks."""
     backend, count = venue.backend, len(terms.terms)
     places: dict[tuple[Period, int], int] = {}
     members = [[places.setdefault(block, len(places)) for block in _blocks(venue, past)] for past in pasts]
@@ -111,14 +121,10 @@ def _fits(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -
     }
     job = record("GramJob", venue=venue.with_outlooks, term_count=count, relative=relative, **buffers)
     backend.module("forecast/regression.cu").launch("sum_terms", job, len(places))
-    grams, sums = buffers["grams_out"].read(), buffers["sums_out"].read()
-    groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
-    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
-        return list(threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors), groups))
+    return buffers["grams_out"].read(), buffers["sums_out"].read(), members
 
 
 def _sums(grams: NDArray[np.float32], sums: Record, members: Sequence[list[int]]) -> Sums:
-    """`members` are each fit's blocks."""
     blocks, counts = np.zeros((_BLOCKS, len(members), sums.shape[1]), sums.dtype), np.zeros((_BLOCKS, len(members)))
     for row, own in enumerate(members):
         blocks[: len(own), row], counts[: len(own), row] = sums[own], grams[own, 0, 0]
