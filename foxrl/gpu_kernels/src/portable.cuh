@@ -107,7 +107,10 @@ FOX_FN float fast_divide(float a, float b) { return a / b; }
 FOX_FN float fast_sqrt(float x) { return sqrtf(x); }
 FOX_FN float fast_rsqrt(float x) { return 1.0f / sqrtf(x); }
 FOX_FN float fast_exp(float x) { return expf(x); }
-FOX_FN float limited(float x, float limit) { return x < -limit ? -limit : x > limit ? limit : x; }
+FOX_FN float limited(float x, float limit) {
+    x = x < -limit ? -limit : x;
+    return x > limit ? limit : x;
+}
 
 #endif
 

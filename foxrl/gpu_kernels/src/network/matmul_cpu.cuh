@@ -20,6 +20,8 @@ inline Vector vector_fma(Vector a, Vector b, Vector c) { return a * b + c; }
 #endif
 
 constexpr int VECTOR = sizeof(Vector) / sizeof(float);
+// A tile's sums, and a row of its right operand, fill the registers: 32 with AVX-512, and otherwise as few as 16.
+constexpr int TILE_VECTORS = VECTOR == 16 ? 4 : 2;
 
 // Element (i, k) is at data[i * row + k * column], so that a transpose needs no copy.
 struct Strided {
@@ -39,19 +41,25 @@ struct Product {
     template <int ROWS, int VECTORS>
     void tile(int i, int j) const {
         Vector sums[ROWS][VECTORS];
+#pragma GCC unroll 16
         for (int r = 0; r < ROWS; ++r)
+#pragma GCC unroll 8
             for (int v = 0; v < VECTORS; ++v) sums[r][v] = load(start + (i + r) * start_stride + j + v * VECTOR);
+        float* corner = out + i * out_stride + j;
+        const int stride = out_stride;
         const float *left = a.data + i * a.row, *right = b + j;
         for (int k = 0; k < depth; ++k, left += a.column, right += width) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
             for (int r = 0; r < ROWS; ++r) {
                 const Vector x = left[r * a.row] - Vector{};
 #pragma GCC unroll 8
                 for (int v = 0; v < VECTORS; ++v) sums[r][v] = vector_fma(x, load(right + v * VECTOR), sums[r][v]);
             }
         }
+#pragma GCC unroll 16
         for (int r = 0; r < ROWS; ++r)
-            for (int v = 0; v < VECTORS; ++v) store(out + (i + r) * out_stride + j + v * VECTOR, sums[r][v]);
+#pragma GCC unroll 8
+            for (int v = 0; v < VECTORS; ++v) store(corner + r * stride + v * VECTOR, sums[r][v]);
     }
 
     template <int ROWS, int VECTORS>
@@ -70,8 +78,10 @@ struct Product {
 
     void run(int rows) const {
         int i = 0;
-        for (; i + 6 <= rows && rows - i != 8; i += 6) band<6, 2>(i);
-        for (; i + 4 <= rows; i += 4) band<4, 2>(i);
+        // A narrow product needs more rows to keep the multipliers busy.
+        for (; width == VECTOR && i + 8 <= rows; i += 8) tile<8, 1>(i, 0);
+        for (; i + 6 <= rows && rows - i != 8; i += 6) band<6, TILE_VECTORS>(i);
+        for (; i + 4 <= rows; i += 4) band<4, TILE_VECTORS>(i);
         for (; i < rows; ++i) band<1, 8>(i);
     }
 

@@ -40,8 +40,11 @@ struct Mlp {
             Product{{layer ? active[layer] : observations, depth, 1}, w, depth, width, w + depth * width, 0, out, width}
                 .run(rows);
             if (layer + 1 == net.layers) break;
+            // The rows' sums first, so that the roots and quotients of many rows are taken at once.
+            float sums[TILE][NORM_PARTS], squares[TILE][NORM_PARTS];
             Norm norms[TILE];
-            for (int r = 0; r < rows; ++r) norms[r] = norm_of(out + r * width, width);
+            for (int r = 0; r < rows; ++r) part_sums(out + r * width, out + r * width, width, sums[r], squares[r]);
+            for (int r = 0; r < rows; ++r) norms[r] = finish_norm(sums[r], squares[r], width);
             for (int r = 0; r < rows; ++r) {
                 float* __restrict x = out + r * width, * __restrict relu = active[layer + 1] + r * width;
                 const Norm norm = norms[r];

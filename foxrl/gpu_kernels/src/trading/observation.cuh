@@ -35,7 +35,7 @@ FOX_FN float scaled(float feature, Scaling scaling) {
 
 FOX_FN const float* features_of(const Market& market, int bar) { return market.features + (i64)bar * market.stride; }
 
-FOX_FN void market_features(const Market& market, const Scaling* scaling, int bar, float* out) {
+FOX_FN void market_features(const Market& market, const Scaling* scaling, int bar, float* __restrict__ out) {
     const float* row = features_of(market, bar);
-    for (int j = 0; j < market.width; ++j) out[j] = scaled(row[j], scaling[j]);
+    for (int j = 0, width = market.width; j < width; ++j) out[j] = scaled(row[j], scaling[j]);
 }
