@@ -16,6 +16,7 @@ from foxrl.commands.inputs import checked_bars, introduce, read_bars
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.resuming import LENGTH_KEYS
+from foxrl.config.schema import Config
 from foxrl.config.strategies import make_dqn
 from foxrl.data.bars import Bars
 from foxrl.data.cutoffs import split_shares
@@ -23,7 +24,6 @@ from foxrl.data.splits import Fold, Window, bar_count
 from foxrl.data.synthetic import make_market, market_label
 from foxrl.envs.ledger import Ledger
 from foxrl.envs.market import Contents, checked_splits
-from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
 from foxrl.policy.stored import make_policy
@@ -129,22 +129,26 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
         "inputs": inputs,
         "tries": tries,
         "diagnosis": {"collapses": [collapse.name for collapse in loop.collapses]},
-        "agents": _each_agent(trained, fitted if len(trained.agents) == 1 else trained, bars, splits.test, trading),
+        "agents": _each_agent(trained, fitted if len(trained.agents) == 1 else trained, bars, splits, config),
     }
     return publish(folder, config, device, results, verdict, facts, epochs=loop.history)
 
 
-def _each_agent(
-    trained: Networks, fitted: Networks, bars: Bars, test: Window, trading: TradingOptions
-) -> list[dict[str, Any]]:
-    """Each agent alone on the test bars, as `fitted` trades it, whether or not it would pass validation."""
-    tasks = [Task((row,), test, trading) for row in range(len(fitted.agents))]
+def _each_agent(trained: Networks, fitted: Networks, bars: Bars, splits: Fold, config: Config) -> list[dict[str, Any]]:
+    """Each agent alone, as `fitted` trades it, whether or not it would pass validation."""
+
+    def alone(window: Window) -> list[dict[str, Any]]:
+        tasks = [Task((row,), window, config.env) for row in range(len(fitted.agents))]
+        return [performance(equity, bars.bars_per_year) for equity in fitted.curves(tasks)]
+
+    progress = trained.agents.progress
+    # With a forecast, the score that chose an epoch is only what the network adds to it.
+    sharpes = (
+        [figures["sharpe"] or 0.0 for figures in alone(splits.validation)]
+        if config.agent.forecast
+        else progress["best_score"] * np.sqrt(bars.symbol_bars_per_year)
+    )
     return [
-        {
-            "epochs": progress["epochs"],
-            "best_epoch": progress["best_epoch"],
-            "validation_sharpe": progress["best_score"] * np.sqrt(bars.symbol_bars_per_year),
-            "test": performance(equity, bars.bars_per_year),
-        }
-        for progress, equity in zip(trained.agents.progress, fitted.curves(tasks), strict=True)
+        {"epochs": own["epochs"], "best_epoch": own["best_epoch"], "validation_sharpe": sharpe, "test": test}
+        for own, sharpe, test in zip(progress, sharpes, alone(splits.test), strict=True)
     ]

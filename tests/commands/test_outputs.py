@@ -144,6 +144,12 @@ def test_the_policy_is_that_of_the_best_validation_epoch(tmp_path, agent, score)
     assert shorter.summary["weights_sha256"] == run.summary["weights_sha256"]
 
 
+@pytest.mark.parametrize("portfolio", ["none", "shared"])
+def test_an_agents_validation_sharpe_is_that_of_its_trades(tmp_path, strong_panel, portfolio):
+    summary = train(tmp_path / "run", strong_panel, BY_EVIDENCE, f"portfolio={portfolio}", "train.epochs=1").summary
+    assert summary["agents"][0]["validation_sharpe"] == pytest.approx(summary["splits"]["validation"]["sharpe"])
+
+
 def test_a_run_records_what_made_it(unbroken):
     record = json.loads((unbroken.path / "run.json").read_text())
     assert record["data"]["sha256"] == make_market("synthetic", 3000).bars.digest()
