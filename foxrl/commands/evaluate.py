@@ -51,7 +51,7 @@ def evaluate(
     request = Request("evaluate", overrides, data, quiet, run=run_dir)
     (stored, config), source, console = open_policy(request), named_run(request), request.console
     _check_settings(stored, config, source)
-    stored = replace(stored, trading=config.env)
+    as_trained, stored = stored.trading == config.env, replace(stored, trading=config.env)
     device = find_device(config.device)
     given = read_for_policy(stored, config, request.data)
     bars, window, warnings = given.bars, given.window, given.warnings
@@ -90,11 +90,18 @@ def evaluate(
         if gained and not config.unseal:
             remarks.append(f"The data has gained {counted(gained, 'bar')} since the run, and they are evaluated too.")
         verdict = judge(test, tries=tries, seen_bars=overlap).adding(*remarks)
+        expected, trust = networks.expectation(stored.task().team)
         facts = {
             **throughput([]),
             "run": str(source),
+            "strategy": config.strategy,
             "weights_sha256": stored.sha256,
-            "policy": {"members": len(stored.weights), "abstains": stored.abstains},
+            "policy": {
+                "members": len(stored.weights),
+                "abstains": stored.abstains,
+                "expected_sharpe": expected if as_trained else None,  # it was estimated at the run's costs
+                "trust": trust,
+            },
             "inputs": stored.inputs(),
             "tries": tries,
             "seen_bars": overlap,

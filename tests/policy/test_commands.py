@@ -54,6 +54,13 @@ def test_without_a_file_it_repeats_the_runs_test_result_and_leaves_the_run_alone
     assert contents(rich.folder) == before
 
 
+def test_the_policys_expectation_is_repeated_only_at_the_costs_that_it_was_made_for(plain, tmp_path):
+    own, dearer = (evaluated(plain, tmp_path / name, *more)[0] for name, *more in (["own"], ["dear", "env.fee=0.001"]))
+    assert own["policy"]["expected_sharpe"] == plain.summary["policy"]["expected_sharpe"] > 0
+    assert dearer["policy"]["expected_sharpe"] is None
+    assert own["policy"]["trust"] == dearer["policy"]["trust"] == plain.summary["policy"]["trust"]
+
+
 def test_a_file_of_the_test_bars_alone_gives_the_runs_actions(plain, tmp_path):
     summary, equity = evaluated(plain, tmp_path / "out", saved(plain.bars(), tmp_path / "test.csv"))
     assert equity["action"].tolist() == plain.evaluated()["action"].tolist()
