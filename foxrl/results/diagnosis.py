@@ -25,6 +25,7 @@ _FAR_BEYOND_CHANCE, _MEMORISED = 4.0, 6.0
 _KEPT = 0.5
 # In sigmas a fill: a bar's move is about one, and a good edge is worth a tenth of that.
 _HEAVY_SHAPING = 0.15
+_TRADING_COSTS = ("fee", "slippage", "commission", "impact")
 _SHAPING = [name for name in COMPONENTS if name not in ("micro", "cost")]
 
 
@@ -189,13 +190,15 @@ def _costs(e: Symptoms) -> Verdict | None:
     if e.ridge_gross_t < CLEAR or e.ridge_t >= BEYOND_CHANCE or e.agent_t >= CLEAR:
         return None
     has_no_limits = not e.config.portfolio.shared and "limit" not in e.config.env.orders
+    paid = [f"env.{name}" for name in _TRADING_COSTS if getattr(e.config.env, name)] or ["the costs"]
     sentences = [
         f"Before costs, a ridge regression's profit on the validation and test bars is {e.ridge_gross_t:.1f} standard "
         f"errors beyond the drift. After them ({e.config.env.describe_costs()}) it is {e.ridge_t:z.1f}.",
-        "If you can trade for less, lower env.fee and env.slippage. Otherwise try longer bars with data.resample"
+        f"If you can trade for less, lower {' and '.join(paid)}. Otherwise try longer bars with data.resample"
         f"{', or env.orders=[market,limit]' * has_no_limits}.",
     ]
-    return Verdict("costs_exceed_edge", "neutral", "There is a pattern, but the costs exceed its edge", sentences)
+    fate = "what the costs leave of it is within luck" if e.ridge_t > 0 else "the costs exceed its edge"
+    return Verdict("costs_exceed_edge", "neutral", f"There is a pattern, but {fate}", sentences)
 
 
 def _where_else_to_look(e: Symptoms) -> str:

@@ -24,6 +24,12 @@ _AT_THE_CLOSE = (
     "It is assumed that an order fills at the very close that decided it (env.fill=close). That needs the close to be "
     "known, nearly enough, before it prints."
 )
+_INTERVAL_HOLDS_ZERO = (
+    "The Sharpe ratio's interval includes zero. So it is the timing that stands out, while the account's whole return, "
+    "with the market's own moves in it, does not."
+)
+# The diagnoses of a run that says nothing about the market.
+_SAYING_NOTHING = ("diverged", "too_little_cash")
 
 
 class Verdict(NamedTuple):
@@ -37,6 +43,7 @@ class Verdict(NamedTuple):
         return self._replace(sentences=[*self.sentences, *sentences])
 
 
+REFIT = "refit"
 NOT_CONFIRMED = Verdict("not_confirmed", "neutral", "No evidence of an edge: the test bars do not confirm one")
 
 
@@ -67,7 +74,9 @@ def judge(
         found = Verdict("seen_bars", "bad", "Not a test on unseen bars: they overlap the training period")
     elif not _stands_out(test, ranking):
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
-        found = found._replace(sentences=[_what_could_show(test, ranking), *found.sentences])
+        # Then it is not the bars that failed to show an edge.
+        if found.code not in _SAYING_NOTHING and not (ranking and ranking.has_too_few and is_profitable(test)):
+            found = found._replace(sentences=[_what_could_show(test, ranking), *found.sentences])
     elif any(doubt.code == "lookahead" for doubt in doubts):
         advice = "Make sure that what the doubt names is known at each bar's close, or leave it out."
         found = Verdict("lookahead", "bad", "A profit, but with a feature that seems to know the future", [advice])
@@ -75,7 +84,19 @@ def judge(
         found = Verdict("edge", "good", "Evidence of an edge: a profit after costs that beats the nulls")
     else:
         found = _profit(test)
+    if found.tone == "good" and test.sharpe_interval and test.sharpe_interval[0] <= 0:
+        found = found._replace(sentences=[_INTERVAL_HOLDS_ZERO, *found.sentences])
     return found._replace(sentences=[result, *among_nulls, *found.sentences], doubts=doubts)
+
+
+def of_a_refit(test: SplitResult, doubts: Sequence[Doubt]) -> Verdict:
+    """In place of the verdict of a study with no nulls, which could only say that it has too few."""
+    said = (
+        "These figures are those of the same settings trained without the latest bars, and are the range that "
+        "`foxrl paper` watches. Only `foxrl study` judges the edge."
+    )
+    sentences = [_describe(test, ""), *[_AT_THE_CLOSE] * (test.trading.fill == "close"), said]
+    return Verdict(REFIT, "neutral", "A refit, which is no test of the edge", sentences, doubts)
 
 
 def is_profitable(test: SplitResult, errors: float = PROFITABLE) -> bool:

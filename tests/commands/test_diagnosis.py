@@ -75,6 +75,14 @@ def test_somebody_who_gave_signals_is_not_told_to_try_one(tmp_path):
     assert "Try other columns in data.features" in folder.summary["diagnosis"]["sentences"][-1]
 
 
+def test_the_advice_names_the_cost_that_is_paid(tmp_path, strong_edge):
+    diagnosis = run(
+        tmp_path / "run", f"{strong_edge} env.commission=2 env.fee=0 env.slippage=0 train.epochs=1"
+    ).summary["diagnosis"]
+    assert diagnosis["code"] == "costs_exceed_edge"
+    assert "lower env.commission. Otherwise" in diagnosis["sentences"][-1]
+
+
 def test_a_fortune_on_the_training_bars_alone_is_memorised(tmp_path):
     """Daily bars, on which a gap of two in the Sharpe ratio is only three or four standard errors."""
     bars, after = bars_frame(5000, "weak_reversal", strength=2.5), bars_frame(5000, "daily_noise")

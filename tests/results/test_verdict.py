@@ -152,3 +152,21 @@ def test_no_edge_is_said_with_the_least_sharpe_ratio_that_would_show(ranked):
     test = result(2000, -1)
     least = ((1.645 if ranked else 2) + 0.842) / (1999 / test.agent.bars_per_year) ** 0.5
     assert f"would reveal a Sharpe ratio of {least:.2f}, and" in " ".join(judge(test, ranked).sentences)
+
+
+def test_the_bars_are_not_blamed_for_too_few_nulls_or_for_a_run_that_diverged():
+    def blames_the_bars(*arguments, **keywords):
+        return "would reveal" in " ".join(judge(*arguments, **keywords).sentences)
+
+    few, losing = ranking(0.1, [0.0] * 3), result(500, -1)
+    assert not blames_the_bars(result(500), few)
+    assert blames_the_bars(losing, few)
+    assert not blames_the_bars(losing, explain=lambda verdict: verdict._replace(code="diverged"))
+
+
+@pytest.mark.parametrize(("low", "said"), [(-0.4, True), (0.1, False)])
+def test_a_profit_whose_interval_includes_zero_says_so(low, said):
+    test = result(500)
+    test.sharpe_interval = low, 3.0
+    verdict = judge(test)
+    assert (verdict.code, "interval includes zero" in " ".join(verdict.sentences)) == ("profit", said)
