@@ -85,11 +85,15 @@ def _runs_under(root: Path, depth: int) -> Iterator[Path]:
 def _used_settings(entry: Entry) -> dict[str, Any]:
     config, usage = entry.config, COMMANDS.get(entry.record["command"], COMMANDS["train"])
 
+    # An evaluation or a refit has the settings that trained its policy, though its own command does not take them.
+    of_policy = COMMANDS["train"].uses if usage.uses("run") else usage.uses
+
     def is_used(key: str) -> bool:
         if key.startswith("portfolio.") and key != "portfolio.name" and not config.portfolio.shared:
             return False
         # A run that was not a study has the default strategy.
-        return key == "strategy" or (usage.uses(key) and key not in _NO_SETTINGS and not ignores(config, key))
+        is_read = usage.uses(key) or of_policy(key)
+        return key == "strategy" or (is_read and key not in _NO_SETTINGS and not ignores(config, key))
 
     return {key: value for key, value in config.flat().items() if is_used(key)}
 

@@ -24,16 +24,12 @@ from foxrl.policy.stored import StoredPolicy
 from foxrl.report.console import Console
 from foxrl.results.publish import publish
 from foxrl.results.ranking import REAL
+from foxrl.results.verdict import of_a_refit
 from foxrl.run_folder.folder import check_unused, open_run, stored_config
 from foxrl.run_folder.trials import earlier_trials
 from foxrl.studies.design import make_design
 from foxrl.studies.evidence import Evidence
 from foxrl.studies.procedure import run_shard
-
-_NO_STUDY = (
-    "This is a refit. Its figures are those of the same settings trained without the latest bars, and are the range "
-    "that `foxrl paper` watches. Only `foxrl study` judges the edge."
-)
 
 
 def refit(overrides: Given) -> None:
@@ -64,7 +60,8 @@ def refit(overrides: Given) -> None:
         # After the journal, so that `foxrl paper` cannot begin another in a refit that was stopped.
         policy.save(folder)
         facts = {"run": str(source), **throughput([shard.effort]), **evidence.facts()}
-        publish(folder, design.config, device, evidence.splits, evidence.verdict.adding(_NO_STUDY), facts)
+        verdict = of_a_refit(evidence.splits[-1], evidence.verdict.doubts)
+        publish(folder, design.config, device, evidence.splits, verdict, facts)
 
     last = iso_time(max(one.time[-1] for one in bars.series), bars.zoned)
     console.say(f"The new policy has learned from the bars up to {last}, so it has no test result of its own.")

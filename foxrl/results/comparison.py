@@ -15,6 +15,7 @@ from foxrl.data.calendar import bars_per_year, iso_time
 from foxrl.envs.options import REWARDS
 from foxrl.files import DamagedFile
 from foxrl.results.run import Run, load_run
+from foxrl.results.verdict import REFIT
 from foxrl.run_folder.folder import PORTFOLIO, SUMMARY, stored_config, stored_record
 from foxrl.run_folder.sketch import share_prices
 from foxrl.stats.bootstrap import MIN_RETURNS
@@ -178,7 +179,6 @@ def _conclusion(best: Mapping[str, Any], count: int, p_value: float) -> str:
     if not best["beats_luck"]:
         return said
     doubts = f" (doubts: {', '.join(best['doubts'])})" * bool(best["doubts"])
-    return (
-        f"{said} This test takes the market's drift for profit, and counts only the runs above. The run's own "
-        f"verdict, which sets the drift aside, is {best['verdict']}{doubts}."
-    )
+    own = f"The run's own verdict, which sets the drift aside, is {best['verdict']}"
+    own = "A refit has no verdict of its own" if best["verdict"] == REFIT else own
+    return f"{said} This test takes the market's drift for profit, and counts only the runs above. {own}{doubts}."

@@ -45,6 +45,13 @@ def test_runs_and_studies_of_both_kinds_of_account_are_measured_on_the_times_tha
     assert {"strategy", "portfolio.name"} <= set(found["differing"])
 
 
+def test_evaluations_show_the_settings_that_trained_their_policies(tmp_path, unbroken):
+    other = train(tmp_path / "other", "seed=1", "env.sizes=[1]")
+    for name, run in (("a", unbroken), ("b", other)):
+        assert command("evaluate", f"run={run.path}", f"run_dir={name}").status == 0
+    assert compared("[a,b]")["differing"] == ["run", "seed", "env.sizes"]
+
+
 def test_folders_of_format_1():
     found = compared(ROOT / "tests" / "formats" / "1")
     run, study = found["runs"]

@@ -50,6 +50,9 @@ def test_the_cause_is_named_with_an_override_to_try(tmp_path, cause, seed):
     assert diagnosis["code"] == code
     assert advice in diagnosis["sentences"][-1]
     assert all(text in folder.out for text in (diagnosis["headline"], *diagnosis["sentences"]))
+    if code == "costs_exceed_edge":
+        left = float(re.search(r"\) it is (-?\d+\.\d)", folder.out)[1])
+        assert ("within luck" in diagnosis["headline"]) == (left > 0) or left == 0
     if collapse:
         assert collapse in diagnosis["collapses"]
         assert announced(folder)[collapse] >= EPOCHS_IN_A_ROW

@@ -235,9 +235,15 @@ def test_a_linear_studys_refit_is_the_policy_that_a_study_of_those_bars_saves(pl
         foxrl.study(file, "linear", settings | {"run_dir": tmp_path / file.stem}, quiet=True) for file in files
     )
     command = ["refit", f"run={early.run_dir}", f"data.path={files[1]}"]
-    assert main([*command, f"run_dir={tmp_path / 'refit'}"]) == 0
+    assert main([*command, "device=cpu", f"run_dir={tmp_path / 'refit'}"]) == 0
     refitted = foxrl.load_run(tmp_path / "refit").summary["weights_sha256"]
     assert early.summary["weights_sha256"] != refitted == whole.summary["weights_sha256"]
+    diagnosis = foxrl.load_run(tmp_path / "refit").summary["diagnosis"]
+    assert diagnosis["code"] == "refit"
+    assert "null" not in " ".join([diagnosis["headline"], *diagnosis["sentences"]])
+    capsys.readouterr()
+    assert main(["compare", f"runs=[{early.run_dir},{tmp_path / 'refit'}]", "format=json"]) == 0
+    assert json.loads(capsys.readouterr().out)["differing"] == ["data.path"]
     for extra, message in (
         ([f"run_dir={whole.run_dir}"], "never overwritten"),
         ([f"run_dir={early.run_dir / 'inner'}"], "left as it is"),
