@@ -53,7 +53,7 @@ def evaluate(
     _check_settings(stored, config, source)
     as_trained, stored = stored.trading == config.env, replace(stored, trading=config.env)
     device = find_device(config.device)
-    given = read_for_policy(stored, config, request.data)
+    given = read_for_policy(stored, config, request)
     bars, window, warnings = given.bars, given.window, given.warnings
     own_data = request.data is None and not any(is_among(key, ["data"]) for key in request.keys)
     # A study's policy has seen its data to the end, and then every bar is evaluated.

@@ -41,7 +41,10 @@ def read_bars(config: Config, data: Any = None) -> Bars:
     try:
         bars = _read(config, data, end)  # the reader drops later rows by their times, before it looks at their values
     except FoxrlError as error:
-        raise FoxrlError(" ".join([str(error), *(sealed if "data.end" in str(error) else ())])) from None
+        if not sealed or "data.end" not in str(error):
+            raise
+        how = " `foxrl evaluate` with unseal=true opens them." if config.run else ""
+        raise FoxrlError(f"{error} {sealed[0]}{how}") from None
     if config.resume and (Path(config.resume) / RECORD).exists():
         bars = _as_it_began(bars, config, data, Path(config.resume))
     return bars.noting(*map(Note, sealed))

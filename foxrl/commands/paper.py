@@ -4,10 +4,9 @@ import json
 from functools import partial
 from pathlib import Path
 
-from foxrl.commands.inputs import read_bars
 from foxrl.commands.paper_journal import JOURNAL, locked_paper
 from foxrl.commands.paper_trading import Answer, PaperTrading
-from foxrl.commands.policy_inputs import named_run, open_policy
+from foxrl.commands.policy_inputs import named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.errors import FoxrlError
@@ -22,7 +21,8 @@ def paper(overrides: Given) -> None:
     (stored, config), run = open_policy(request), named_run(request)
     if not request.names_bars:
         raise FoxrlError("`foxrl paper` needs the latest bars. Name their file with data.path=FILE.")
-    bars, show = read_bars(config), _print_json if request.config.format == "json" else _print_text
+    bars = read_columns(stored, config, request)
+    show = _print_json if request.config.format == "json" else _print_text
     with locked_paper(run) as folder:
         trading = PaperTrading(stored, run, folder)
         trading.call(bars, request.config.paper, partial(show, request.console, folder / JOURNAL))

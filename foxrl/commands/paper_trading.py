@@ -16,7 +16,7 @@ import pandas as pd
 
 from foxrl.commands.paper_journal import STATE, append_once, journal_size, journal_text
 from foxrl.commands.paper_watch import Tally, Tested, input_warnings, result_warnings, tested_accounts, unwatched_notes
-from foxrl.commands.policy_inputs import ABSTAINS, adjusted_warnings, policy_columns
+from foxrl.commands.policy_inputs import ABSTAINS, adjusted_warnings
 from foxrl.config.schema import PaperOptions
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time
@@ -71,7 +71,7 @@ class PaperTrading:
 
     def call(self, read: Bars, options: PaperOptions, show: Callable[[Answer], None]) -> Answer:
         """If a bar is refused, those before it are traded and kept."""
-        bars, notes = _finished(self._named(policy_columns(self._stored, read)))
+        bars, notes = _finished(self._named(read))
         if self._tested is None:
             self._tested = tested_accounts(self._run, self._stored.shared)
         rows, answer, refusal = self._trade(bars, self._declared(options, bars))

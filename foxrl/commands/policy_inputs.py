@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,9 @@ from foxrl.commands.request import Request
 from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.data.bars import Bars, Note, Series
 from foxrl.data.options import ReadOptions
+from foxrl.data.reading.settings import AbsentSymbolError
 from foxrl.data.splits import Rows, Window
+from foxrl.data.synthetic import market_label
 from foxrl.envs.market import Contents, Market
 from foxrl.envs.wide_market import Memories
 from foxrl.errors import FoxrlError
@@ -28,6 +29,9 @@ ABSTAINS = (
     "The policy abstains: it found too little to trade on, or did not pass validation, so it stays flat whatever the "
     "bars."
 )
+_NEW_COSTS = "The run's costs change only in `foxrl refit`. Until then, leave the symbol out with data.symbols."
+# Their file is the run's market at a later date, whatever it is called.
+_GOING_ON = ("paper", "refit")
 
 
 def named_run(request: Request) -> Path:
@@ -45,7 +49,10 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
     if request.names_bars:
         same_file = given.data.name == FROM_FILE and given.data.path == base.data.path
         for name in keys_with(ReadOptions, "period") + ([] if same_file else keys_with(ReadOptions, "of_one_file")):
-            setattr(base.data, name, getattr(ReadOptions(), name))
+            if name != "symbols" or request.command not in _GOING_ON:
+                setattr(base.data, name, getattr(ReadOptions(), name))
+    # Also the columns that only a cost named: the policy reads them, in this order, whatever the costs are now.
+    if request.names_bars or market_label(base.data.name) is None:
         base.data.features = list(stored.feature_names)
     config = request.over(base)
     if request.data is not None:
@@ -116,12 +123,25 @@ def adjusted_warnings(series: Sequence[Series]) -> list[str]:
     ]
 
 
-def policy_columns(stored: StoredPolicy, read: Bars) -> Bars:
-    """With as many features as the policy has."""
-    if read.feature_names and not stored.feature_names:  # a synthetic market brings its column unasked
+def read_columns(stored: StoredPolicy, config: Config, request: Request) -> Bars:
+    """The bars, with as many features as the policy has."""
+    needs = (
+        f"The policy reads the columns {', '.join(stored.feature_names)}. If a study's features= computed some of "
+        "them, give bars to which they have been added."
+    )
+    try:
+        read = _present_symbols(config, request)
+    except FoxrlError as error:
+        advice = [needs] * ("data.features= names" in str(error) and "env." not in str(error))
+        advice += [_NEW_COSTS] * ("gives no cost" in str(error) and request.command in ("predict", "paper"))
+        raise FoxrlError(" ".join([str(error), *advice])) from None
+    if read.feature_names and not stored.feature_names and not config.env.cost_columns:
+        # A synthetic market brings its column unasked.
         plain = tuple(replace(one, features=one.features[:, :0]) for one in read.series)
         read = replace(read, series=plain, feature_names=())
-    if len(read.feature_names) != len(stored.feature_names):
+    if len(read.feature_names) < len(stored.feature_names):
+        raise FoxrlError(f"{read.source} lacks a column. {needs}")
+    if len(read.feature_names) > len(stored.feature_names):
         raise FoxrlError(
             f"A cost names the column {read.feature_names[-1]!r}, and so makes it an input, which the policy was "
             "trained without. Give that cost as a number or by symbol, or train a new policy with the column."
@@ -129,8 +149,19 @@ def policy_columns(stored: StoredPolicy, read: Bars) -> Bars:
     return read
 
 
-def read_for_policy(stored: StoredPolicy, config: Config, data: Any = None) -> PolicyBars:
-    read = policy_columns(stored, read_bars(config, data))
+def _present_symbols(config: Config, request: Request) -> Bars:
+    """A file of the latest bars may lack some of the symbols that the run chose, or name its only one otherwise."""
+    try:
+        return read_bars(config, request.data)
+    except AbsentSymbolError as error:
+        kept = [symbol for symbol in config.data.symbols if symbol in error.present]
+        if request.command not in _GOING_ON or "data.symbols" in request.keys or not (kept or len(error.present) == 1):
+            raise
+    return read_bars(replace(config, data=replace(config.data, symbols=kept)), request.data)
+
+
+def read_for_policy(stored: StoredPolicy, config: Config, request: Request) -> PolicyBars:
+    read = read_columns(stored, config, request)
     before, memories = zip(*(lead_in(stored, one) for one in read.series), strict=True)
     series = tuple(joined(lead, one) if len(lead) else one for lead, one in zip(before, read.series, strict=True))
     window = tuple(Rows(index, len(lead), len(series[index])) for index, lead in enumerate(before))

@@ -39,7 +39,7 @@ def predict(overrides: Given) -> None:
     (stored, config), console = open_policy(request), request.console
     if not request.names_bars:
         raise FoxrlError("`foxrl predict` needs the latest bars. Name their file with data.path=FILE.")
-    given = read_for_policy(stored, config)
+    given = read_for_policy(stored, config, request)
     if (longest := max(map(len, given.bars.series))) <= WARMUP:
         raise FoxrlError(
             f"{given.bars.source} has too few bars ({longest}): the policy first decides at bar {WARMUP + 1}. Give it "

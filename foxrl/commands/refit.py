@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from foxrl.agents.effort import throughput
-from foxrl.commands.inputs import checked_bars, introduce, read_bars
+from foxrl.commands.inputs import checked_bars, introduce
 from foxrl.commands.paper_journal import JOURNAL, PAPER, STATE, locked_paper
 from foxrl.commands.paper_trading import PaperTrading
-from foxrl.commands.policy_inputs import ABSTAINS, named_run, open_policy, policy_columns
+from foxrl.commands.policy_inputs import ABSTAINS, named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
@@ -39,7 +39,7 @@ def refit(overrides: Given) -> None:
     if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
         raise FoxrlError(f"The new run would go inside {source}, which is left as it is. Set run_dir to another place.")
     check_unused(config.run_dir)
-    device, bars = find_device(config.device), policy_columns(old, read_bars(config))
+    device, bars = find_device(config.device), read_columns(old, config, request)
     _check_bars(old, bars, source, console)
     bars = checked_bars(bars, config, whole_window(bars.series))
     design = make_design(config, bars, device.kind)
@@ -47,7 +47,7 @@ def refit(overrides: Given) -> None:
     with open_run("refit", design.config, bars, device, console) as folder:
         introduce(console, config, bars, device)
         console.say(f"settings: those of {source}\nrun: {folder}")
-        papers = _paper_to_date(old, source, bars, console)
+        papers = _paper_to_date(replace(old, trading=config.env), source, bars, console)
         with console.progress("training") as show:
             shard = run_shard([(design, REAL)], device.backend(), show)
         evidence = Evidence(design, shard.scores, shard.details[0], earlier_trials(folder))

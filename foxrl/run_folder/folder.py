@@ -192,6 +192,8 @@ def _continued(path: Path, command: str, bars: Bars, device: Device, console: Co
             f"The data has changed: {bars.source} no longer gives the {count:,} bars that {path} was started on"
             f"{', in the same order of symbols' * same}. Only rows at the end may be added. Name the original file "
             "with data.path, or start a new run."
+            + " If it had features=, give that again, with the same values."
+            * (command == "study")
         )
     if before != (now := _arithmetic(device.kind, device.description, __version__)):
         changes.append({"from": before, "to": now, "at": datetime.now(UTC).isoformat(timespec="seconds")})

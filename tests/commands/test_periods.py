@@ -96,6 +96,7 @@ def test_only_evaluate_opens_the_seal_and_later_verdicts_say_so(tmp_path, unbrok
     assert_refused(command("train", "resume=run", "data.holdout=2021"), "cannot change data.holdout")
     assert_refused(command("evaluate", f"run={unbroken.path}", "unseal=true"), "no sealed bars")
     assert_refused(command("evaluate", "run=run", "unseal=true", "data.end=2020-01-08"), "nothing to unseal")
+    assert_refused(command("evaluate", "run=run", "data.start=2020-01-10"), "unseal=true opens them")
     assert not list(run.path.glob("holdout*"))
 
     opened = evaluate("opened", "run=run", "unseal=true")

@@ -277,3 +277,25 @@ def test_a_studys_policy_is_evaluated_and_predicts(plain, tmp_path, capsys):
     assert summary["seen_bars"] == 0
     assert equity["action"].any()
     assert predicted(capsys, study, later)["equity"] == equity["equity"].iloc[-1]
+
+
+def test_a_column_stays_an_input_when_the_cost_that_named_it_is_replaced(separate, tmp_path):
+    summary, equity = evaluated(separate, tmp_path, "env.slippage=0")
+    assert summary["warnings"] == []  # so the bars, with their columns, are the run's
+    orders, _ = separate.copied(tmp_path, slippage=0.0).batch()
+    assert equity["action"].any()
+    assert equity["action"].tolist() == np.concatenate(orders).tolist()
+
+
+def test_a_policy_with_computed_features_says_which_columns_it_needs(plain, tmp_path, capsys):
+    def features(frame):
+        return pd.DataFrame({"swing": frame["close"].diff()})
+
+    settings = {"study.nulls": 0, "study.folds": 1, "device": "cpu", "run_dir": tmp_path / "study"}
+    study = foxrl.study(plain.file, "linear", settings, features, quiet=True).run_dir
+    for name in ("evaluate", "refit"):
+        assert main([name, f"run={study}", f"run_dir={tmp_path / name}"]) == 2
+        assert "reads the columns swing. If a study's features= computed" in capsys.readouterr().err
+    assert main(["study", f"resume={study}"]) == 2
+    assert "If it had features=" in capsys.readouterr().err
+    assert main(["predict", f"run={study}", saved(plain.frame.join(features(plain.frame)), tmp_path / "all.csv")]) == 0

@@ -251,3 +251,15 @@ def test_a_linear_studys_refit_is_the_policy_that_a_study_of_those_bars_saves(pl
     ):
         assert main([*command, *extra]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_the_runs_choice_of_symbols_holds_for_a_later_file_that_may_lack_some(shared, tmp_path, capsys):
+    desk = Desk(shared, tmp_path, capsys)
+    config = desk.folder / "config.yaml"
+    config.write_text(config.read_text().replace("symbols: []", "symbols: [AAA, BBB, CCC]"))
+    assert set(desk.call(FIRST, "data.adjust=true")["decisions"][0]["weights"]) == {"AAA", "BBB", "CCC"}
+
+    desk.frame = desk.frame[desk.since(FIRST + 1) & (desk.frame["symbol"] != "BBB")]
+    answer = desk.call(FIRST + 1, "data.adjust=true")
+    assert (set(answer["decisions"][0]["weights"]), answer["notes"]) == ({"AAA", "CCC"}, [])
+    assert "names 'BBB'" in desk.error(FIRST + 2, "data.symbols=[AAA,BBB]")

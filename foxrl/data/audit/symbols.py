@@ -14,7 +14,8 @@ def check_together(series: list[Series], in_source: Iterable[str], notes: Notes)
     _check_names([one.symbol for one in series], in_source, notes)
     if len(series) < 2:
         return
-    for one in series:
+    # A file of the latest time alone has one bar of each.
+    for one in series if any(len(one) > 1 for one in series) else ():
         advice = "It may be a mistyped symbol. Correct it, or choose the others with data.symbols=."
         notes.warn("symbols with a single bar", int(len(one) == 1), one.symbol, advice)
     spans = sorted((one.time[0], one.time[-1]) for one in series)

@@ -4,7 +4,7 @@ import codecs
 import dataclasses
 import datetime
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -228,13 +228,22 @@ def is_wanted(symbol: str, settings: Settings) -> bool:
     return not settings.symbols or symbol in settings.symbols
 
 
+class AbsentSymbolError(FoxrlError):
+    """`present` are the symbols that do have bars."""
+
+    def __init__(self, message: str, present: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.present = present
+
+
 def check_symbols(present: Iterable[str], settings: Settings, source: str) -> None:
     symbols = sorted(present)
     for symbol in settings.symbols:
         if symbol not in symbols:
             hint = suggestion(symbol.upper(), symbols)
             period = " in the period chosen" if settings.start or settings.end else ""
-            raise FoxrlError(
+            raise AbsentSymbolError(
                 f"{source}: data.symbols= names {symbol!r}, which has no bars{period}.{hint} "
-                f"The symbols are {listing(symbols)}."
+                f"The symbols are {listing(symbols)}.",
+                symbols,
             )
