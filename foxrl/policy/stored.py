@@ -26,7 +26,7 @@ from foxrl.envs.market import Contents, Market
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.errors import FoxrlError
-from foxrl.files import as_structs, read_arrays, write_arrays
+from foxrl.files import as_structs, read_arrays, read_json, write_arrays
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record
@@ -132,8 +132,7 @@ class StoredPolicy:
         """`network` must repeat the run's `agent.network`: a folder alone never makes foxrl import code."""
         path = Path(folder) / POLICY_FILE
         if not path.is_file():
-            cause = f"it has no {POLICY_FILE}" if path.parent.is_dir() else "there is no such folder"
-            raise FoxrlError(f"{folder} holds no policy: {cause}. Name a finished run, or resume an unfinished one.")
+            raise FoxrlError(f"{folder} holds no policy: {_why_no_policy(path.parent)}")
         arrays, header = read_arrays(path)
         how = f"name it again: as that override, or for load_policy as network={header['factory']!r}"
         check_trusted("agent.network", header["factory"], network, folder, how)
@@ -162,6 +161,19 @@ class StoredPolicy:
             "sessions": Sessions(**header.get("sessions", {"bar_ns": round(header["bar_seconds"] * SECOND_NS)})),
         }
         return StoredPolicy(**header)
+
+
+def _why_no_policy(folder: Path) -> str:
+    summary = read_json(folder / "summary.json") if (folder / "summary.json").is_file() else {}
+    if "study" in summary and not summary.get("weights_sha256"):
+        return (
+            f"a study of {summary.get('strategy')} saves none, since that strategy is not foxrl's own. To try it on "
+            "other bars, study those; to trade a rule's weights, use foxrl.backtest_portfolio."
+        )
+    if "seen_bars" in summary:
+        return f"it is an evaluation. Name the run that was evaluated, {summary.get('run')}."
+    cause = f"it has no {POLICY_FILE}" if folder.is_dir() else "there is no such folder"
+    return f"{cause}. Name a finished run, or resume an unfinished one."
 
 
 def make_policy(

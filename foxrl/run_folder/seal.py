@@ -8,6 +8,7 @@ from pathlib import Path
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, read_json, write_json
+from foxrl.policy.stored import POLICY_FILE
 from foxrl.run_folder.folder import RECORD
 from foxrl.run_folder.sketch import share_prices
 from foxrl.run_folder.trials import earlier_trials
@@ -43,7 +44,13 @@ def seal_remarks(folder: Path, config: Config) -> list[str]:
     if not own + others:
         if config.unseal:
             return [f"{held} were sealed until now. This first opening is recorded in {run}."]
-        return [f"{held} are sealed, and took no part in this. `foxrl evaluate unseal=true` opens them."]
+        how = (
+            "`foxrl evaluate unseal=true` opens them."
+            if (run / POLICY_FILE).exists()
+            else "This study saves no policy to evaluate on them. To test on them, which is not recorded, study again "
+            "without data.holdout, and with that date as the second of data.split."
+        )
+        return [f"{held} are sealed, and took no part in this. {how}"]
     return [
         f"{held} have been opened {counted(own + others, 'time')} before: {own} for this run, and {others} for other "
         "runs on these prices. They are no fresh test of anything that was chosen since."

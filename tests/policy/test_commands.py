@@ -52,6 +52,8 @@ def test_without_a_file_it_repeats_the_runs_test_result_and_leaves_the_run_alone
     assert "overlap" not in capsys.readouterr().out
     assert {"config.yaml", "summary.json", "equity.csv", "trades.csv", "report.html"} <= set(contents(tmp_path))
     assert contents(rich.folder) == before
+    with pytest.raises(foxrl.FoxrlError, match=f"Name the run that was evaluated, {rich.folder}"):
+        foxrl.load_policy(tmp_path)
 
 
 def test_the_policys_expectation_is_repeated_only_at_the_costs_that_it_was_made_for(plain, tmp_path):

@@ -165,3 +165,10 @@ def test_train_and_evaluate_count_tries_too():
     assert foxrl.evaluate(runs[0].run_dir, overrides={"tries": 5}, quiet=True).summary["tries"] == 7
     found = [foxrl.evaluate(runs[number].run_dir, other, quiet=True).summary["tries"] for number in (0, 0, 1)]
     assert found == [1, 1, 2]
+
+
+def test_a_rules_study_does_not_send_its_user_to_a_policy_that_it_lacks():
+    run = study(ONE, FADE, **{"study.nulls": 0, "data.holdout": str(ONE.series[0].time[1500])[:10]})
+    assert "unseal" not in " ".join(run.summary["diagnosis"]["sentences"])
+    with pytest.raises(foxrl.FoxrlError, match=r"a study of Rule\(<lambda>\) saves none"):
+        foxrl.evaluate(run.run_dir, ONE)
