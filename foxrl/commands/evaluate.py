@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from foxrl.agents.effort import throughput
-from foxrl.commands.inputs import checked_bars, introduce
+from foxrl.commands.inputs import checked_bars, introduce, read_bars
 from foxrl.commands.policy_inputs import named_run, open_policy, read_for_policy
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
@@ -59,7 +59,8 @@ def evaluate(
     # A study's policy has seen its data to the end, and then every bar is evaluated.
     unseen = _unseen(stored, bars) if own_data else ()
     window = _sealed(config, bars, window) if config.unseal else unseen or window
-    gained, changed = _since_the_run(given.read, source) if own_data else (0, False)
+    gained, changed = _since_the_run(_as_the_run_read(given.read, config), source) if own_data else (0, False)
+    only_gained = bar_count(window) <= gained
     if changed:
         warnings.append(f"{bars.source} has changed since the run, so these are not exactly the run's own bars.")
     if usable_bars(window) < 2:
@@ -84,11 +85,12 @@ def evaluate(
         (actions,) = networks.actions([stored.task(window)])
         test = SplitResult("test", Ledger(bars, market), window, actions, config.env, config.seed)
         # Every run on these prices has tried the run's own test bars. Other bars were tried by evaluations alone.
-        earlier = earlier_trials(folder).trials if own_data and not config.unseal else 0
+        earlier = earlier_trials(folder).trials if own_data and not (config.unseal or only_gained) else 0
         tries = max(earlier, 1 + other_policies(folder, stored.sha256)) + config.tries
         remarks = [f"Warning: {warning}" for warning in warnings]
         if gained and not config.unseal:
-            remarks.append(f"The data has gained {counted(gained, 'bar')} since the run, and they are evaluated too.")
+            fate = "only they are evaluated" if only_gained else "they are evaluated too"
+            remarks.append(f"The data has gained {counted(gained, 'bar')} since the run, and {fate}.")
         verdict = judge(test, tries=tries, seen_bars=overlap).adding(*remarks)
         expected, trust = networks.expectation(stored.task().team)
         facts = {
@@ -122,6 +124,11 @@ def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
     if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
         raise FoxrlError(f"The results would go inside {source}, which is left as it is. Set run_dir to another place.")
     check_unused(config.run_dir)
+
+
+def _as_the_run_read(read: Bars, config: Config) -> Bars:
+    """The seal may have cut a resampled bar short, which is whole once it is opened."""
+    return read_bars(replace(config, unseal=False)) if config.unseal and config.data.resample else read
 
 
 def _since_the_run(read: Bars, source: Path) -> tuple[int, bool]:

@@ -146,3 +146,20 @@ def test_so_does_a_folder_of_format_1(tmp_path, name, folder):
     Path("bars.csv").write_text("".join([*lines, *(line.replace("2020-01-03", "2020-01-04") for line in lines[-50:])]))
     assert "gained 50 bars" in finished(folder, command(name, f"resume={folder}", "data.path=bars.csv")).out
     pd.testing.assert_frame_equal(foxrl.load_run(folder).equity, before.equity)
+
+
+def test_a_seal_within_a_resampled_bar_is_no_change_of_the_file(tmp_path):
+    file = saved(bars_frame(), tmp_path / "bars.parquet")
+    train(tmp_path / "run", file, "data.resample=15min", "data.holdout=2020-01-09T00:05", "train.epochs=1")
+    opened = evaluate("opened", "run=run", "unseal=true").summary
+    assert (opened["warnings"], opened["splits"]["test"]["start"][:16]) == ([], "2020-01-09T00:15")
+
+
+def test_bars_that_came_after_a_study_have_had_none_of_its_tries(tmp_path):
+    file = saved(bars_frame()[:2500], tmp_path / "bars.parquet")
+    for name in ("first", "second"):
+        finished(name, command("study", *LINEAR, file, f"run_dir={name}"))
+    saved(bars_frame(), tmp_path / "bars.parquet")
+    later = evaluate("later", "run=second")
+    assert (later.summary["splits"]["test"]["bars"], later.summary["tries"]) == (500, 1)
+    assert "gained 500 bars since the run, and only they are evaluated" in sentences(later)
