@@ -14,6 +14,7 @@ from foxrl.config.schema import FROM_PYTHON, Config
 from foxrl.config.strategies import ignores, own_strategy
 from foxrl.config.trust import CLUSTER, IMPORTING, OWN_CLUSTER, check_trusted
 from foxrl.data.synthetic import market_label
+from foxrl.envs.weights import SEPARATE_OPTIONS
 from foxrl.errors import FoxrlError
 from foxrl.limits import is_among
 from foxrl.report.console import Console
@@ -121,10 +122,24 @@ class Request(Overrides):
             self.own = own_strategy(config.strategy, self.own)
             self._warn(f"strategy={config.strategy}", [key for key in self.keys if ignores(config, key, self.own)])
         if self.own and self.own.always_shared:
+            if not config.portfolio.shared and "portfolio" in self.keys:
+                self._say(f"strategy={config.strategy} always trades one account, so portfolio=none has no effect.")
             config.portfolio.name = "shared"
+        if self._usage.uses("strategy") and config.portfolio.shared and config.strategy != "dqn":
+            self._warn_of_weights(config)
         if not config.portfolio.shared and self._usage.uses("portfolio"):
             self._warn("portfolio=none", [key for key in self.keys if key.startswith("portfolio.")])
         return config
+
+    def _warn_of_weights(self, config: Config) -> None:
+        """Somebody who sets a stop or a limit takes it to bound the risk."""
+        self._warn("A shared account", [key for key in self.keys if key.removeprefix("env.") in SEPARATE_OPTIONS])
+        limits = [key for key in self.keys if key.startswith("portfolio.")]
+        if limits and self.own and "portfolio" not in self.own.keys:
+            self._say(
+                f"The weights of strategy={config.strategy} are traded as they are. Only the linear strategy beside "
+                f"it follows {', '.join(limits)}."
+            )
 
     def new_or_resumed(self, *may_change: str) -> Config:
         """With `resume=DIR`, that run's config. An override may repeat its value, but change only some keys."""
@@ -149,6 +164,8 @@ class Request(Overrides):
 
     def _warn(self, who: str, unused: list[str]) -> None:
         if unused:
-            # A run's output is its log. Any other command's is an answer, which a program may read.
-            stream = sys.stdout if self._usage.writes_run else sys.stderr
-            self.console.warn(f"{who} does not use {', '.join(dict.fromkeys(unused))}.", stream)
+            self._say(f"{who} does not use {', '.join(dict.fromkeys(unused))}.")
+
+    def _say(self, warning: str) -> None:
+        # A run's output is its log. Any other command's is an answer, which a program may read.
+        self.console.warn(warning, sys.stdout if self._usage.writes_run else sys.stderr)

@@ -172,3 +172,12 @@ def test_a_rules_study_does_not_send_its_user_to_a_policy_that_it_lacks():
     assert "unseal" not in " ".join(run.summary["diagnosis"]["sentences"])
     with pytest.raises(foxrl.FoxrlError, match=r"a study of Rule\(<lambda>\) saves none"):
         foxrl.evaluate(run.run_dir, ONE)
+
+
+def test_a_stop_or_a_limit_that_a_rule_does_not_follow_is_warned_of():
+    given = {"env.stops": [1], "portfolio.max_weight": 0.01, "portfolio": "none", "study.nulls": 0}
+    with pytest.warns(UserWarning, match="account|as they are") as caught:
+        run = study(ONE, FADE, **given)
+    assert run.summary["splits"]["test"]["portfolio"]["mean_gross"] > 0.3
+    said = " ".join(str(one.message) for one in caught)
+    assert all(key in said for key in ("env.stops", "portfolio.max_weight", "portfolio=none"))
