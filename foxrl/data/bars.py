@@ -26,7 +26,8 @@ class Note(NamedTuple):
 
     text: str
     # warning: the audit doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
-    kind: Literal["plain", "warning", "unfinished", "lookahead"] = "plain"
+    # cut: earlier or later bars were left out.
+    kind: Literal["plain", "warning", "unfinished", "lookahead", "cut"] = "plain"
 
 
 class EmptyValues(NamedTuple):

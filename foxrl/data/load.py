@@ -200,7 +200,7 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
     for one in bars.series:
         rows = np.flatnonzero(in_period(nanoseconds(one.time), bars.zoned, settings))
         if is_wanted(one.symbol, settings):
-            notes.count("Bars left out by data.start and data.end", len(one) - len(rows), one.symbol)
+            notes.count("Bars left out by data.start and data.end", len(one) - len(rows), one.symbol, "cut")
             if len(rows):
                 one = one[rows[0] : rows[-1] + 1]
                 one = dataclasses.replace(one, features=one.features[:, positions])

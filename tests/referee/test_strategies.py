@@ -181,3 +181,22 @@ def test_a_stop_or_a_limit_that_a_rule_does_not_follow_is_warned_of():
     assert run.summary["splits"]["test"]["portfolio"]["mean_gross"] > 0.3
     said = " ".join(str(one.message) for one in caught)
     assert all(key in said for key in ("env.stops", "portfolio.max_weight", "portfolio=none"))
+
+
+@pytest.mark.parametrize("cut", ["data.start", "data.holdout", "features"])
+def test_weights_are_cut_with_the_bars(cut):
+    def slow(frame):
+        return pd.DataFrame({"slow": frame.groupby("symbol").close.pct_change(20)})
+
+    def once(frame):
+        return np.where(frame.symbol == PANEL.symbols[0], 0.5, np.nan)
+
+    table = PANEL.to_frame().pivot(index="time", columns="symbol", values="close") * np.nan
+    table.iloc[5:, 0], table.iloc[395:, 1] = 0.5, 0.0
+    day = str(PANEL.series[0].time[50 if cut == "data.start" else 380])[:10]
+    given = {"study.nulls": 0} | ({"features": slow} if cut == "features" else {cut: day})
+    weights, rule = (study(PANEL, one, **given).summary for one in (foxrl.Weights(table), foxrl.Rule(once)))
+    assert weights["splits"]["test"]["trades"] == 1
+    assert weights["splits"]["test"] == rule["splits"]["test"]
+    with pytest.raises(foxrl.FoxrlError, match="when no symbol has a bar"):
+        study(PANEL, foxrl.Weights(table.shift(freq="1h")), **given)

@@ -35,7 +35,9 @@ class Features:
                 )
             self._starts.append(int(np.isfinite(table).argmax(axis=0).max()))
         self._times = [one.time[start:] for one, start in zip(source.series, self._starts, strict=True)]
-        dropped = [Note(f"Bars dropped at the start while the computed features warm up: {sum(self._starts):,}.")]
+        dropped = [
+            Note(f"Bars dropped at the start while the computed features warm up: {sum(self._starts):,}.", "cut")
+        ]
         with_columns = replace(
             source, series=self._joined(source.series, tables), feature_names=source.feature_names + self._names
         )

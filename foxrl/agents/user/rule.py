@@ -13,7 +13,7 @@ from foxrl.agents.strategy import Fitted, Job, Task
 from foxrl.agents.user.aligning import by_row
 from foxrl.agents.user.cutting import check_causal
 from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
-from foxrl.data.bars import Bars, Floats, Note, Series
+from foxrl.data.bars import Bars, Floats, Note, Series, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import whole_window
@@ -109,7 +109,7 @@ class Weights(_Given):
         self._table = table
 
     def examine(self, bars: Bars) -> list[Note]:
-        self._weights = weights_by_symbol(bars, self._table)
+        self._weights = weights_by_symbol(bars, _within(self._table, bars))
         self.identify_by(_rounded(np.concatenate(self._weights)))
         held = [np.asarray(pd.Series(own).ffill().fillna(0), np.float64)[:, None] for own in self._weights]
         series = tuple(replace(one, features=own) for one, own in zip(bars.series, held, strict=True))
@@ -118,6 +118,24 @@ class Weights(_Given):
 
     def weights(self, bars: Bars, where: str) -> Floats:
         return np.concatenate(self._weights)
+
+
+def _within(table: Any, bars: Bars) -> Any:
+    """A table without the times that were cut off the bars, as by data.start, a seal or a feature's warm-up."""
+    is_cut = any(note.kind == "cut" for note in bars.remarks)
+    if not is_cut or not isinstance(table, pd.DataFrame | pd.Series) or not isinstance(table.index, pd.DatetimeIndex):
+        return table
+    if (table.index.tz is not None) != bars.zoned or table.index.has_duplicates or table.index.hasnans:
+        return table  # which is refused as it is
+    first, last = pd.DatetimeIndex(timeline(bars.series)[[0, -1]], tz="UTC" if bars.zoned else None)
+    table = (table.tz_convert("UTC") if bars.zoned else table).sort_index().loc[:last]
+    # The order that stood at the first bar is given there.
+    standing, later = table.loc[:first].ffill().iloc[-1:], table[table.index > first]
+    table = pd.concat([standing.rename(index=lambda _: first), later])
+    if isinstance(table, pd.Series):
+        return table
+    # A symbol may have had all its bars, and its weights, in the times that were cut off.
+    return table.loc[:, [str(name) in bars.symbols or later[name].fillna(0).any() for name in table.columns]]
 
 
 def _rounded(weights: Floats) -> bytes:

@@ -8,7 +8,7 @@ from typing import Literal
 from foxrl.data.bars import Note
 from foxrl.errors import FoxrlError
 
-_Kind = Literal["plain", "warning", "unfinished"]
+Kind = Literal["plain", "warning", "unfinished", "cut"]
 
 
 class UndecidedError(FoxrlError):
@@ -26,10 +26,10 @@ class Notes:
         self._entries: dict[tuple[Note, str], tuple[int, str]] = {}  # the count, 0 for a sentence, and the first place
         self.possible_cause = ""  # a guess that, if wrong, would explain a refusal, and is added to one
 
-    def say(self, sentence: str, kind: _Kind = "plain") -> None:
+    def say(self, sentence: str, kind: Kind = "plain") -> None:
         self._add((Note(sentence, kind), ""), 0, "")
 
-    def count(self, what: str, number: int, first: str, kind: _Kind = "plain") -> None:
+    def count(self, what: str, number: int, first: str, kind: Kind = "plain") -> None:
         """Count `number` cases of `what`; `first` says where the first of them is."""
         if number:
             self._add((Note(what, kind), ""), number, first)

@@ -91,7 +91,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
         findings.span += [int(times.values[screen.kept].min()), int(times.values[screen.kept].max())]
     dates, off_date = _own_dates(times, settings)
     outside = ~in_period(dates if dates is not None and off_date else times.values, times.zoned, settings)
-    screen.drop(outside, "Rows left out by data.start and data.end")
+    screen.drop(outside, "Rows left out by data.start and data.end", kind="cut")
     if codes is not None:
         findings.symbols.update(symbols[code] for code in np.unique(codes[screen.kept]) if code >= 0)
         screen.kept &= np.array([is_wanted(symbol, settings) for symbol in symbols] + [True])[codes]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foxrl.data.reading.columns import Layout
-from foxrl.data.reading.notes import Notes, quoted
+from foxrl.data.reading.notes import Kind, Notes, quoted
 from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import Mask, Table, as_mask, as_text, matches
@@ -32,15 +32,15 @@ class Screen:
     def where(self, row: int) -> str:
         return self.table.where(row) + (f", {self.ticker}" if self.ticker else "")
 
-    def report(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None) -> None:
+    def report(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None, kind: Kind = "plain") -> None:
         """Count the kept rows among these in the notes."""
         rows = rows & self.kept
         if rows.any():
             first = int(rows.argmax())
-            self.notes.count(what, int(rows.sum()), self.where(first) + (f", {detail(first)}" if detail else ""))
+            self.notes.count(what, int(rows.sum()), self.where(first) + (f", {detail(first)}" if detail else ""), kind)
 
-    def drop(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None) -> None:
-        self.report(rows, what, detail)
+    def drop(self, rows: Mask, what: str, detail: Callable[[int], str] | None = None, kind: Kind = "plain") -> None:
+        self.report(rows, what, detail, kind)
         self.kept &= ~rows
 
     def reject(self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str = "") -> None:

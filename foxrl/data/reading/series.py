@@ -217,7 +217,7 @@ def fill_features(series: Series, names: tuple[str, ...], source: str, zoned: bo
     starts = known.argmax(axis=0)
     start = int(starts.max())
     slowest = f"{series.symbol}, until {names[int(starts.argmax())]} begins"
-    notes.count("Bars dropped at the start while features warm up", start, slowest)
+    notes.count("Bars dropped at the start while features warm up", start, slowest, "cut")
     features = series.features.copy()
     for index, name in enumerate(names):
         holes = ~known[start:, index]
