@@ -168,7 +168,7 @@ class PaperTrading:
             {account: decision.to_dict() for account, decision in latest.items()},
             {account: str(decision) for account, decision in latest.items()},
             said + (self._cautions(bars, new_bars) if rows else []),
-            unwatched_notes(self._stored, bars.symbols) if rows else [],
+            unwatched_notes(self._stored, [name for name, count in new_bars.items() if count]) if rows else [],
         )
         return "".join(rows), answer, refusal
 

@@ -113,8 +113,11 @@ def _portfolio_decision(
 
 
 def _history_warnings(stored: StoredPolicy, given: PolicyBars, seen: Mapping[str, int]) -> list[str]:
-    holes = hole_warnings(stored, [one[-HISTORY:] for one in given.bars.series])
-    return [warning for warning in (too_short(stored, seen), holes) if warning]
+    latest = max(one.time[-1] for one in given.bars.series)
+    # A portfolio decides nothing for a symbol that has ended.
+    decided = [one for one in given.bars.series if one.time[-1] == latest or not stored.shared]
+    short = too_short(stored, {one.symbol: seen[one.symbol] for one in decided})
+    return [warning for warning in (short, hole_warnings(stored, [one[-HISTORY:] for one in decided])) if warning]
 
 
 def _ends(given: PolicyBars, traded: Accounts) -> list[str]:

@@ -301,3 +301,9 @@ def test_a_policy_with_computed_features_says_which_columns_it_needs(plain, tmp_
     assert main(["study", f"resume={study}"]) == 2
     assert "If it had features=" in capsys.readouterr().err
     assert main(["predict", f"run={study}", saved(plain.frame.join(features(plain.frame)), tmp_path / "all.csv")]) == 0
+
+
+def test_predict_asks_for_no_history_of_a_symbol_that_a_portfolio_has_closed(shared, tmp_path, capsys):
+    gone = shared.bars("CCC", 0, 50).assign(symbol="OLD")
+    found = predicted(capsys, shared, saved(pd.concat([shared.frame, gone]), tmp_path / "bars.csv"))["warnings"]
+    assert [one.startswith("Some symbols end") for one in found if "OLD" in one] == [True]

@@ -263,3 +263,9 @@ def test_the_runs_choice_of_symbols_holds_for_a_later_file_that_may_lack_some(sh
     answer = desk.call(FIRST + 1, "data.adjust=true")
     assert (set(answer["decisions"][0]["weights"]), answer["notes"]) == ({"AAA", "CCC"}, [])
     assert "names 'BBB'" in desk.error(FIRST + 2, "data.symbols=[AAA,BBB]")
+
+
+def test_only_symbols_that_are_traded_are_said_to_be_unwatched(shared, tmp_path, capsys):
+    desk, rows = Desk(shared, tmp_path, capsys), shared.frame.query("symbol == 'AAA'")
+    desk.frame = pd.concat([desk.frame, rows[:50].assign(symbol="OLD"), rows[800:].assign(symbol="NEW")])
+    assert "The test bars give no range to watch for NEW." in desk.call(FIRST)["notes"]
