@@ -13,6 +13,7 @@ from foxrl.agents.selection import choose
 from foxrl.agents.strategy import Job, Task, derived_seed
 from foxrl.commands.epochs import EpochLoop
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
+from foxrl.commands.paper_journal import PAPER, STATE
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.resuming import LENGTH_KEYS
@@ -26,7 +27,7 @@ from foxrl.envs.ledger import Ledger
 from foxrl.envs.market import Contents, checked_splits
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
-from foxrl.policy.stored import make_policy
+from foxrl.policy.stored import POLICY_FILE, StoredPolicy, make_policy
 from foxrl.report.tensorboard import Board
 from foxrl.results.baselines import informed_forecaster, ridge_forecaster
 from foxrl.results.diagnosis import Symptoms, diagnose
@@ -89,7 +90,7 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
     fitted = policy.networks(policy.market(bars.series, cpu_backend(), market.contents) if on_host else market)
     ledger = Ledger(bars, fitted.market)
     (choice,) = choose(fitted, [[policy.task(splits.validation)]], least_t)
-    policy = replace(policy, abstains=bool(choice["abstains"]))
+    policy = replace(policy, abstains=bool(choice["abstains"]), predecessors=_journals_policies(folder, config))
     policy.save(folder)
 
     forecasters = {"ridge": ridge_forecaster(ledger, fitted.market, splits)}
@@ -132,6 +133,14 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
         "agents": _each_agent(trained, fitted if len(trained.agents) == 1 else trained, bars, splits, config),
     }
     return publish(folder, config, device, results, verdict, facts, epochs=loop.history)
+
+
+def _journals_policies(folder: Path, config: Config) -> tuple[str, ...]:
+    """Those that have traded the folder's paper journal, which the policy of an extended run takes over."""
+    if not (folder / PAPER / STATE).exists() or not (folder / POLICY_FILE).exists():
+        return ()
+    old = StoredPolicy.load(folder, config.agent.network)
+    return tuple(dict.fromkeys((*old.predecessors, old.sha256)))
 
 
 def _each_agent(trained: Networks, fitted: Networks, bars: Bars, splits: Fold, config: Config) -> list[dict[str, Any]]:

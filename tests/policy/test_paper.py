@@ -269,3 +269,14 @@ def test_only_symbols_that_are_traded_are_said_to_be_unwatched(shared, tmp_path,
     desk, rows = Desk(shared, tmp_path, capsys), shared.frame.query("symbol == 'AAA'")
     desk.frame = pd.concat([desk.frame, rows[:50].assign(symbol="OLD"), rows[800:].assign(symbol="NEW")])
     assert "The test bars give no range to watch for NEW." in desk.call(FIRST)["notes"]
+
+
+def test_a_run_that_is_trained_further_keeps_its_journal(shared, tmp_path, capsys):
+    desk = Desk(shared, tmp_path, capsys)
+    desk.call(FIRST)
+    held, journal = desk.call(FIRST + 1)["decisions"][0]["units"], desk.text
+    assert main(["train", f"resume={desk.folder}", "train.epochs=4", "train.patience=0"]) == 0
+    assert StoredPolicy.load(desk.folder).sha256 != shared.summary["weights_sha256"]
+    assert any(held.values())
+    assert desk.call(FIRST + 2)["new_bars"] == len(held)
+    assert desk.text.startswith(journal)
