@@ -12,23 +12,28 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from foxrl.commands.paper_journal import STATE, append_once, journal_size, journal_text
-from foxrl.commands.paper_watch import Tally, Tested, input_warnings, result_warnings, tested_accounts, unwatched_notes
+from foxrl.commands.paper_watch import (
+    Tally,
+    Tested,
+    end_and_leaks,
+    input_warnings,
+    result_warnings,
+    tested_accounts,
+    unwatched_notes,
+)
 from foxrl.commands.policy_inputs import ABSTAINS, adjusted_warnings
 from foxrl.config.schema import PaperOptions
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
-from foxrl.files import read_json
 from foxrl.policy.decision import Decision
 from foxrl.policy.history import unlike_training
 from foxrl.policy.paper import Declared, PaperAccounts, Stepped
 from foxrl.policy.safety import JumpError, split_ratio
 from foxrl.policy.state import reading_state, write_state
 from foxrl.policy.stored import StoredPolicy
-from foxrl.run_folder.folder import SUMMARY
 
 _FINISHING = "The last call was stopped before it had finished, so this includes what it had yet to print."
 _UNFINISHED = "The last resampled bar holds fewer bars than usual, so it waits until it is full or a later one comes."
@@ -142,15 +147,17 @@ class PaperTrading:
             raise FoxrlError("paper.ended is for a portfolio: a symbol's own account just stops. Leave it out.")
         return declared
 
-    def _start(self, bars: Bars) -> np.datetime64:
-        """Of a new journal: the run's own last bar, or the file's if that is earlier."""
-        tested = pd.Timestamp(read_json(self._run / SUMMARY)["splits"]["test"]["end"]).as_unit("ns").to_datetime64()
-        return min(tested, max(one.time[-1] for one in bars.series))
+    def _start(self, bars: Bars) -> tuple[np.datetime64, list[str]]:
+        """With warnings. A new journal begins at the run's last bar, or at the file's if that is earlier."""
+        if (last := self._accounts.last_time()) is not None:
+            return last, []
+        tested, leaks = end_and_leaks(self._run)
+        return min(tested, max(one.time[-1] for one in bars.series)), leaks
 
     def _trade(self, bars: Bars, declared: Declared) -> tuple[str, Answer, FoxrlError | None]:
         """The journal's new rows, what to print, and why it could not go on."""
         rows, latest, new_bars, refusal = [], {}, dict.fromkeys(bars.symbols, 0), None
-        start = self._accounts.last_time() or self._start(bars)
+        start, leaks = self._start(bars)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
@@ -160,7 +167,7 @@ class PaperTrading:
                     self._count(stepped, new_bars)
             except JumpError as error:
                 refusal = _refusal(error)
-        said = [str(one.message) for one in caught if one.category is UserWarning] + self._accounts.warnings
+        said = leaks + [str(one.message) for one in caught if one.category is UserWarning] + self._accounts.warnings
         last = self._accounts.last_time()
         answer = Answer(
             None if last is None else iso_time(last, self._stored.zoned),

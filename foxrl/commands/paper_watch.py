@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import Floats, Series
-from foxrl.files import DamagedFile
+from foxrl.files import DamagedFile, read_json
 from foxrl.policy.paper import PORTFOLIO
 from foxrl.policy.ranges import out_of_range
 from foxrl.policy.stored import StoredPolicy
@@ -45,6 +45,17 @@ class Tally:
     def add(self, equity: float) -> None:
         self.returns += equity / self.equity - 1 if self.equity > 0 else 0
         self.equity, self.peak, self.bars = equity, max(self.peak, equity), self.bars + 1
+
+
+def end_and_leaks(run: Path) -> tuple[np.datetime64, list[str]]:
+    """The run's last test time, and a warning for each of its doubts about look-ahead."""
+    summary = read_json(run / folder.SUMMARY)
+    try:
+        end = pd.Timestamp(summary["splits"]["test"]["end"]).as_unit("ns").to_datetime64()
+        leaks = [str(doubt["text"]) for doubt in summary.get("doubts", ()) if doubt["code"] == "lookahead"]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DamagedFile(f"{run / folder.SUMMARY} cannot be read ({error!r}). Restore it from a copy.") from None
+    return end, [f"{leak} The same holds for this journal." for leak in leaks]
 
 
 def tested_accounts(run: Path, shared: bool) -> dict[str, Tested]:

@@ -280,3 +280,12 @@ def test_a_run_that_is_trained_further_keeps_its_journal(shared, tmp_path, capsy
     assert any(held.values())
     assert desk.call(FIRST + 2)["new_bars"] == len(held)
     assert desk.text.startswith(journal)
+
+
+def test_a_new_journal_is_told_of_the_runs_leak_and_needs_its_summary(shared, tmp_path, capsys):
+    desk = Desk(shared, tmp_path, capsys)
+    (desk.folder / "summary.json").write_text(json.dumps({"format_version": 1}))
+    assert "summary.json cannot be read" in desk.error(FIRST)
+    doubts = [{"code": "lookahead", "text": "It leaks."}, {"code": "fragile", "text": "It is thin."}]
+    (desk.folder / "summary.json").write_text(json.dumps(shared.summary | {"doubts": doubts}))
+    assert [one[:9] for one in desk.call(FIRST)["warnings"] if one.startswith("It ")] == ["It leaks."]
