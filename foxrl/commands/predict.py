@@ -39,7 +39,7 @@ def predict(overrides: Given) -> None:
     (stored, config), console = open_policy(request), request.console
     if not request.names_bars:
         raise FoxrlError("`foxrl predict` needs the latest bars. Name their file with data.path=FILE.")
-    given = read_for_policy(stored, config)
+    given = read_for_policy(stored, config, request)
     if (longest := max(map(len, given.bars.series))) <= WARMUP:
         raise FoxrlError(
             f"{given.bars.source} has too few bars ({longest}): the policy first decides at bar {WARMUP + 1}. Give it "
@@ -113,8 +113,11 @@ def _portfolio_decision(
 
 
 def _history_warnings(stored: StoredPolicy, given: PolicyBars, seen: Mapping[str, int]) -> list[str]:
-    holes = hole_warnings(stored, [one[-HISTORY:] for one in given.bars.series])
-    return [warning for warning in (too_short(stored, seen), holes) if warning]
+    latest = max(one.time[-1] for one in given.bars.series)
+    # A portfolio decides nothing for a symbol that has ended.
+    decided = [one for one in given.bars.series if one.time[-1] == latest or not stored.shared]
+    short = too_short(stored, {one.symbol: seen[one.symbol] for one in decided})
+    return [warning for warning in (short, hole_warnings(stored, [one[-HISTORY:] for one in decided])) if warning]
 
 
 def _ends(given: PolicyBars, traded: Accounts) -> list[str]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from foxrl.agents.effort import throughput
-from foxrl.commands.inputs import checked_bars, introduce, read_bars
+from foxrl.commands.inputs import checked_bars, introduce
 from foxrl.commands.paper_journal import JOURNAL, PAPER, STATE, locked_paper
 from foxrl.commands.paper_trading import PaperTrading
-from foxrl.commands.policy_inputs import ABSTAINS, named_run, open_policy, policy_columns
+from foxrl.commands.policy_inputs import ABSTAINS, named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
@@ -24,16 +24,12 @@ from foxrl.policy.stored import StoredPolicy
 from foxrl.report.console import Console
 from foxrl.results.publish import publish
 from foxrl.results.ranking import REAL
+from foxrl.results.verdict import of_a_refit
 from foxrl.run_folder.folder import check_unused, open_run, stored_config
 from foxrl.run_folder.trials import earlier_trials
 from foxrl.studies.design import make_design
 from foxrl.studies.evidence import Evidence
 from foxrl.studies.procedure import run_shard
-
-_NO_STUDY = (
-    "This is a refit. Its figures are those of the same settings trained without the latest bars, and are the range "
-    "that `foxrl paper` watches. Only `foxrl study` judges the edge."
-)
 
 
 def refit(overrides: Given) -> None:
@@ -43,7 +39,7 @@ def refit(overrides: Given) -> None:
     if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
         raise FoxrlError(f"The new run would go inside {source}, which is left as it is. Set run_dir to another place.")
     check_unused(config.run_dir)
-    device, bars = find_device(config.device), policy_columns(old, read_bars(config))
+    device, bars = find_device(config.device), read_columns(old, config, request)
     _check_bars(old, bars, source, console)
     bars = checked_bars(bars, config, whole_window(bars.series))
     design = make_design(config, bars, device.kind)
@@ -51,7 +47,7 @@ def refit(overrides: Given) -> None:
     with open_run("refit", design.config, bars, device, console) as folder:
         introduce(console, config, bars, device)
         console.say(f"settings: those of {source}\nrun: {folder}")
-        papers = _paper_to_date(old, source, bars, console)
+        papers = _paper_to_date(replace(old, trading=config.env), source, bars, console)
         with console.progress("training") as show:
             shard = run_shard([(design, REAL)], device.backend(), show)
         evidence = Evidence(design, shard.scores, shard.details[0], earlier_trials(folder))
@@ -64,7 +60,8 @@ def refit(overrides: Given) -> None:
         # After the journal, so that `foxrl paper` cannot begin another in a refit that was stopped.
         policy.save(folder)
         facts = {"run": str(source), **throughput([shard.effort]), **evidence.facts()}
-        publish(folder, design.config, device, evidence.splits, evidence.verdict.adding(_NO_STUDY), facts)
+        verdict = of_a_refit(evidence.splits[-1], evidence.verdict.doubts)
+        publish(folder, design.config, device, evidence.splits, verdict, facts)
 
     last = iso_time(max(one.time[-1] for one in bars.series), bars.zoned)
     console.say(f"The new policy has learned from the bars up to {last}, so it has no test result of its own.")

@@ -50,6 +50,9 @@ def test_the_cause_is_named_with_an_override_to_try(tmp_path, cause, seed):
     assert diagnosis["code"] == code
     assert advice in diagnosis["sentences"][-1]
     assert all(text in folder.out for text in (diagnosis["headline"], *diagnosis["sentences"]))
+    if code == "costs_exceed_edge":
+        left = float(re.search(r"\) it is (-?\d+\.\d)", folder.out)[1])
+        assert ("within luck" in diagnosis["headline"]) == (left > 0) or left == 0
     if collapse:
         assert collapse in diagnosis["collapses"]
         assert announced(folder)[collapse] >= EPOCHS_IN_A_ROW
@@ -73,6 +76,14 @@ def test_somebody_who_gave_signals_is_not_told_to_try_one(tmp_path):
     bars = saved(bars_frame(3000, "column", strength=0), tmp_path / "bars.parquet")
     folder = run(tmp_path / "run", f"{bars} data.features=[signal,decoy] train.min_validation_t=4 train.epochs=1")
     assert "Try other columns in data.features" in folder.summary["diagnosis"]["sentences"][-1]
+
+
+def test_the_advice_names_the_cost_that_is_paid(tmp_path, strong_edge):
+    diagnosis = run(
+        tmp_path / "run", f"{strong_edge} env.commission=2 env.fee=0 env.slippage=0 train.epochs=1"
+    ).summary["diagnosis"]
+    assert diagnosis["code"] == "costs_exceed_edge"
+    assert "lower env.commission. Otherwise" in diagnosis["sentences"][-1]
 
 
 def test_a_fortune_on_the_training_bars_alone_is_memorised(tmp_path):

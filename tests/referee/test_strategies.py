@@ -165,3 +165,38 @@ def test_train_and_evaluate_count_tries_too():
     assert foxrl.evaluate(runs[0].run_dir, overrides={"tries": 5}, quiet=True).summary["tries"] == 7
     found = [foxrl.evaluate(runs[number].run_dir, other, quiet=True).summary["tries"] for number in (0, 0, 1)]
     assert found == [1, 1, 2]
+
+
+def test_a_rules_study_does_not_send_its_user_to_a_policy_that_it_lacks():
+    run = study(ONE, FADE, **{"study.nulls": 0, "data.holdout": str(ONE.series[0].time[1500])[:10]})
+    assert "unseal" not in " ".join(run.summary["diagnosis"]["sentences"])
+    with pytest.raises(foxrl.FoxrlError, match=r"a study of Rule\(<lambda>\) saves none"):
+        foxrl.evaluate(run.run_dir, ONE)
+
+
+def test_a_stop_or_a_limit_that_a_rule_does_not_follow_is_warned_of():
+    given = {"env.stops": [1], "portfolio.max_weight": 0.01, "portfolio": "none", "study.nulls": 0}
+    with pytest.warns(UserWarning, match="account|as they are") as caught:
+        run = study(ONE, FADE, **given)
+    assert run.summary["splits"]["test"]["portfolio"]["mean_gross"] > 0.3
+    said = " ".join(str(one.message) for one in caught)
+    assert all(key in said for key in ("env.stops", "portfolio.max_weight", "portfolio=none"))
+
+
+@pytest.mark.parametrize("cut", ["data.start", "data.holdout", "features"])
+def test_weights_are_cut_with_the_bars(cut):
+    def slow(frame):
+        return pd.DataFrame({"slow": frame.groupby("symbol").close.pct_change(20)})
+
+    def once(frame):
+        return np.where(frame.symbol == PANEL.symbols[0], 0.5, np.nan)
+
+    table = PANEL.to_frame().pivot(index="time", columns="symbol", values="close") * np.nan
+    table.iloc[5:, 0], table.iloc[395:, 1] = 0.5, 0.0
+    day = str(PANEL.series[0].time[50 if cut == "data.start" else 380])[:10]
+    given = {"study.nulls": 0} | ({"features": slow} if cut == "features" else {cut: day})
+    weights, rule = (study(PANEL, one, **given).summary for one in (foxrl.Weights(table), foxrl.Rule(once)))
+    assert weights["splits"]["test"]["trades"] == 1
+    assert weights["splits"]["test"] == rule["splits"]["test"]
+    with pytest.raises(foxrl.FoxrlError, match="when no symbol has a bar"):
+        study(PANEL, foxrl.Weights(table.shift(freq="1h")), **given)
