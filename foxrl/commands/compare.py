@@ -105,7 +105,10 @@ def as_text(found: Mapping[str, Any]) -> str:
     for name in ("command", "bars"):
         if len({run[name] for run in runs}) > 1:
             left[name] = [str(run[name]) for run in runs]
-    settings = {key.removesuffix(".name"): [_shown(run["settings"], key) for run in runs] for key in keys}
+    settings = {
+        "policy of" if key == "run" else key.removesuffix(".name"): [_shown(run["settings"], key) for run in runs]
+        for key in keys
+    }
     left |= settings if fits else {}
     left["verdict"] = [run["verdict"] + f" ({', '.join(run['doubts'])})" * bool(run["doubts"]) for run in runs]
     columns = left | _results(runs, shared)

@@ -92,6 +92,7 @@ def evaluate(
             fate = "only they are evaluated" if only_gained else "they are evaluated too"
             remarks.append(f"The data has gained {counted(gained, 'bar')} since the run, and {fate}.")
         verdict = judge(test, tries=tries, seen_bars=overlap).adding(*remarks)
+        verdict = verdict if stored_record(source)["command"] == "train" else verdict.after_a_study()
         expected, trust = networks.expectation(stored.task().team)
         facts = {
             **throughput([]),

@@ -1,6 +1,7 @@
 """`foxrl paper`: the loop for a scheduled job. It sends no orders."""
 
 import json
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,9 @@ def paper(overrides: Given) -> None:
     if not request.names_bars:
         raise FoxrlError("`foxrl paper` needs the latest bars. Name their file with data.path=FILE.")
     bars = read_columns(stored, config, request)
+    if "data.holdout" in request.keys and config.data.holdout is not None:
+        said = f"data.holdout is set, so no bar from {config.data.holdout} on is traded. Leave it out of this command."
+        request.console.warn(said, sys.stderr)
     show = _print_json if request.config.format == "json" else _print_text
     with locked_paper(run) as folder:
         trading = PaperTrading(stored, run, folder)

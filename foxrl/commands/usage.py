@@ -24,6 +24,10 @@ class Command(NamedTuple):
 
 _TRAINING = ("seed", "device", "env", "portfolio", "reward", "agent", "train", "experiment")
 _RUN = ("run_dir", "resume", "tries", "data", *_TRAINING)
+_COSTS = tuple(
+    f"env.{name}"
+    for name in ("fee", "maker_fee", "slippage", "borrow_rate", "commission", "margin_rate", "funding", "impact")
+)
 COMMANDS = {
     "train": Command(
         "foxrl.commands.train:train",
@@ -92,7 +96,7 @@ COMMANDS = {
         "foxrl.commands.refit:refit",
         "Train a run's settings on all the bars to date, and take over its position",
         ("run=DIR data.path=bars.csv run_dir=OUT",),
-        ("run", "run_dir", "seed", "device", "data", "agent.network"),
+        ("run", "run_dir", "seed", "device", "data", *_COSTS, "agent.network"),
         refused=("data.split",),
         writes_run=True,
     ),

@@ -221,6 +221,8 @@ def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
         headline = "No evidence of an edge: nothing was found, so the policy stays flat"
         return Verdict("nothing_found", "neutral", headline, sentences)
     if e.test.agent.figures["trades"]:
-        chosen = f"On the validation bars, which chose the policy, it was {e.validation_t:z.1f}."
+        chosen = (
+            f"On the validation bars, which chose the policy, its profit was {e.validation_t:z.1f} standard errors."
+        )
         sentences = [*verdict.sentences, chosen, *sentences]
     return NOT_CONFIRMED.adding(*sentences)

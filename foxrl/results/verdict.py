@@ -28,6 +28,8 @@ _INTERVAL_HOLDS_ZERO = (
     "The Sharpe ratio's interval includes zero. So it is the timing that stands out, while the account's whole return, "
     "with the market's own moves in it, does not."
 )
+_STUDY_A_PROFIT = "One split proves little, above all after several tries: run `foxrl study` on the same data."
+_STUDY_ONE_SIDE = "Try `foxrl study`, which tests several periods against null markets that keep the drift."
 # The diagnoses of a run that says nothing about the market.
 _SAYING_NOTHING = ("diverged", "too_little_cash")
 
@@ -41,6 +43,10 @@ class Verdict(NamedTuple):
 
     def adding(self, *sentences: str) -> "Verdict":
         return self._replace(sentences=[*self.sentences, *sentences])
+
+    def after_a_study(self) -> "Verdict":
+        """Without the advice to run one."""
+        return self._replace(sentences=[one for one in self.sentences if one not in (_STUDY_A_PROFIT, _STUDY_ONE_SIDE)])
 
 
 REFIT = "refit"
@@ -131,7 +137,7 @@ def _profit(test: SplitResult) -> Verdict:
         "The same positions at other times made "
         f"{percent(test.baselines['random'].figures['total_return'])}, and at twice the costs the policy makes "
         f"{percent(test.by_costs[2]['total_return'])}.",
-        "One split proves little, above all after several tries: run `foxrl study` on the same data.",
+        _STUDY_A_PROFIT,
     ]
     return Verdict("profit", "good", "A profit on unseen bars, beyond what chance usually gives", sentences)
 
@@ -143,7 +149,7 @@ def _no_profit(test: SplitResult) -> Verdict:
         side, share = found
         sentences = [
             f"It is {side} on {share:.0%} of the test bars, so its result is the market's drift, not timing.",
-            "Try `foxrl study`, which tests several periods against null markets that keep the drift.",
+            _STUDY_ONE_SIDE,
         ]
         return Verdict("one_side", "neutral", f"No evidence of an edge: the agent just stays {side}", sentences)
     return NOT_CONFIRMED

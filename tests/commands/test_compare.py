@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+import foxrl
 from foxrl.stats.luck import against_luck
 from tests.commands.running import ROOT, Folder, assert_refused, bars_frame, command, finished, saved, small, train
 
@@ -106,3 +107,15 @@ def test_a_result_that_stands_out_alone_does_not_among_forty():
     among = against_luck(returns)
     assert (among.beyond, among.p_value > 0.2) == ([], True)
     assert against_luck(-np.abs(returns[:, :2])).beyond == []
+
+
+def test_evaluations_keep_their_names_and_a_studys_is_not_told_to_run_a_study(tmp_path, strong_edge):
+    train(tmp_path / "run", strong_edge)
+    finished(tmp_path / "study", command("study", *LINEAR, strong_edge, "run_dir=study"))
+    later = foxrl.load_bars(strong_edge.partition("=")[2]).to_frame()
+    file = saved(later.assign(time=later["time"] + np.timedelta64(400, "D")), tmp_path / "later.parquet")
+    said = {name: command("evaluate", f"run={name}", file, f"run_dir=of_{name}").out for name in ("run", "study")}
+    assert all("A profit on unseen bars" in text for text in said.values())
+    assert ["`foxrl study`" in text for text in said.values()] == [True, False]
+    printed = command("compare", "runs=[of_run,of_study]").out
+    assert all(part in printed for part in ("of_run", "of_study", "policy of"))

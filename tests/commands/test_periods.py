@@ -112,6 +112,8 @@ def test_only_evaluate_opens_the_seal_and_later_verdicts_say_so(tmp_path, unbrok
     assert "2 for other runs" in sentences(train(tmp_path / "next", file, SEALED, "seed=1"))
     assert "are sealed" in sentences(train(tmp_path / "elsewhere", SEALED, "data.seed=1"))
     assert "2020-01-11" in command("predict", "run=run", file).out
+    assert "no bar from 2020-01-09 on is traded" in command("paper", "run=run", file, SEALED).err
+    assert "holdout" not in command("paper", "run=run", file).err
 
 
 @pytest.mark.parametrize("more", [(), ("data.resample=10min", "portfolio=shared")])

@@ -289,3 +289,17 @@ def test_a_new_journal_is_told_of_the_runs_leak_and_needs_its_summary(shared, tm
     doubts = [{"code": "lookahead", "text": "It leaks."}, {"code": "fragile", "text": "It is thin."}]
     (desk.folder / "summary.json").write_text(json.dumps(shared.summary | {"doubts": doubts}))
     assert [one[:9] for one in desk.call(FIRST)["warnings"] if one.startswith("It ")] == ["It leaks."]
+
+
+def test_a_refit_takes_the_costs_of_a_new_symbol(shared, tmp_path, capsys):
+    fees = dict.fromkeys(("AAA", "BBB", "CCC"), 1e-4)
+    desk = Desk(shared, tmp_path, capsys, fee=fees)
+    desk.call(820, "data.adjust=true")
+    assert "change only in `foxrl refit`" in desk.error(FIRST)
+    assert (
+        desk.command("refit", FIRST, f"run_dir={tmp_path / 'new'}", "env.fee={AAA:1e-4,BBB:1e-4,CCC:1e-4,DDD:2e-4}")
+        == 0
+    )
+    desk.folder = tmp_path / "new"
+    assert StoredPolicy.load(desk.folder).trading.fee == fees | {"DDD": 2e-4}
+    assert "DDD" in desk.call(FIRST + 1)["decisions"][0]["weights"]
