@@ -86,6 +86,11 @@ def on_gpu(backend: Backend, other_jax: str | None) -> None:
     work = WORKLOADS["train"]
     graphed = median(rates(make_collector(backend, work, learner="torch"), work, repeats=1))
     print(f"train with train.learner=torch: {graphed / 1e6:.1f} M/s")
+    offered, backend.max_shared_bytes = backend.max_shared_bytes, 99 * 1024
+    for case in ("train", "population"):
+        small = median(rates(make_collector(backend, WORKLOADS[case]), WORKLOADS[case], repeats=1))
+        print(f"{case} with 99 KB of shared memory a block: {small / 1e6:.0f} M/s")
+    backend.max_shared_bytes = offered
     rate, setting = best_sb3("cuda", ("1024",), (1,))
     print(
         f"Stable-Baselines3 ({setting}): {rate:,.0f} a second; foxrl's train is {own['train'] / rate:,.0f} times that"

@@ -147,6 +147,19 @@ def test_the_learner_that_a_shape_gets_and_what_the_log_says(monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("kilobytes", [99, 999])
+def test_a_wide_agent_does_not_depend_on_the_number_of_multiprocessors(monkeypatch, kilobytes):
+    backend = choose_backend("cuda")[0]
+    monkeypatch.setattr(backend, "max_shared_bytes", min(backend.max_shared_bytes, 1024 * kilobytes))
+    market, found = market_of(backend), []
+    for count in (backend.multiprocessors, 7, 1):
+        monkeypatch.setattr(backend, "multiprocessors", count)
+        run(collector := collector_of(market, [member(1), member(2)], **SHAPES["wide"]), 30)
+        found.append(snapshot(collector, 1))
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.gpu
 def test_collecting_alone_gives_the_transitions_that_training_does():
     market = market_of(choose_backend("cuda")[0])
     agents = [member(seed, epsilon_start=0.3, learning_rate=0.0, target_rate=0.0) for seed in (1, 2)]
