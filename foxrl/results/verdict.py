@@ -24,6 +24,14 @@ _AT_THE_CLOSE = (
     "It is assumed that an order fills at the very close that decided it (env.fill=close). That needs the close to be "
     "known, nearly enough, before it prints."
 )
+_INTERVAL_HOLDS_ZERO = (
+    "The Sharpe ratio's interval includes zero. So it is the timing that stands out, while the account's whole return, "
+    "with the market's own moves in it, does not."
+)
+_STUDY_A_PROFIT = "One split proves little, above all after several tries: run `foxrl study` on the same data."
+_STUDY_ONE_SIDE = "Try `foxrl study`, which tests several periods against null markets that keep the drift."
+# The diagnoses of a run that says nothing about the market.
+_SAYING_NOTHING = ("diverged", "too_little_cash")
 
 
 class Verdict(NamedTuple):
@@ -36,7 +44,12 @@ class Verdict(NamedTuple):
     def adding(self, *sentences: str) -> "Verdict":
         return self._replace(sentences=[*self.sentences, *sentences])
 
+    def after_a_study(self) -> "Verdict":
+        """Without the advice to run one."""
+        return self._replace(sentences=[one for one in self.sentences if one not in (_STUDY_A_PROFIT, _STUDY_ONE_SIDE)])
 
+
+REFIT = "refit"
 NOT_CONFIRMED = Verdict("not_confirmed", "neutral", "No evidence of an edge: the test bars do not confirm one")
 
 
@@ -67,7 +80,9 @@ def judge(
         found = Verdict("seen_bars", "bad", "Not a test on unseen bars: they overlap the training period")
     elif not _stands_out(test, ranking):
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
-        found = found._replace(sentences=[_what_could_show(test, ranking), *found.sentences])
+        # Then it is not the bars that failed to show an edge.
+        if found.code not in _SAYING_NOTHING and not (ranking and ranking.has_too_few and is_profitable(test)):
+            found = found._replace(sentences=[_what_could_show(test, ranking), *found.sentences])
     elif any(doubt.code == "lookahead" for doubt in doubts):
         advice = "Make sure that what the doubt names is known at each bar's close, or leave it out."
         found = Verdict("lookahead", "bad", "A profit, but with a feature that seems to know the future", [advice])
@@ -75,7 +90,19 @@ def judge(
         found = Verdict("edge", "good", "Evidence of an edge: a profit after costs that beats the nulls")
     else:
         found = _profit(test)
+    if found.tone == "good" and test.sharpe_interval and test.sharpe_interval[0] <= 0:
+        found = found._replace(sentences=[_INTERVAL_HOLDS_ZERO, *found.sentences])
     return found._replace(sentences=[result, *among_nulls, *found.sentences], doubts=doubts)
+
+
+def of_a_refit(test: SplitResult, doubts: Sequence[Doubt]) -> Verdict:
+    """In place of the verdict of a study with no nulls, which could only say that it has too few."""
+    said = (
+        "These figures are those of the same settings trained without the latest bars, and are the range that "
+        "`foxrl paper` watches. Only `foxrl study` judges the edge."
+    )
+    sentences = [_describe(test, ""), *[_AT_THE_CLOSE] * (test.trading.fill == "close"), said]
+    return Verdict(REFIT, "neutral", "A refit, which is no test of the edge", sentences, doubts)
 
 
 def is_profitable(test: SplitResult, errors: float = PROFITABLE) -> bool:
@@ -110,7 +137,7 @@ def _profit(test: SplitResult) -> Verdict:
         "The same positions at other times made "
         f"{percent(test.baselines['random'].figures['total_return'])}, and at twice the costs the policy makes "
         f"{percent(test.by_costs[2]['total_return'])}.",
-        "One split proves little, above all after several tries: run `foxrl study` on the same data.",
+        _STUDY_A_PROFIT,
     ]
     return Verdict("profit", "good", "A profit on unseen bars, beyond what chance usually gives", sentences)
 
@@ -122,7 +149,7 @@ def _no_profit(test: SplitResult) -> Verdict:
         side, share = found
         sentences = [
             f"It is {side} on {share:.0%} of the test bars, so its result is the market's drift, not timing.",
-            "Try `foxrl study`, which tests several periods against null markets that keep the drift.",
+            _STUDY_ONE_SIDE,
         ]
         return Verdict("one_side", "neutral", f"No evidence of an edge: the agent just stays {side}", sentences)
     return NOT_CONFIRMED

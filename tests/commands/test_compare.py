@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+import foxrl
 from foxrl.stats.luck import against_luck
 from tests.commands.running import ROOT, Folder, assert_refused, bars_frame, command, finished, saved, small, train
 
@@ -43,6 +44,13 @@ def test_runs_and_studies_of_both_kinds_of_account_are_measured_on_the_times_tha
     assert found["runs"][2]["shared"]["total_return"] == pytest.approx(equity[-1] / equity[-300] - 1)
     assert [run["command"] for run in found["runs"]] == ["train", "train", "study"]
     assert {"strategy", "portfolio.name"} <= set(found["differing"])
+
+
+def test_evaluations_show_the_settings_that_trained_their_policies(tmp_path, unbroken):
+    other = train(tmp_path / "other", "seed=1", "env.sizes=[1]")
+    for name, run in (("a", unbroken), ("b", other)):
+        assert command("evaluate", f"run={run.path}", f"run_dir={name}").status == 0
+    assert compared("[a,b]")["differing"] == ["run", "seed", "env.sizes"]
 
 
 def test_folders_of_format_1():
@@ -99,3 +107,15 @@ def test_a_result_that_stands_out_alone_does_not_among_forty():
     among = against_luck(returns)
     assert (among.beyond, among.p_value > 0.2) == ([], True)
     assert against_luck(-np.abs(returns[:, :2])).beyond == []
+
+
+def test_evaluations_keep_their_names_and_a_studys_is_not_told_to_run_a_study(tmp_path, strong_edge):
+    train(tmp_path / "run", strong_edge)
+    finished(tmp_path / "study", command("study", *LINEAR, strong_edge, "run_dir=study"))
+    later = foxrl.load_bars(strong_edge.partition("=")[2]).to_frame()
+    file = saved(later.assign(time=later["time"] + np.timedelta64(400, "D")), tmp_path / "later.parquet")
+    said = {name: command("evaluate", f"run={name}", file, f"run_dir=of_{name}").out for name in ("run", "study")}
+    assert all("A profit on unseen bars" in text for text in said.values())
+    assert ["`foxrl study`" in text for text in said.values()] == [True, False]
+    printed = command("compare", "runs=[of_run,of_study]").out
+    assert all(part in printed for part in ("of_run", "of_study", "policy of"))

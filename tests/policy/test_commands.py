@@ -52,6 +52,15 @@ def test_without_a_file_it_repeats_the_runs_test_result_and_leaves_the_run_alone
     assert "overlap" not in capsys.readouterr().out
     assert {"config.yaml", "summary.json", "equity.csv", "trades.csv", "report.html"} <= set(contents(tmp_path))
     assert contents(rich.folder) == before
+    with pytest.raises(foxrl.FoxrlError, match=f"Name the run that was evaluated, {rich.folder}"):
+        foxrl.load_policy(tmp_path)
+
+
+def test_the_policys_expectation_is_repeated_only_at_the_costs_that_it_was_made_for(plain, tmp_path):
+    own, dearer = (evaluated(plain, tmp_path / name, *more)[0] for name, *more in (["own"], ["dear", "env.fee=0.001"]))
+    assert own["policy"]["expected_sharpe"] == plain.summary["policy"]["expected_sharpe"] > 0
+    assert dearer["policy"]["expected_sharpe"] is None
+    assert own["policy"]["trust"] == dearer["policy"]["trust"] == plain.summary["policy"]["trust"]
 
 
 def test_a_file_of_the_test_bars_alone_gives_the_runs_actions(plain, tmp_path):
@@ -270,3 +279,31 @@ def test_a_studys_policy_is_evaluated_and_predicts(plain, tmp_path, capsys):
     assert summary["seen_bars"] == 0
     assert equity["action"].any()
     assert predicted(capsys, study, later)["equity"] == equity["equity"].iloc[-1]
+
+
+def test_a_column_stays_an_input_when_the_cost_that_named_it_is_replaced(separate, tmp_path):
+    summary, equity = evaluated(separate, tmp_path, "env.slippage=0")
+    assert summary["warnings"] == []  # so the bars, with their columns, are the run's
+    orders, _ = separate.copied(tmp_path, slippage=0.0).batch()
+    assert equity["action"].any()
+    assert equity["action"].tolist() == np.concatenate(orders).tolist()
+
+
+def test_a_policy_with_computed_features_says_which_columns_it_needs(plain, tmp_path, capsys):
+    def features(frame):
+        return pd.DataFrame({"swing": frame["close"].diff()})
+
+    settings = {"study.nulls": 0, "study.folds": 1, "device": "cpu", "run_dir": tmp_path / "study"}
+    study = foxrl.study(plain.file, "linear", settings, features, quiet=True).run_dir
+    for name in ("evaluate", "refit"):
+        assert main([name, f"run={study}", f"run_dir={tmp_path / name}"]) == 2
+        assert "reads the columns swing. If a study's features= computed" in capsys.readouterr().err
+    assert main(["study", f"resume={study}"]) == 2
+    assert "If it had features=" in capsys.readouterr().err
+    assert main(["predict", f"run={study}", saved(plain.frame.join(features(plain.frame)), tmp_path / "all.csv")]) == 0
+
+
+def test_predict_asks_for_no_history_of_a_symbol_that_a_portfolio_has_closed(shared, tmp_path, capsys):
+    gone = shared.bars("CCC", 0, 50).assign(symbol="OLD")
+    found = predicted(capsys, shared, saved(pd.concat([shared.frame, gone]), tmp_path / "bars.csv"))["warnings"]
+    assert [one.startswith("Some symbols end") for one in found if "OLD" in one] == [True]

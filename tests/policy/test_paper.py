@@ -235,9 +235,15 @@ def test_a_linear_studys_refit_is_the_policy_that_a_study_of_those_bars_saves(pl
         foxrl.study(file, "linear", settings | {"run_dir": tmp_path / file.stem}, quiet=True) for file in files
     )
     command = ["refit", f"run={early.run_dir}", f"data.path={files[1]}"]
-    assert main([*command, f"run_dir={tmp_path / 'refit'}"]) == 0
+    assert main([*command, "device=cpu", f"run_dir={tmp_path / 'refit'}"]) == 0
     refitted = foxrl.load_run(tmp_path / "refit").summary["weights_sha256"]
     assert early.summary["weights_sha256"] != refitted == whole.summary["weights_sha256"]
+    diagnosis = foxrl.load_run(tmp_path / "refit").summary["diagnosis"]
+    assert diagnosis["code"] == "refit"
+    assert "null" not in " ".join([diagnosis["headline"], *diagnosis["sentences"]])
+    capsys.readouterr()
+    assert main(["compare", f"runs=[{early.run_dir},{tmp_path / 'refit'}]", "format=json"]) == 0
+    assert json.loads(capsys.readouterr().out)["differing"] == ["data.path"]
     for extra, message in (
         ([f"run_dir={whole.run_dir}"], "never overwritten"),
         ([f"run_dir={early.run_dir / 'inner'}"], "left as it is"),
@@ -245,3 +251,55 @@ def test_a_linear_studys_refit_is_the_policy_that_a_study_of_those_bars_saves(pl
     ):
         assert main([*command, *extra]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_the_runs_choice_of_symbols_holds_for_a_later_file_that_may_lack_some(shared, tmp_path, capsys):
+    desk = Desk(shared, tmp_path, capsys)
+    config = desk.folder / "config.yaml"
+    config.write_text(config.read_text().replace("symbols: []", "symbols: [AAA, BBB, CCC]"))
+    assert set(desk.call(FIRST, "data.adjust=true")["decisions"][0]["weights"]) == {"AAA", "BBB", "CCC"}
+
+    desk.frame = desk.frame[desk.since(FIRST + 1) & (desk.frame["symbol"] != "BBB")]
+    answer = desk.call(FIRST + 1, "data.adjust=true")
+    assert (set(answer["decisions"][0]["weights"]), answer["notes"]) == ({"AAA", "CCC"}, [])
+    assert "names 'BBB'" in desk.error(FIRST + 2, "data.symbols=[AAA,BBB]")
+
+
+def test_only_symbols_that_are_traded_are_said_to_be_unwatched(shared, tmp_path, capsys):
+    desk, rows = Desk(shared, tmp_path, capsys), shared.frame.query("symbol == 'AAA'")
+    desk.frame = pd.concat([desk.frame, rows[:50].assign(symbol="OLD"), rows[800:].assign(symbol="NEW")])
+    assert "The test bars give no range to watch for NEW." in desk.call(FIRST)["notes"]
+
+
+def test_a_run_that_is_trained_further_keeps_its_journal(shared, tmp_path, capsys):
+    desk = Desk(shared, tmp_path, capsys)
+    desk.call(FIRST)
+    held, journal = desk.call(FIRST + 1)["decisions"][0]["units"], desk.text
+    assert main(["train", f"resume={desk.folder}", "train.epochs=4", "train.patience=0"]) == 0
+    assert StoredPolicy.load(desk.folder).sha256 != shared.summary["weights_sha256"]
+    assert any(held.values())
+    assert desk.call(FIRST + 2)["new_bars"] == len(held)
+    assert desk.text.startswith(journal)
+
+
+def test_a_new_journal_is_told_of_the_runs_leak_and_needs_its_summary(shared, tmp_path, capsys):
+    desk = Desk(shared, tmp_path, capsys)
+    (desk.folder / "summary.json").write_text(json.dumps({"format_version": 1}))
+    assert "summary.json cannot be read" in desk.error(FIRST)
+    doubts = [{"code": "lookahead", "text": "It leaks."}, {"code": "fragile", "text": "It is thin."}]
+    (desk.folder / "summary.json").write_text(json.dumps(shared.summary | {"doubts": doubts}))
+    assert [one[:9] for one in desk.call(FIRST)["warnings"] if one.startswith("It ")] == ["It leaks."]
+
+
+def test_a_refit_takes_the_costs_of_a_new_symbol(shared, tmp_path, capsys):
+    fees = dict.fromkeys(("AAA", "BBB", "CCC"), 1e-4)
+    desk = Desk(shared, tmp_path, capsys, fee=fees)
+    desk.call(820, "data.adjust=true")
+    assert "change only in `foxrl refit`" in desk.error(FIRST)
+    assert (
+        desk.command("refit", FIRST, f"run_dir={tmp_path / 'new'}", "env.fee={AAA:1e-4,BBB:1e-4,CCC:1e-4,DDD:2e-4}")
+        == 0
+    )
+    desk.folder = tmp_path / "new"
+    assert StoredPolicy.load(desk.folder).trading.fee == fees | {"DDD": 2e-4}
+    assert "DDD" in desk.call(FIRST + 1)["decisions"][0]["weights"]
