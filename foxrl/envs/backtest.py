@@ -25,6 +25,7 @@ from foxrl.gpu_kernels.records import DTYPES, WARP, Record, names_of, record
 from foxrl.wording import counted
 
 EXIT_REASONS = names_of("ExitReason")
+_BLOCKS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +158,12 @@ def parts_record(market: Prices, windows: Sequence[Window]) -> Record:
     return parts
 
 
+def spread_parts(job: Record, count: int) -> int:
+    """Gives the job's blocks. A warp's accounts wait at each other's branches, so few share one if there is room."""
+    job["part_count"], job["parts_a_block"] = count, (each := min(count // _BLOCKS + 1, WARP))
+    return -(-count // each)
+
+
 def run_backtests(
     market: Prices, parts: Buffer, actions: Buffer, options: TradingOptions, in_detail: bool
 ) -> dict[str, Buffer]:
@@ -170,8 +177,8 @@ def run_backtests(
     out = {name: backend.zeros(actions.shape, kind) for name, kind in by_bar.items()}
     out |= {name: backend.zeros(count, kind) for name, kind in by_part.items()}
     priced = {"rules": rules_record(options), "costs": flat_costs(options), "market": market.priced(options)}
-    job = record("BacktestJob", parts=parts, actions=actions, part_count=count, **priced, **out)
-    backend.module("trading/backtest.cu").launch("backtest", job, -(-count // WARP), WARP)
+    job = record("BacktestJob", parts=parts, actions=actions, **priced, **out)
+    backend.module("trading/backtest.cu").launch("backtest", job, spread_parts(job, count), WARP)
     backend.synchronize()
     return out
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window, table_of
 from foxrl.envs.accounts import Accounts
-from foxrl.envs.backtest import parts_record, run_backtests
+from foxrl.envs.backtest import parts_record, run_backtests, spread_parts
 from foxrl.envs.copying import Integers, gathered, starts_of
 from foxrl.envs.costs import flat_costs
 from foxrl.envs.market import Prices
@@ -130,13 +130,14 @@ def _outcomes(
         "totals_out": backend.zeros(blotters["times"].sum(dtype=np.int64), "Total"),
     }
     priced = {"rules": rules_record(trading), "costs": flat_costs(trading), "market": prices.priced(trading)}
-    job = record("TimingJob", parts=parts, part_count=count, blocks_a_blotter=blocks, **priced, **buffers, **by_bar)
+    job = record("TimingJob", parts=parts, blocks_a_blotter=blocks, **priced, **buffers, **by_bar)
     module = backend.module("trading/timing.cu")
-    module.launch("find_timing", job, -(-count // WARP), WARP)
+    module.launch("find_timing", job, spread_parts(job, count), WARP)
     module.launch("add_up_blotters", job, len(blotters) * blocks)
     changes, found = np.maximum.reduceat(buffers["changes_out"].read(), blotters["first_part"]), []
     for blotter, totals in enumerate(np.split(buffers["totals_out"].read(), blotters["first_total"][1:])):
         # A window need not have all the symbols of its panel, nor so all its times.
-        by_time = (totals[name][totals["bars"] > 0] for name in ("equity", "earned", "timed"))
+        own = slice(None) if totals["bars"].all() else totals["bars"] > 0
+        by_time = (totals[name][own] for name in ("equity", "earned", "timed"))
         found.append(Outcome._make((*by_time, bool(changes[blotter] <= 1), int(trades[blotter]))))
     return found

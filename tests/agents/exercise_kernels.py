@@ -19,8 +19,10 @@ from foxrl.envs.backtest import run_account
 from foxrl.envs.ledger import trade
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
+from foxrl.studies.procedure import run_shard
 from tests.agents.builders import learner_for, market_of, member, run
 from tests.agents.panels import fit, ragged
+from tests.studies.builders import design_of
 
 BOTH_ORDERS = TradingOptions(orders=["market", "limit"], take_profit=2)
 CASES = (
@@ -58,7 +60,11 @@ def main():
         actions = next(fitted.actions([task]))
         trade(fitted.market, task.window, actions, task.trading)
     backend.synchronize()
-    print("the forecast, the plans and the shared account: ran")
+    print("the forecast, the plans and the shared account: ran", flush=True)
+    for overrides in (("portfolio=shared",), ("env.stops=[1]",)):
+        design = design_of(ragged(bars=700), *small, "study.seeds=1", *overrides, device="cuda")
+        run_shard([(design, market) for market in (1, 0, 2)], backend)
+    print("null markets, and their accounts and scores: ran")
 
 
 if __name__ == "__main__":

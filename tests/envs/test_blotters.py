@@ -36,7 +36,8 @@ def series():
 
 @pytest.mark.parametrize("shared", [False, True], ids=["separate", "shared"])
 @pytest.mark.parametrize("rules", RULES, ids=str)
-def test_many_windows_on_a_backend_give_the_bits_of_each_alone_on_the_host(series, rules, shared, backend):
+def test_many_windows_on_a_backend_give_the_bits_of_each_alone_on_the_host(series, rules, shared, backend, monkeypatch):
+    monkeypatch.setattr("foxrl.envs.backtest._BLOCKS", 12)  # so that accounts share a block
     trading, generator, times = TradingOptions(**rules), np.random.default_rng(1), series[0].time
     host, market = (Market(series, one, False, Contents(groups=[SYMBOLS] * 2)) for one in (cpu_backend(), backend))
     long, short = (window_between(series[:SYMBOLS], times[first], times[-1]) for first in (40, 300))

@@ -86,5 +86,5 @@ struct TimingJob {
     double* timed_out;
     i32* changes_out;  // by part: how often the units held changed
     Total* totals_out;
-    i32 part_count, blocks_a_blotter;
+    i32 part_count, parts_a_block, blocks_a_blotter;
 };

@@ -25,6 +25,7 @@ FOX_FN void run_account(const BacktestJob& job, int index) {
 }
 
 FOX_FN void backtest(const BacktestJob& job, int block) {
-    FOR_EACH(i, least(WARP, job.part_count - block * WARP)) run_account(job, block * WARP + i);
+    const int first = block * job.parts_a_block;
+    FOR_EACH(i, least(job.parts_a_block, job.part_count - first)) run_account(job, first + i);
 }
 FOX_KERNEL(backtest, BacktestJob)

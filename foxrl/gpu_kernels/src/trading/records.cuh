@@ -66,5 +66,5 @@ struct BacktestJob {
     Account* accounts_out;  // by part, as are the next two: at the last close, before its action
     Orders* orders_out;
     i32* trade_counts_out;
-    i32 part_count;
+    i32 part_count, parts_a_block;
 };

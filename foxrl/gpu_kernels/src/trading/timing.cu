@@ -84,7 +84,8 @@ FOX_FN void time_part(const TimingJob& job, int index) {
 
 // A thread a part.
 FOX_FN void find_timing(const TimingJob& job, int block) {
-    FOR_EACH(i, least(WARP, job.part_count - block * WARP)) time_part(job, block * WARP + i);
+    const int first = block * job.parts_a_block;
+    FOR_EACH(i, least(job.parts_a_block, job.part_count - first)) time_part(job, first + i);
 }
 FOX_KERNEL(find_timing, TimingJob)
 
