@@ -1,5 +1,8 @@
 // How the product of each two of a network's inputs goes with the forecast's error. A block a screening.
 #include "forecast/period.cuh"
+#ifndef __CUDACC__
+#include "network/matmul_cpu.cuh"
+#endif
 
 constexpr int TILE = 32;
 constexpr float PAIRED_LIMIT = 2.0f;
@@ -20,6 +23,20 @@ FOX_FN void add_pair(const PairTile& tile, int i, int j, float* sums, float* squ
     sums[j] += sum, squares[j] += square;
 }
 
+#ifndef __CUDACC__
+// The same for a vector of pairs.
+inline void add_pairs(const PairTile& tile, int i, int j, float* sums, float* squares) {
+    Vector centre = {}, sum = {}, square = {};
+    if (i >= j) centre[i - j] = 1.0f;
+    for (int r = 0; r < TILE; ++r) {
+        const Vector product = (tile.x[r][i] * Product::load(tile.x[r] + j) - centre) * tile.errors[r];
+        sum += product, square += product * product;
+    }
+    Product::store(sums + j, Product::load(sums + j) + sum);
+    Product::store(squares + j, Product::load(squares + j) + square);
+}
+#endif
+
 FOX_FN void sum_pairs(const PairJob& job, int block) {
     SHARED PairTile tile;
     const Screening own = job.screenings[block];
@@ -39,8 +56,17 @@ FOX_FN void sum_pairs(const PairJob& job, int block) {
             FOR_EACH_IN_GRID(r, TILE, j, inputs)
                 tile.x[r][j] = limited(scaled(features_of(market, row(r))[j], scaling[j]), PAIRED_LIMIT);
             SYNC();
+#ifdef __CUDACC__
             FOR_EACH_IN_GRID(i, inputs, j, inputs)
-                add_pair(tile, i, j, out + 2 * i * inputs, out + (2 * i + 1) * inputs);
+                if (j >= i) add_pair(tile, i, j, out + 2 * i * inputs, out + (2 * i + 1) * inputs);
+#else
+            for (int i = 0; i < inputs; ++i) {
+                float *sums = out + 2 * i * inputs, *squares = sums + inputs;
+                int j = inputs;
+                for (; j > i && j >= VECTOR; j -= VECTOR) add_pairs(tile, i, j - VECTOR, sums, squares);
+                for (; j > i; --j) add_pair(tile, i, j - 1, sums, squares);
+            }
+#endif
             SYNC();
         }
     }

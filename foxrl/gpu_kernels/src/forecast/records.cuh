@@ -162,7 +162,9 @@ struct PairJob {
     const Screening* screenings;
     const Span* spans;
     const Scaling* scaling;
-    float* sums_out;  // [screenings, inputs, 2, inputs]: of two inputs times the forecast's error, and of its square
+    // [screenings, inputs, 2, inputs]: of two inputs times the forecast's error, and of its square. Only the upper
+    // triangle is whole.
+    float* sums_out;
     i32 inputs;
 };
 
