@@ -102,7 +102,9 @@ class Fitted(ABC):
         """Puts `decide`'s orders into the backend's memory. A target has an address for each part of its window."""
         backend, kind = self.market.backend, np.float64 if self.shared else np.int32
         for task, addresses, orders in zip(tasks, targets, self.decide(tasks), strict=True):
-            scatter(backend.upload(np.concatenate(orders).astype(kind)), backend, addresses, bars_by_part(task.window))
+            if [*map(len, orders)] != (counts := bars_by_part(task.window)).tolist():
+                raise ValueError("`decide` must give each part an order for each of its bars.")
+            scatter(backend.upload(np.concatenate(orders, dtype=kind)), backend, addresses, counts)
 
     def blotters(self, routes: Sequence[Route]) -> Iterator[tuple[range, Blotters]]:
         """What is traded on the routes, in batches that each come with their places."""

@@ -67,7 +67,7 @@ class Design:
     def windows(self) -> list[list[tuple[Window, Window]]]:
         """By fold and seed, the latest window last: the bars that train and those that validate."""
         folds = zip((*self.walk.folds, self.walk.latest), self.walk.pasts, strict=True)
-        if self.gated or len(self.settings) > 1 or not self.strategy().wide:
+        if self.seeds == 1 or self.gated or len(self.settings) > 1 or not self.strategy().wide:
             return [[(fold.train, fold.validation)] * self.seeds for fold, _ in folds]
         return [rotations(self.bars.series, fold, past, self.seeds) for fold, past in folds]
 
