@@ -1,5 +1,7 @@
 """The `foxrl` command: arguments to calls. Heavy modules are imported once a command needs them."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -85,6 +87,12 @@ def _dispatch(arguments: list[str]) -> None:
 
 def _loaded(function: str) -> Callable[..., object]:
     module, name = function.split(":")
-    found: Callable[..., object] = getattr(import_module(module), name)
+    # Modules hold no garbage, and looking for it takes a quarter of the time to import them and to exit.
+    gc.disable()
+    try:
+        found: Callable[..., object] = getattr(import_module(module), name)
+    finally:
+        gc.enable()
+    atexit.register(gc.freeze)
     mark_started()
     return found

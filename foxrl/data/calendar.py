@@ -25,9 +25,8 @@ def bar_length_ns(times: NDArray[np.datetime64]) -> int:
     steps = np.diff(nanoseconds(times))
     if not len(steps):
         return 0
-    middle = (len(steps) - 1) // 2
-    steps.partition(middle)
-    return int(steps[middle])
+    steps.sort()  # partitioning is many times slower where most steps are equal
+    return int(steps[(len(steps) - 1) // 2])
 
 
 def duration_text(length_ns: int) -> str:

@@ -12,10 +12,11 @@ from foxrl.agents.qnet.heads import heads_of
 from foxrl.data.bars import Series
 from foxrl.data.splits import Rows
 from foxrl.envs.costs import cost_rows, flat_costs
-from foxrl.envs.market import FEATURE_INPUTS, Contents, observation_size, user_columns, write_rows
+from foxrl.envs.market import Contents, observation_size, user_columns
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.panel import dates_of
 from foxrl.envs.rules import HOLD, closing_action, decode_action, rules_record
+from foxrl.envs.table import FEATURE_INPUTS, write_rows
 from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP, Record, record

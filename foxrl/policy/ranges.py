@@ -17,8 +17,8 @@ _LOGARITHMS, _LEAST_LOG_MARGIN = 2, float(np.log(2))
 
 def input_ranges(parts: Sequence[Series]) -> Floats:
     """[parts, inputs, (least, most)]. NaN where a part is too short to tell."""
-    tables = [pd.DataFrame(_inputs(part)) for part in parts]
-    return np.array([np.column_stack([table.min(), table.max()]) for table in tables])
+    tables = (np.asfortranarray(_inputs(part)) for part in parts)
+    return np.array([np.column_stack([np.fmin.reduce(table), np.fmax.reduce(table)]) for table in tables])
 
 
 def out_of_range(ranges: Floats, series: Series, new_bars: int, feature_names: Sequence[str]) -> list[str]:

@@ -184,9 +184,28 @@ def make_policy(
     abstains: bool,
     bars: Bars,
     fold: Fold,
+    known: dict[str, Any] | None = None,
 ) -> StoredPolicy:
-    """The fold's training and validation bars made it, and its test bars are the first that it has not seen."""
-    seen = parts_of(bars.series, fold.train + fold.validation)
+    """The fold's training and validation bars made it, and its test bars are the first that it has not seen.
+
+    `known` are its `surroundings`, if those were found already.
+    """
+    return StoredPolicy(
+        weights=members.weights,
+        poparts=members.progress["best_popart"].copy(),
+        scaling=members.scaling[0],
+        hidden=list(strategy.hidden),
+        factory=strategy.factory,
+        trading=trading,
+        abstains=abstains,
+        plan=plan,
+        **known or surroundings(strategy, trading, bars, fold),
+    )
+
+
+def surroundings(strategy: Strategy, trading: TradingOptions, bars: Bars, fold: Fold) -> dict[str, Any]:
+    """The fields of a StoredPolicy that depend on nothing learned."""
+    seen = parts_of(bars.series, (*fold.train, *fold.validation))
     times: dict[str, list[int]] = {}
     for part in seen:
         times.setdefault(part.symbol, []).extend(part.time[[0, -1]].view("i8").tolist())
@@ -195,25 +214,17 @@ def make_policy(
     # A policy that has learned from the last bars has none to be tested on, so its validation bars stand in.
     tested = any(rows.bars > 1 for rows in fold.test)
     latest = [rows if tested else rows._replace(start=firsts[rows.series]) for rows in fold.test]
-    return StoredPolicy(
-        weights=members.weights,
-        poparts=members.progress["best_popart"].copy(),
-        scaling=members.scaling[0],
-        hidden=list(strategy.hidden),
-        factory=strategy.factory,
-        trading=trading,
-        feature_names=bars.feature_names,
-        abstains=abstains,
-        zoned=bars.zoned,
-        bar_seconds=bar_ns / SECOND_NS,
-        seen={symbol: (min(ends), max(ends)) for symbol, ends in times.items()},
-        lead_ins=tuple(bars.series[series][max(start - LOOKBACK, 0) : start + 1] for series, start, _ in fold.test),
-        sessions=sessions,
-        plan=plan,
-        memories=_memories(bars, fold.test, strategy.shared) if plan else None,
-        precedents=precedents_of(bars.series, fold.test, sessions, trading.flat_overnight),
-        ranges=input_ranges(parts_of(bars.series, tuple(latest))),
-    )
+    return {
+        "feature_names": bars.feature_names,
+        "zoned": bars.zoned,
+        "bar_seconds": bar_ns / SECOND_NS,
+        "seen": {symbol: (min(ends), max(ends)) for symbol, ends in times.items()},
+        "lead_ins": tuple(bars.series[series][max(start - LOOKBACK, 0) : start + 1] for series, start, _ in fold.test),
+        "sessions": sessions,
+        "memories": _memories(bars, fold.test, strategy.shared) if strategy.wide else None,
+        "precedents": precedents_of(bars.series, fold.test, sessions, trading.flat_overnight),
+        "ranges": input_ranges(parts_of(bars.series, tuple(latest))),
+    }
 
 
 def _memories(bars: Bars, test: Window, across: bool) -> Floats:

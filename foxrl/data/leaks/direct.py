@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from foxrl.data.bars import Floats, Series
 from foxrl.data.leaks.evidence import (
@@ -37,8 +37,8 @@ def direct_leaks(parts: list[Series], columns: dict[str, int]) -> Iterator[Leak]
 
     # Symbols of one length go through NumPy as one array.
     batches = np.split(np.arange(len(parts)), np.flatnonzero(np.diff(counts)) + 1)
-    sizes = [fft.next_fast_len(int(counts[batch[0]]) + FURTHEST_BAR + 1, real=True) for batch in batches]
-    spectra = [fft.rfft([returns[at] for at in batch], size) for batch, size in zip(batches, sizes, strict=True)]
+    sizes = [scipy.fft.next_fast_len(int(counts[batch[0]]) + FURTHEST_BAR + 1, real=True) for batch in batches]
+    spectra = [scipy.fft.rfft([returns[at] for at in batch], size) for batch, size in zip(batches, sizes, strict=True)]
     for name, index in columns.items():
         ahead = np.empty((len(parts) + 1, len(_VIEWS), FURTHEST_BAR))
         moving = np.empty(len(parts) + 1)
@@ -47,7 +47,7 @@ def direct_leaks(parts: list[Series], columns: dict[str, int]) -> Iterator[Leak]
             column = np.array([parts[at].features[:, index] for at in batch])
             change = changes(column)
             for view, values in enumerate(map(ranked, (column, change, column / [parts[at].close for at in batch]))):
-                sums = fft.irfft(fft.rfft(values, size).conj() * spectrum, size)
+                sums = scipy.fft.irfft(scipy.fft.rfft(values, size).conj() * spectrum, size)
                 ahead[batch, view] = sums[:, 1 : FURTHEST_BAR + 1] / column.shape[1]
                 views[view].append(values.ravel())
             moving[batch] = np.mean(change != 0, axis=1)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import betainc
 
 from foxrl.data.bars import Floats, Series
 from foxrl.data.calendar import nanoseconds
@@ -120,7 +120,7 @@ def chance(correlation: float, columns: int, rows: float) -> float:
     """How often that many columns of noise would together correlate as well with so many rows: the F test."""
     if not columns or rows <= columns + 1:
         return 1.0
-    return float(betainc((rows - columns) / 2, columns / 2, max(1 - correlation**2, 0.0)))
+    return float(scipy.special.betainc((rows - columns) / 2, columns / 2, max(1 - correlation**2, 0.0)))
 
 
 def crowding(times: Integers, values: Floats) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from foxrl.data.bars import Floats
 from foxrl.data.leaks.evidence import (
@@ -55,12 +55,12 @@ def smoothed_leaks(sample: list[Prices], columns: dict[str, int]) -> Iterator[Le
         furthest = min(FURTHEST_BAR, max(len(part.bars) for part in parts) // 2)
         known = _stacked([part.known for part in parts], furthest)
         returns = _stacked([part.returns for part in parts], furthest)
-        size = fft.next_fast_len(len(returns), real=True)
-        spectrum = fft.rfft(returns / (np.linalg.norm(returns) or 1.0), size)
+        size = scipy.fft.next_fast_len(len(returns), real=True)
+        spectrum = scipy.fft.rfft(returns / (np.linalg.norm(returns) or 1.0), size)
         least = _MIN_CORRELATION if stride == 1 else _MIN_STRIDED_CORRELATION
         for name, index in columns.items():
             own = basis(unexplained(_stacked([_recent(part, index) for part in parts], furthest), known)).T
-            ahead = fft.irfft(fft.rfft(own, size).conj() * spectrum, size)[:, 1 : furthest + 1]
+            ahead = scipy.fft.irfft(scipy.fft.rfft(own, size).conj() * spectrum, size)[:, 1 : furthest + 1]
             correlations = np.sqrt((ahead**2).sum(axis=0))
             later = int(correlations.argmax())
             if correlations[later] > least and chance(correlations[later], len(own), rows) < _MOST_CHANCE:

@@ -8,7 +8,6 @@ import zipfile
 from typing import Any
 
 import numpy as np
-import openpyxl
 
 from foxrl.data.reading.delimited import read_text
 from foxrl.data.reading.files import Budget
@@ -43,6 +42,8 @@ def read_workbook(data: bytes, label: str, budget: Budget, notes: Notes) -> list
 
 
 def _sheets(data: bytes, label: str, budget: Budget) -> dict[str, _Sheet]:
+    import openpyxl  # slow to import, and few files need it
+
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         budget.spend(sum(entry.file_size for entry in archive.infolist()), label)
     try:

@@ -159,31 +159,6 @@ struct FeatureSums {
     double* sums_out;   // [spans, 2, market.width]: the sums and the sums of squares
 };
 
-struct Backtest {
-    Rules rules;
-    Costs costs;
-    Market market;
-    const i32* actions;
-    Account* account;
-    Orders* orders;
-    double* equity_out;
-    double* position_out;
-    double* held_out;
-    Trade* trades_out;
-    i32* trade_count_out;
-    i32 count;
-};
-
-// One symbol's bars, with what it earned in each and what it held, as shares of the whole equity before.
-struct TimingRun {
-    const Bar* bars;
-    const double* earned;
-    const double* held;
-    const double* funding;
-    double* timed_out;
-    i32 count, flat_overnight;
-};
-
 // One account of a live policy. live.cu says which of the last five each kernel reads and writes.
 struct LiveAccount {
     Bar decision, bar;
