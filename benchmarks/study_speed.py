@@ -72,7 +72,8 @@ def timed_study(overrides: Sequence[str], checkout: Path = HERE) -> tuple[dict[s
         run_dir, started = Path(folder, "study"), time.perf_counter()
         # -P keeps the working folder, which may be a checkout too, off the path.
         command = [sys.executable, "-P", "-m", "foxrl", "study", *latest, f"run_dir={run_dir}"]
-        done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(checkout)}, capture_output=True, text=True)
+        path = os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
+        done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
         seconds = time.perf_counter() - started
         if done.returncode == 2 and checkout != HERE:
             raise Refused(done.stderr.strip())

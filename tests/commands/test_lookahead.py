@@ -43,7 +43,8 @@ def test_validation_bars_change_neither_the_scaling_nor_the_training(tmp_path, o
     changed = run_on(tmp_path, 1800)
     assert StoredPolicy.load(changed.path).scaling.tobytes() == StoredPolicy.load(original.path).scaling.tobytes()
     ours, theirs = changed.curves(), original.curves()
-    differing = {tag for tag in ours if ours[tag] != theirs[tag] and not tag.startswith("validation/")}
+    # The inputs are those of the policy that the validation bars chose.
+    differing = {tag for tag in ours if not tag.startswith(("validation/", "inputs")) and ours[tag] != theirs[tag]}
     # The figure by which an epoch is chosen is of the validation bars too.
     assert differing - {"sharpe/chosen_by"} == {"sharpe/validation"}
 

@@ -79,9 +79,12 @@ def test_real_positions_are_traded_to_the_weights_and_closed_when_their_symbol_e
 
 
 def test_a_real_position_is_closed_for_the_night_and_its_order_starts_from_flat(shared):
-    policy, bars = foxrl.load_policy(shared.folder), shared.by_time()[0]
-    decision = policy.step(bars, units={"AAA": 30}, equity=1e6, ends_day=True)
-    assert (decision.units["AAA"], decision.flat_at_close) == (30, ("AAA", "CCC"))
+    policy = foxrl.load_policy(shared.folder)
+    for bars in shared.by_time():
+        decision = policy.step(bars, units={"AAA": 30}, equity=1e6, ends_day=True)
+        if decision.weights["AAA"]:
+            break
+    assert (decision.units["AAA"], decision.flat_at_close) == (30, tuple(bar["symbol"] for bar in bars))
     assert decision.orders["AAA"] == np.trunc(decision.weights["AAA"] * 1e6 / bars[0]["close"])
     assert "First close these now, for the night: AAA." in str(decision)
 

@@ -40,7 +40,7 @@ def test_an_open_with_an_unknown_name_is_not_overlooked(write):
 
 
 def test_every_option_is_documented():
-    manual = (Path(__file__).parents[2] / "docs/data.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/config.md").read_text("utf-8")
     assert {field.name for field in dataclasses.fields(ReadOptions)} <= set(re.findall(r"`data\.(\w+)", manual))
 
 
