@@ -1,6 +1,6 @@
 """foxrl beside JAX and Stable-Baselines3, in one run on one machine.
 
-python -m benchmarks.speed [--device cuda|cpu] [--other-jax SCRIPT]
+python -m benchmarks.speed [--device cuda|cpu] [--other-jax SCRIPT] [--peers WORKLOAD ...]
 
 The peers need jax (on the GPU), stable-baselines3 and gym-anytrading. Each runs in its own process, one at a time.
 """
@@ -58,13 +58,13 @@ def matmul_flops() -> float:
     return 2 * 8192**3 / median(seconds[3:])
 
 
-def on_gpu(backend: Backend, other_jax: str | None) -> None:
+def on_gpu(backend: Backend, other_jax: str | None, compared: list[str]) -> None:
     import cupy
 
-    peers = {"JAX": {line["case"]: median(line["rates"]) for line in json_lines("benchmarks.jax_dqn", *GPU_CASES)}}
+    peers = {"JAX": {line["case"]: median(line["rates"]) for line in json_lines("benchmarks.jax_dqn", *compared)}}
     if other_jax:
-        found = re.findall(r"([\d.]+) M/s", output_of(other_jax, *GPU_CASES))
-        peers["Other JAX"] = {case: 1e6 * float(rate) for case, rate in zip(GPU_CASES, found, strict=True)}
+        found = re.findall(r"([\d.]+) M/s", output_of(other_jax, *compared))
+        peers["Other JAX"] = {case: 1e6 * float(rate) for case, rate in zip(compared, found, strict=True)}
     limit = matmul_flops()
     rows = [["Workload", "foxrl, M/s", *(f"{name}, M/s" for name in peers), "Ratio to the faster"]]
     rows[0] += ["Cost of diagnostics", "Peak memory, GB", f"Share of {limit / 1e12:.0f} TFLOP/s"]
@@ -77,8 +77,9 @@ def on_gpu(backend: Backend, other_jax: str | None) -> None:
         peak, times = cupy.get_default_memory_pool().total_bytes(), kernel_microseconds(collector, work)
         del collector
         unobserved = median(rates(make_collector(backend, work, diagnostics=False), work))
-        theirs = [peer[case] for peer in peers.values()]
-        rows.append([case, *(f"{one / 1e6:,.0f}" for one in (rate, *theirs)), f"{rate / max(theirs):.1f}"])
+        theirs = [peer[case] for peer in peers.values() if case in peer]
+        beside = [*(f"{one / 1e6:,.0f}" for one in theirs), f"{rate / max(theirs):.1f}"] if theirs else []
+        rows.append([case, f"{rate / 1e6:,.0f}", *(beside or [""] * (len(peers) + 1))])
         rows[-1] += [f"{1 - rate / unobserved:.1%}", f"{peak / 1e9:.2f}", f"{rate * work.flop / limit:.0%}"]
         phases.append([case, ", ".join(f"`{name}` {value:.1f}" for name, value in times.items() if value >= 0.05)])
     print_table(rows)
@@ -112,11 +113,12 @@ def main() -> None:
     parser.add_argument(
         "--other-jax", help="a second JAX peer: a script that takes the cases and prints 'N M/s' for each"
     )
+    parser.add_argument("--peers", nargs="+", choices=GPU_CASES, default=GPU_CASES, help="the workloads that JAX runs")
     arguments = parser.parse_args()
     backend = choose_backend(arguments.device)[0]
     print(f"{backend.description}\n", flush=True)
     if backend.kind == "cuda":
-        on_gpu(backend, arguments.other_jax)
+        on_gpu(backend, arguments.other_jax, arguments.peers)
     else:
         on_cpu(backend)
     # The first start fills the kernel cache.
