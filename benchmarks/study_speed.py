@@ -104,7 +104,8 @@ def time_row(
     times: dict[Path, list[float]] = {}
     for checkout in checkouts:
         try:
-            timed_study(warm_up, checkout)
+            if warm_up:
+                timed_study(warm_up, checkout)
             times[checkout] = []
         except Refused as error:
             print(f"{row}, {checkout}: cannot run it ({error})")
@@ -122,6 +123,7 @@ def main() -> int:
     parser.add_argument("--against", type=Path, help="another checkout, which this Python can run")
     parser.add_argument("--edges", type=Path, help="a folder whose markets.py makes the panel; else it is panel_noise")
     parser.add_argument("--tiny", action="store_true", help="very small studies, to try the script on a CPU")
+    parser.add_argument("--compiled", action="store_true", help="leave out the untimed studies")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("overrides", nargs="*")
     given = parser.parse_intermixed_args()
@@ -138,7 +140,7 @@ def main() -> int:
         for row in given.rows:
             warm_up = [*small * (row in ON_PANEL), *ROWS[row], *given.overrides, *TINY]
             overrides = [*large * (row in ON_PANEL), *ROWS[row], *TINY * given.tiny, *given.overrides]
-            found[row] = time_row(row, overrides, warm_up, checkouts, given.repeats)
+            found[row] = time_row(row, overrides, () if given.compiled else warm_up, checkouts, given.repeats)
     for row, times in found.items():
         ours, *others = map(statistics.median, times.values())
         beside = "".join(f", against {theirs:.1f} s: {theirs / ours:.2f} times as fast" for theirs in others)

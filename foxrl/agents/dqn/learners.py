@@ -15,6 +15,8 @@ ONE_BLOCK = 512
 # The gradient's parts, and so the order of its sum, depend on the agent's shape alone: not on the card or on how many
 # agents there are.
 _MOST_PARTS = 128
+# Of a multiprocessor. More would be taken from its cache, where loads wait while they are under way.
+_MOST_SHARED_BYTES = 196 * 1024
 
 
 @dataclass
@@ -110,8 +112,8 @@ class BlockLearner(FusedLearner):
 
     def defines(self) -> dict[str, int]:
         """Registers allow two blocks of the width 64 on a multiprocessor, and the driver keeps 1 KB for each."""
-        blocks = 128 // self.hidden
-        return super().defines() | {"FOX_SHARED_BYTES": (self.backend.max_shared_bytes + 1024) // blocks - 1024}
+        blocks, offered = 128 // self.hidden, min(self.backend.max_shared_bytes + 1024, _MOST_SHARED_BYTES)
+        return super().defines() | {"FOX_SHARED_BYTES": offered // blocks - 1024}
 
     def launch_chunk(self, population: Population) -> None:
         self.launch(population, 1)

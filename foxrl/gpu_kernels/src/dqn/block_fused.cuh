@@ -56,11 +56,6 @@ FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, i
     return totals;
 }
 
-FOX_FN const Transition& sampled_row(const Population& p, const Policy& policy, const Moment& now, int index) {
-    const Pick pick = pick_row(p, policy.settings, now, index);
-    return replay_row(p, now.agent, pick.step, pick.env);
-}
-
 // Whether the warp's group of four has an env, for a warp whose first env is `first`.
 FOX_FN bool group_has_envs(const Population& p, int first) { return first / GROUP_ENVS * GROUP_ENVS < p.env_count; }
 

@@ -73,8 +73,9 @@ struct Parameters {
 
     FOX_FN void update(const Optimiser& optimiser) const {
         // The wait for memory is most of this phase, so as many loads are under way as the registers can take.
+        // The batches share their code: unrolled, a step no longer fits the instruction cache, and is a fifth slower.
         constexpr int BATCHES = (Slot::ROUNDS + 12) / 13, IN_FLIGHT = (Slot::ROUNDS + BATCHES - 1) / BATCHES;
-        UNROLL
+        UNROLL_BY(1)
         for (int start = 0; start < Slot::ROUNDS; start += IN_FLIGHT) {
             float4 firsts[IN_FLIGHT], seconds[IN_FLIGHT];
             uint4 lowers[IN_FLIGHT];
@@ -128,25 +129,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
     Parameters{p, memory}.load();
 
     for (Moment now = moment_of(p, agent, 0); now.offset < steps; ++now.offset, ++now.step) {
-        const bool learning = now.step >= p.first_update;
         sync_operands();
-        // While the envs step, this thread's sample comes from memory; then the features that it points to do.
-        int sampled_bar = 0;
-        if (learning) {
-            const Transition& row = sampled_row(p, policy, now, thread_id());
-            sampled_bar = row.bar;
-            prefetch(row.next_account);
-        }
         UNROLL_BY(1)
         for (int first = 32 * warp_id(); group_has_envs(p, first); first += THREADS) {
             Walker walker(p, policy, agent, first + lane_id());
-            const float* features = features_of(p.market, sampled_bar);
-            const float* next = features + p.market.stride;
-            prefetch(features), prefetch(features + WIDTH - 1), prefetch(next), prefetch(next + WIDTH - 1);
             walker.step(p, now, policy, memory.warps[warp_id()]);
             walker.save(p, agent);
         }
-        if (!learning) continue;
+        if (now.step < p.first_update) continue;
         SYNC();
         const Totals totals = find_gradient(p, now, 0, TILE, memory, Resident{});
         const Optimiser optimiser(policy.settings, plan_update(p, policy.settings, now, totals.sums),
