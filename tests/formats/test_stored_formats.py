@@ -99,3 +99,11 @@ def test_a_paper_journal_goes_on(stored):
     assert journal.read_bytes().startswith(before)
     expected = pd.read_csv("portfolio/portfolio.csv").query("split == 'test'")["equity"]
     np.testing.assert_allclose(pd.read_csv(journal).query("event == 'equity'")["equity"], expected, rtol=1e-9)
+
+
+@with_portfolio
+def test_a_portfolios_run_resumes_to_its_stored_weights(stored):
+    before = pd.read_csv("portfolio/weights.csv")
+    Path("portfolio/summary.json").unlink()
+    assert main(["train", "resume=portfolio", "data.path=panel.csv"]) == 0
+    pd.testing.assert_frame_equal(pd.read_csv("portfolio/weights.csv"), before)

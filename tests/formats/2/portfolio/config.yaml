@@ -96,7 +96,7 @@ agent:
   - 16
   network: null
   forecast: true
-  trust: null
+  trust: 1.0
   n_step: 1
   learning_rate: 0.002
   discount: 0.9
