@@ -100,8 +100,10 @@ def on_gpu(backend: Backend, other_jax: str | None, compared: list[str]) -> None
 
 def on_cpu(backend: Backend) -> None:
     work = WORKLOADS["cpu"]
-    own = median(rates(make_collector(backend, work), work))
-    unobserved = median(rates(make_collector(backend, work, diagnostics=False), work))
+    # They take turns, since a CPU's speed drifts by more than the diagnostics cost.
+    pair = [make_collector(backend, work, diagnostics) for diagnostics in (True, False)]
+    turns = [[rates(collector, work, repeats=1)[0] for collector in pair] for _ in range(15)]
+    own, unobserved = map(median, zip(*turns, strict=True))
     rate, setting = best_sb3("cpu", ("256", "1024", "4096"), (1, 2))
     header = ["foxrl, a second", f"Stable-Baselines3 at its best ({setting})", "Ratio", "Cost of diagnostics"]
     print_table([header, [f"{own:,.0f}", f"{rate:,.0f}", f"{own / rate:.1f}", f"{1 - own / unobserved:.1%}"]])
