@@ -37,6 +37,8 @@ _SUM_ROWS = 2048
 _CLOSE_OFFSET = 8 * fields_of("Bar").index("close")  # the prices come first
 # Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
 LEAST_BARS = {"train": 60, "validation": 20, "test": 20}
+# What the fused GPU learners take. Stored policies depend on it, through `network_inputs`.
+MOST_FUSED_INPUTS = 64
 
 
 def observation_size(user_features: int, wide: bool = False) -> int:
@@ -46,15 +48,17 @@ def observation_size(user_features: int, wide: bool = False) -> int:
 
 
 def network_inputs(user_features: int, wide: bool = False) -> int:
-    """The leading observations that a network reads."""
-    return observation_size(user_features) + wide * CONSTANTS["NETWORK_INPUTS"]
+    """The leading observations that a network reads. Further inputs give way, rather than pass a limit."""
+    size = observation_size(user_features)
+    limit = next((limit for limit in (MOST_FUSED_INPUTS, CONSTANTS["MAX_WIDTH"]) if size <= limit), size)
+    return min(size + wide * CONSTANTS["NETWORK_INPUTS"], limit)
 
 
 def padded_size(user_features: int, wide: bool = False) -> int:
     """Tensor cores take 16 columns at a time; the padding is scaled to zero."""
     size = -(-network_inputs(user_features, wide) // 16) * 16
     if size > CONSTANTS["MAX_WIDTH"]:
-        most = CONSTANTS["MAX_WIDTH"] - network_inputs(0, wide)
+        most = CONSTANTS["MAX_WIDTH"] - observation_size(0)
         raise FoxrlError(f"data.features names {user_features} columns. Keep at most {most}.")
     return size
 

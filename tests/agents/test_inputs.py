@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from foxrl.envs.market import Contents
+import foxrl
+from foxrl.cli import main
+from foxrl.data.synthetic import make_market
+from foxrl.envs.market import Contents, network_inputs
 from foxrl.envs.panel import dates_of
 from foxrl.envs.wide_market import Memories, WideMarket, observation_names
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -105,3 +108,27 @@ def test_a_memory_and_a_window_stand_for_all_earlier_bars(backend, across):
         np.testing.assert_array_equal(
             after.features.read()[after.starts[index] + 128 : after.starts[index + 1]], expected
         )
+
+
+@pytest.mark.parametrize(("columns", "inputs"), [(0, 44), (20, 64), (26, 64), (32, 64), (33, 77), (480, 512)])
+def test_the_further_inputs_never_take_a_network_past_a_limit(columns, inputs):
+    assert network_inputs(columns, wide=True) == inputs
+    assert network_inputs(columns) == 32 + columns
+
+
+@pytest.mark.parametrize("columns", [26, 32])
+def test_a_policy_with_many_columns_decides_alike_live_and_in_onnx(columns, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    frame = make_market("reversal", 1500, strength=3).bars.to_frame()
+    names = [f"column_{index}" for index in range(columns)]
+    frame[names] = np.random.default_rng(0).standard_normal((len(frame), columns))
+    overrides = {"device": "cpu", "data.features": names, "agent.trust": 1, "train.epochs": 2, "run_dir": tmp_path}
+    expected = foxrl.train(frame, overrides, quiet=True).equity.query("split == 'test'")["action"].tolist()
+    policy = foxrl.load_policy(tmp_path)
+    decisions = [policy.step(row) for row in frame[1200:].to_dict("records")]
+    assert [one.action for one in decisions] == expected
+    assert len(set(expected)) > 2
+    assert main(["export", f"run={tmp_path}"]) == 0
+    model = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    _, values = model.run(None, {"observation": np.stack([one.observation for one in decisions])})
+    np.testing.assert_allclose(values, [one.q_values for one in decisions], atol=1e-4)
