@@ -51,11 +51,9 @@ def build_model(stored: StoredPolicy) -> ModelProto:
         node, stored, network_inputs(len(stored.feature_names), bool(stored.plan)), len(heads.sizes)
     )
     if stored.plan:
-        values = node(
-            "Add",
-            node("Mul", values, stored.plan.terms["prior"]["trust"]),
-            _prior_values(node, stored.plan, heads.sizes),
-        )
+        prior = stored.plan.terms["prior"]
+        values = _straightened(node, values, heads.sizes) if prior["aversion"] > 0 else values
+        values = node("Add", node("Mul", values, prior["trust"]), _prior_values(node, stored.plan, heads.sizes))
     values = node("Sub", values, known_costs)
 
     stays = node("Equal", heads.sizes, position)
@@ -84,6 +82,13 @@ def build_model(stored: StoredPolicy) -> ModelProto:
     )
     checker.check_model(model, full_check=True)
     return model
+
+
+def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
+    apart = sizes - sizes.mean()
+    line = node("MatMul", values, np.outer(apart / (apart @ apart), sizes))
+    alike = node("Where", sizes[:, None] == sizes, node("Unsqueeze", values, [1]), -np.inf)
+    return node("Add", node("Sub", values, node("ReduceMax", alike, axes=[2], keepdims=0)), line)
 
 
 def _prior_values(node: _Graph, plan: Plan, sizes: NDArray[np.float32]) -> str:

@@ -1,11 +1,12 @@
 """The evaluation kernel is the network that torch defines, and gives the same bits on both devices."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from foxrl.agents.dqn.reference import head_values
-from foxrl.agents.qnet.evaluation import Evaluation
+from foxrl.agents.qnet.evaluation import Evaluation, Leaning
 from foxrl.agents.qnet.in_torch import forward
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.strategy import Task
@@ -14,7 +15,7 @@ from foxrl.envs.options import TradingOptions
 from foxrl.envs.rules import rules_record
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
-from foxrl.gpu_kernels.records import DTYPES
+from foxrl.gpu_kernels.records import COST_FEATURE, DTYPES, POSITION_FEATURE, record
 from tests.agents.builders import market_of
 
 TRADING = TradingOptions(orders=["market", "limit"], take_profit=2.0, limit_offset=0.3, lot=0.01)
@@ -22,14 +23,15 @@ POPARTS = np.array([(0.1, 0, 0.5), (-0.2, 0, 2.0), (0.0, 0, 1.0)], DTYPES["PopAr
 HIDDEN = pytest.mark.parametrize("hidden", [(64, 64), (128, 128), (37, 70, 9)], ids=str)
 
 
-def evaluated(backend, hidden):
+def evaluated(backend, hidden, **prior):
     """An ensemble on 11 stretches, and one agent on a long one."""
     market, network = market_of(backend, user_features=2), make_network(hidden, None, 2, TRADING)
     weights = np.random.default_rng(0).normal(0, 0.2, (3, network.parameters)).astype(np.float32)
     whole = (Rows(0, 0, 3000),)
     buffers = [*map(backend.upload, (weights, POPARTS, np.tile(market.fit_scaling(whole), (3, 1))))]
     tasks = [Task((0, 1, 2), in_pieces(whole, 280), TRADING), Task((1,), whole, TRADING)]
-    evaluation = Evaluation(market, network, buffers, tasks, keep_bars=True)
+    leanings = [Leaning(0, record("Prior", **prior))] * len(tasks) if prior else ()
+    evaluation = Evaluation(market, network, buffers, tasks, keep_bars=True, leanings=leanings)
     evaluation.run()
     found = {name: buffer.read() for name, buffer in evaluation.buffers.items()}
     # The kernel gives the account's part of each stretch's last observation.
@@ -40,20 +42,36 @@ def evaluated(backend, hidden):
     return network, weights, found
 
 
-@HIDDEN
-def test_its_values_are_the_mean_of_the_torch_networks(backend, hidden):
-    network, weights, found = evaluated(backend, hidden)
+def mean_values(network, weights, found):
     observations = torch.from_numpy(found["observations_out"][:11]).expand(3, -1, -1)
     sizes = torch.tensor(rules_record(TRADING)["head_size"][: network.heads])
     mean, scale = (torch.tensor(POPARTS[name].tolist()) for name in ("mean", "scale"))
     values = head_values(forward(network, torch.from_numpy(weights), observations), observations, sizes, mean, scale)
-    np.testing.assert_allclose(found["values_out"][:11], values.mean(0), atol=1e-4)
+    return values.mean(0).numpy(), sizes.numpy()
+
+
+@HIDDEN
+def test_its_values_are_the_mean_of_the_torch_networks(backend, hidden):
+    network, weights, found = evaluated(backend, hidden)
+    np.testing.assert_allclose(found["values_out"][:11], mean_values(network, weights, found)[0], atol=1e-4)
+
+
+def test_under_a_plan_the_slope_gives_the_size_and_the_values_the_order_and_stop(backend):
+    network, weights, found = evaluated(backend, (64, 64), trust=0.5, aversion=0.25)
+    values, sizes = mean_values(network, weights, found)
+    for row, own, observation in zip(values, found["values_out"], found["observations_out"], strict=False):
+        costs = observation[COST_FEATURE] * np.abs(sizes - observation[POSITION_FEATURE])
+        learned = pd.Series(row + costs)
+        straight = np.polyfit(sizes, learned, 1)[0] * sizes + learned - learned.groupby(sizes).transform("max")
+        np.testing.assert_allclose(own, 0.5 * straight - 0.25 * sizes**2 - costs, atol=1e-4)
 
 
 @pytest.mark.gpu
 @HIDDEN
-def test_the_gpu_gives_the_bits_of_the_cpu(hidden):
-    on_gpu, on_cpu = (evaluated(backend, hidden)[2] for backend in (choose_backend("cuda")[0], cpu_backend()))
+@pytest.mark.parametrize("prior", [{}, {"trust": 0.5, "aversion": 0.25}], ids=["whole", "planned"])
+def test_the_gpu_gives_the_bits_of_the_cpu(hidden, prior):
+    backends = choose_backend("cuda")[0], cpu_backend()
+    on_gpu, on_cpu = (evaluated(backend, hidden, **prior)[2] for backend in backends)
     assert np.count_nonzero(on_cpu["actions_out"]) > 100
     for name in ("actions_out", "equity_out", "observations_out", "values_out"):
         np.testing.assert_array_equal(on_gpu[name], on_cpu[name])

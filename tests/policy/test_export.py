@@ -10,7 +10,8 @@ import pytest
 
 import foxrl
 from foxrl.cli import main
-from tests.policy.runs import replayed, trained
+from foxrl.data.synthetic import make_market
+from tests.policy.runs import BARS, replayed, trained
 
 
 @pytest.fixture
@@ -34,11 +35,20 @@ def long_only(tmp_path_factory, plain):
     return trained(tmp_path_factory.mktemp("long_only"), plain.frame, *settings)
 
 
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    """The evidence is for its networks."""
+    frame = make_market("switch", BARS, 0, strength=4).bars.to_frame().assign(symbol="AAA")
+    run = trained(tmp_path_factory.mktemp("planned"), frame, "data.features=[state]", "train.agents=2")
+    assert run.summary["policy"]["trust"] > 0.5
+    return run
+
+
 def answers(model, decisions):
     return model.run(["action", "q_values"], {"observation": np.array([one.observation for one in decisions])})
 
 
-@pytest.mark.parametrize("name", ["plain", "rich", "long_only"])
+@pytest.mark.parametrize("name", ["plain", "rich", "long_only", "planned"])
 def test_onnxruntime_gives_the_evaluations_actions(name, request, exported):
     run = request.getfixturevalue(name)
     (model, description), decisions = exported(run), replayed(run.folder, run.rows())

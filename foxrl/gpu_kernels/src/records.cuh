@@ -94,7 +94,8 @@ struct alignas(16) Signal {
 };
 
 // What a forecast adds to a head's value: size * (bias + slow * its slow part + fast * its fast part - aversion *
-// size). The network's own value counts `trust` times.
+// size). The network's own value counts `trust` times: whole if there is no aversion, and otherwise as `straighten`
+// says.
 struct Prior {
     float bias, slow, fast, aversion, trust;
 };

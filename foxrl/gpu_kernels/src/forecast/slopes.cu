@@ -13,18 +13,6 @@ FOX_FN void observe_flat(const Venue& venue, int row, float* out) {
     account_features(venue.rules, priced(venue.market, venue.costs, row), new_account(venue.rules.cash), 0.0, out);
 }
 
-// By least squares over the heads.
-FOX_FN float slope_of(const Rules& rules, const float* outputs, int stride) {
-    float mean = 0.0f, sum = 0.0f, square = 0.0f;
-    for (int head = 0; head < rules.heads; ++head) mean += rules.head_size[head];
-    mean /= rules.heads;
-    for (int head = 0; head < rules.heads; ++head) {
-        const float size = rules.head_size[head] - mean;
-        sum += size * outputs[head * stride], square += size * size;
-    }
-    return sum / square;
-}
-
 FOX_FN void observe_sheet(const SlopeJob& job, Sheet sheet, const int* rows, const Scaling* scaling, float* out) {
     FOR_EACH(r, sheet.rows) {
         float own[ACCOUNT_FEATURES];

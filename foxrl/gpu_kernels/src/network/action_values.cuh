@@ -66,6 +66,32 @@ FOX_FN float lean_of(const Prior& prior, const Signal& signal) {
 
 FOX_FN float prior_value(const Prior& prior, float lean, float size) { return size * (lean - prior.aversion * size); }
 
+// How a value rises with the position, by least squares over the heads.
+FOX_FN float slope_of(const Rules& rules, const float* outputs, int stride) {
+    float mean = 0.0f, sum = 0.0f, square = 0.0f;
+    for (int head = 0; head < rules.heads; ++head) mean += rules.head_size[head];
+    mean /= rules.heads;
+    for (int head = 0; head < rules.heads; ++head) {
+        const float size = rules.head_size[head] - mean;
+        sum += size * outputs[head * stride], square += size * size;
+    }
+    return sum / square;
+}
+
+// Puts the best head of each size on the line of the values' slope, which is all that the evidence for a network is
+// about. The values still choose among the order types and stops of one size.
+FOX_FN void straighten(const Rules& rules, float* values) {
+    const float slope = slope_of(rules, values, 1);
+    float best[MAX_HEADS];
+    for (int head = 0; head < rules.heads; ++head) {
+        best[head] = values[head];
+        for (int other = 0; other < rules.heads; ++other)
+            if (rules.head_size[other] == rules.head_size[head]) best[head] = most(best[head], values[other]);
+    }
+    for (int head = 0; head < rules.heads; ++head)
+        values[head] = (values[head] - best[head]) + slope * rules.head_size[head];
+}
+
 template <class Values>
 FOX_FN int best_head(const Values& values, int heads) {
     int best = 0;

@@ -22,21 +22,23 @@ struct Lane {
         return scaled(features_of(e.market, bar_at(offset))[j], e.scaling[(i64)team.scaling * e.market.width + j]);
     }
 
-    // `outputs` is null for a network that is not trusted at all.
-    FOX_FN void add_member(int offset, int member, const float* outputs, const float* account, float* values) const {
-        const Prior& prior = team.prior;
-        const float lean = team.signals ? lean_of(prior, team.signals[bar_at(offset)]) : 0.0f;
-        const auto add = [&](auto learned) {
-            for (int head = 0; head < e.rules.heads; ++head) {
-                const float own = learned(head) + prior_value(prior, lean, e.rules.head_size[head]);
-                values[head] = (member ? values[head] : 0.0f) +
-                               (own - known_cost(e.rules, head, account[OWN_POSITION], account[OWN_COST]));
-            }
-        };
-        if (!outputs) return add([](int) { return 0.0f; });
+    FOX_FN void add_member(int member, const float* outputs, const float* account, float* values) const {
         const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[team.first_member + member]],
                              account);
-        add([&](int head) { return prior.trust * own.learned(head); });
+        for (int head = 0; head < e.rules.heads; ++head)
+            values[head] = (member ? values[head] : 0.0f) + own.learned(head) / team.members;
+    }
+
+    // From the members' mean, which is not read if they are not trusted at all, to what each head is worth.
+    FOX_FN void add_known(int offset, const float* account, float* values) const {
+        const Prior& prior = team.prior;
+        const float lean = team.signals ? lean_of(prior, team.signals[bar_at(offset)]) : 0.0f;
+        if (prior.trust != 0.0f && prior.aversion > 0.0f) straighten(e.rules, values);
+        for (int head = 0; head < e.rules.heads; ++head) {
+            const float learned = prior.trust != 0.0f ? prior.trust * values[head] : 0.0f;
+            values[head] = learned + prior_value(prior, lean, e.rules.head_size[head]) -
+                           known_cost(e.rules, head, account[OWN_POSITION], account[OWN_COST]);
+        }
     }
 
     FOX_FN void act(int offset, const float* values, Account& account, Orders& orders, ReturnSums& sums) const {
@@ -52,7 +54,7 @@ struct Lane {
         if (e.equity_out) e.equity_out[s.output + offset] = account.equity, e.actions_out[s.output + offset] = action;
         if (offset + 1 == s.count) {
             for (int head = 0; e.values_out && head < e.rules.heads; ++head)
-                e.values_out[(i64)index * e.rules.heads + head] = values[head] / team.members;
+                e.values_out[(i64)index * e.rules.heads + head] = values[head];
             return;
         }
         run_bar(e.rules, at(bar), at(bar + 1), orders, account, nobody);
@@ -76,11 +78,7 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
     FOR_EACH(r, lanes) accounts[r] = e.accounts[lane(r).index], orders[r] = e.orders[lane(r).index], sums[r] = {};
     for (int offset = 0; offset < longest; ++offset) {
         FOR_EACH(r, lanes) lane(r).observe_account(offset, accounts[r], orders[r], own[r]);
-        for (int member = 0; member < team.members; ++member) {
-            if (team.prior.trust == 0.0f) {
-                FOR_EACH(r, lanes) lane(r).add_member(offset, member, nullptr, own[r], values[r]);
-                continue;
-            }
+        for (int member = 0; member < team.members && team.prior.trust != 0.0f; ++member) {
             SYNC();
             FOR_EACH_IN_GRID(r, lanes, j, width) {
                 scratch[0][r][j] =
@@ -89,12 +87,13 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
             SYNC();
             const float* weights = e.weights + (i64)e.members[team.first_member + member] * e.network.parameters;
             const Rows& outputs = forward_exact(e.network, weights, lanes, scratch);
-            FOR_EACH(r, lanes) lane(r).add_member(offset, member, outputs[r], own[r], values[r]);
+            FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
         }
         FOR_EACH(r, lanes) {
             const bool is_shown = e.observations_out && offset + 1 == lane(r).stretch().count;
             for (int j = 0; is_shown && j < ACCOUNT_FEATURES; ++j)
                 e.observations_out[(i64)lane(r).index * width + j] = own[r][j];
+            lane(r).add_known(offset, own[r], values[r]);
             lane(r).act(offset, values[r], accounts[r], orders[r], sums[r]);
         }
     }
@@ -118,12 +117,13 @@ FOX_FN void evaluate_act(const Evaluation& e, int block) {
     const Team& team = e.teams[block];
     FOR_EACH(r, team.stretches) {
         const Lane lane = {e, team, team.first_stretch + r};
+        const float* account = e.observations_out + (i64)lane.index * e.network.observations;
         float values[MAX_HEADS];
         for (int member = 0; member < team.members; ++member) {
             const float* outputs = e.outputs + ((i64)(team.first_member + member) * LANES + r) * e.network.outputs;
-            lane.add_member(e.offset, member, outputs, e.observations_out + (i64)lane.index * e.network.observations,
-                            values);
+            lane.add_member(member, outputs, account, values);
         }
+        lane.add_known(e.offset, account, values);
         lane.act(e.offset, values, e.accounts[lane.index], e.orders[lane.index], e.sums_out[lane.index]);
     }
 }
