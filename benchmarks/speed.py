@@ -16,7 +16,8 @@ from statistics import median
 from typing import Any
 
 from benchmarks.trials import print_table
-from benchmarks.workloads import WORKLOADS, kernel_microseconds, make_collector, rates
+from benchmarks.workloads import WORKLOADS, Workload, kernel_microseconds, make_collector, rates
+from foxrl.agents.dqn.collector import Collector
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.devices import DEVICES, choose_backend
 from foxrl.wording import counted
@@ -58,6 +59,12 @@ def matmul_flops() -> float:
     return 2 * 8192**3 / median(seconds[3:])
 
 
+def in_turns(one: Collector, other: Collector, work: Workload) -> list[float]:
+    """Their median rates. They take turns, since a machine's speed drifts by about as much as the diagnostics cost."""
+    turns = [[rates(collector, work, repeats=1)[0] for collector in (one, other)] for _ in range(15)]
+    return [*map(median, zip(*turns, strict=True))]
+
+
 def on_gpu(backend: Backend, other_jax: str | None, compared: list[str]) -> None:
     import cupy
 
@@ -73,10 +80,10 @@ def on_gpu(backend: Backend, other_jax: str | None, compared: list[str]) -> None
         work = WORKLOADS[case]
         cupy.get_default_memory_pool().free_all_blocks()
         collector = make_collector(backend, work)
-        own[case] = rate = median(rates(collector, work))
-        peak, times = cupy.get_default_memory_pool().total_bytes(), kernel_microseconds(collector, work)
+        peak = cupy.get_default_memory_pool().total_bytes()
+        rate, unobserved = in_turns(collector, make_collector(backend, work, diagnostics=False), work)
+        own[case], times = rate, kernel_microseconds(collector, work)
         del collector
-        unobserved = median(rates(make_collector(backend, work, diagnostics=False), work))
         theirs = [peer[case] for peer in peers.values() if case in peer]
         beside = [*(f"{one / 1e6:,.0f}" for one in theirs), f"{rate / max(theirs):.1f}"] if theirs else []
         rows.append([case, f"{rate / 1e6:,.0f}", *(beside or [""] * (len(peers) + 1))])
@@ -100,10 +107,7 @@ def on_gpu(backend: Backend, other_jax: str | None, compared: list[str]) -> None
 
 def on_cpu(backend: Backend) -> None:
     work = WORKLOADS["cpu"]
-    # They take turns, since a CPU's speed drifts by more than the diagnostics cost.
-    pair = [make_collector(backend, work, diagnostics) for diagnostics in (True, False)]
-    turns = [[rates(collector, work, repeats=1)[0] for collector in pair] for _ in range(15)]
-    own, unobserved = map(median, zip(*turns, strict=True))
+    own, unobserved = in_turns(make_collector(backend, work), make_collector(backend, work, diagnostics=False), work)
     rate, setting = best_sb3("cpu", ("256", "1024", "4096"), (1, 2))
     header = ["foxrl, a second", f"Stable-Baselines3 at its best ({setting})", "Ratio", "Cost of diagnostics"]
     print_table([header, [f"{own:,.0f}", f"{rate:,.0f}", f"{own / rate:.1f}", f"{1 - own / unobserved:.1%}"]])

@@ -90,7 +90,8 @@ class FusedLearner(Learner):
         return self.shape.network.widths[1]
 
     def defines(self) -> dict[str, int]:
-        return shape_defines(self.shape.network) | {"FOX_FURTHER_COSTS": self.shape.further_costs}
+        options = {"FOX_FURTHER_COSTS": self.shape.further_costs, "FOX_TRACES_BY_ENV": not self.sums_by_warp}
+        return shape_defines(self.shape.network) | options
 
     def module(self) -> Module:
         return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **self.defines())

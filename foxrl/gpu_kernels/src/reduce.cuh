@@ -25,20 +25,18 @@ FOX_FN void tree_sum(T (&partial)[ROWS][BLOCK]) {
 #endif
 }
 
-// Calls visit(i, items[i]) for one thread's items in order, with IN_FLIGHT loads under way at a time.
-template <int IN_FLIGHT, class T, class Visit>
-FOX_FN void for_strided(const T* items, int thread, int count, Visit visit) {
-    int i = thread;
+// Calls visit(i, load(i)) for i = first, first + STRIDE, ... in order, with up to IN_FLIGHT loads under way at a time.
+template <int IN_FLIGHT, int STRIDE, class Load, class Visit>
+FOX_FN void for_strided(int first, int stop, Load load, Visit visit) {
     UNROLL_BY(1)
-    for (; i + (IN_FLIGHT - 1) * BLOCK < count; i += IN_FLIGHT * BLOCK) {
-        T loaded[IN_FLIGHT];
+    for (; first + (IN_FLIGHT - 1) * STRIDE < stop; first += IN_FLIGHT * STRIDE) {
+        decltype(load(0)) loaded[IN_FLIGHT];
         UNROLL
-        for (int k = 0; k < IN_FLIGHT; ++k) loaded[k] = items[i + k * BLOCK];
+        for (int k = 0; k < IN_FLIGHT; ++k) loaded[k] = load(first + k * STRIDE);
         UNROLL
-        for (int k = 0; k < IN_FLIGHT; ++k) visit(i + k * BLOCK, loaded[k]);
+        for (int k = 0; k < IN_FLIGHT; ++k) visit(first + k * STRIDE, loaded[k]);
     }
-    UNROLL_BY(1)
-    for (; i < count; i += BLOCK) visit(i, items[i]);
+    if constexpr (IN_FLIGHT > 1) for_strided<(IN_FLIGHT + 3) / 4, STRIDE>(first, stop, load, visit);
 }
 
 template <class T, int COUNT>

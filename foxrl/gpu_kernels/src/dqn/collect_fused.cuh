@@ -100,8 +100,11 @@ struct Walker {
         Trace trace = {};
         if (real) act(p, policy.settings, now, index, env, scene, account, outputs, trace);
         features = BarFeatures(p.market, env.bar), scene = scene_of(p, policy.settings, env);
+#if FOX_TRACES_BY_ENV
+        if (real && p.components) leave_trace(p, now, index, trace);
+#else
         if (p.warp_traces) leave_warp_trace(p, now, index, real, trace, room.traces);
-        else if (real && p.components) leave_trace(p, now, index, trace);
+#endif
         __syncwarp();
     }
 };

@@ -7,6 +7,7 @@
 #include "dqn/rollout.cuh"
 
 constexpr float WIENER_ALPHA_FLOOR = 0.4f, WIENER_MOMENT_RATE = 0.4f, COMPONENT_EMA_RATE = 0.05f;
+constexpr float LEAST_SQUARE = 1e-30f;  // keeps `divide` in the range where it is exact
 constexpr int DECOMPOSITION_COLUMNS = MEAN_FIRE + 1, DIRECTION_SUMS = sizeof(DirectionSums) / sizeof(double);
 constexpr int ACTIVITY_SUMS = sizeof(Activity) / sizeof(double);
 
@@ -64,19 +65,23 @@ FOX_FN void fold_components(const Diagnostics& d, int row) {
     if (row % d.steps != 0) return;
 
     SHARED float means[MAX_CHUNK][COMPONENTS];
-    FOR_EACH(i, made * COMPONENTS) {
+    const auto total = [&](int i) {
         const DirectionSums* sums = d.direction_sums + (row + i / COMPONENTS) * DIRECTIONS;
         double sum = 0.0;
         for (int direction = 0; direction < DIRECTIONS; ++direction) sum += sums[direction].components[i % COMPONENTS];
-        means[i / COMPONENTS][i % COMPONENTS] = mean_or_zero(sum, d.n);
-    }
+        return sum;
+    };
+    const auto keep = [&](int i, double sum) { means[i / COMPONENTS][i % COMPONENTS] = mean_or_zero(sum, d.n); };
+    FOR_EACH(thread, BLOCK) for_strided<4, BLOCK>(thread, made * COMPONENTS, total, keep);
     EmaState& state = d.emas[agent];
     const i64 count = state.component_count;
     SYNC();
     FOR_EACH(c, COMPONENTS) {
         float ema = state.components[c];
-        for (int step = 0; step < made; ++step)
-            ema = count + step == 0 ? means[step][c] : ema + COMPONENT_EMA_RATE * (means[step][c] - ema);
+        const auto fold = [&](int step, float x) {
+            ema = count + step == 0 ? x : ema + COMPONENT_EMA_RATE * (x - ema);
+        };
+        for_strided<16, 1>(0, made, [&](int step) { return means[step][c]; }, fold);
         state.components[c] = ema;
         if (c == 0) state.component_count = count + made;
     }
@@ -129,11 +134,13 @@ FOX_FN LogitFigures logit_figures(const float* logits, int n) {
         SYNC();
         FOR_EACH(thread, BLOCK) {
             float sum = 0.0f, square = 0.0f;
-            for_strided<16>(logits, thread, n, [&](int, float logit) {
+            const auto add = [&](int, float logit) {
                 const u32 bits = float_bits(fabsf(logit));
                 if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) % BINS]);
                 sum += logit - origin, square += (logit - origin) * (logit - origin);
-            });
+            };
+            // The middle pass goes backward, so that each begins on what the one before has left in the cache.
+            for_strided<16, BLOCK>(thread, n, [&](int i) { return logits[shift == DIGIT_BITS ? n - 1 - i : i]; }, add);
             moments[0][thread] = sum, moments[1][thread] = square;
         }
         SYNC();
@@ -180,7 +187,7 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
             sums[VALUE] += o.value, sums[ADVANTAGE] += o.advantage;
             sums[LONGS] += o.side > 0, sums[SHORTS] += o.side < 0, sums[TRADES] += o.traded;
         };
-        for_strided<4>(outcomes, thread, d.n, add);
+        for_strided<4, BLOCK>(thread, d.n, [&](int i) { return outcomes[i]; }, add);
         UNROLL
         for (int s = 0; s < STEP_SUMS; ++s) partial[s][thread] = sums[s];
     }
@@ -200,8 +207,8 @@ FOX_FN void add_warps(T (&totals)[FIELDS], int warps, Value value) {
     SHARED T partial[BLOCK];
     FOR_EACH(thread, BLOCK) {
         T sum = 0;
-        UNROLL_BY(16)
-        for (int warp = thread / FIELDS; warp < warps; warp += BLOCK / FIELDS) sum += value(warp, thread % FIELDS);
+        const auto load = [&](int warp) { return value(warp, thread % FIELDS); };
+        for_strided<16, BLOCK / FIELDS>(thread / FIELDS, warps, load, [&](int, T own) { sum += own; });
         partial[thread] = sum;
     }
     SYNC();
@@ -270,12 +277,16 @@ FOX_FN float observation_for(const StepStats& stats, int slot) {
 // A block an agent, a thread an EMA.
 FOX_FN void emas_compute(const Diagnostics& d, int agent) {
     const int made = steps_made(d, agent);
-    SHARED float observations[MAX_CHUNK][EMAS];
-    SHARED bool observed[MAX_CHUNK][EMAS];
-    FOR_EACH(i, made * EMAS) {
-        const StepStats stats = d.step_stats[agent * d.steps + i / EMAS];
-        observations[i / EMAS][i % EMAS] = observation_for(stats, i % EMAS);
-        observed[i / EMAS][i % EMAS] = is_observed(stats, i % EMAS);
+    struct Observation {
+        float value;
+        bool is_made;
+    };
+    SHARED Observation observations[MAX_CHUNK][EMAS];
+    FOR_EACH(step, made) {
+        const StepStats stats = d.step_stats[agent * d.steps + step];
+        UNROLL
+        for (int slot = 0; slot < EMAS; ++slot)
+            observations[step][slot] = {observation_for(stats, slot), is_observed(stats, slot)};
     }
     SYNC();
     EmaState& state = d.emas[agent];
@@ -284,18 +295,18 @@ FOX_FN void emas_compute(const Diagnostics& d, int agent) {
         float ema = ema_of(state, slot), m = state.error_mean[slot], v = state.error_square[slot];
         i64 count = state.counts[slot];
         double sum = epoch.ema_sums[slot];
-        for (int step = 0; step < made; ++step) {
-            if (!observed[step][slot]) continue;
-            if (count++ == 0) {
-                ema = observations[step][slot];
-            } else {
-                const float error = observations[step][slot] - ema;
-                m += WIENER_MOMENT_RATE * (error - m);
-                v += WIENER_MOMENT_RATE * (error * error - v);
-                ema += (v > 0.0f ? clamp(m * m / v, WIENER_ALPHA_FLOOR, 1.0f) : WIENER_ALPHA_FLOOR) * error;
-            }
-            sum += ema;
-        }
+        // Each step waits for the one before, so it has no branch.
+        const auto observe = [&](int, Observation x) {
+            const float error = x.value - ema;
+            const float new_m = m + WIENER_MOMENT_RATE * (error - m),
+                        new_v = v + WIENER_MOMENT_RATE * (error * error - v);
+            const float rate = clamp(divide(new_m * new_m, most(new_v, LEAST_SQUARE)), WIENER_ALPHA_FLOOR, 1.0f);
+            const bool follows = x.is_made && count > 0;
+            m = follows ? new_m : m, v = follows ? new_v : v;
+            ema = follows ? ema + rate * error : x.is_made ? x.value : ema;
+            count += x.is_made, sum += x.is_made ? ema : 0.0f;
+        };
+        for_strided<8, 1>(0, made, [&](int step) { return observations[step][slot]; }, observe);
         epoch.ema_sums[slot] = sum;
         epoch.ema_counts[slot] += (double)(count - state.counts[slot]);
         ema_of(state, slot) = ema, state.error_mean[slot] = m, state.error_square[slot] = v, state.counts[slot] = count;
@@ -315,8 +326,8 @@ FOX_FN void end_chunk(const Diagnostics& d, int agent) {
         const int stride = by_direction ? DIRECTION_FIELDS : ACTIVITY_SUMS;
         double* total = reinterpret_cast<double*>(d.epoch_sums + agent) + field;
         double sum = *total;
-        UNROLL_BY(16)
-        for (int step = 0; step < made; ++step) sum += values[step * stride];
+        for_strided<16, 1>(
+            0, made, [&](int step) { return values[step * stride]; }, [&](int, double own) { sum += own; });
         *total = sum;
     }
     SYNC();
