@@ -94,6 +94,15 @@ def _switch(sketch: Sketch) -> Floats:
     return np.asarray(0.16 * np.sign(state) * np.clip(sketch.shocks, -2, 2))
 
 
+def _large_moves(sketch: Sketch) -> Floats:
+    """Small moves go on by just as much as leaves no correlation."""
+    return np.asarray(0.3 * np.clip(sketch.shocks, -3, 3) * (0.546 - (np.abs(sketch.shocks) > 1.5)))
+
+
+def _wave(sketch: Sketch) -> Floats:
+    return np.asarray(0.2 * np.sin(3 * sketch.add_columns("signal", "decoy", keeps=0.7)[0]))
+
+
 def _nothing(sketch: Sketch) -> Floats:
     return np.zeros(sketch.shocks.shape)
 
@@ -119,6 +128,8 @@ WEAK_RECIPES = {
     "agreement": WeakRecipe("a nonlinear edge: up if two columns agree in sign", _agreement),
     "extremes": WeakRecipe("a nonlinear edge: up if the column 'signal' is far from zero", _extremes),
     "switch": WeakRecipe("a nonlinear edge: the column 'state' says whether a move goes on", _switch),
+    "large_moves": WeakRecipe("a nonlinear edge: large moves turn, and small ones go on", _large_moves),
+    "wave": WeakRecipe("a nonlinear edge: returns rise and fall again with the column 'signal'", _wave),
     "daily_noise": WeakRecipe("no edge, with daily bars and a drift", _nothing, drift=3e-4),
     "panel_noise": WeakRecipe("no edge: 16 symbols with no drift", _nothing, 16, 0.3),
 }

@@ -37,7 +37,7 @@ def test_the_forecast_finds_most_of_a_weak_edge(backend):
     assert np.mean(shares) > 0.65
 
 
-@pytest.mark.parametrize("name", ["agreement", "switch"])
+@pytest.mark.parametrize("name", ["agreement", "switch", "wave"])
 def test_the_network_learns_what_the_forecast_cannot(backend, name):
     market = edges.own_market(name, 0, strength=1.5)
     small = [*market.overrides, "study.folds=2", "study.seeds=2"]

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 # The first layer starts small beside its bias, and the last one at nearly nothing: the network begins almost linear
 # and with no opinion, so that a weak edge is not buried under a random function of the inputs.
 _INPUT_SCALE, _INPUT_BIAS_SCALE, _OUTPUT_SCALE = 0.05, 0.2, 0.01
-# The units of a pair of inputs: each sign of the one with each of the other, twice.
-_PAIR_WEIGHTS = ((0.5, 0.5), (0.5, -0.5), (-0.5, 0.5), (-0.5, -0.5)) * 2
+# The units of a pair of inputs: each sign of the one with each of the other, gentle and steep.
+_PAIR_WEIGHTS = np.concatenate([size * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) for size in (0.5, 1.75) * 2])
+# The units of an input that is paired with itself bend at these values, and rise away from zero.
+_BENDS, _BEND_WEIGHT = np.linspace(-1.8, 1.8, len(_PAIR_WEIGHTS)).reshape(-1, 2).T.ravel(), 2.5
 
 # Inputs that may matter together, as places among the market's features.
 Pairs = tuple[tuple[int, int], ...]
@@ -84,11 +86,19 @@ class Network:
         if self.trunk:
             weights[: self.trunk_parameters] = self.trunk.initial_weights(seed)
         else:
-            first = weights[layers[0][0]].reshape(layers[0][2])
-            units = [(pair, own) for pair in pairs for own in _PAIR_WEIGHTS][: first.shape[1] // 2]
-            for unit, (pair, own) in enumerate(units):
-                first[ACCOUNT_FEATURES + np.array(pair), unit] += own
+            _start_on(pairs, weights[layers[0][0]].reshape(layers[0][2])[ACCOUNT_FEATURES:], weights[layers[0][1]])
         return weights
+
+
+def _start_on(pairs: Pairs, matrix: NDArray[np.float32], biases: NDArray[np.float32]) -> None:
+    """Gives them up to half of the first layer's units. `matrix` has the rows of the market's features."""
+    units = [(pair, place) for pair in pairs for place in range(len(_PAIR_WEIGHTS))]
+    for unit, ((one, other), place) in enumerate(units[: len(biases) // 2]):
+        if one == other:
+            matrix[one, unit] = np.copysign(_BEND_WEIGHT, _BENDS[place])
+            biases[unit] = -_BEND_WEIGHT * abs(_BENDS[place])
+        else:
+            matrix[[one, other], unit] += _PAIR_WEIGHTS[place]
 
 
 def make_network(

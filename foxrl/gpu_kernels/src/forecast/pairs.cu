@@ -1,4 +1,4 @@
-// How the product of each two of a network's inputs goes with the forecast's error. A block a screening.
+// How each of a network's inputs, and the product of each two, goes with the forecast's error. A block a screening.
 #include "forecast/period.cuh"
 #ifndef __CUDACC__
 #include "network/matmul_cpu.cuh"
@@ -37,13 +37,24 @@ inline void add_pairs(const PairTile& tile, int i, int j, float* sums, float* sq
 }
 #endif
 
+FOX_FN void add_levels(const PairTile& tile, int j, LevelSums* levels) {
+    for (int r = 0; r < TILE; ++r) {
+        const float error = tile.errors[r];
+        const int level = (int)(tile.x[r][j] * ((LEVELS - 1) / (2 * PAIRED_LIMIT)) + 0.5f * LEVELS);
+        LevelSums& own = levels[clamp(level, 0, LEVELS - 1)];
+        own.count += error != 0.0f, own.sum += error, own.square += error * error;
+    }
+}
+
 FOX_FN void sum_pairs(const PairJob& job, int block) {
     SHARED PairTile tile;
+    SHARED LevelSums levels[MAX_PAIRED][LEVELS];
     const Screening own = job.screenings[block];
     const Market& market = job.venue.market;
     const Scaling* scaling = job.scaling + (i64)own.scaling * market.width;
     const int inputs = job.inputs;
     float* out = job.sums_out + (i64)block * 2 * inputs * inputs;
+    FOR_EACH_IN_GRID(j, inputs, level, LEVELS) levels[j][level] = {};
     for (int index = own.first_span; index < own.first_span + own.spans; ++index) {
         // The return of a later row ends outside the span.
         const int stop = job.spans[index].last - job.venue.rules.delay - 1;
@@ -56,6 +67,7 @@ FOX_FN void sum_pairs(const PairJob& job, int block) {
             FOR_EACH_IN_GRID(r, TILE, j, inputs)
                 tile.x[r][j] = limited(scaled(features_of(market, row(r))[j], scaling[j]), PAIRED_LIMIT);
             SYNC();
+            FOR_EACH(j, inputs) add_levels(tile, j, levels[j]);
 #ifdef __CUDACC__
             FOR_EACH_IN_GRID(i, inputs, j, inputs)
                 if (j >= i) add_pair(tile, i, j, out + 2 * i * inputs, out + (2 * i + 1) * inputs);
@@ -70,5 +82,7 @@ FOX_FN void sum_pairs(const PairJob& job, int block) {
             SYNC();
         }
     }
+    FOR_EACH_IN_GRID(j, inputs, level, LEVELS)
+        job.levels_out[((i64)block * inputs + j) * LEVELS + level] = levels[j][level];
 }
 FOX_KERNEL(sum_pairs, PairJob)

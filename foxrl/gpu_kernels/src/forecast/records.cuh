@@ -9,6 +9,7 @@ constexpr int LONG_TRENDS = 3;
 constexpr int RELATIVE_TRENDS = 8;
 constexpr int MAX_TERMS = 1024;
 constexpr int MAX_PAIRED = 96;  // inputs whose products are screened
+constexpr int LEVELS = 9;       // ranges into which a screened input is cut
 constexpr int BOOKS = 5;
 constexpr int MONTH_PARTS = 22;
 
@@ -157,6 +158,11 @@ struct Screening {
     i32 first_span, spans, scaling, step;
 };
 
+// Of the forecast's errors at the bars where an input lies in one range.
+struct LevelSums {
+    float count, sum, square;
+};
+
 struct PairJob {
     Venue venue;
     const Screening* screenings;
@@ -165,6 +171,7 @@ struct PairJob {
     // [screenings, inputs, 2, inputs]: of two inputs times the forecast's error, and of its square. Only the upper
     // triangle is whole.
     float* sums_out;
+    LevelSums* levels_out;  // [screenings, inputs, LEVELS]
     i32 inputs;
 };
 

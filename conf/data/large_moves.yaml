@@ -1,0 +1,2 @@
+name: large_moves
+bars: 7560

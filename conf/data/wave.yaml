@@ -1,0 +1,2 @@
+name: wave
+bars: 7560

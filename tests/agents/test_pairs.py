@@ -1,0 +1,59 @@
+"""The screen for the inputs that a network starts on."""
+
+import numpy as np
+import pytest
+
+from foxrl.agents.forecast.pairs import likely_pairs
+from foxrl.agents.forecast.planned import forecasts_for
+from foxrl.agents.forecast.venue import Venue
+from foxrl.agents.qnet.network import make_network
+from foxrl.agents.strategy import Job
+from foxrl.data.splits import split_by_time
+from foxrl.data.synthetic import make_market
+from foxrl.envs.market import Contents
+from foxrl.envs.options import TradingOptions
+from foxrl.envs.wide_market import WideMarket, observation_names
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
+from tests.agents.panels import changed_from
+
+
+def screened(bars, backend):
+    venue = Venue(WideMarket(bars.series, backend, Contents(bars.feature_names), False), TradingOptions())
+    splits = split_by_time(bars.series, [0.6, 0.2, 0.2])
+    jobs, names = [Job(splits.train, splits.validation, 0, {})], observation_names(bars.feature_names, True)
+    (pairs,) = likely_pairs(venue, jobs, forecasts_for(venue, jobs))
+    return [tuple(names[ACCOUNT_FEATURES + place] for place in pair) for pair in pairs]
+
+
+@pytest.mark.parametrize(
+    ("name", "pair"),
+    [
+        ("agreement", ("first", "second")),
+        ("extremes", ("signal", "signal")),
+        ("wave", ("signal", "signal")),
+        ("large_moves", ("return_lag_0", "return_lag_0")),
+    ],
+)
+def test_the_planted_inputs_come_first(backend, name, pair):
+    for seed in range(3):
+        assert screened(make_market(name, 7560, seed, 1.5).bars, backend)[0] == pair
+
+
+def test_noise_seldom_has_two(backend):
+    counts = [len(screened(make_market("daily_noise", 4000, seed).bars, backend)) for seed in range(20)]
+    assert counts.count(2) <= 2
+
+
+def test_later_bars_change_nothing(backend):
+    bars = make_market("wave", 5000, strength=2).bars
+    assert screened(changed_from(bars, bars.series[0].time[3000]), backend) == screened(bars, backend) != []
+
+
+@pytest.mark.parametrize("width", [16, 64])
+def test_a_single_inputs_units_bend_on_both_sides_and_take_half_the_layer_at_most(width):
+    network = make_network([width], None, 0, TradingOptions(), True)
+    matrix, bias, shape = network.layers()[0]
+    plain, started = (network.initial_weights(0, pairs) for pairs in ((), ((3, 3), (1, 2), (4, 4))))
+    assert np.count_nonzero((started - plain)[matrix].reshape(shape).any(axis=0)) == width // 2
+    bends = -started[bias][:8] / started[matrix].reshape(shape)[ACCOUNT_FEATURES + 3, :8]
+    assert bends.min() < -1.5 < 1.5 < bends.max()
