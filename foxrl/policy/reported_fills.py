@@ -8,6 +8,7 @@ from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import Record
 from foxrl.policy.bar import finite_number
 from foxrl.policy.decider import Decider, Shown
+from foxrl.policy.safety import check_fill_price
 from foxrl.policy.state import LiveState
 
 # A position this close to a size counts as that size. The network has no value for holding any other, so it would
@@ -36,6 +37,7 @@ def reported(
             raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")
         if (price := finite_number(fill_price, "fill_price")) <= 0:
             raise FoxrlError(f"fill_price is {price:g}. Give a price above zero.")
+        check_fill_price(price, float(before.bar["close"]), float(now.bar["low"]), float(now.bar["high"]))
         booked = decider.trade("book_fill", account, before, int(due["action"]), now, units=units, price=price)
         account = _with_fill(booked, held, trading)
     return decider.trade("mark_reported", account, before, HOLD, now)["account"], due["orders"]

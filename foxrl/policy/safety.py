@@ -23,6 +23,10 @@ _JUMP_SCALE = 2.8
 _LEAST_JUMP_OF_FORMAT_1 = float(np.log(1.8))
 # Deviations that the price may have wandered during a hole.
 _WANDERING = 4.0
+# A bar's time may be on any zone's clock, or the end of its month.
+_CLOCK_SLACK = np.timedelta64(32, "D")
+# A fill may lie outside a vendor's range, but not by this factor.
+_FILL_SLACK = 1.5
 
 
 class JumpError(FoxrlError):
@@ -42,6 +46,7 @@ def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
     """Refuses a bar that is so far from the last close that it is more likely wrong, or a split, than a crash."""
     if not len(history):
         return
+    _check_date(stored, history, new)
     last = float(history.close[-1])
     furthest = max(float(new.high[0]), float(new.low[0]), key=lambda price: abs(np.log(price / last)))
     move = abs(np.log(furthest / last))
@@ -61,6 +66,25 @@ def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
     )
     error.fact, error.symbol = fact, new.symbol
     raise error
+
+
+def _check_date(stored: StoredPolicy, history: Series, new: Series) -> None:
+    """After a mistyped year, no true bar would be later than the last one."""
+    times, now = np.array([history.time[-1], new.time[0]]), np.datetime64("now")
+    if times[0] <= now < times[1] - _CLOCK_SLACK and stored.sessions.holes(times)[0]:
+        raise FoxrlError(
+            f"The bar{f' of {new.symbol}' * bool(new.symbol)} at {iso_time(times[1], stored.zoned)} is dated in the "
+            f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct its date."
+        )
+
+
+def check_fill_price(price: float, last_close: float, low: float, high: float, what: str = "fill_price") -> None:
+    """A price in another unit would make up an equity, and every later order would be sized by that."""
+    if not min(last_close, low) / _FILL_SLACK <= price <= max(last_close, high) * _FILL_SLACK:
+        raise FoxrlError(
+            f"{what} is {price:g}, and the bar traded from {low:g} to {high:g}. Nothing has changed. Give this "
+            "symbol's fill, in the unit of its bars."
+        )
 
 
 def _largest_move(stored: StoredPolicy, history: Series, new: Series) -> float:

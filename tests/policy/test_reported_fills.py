@@ -92,6 +92,8 @@ def test_the_real_equity_replaces_the_estimate_and_counts_as_a_drawdown(plain):
         ({"units": 7}, "as fill_price="),
         ({"units": np.nan}, "units is nan"),
         ({"units": 7, "fill_price": 0}, "above zero"),
+        ({"units": 7, "fill_price": 0.91}, "in the unit of its bars"),
+        ({"units": 0, "fill_price": 910}, "in the unit of its bars"),
         ({"fill_price": 100}, "as units="),
         ({"equity": 100}, "as units="),
         ({"units": 5000, "fill_price": 100}, r"reset\(cash="),

@@ -50,6 +50,14 @@ def test_a_jump_is_refused_and_the_real_position_stays(single, factor):
     assert policy.step(rows[1], units=units).to_dict() == untouched.step(rows[1], units=units).to_dict()
 
 
+def test_a_bar_with_a_mistyped_year_is_refused_so_that_true_ones_can_follow(single):
+    policy, rows = single
+    untouched = copy.deepcopy(policy)
+    with pytest.raises(FoxrlError, match="dated in the future"):
+        policy.step(rows[0] | {"time": rows[0]["time"].replace(year=2202)})
+    assert policy.step(rows[0]).to_dict() == untouched.step(rows[0]).to_dict()
+
+
 def test_an_accepted_jump_that_ruins_the_account_orders_the_real_position_closed(single):
     policy, rows = single
     units = -round(9_500 / rows[0]["open"])
