@@ -23,13 +23,13 @@ from foxrl.commands.paper_watch import (
     tested_accounts,
     unwatched_notes,
 )
-from foxrl.commands.policy_inputs import ABSTAINS, adjusted_warnings
+from foxrl.commands.policy_inputs import ABSTAINS, adjusted_warnings, named_as
 from foxrl.config.schema import PaperOptions
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
 from foxrl.policy.decision import Decision
-from foxrl.policy.history import unlike_training
+from foxrl.policy.history import other_bar_length, other_inputs
 from foxrl.policy.paper import Declared, PaperAccounts, Stepped
 from foxrl.policy.safety import JumpError, split_ratio
 from foxrl.policy.state import reading_state, write_state
@@ -37,6 +37,7 @@ from foxrl.policy.stored import StoredPolicy
 
 _FINISHING = "The last call was stopped before it had finished, so this includes what it had yet to print."
 _UNFINISHED = "The last resampled bar holds fewer bars than usual, so it waits until it is full or a later one comes."
+_ENOUGH = 5  # bars, to show their usual length and how many go into a resampled one
 
 
 class Answer(NamedTuple):
@@ -119,10 +120,9 @@ class PaperTrading:
         write_state(self._folder / STATE, self._stored, content)
 
     def _named(self, bars: Bars) -> Bars:
-        """A lone symbol that is named after its file is the one that has been traded, whatever the file is called."""
+        """The bars under the journal's names. What is traded cannot be undone, so unlike bars are refused."""
         known = list(self._accounts.histories() or self._stored.seen)
-        if len(bars.series) == len(known) == 1 and "symbol" not in bars.columns:
-            bars = replace(bars, series=(replace(bars.series[0], symbol=known[0]),))
+        bars = named_as(bars, known)
         if self._accounts.histories() and not set(known) & set(bars.symbols):
             raise FoxrlError(
                 f"{bars.source} has none of the journal's symbols, such as {known[0]}. Name the right file, or move "
@@ -133,6 +133,8 @@ class PaperTrading:
                 f"The times of {bars.source} have {'a' if bars.zoned else 'no'} zone, unlike the policy's. "
                 + ("Give them on the clock of the training bars." if bars.zoned else "Give it as data.timezone.")
             )
+        if len(longest := max(bars.series, key=len)) >= _ENOUGH and (other := other_bar_length(self._stored, longest)):
+            raise FoxrlError(other)
         return replace(bars, feature_names=self._stored.feature_names)
 
     def _declared(self, options: PaperOptions, bars: Bars) -> Declared:
@@ -149,15 +151,26 @@ class PaperTrading:
 
     def _start(self, bars: Bars) -> tuple[np.datetime64, list[str]]:
         """With warnings. A new journal begins at the run's last bar, or at the file's if that is earlier."""
-        if (last := self._accounts.last_time()) is not None:
-            return last, []
-        tested, leaks = end_and_leaks(self._run)
-        return min(tested, max(one.time[-1] for one in bars.series)), leaks
+        said: list[str] = []
+        if (start := self._accounts.last_time()) is None:
+            tested, said = end_and_leaks(self._run)
+            start = min(tested, max(one.time[-1] for one in bars.series))
+            if max(np.searchsorted(one.time, start, "right") for one in bars.series) < self._stored.history_bars:
+                said.append(
+                    f"The journal starts with fewer than the {self._stored.history_bars:,} bars of history that the "
+                    f"policy needs, and takes no earlier ones later. Move {self._folder} away, and give a longer file."
+                )
+        if start < (learned := np.datetime64(max(last for _, last in self._stored.seen.values()), "ns")):
+            said.append(
+                f"The bars up to {iso_time(learned, self._stored.zoned)} trained or chose the policy, so the journal's "
+                "results on them flatter it."
+            )
+        return start, said
 
     def _trade(self, bars: Bars, declared: Declared) -> tuple[str, Answer, FoxrlError | None]:
         """The journal's new rows, what to print, and why it could not go on."""
         rows, latest, new_bars, refusal = [], {}, dict.fromkeys(bars.symbols, 0), None
-        start, leaks = self._start(bars)
+        start, doubts = self._start(bars)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
@@ -167,7 +180,7 @@ class PaperTrading:
                     self._count(stepped, new_bars)
             except JumpError as error:
                 refusal = _refusal(error)
-        said = leaks + [str(one.message) for one in caught if one.category is UserWarning] + self._accounts.warnings
+        said = doubts + [str(one.message) for one in caught if one.category is UserWarning] + self._accounts.warnings
         last = self._accounts.last_time()
         answer = Answer(
             None if last is None else iso_time(last, self._stored.zoned),
@@ -192,24 +205,30 @@ class PaperTrading:
             for one in bars.series
             if new_bars[one.symbol]
         ]
-        found = [ABSTAINS] * stored.abstains + unlike_training(stored, traded) + adjusted_warnings(traded)
+        unlike = dict.fromkeys(filter(None, (other_inputs(stored, one) for one in traded)))
+        found = [*[ABSTAINS] * stored.abstains, *unlike, *adjusted_warnings(traded)]
         for symbol in self._accounts.holding():
             last = histories[symbol].time[-1]
             if stored.sessions.holes(np.array([last, latest]))[0]:
                 remedy = f" If it has ended, close it with {shlex.quote(f'paper.ended=[{symbol}]')}." * stored.shared
                 found.append(f"{symbol} is held, and has had no bar since {iso_time(last, stored.zoned)}.{remedy}")
-        return found + result_warnings(self._tallies, self._tested or {}) + input_warnings(stored, traded, new_bars)
+        # The histories, since the file may hold only the new bars, or a split that was declared.
+        inputs = input_warnings(stored, [histories[one.symbol] for one in traded], new_bars)
+        return found + result_warnings(self._tallies, self._tested or {}) + inputs
 
 
 def _finished(bars: Bars) -> tuple[Bars, list[str]]:
     """Without a last resampled bar that may yet change, and with notes. The audit's doubts are among them."""
     notes = [note.text for note in bars.remarks if note.kind == "warning"]
+    if bars.timing.resampled and max(map(len, bars.series)) < _ENOUGH:
+        raise FoxrlError(
+            f"{bars.source} makes too few resampled bars to tell whether the last is finished. Give it with earlier "
+            f"bars, for {_ENOUGH} periods or more."
+        )
     if not any(note.kind == "unfinished" for note in bars.remarks):
         return bars, notes
     latest = max(one.time[-1] for one in bars.series)
     series = [one[: np.searchsorted(one.time, latest)] for one in bars.series]
-    if not any(map(len, series)):
-        raise FoxrlError(f"{bars.source} does not fill one resampled bar. Give more bars.")
     return replace(bars, series=tuple(one for one in series if len(one))), [*notes, _UNFINISHED]
 
 

@@ -1,7 +1,8 @@
 """A finished run's policy with other bars: which of the run's settings carry over, and what to warn of."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from foxrl.envs.market import Contents, Market
 from foxrl.envs.wide_market import Memories
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
-from foxrl.limits import keys_with
+from foxrl.limits import is_among, keys_with
 from foxrl.policy.history import joined, lead_in, unlike_training
 from foxrl.policy.stored import StoredPolicy
 from foxrl.run_folder.folder import stored_config
@@ -48,6 +49,13 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
     base = replace(base, run_dir=None, resume=None, device=given.device, env=stored.trading)
     if request.names_bars:
         same_file = given.data.name == FROM_FILE and given.data.path == base.data.path
+        chosen = [f"{role} = {column}" for role, column in base.data.columns.items() if column is not None]
+        if chosen and not same_file and not any(is_among(key, ["data.columns"]) for key in request.keys):
+            request.console.warn(
+                f"{run} chose its file's columns ({', '.join(chosen)}), and that choice does not carry over to other "
+                "bars. If they are laid out alike, give data.columns again.",
+                sys.stderr,
+            )
         for name in keys_with(ReadOptions, "period") + ([] if same_file else keys_with(ReadOptions, "of_one_file")):
             if name != "symbols" or request.command not in _GOING_ON:
                 setattr(base.data, name, getattr(ReadOptions(), name))
@@ -158,6 +166,13 @@ def _present_symbols(config: Config, request: Request) -> Bars:
         if request.command not in _GOING_ON or "data.symbols" in request.keys or not (kept or len(error.present) == 1):
             raise
     return read_bars(replace(config, data=replace(config.data, symbols=kept)), request.data)
+
+
+def named_as(bars: Bars, known: Collection[str]) -> Bars:
+    """A lone symbol that is named after its file is the one that is known, whatever the file is called."""
+    if len(bars.series) == len(known) == 1 and "symbol" not in bars.columns:
+        return replace(bars, series=(replace(bars.series[0], symbol=min(known)),))
+    return bars
 
 
 def read_for_policy(stored: StoredPolicy, config: Config, request: Request) -> PolicyBars:

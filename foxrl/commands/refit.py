@@ -9,7 +9,7 @@ from foxrl.agents.effort import throughput
 from foxrl.commands.inputs import checked_bars, introduce
 from foxrl.commands.paper_journal import JOURNAL, PAPER, STATE, locked_paper
 from foxrl.commands.paper_trading import PaperTrading
-from foxrl.commands.policy_inputs import ABSTAINS, named_run, open_policy, read_columns
+from foxrl.commands.policy_inputs import ABSTAINS, named_as, named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
@@ -39,7 +39,7 @@ def refit(overrides: Given) -> None:
     if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
         raise FoxrlError(f"The new run would go inside {source}, which is left as it is. Set run_dir to another place.")
     check_unused(config.run_dir)
-    device, bars = find_device(config.device), read_columns(old, config, request)
+    device, bars = find_device(config.device), named_as(read_columns(old, config, request), old.seen)
     _check_bars(old, bars, source, console)
     bars = checked_bars(bars, config, whole_window(bars.series))
     design = make_design(config, bars, device.kind)
@@ -121,4 +121,6 @@ def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, console: Console
         if answer.new_bars:
             console.say(f"The old policy first traded the bars that were new to its journal ({answer.new_bars:,}):")
             console.say("\n".join(answer.texts.values()))
+        for warning in answer.warnings:
+            console.warn(warning)
         return {file.name: file.read_bytes() for file in copy.iterdir()}

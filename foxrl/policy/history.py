@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Series
-from foxrl.data.calendar import SECOND_NS, bar_length_ns, duration_text
+from foxrl.data.calendar import SECOND_NS, bar_length_ns, duration_text, nanoseconds
 from foxrl.envs.market import Contents
 from foxrl.envs.wide_market import Memories, WideMarket
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -89,7 +89,11 @@ def too_short(stored: StoredPolicy, seen: Mapping[str, int]) -> str | None:
 def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
     """A warning, if the bars are clearly longer or shorter than those of training."""
     length, trained = bar_length_ns(series.time), round(stored.bar_seconds * SECOND_NS)
-    if not length or trained / 1.25 <= length <= trained * 1.25:
+    if not length:
+        return None
+    # With two bars a day, half the steps are nights, and the median is either.
+    middle = np.quantile(np.diff(nanoseconds(series.time)), [0.4, 0.6], method="nearest")
+    if any(trained / 1.25 <= step <= trained * 1.25 for step in (length, *middle)):
         return None
     return (
         f"The policy was trained on {duration_text(trained)} bars, and these are {duration_text(length)} bars. What it "

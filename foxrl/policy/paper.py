@@ -8,17 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from foxrl.data.audit.moves import usual
 from foxrl.data.bars import PRICES, Bars, Series, timeline
 from foxrl.data.calendar import iso_time
+from foxrl.errors import FoxrlError
 from foxrl.policy.decision import Decision, Fill
 from foxrl.policy.live import Policy
 from foxrl.policy.portfolio import PortfolioPolicy
 from foxrl.policy.portfolio_decision import PortfolioDecision
+from foxrl.policy.safety import JumpError
 from foxrl.policy.stored import StoredPolicy
 
 PORTFOLIO = ""  # the name of a shared account
 # Vendors round their adjusted prices anew with each download.
 _ROUNDING = 1e-5
+# As a share of the usual move. Another download of the same bars is closer than this, and another symbol is not.
+_SAME_MOVES = 1 / 3
+_ENOUGH_TO_COMPARE = 8
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ class PaperAccounts:
         splits = self._splits(bars.series, firsts, declared.splits)
         new = [one[first:] for one, first in zip(bars.series, firsts, strict=True) if first < len(one)]
         last_times, rows = {one.symbol: one.time[-1] for one in new}, dict.fromkeys(bars.symbols, 0)
-        to_end = set(declared.ended)
+        to_accept, to_end = set(declared.accepted), set(declared.ended)
         for time in timeline(new) if new else ():
             given = {}
             for one in new:
@@ -77,8 +83,10 @@ class PaperAccounts:
                     rows[one.symbol] += 1
             ratios = {name: splits[name, time] for name in given if (name, time) in splits}
             ended = {name for name in to_end if last_times.get(name, time) <= time}
-            yield from self._step(given, ratios, set(declared.accepted) & set(given), ended)
+            yield from self._step(given, ratios, to_accept, ended)
             to_end -= ended
+        if to_end:
+            self.warnings.append("paper.ended takes effect with the next new bar of any symbol. Give it again then.")
 
     def _policy(self, account: str) -> Policy | PortfolioPolicy:
         if account not in self._policies:
@@ -87,16 +95,29 @@ class PaperAccounts:
         return self._policies[account]
 
     def _step(
-        self, bars: Mapping[str, Any], splits: Mapping[str, float], accepted: set[str], ended: set[str]
+        self, bars: Mapping[str, Any], splits: Mapping[str, float], to_accept: set[str], ended: set[str]
     ) -> Iterator[Stepped]:
-        decision: Decision | PortfolioDecision
+        """A symbol leaves `to_accept` with its first jump, which is the one that the user was told of."""
         for account in [PORTFOLIO] if self._stored.shared else bars:
-            if isinstance(policy := self._policy(account), PortfolioPolicy):
-                decision, own = policy.step(bars, split=splits, accept_jump=accepted, ended=ended), splits
-            else:
-                decision = policy.step(bars[account], split=splits.get(account), accept_jump=account in accepted)
-                own = {account: splits[account]} if account in splits else {}
-            yield Stepped(account, decision, policy.fills, own)
+            accepted: set[str] = set()
+            while True:
+                try:
+                    yield self._stepped(account, bars, splits, accepted, ended)
+                    break
+                except JumpError as error:
+                    if error.symbol not in to_accept:
+                        raise
+                    to_accept.remove(error.symbol)
+                    accepted.add(error.symbol)
+
+    def _stepped(
+        self, account: str, bars: Mapping[str, Any], splits: Mapping[str, float], accepted: set[str], ended: set[str]
+    ) -> Stepped:
+        if isinstance(policy := self._policy(account), PortfolioPolicy):
+            whole = policy.step(bars, split=splits, accept_jump=accepted, ended=ended)
+            return Stepped(account, whole, policy.fills, splits)
+        decision = policy.step(bars[account], split=splits.get(account), accept_jump=account in accepted)
+        return Stepped(account, decision, policy.fills, {account: splits[account]} if account in splits else {})
 
     def _as_bar(self, series: Series, row: int) -> dict[str, Any]:
         bar = dict(zip(self._stored.feature_names, series.features[row], strict=True))
@@ -152,11 +173,17 @@ class PaperAccounts:
 
     def _rescaling(self, history: Series, now: Series) -> float:
         """By how much the file's prices were divided since they were traded, as a later split or dividend does."""
-        _, traded, read = np.intersect1d(history.time[-3:], now.time, assume_unique=True, return_indices=True)
-        ratios = history.close[-3:][traded] / now.close[read]
-        if not len(ratios) or abs(ratios[-1] - 1) <= _ROUNDING:
+        _, traded, read = np.intersect1d(history.time, now.time, assume_unique=True, return_indices=True)
+        ratios, recent = history.close[traded] / now.close[read], traded >= len(history) - 3
+        slack = _SAME_MOVES * usual(np.diff(np.log(history.close))) + _ROUNDING
+        if len(ratios) >= _ENOUGH_TO_COMPARE and np.median(np.abs(np.diff(np.log(ratios)))) > slack:
+            raise FoxrlError(
+                f"The file's earlier closes of {now.symbol} do not move as those that the journal has traded, so "
+                "nothing was done. Name the right file; or, if this is the same market, give only its new bars."
+            )
+        if not len(ratios := ratios[recent]) or abs(ratios[-1] - 1) <= _ROUNDING:
             return 1.0
-        if len(ratios) > 1 and np.ptp(ratios / ratios[-1]) < abs(math.log(ratios[-1])) / 10:
+        if len(ratios) > 1 and np.ptp(ratios / ratios[-1]) < min(abs(math.log(ratios[-1])) / 10, 3 * slack):
             return float(ratios[-1])
         self.warnings.append(
             f"The close of {now.symbol} at {iso_time(now.time[read[-1]], self._stored.zoned)} has changed since it was "

@@ -74,7 +74,7 @@ def _check_date(stored: StoredPolicy, history: Series, new: Series) -> None:
     if times[0] <= now < times[1] - _CLOCK_SLACK and stored.sessions.holes(times)[0]:
         raise FoxrlError(
             f"The bar{f' of {new.symbol}' * bool(new.symbol)} at {iso_time(times[1], stored.zoned)} is dated in the "
-            f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct its date."
+            f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct it."
         )
 
 

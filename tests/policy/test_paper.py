@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -303,3 +304,81 @@ def test_a_refit_takes_the_costs_of_a_new_symbol(shared, tmp_path, capsys):
     desk.folder = tmp_path / "new"
     assert StoredPolicy.load(desk.folder).trading.fee == fees | {"DDD": 2e-4}
     assert "DDD" in desk.call(FIRST + 1)["decisions"][0]["weights"]
+
+
+def test_another_symbols_file_is_refused_and_a_rounded_adjustment_is_not(desks):
+    desk = desks("desk")
+    desk.call(FIRST)
+    before, whole, own = desk.text, desk.frame.copy(), desk.frame["symbol"] == "AAA"
+    wander = np.exp(np.random.default_rng(0).normal(0, 0.002, own.sum()).cumsum())
+    desk.frame.loc[own, PRICES] = whole.loc[own, PRICES].mul(7 * wander, axis=0)
+    assert "closes of AAA do not move as those that the journal has traded" in desk.error(FIRST + 2)
+    assert desk.text == before
+    desk.frame.loc[own, PRICES] = (whole.loc[own, PRICES] / 1.02).round(2)
+    desk.call(FIRST + 2)
+    assert float(desk.rows("split")["detail"].item().split()[0]) == pytest.approx(1.02, abs=1e-3)
+
+
+def test_bars_of_another_length_are_refused_before_any_is_traded(desk):
+    desk.call(FIRST)
+    before = desk.text
+    desk.frame = desk.frame[desk.since(FIRST + 1) & (desk.frame["time"].dt.hour == 15)]
+    assert "these are 1d bars" in desk.error(FIRST + 60)
+    assert desk.text == before
+
+
+def test_accepting_a_jump_does_not_accept_a_later_bad_print(desks):
+    desk = desks("desk")
+    desk.call(FIRST)
+    desk.scale(desk.since(FIRST + 2), 0.6)
+    desk.scale(desk.frame["time"] == desk.times[FIRST + 5], 100)
+    assert desk.times[FIRST + 5].isoformat() in desk.error(FIRST + 8, "paper.accept=[AAA]")
+    assert desk.rows("equity")["time"].max() == desk.times[FIRST + 4].isoformat()
+
+
+def test_a_journal_that_begins_on_an_old_or_a_short_file_says_so(desks):
+    old, short, sound = (desks(name) for name in ("old", "short", "sound"))
+    old.call(500)
+    assert "trained or chose the policy" in " ".join(old.call(502)["warnings"])
+    short.frame = short.frame[short.since(FIRST)]
+    assert "The journal starts with fewer than" in " ".join(short.call(FIRST + 1)["warnings"])
+    assert "journal" not in " ".join(sound.call(FIRST)["warnings"])
+
+
+def test_a_file_of_only_the_new_bars_is_warned_of_as_the_whole_file_is(desks):
+    whole, latest = desks("whole"), desks("latest")
+    for desk in (whole, latest):
+        desk.call(FIRST)
+        desk.frame.loc[desk.since(FIRST + 1) & (desk.frame["symbol"] == "BBB"), PRICES] *= 1.1
+    latest.frame = latest.frame[latest.since(FIRST + 1)]
+    said = latest.call(FIRST + 2)["warnings"]
+    assert said == whole.call(FIRST + 2)["warnings"]
+    assert "The inputs of BBB have left the range that the test bars gave: volatility" in " ".join(said)
+
+
+def test_an_ending_that_no_new_bar_carries_out_is_not_dropped_in_silence(desk):
+    desk.call(FIRST)
+    assert "Give it again" in " ".join(desk.call(FIRST, "paper.ended=[BBB]")["warnings"])
+
+
+def test_a_lone_symbols_later_files_under_other_names(plain, tmp_path, capsys):
+    frame = plain.frame.drop(columns="symbol").rename(columns={"close": "mark"})
+
+    def command(name, run, rows, *overrides):
+        frame[rows].to_csv(file := tmp_path / f"until{rows.stop}.csv", index=False)
+        capsys.readouterr()
+        status = main([name, f"run={tmp_path / run}", f"data.path={file}", *overrides])
+        return status, "".join(capsys.readouterr())
+
+    columns, settings = "data.columns={close:mark}", ["study.nulls=0", "study.folds=1", "data.resample=15min"]
+    frame[:2400].to_csv(tmp_path / "AAA.csv", index=False)
+    foxrl.study(
+        tmp_path / "AAA.csv", "linear", [*settings, columns, "device=cpu", f"run_dir={tmp_path / 'a'}"], quiet=True
+    )
+    assert "(close = mark), and that choice does not carry over" in command("paper", "a", slice(2403))[1]
+    assert "carry over" not in command("paper", "a", slice(2403), columns)[1]
+    status, said = command("paper", "a", slice(2403, 2405), columns)
+    assert (status, "whether the last is finished" in said) == (2, True)
+    assert command("refit", "a", slice(2409), columns, "device=cpu", f"run_dir={tmp_path / 'b'}")[0] == 0
+    status, said = command("paper", "b", slice(2412), columns)
+    assert (status, "1 new bar" in said, "no range to watch" in said) == (0, True, False)

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ import foxrl
 from foxrl import FoxrlError
 from foxrl.data.bars import Series
 from foxrl.data.calendar import bar_length_ns
+from foxrl.policy.history import other_bar_length
 from foxrl.policy.sessions import sessions_of
+from foxrl.policy.stored import StoredPolicy
 from tests.policy.runs import FORMAT_1, PRICES
 
 
@@ -185,3 +188,12 @@ def test_a_hole_is_judged_by_the_training_bars_calendar(times, usual, missing):
     for bars in (*usual, *missing):
         last = stop - 2 if bars == 3 else stop  # those three are within a day
         assert sessions.holes(np.delete(times, range(last - bars, last))).sum() == (bars in missing)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_two_bars_a_day_have_their_length_whichever_the_file_begins_with(plain, first):
+    stored, bars = StoredPolicy.load(plain.folder), foxrl.load_bars(plain.frame[:40]).series[0]
+    times = [day + pd.Timedelta(hours=hour) for day in pd.bdate_range("2021-01-04", periods=21) for hour in (8, 12)]
+    series = replace(bars, time=np.array(times[first : first + 40], "datetime64[ns]"))
+    assert other_bar_length(replace(stored, bar_seconds=4 * 3600), series) is None
+    assert "trained on 1h bars" in other_bar_length(replace(stored, bar_seconds=3600), series)
