@@ -75,6 +75,14 @@ def test_blocks_under_their_own_titles(titles, symbols, write):
         assert_holds(bars, part, index)
 
 
+@pytest.mark.parametrize("swapped", [("Open", "Close"), ("Close", "Volume")])
+def test_rows_appended_under_a_header_in_another_order_are_refused(swapped, write):
+    other = dict(zip(swapped, swapped[::-1], strict=True))
+    appended = FRAME[37:][[other.get(name, name) for name in FRAME]]
+    assert_refused(write(FRAME[:37].to_csv(index=False) + appended.to_csv(index=False)), "line 39", "another order")
+    assert_holds(load_bars(write(FRAME[:37].to_csv(index=False) + FRAME[37:].to_csv(index=False))), FRAME)
+
+
 def test_an_adjustment_factor():
     factor = np.where(np.arange(40) < 20, 2.0, 2.6)
     raw = FRAME.assign(adj_factor=factor, **{name: FRAME[name] * 2.6 / factor for name in PRICES})

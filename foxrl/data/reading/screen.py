@@ -12,11 +12,13 @@ from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import Mask, Table, as_mask, as_text, matches
 from foxrl.data.reading.times import Times
+from foxrl.data.reading.vocabulary import key
 from foxrl.data.reading.zones import NO_TIME
 from foxrl.errors import FoxrlError
 from foxrl.wording import counted
 
 _MOST_FOOTER_ROWS = 3  # that begin with a digit, as data does
+_MOST_HEADERS = 1000
 
 
 @dataclass
@@ -88,6 +90,16 @@ def screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, set
     priced = np.logical_or.reduce(
         [np.isfinite(parse_numbers(cells[group.roles["close"]], decimal).values) for group in layout.groups]
     )
+    # Under a header whose names have changed places, each column would be read as another.
+    used = {layout.time, *(index for group in layout.groups for index in group.roles.values())}
+    names = {key(name): index for index, name in enumerate(table.names) if name}
+    for row in rows[~priced & ~empty][:_MOST_HEADERS].tolist() if not table.tickers else ():
+        places = {index: names.get(key(table.cell(index, row))) for index in used}
+        if sum(place in used and place != index for index, place in places.items()) > 1:
+            raise FoxrlError(
+                f"{table.where(row)}: the header is repeated here with its columns in another order. Give all the "
+                "rows one order, or keep the parts as files of their own in one folder."
+            )
     numeric = matches(as_text(cells[layout.time]), r"^\d")
     has_digit = matches(as_text(cells[layout.time]), r"\d")
     dated = np.flatnonzero(times.values != NO_TIME)
