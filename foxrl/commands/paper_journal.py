@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from foxrl.errors import FoxrlError
-from foxrl.files import check_no_link, write_error
+from foxrl.files import check_no_link, replacing, write_error
 from foxrl.policy.decision import Decision, describe_size
 from foxrl.policy.paper import Stepped
 from foxrl.report.csv_text import as_text
@@ -42,9 +42,14 @@ def append_once(folder: Path, text: str, offset: int) -> None:
     """Adds what is missing of the text, which a killed call may have begun to write at `offset`."""
     header = _as_csv([dict(zip(_COLUMNS, _COLUMNS, strict=True))])
     try:
+        if journal_size(folder) and (folder / JOURNAL).stat().st_nlink > 1:  # a hard link's other names are left alone
+            with replacing(folder / JOURNAL) as partial:
+                partial.write_bytes((folder / JOURNAL).read_bytes())
         with (folder / JOURNAL).open("a+b") as file:
             whole = (text if offset and file.tell() else header + text).encode("utf-8", "backslashreplace")
-            file.seek(offset)
+            file.seek(max(offset - 1, 0))
+            if offset and file.read(1) not in b"\n":  # a spreadsheet may save it with no end to its last line
+                whole = b"\n" + whole
             written = file.read(len(whole))
             file.write(whole.removeprefix(written))
             file.flush()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from foxrl.data.audit.moves import usual
 from foxrl.data.bars import PRICES, Bars, Series, timeline
-from foxrl.data.calendar import iso_time
+from foxrl.data.calendar import DAY_NS, iso_time
 from foxrl.errors import FoxrlError
 from foxrl.policy.decision import Decision, Fill
 from foxrl.policy.live import Policy
@@ -25,6 +25,7 @@ _ROUNDING = 1e-5
 # As a share of the usual move. Another download of the same bars is closer than this, and another symbol is not.
 _SAME_MOVES = 1 / 3
 _ENOUGH_TO_COMPARE = 8
+_LEAST_DAY = np.timedelta64(18, "h")  # from one daily bar to the next, if an exchange closes early
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,12 @@ class PaperAccounts:
         for one in series:
             own = histories[one.symbol].time[-1] if one.symbol in histories else latest
             unseen, after_all = np.searchsorted(one.time, [own, latest], "right").tolist()
+            if self._stored.sessions.bar_ns >= DAY_NS and unseen < len(one) and one.time[unseen] - own < _LEAST_DAY:
+                then, now = (iso_time(time, self._stored.zoned) for time in (own, one.time[unseen]))
+                raise FoxrlError(
+                    f"The bar of {one.symbol} at {now} is too soon after the one traded at {then} to be another day's, "
+                    "so nothing was done. Give bars of the run's length, stamped as the earlier ones were."
+                )
             if self._stored.shared and unseen < after_all:
                 self.warnings.append(
                     f"The bar of {one.symbol} at {iso_time(one.time[unseen], self._stored.zoned)} came after the "

@@ -382,3 +382,28 @@ def test_a_lone_symbols_later_files_under_other_names(plain, tmp_path, capsys):
     assert command("refit", "a", slice(2409), columns, "device=cpu", f"run_dir={tmp_path / 'b'}")[0] == 0
     status, said = command("paper", "b", slice(2412), columns)
     assert (status, "1 new bar" in said, "no range to watch" in said) == (0, True, False)
+
+
+def test_a_traded_day_under_a_later_stamp_is_not_traded_again(plain, tmp_path, capsys):
+    frame = plain.frame[:1003].assign(time=pd.bdate_range("2015-01-01", periods=1003))
+    settings = {"study.nulls": 0, "study.folds": 1, "device": "cpu", "run_dir": tmp_path / "run"}
+    foxrl.study(frame[:1000], "linear", settings, quiet=True)
+    at_the_close = frame.assign(time=frame["time"] + pd.Timedelta(hours=16))
+    for rows, status in ((frame[:1001], 0), (at_the_close, 2), (frame, 0)):
+        rows.to_csv(tmp_path / "bars.csv", index=False)
+        assert main(["paper", f"run={tmp_path / 'run'}", f"data.path={tmp_path / 'bars.csv'}"]) == status
+    assert "too soon after the one traded" in capsys.readouterr().err
+    times = pd.read_csv(tmp_path / "run" / "paper" / "journal.csv").query("event == 'equity'")["time"]
+    assert pd.to_datetime(times).tolist() == frame["time"][999:].tolist()
+
+
+def test_a_journal_that_is_hard_linked_and_lacks_its_last_line_end_goes_on_alone(desks, tmp_path):
+    touched, whole = desks("touched"), desks("whole")
+    for desk in (touched, whole):
+        desk.call(FIRST)
+    journal, outside, saved = touched.folder / "paper" / "journal.csv", tmp_path / "outside", touched.text.rstrip()
+    journal.write_text(saved)
+    outside.hardlink_to(journal)
+    for desk in (touched, whole):
+        desk.call(FIRST + 1)
+    assert (touched.text, outside.read_text()) == (whole.text, saved)
