@@ -160,7 +160,8 @@ class PaperTrading:
                     f"The journal starts with fewer than the {self._stored.history_bars:,} bars of history that the "
                     f"policy needs, and takes no earlier ones later. Move {self._folder} away, and give a longer file."
                 )
-        if start < (learned := np.datetime64(max(last for _, last in self._stored.seen.values()), "ns")):
+        learned = np.datetime64(max(last for _, last in self._stored.seen.values()), "ns")
+        if any(((start < one.time) & (one.time < learned)).any() for one in bars.series):
             said.append(
                 f"The bars up to {iso_time(learned, self._stored.zoned)} trained or chose the policy, so the journal's "
                 "results on them flatter it."
