@@ -74,6 +74,14 @@ def test_a_crash_within_a_bar_and_a_rebound():
     assert warnings_of(scaled(crash, 1.15, 151)) == []
 
 
+def test_a_halving_overnight_with_a_wild_range_and_heavy_trading_is_no_split():
+    split = scaled(walk(), 0.5, 150)
+    split.loc[150, PRICES] = split.loc[149, "close"] * np.array([0.5, 0.503, 0.497, 0.5])
+    split.loc[150, "volume"] *= 6
+    assert_warned(split, "2-for-1 split")
+    assert warnings_of(scaled(scaled(split, 1.05, 150, 151, ["high"]), 0.93, 150, 151, ["low"])) == []
+
+
 def test_a_closure_of_months_and_settlements_just_outside_the_range():
     frame = walk().drop(index=range(100, 190))
     frame.loc[::5, "high"] = frame["close"][::5] * 0.999

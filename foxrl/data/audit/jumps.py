@@ -139,6 +139,8 @@ def _trading(moves: Moves, rows: Integers, jump: Floats, in_gap: Mask) -> tuple[
     before = beside(volume, rows, NEARBY)[0]
     has_volume = before > 0
     # A split itself multiplies the shares that are traded. Beyond that, larger news brings more of them.
-    by_volume = volume[rows] > before * np.exp(np.clip(-jump, 0, NEVER_REAL)) * np.clip(8 * np.abs(jump), 2, 5)
+    # With a wild range, less of that is enough.
     by_range = in_gap & moves.has_ranges & (moves.range[rows] > 4 * beside(moves.range, rows, NEARBY)[0])
+    factor = np.where(by_range, 2, np.clip(8 * np.abs(jump), 2, 5))
+    by_volume = volume[rows] > before * np.exp(np.clip(-jump, 0, NEVER_REAL)) * factor
     return has_volume, np.where(has_volume, by_volume, by_range)
