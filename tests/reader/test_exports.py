@@ -79,7 +79,10 @@ def test_blocks_under_their_own_titles(titles, symbols, write):
 def test_rows_appended_under_a_header_in_another_order_are_refused(swapped, write):
     other = dict(zip(swapped, swapped[::-1], strict=True))
     appended = FRAME[37:][[other.get(name, name) for name in FRAME]]
-    assert_refused(write(FRAME[:37].to_csv(index=False) + appended.to_csv(index=False)), "line 39", "another order")
+    file = write(FRAME[:37].to_csv(index=False) + appended.to_csv(index=False))
+    assert_refused(file, "line 39", "another order")
+    if "Open" in swapped:  # an earlier run keeps its bars
+        assert_noted(load_bars(file, corrections=False), "Today they are refused")
     assert_holds(load_bars(write(FRAME[:37].to_csv(index=False) + FRAME[37:].to_csv(index=False))), FRAME)
 
 
