@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ import foxrl
 from foxrl import FoxrlError
 from foxrl.data.bars import Series
 from foxrl.data.calendar import bar_length_ns
+from foxrl.policy.history import other_bar_length
 from foxrl.policy.sessions import sessions_of
+from foxrl.policy.stored import StoredPolicy
 from tests.policy.runs import FORMAT_1, PRICES
 
 
@@ -48,6 +51,14 @@ def test_a_jump_is_refused_and_the_real_position_stays(single, factor):
         with pytest.raises(FoxrlError, match=r"a jump of .* accept_jump=True .* split=2"):
             policy.step(bar, **report)
     assert policy.step(rows[1], units=units).to_dict() == untouched.step(rows[1], units=units).to_dict()
+
+
+def test_a_bar_with_a_mistyped_year_is_refused_so_that_true_ones_can_follow(single):
+    policy, rows = single
+    untouched = copy.deepcopy(policy)
+    with pytest.raises(FoxrlError, match="dated in the future"):
+        policy.step(rows[0] | {"time": rows[0]["time"].replace(year=2202)})
+    assert policy.step(rows[0]).to_dict() == untouched.step(rows[0]).to_dict()
 
 
 def test_an_accepted_jump_that_ruins_the_account_orders_the_real_position_closed(single):
@@ -177,3 +188,12 @@ def test_a_hole_is_judged_by_the_training_bars_calendar(times, usual, missing):
     for bars in (*usual, *missing):
         last = stop - 2 if bars == 3 else stop  # those three are within a day
         assert sessions.holes(np.delete(times, range(last - bars, last))).sum() == (bars in missing)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_two_bars_a_day_have_their_length_whichever_the_file_begins_with(plain, first):
+    stored, bars = StoredPolicy.load(plain.folder), foxrl.load_bars(plain.frame[:40]).series[0]
+    times = [day + pd.Timedelta(hours=hour) for day in pd.bdate_range("2021-01-04", periods=21) for hour in (8, 12)]
+    series = replace(bars, time=np.array(times[first : first + 40], "datetime64[ns]"))
+    assert other_bar_length(replace(stored, bar_seconds=4 * 3600), series) is None
+    assert "trained on 1h bars" in other_bar_length(replace(stored, bar_seconds=3600), series)
