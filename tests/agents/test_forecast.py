@@ -1,12 +1,14 @@
 """The sparse regression, its sums, and the trust in a network."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from foxrl import load_bars
 from foxrl.agents.forecast import fitting
 from foxrl.agents.forecast.regression import Sums, believed_drift, regress
 from foxrl.agents.forecast.slopes import added_sharpe, trust_in
-from foxrl.agents.forecast.terms import Columns, bars_needed, relative_terms, term_name, whole_terms
+from foxrl.agents.forecast.terms import RELATIVE, Columns, bars_needed, relative_terms, term_name, whole_terms
 from foxrl.agents.forecast.venue import Period, Venue
 from foxrl.data.calendar import DAY_NS, HOUR_NS
 from foxrl.envs.market import Contents
@@ -26,12 +28,13 @@ def sums_of(x, y, times):
     return (x.T @ x)[None], sums
 
 
-def fitted(x, y, times=None):
+def fitted(x, y, times=None, blends=()):
     times = np.arange(len(y)) if times is None else times
     grams, sums = zip(
         *(sums_of(*block) for block in zip(*(np.split(one, 10) for one in (x, y, times)), strict=True)), strict=True
     )
-    fits = regress(Sums(sum(grams), np.stack(sums), np.array(grams)[:, :, 0, 0]), np.r_[0, np.ones(x.shape[1])])
+    given = Sums(sum(grams), np.stack(sums), np.array(grams)[:, :, 0, 0])
+    fits = regress(given, np.r_[0, np.ones(x.shape[1])], blends)
     return fits.slopes[0, 1:], fits.chances[0, 1:]
 
 
@@ -59,6 +62,49 @@ def test_an_effect_counts_at_its_latest_strength(last_third, expected):
     slopes, _ = fitted(x, y)
     assert expected[0] <= slopes[0] < expected[1]
     assert slopes[1] == pytest.approx(0.05, abs=0.015)
+
+
+def gains(slopes, mixing, blended):
+    """What each of 20 fits takes off the squared error. Knowing the slopes would take off their own square."""
+    covariance, found = mixing.T @ mixing, []
+    for seed in range(20):
+        generator = np.random.default_rng(seed)
+        x = generator.standard_normal((5000, len(slopes))) @ mixing
+        y = x @ slopes + generator.standard_normal(len(x))
+        wrong = fitted(x, y, blends=[range(1, len(slopes) + 1)] * blended)[0] - slopes
+        found.append(slopes @ covariance @ slopes - wrong @ covariance @ wrong)
+    return np.array(found)
+
+
+def test_a_blend_finds_many_faint_terms():
+    """Each is two standard errors, of which the best linear rule keeps 80%."""
+    slopes = np.resize([2, -2], 16) / np.sqrt(5000)
+    alone, blended = (gains(slopes, np.eye(16), blended).mean() / (slopes @ slopes) for blended in (False, True))
+    assert blended > 0.7 > alone + 0.15
+
+
+def test_a_blend_finds_the_difference_of_two_alike_terms():
+    mixing, slopes = np.array([[1, 1], [0.1, -0.1]]), np.array([0.4, -0.4])
+    alone, blended = (gains(slopes, mixing, blended).mean() / 0.08**2 for blended in (False, True))
+    assert blended > 0.7 > alone + 0.4
+
+
+def test_a_blend_of_noise_costs_little():
+    """Least squares would lose 16 over the number of bars."""
+    assert gains(np.zeros(16), np.eye(16), blended=True).mean() > -0.5 / 5000
+
+
+@pytest.mark.parametrize("strength", [0, 2])
+def test_a_blend_takes_hours_that_add_up_to_one_and_differ_in_volatility(strength):
+    deviations, errors = np.linspace(0.4, 1.7, 24), []
+    means = strength * np.resize([1, -1], 24) * deviations * np.sqrt(24 / 5000)
+    for seed in range(20):
+        generator = np.random.default_rng(seed)
+        hours = generator.integers(24, size=5000)
+        x, y = np.eye(24)[hours], generator.normal(means[hours], deviations[hours])
+        errors.append(len(y) * np.var(x @ fitted(x, y, blends=[range(1, 25)])[0] - means[hours]))
+    # Each hour's own mean would be off by the sum of the variances.
+    assert np.mean(errors) < (1 if strength else 0.05) * (deviations @ deviations)
 
 
 def test_symbols_that_move_together_count_as_one():
@@ -125,9 +171,26 @@ def test_a_forecast_learns_nothing_from_after_its_past(backend, rules):
     assert found[0][1].drift != found[1][1].drift
 
 
+def test_a_symbols_own_volume_may_tell_its_return_beside_the_others(backend):
+    """The market moves ten times as much as a symbol does against it."""
+    generator, shape = np.random.default_rng(0), (2000, 10)
+    busy = generator.standard_normal(shape)
+    own = 0.002 * (0.08 * np.roll(busy, 1, axis=0) + generator.standard_normal(shape))
+    closes = 100 * np.cumprod(1 + own + 0.02 * generator.standard_normal((shape[0], 1)), axis=0)
+    index = pd.MultiIndex.from_product([pd.bdate_range("2000", periods=shape[0]), [*"ABCDEFGHIJ"]])
+    frame = pd.DataFrame({"close": closes.ravel(), "volume": 1e6 * np.exp(0.3 * busy.ravel())}, index)
+    venue = venue_of(load_bars(frame.reset_index(names=["time", "symbol"])), backend, fill="close")
+    (forecast,) = fitting.fit_forecasts(venue, [Period(venue.market.panels[0], 0, shape[0])])
+    first, *_ = forecast.effects[forecast.effects["book"] == RELATIVE]
+    assert term_name(first["term"], []) == "volume"
+    assert first["slope"] > 0
+    assert first["probability"] > 0.99
+
+
 def test_a_term_has_a_name_in_words():
     names = {term_name(term, ["carry"]) for term in whole_terms(1, HOUR_NS, across=True).terms[1:]}
     names |= {term_name(term, ["carry"]) for term in whole_terms(1, DAY_NS, across=False).terms[1:]}
+    assert "relative_return x volume" in {term_name(term, ["carry"]) for term in relative_terms(1).terms[1:]}
     expected = {"carry", "trend_512", "return_lag_0 x volume", "hours 22:00 to 02:00", "friday", "january"}
     assert expected | {"weekdays -1 to 3 of the month", "weekdays 5 to 6 of the month"} <= names
 

@@ -22,7 +22,7 @@ _BLOCKS = 16
 _GRAM_FLOATS_AT_ONCE = 2**23
 # A group's arrays are large enough for NumPy to spend most of its time without Python's lock.
 _FITS_A_THREAD, _MOST_THREADS = 36, 4
-_MOST_EFFECTS, _LEAST_SHARE = 24, 0.02
+_MOST_EFFECTS, _LEAST_SHARE = 48, 0.02
 # A user's column is slow if it is correlated less than this with its own change: it then keeps 93% a bar.
 _SLOW_COLUMN = 0.19
 
@@ -101,7 +101,7 @@ def _fits(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -
     grams, sums, members = _block_sums(venue, pasts, terms, relative)
     groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
-        return list(threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors), groups))
+        return list(threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors, terms.blends), groups))
 
 
 def _block_sums(

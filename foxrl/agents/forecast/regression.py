@@ -4,10 +4,12 @@ It is a sum of single effects (Wang, Sarkar, Carbonetto and Stephens, 2020). Eac
 and is averaged over all of those by their posterior chances. So a term counts as far as the evidence for it goes.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from foxrl.agents.forecast.blends import Blend
 from foxrl.agents.forecast.fading import latest_strengths
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.records import Record
@@ -45,7 +47,8 @@ class Sums(NamedTuple):
     counts: Floats  # of the bars, as [blocks, fits]
 
 
-def regress(given: Sums, priors: Floats) -> Fits:
+def regress(given: Sums, priors: Floats, blends: Sequence[Sequence[int]] = ()) -> Fits:
+    """A blend is given as the places of its terms."""
     grams, count = given.grams, np.maximum(given.grams[:, 0, :1], 1)
     sums = {name: given.blocks[name].sum(axis=0) for name in ("sum", "square", "with_return")}
     upper = np.triu(grams) / count[..., None]
@@ -63,9 +66,8 @@ def regress(given: Sums, priors: Floats) -> Fits:
     # A rare flag's few returns may all be small by chance, which must not make it look sure.
     noise = np.maximum(squares * (scale / count) ** 2, 0.25 / count)
     weights = priors * varies
-    effects, chances = _single_effects(
-        seen, noise, correlations, weights / np.maximum(weights.sum(1, keepdims=True), 1e-30)
-    )
+    weights /= np.maximum(weights.sum(1, keepdims=True), 1e-30)
+    effects, chances = _effects(seen, noise, correlations, weights, [Blend(one, noise, correlations) for one in blends])
     products = (given.blocks["sum"] - centres * given.blocks["sum"][..., :1]) * scale
     by_block = products / np.maximum(given.counts, 1)[..., None]
     found = _faded(effects, correlations, by_block - seen, given.counts / count[:, 0], noise)
@@ -73,22 +75,30 @@ def regress(given: Sums, priors: Floats) -> Fits:
     return Fits(centres, found * scale, found, chances, correlations, mean, error)
 
 
-def _single_effects(seen: Floats, noise: Floats, correlations: Floats, priors: Floats) -> tuple[Floats, Floats]:
+def _effects(
+    seen: Floats, noise: Floats, correlations: Floats, priors: Floats, blends: Sequence[Blend]
+) -> tuple[Floats, Floats]:
     """Each effect's posterior mean for each term, and the chance that some effect is that term."""
     variances = [*(np.full_like(noise, size**2) for size in _SIZES), *(size**2 * noise for size in _SIZES_IN_ERRORS)]
     kept = np.stack([variance / (variance + noise) for variance in variances], axis=1)
     with np.errstate(divide="ignore"):
         base = np.log(priors / len(variances))[:, None] + 0.5 * np.log1p(-kept)
     gain = 0.5 * kept / noise[:, None]
-    means, chances = np.zeros((2, _EFFECTS, *seen.shape))
+    means, chances = np.zeros((2, _EFFECTS + len(blends), *seen.shape))
+
+    def left_for(effect: int) -> Floats:
+        return np.asarray(seen - np.einsum("fjk,fk->fj", correlations, means.sum(0) - means[effect]))
+
     for _ in range(_SWEEPS):
         for effect in range(_EFFECTS):
-            left = (seen - np.einsum("fjk,fk->fj", correlations, means.sum(0) - means[effect]))[:, None]
+            left = left_for(effect)[:, None]
             logs = base + gain * left**2
             top = np.maximum(logs.max(axis=(1, 2), keepdims=True), 0)
             odds = np.exp(logs - top)
             odds /= odds.sum(axis=(1, 2), keepdims=True) + np.exp(-top) * (_FIRST_ODDS + _FURTHER_ODDS * effect)
             means[effect], chances[effect] = (odds * kept * left).sum(1), odds.sum(1)
+        for effect, blend in enumerate(blends, _EFFECTS):
+            means[effect], chances[effect] = blend.fit(left_for(effect))
     return means, 1 - np.prod(1 - chances, axis=0)
 
 

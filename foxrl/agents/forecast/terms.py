@@ -33,6 +33,7 @@ class Terms(NamedTuple):
     priors: Floats
     books: np.ndarray
     changes: np.ndarray  # for a form of a user's column, the place of that column's change; otherwise 0
+    blends: list[list[int]]  # the places of terms that may matter as a whole
 
 
 class Columns:
@@ -92,17 +93,24 @@ def whole_terms(user_features: int, bar_ns: int, across: bool) -> Terms:
         families += [(0.5, at.windows("weekday", (1, 1))), (0.7, at.windows("month_part", (2, 2), (4, 1), (8, 2)))]
     if bar_ns >= 20 * HOUR_NS:
         families += [(0.2, at.windows("month", (1, 1)))]
-    return _gathered(at, families, None)
+    blends = [at.forms("standard"), at.windows("hour", (1, 1)) if bar_ns < 20 * HOUR_NS else []]
+    return _gathered(at, families, blends, None)
 
 
 def relative_terms(user_features: int) -> Terms:
     """For its return beside the other symbols'."""
     at = Columns(user_features)
     trends = at.plain("relative_return", *(f"relative_trend_{2**power}" for power in range(1, 9)))
-    return _gathered(at, [(2.0, trends), (1.0, at.forms("rank"))], RELATIVE)
+    states = "long_volatility", "volume"
+    bar = at.plain("gap", "close_in_range", "range", "sigma_root", *states)
+    products = [(at[move], at[state], 0) for move in ("relative_return", "relative_trend_8") for state in states]
+    families = [(2.0, trends), (1.0, at.forms("rank")), (0.5, bar + products)]
+    return _gathered(at, families, [at.forms("rank")], RELATIVE)
 
 
-def _gathered(at: Columns, families: Iterable[tuple[float, list[Term]]], book: int | None) -> Terms:
+def _gathered(
+    at: Columns, families: Iterable[tuple[float, list[Term]]], blends: Iterable[list[Term]], book: int | None
+) -> Terms:
     weighed = [(_CONSTANT, 0.0), *((term, share / len(own)) for share, own in families for term in own)]
     terms, places = [term for term, _ in weighed], {term[0]: place for place, (term, _) in enumerate(weighed)}
     owners = [at.owner(a) if a >= 0 else None for a, _, _ in terms]
@@ -115,6 +123,7 @@ def _gathered(at: Columns, families: Iterable[tuple[float, list[Term]]], book: i
         np.array([prior for _, prior in weighed]),
         np.where(slow, SLOW, FAST) if book is None else np.full(len(terms), book),
         np.array([0 if owner is None else places.get(at.form(owner, "change"), 0) for owner in owners]),
+        [[*map(terms.index, own)] for own in blends if len(own) > 1],
     )
 
 
