@@ -115,9 +115,27 @@ def test_a_panel_passes_only_if_its_symbols_are_kept_apart():
         (lambda f: f[["open", "close"]], "2 columns"),
         (lambda f: f.close / 0, "infinite weight at 1995-01-02"),
         (lambda f: by_time(f).sort_index(), "another order"),
+        (lambda f: wide(f).resample("W").last(), "for 1995-01-08 00:00:00, when no symbol has a bar"),
+        (lambda f: wide(f).tz_localize("UTC"), "Keep the frame's times"),
+        (lambda f: wide(f).assign(cash=0), "'cash', which is not a symbol"),
+        (lambda f: wide(f).rename(columns="x{}".format).stack(), "which is not a symbol"),
         (lambda f: np.random.default_rng().random(len(f)), "Seed its random numbers"),
     ],
 )
 def test_what_is_no_weight_is_refused(rule, words):
     with pytest.raises(foxrl.FoxrlError, match=words):
         foxrl.Rule(rule).examine(PANEL)
+
+
+def test_a_rule_may_fill_every_calendar_day_and_name_a_symbol_that_starts_late():
+    bars = replace(PANEL, series=(PANEL.series[0], PANEL.series[1][400:]))
+    early, late = bars.symbols
+    rule = foxrl.Rule(lambda f: pd.DataFrame({early: 0.6, late: 0.4}, pd.date_range(f.time.min(), f.time.max())))
+    assert rule.examine(bars) == []
+    assert rule.weights(bars, "").tolist() == [0.6] * 600 + [0.4] * 160
+
+
+def test_features_with_a_column_for_each_symbol_are_refused():
+    with pytest.raises(foxrl.FoxrlError, match="a column for each symbol"):
+        Features(wide, PANEL)
+    assert Features(lambda f: wide(f).stack().rename("own"), PANEL).bars.feature_names == ("own",)

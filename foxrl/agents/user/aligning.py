@@ -11,9 +11,12 @@ from foxrl.errors import FoxrlError
 Table = pd.Series | pd.DataFrame
 
 
-def by_row(given: Any, bars: Bars, who: object) -> Floats:
-    """[rows of the frame, columns]. pandas objects are matched by their labels, and anything else by its order."""
-    labelled = _in_order(given, bars, who) if isinstance(given, Table) else None
+def by_row(given: Any, bars: Bars, who: object, is_cut: bool = False) -> Floats:
+    """[rows of the frame, columns]. pandas objects are matched by their labels, and anything else by its order.
+
+    Bars that are cut short may lack a symbol or a time that the whole has.
+    """
+    labelled = _in_order(given, bars, who, is_cut) if isinstance(given, Table) else None
     try:
         values = np.array(given if labelled is None else labelled.to_numpy(np.float64, na_value=np.nan), np.float64)
     except (TypeError, ValueError) as error:
@@ -24,14 +27,21 @@ def by_row(given: Any, bars: Bars, who: object) -> Floats:
     return values.reshape(len(bars), -1)
 
 
-def _in_order(given: Table, bars: Bars, who: object) -> Table:
+def is_pivot(given: Table, bars: Bars) -> bool:
     is_by_time = isinstance(given.index, pd.DatetimeIndex)
-    if isinstance(given, pd.DataFrame) and is_by_time and {*given.columns} <= {*bars.symbols}:  # a pivot
+    return isinstance(given, pd.DataFrame) and is_by_time and not {*given.columns}.isdisjoint(bars.symbols)
+
+
+def _in_order(given: Table, bars: Bars, who: object, is_cut: bool) -> Table:
+    if is_pivot(given, bars):
         given = given.rename_axis(index="time", columns="symbol").stack(future_stack=True)
     if {*given.index.names} == {"symbol", "time"}:
         if not given.index.is_unique:
             raise FoxrlError(f"{who} gave some symbol and time twice. Give one value for each.")
-        return given.reindex(pd.MultiIndex.from_frame(bars.to_frame()[[*given.index.names]]))
+        rows = bars.to_frame()
+        if not is_cut:
+            _check_labels(given, rows, who)
+        return given.reindex(pd.MultiIndex.from_frame(rows[[*given.index.names]]))
     if len(given) != len(bars):
         return given
     labels = given.index.get_level_values(-1)
@@ -41,3 +51,22 @@ def _in_order(given: Table, bars: Bars, who: object) -> Table:
     if pd.api.types.is_integer_dtype(labels) and np.array_equal(np.sort(labels), np.arange(len(bars))):
         return given.iloc[np.argsort(labels)]
     return given
+
+
+def _check_labels(given: Table, rows: pd.DataFrame, who: object) -> None:
+    """A value whose label matches no row would be lost without a word."""
+    valued = given.dropna(how="all").index
+    if len(unknown := valued.unique("symbol").difference(rows["symbol"].unique())):
+        raise FoxrlError(f"{who} gave values for {unknown[0]!r}, which is not a symbol of the bars. Rename or drop it.")
+    times, known = given.index.unique("time"), pd.DatetimeIndex(rows["time"].unique())
+    if len(times) and (not isinstance(times, pd.DatetimeIndex) or (times.tz is None) != (known.tz is None)):
+        raise FoxrlError(
+            f"{who} gave times of the type {times.dtype}, and the frame's are {known.dtype}. Keep the frame's times."
+        )
+    # Other times do no harm beside all the bars' own, or beyond them.
+    stray = valued.unique("time").difference(known)
+    if len(known.difference(times)) and len(stray := stray[(stray > known.min()) & (stray < known.max())]):
+        raise FoxrlError(
+            f"{who} gave values for {stray[0]}, when no symbol has a bar ({len(stray):,} such times). Put each on the "
+            "time of a bar at whose close it is known, as .reindex(times, method='ffill') does."
+        )

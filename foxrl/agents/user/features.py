@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foxrl.agents.user.aligning import by_row
+from foxrl.agents.user.aligning import by_row, is_pivot
 from foxrl.agents.user.cutting import check_causal
 from foxrl.agents.user.own import callable_or_refuse, users_code
 from foxrl.data.bars import FRAME_COLUMNS, Bars, Floats, Note, Series
@@ -23,9 +24,8 @@ class Features:
         tables = self._by_symbol(source, "on the real market")
         if set(self._names) & {*source.feature_names, *FRAME_COLUMNS} or len(set(self._names)) < len(self._names):
             raise FoxrlError(f"{self} gives the columns {', '.join(self._names)}. Give only new ones, each named once.")
-        check_causal(
-            lambda some: self._table(some, "on the real market, cut short to check it"), source, self, self._names
-        )
+        cut_short = partial(self._table, where="on the real market, cut short to check it", is_cut=True)
+        check_causal(cut_short, source, self, self._names)
         self._starts = []
         for one, table in zip(source.series, tables, strict=True):
             if not (begun := np.isfinite(table).any(axis=0)).all():
@@ -50,16 +50,20 @@ class Features:
         """For a null market of the source. It keeps the real one's rows."""
         return self._joined(series, self._by_symbol(replace(self.source, series=series), f"on {market}"))
 
-    def _table(self, bars: Bars, where: str) -> Floats:
+    def _table(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
         with users_code(self, where):
             given = self._compute(bars.to_frame())
         if not isinstance(given, pd.Series | pd.DataFrame) or not (frame := pd.DataFrame(given)).shape[1]:
             raise FoxrlError(f"{self} gave no columns. Give a DataFrame with a row for each of the frame's.")
+        if frame.shape[1] > 1 and is_pivot(frame, bars):
+            raise FoxrlError(
+                f"{self} gave a column for each symbol. Give one for each feature, as .stack().rename(name)."
+            )
         names = tuple(map(str, frame.columns))
         if self._names not in ((), names):
             raise FoxrlError(f"{self} gave other columns {where}. Make it give the same ones, whatever the bars.")
         self._names = names
-        return by_row(frame, bars, self)
+        return by_row(frame, bars, self, is_cut)
 
     def _by_symbol(self, bars: Bars, where: str) -> list[Floats]:
         return np.split(self._table(bars, where), np.cumsum([*map(len, bars.series)])[:-1])

@@ -76,15 +76,16 @@ class Rule(_Given):
 
     def examine(self, bars: Bars) -> list[Note]:
         def compute(some: Bars) -> Floats:
-            return self.weights(some, "on the real market" + ", cut short to check it" * (some is not bars))[:, None]
+            is_cut = some is not bars
+            return self.weights(some, "on the real market" + ", cut short to check it" * is_cut, is_cut)[:, None]
 
         self.identify_by(_rounded(check_causal(compute, bars, self)))
         return []
 
-    def weights(self, bars: Bars, where: str) -> Floats:
+    def weights(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
         with users_code(self, where):
             given = self._rule(bars.to_frame())
-        weights = by_row(given, bars, self)
+        weights = by_row(given, bars, self, is_cut)
         if weights.shape[1] != 1:
             raise FoxrlError(f"{self} gave {weights.shape[1]} columns. Give one weight for each row of the frame.")
         if np.isinf(weights).any():
