@@ -139,3 +139,34 @@ def test_features_with_a_column_for_each_symbol_are_refused():
     with pytest.raises(foxrl.FoxrlError, match="a column for each symbol"):
         Features(wide, PANEL)
     assert Features(lambda f: wide(f).stack().rename("own"), PANEL).bars.feature_names == ("own",)
+
+
+NEXT_MOVE = by_time(ONE.to_frame()).diff().shift(-1)
+
+
+@pytest.mark.parametrize(
+    "looked_up",
+    [
+        lambda f: np.sign(f.time.map(NEXT_MOVE)),
+        lambda f: pd.Series(NEXT_MOVE.loc[f.time].to_numpy()),
+        lambda f: pd.Series(NEXT_MOVE.to_numpy()[: len(f)]),
+    ],
+)
+def test_a_leak_that_a_function_looks_up_elsewhere_is_doubted(looked_up):
+    (note,) = foxrl.Rule(looked_up).examine(ONE)
+    assert (note.kind, "outside its frame" in note.text) == ("lookahead", True)
+    features = Features(lambda f: pd.DataFrame({"honest": f.close.diff(), "early": looked_up(f)}), ONE)
+    assert ["'early'" in note.text for note in features.bars.remarks if note.kind == "lookahead"] == [True]
+    assert foxrl.Rule(lambda f: looked_up(f).shift()).examine(ONE) == []
+
+
+@pytest.mark.parametrize(
+    "cause", [lambda f: f.volume % 2 * 2 - 1, lambda f: np.sign(np.sin((f.time.dt.hour * 60 + f.time.dt.minute) ** 2))]
+)
+def test_a_function_of_the_frame_may_predict_as_well_as_a_leak(cause):
+    generator, frame = np.random.default_rng(0), ONE.to_frame()
+    frame["volume"] = generator.integers(1000, 2000, len(frame))
+    factor = np.exp((0.005 * cause(frame).shift(fill_value=0)).cumsum())
+    bars = foxrl.load_bars(frame.assign(**{name: frame[name] * factor for name in ("open", "high", "low", "close")}))
+    assert len(foxrl.Weights(cause(frame).to_numpy()).examine(bars)) == 1
+    assert foxrl.Rule(cause).examine(bars) == []

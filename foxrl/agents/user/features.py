@@ -10,6 +10,7 @@ import pandas as pd
 
 from foxrl.agents.user.aligning import by_row, is_pivot
 from foxrl.agents.user.cutting import check_causal
+from foxrl.agents.user.outside import outside_leaks
 from foxrl.agents.user.own import callable_or_refuse, users_code
 from foxrl.data.bars import FRAME_COLUMNS, Bars, Floats, Note, Series
 from foxrl.errors import FoxrlError
@@ -25,7 +26,8 @@ class Features:
         if set(self._names) & {*source.feature_names, *FRAME_COLUMNS} or len(set(self._names)) < len(self._names):
             raise FoxrlError(f"{self} gives the columns {', '.join(self._names)}. Give only new ones, each named once.")
         cut_short = partial(self._table, where="on the real market, cut short to check it", is_cut=True)
-        check_causal(cut_short, source, self, self._names)
+        values = check_causal(cut_short, source, self, self._names)
+        leaks = outside_leaks(cut_short, values, source, self, self._names)
         self._starts = []
         for one, table in zip(source.series, tables, strict=True):
             if not (begun := np.isfinite(table).any(axis=0)).all():
@@ -41,7 +43,7 @@ class Features:
         with_columns = replace(
             source, series=self._joined(source.series, tables), feature_names=source.feature_names + self._names
         )
-        self.bars = with_columns.noting(*dropped * any(self._starts))
+        self.bars = with_columns.noting(*dropped * any(self._starts), *leaks)
 
     def __repr__(self) -> str:
         return f"features={getattr(self._compute, '__name__', type(self._compute).__name__)}"

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,10 @@ from foxrl.agents.effort import Effort, Progress
 from foxrl.agents.strategy import Fitted, Job, Task
 from foxrl.agents.user.aligning import by_row
 from foxrl.agents.user.cutting import check_causal
+from foxrl.agents.user.outside import leaks_in, outside_leaks
 from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
 from foxrl.data.bars import Bars, Floats, Note, Series, timeline
 from foxrl.data.calendar import iso_time
-from foxrl.data.leaks import find_leaks
-from foxrl.data.splits import whole_window
 from foxrl.envs.ledger import Actions
 from foxrl.envs.market import Contents, Market
 from foxrl.envs.weights import weights_by_symbol
@@ -79,8 +77,9 @@ class Rule(_Given):
             is_cut = some is not bars
             return self.weights(some, "on the real market" + ", cut short to check it" * is_cut, is_cut)[:, None]
 
-        self.identify_by(_rounded(check_causal(compute, bars, self)))
-        return []
+        weights = check_causal(compute, bars, self)
+        self.identify_by(_rounded(weights))
+        return outside_leaks(compute, weights, bars, self, ("weights",))
 
     def weights(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
         with users_code(self, where):
@@ -112,9 +111,7 @@ class Weights(_Given):
     def examine(self, bars: Bars) -> list[Note]:
         self._weights = weights_by_symbol(bars, _within(self._table, bars))
         self.identify_by(_rounded(np.concatenate(self._weights)))
-        held = [np.asarray(pd.Series(own).ffill().fillna(0), np.float64)[:, None] for own in self._weights]
-        series = tuple(replace(one, features=own) for one, own in zip(bars.series, held, strict=True))
-        leaks = find_leaks(replace(bars, series=series, feature_names=("weights",)), whole_window(series))
+        leaks = leaks_in(np.concatenate(self._weights)[:, None], bars, ("weights",))
         return [Note(f"{leak} So the results may be unreal.", "lookahead") for leak in leaks]
 
     def weights(self, bars: Bars, where: str) -> Floats:
