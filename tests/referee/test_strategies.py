@@ -200,3 +200,30 @@ def test_weights_are_cut_with_the_bars(cut):
     assert weights["splits"]["test"] == rule["splits"]["test"]
     with pytest.raises(foxrl.FoxrlError, match="when no symbol has a bar"):
         study(PANEL, foxrl.Weights(table.shift(freq="1h")), **given)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda said: said.shift(-1, fill_value=0), lambda said: (said - said.mean()) / said.std()]
+)
+def test_a_model_whose_forecast_needs_later_rows_is_refused(change):
+    class Changed(Ridge):
+        def predict(self, inputs):
+            return self.change(pd.Series(super().predict(inputs)))
+
+    Changed.change = staticmethod(change)
+    with pytest.raises(foxrl.FoxrlError, match="may look ahead"):
+        study(ONE, foxrl.Model(Changed()))
+    Changed.change = staticmethod(lambda said: said.ewm(span=2).mean())
+    assert study(ONE, foxrl.Model(Changed())).summary["splits"]["test"]["total_return"] > 0
+
+
+def test_code_that_exits_is_an_error_and_no_silent_success():
+    with pytest.raises(foxrl.FoxrlError, match=r"(?s)failed on the real market.*SystemExit"):
+        study(ONE, foxrl.Rule(lambda frame: sys.exit(0)))
+
+
+@pytest.mark.parametrize("portfolio", ["none", "shared"])
+def test_an_act_that_returns_a_pair_is_told_so(portfolio):
+    agent = foxrl.EnvAgent(lambda env, validation, seed: lambda observation: (env.action_space.sample(), None))
+    with pytest.raises(foxrl.FoxrlError, match=r"act returned a tuple.*Return the action alone"):
+        study(ONE, agent, portfolio=portfolio)

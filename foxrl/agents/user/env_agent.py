@@ -101,7 +101,7 @@ class _Envs:
             observation = env.step(HOLD)[0]
         for bar in range(max(WARMUP - lead, 0), rows.bars - 1):
             action = act(observation)
-            observation, _, ruined, _, _ = env.step(action)
+            observation, _, ruined, _, _ = _step(env, action)
             actions[bar] = np.asarray(action).item()
             if ruined:
                 break
@@ -113,7 +113,17 @@ class _Envs:
         table, (observation, info), ended = np.full((len(times), panel.symbols), np.nan), env.reset(seed=0), False
         while not ended:
             place, action = np.searchsorted(times, info["time"]), act(observation)
-            observation, _, ruined, truncated, info = env.step(action)
+            observation, _, ruined, truncated, info = _step(env, action)
             table[place], ended = action, ruined or truncated
         parts = zip(window, parts_of(self.market.series, window), strict=True)
         return [table[np.searchsorted(times, part.time), rows.series - panel.first_series] for rows, part in parts]
+
+
+def _step(env: gymnasium.Env[Any, Any], action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    try:
+        return env.step(action)
+    except FoxrlError as error:
+        raise FoxrlError(
+            f"The EnvAgent's act returned a {type(action).__name__} that the env refuses. {error} Return the action "
+            "alone; with Stable-Baselines3 that is model.predict(observation)[0]."
+        ) from None

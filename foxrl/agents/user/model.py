@@ -27,6 +27,8 @@ from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES
 
 # Before the validation bars, a forecast is taken to be worth about half of what it says.
 _WORTH, _WORTH_DEVIATION, _LEAST_WORTH = 0.5, 0.3, 0.05
+# `predict` is handed many times at once, so it is also tried on so few rows.
+_FIRST_ROWS = (40, 250)
 
 
 class Model(OwnStrategy):
@@ -80,9 +82,17 @@ class Model(OwnStrategy):
         with users_code(self, where):
             model = _seeded(self._regressor, job.seed % 2**31)
             model.fit(inputs, venue.outlooks.read()["own"][fitted].astype(np.float64))
-            said = np.asarray(model.predict(questions), np.float64).ravel()
+            said = np.asarray(model.predict(questions.copy()), np.float64).ravel()
         if len(said) != len(asked) or not np.isfinite(said).all():
             raise FoxrlError(f"{self} did not predict one finite number for each row, {where}. Mend its predict.")
+        for count in _FIRST_ROWS if job.fold == "fold 1" else ():
+            with users_code(self, where):
+                early = np.asarray(model.predict(questions[:count].copy()), np.float64).ravel()
+            if early.shape != said[:count].shape or not np.allclose(early, said[:count], 1e-3, 1e-2 * said.std()):
+                raise FoxrlError(
+                    f"{self} predicts other values for the first {count} rows without the later ones, {where}, so it "
+                    "may look ahead. Make predict use no later row, no statistic of all its rows and no random numbers."
+                )
         return said
 
 

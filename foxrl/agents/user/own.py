@@ -65,7 +65,7 @@ def users_code(who: object, where: str) -> Iterator[None]:
     """Turns whatever it raises into an error that holds its traceback, since a worker cannot hand that on."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("foxrl.", "contextlib")):
             frames = frames.tb_next
