@@ -6,7 +6,10 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from foxrl.data.bars import Series
+from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, nanoseconds
 from foxrl.envs.ledger import are_weights
 from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.records import CONSTANTS
@@ -23,6 +26,9 @@ _GONE_SHARE, _WITHIN_LUCK = 0.25, 2.0
 # Bounce is doubted from this share of the profit, if this share of the value traded goes against the last move.
 _BOUNCE_SHARE, _FADING_SHARE = 0.5, 0.6
 _CLEAR_LEANING = 3.0  # standard errors
+# Of the mean move. Rounding and adjusting leave such gaps where an open repeats the close.
+_STALE_GAP = 0.01
+_FEW_BARS = 10
 
 
 class Doubt(NamedTuple):
@@ -47,6 +53,40 @@ def probe_stops(test: SplitResult) -> list[Doubt]:
     return [Doubt("fragile", text)] if text else []
 
 
+def probe_clocks(test: SplitResult) -> list[Doubt]:
+    """A shared account decides on all the bars of a time at once, so they must have closed before its orders fill."""
+    bars, parts = test.ledger.bars, [part for part in test.agent.parts if len(part) > _FEW_BARS]
+    if not are_weights(test.actions[0]) or len(parts) < 2:
+        return []
+    # By its least step, since a symbol that merely misses many bars has no longer ones.
+    least = {part.symbol: int(np.diff(nanoseconds(part.time)).min()) for part in parts}
+    usual = {part.symbol: bar_length_ns(part.time) for part in parts}
+    long, short = max(least, key=least.__getitem__), min(usual, key=usual.__getitem__)
+    if least[long] > 1.5 * usual[short] and not (bars.timing.labelled_by_end and usual[long] < DAY_NS):
+        text = (
+            f"{long} has bars of {duration_text(usual[long])} and {short} of {duration_text(usual[short])}, so {short} "
+            f"can be traded on a close of {long} that is yet to come. Make them alike with data.resample, or add the "
+            "longer ones as columns with foxrl.join_bars."
+        )
+        return [Doubt("lookahead", text)]
+    late = max(parts, key=lambda part: part.day_offset_ns)
+    for part in () if test.trading.delay else parts:
+        if part.day_offset_ns < late.day_offset_ns and (stale := _stale_opens(part).mean()) > 0.5:
+            text = (
+                f"{part.symbol} closes earlier in the day than {late.symbol}, and {stale:.0%} of its opens repeat that "
+                f"close. So it can be traded on a close of {late.symbol} that is yet to come. Set env.delay=1, or use "
+                "real opens."
+            )
+            return [Doubt("lookahead", text)]
+    return []
+
+
+def _stale_opens(part: Series) -> NDArray[np.bool_]:
+    """For each bar but the first, whether it opens at the last close."""
+    moves, gaps = (np.abs(np.log(later[1:] / part.close[:-1])) for later in (part.close, part.open))
+    return np.asarray(gaps <= _STALE_GAP * moves.mean())
+
+
 def _bounce(test: SplitResult) -> str | None:
     """A close that printed at the bid is followed by a rise. Only an order that fills at that very print gains it.
 
@@ -56,7 +96,7 @@ def _bounce(test: SplitResult) -> str | None:
     for index, part in enumerate(test.agent.parts):
         if len(part) > 2:
             returns, (_, held) = part.close[1:] / part.close[:-1] - 1, test.agent.stakes(index)
-            stale = at_close | np.isclose(part.open[2:], part.close[1:-1], rtol=1e-9, atol=0)
+            stale = at_close | _stale_opens(part)[1:]
             returns -= returns.mean()
             found.append(
                 [stale, np.diff(held)[1:] * stale, (held[2:] - held.mean()) * stale, returns[:-1], returns[1:]]

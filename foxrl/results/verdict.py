@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from foxrl.envs.portfolio import Portfolio
-from foxrl.results.doubts import Doubt, probe, probe_stops
+from foxrl.results.doubts import Doubt, probe, probe_clocks, probe_stops
 from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import has_ideal_stops
@@ -64,6 +64,7 @@ def judge(
     """A study gives its `ranking`. `explain` may name the cause of a result that is no profit, but cannot make one."""
     remarks = test.ledger.bars.remarks
     doubts = [Doubt(code, note.text) for kind, code in _DOUBTS.items() for note in remarks if note.kind == kind]
+    doubts += probe_clocks(test)
     if is_profitable(test):
         doubts += probe(test, tries)
     elif test.t >= PROFITABLE:

@@ -170,3 +170,34 @@ def test_each_doubt_of_a_profit_has_its_cause():
     assert "without its best 39 bars" in doubts(market(0.1 * (np.arange(4000) % 200 == 10)), signal)["fragile"]
     assert "1,000 tries" in doubts(market(0.0005), signal, tries=1000)["tries"]
     assert "tries" not in doubts(market(0.001), signal, tries=1000)
+
+
+def test_opens_that_repeat_the_close_but_for_rounding_are_stale():
+    close = walk(0, 4000) * (1 + 0.004 * np.random.default_rng(0).choice([-1, 1], 4000))
+    opens = np.r_[close[0], close[:-1]].astype(np.float32).astype(np.float64)
+    assert "100% of the opens repeat the last close" in doubts(of_closes(close, opens), -trend(close, 1))["bounce"]
+
+
+def lookahead_of(*series, trading=FREE):
+    bars = Bars(tuple(replace(one, symbol=name) for one, name in zip(series, "AB", strict=True)))
+    orders = [np.ones(len(one)) / 2 for one in series]
+    return dict(judge(SplitResult("test", Ledger(bars), whole_window(bars.series), orders, trading, 0)).doubts).get(
+        "lookahead"
+    )
+
+
+def test_longer_bars_beside_shorter_ones_know_the_future_and_missing_ones_do_not():
+    daily = of_closes(walk(0, 600)).series[0]
+    assert "B has bars of 1w and A of 1d" in lookahead_of(daily, daily[::5])
+    kept = np.flatnonzero(np.random.default_rng(0).random(600) < 0.3)
+    assert lookahead_of(daily, replace(daily[: len(kept)], time=daily.time[kept])) is None
+
+
+def test_an_earlier_zones_stale_opens_know_a_later_ones_close():
+    close = walk(0, 600)
+    stale, real = (of_closes(close, opens).series[0] for opens in (None, close * 1.001))
+    later = replace(stale, day_offset_ns=5 * 3600 * 10**9)
+    assert "A closes earlier in the day than B, and 100% of its opens" in lookahead_of(stale, later)
+    assert lookahead_of(stale, later, trading=replace(FREE, delay=1)) is None
+    assert lookahead_of(real, later) is None
+    assert lookahead_of(stale, stale) is None
