@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from foxrl.envs.ledger import MORE_CASH
 from foxrl.envs.portfolio import Portfolio
 from foxrl.results.doubts import Doubt, probe, probe_clocks, probe_stops
 from foxrl.results.ranking import Ranking
@@ -18,6 +21,7 @@ _USUALLY = 0.842
 # With fewer out-of-sample bars, a Sharpe ratio's standard error is above 0.045 a bar: as large as a very good edge.
 LEAST_TEST_TIMES = 500
 _ONE_SIDED = 0.9
+_CUT_SHARE = 0.25
 # From the kind of a note on the bars to the code of the doubt that it raises.
 _DOUBTS = {"lookahead": "lookahead", "warning": "data"}
 _AT_THE_CLOSE = (
@@ -70,7 +74,7 @@ def judge(
     elif test.t >= PROFITABLE:
         doubts += probe_stops(test)
     result, among_nulls = _describe(test, why_flat), [ranking.in_words()] if ranking else []
-    among_nulls += [_AT_THE_CLOSE] * (test.trading.fill == "close")
+    among_nulls += [_AT_THE_CLOSE] * (test.trading.fill == "close") + _cut_by_lots(test)
     if ranking and (times := len(test.agent.times)) < LEAST_TEST_TIMES:
         need = (
             f"There are {times:,} out-of-sample bars, and a verdict needs {LEAST_TEST_TIMES}. Give a longer history or "
@@ -126,6 +130,19 @@ def _what_could_show(test: SplitResult, ranking: Ranking | None) -> str:
         f"This does not show that there is no edge. Four times in five the test bars would reveal a Sharpe ratio of "
         f"{decimal(least)}, and they are likely to miss a much smaller one."
     )
+
+
+def _cut_by_lots(test: SplitResult) -> list[str]:
+    agent, lot, asked, lost = test.agent, test.trading.lot, 0.0, 0.0
+    if not lot or not isinstance(agent, Portfolio):
+        return []
+    for part, places, orders in zip(agent.parts, agent.places, test.actions, strict=True):
+        weights = np.abs(orders) if test.trading.allow_short else np.maximum(orders, 0)
+        values = weights * np.maximum(agent.equity[places], 0)
+        asked, lost = asked + np.nansum(values), lost + np.nansum(values % (lot * part.close))
+    if lost <= _CUT_SHARE * asked:
+        return []
+    return [f"Cutting to whole lots of {lot:g} left out {lost / asked:.0%} of what the weights asked for. {MORE_CASH}"]
 
 
 def _one_side(test: SplitResult) -> tuple[str, float] | None:

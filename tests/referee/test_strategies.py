@@ -227,3 +227,22 @@ def test_an_act_that_returns_a_pair_is_told_so(portfolio):
     agent = foxrl.EnvAgent(lambda env, validation, seed: lambda observation: (env.action_space.sample(), None))
     with pytest.raises(foxrl.FoxrlError, match=r"act returned a tuple.*Return the action alone"):
         study(ONE, agent, portfolio=portfolio)
+
+
+def test_weights_that_stop_before_the_bars_are_said_to_be_held():
+    table = -np.sign(ONE.to_frame().pivot(index="time", columns="symbol", values="close").diff())
+
+    def said(weights):
+        return " ".join(study(ONE, foxrl.Weights(weights), **{"study.nulls": 0}).summary["diagnosis"]["sentences"])
+
+    assert "held for 300 more bars" in said(table[:1300])
+    assert "more bars" not in said(table[::21]) + said(pd.concat([table[:1299], table[1299:1300] * 0]))
+
+
+def test_a_verdict_says_when_whole_lots_swallow_the_weights():
+    def said(lot):
+        rule = foxrl.Rule(lambda frame: frame.close / 10_000 * 0.5)  # about half a unit
+        return " ".join(study(ONE, rule, **{"env.lot": lot, "study.nulls": 0}).summary["diagnosis"]["sentences"])
+
+    assert "whole lots of 1 left out 100% of what the weights asked for. Raise env.cash" in said(1)
+    assert "whole lots" not in said(0.01)

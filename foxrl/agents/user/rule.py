@@ -111,11 +111,27 @@ class Weights(_Given):
     def examine(self, bars: Bars) -> list[Note]:
         self._weights = weights_by_symbol(bars, _within(self._table, bars))
         self.identify_by(_rounded(np.concatenate(self._weights)))
+        self.caveat = Weights.caveat + _left_open(self._weights, bars)
         leaks = leaks_in(np.concatenate(self._weights)[:, None], bars, ("weights",))
         return [Note(f"{leak} So the results may be unreal.", "lookahead") for leak in leaks]
 
     def weights(self, bars: Bars, where: str) -> Floats:
         return np.concatenate(self._weights)
+
+
+def _left_open(weights: Sequence[Floats], bars: Bars) -> str:
+    """A sentence, if the table stops well before the bars and still holds something."""
+    times = timeline(bars.series)
+    given = [(one.time[~np.isnan(own)], own[~np.isnan(own)]) for one, own in zip(bars.series, weights, strict=True)]
+    if not any(own[-1:].any() for _, own in given):
+        return ""
+    places = np.searchsorted(times, np.unique(np.concatenate([when for when, _ in given])))
+    if (left := len(times) - 1 - places[-1]) <= 2 * np.diff(places).max(initial=1):
+        return ""
+    return (
+        f" They end at {iso_time(times[places[-1]], bars.zoned)}, and their last positions were held for {left:,} more "
+        "bars. If that is not meant, end the table with zeros or set data.end."
+    )
 
 
 def _within(table: Any, bars: Bars) -> Any:
