@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from foxrl.config.grid import grid_settings
 from foxrl.config.schema import Config
@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 # Enough for runs/project/sweep/job, without searching a whole disk when a run is put near its root.
 _DEPTH = 3
+# The share of prices that is enough with a symbol in common. Months have a third of theirs in the days.
+_LEAST_OF_A_SYMBOL = 0.1
 
 
 class Earlier(NamedTuple):
@@ -52,14 +54,22 @@ def _on_same_prices(folder: Path, read: Callable[[Path, str], T | None]) -> tupl
     for other in _runs_under(root, _DEPTH):
         try:
             record = read_json(other / RECORD)
-            same = record["data"]["sha256"] == own["data"]["sha256"]
-            same = same or share_prices(*(one["data"].get("prices", "") for one in (record, own)))  # format 1 has none
+            same = _are_alike(record["data"], own["data"])
             is_earlier = other != folder and record["started"] <= own["started"]
             if same and is_earlier and (value := read(other, record["command"])):
                 found.append(value)
         except (FoxrlError, KeyError, TypeError, ValueError):
             unreadable += 1
     return root, found, unreadable
+
+
+def _are_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    if first["sha256"] == second["sha256"]:
+        return True
+    sketches = first.get("prices", ""), second.get("prices", "")  # format 1 has none
+    if {*first["symbols"]}.isdisjoint(second["symbols"]):
+        return share_prices(*sketches)
+    return all(sketches) and share_prices(*sketches, _LEAST_OF_A_SYMBOL, if_unknown=first["source"] == second["source"])
 
 
 def _runs_under(root: Path, depth: int) -> Iterator[Path]:

@@ -12,7 +12,12 @@ from sklearn.linear_model import Ridge
 
 import foxrl
 from foxrl.commands import study as command
+from foxrl.config.schema import Config
 from foxrl.data.synthetic import make_market
+from foxrl.gpu_kernels.devices import find_device
+from foxrl.report.console import Console
+from foxrl.run_folder.folder import open_run
+from foxrl.run_folder.trials import earlier_trials
 
 ONE = make_market("weak_reversal", 1600, strength=4).bars
 _MANY = make_market("panel_reversal", 500, strength=8).bars
@@ -246,3 +251,24 @@ def test_a_verdict_says_when_whole_lots_swallow_the_weights():
 
     assert "whole lots of 1 left out 100% of what the weights asked for. Raise env.cash" in said(1)
     assert "whole lots" not in said(0.01)
+
+
+def test_longer_bars_and_one_symbol_of_many_are_tries_on_the_same_prices():
+    def tries(name, *each):
+        for number, bars in enumerate(each):
+            with open_run("train", replace(Config(), run_dir=f"{name}/{number}"), bars, device, console) as folder:
+                pass
+        return earlier_trials(folder).runs
+
+    device, console = find_device("cpu"), Console(quiet=True)
+    days = make_market("daily_noise", 5000).bars
+    longer = [foxrl.load_bars(days.to_frame(), resample=length) for length in ("2d", "1w", "1mo")]
+    assert tries("longer", *longer, days) == 3
+    many = replace(days, series=tuple(replace(scaled(days.series[0], 1 + n / 7), symbol=f"S{n}") for n in range(300)))
+    assert tries("many", *(replace(many, series=(one[:500],)) for one in many.series[:10]), many) == 10
+    assert tries("other", replace(days, series=(scaled(days.series[0], 1.1),)), days) == 0
+    assert tries("later", *(replace(days, series=(days.series[0][start:][:2500],)) for start in (0, 2500))) == 0
+
+
+def scaled(series, factor):
+    return replace(series, open=series.open * factor, close=series.close * factor)
