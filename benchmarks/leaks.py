@@ -123,6 +123,15 @@ def longer_bar_columns(bars: pd.DataFrame, period: str, late: int) -> Iterator[t
                 yield "Longer bar: levels against the close", f"{name} {period} distance", column - bars.close
 
 
+def swing_columns(bars: pd.DataFrame, late: int) -> Iterator[tuple[str, str, pd.Series]]:
+    """A leak if `late` is 0. If it is 1, each waits for the bars that confirm it."""
+    for side in (2, 5, 20):
+        peak, fractal = (one == one.rolling(2 * side + 1, center=True).max() for one in (bars.close, bars.high))
+        columns = {"peak": peak * 1.0, "fractal": fractal * 1.0, "last_peak": bars.close.where(peak).ffill()}
+        for name, column in columns.items():
+            yield "Swing points", f"{name}_{side}", column.shift(late * side)
+
+
 def leaking_columns(bars: pd.DataFrame, periods: tuple[str, ...]) -> Iterator[tuple[str, str, pd.Series]]:
     for period in periods:
         yield from longer_bar_columns(bars, period, late=0)
@@ -133,6 +142,7 @@ def leaking_columns(bars: pd.DataFrame, periods: tuple[str, ...]) -> Iterator[tu
         yield "Centred smoothing", f"{name} of rsi", pd.Series(smooth(rsi(bars).fillna(50)), bars.index)
     for name, indicator in (LEVELS | OSCILLATORS).items():
         yield "The same bars, shifted", name, indicator(bars).shift(-1)
+    yield from swing_columns(bars, late=0)
 
 
 def honest_columns(bars: pd.DataFrame, periods: tuple[str, ...]) -> Iterator[tuple[str, str, pd.Series]]:
@@ -145,6 +155,7 @@ def honest_columns(bars: pd.DataFrame, periods: tuple[str, ...]) -> Iterator[tup
             yield "Centred smoothing", f"{name}_{width} ratio", bars.close / column
     for name, indicator in (LEVELS | OSCILLATORS | WIDTHS).items():
         yield "The same bars, shifted", name, indicator(bars)
+    yield from swing_columns(bars, late=1)
     for name in ("hour", "day_of_week", "day", "month"):
         yield "Calendar columns and true signals", name, pd.Series(getattr(bars.index, name), bars.index)
     yield "Calendar columns and true signals", "signal", bars.signal

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import foxrl
-from benchmarks.leaks import LEVELS, OSCILLATORS, PRICES, SMOOTHERS, WIDTHS, as_bars, make_prices, rsi
+from benchmarks.leaks import LEVELS, OSCILLATORS, PRICES, SMOOTHERS, WIDTHS, as_bars, make_prices, rsi, swing_columns
 from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import Rows, split_by_time, whole_window
 from foxrl.data.synthetic import make_market
@@ -138,3 +138,37 @@ def test_real_predictors_pass(shared, task, feature):
     bars = foxrl.load_bars(shared / f"edges/{task}.parquet", features=[feature])
     for window in (whole_window(bars.series), *split_by_time(bars.series, (0.6, 0.2, 0.2))):
         assert find_leaks(bars, window) == []
+
+
+@pytest.mark.parametrize("market", ["random", "momentum", "bounce"])
+def test_swing_points_are_found_unless_they_wait_to_be_confirmed(market):
+    def make(bars):
+        return {
+            f"{when} {name}": column
+            for when, late in (("early", 0), ("honest", 1))
+            for _, name, column in swing_columns(bars, late)
+            if late or "peak" in name
+        }
+
+    assert_only_early_ones_are_found(prices("B", 5000, market), make)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("count", "symbols"), [(1000, 1), (1500, 8)])
+def test_an_honest_flag_that_lasts_one_bar_passes(seed, count, symbols):
+    def make(bars):
+        series = {"close": bars.close, "high": bars.high, "low": -bars.low}
+        return {
+            f"{name} {side}": (one == one.rolling(2 * side + 1, center=True).max()).shift(side)
+            for name, one in series.items()
+            for side in (2, 3, 5)
+        }
+
+    assert scan(list(make_prices(seed, "B", count, symbols, "random")), make)[1] == {}
+
+
+def test_a_rare_event_that_foretells_a_move_passes():
+    (bars,), events = prices("B", 7000), np.random.default_rng(0).random(7000) < 0.03
+    bars = bars.mul(np.exp(0.01 * np.cumsum(np.roll(events, 1))), axis=0)
+    assert np.mean(bars.close.diff().shift(-1)[events] > 0) > 0.8
+    assert scan([bars], lambda bars: {"event": pd.Series(events, bars.index)})[1] == {}

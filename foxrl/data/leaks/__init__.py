@@ -7,6 +7,7 @@ Real predictors correlate with returns by a few hundredths, and a leak by tenths
 | `direct` | The column, its change, its ratio to the close | A shift the wrong way, a label left in |
 | `stepped` | Its jump at the start of a longer bar | That bar's indicator, joined too early |
 | `smoothed` | Its last few values together | Centred windows and two-way filters |
+| `turning` | The bars at which it changes, if they are few | Swing highs and lows, a zigzag's turns |
 """
 
 from functools import partial
@@ -18,6 +19,7 @@ from foxrl.data.leaks.direct import direct_leaks
 from foxrl.data.leaks.evidence import Leak, Prices
 from foxrl.data.leaks.smoothed import smoothed_leaks
 from foxrl.data.leaks.stepped import stepped_leaks
+from foxrl.data.leaks.turning import turning_leaks
 from foxrl.data.splits import Window, parts_of
 
 __all__ = ["Leak", "find_leaks"]
@@ -36,7 +38,8 @@ def find_leaks(bars: Bars, window: Window) -> list[Leak]:
     chosen = np.linspace(0, len(longest) - 1, min(len(longest), _MOST_SYMBOLS)).astype(int)
     sample = [Prices.of(longest[index]) for index in chosen]
     found: dict[str, Leak] = {}
-    for scan in (partial(direct_leaks, parts), partial(stepped_leaks, sample), partial(smoothed_leaks, sample)):
+    dearer = (partial(scan, sample) for scan in (stepped_leaks, smoothed_leaks, turning_leaks))
+    for scan in (partial(direct_leaks, parts), *dearer):
         if columns := {name: index for index, name in enumerate(names) if name not in found}:
             found |= {leak.feature: leak for leak in sorted(scan(columns), key=lambda leak: abs(leak.correlation))}
     return [found[name] for name in names if name in found]

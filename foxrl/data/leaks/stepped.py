@@ -88,6 +88,8 @@ def _trials(parts: list[Stretches], index: int) -> Iterator[_Trial]:
     recent, plain, before = map(np.concatenate, zip(*(_jumps(part, index) for part in parts), strict=True))
     # Where the column kept its value it says little, and the first rows have no history.
     used = (np.abs(recent[:, 0]) > 0.01) & np.concatenate([np.arange(len(part.first)) >= LAGS for part in parts])
+    # A stretch of one bar has no rest. Among many of those, one other would decide the fit.
+    used &= np.concatenate([np.diff(part.first, append=0) != 1 for part in parts])
     if used.sum() < LEAST_STRETCHES:
         return
     recent, plain, before = recent[used], plain[used], before[used]
