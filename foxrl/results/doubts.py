@@ -96,10 +96,10 @@ def _bounce(test: SplitResult) -> str | None:
     for index, part in enumerate(test.agent.parts):
         if len(part) > 2:
             returns, (_, held) = part.close[1:] / part.close[:-1] - 1, test.agent.stakes(index)
-            stale = at_close | _stale_opens(part)[1:]
+            repeats = at_close | _stale_opens(part)[1:]
             returns -= returns.mean()
             found.append(
-                [stale, np.diff(held)[1:] * stale, (held[2:] - held.mean()) * stale, returns[:-1], returns[1:]]
+                [repeats, np.diff(held)[1:] * repeats, (held[2:] - held.mean()) * repeats, returns[:-1], returns[1:]]
             )
     stale, traded, tilt, last, following = np.hstack(found) if found else np.zeros((5, 0))
     gained, profit = traded @ following, test.timing.returns.sum()

@@ -27,13 +27,12 @@ def by_row(given: Any, bars: Bars, who: object, is_cut: bool = False) -> Floats:
     return values.reshape(len(bars), -1)
 
 
-def is_pivot(given: Table, bars: Bars) -> bool:
-    is_by_time = isinstance(given.index, pd.DatetimeIndex)
-    return isinstance(given, pd.DataFrame) and is_by_time and not {*given.columns}.isdisjoint(bars.symbols)
+def is_pivot(given: pd.DataFrame, bars: Bars) -> bool:
+    return isinstance(given.index, pd.DatetimeIndex) and not {*given.columns}.isdisjoint(bars.symbols)
 
 
 def _in_order(given: Table, bars: Bars, who: object, is_cut: bool) -> Table:
-    if is_pivot(given, bars):
+    if isinstance(given, pd.DataFrame) and is_pivot(given, bars):
         given = given.rename_axis(index="time", columns="symbol").stack(future_stack=True)
     if {*given.index.names} == {"symbol", "time"}:
         if not given.index.is_unique:
@@ -65,7 +64,7 @@ def _check_labels(given: Table, rows: pd.DataFrame, who: object) -> None:
         )
     # Other times do no harm beside all the bars' own, or beyond them.
     stray = valued.unique("time").difference(known)
-    if len(known.difference(times)) and len(stray := stray[(stray > known.min()) & (stray < known.max())]):
+    if not known.isin(times).all() and len(stray := stray[(stray > known.min()) & (stray < known.max())]):
         raise FoxrlError(
             f"{who} gave values for {stray[0]}, when no symbol has a bar ({len(stray):,} such times). Put each on the "
             "time of a bar at whose close it is known, as .reindex(times, method='ffill') does."
