@@ -34,6 +34,7 @@ class Accounts:
     parts: Sequence[Series]
     each: Sequence[BacktestResult]
     bars_per_year: float
+    cash: float  # each account's, at the start
 
     @cached_property
     def times(self) -> NDArray[np.datetime64]:
@@ -43,9 +44,18 @@ class Accounts:
     def equity(self) -> Floats:
         return basket(self.parts, [account.equity for account in self.each])
 
+    @cached_property
+    def curve(self) -> Floats:
+        """The equity that the figures are of."""
+        return basket(self.parts, [self._from_cash(account.equity) for account in self.each])
+
+    def _from_cash(self, equity: Floats) -> Floats:
+        """With `fill=close` the first equity has paid for a fill already. That cost counts with the next bar."""
+        return equity if equity[0] == self.cash else np.append(self.cash, equity[1:])
+
     @property
     def returns(self) -> Floats:
-        return bar_returns(self.equity)
+        return bar_returns(self.curve)
 
     @property
     def trade_count(self) -> int:
@@ -53,7 +63,7 @@ class Accounts:
 
     @cached_property
     def figures(self) -> dict[str, Any]:
-        return performance(self.equity, self.bars_per_year) | {"trades": self.trade_count}
+        return performance(self.curve, self.bars_per_year) | {"trades": self.trade_count}
 
     @cached_property
     def by_symbol(self) -> list[dict[str, Any]]:
@@ -64,7 +74,7 @@ class Accounts:
         # A symbol may have bars at only some of the basket's times.
         first, last = np.searchsorted(self.times, own[[0, -1]])
         own_rate = self.bars_per_year * ((len(own) - 1) / max(last - first, 1))
-        return performance(account.equity, own_rate) | {"trades": account.trade_count}
+        return performance(self._from_cash(account.equity), own_rate) | {"trades": account.trade_count}
 
     @property
     def ruined(self) -> int:

@@ -39,7 +39,7 @@ def trade(
     if are_weights(actions[0]):
         return trade_portfolio(prices, window, actions, trading, bars_per_year, zoned)
     each = run_accounts(prices, window, actions, trading, zoned)
-    return Accounts(parts_of(prices.series, window), each, bars_per_year)
+    return Accounts(parts_of(prices.series, window), each, bars_per_year, trading.cash)
 
 
 class Ledger:

@@ -119,7 +119,6 @@ class Portfolio(Accounts):
 
     places: Sequence[NDArray[np.intp]]  # of each symbol's bars among the times
     standings: Record  # by time
-    cash: float  # at the start
     profits: Floats  # by symbol
     units: Sequence[Floats]  # by symbol, at each of its closes
     holdings: Record  # by symbol, at the end
@@ -127,6 +126,10 @@ class Portfolio(Accounts):
     @cached_property
     def equity(self) -> Floats:
         return np.ascontiguousarray(self.standings["equity"])
+
+    @cached_property
+    def curve(self) -> Floats:
+        return self._from_cash(self.equity)
 
     @property
     def ruined(self) -> int:
@@ -197,4 +200,4 @@ def trade_portfolio(
         each.append(BacktestResult(equity, weight, marks["held"], part, zoned, listed, holding["account"]))
         profits.append(marks["profit"][-1])
         units.append(marks["units"])
-    return Portfolio(parts, each, bars_per_year, places, standings, trading.cash, np.array(profits), units, holdings)
+    return Portfolio(parts, each, bars_per_year, trading.cash, places, standings, np.array(profits), units, holdings)

@@ -125,8 +125,8 @@ def _page(
 
 def _curves(split: SplitResult, is_linear: bool) -> Curves:
     """The linear strategy is no baseline to itself."""
-    beside = {name: one.equity for name, one in split.baselines.items() if not (is_linear and name == "linear")}
-    return Curves(split.agent.times, {"agent": split.agent.equity, **beside})
+    beside = {name: one.curve for name, one in split.baselines.items() if not (is_linear and name == "linear")}
+    return Curves(split.agent.times, {"agent": split.agent.curve, **beside})
 
 
 def _positions(accounts: Accounts) -> dict[str, Any]:

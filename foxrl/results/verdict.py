@@ -178,7 +178,7 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
         cause = "too few null markets to tell"
     elif not test.agent.figures["trades"]:
         cause = "the policy never traded"
-    elif not ranking.real["total_return"] > 0:
+    elif not (test.agent.figures["total_return"] or 0) > 0:
         cause = "no profit after costs"
     elif ranking.significant:
         cause = "it beats the nulls, but its profit after costs is within luck"

@@ -117,12 +117,12 @@ class Evidence:
         decided = np.searchsorted(agent.times, np.concatenate(entries)) - (self._design.config.env.fill == "open")
         for number, (fold, (start, stop)) in enumerate(zip(walk.folds, pairwise(walk.cuts), strict=True)):
             # The fold's last position is closed in the next fold's first bar, so that bar's return is still its own.
-            figures = performance(agent.equity[start : stop + 1], agent.bars_per_year)
+            figures = performance(agent.curve[start : stop + 1], agent.bars_per_year)
             yield self._choice(fold, number) | {
                 "total_return": figures["total_return"],
                 "sharpe": figures["sharpe"],
                 "trades": np.count_nonzero((start <= decided) & (decided < stop)),
-                "buy_and_hold_return": total_return(held.equity[start : stop + 1]),
+                "buy_and_hold_return": total_return(held.curve[start : stop + 1]),
             }
 
     def _choice(self, fold: Fold, number: int) -> dict[str, Any]:

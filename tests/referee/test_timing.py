@@ -201,3 +201,18 @@ def test_an_earlier_zones_stale_opens_know_a_later_ones_close():
     assert lookahead_of(stale, later, trading=replace(FREE, delay=1)) is None
     assert lookahead_of(real, later) is None
     assert lookahead_of(stale, stale) is None
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_return_pays_for_a_fill_at_the_very_first_close(shared):
+    trading, (flat,) = replace(FREE, fee=0.01, fill="close", sizes=[1.0]), of_closes(np.full(50, 100.0)).series
+    bars = Bars((flat, replace(flat[10:], symbol="Y")))
+    first, later = (0.5, np.nan) if shared else (encode_action(trading, LONG), 0)
+    orders = [np.array([first] + [later] * (len(one) - 1), float if shared else np.int32) for one in bars.series]
+    accounts = Ledger(bars).trade(whole_window(bars.series), orders, trading)
+    # The shared account buys half of 10,000, and then of 9,950. A separate one's size allows for its fee.
+    lost = 0.005 + 0.005 * 0.995 if shared else 1 - 1 / 1.01
+    assert accounts.figures["total_return"] == pytest.approx(-lost)
+    assert np.prod(1 + accounts.returns) == pytest.approx(1 - lost)
+    each = [one["total_return"] for one in accounts.by_symbol]
+    assert sum(each) / (1 if shared else 2) == pytest.approx(-lost)
