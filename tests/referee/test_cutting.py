@@ -115,9 +115,58 @@ def test_a_panel_passes_only_if_its_symbols_are_kept_apart():
         (lambda f: f[["open", "close"]], "2 columns"),
         (lambda f: f.close / 0, "infinite weight at 1995-01-02"),
         (lambda f: by_time(f).sort_index(), "another order"),
+        (lambda f: wide(f).resample("W").last(), "for 1995-01-08 00:00:00, when no symbol has a bar"),
+        (lambda f: wide(f).tz_localize("UTC"), "Keep the frame's times"),
+        (lambda f: wide(f).assign(cash=0), "'cash', which is not a symbol"),
+        (lambda f: wide(f).rename(columns="x{}".format).stack(), "which is not a symbol"),
         (lambda f: np.random.default_rng().random(len(f)), "Seed its random numbers"),
     ],
 )
 def test_what_is_no_weight_is_refused(rule, words):
     with pytest.raises(foxrl.FoxrlError, match=words):
         foxrl.Rule(rule).examine(PANEL)
+
+
+def test_a_rule_may_fill_every_calendar_day_and_name_a_symbol_that_starts_late():
+    bars = replace(PANEL, series=(PANEL.series[0], PANEL.series[1][400:]))
+    early, late = bars.symbols
+    rule = foxrl.Rule(lambda f: pd.DataFrame({early: 0.6, late: 0.4}, pd.date_range(f.time.min(), f.time.max())))
+    assert rule.examine(bars) == []
+    assert rule.weights(bars, "").tolist() == [0.6] * 600 + [0.4] * 160
+
+
+def test_features_with_a_column_for_each_symbol_are_refused():
+    with pytest.raises(foxrl.FoxrlError, match="a column for each symbol"):
+        Features(wide, PANEL)
+    assert Features(lambda f: wide(f).stack().rename("own"), PANEL).bars.feature_names == ("own",)
+
+
+NEXT_MOVE = by_time(ONE.to_frame()).diff().shift(-1)
+
+
+@pytest.mark.parametrize(
+    "looked_up",
+    [
+        lambda f: np.sign(f.time.map(NEXT_MOVE)),
+        lambda f: pd.Series(NEXT_MOVE.loc[f.time].to_numpy()),
+        lambda f: pd.Series(NEXT_MOVE.to_numpy()[: len(f)]),
+    ],
+)
+def test_a_leak_that_a_function_looks_up_elsewhere_is_doubted(looked_up):
+    (note,) = foxrl.Rule(looked_up).examine(ONE)
+    assert (note.kind, "outside its frame" in note.text) == ("lookahead", True)
+    features = Features(lambda f: pd.DataFrame({"honest": f.close.diff(), "early": looked_up(f)}), ONE)
+    assert ["'early'" in note.text for note in features.bars.remarks if note.kind == "lookahead"] == [True]
+    assert foxrl.Rule(lambda f: looked_up(f).shift()).examine(ONE) == []
+
+
+@pytest.mark.parametrize(
+    "cause", [lambda f: f.volume % 2 * 2 - 1, lambda f: np.sign(np.sin((f.time.dt.hour * 60 + f.time.dt.minute) ** 2))]
+)
+def test_a_function_of_the_frame_may_predict_as_well_as_a_leak(cause):
+    generator, frame = np.random.default_rng(0), ONE.to_frame()
+    frame["volume"] = generator.integers(1000, 2000, len(frame))
+    factor = np.exp((0.005 * cause(frame).shift(fill_value=0)).cumsum())
+    bars = foxrl.load_bars(frame.assign(**{name: frame[name] * factor for name in ("open", "high", "low", "close")}))
+    assert len(foxrl.Weights(cause(frame).to_numpy()).examine(bars)) == 1
+    assert foxrl.Rule(cause).examine(bars) == []

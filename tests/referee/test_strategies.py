@@ -12,7 +12,12 @@ from sklearn.linear_model import Ridge
 
 import foxrl
 from foxrl.commands import study as command
+from foxrl.config.schema import Config
 from foxrl.data.synthetic import make_market
+from foxrl.gpu_kernels.devices import find_device
+from foxrl.report.console import Console
+from foxrl.run_folder.folder import open_run
+from foxrl.run_folder.trials import earlier_trials
 
 ONE = make_market("weak_reversal", 1600, strength=4).bars
 _MANY = make_market("panel_reversal", 500, strength=8).bars
@@ -200,3 +205,70 @@ def test_weights_are_cut_with_the_bars(cut):
     assert weights["splits"]["test"] == rule["splits"]["test"]
     with pytest.raises(foxrl.FoxrlError, match="when no symbol has a bar"):
         study(PANEL, foxrl.Weights(table.shift(freq="1h")), **given)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda said: said.shift(-1, fill_value=0), lambda said: (said - said.mean()) / said.std()]
+)
+def test_a_model_whose_forecast_needs_later_rows_is_refused(change):
+    class Changed(Ridge):
+        def predict(self, inputs):
+            return self.change(pd.Series(super().predict(inputs)))
+
+    Changed.change = staticmethod(change)
+    with pytest.raises(foxrl.FoxrlError, match="may look ahead"):
+        study(ONE, foxrl.Model(Changed()))
+    Changed.change = staticmethod(lambda said: said.ewm(span=2).mean())
+    assert study(ONE, foxrl.Model(Changed())).summary["splits"]["test"]["total_return"] > 0
+
+
+def test_code_that_exits_is_an_error_and_no_silent_success():
+    with pytest.raises(foxrl.FoxrlError, match=r"(?s)failed on the real market.*SystemExit"):
+        study(ONE, foxrl.Rule(lambda frame: sys.exit(0)))
+
+
+@pytest.mark.parametrize("portfolio", ["none", "shared"])
+def test_an_act_that_returns_a_pair_is_told_so(portfolio):
+    agent = foxrl.EnvAgent(lambda env, validation, seed: lambda observation: (env.action_space.sample(), None))
+    with pytest.raises(foxrl.FoxrlError, match=r"act returned a tuple.*Return the action alone"):
+        study(ONE, agent, portfolio=portfolio)
+
+
+def test_weights_that_stop_before_the_bars_are_said_to_be_held():
+    table = -np.sign(ONE.to_frame().pivot(index="time", columns="symbol", values="close").diff())
+
+    def said(weights):
+        return " ".join(study(ONE, foxrl.Weights(weights), **{"study.nulls": 0}).summary["diagnosis"]["sentences"])
+
+    assert "held for 300 more bars" in said(table[:1300])
+    assert "more bars" not in said(table[::21]) + said(pd.concat([table[:1299], table[1299:1300] * 0]))
+
+
+def test_a_verdict_says_when_whole_lots_swallow_the_weights():
+    def said(lot):
+        rule = foxrl.Rule(lambda frame: frame.close / 10_000 * 0.5)  # about half a unit
+        return " ".join(study(ONE, rule, **{"env.lot": lot, "study.nulls": 0}).summary["diagnosis"]["sentences"])
+
+    assert "whole lots of 1 left out 100% of what the weights asked for. Raise env.cash" in said(1)
+    assert "whole lots" not in said(0.01)
+
+
+def test_longer_bars_and_one_symbol_of_many_are_tries_on_the_same_prices():
+    def tries(name, *each):
+        for number, bars in enumerate(each):
+            with open_run("train", replace(Config(), run_dir=f"{name}/{number}"), bars, device, console) as folder:
+                pass
+        return earlier_trials(folder).runs
+
+    device, console = find_device("cpu"), Console(quiet=True)
+    days = make_market("daily_noise", 5000).bars
+    longer = [foxrl.load_bars(days.to_frame(), resample=length) for length in ("2d", "1w", "1mo")]
+    assert tries("longer", *longer, days) == 3
+    many = replace(days, series=tuple(replace(scaled(days.series[0], 1 + n / 7), symbol=f"S{n}") for n in range(300)))
+    assert tries("many", *(replace(many, series=(one[:500],)) for one in many.series[:10]), many) == 10
+    assert tries("other", replace(days, series=(scaled(days.series[0], 1.1),)), days) == 0
+    assert tries("later", *(replace(days, series=(days.series[0][start:][:2500],)) for start in (0, 2500))) == 0
+
+
+def scaled(series, factor):
+    return replace(series, open=series.open * factor, close=series.close * factor)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,10 @@ from foxrl.agents.effort import Effort, Progress
 from foxrl.agents.strategy import Fitted, Job, Task
 from foxrl.agents.user.aligning import by_row
 from foxrl.agents.user.cutting import check_causal
+from foxrl.agents.user.outside import leaks_in, outside_leaks
 from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
 from foxrl.data.bars import Bars, Floats, Note, Series, timeline
 from foxrl.data.calendar import iso_time
-from foxrl.data.leaks import find_leaks
-from foxrl.data.splits import whole_window
 from foxrl.envs.ledger import Actions
 from foxrl.envs.market import Contents, Market
 from foxrl.envs.weights import weights_by_symbol
@@ -76,15 +74,17 @@ class Rule(_Given):
 
     def examine(self, bars: Bars) -> list[Note]:
         def compute(some: Bars) -> Floats:
-            return self.weights(some, "on the real market" + ", cut short to check it" * (some is not bars))[:, None]
+            is_cut = some is not bars
+            return self.weights(some, "on the real market" + ", cut short to check it" * is_cut, is_cut)[:, None]
 
-        self.identify_by(_rounded(check_causal(compute, bars, self)))
-        return []
+        weights = check_causal(compute, bars, self)
+        self.identify_by(_rounded(weights))
+        return outside_leaks(compute, weights, bars, self, ("weights",))
 
-    def weights(self, bars: Bars, where: str) -> Floats:
+    def weights(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
         with users_code(self, where):
             given = self._rule(bars.to_frame())
-        weights = by_row(given, bars, self)
+        weights = by_row(given, bars, self, is_cut)
         if weights.shape[1] != 1:
             raise FoxrlError(f"{self} gave {weights.shape[1]} columns. Give one weight for each row of the frame.")
         if np.isinf(weights).any():
@@ -111,13 +111,27 @@ class Weights(_Given):
     def examine(self, bars: Bars) -> list[Note]:
         self._weights = weights_by_symbol(bars, _within(self._table, bars))
         self.identify_by(_rounded(np.concatenate(self._weights)))
-        held = [np.asarray(pd.Series(own).ffill().fillna(0), np.float64)[:, None] for own in self._weights]
-        series = tuple(replace(one, features=own) for one, own in zip(bars.series, held, strict=True))
-        leaks = find_leaks(replace(bars, series=series, feature_names=("weights",)), whole_window(series))
+        self.caveat = Weights.caveat + _left_open(self._weights, bars)
+        leaks = leaks_in(np.concatenate(self._weights)[:, None], bars, ("weights",))
         return [Note(f"{leak} So the results may be unreal.", "lookahead") for leak in leaks]
 
     def weights(self, bars: Bars, where: str) -> Floats:
         return np.concatenate(self._weights)
+
+
+def _left_open(weights: Sequence[Floats], bars: Bars) -> str:
+    """A sentence, if the table stops well before the bars and still holds something."""
+    times = timeline(bars.series)
+    given = [(one.time[~np.isnan(own)], own[~np.isnan(own)]) for one, own in zip(bars.series, weights, strict=True)]
+    if not any(own[-1:].any() for _, own in given):
+        return ""
+    places = np.searchsorted(times, np.unique(np.concatenate([when for when, _ in given])))
+    if (left := len(times) - 1 - places[-1]) <= 2 * np.diff(places).max(initial=1):
+        return ""
+    return (
+        f" They end at {iso_time(times[places[-1]], bars.zoned)}, and their last positions were held for {left:,} more "
+        "bars. If that is not meant, end the table with zeros or set data.end."
+    )
 
 
 def _within(table: Any, bars: Bars) -> Any:
