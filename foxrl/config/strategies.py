@@ -1,6 +1,7 @@
 """What `strategy=` may name."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from foxrl.agents.dqn.strategy import DQN
 from foxrl.agents.linear import Linear
@@ -31,6 +32,12 @@ def check_strategy(name: str) -> None:
     if name not in STRATEGIES and ":" not in name:
         raise FoxrlError(
             f"strategy={name} is not known. Use one of {', '.join(STRATEGIES)}, or module:name for {_KINDS}."
+        )
+    file, _, attribute = name.rpartition(":")
+    if file.endswith(".py") or "/" in file:
+        raise FoxrlError(
+            f"strategy={name} names a file. Name its module, as in strategy={Path(file).stem}:{attribute}, and run "
+            "foxrl in the file's folder or with that on PYTHONPATH."
         )
 
 

@@ -20,6 +20,7 @@ from foxrl.policy.history import HISTORY, bars_seen, joined
 from foxrl.policy.portfolio_decision import Outcome, PortfolioDecision, decision_of
 from foxrl.policy.portfolio_state import PortfolioState, SymbolState
 from foxrl.policy.reported_fills import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT
+from foxrl.policy.safety import check_fill_price
 from foxrl.policy.stored import StoredPolicy
 
 
@@ -190,6 +191,11 @@ class Step:
                 raise FoxrlError(
                     f"The units of {name} went from {held:g} to {units:g}. Give the price of that in fill_prices=, or "
                     "the account's equity as equity=."
+                )
+            if name in report.prices and self._present[index]:
+                own = self._market.series[index]
+                check_fill_price(
+                    report.prices[name], own.close[-2:][0], own.low[-1], own.high[-1], f"fill_prices[{name!r}]"
                 )
             fills.append((units, report.prices.get(name, closes[index]), index, self._rows[index]))
         return np.array(fills, DTYPES["Reported"])

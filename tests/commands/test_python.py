@@ -127,6 +127,7 @@ def test_a_dicts_text_needs_no_quoting(tmp_path, text):
         (lambda: foxrl.study(None, "ppo"), "dqn, linear"),
         (lambda: foxrl.study(None, ["train.epochs=1"]), "overrides="),
         (lambda: foxrl.study(None, "linear", ["strategy=dqn"]), "given twice"),
+        (lambda: foxrl.study(None, "ideas/mine.py:rule"), "names a file.*strategy=mine:rule"),
         (lambda: foxrl.study(None, "linear", {"study.grid": {"agent.discount": [0.5]}}), "does not use"),
         (lambda: foxrl.study(overrides={"study.null": "shuffle", "device": "cpu"}), "mirror"),
         (lambda: foxrl.evaluate("a", overrides=["run=b"]), "given twice"),

@@ -136,6 +136,7 @@ def test_bad_input_is_refused_and_changes_nothing(shared):
         (bars, {"split": {"AAA": 0}}, "new shares for each old one"),
         (bars, {"equity": 5}, "as units="),
         (bars, {"units": {"AAA": 5}}, "in fill_prices="),
+        (bars, {"units": {"AAA": 5}, "fill_prices": {"AAA": 100 * bars[0]["close"]}}, "in the unit of its bars"),
         (bars, {"units": {"AAA": np.nan}}, "is nan"),
         (bars, {"units": {"ZZZ": 5}, "equity": 1e6}, "has had no bar"),
         (bars, {"units": {"AAA": 1e6}, "fill_prices": {"AAA": bars[0]["close"]}}, r"reset\(cash="),

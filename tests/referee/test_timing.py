@@ -9,6 +9,7 @@ import pytest
 from foxrl.data.bars import Bars, Series
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
+from foxrl.envs.blotters import outcome_of
 from foxrl.envs.ledger import Ledger
 from foxrl.envs.options import TradingOptions
 from foxrl.envs.rules import LONG, SHORT, encode_action
@@ -209,10 +210,14 @@ def test_a_return_pays_for_a_fill_at_the_very_first_close(shared):
     bars = Bars((flat, replace(flat[10:], symbol="Y")))
     first, later = (0.5, np.nan) if shared else (encode_action(trading, LONG), 0)
     orders = [np.array([first] + [later] * (len(one) - 1), float if shared else np.int32) for one in bars.series]
-    accounts = Ledger(bars).trade(whole_window(bars.series), orders, trading)
+    ledger = Ledger(bars)
+    accounts = ledger.trade(whole_window(bars.series), orders, trading)
     # The shared account buys half of 10,000, and then of 9,950. A separate one's size allows for its fee.
     lost = 0.005 + 0.005 * 0.995 if shared else 1 - 1 / 1.01
     assert accounts.figures["total_return"] == pytest.approx(-lost)
     assert np.prod(1 + accounts.returns) == pytest.approx(1 - lost)
     each = [one["total_return"] for one in accounts.by_symbol]
     assert sum(each) / (1 if shared else 2) == pytest.approx(-lost)
+    # Flat prices leave the hedge nothing. Each cost is a share of an equity that may be net of it.
+    outcome = outcome_of(accounts, ledger.prices, whole_window(bars.series), trading)
+    assert outcome.timed.sum() == pytest.approx(-lost, rel=2 * trading.fee)

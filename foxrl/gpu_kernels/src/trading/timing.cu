@@ -45,7 +45,8 @@ struct Stake {
         return before > 0.0 ? 1.0 / before : 0.0;
     }
 
-    FOX_FN double earned(int t) const { return (equity(t) - equity(t - 1)) * share(t); }
+    // A fill at the very first close is paid for with the next bar.
+    FOX_FN double earned(int t) const { return (equity(t) - (t > 1 ? equity(t - 1) : job.rules.cash)) * share(t); }
 
     // Its last bar up to a time; -1 if it has had none.
     FOX_FN int latest(int when) const {
