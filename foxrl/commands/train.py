@@ -112,8 +112,8 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
             f", because the best network's validation profit was {t:z.2f} standard errors from zero, short of "
             f"train.min_validation_t={least_t:g}"
         )
-    symptoms = Symptoms(config, loop.history, loop.collapses, training, validation, test, t, gross)
     tries, (expected, trust) = 1 + earlier_trials(folder).trials + config.tries, fitted.expectation(policy.task().team)
+    symptoms = Symptoms(config, loop.history, loop.collapses, training, validation, test, t, gross, trust != 0)
     with Board(folder, loop.history) as board:
         board.log_inputs(inputs := policy.inputs())
         board.log_settings(config.flat(), {one.name: one.agent.figures for one in results})

@@ -39,6 +39,7 @@ class Symptoms:
     test: SplitResult
     validation_t: float  # of the best network, also if the policy abstains
     ridge_gross: Sequence[Accounts]  # on the validation and the test bars, before costs
+    follows_network: bool  # or else the policy is its forecast alone
 
     # The next three cover the validation and test bars together, where a small edge shows sooner.
     @property
@@ -148,6 +149,7 @@ def _memorised_policy(e: Symptoms) -> Verdict | None:
         e,
         f"The policy made {made[0]} on the training bars (Sharpe ratio {decimal(train)}), and {made[1]} on the "
         f"validation bars ({decimal(validation)}).",
+        by_network=e.follows_network,
     )
 
 
@@ -164,11 +166,13 @@ def _memorised_last_epoch(e: Symptoms) -> Verdict | None:
     )
 
 
-def _memorised(e: Symptoms, figures: str) -> Verdict:
+def _memorised(e: Symptoms, figures: str, by_network: bool = True) -> Verdict:
     penalty, passes = max(2 * e.config.agent.input_penalty, 2), max(e.history[-1]["train/passes"] // 4, 1)
     sentences = [
         f"{figures} Either it learned the training bars' noise, or the pattern in them has ended.",
-        f"Try agent.input_penalty={penalty:g}, train.max_passes={passes:g}, or more bars or symbols.",
+        f"Try agent.input_penalty={penalty:g}, train.max_passes={passes:g}, or more bars or symbols."
+        if by_network
+        else "The policy is its forecast alone. Try more bars or symbols, or `foxrl study`, which shows each period.",
     ]
     return Verdict("memorised", "bad", "No evidence of an edge: the agent memorised the training bars", sentences)
 

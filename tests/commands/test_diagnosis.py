@@ -94,6 +94,8 @@ def test_a_fortune_on_the_training_bars_alone_is_memorised(tmp_path):
     summary = run(tmp_path / "run", f"{saved(bars, tmp_path / 'bars.parquet')} train.epochs=1").summary
     assert summary["diagnosis"]["code"] == "memorised"
     assert "on the training bars (Sharpe ratio" in " ".join(summary["diagnosis"]["sentences"])
+    assert summary["policy"]["trust"] == 0
+    assert "input_penalty" not in summary["diagnosis"]["sentences"][-1]
 
 
 def test_a_real_edge_is_a_profit_and_no_collapse(tmp_path, strong_edge):

@@ -132,6 +132,12 @@ def test_a_moved_finished_run_resumes_to_the_same_files_without_unpickling(copie
     assert str(unbroken.path) not in (copied.path / "config.yaml").read_text()
 
 
+def test_a_run_keeps_its_forecast_though_it_would_now_be_fitted_otherwise(copied, unbroken, monkeypatch):
+    assert unbroken.summary["inputs"]
+    monkeypatch.setattr("foxrl.agents.forecast.fitting._MOST_EFFECTS", 0)
+    assert_same_run(resume(copied.path), unbroken)
+
+
 def test_no_result_outlives_the_policy_that_it_describes(copied, monkeypatch):
     results = {"summary.json", "equity.csv", "trades.csv", "report.html"}
     with after_epoch(5, lambda: signal.raise_signal(signal.SIGTERM)):

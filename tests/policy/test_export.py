@@ -55,7 +55,9 @@ def test_onnxruntime_gives_the_evaluations_actions(name, request, exported):
     actions, values = answers(model, decisions)
     assert len(set(actions)) > 2
     assert actions.tolist() == run.evaluated()["action"].tolist()
-    np.testing.assert_allclose(values, [one.q_values for one in decisions], atol=1e-5)
+    # A plan's values count up to 64 bars. At that size, 1e-5 is under three steps of a float32.
+    atol = 1e-6 * np.abs(values).max() if name == "planned" else 1e-5
+    np.testing.assert_allclose(values, [one.q_values for one in decisions], atol=atol)
 
     for described, real in zip(
         description["inputs"] + description["outputs"], model.get_inputs() + model.get_outputs(), strict=True

@@ -17,6 +17,7 @@ from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.agents.dqn.trainer import Trainer
 from foxrl.agents.dqn.waves import Waves
 from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.forecast.fitting import Forecast
 from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.agents.forecast.pairs import likely_pairs
 from foxrl.agents.forecast.planned import Planning, forecasts_for
@@ -112,12 +113,24 @@ class Course:
         self._dqn, self._market, self._jobs = dqn, market, jobs
         self.learner = dqn.learner(market.backend, market.user_features)
         self._venue = Venue(market, dqn.trading) if isinstance(market, WideMarket) else None
-        self._forecasts = forecasts_for(self._venue, jobs) if self._venue else []
-        self._pairs = likely_pairs(self._venue, jobs, self._forecasts) if self._venue else []
+        self._start_from([])
+
+    def _start_from(self, known: Sequence[Forecast]) -> None:
+        self._forecasts = forecasts_for(self._venue, self._jobs, known) if self._venue else []
+        self._pairs = likely_pairs(self._venue, self._jobs, self._forecasts) if self._venue else []
+
+    def _by_prefix(self) -> dict[str, Forecast]:
+        return {f"forecast.{place}.": one for place, one in enumerate(dict.fromkeys(self._forecasts))}
 
     def waves(
         self, at_once: int, state: Mapping[str, NDArray[Any]] | None = None, score_training: bool = False
     ) -> Waves:
+        # A network has learned what its own forecast left, which another release or device would fit differently.
+        if state and self._venue:
+            self._start_from(
+                [Forecast.read(self._venue, one.past, state, key) for key, one in self._by_prefix().items()]
+            )
+        kept = {name: array for key, one in self._by_prefix().items() for name, array in one.arrays(key).items()}
         make_trainer = partial(
             Trainer,
             self._market,
@@ -127,7 +140,7 @@ class Course:
             venue=self._venue,
             by_profit=bool(self._dqn.trust) and not self._dqn.shared,
         )
-        return Waves(make_trainer, [*map(self._spec, range(len(self._jobs)))], at_once, state)
+        return Waves(make_trainer, [*map(self._spec, range(len(self._jobs)))], at_once, state, kept)
 
     def fitted(self, agents: TrainedAgents) -> Networks:
         dqn, network = self._dqn, self.learner.shape.network

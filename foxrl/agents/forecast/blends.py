@@ -36,6 +36,8 @@ class Blend:
         logs = self._base + 0.5 * (self._kept * shown[:, None] ** 2).sum(axis=-1)
         odds = np.exp(logs - (top := np.maximum(logs.max(axis=1, keepdims=True), 0)))
         odds /= odds.sum(axis=1, keepdims=True) + np.exp(-top)
+        # Each slope would stay small, but many of them add up to trades. So a blend counts only once it is likely.
+        odds *= np.maximum(2 - 1 / np.maximum(odds.sum(axis=1, keepdims=True), 0.5), 0)
         slopes = self._to_terms((odds[..., None] * self._kept).sum(axis=1) * seen)
         means, chances = np.zeros((2, *left.shape))
         means[:, self._places] = slopes

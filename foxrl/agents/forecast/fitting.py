@@ -1,9 +1,10 @@
 """Forecasts for many stretches of many markets at once: the sums on the device, then the regression."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from foxrl.agents.forecast.venue import Period, Venue
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns
 from foxrl.envs.panel import Panel
+from foxrl.files import as_structs
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record, records
 
@@ -62,6 +64,16 @@ class Forecast:
     # What all symbols together vary by, as a share of what one does.
     diversified: float
     signals: Signals
+
+    def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
+        """As a checkpoint stores it."""
+        return {f"{prefix}effects": self.effects, f"{prefix}figures": np.r_[self.drift, self.diversified, self.sizes]}
+
+    @staticmethod
+    def read(venue: Venue, past: Period, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Forecast":
+        effects = as_structs(arrays[f"{prefix}effects"], DTYPES["Effect"])
+        drift, diversified, *sizes = arrays[f"{prefix}figures"].tolist()
+        return Forecast(past, effects, drift, np.array(sizes), diversified, Signals(venue, past.panel, effects, drift))
 
 
 def fit_forecasts(venue: Venue, pasts: Sequence[Period]) -> list[Forecast]:
