@@ -57,6 +57,14 @@ def test_a_code_page_is_detected_from_a_later_symbol(encoding, name, write):
     assert load_bars(write(with_symbols("ABB", name).encode(encoding))).symbols == ("ABB", name)
 
 
+@pytest.mark.parametrize("shape", ["£{}", " £{} ", "{} £", "¥{}", "{} €", "€{}", "{}¢"])
+@pytest.mark.parametrize("separator", ",;")
+def test_a_spreadsheets_currency_signs_read_whichever_code_page_they_seem_to_be(shape, separator, write):
+    rows = [(f"2024-01-{day}", *[shape.format(f"{100 + day / 4:.2f}")] * 4) for day in range(15, 20)]
+    text = "".join(separator.join(row) + "\r\n" for row in [("Date", "Open", "High", "Low", "Close"), *rows])
+    assert load_bars(write(text.encode("cp1252"))).series[0].close.tolist() == [103.75, 104, 104.25, 104.5, 104.75]
+
+
 def test_a_late_accent_is_read_right_or_refused(write):
     text = with_symbols("ABB", "Nestlé", frame=walk(pd.date_range("2024-01-01", periods=80_000, freq="min")))
     assert text.index("é") > 1 << 22
