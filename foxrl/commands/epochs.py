@@ -1,17 +1,17 @@
 """The epoch loop of `foxrl train`: logging, the watch for collapse, and checkpoints."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from foxrl.agents.dqn.collapse import Collapse, find_collapses
 from foxrl.agents.dqn.figures import Figures, epoch_figures
 from foxrl.agents.dqn.learners import Learner
+from foxrl.agents.dqn.strategy import Course, State
 from foxrl.agents.dqn.waves import Waves
 from foxrl.agents.effort import Effort, throughput
 from foxrl.agents.qnet.trained import TrainedAgents
@@ -24,7 +24,7 @@ from foxrl.run_folder.folder import clear_results
 from foxrl.run_folder.interrupts import Interrupts
 
 # From a checkpoint's arrays, or from the start.
-MakeWaves = Callable[[Mapping[str, NDArray[Any]] | None], Waves]
+MakeCourse = Callable[[State | None], Course]
 
 
 @dataclass
@@ -40,10 +40,12 @@ class EpochLoop:
         self._checkpoint_seconds = 0.0
         self._wave_start = 0  # in the history
 
-    def run(self, make_waves: MakeWaves, folder: Path, interrupts: Interrupts) -> TrainedAgents:
+    def run(
+        self, make_course: MakeCourse, at_once: int, folder: Path, interrupts: Interrupts
+    ) -> tuple[Course, TrainedAgents]:
         checkpoints, unsaved = Checkpoints(folder), False
-        waves = self._start(make_waves, checkpoints.load(self.console.say))
-        save = partial(checkpoints.save, partial(self._checkpoint, waves))
+        course, waves = self._start(make_course, at_once, checkpoints.load(self.console.say))
+        save = partial(checkpoints.save, partial(self._checkpoint, course, waves))
         if self._advance(waves):
             clear_results(folder)
         elif not waves.first:
@@ -66,7 +68,7 @@ class EpochLoop:
             interrupts.deferring = False
         interrupts.stop_if_asked()
         self._checkpoint_seconds = checkpoints.seconds
-        return waves.best()
+        return course, waves.best()
 
     def facts(self) -> dict[str, Any]:
         """For summary.json."""
@@ -113,19 +115,21 @@ class EpochLoop:
                 stops = " Training stops (train.stop_on_collapse)." * self.config.train.stop_on_collapse
                 self.console.say(f"COLLAPSE[{number}]: {name}: {evidence}.{stops}")
 
-    def _checkpoint(self, waves: Waves) -> Checkpoint:
-        arrays = waves.state() | {"history": np.array([list(figures.values()) for figures in self.history])}
+    def _checkpoint(self, course: Course, waves: Waves) -> Checkpoint:
+        history = np.array([list(figures.values()) for figures in self.history])
+        arrays = course.state() | waves.state() | {"history": history}
         settings = training_settings(self.config)
         return arrays, {"tags": list(self.history[0]), "wave_start": self._wave_start, "settings": settings}
 
-    def _start(self, make_waves: MakeWaves, checkpoint: Checkpoint | None) -> Waves:
+    def _start(self, make_course: MakeCourse, at_once: int, checkpoint: Checkpoint | None) -> tuple[Course, Waves]:
         arrays, header = checkpoint or (None, {})
         if arrays:
             self.history = [dict(zip(header["tags"], row, strict=True)) for row in arrays["history"].tolist()]
             self._wave_start, after_a_wave = header["wave_start"], Waves.has_finished_one(arrays)
             check_continues(header["settings"], self.config, len(self.history) - self._wave_start, after_a_wave)
             self.collapses = find_collapses(self.history[self._wave_start :], self.config.agent.discount)
-        self._announce(waves := make_waves(arrays))
+        course = make_course(arrays)
+        self._announce(waves := course.waves(at_once, arrays, score_training=True))
         if arrays:
             self.console.say(f"Resuming after epoch {len(self.history)}.")
-        return waves
+        return course, waves

@@ -65,14 +65,13 @@ def train(data: Any = None, overrides: Given = (), quiet: bool = False) -> Run:
     contents = Contents(bars.feature_names, zoned=bars.zoned)
     market = dqn.market(bars.series, backend, contents)
     jobs = [Job(splits.train, splits.validation, derived_seed(config.seed, agent), {}) for agent in range(count)]
-    course = dqn.course(market, jobs)
 
     with open_run("train", config, bars, device, console) as folder, resumable("train", folder) as interrupts:
         introduce(console, config, bars, device, hint=True)
         sizes = (f"{name} {bar_count(window):,} bars" for name, window in splits._asdict().items())
         console.say(f"splits: {', '.join(sizes)}\nlearner: {learner.description}\nrun: {folder}")
         loop = EpochLoop(config, learner, bars.symbol_bars_per_year, console)
-        agents = loop.run(partial(course.waves, at_once, score_training=True), folder, interrupts)
+        course, agents = loop.run(partial(dqn.course, market, jobs), at_once, folder, interrupts)
         clear_outdated(folder)
         run = _conclude(folder, device, loop, course.fitted(agents), bars, splits)
         print_run(console, run)

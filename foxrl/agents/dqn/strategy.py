@@ -33,6 +33,9 @@ from foxrl.gpu_kernels.backend import Backend
 # An epoch is one pass, within these. The target network needs the first many steps to follow the weights, and has long
 # forgotten the start of a pass after the second.
 _LEAST_EPOCH_STEPS, _MOST_EPOCH_STEPS = 50, 600
+_FORECAST = "forecast.{}."  # begins the names of one's arrays in a checkpoint
+
+State = Mapping[str, NDArray[Any]]  # a checkpoint's arrays
 
 
 class DQN(Strategy):
@@ -72,8 +75,8 @@ class DQN(Strategy):
         best_weights = 4 * learner.shape.network.parameters
         return lambda jobs: jobs * best_weights + collector_bytes(learner, jobs, self.train.diagnostics)
 
-    def course(self, market: Market, jobs: Sequence[Job]) -> "Course":
-        return Course(self, market, jobs)
+    def course(self, market: Market, jobs: Sequence[Job], state: State | None = None) -> "Course":
+        return Course(self, market, jobs, state)
 
     def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Networks:
         with effort.timing("forecast"):
@@ -109,28 +112,26 @@ class DQN(Strategy):
 class Course:
     """Some jobs on a market: their forecasts, their training, and what comes of both."""
 
-    def __init__(self, dqn: DQN, market: Market, jobs: Sequence[Job]) -> None:
+    def __init__(self, dqn: DQN, market: Market, jobs: Sequence[Job], state: State | None) -> None:
         self._dqn, self._market, self._jobs = dqn, market, jobs
         self.learner = dqn.learner(market.backend, market.user_features)
         self._venue = Venue(market, dqn.trading) if isinstance(market, WideMarket) else None
-        self._start_from([])
+        self._forecasts = self._forecasts_on(self._venue, state) if self._venue else []
+        self._pairs = likely_pairs(self._venue, jobs, self._forecasts) if self._venue else []
 
-    def _start_from(self, known: Sequence[Forecast]) -> None:
-        self._forecasts = forecasts_for(self._venue, self._jobs, known) if self._venue else []
-        self._pairs = likely_pairs(self._venue, self._jobs, self._forecasts) if self._venue else []
+    def _forecasts_on(self, venue: Venue, state: State | None) -> list[Forecast]:
+        """A network has learned what its own forecast left, which another release or device would fit differently."""
+        if not state:
+            return forecasts_for(venue, self._jobs)
+        pasts = dict.fromkeys(venue.period(job.known) for job in self._jobs)
+        stored = [Forecast.read(venue, past, state, _FORECAST.format(place)) for place, past in enumerate(pasts)]
+        return forecasts_for(venue, self._jobs, stored)
 
-    def _by_prefix(self) -> dict[str, Forecast]:
-        return {f"forecast.{place}.": one for place, one in enumerate(dict.fromkeys(self._forecasts))}
+    def state(self) -> dict[str, NDArray[Any]]:
+        forecasts = enumerate(dict.fromkeys(self._forecasts))
+        return {name: array for place, one in forecasts for name, array in one.arrays(_FORECAST.format(place)).items()}
 
-    def waves(
-        self, at_once: int, state: Mapping[str, NDArray[Any]] | None = None, score_training: bool = False
-    ) -> Waves:
-        # A network has learned what its own forecast left, which another release or device would fit differently.
-        if state and self._venue:
-            self._start_from(
-                [Forecast.read(self._venue, one.past, state, key) for key, one in self._by_prefix().items()]
-            )
-        kept = {name: array for key, one in self._by_prefix().items() for name, array in one.arrays(key).items()}
+    def waves(self, at_once: int, state: State | None = None, score_training: bool = False) -> Waves:
         make_trainer = partial(
             Trainer,
             self._market,
@@ -140,7 +141,7 @@ class Course:
             venue=self._venue,
             by_profit=bool(self._dqn.trust) and not self._dqn.shared,
         )
-        return Waves(make_trainer, [*map(self._spec, range(len(self._jobs)))], at_once, state, kept)
+        return Waves(make_trainer, [*map(self._spec, range(len(self._jobs)))], at_once, state)
 
     def fitted(self, agents: TrainedAgents) -> Networks:
         dqn, network = self._dqn, self.learner.shape.network

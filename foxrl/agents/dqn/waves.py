@@ -13,20 +13,15 @@ _FINISHED = "finished."
 
 
 class Waves:
-    """`while waves.advance(): waves.trainer.run_epoch()` trains them all. `state` is a checkpoint's, to go on from.
-
-    `constants` go into every state as they are.
-    """
+    """`while waves.advance(): waves.trainer.run_epoch()` trains them all. `state` is a checkpoint's, to go on from."""
 
     def __init__(
         self,
         make_trainer: Callable[[Sequence[AgentSpec]], Trainer],
         members: Sequence[AgentSpec],
         at_once: int,
-        state: Mapping[str, NDArray[Any]] | None,
-        constants: Mapping[str, NDArray[Any]],
+        state: Mapping[str, NDArray[Any]] | None = None,
     ) -> None:
-        self._constants = dict(constants)
         self.members, self._make_trainer, self._at_once = members, make_trainer, at_once
         self._finished = [TrainedAgents.read(state, _FINISHED)] if state and self.has_finished_one(state) else []
         self.trainer = make_trainer(members[self.first :][: len(state["progress"]) if state else at_once])
@@ -58,4 +53,4 @@ class Waves:
 
     def state(self) -> dict[str, NDArray[Any]]:
         finished = vars(TrainedAgents.joined(self._finished)) if self._finished else {}
-        return self._constants | self.trainer.state() | {_FINISHED + name: array for name, array in finished.items()}
+        return self.trainer.state() | {_FINISHED + name: array for name, array in finished.items()}
