@@ -85,9 +85,8 @@ class Accounts:
         """In each of a symbol's bars: what it earned and what it held, as shares of the whole equity before."""
         account, close, before = self.each[index], self.parts[index].close, self._equity_before(index)
         share = np.divide(1, before, out=np.zeros(len(before)), where=before > 0)
-        return np.diff(self._from_cash(account.equity), prepend=self.cash) * share, account.held * np.r_[
-            0, close[:-1]
-        ] * share
+        earned = np.diff(self._from_cash(account.equity), prepend=self.cash)
+        return earned * share, account.held * np.r_[0, close[:-1]] * share
 
     def _equity_before(self, index: int) -> Floats:
         """As if the basket were rebalanced, so that one lucky account does not drown the others."""

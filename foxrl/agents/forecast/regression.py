@@ -11,6 +11,7 @@ import numpy as np
 
 from foxrl.agents.forecast.blends import Blend
 from foxrl.agents.forecast.fading import latest_strengths
+from foxrl.agents.forecast.odds import chances_of
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.records import Record
 
@@ -92,10 +93,7 @@ def _effects(
     for _ in range(_SWEEPS):
         for effect in range(_EFFECTS):
             left = left_for(effect)[:, None]
-            logs = base + gain * left**2
-            top = np.maximum(logs.max(axis=(1, 2), keepdims=True), 0)
-            odds = np.exp(logs - top)
-            odds /= odds.sum(axis=(1, 2), keepdims=True) + np.exp(-top) * (_FIRST_ODDS + _FURTHER_ODDS * effect)
+            odds = chances_of(base + gain * left**2, _FIRST_ODDS + _FURTHER_ODDS * effect)
             means[effect], chances[effect] = (odds * kept * left).sum(1), odds.sum(1)
         for effect, blend in enumerate(blends, _EFFECTS):
             means[effect], chances[effect] = blend.fit(left_for(effect))

@@ -21,6 +21,7 @@ _SLOW |= {"market_trend_32", "market_trend_256"}
 _MEMORIES = {"trend_128": 128, "trend_256": 256, "trend_512": 512, "long_volatility": 512, "market_trend_256": 256}
 _MEMORIES |= {"relative_trend_128": 128, "relative_trend_256": 256}
 _COLUMN_MEMORY = 256
+_STATES = "long_volatility", "volume"
 
 Term = tuple[int, int, int]
 _CONSTANT: Term = (-1, -1, 0)
@@ -61,6 +62,9 @@ class Columns:
     def plain(self, *names: str) -> list[Term]:
         return [(self[name], -1, 0) for name in names]
 
+    def by_states(self, *moves: str) -> list[Term]:
+        return [(self[move], self[state], 0) for move in moves for state in _STATES]
+
     def forms(self, *forms: str) -> list[Term]:
         return [(self.form(column, form), -1, 0) for column in range(self.count) for form in forms]
 
@@ -74,26 +78,25 @@ class Columns:
 def whole_terms(user_features: int, bar_ns: int, across: bool) -> Terms:
     """For a symbol's whole return. Each family has its share of the prior, however many terms it holds."""
     at, trends = Columns(user_features), [f"trend_{2**power}" for power in range(2, 10)]
-    states = "long_volatility", "volume"
-    moves = "return_lag_0", "trend_8", "trend_32", "trend_256"
     forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(user_features, 1), 3), 1)]
     families = [
         (2.0, at.plain("return_lag_0")),
         (1.0, at.plain("return_lag_1", "return_lag_2")),
         (5.0, at.plain(*trends)),
-        (1.0, at.plain("gap", "close_in_range", "range", "fast_volatility", "autocorrelated_return", *states)),
-        (1.5, [(at[move], at[state], 0) for move in moves for state in states]),
+        (1.0, at.plain("gap", "close_in_range", "range", "fast_volatility", "autocorrelated_return", *_STATES)),
+        (1.5, at.by_states("return_lag_0", "trend_8", "trend_32", "trend_256")),
         (4.0, at.forms(*forms)),
     ]
+    blends = [at.forms("standard")]
     if across:
         families += [(1.0, at.plain("market_return", "market_trend_4", "market_trend_32", "market_trend_256"))]
     if bar_ns < 20 * HOUR_NS:
         families += [(2.0, at.windows("hour", (1, 1), (2, 1), (4, 1), (8, 2)))]
+        blends += [at.windows("hour", (1, 1))]
     if bar_ns <= DAY_NS:
         families += [(0.5, at.windows("weekday", (1, 1))), (0.7, at.windows("month_part", (2, 2), (4, 1), (8, 2)))]
     if bar_ns >= 20 * HOUR_NS:
         families += [(0.2, at.windows("month", (1, 1)))]
-    blends = [at.forms("standard"), at.windows("hour", (1, 1)) if bar_ns < 20 * HOUR_NS else []]
     return _gathered(at, families, blends, None)
 
 
@@ -101,9 +104,8 @@ def relative_terms(user_features: int) -> Terms:
     """For its return beside the other symbols'."""
     at = Columns(user_features)
     trends = at.plain("relative_return", *(f"relative_trend_{2**power}" for power in range(1, 9)))
-    states = "long_volatility", "volume"
-    bar = at.plain("gap", "close_in_range", "range", "sigma_root", *states)
-    products = [(at[move], at[state], 0) for move in ("relative_return", "relative_trend_8") for state in states]
+    bar = at.plain("gap", "close_in_range", "range", "sigma_root", *_STATES)
+    products = at.by_states("relative_return", "relative_trend_8")
     families = [(2.0, trends), (1.0, at.forms("rank")), (0.5, bar + products)]
     return _gathered(at, families, [at.forms("rank")], RELATIVE)
 
