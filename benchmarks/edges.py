@@ -30,8 +30,8 @@ from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.devices import DEVICES, choose_backend
 from foxrl.results.ranking import REAL
 from foxrl.stats.metrics import bar_returns, sharpe
-from foxrl.studies.design import make_design
-from foxrl.studies.procedure import run_shard
+from foxrl.validation.design import make_design
+from foxrl.validation.procedure import run_shard
 
 BARS, FIRST_TEST_BAR = 7560, 3360
 STUDY = ["study.folds=5", "study.seeds=4"]

@@ -50,7 +50,7 @@ REWARDS = (
 
 
 def train_each(markets: list[Bars], configs: list[Config], backend: Backend) -> dict[str, Any]:
-    """Figures as [config, seed] arrays. Seed i trains on market i."""
+    """Metrics as [config, seed] arrays. Seed i trains on market i."""
     trials = [Trial(bars, replace(config, seed=seed)) for config in configs for seed, bars in enumerate(markets)]
     results = Launch(trials, backend).run()
     return {name: np.reshape([one[name] for one in results], (len(configs), -1)) for name in results[0]}

@@ -20,8 +20,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from foxrl.data.load import load_bars
-from foxrl.envs.market import Market
 from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.sim.market import Market
 
 FEATURES = ["signal", "spread"]
 BATCH_ROWS = 500_000

@@ -29,7 +29,6 @@ from benchmarks.calibration_markets import NO_EDGE, PLANTED, SLOW_BARS, families
 from foxrl.agents.user.rule import Rule
 from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
-from foxrl.envs.ledger import Ledger
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
@@ -38,8 +37,9 @@ from foxrl.results.doubts import probe
 from foxrl.results.ranking import REAL, SIGNIFICANCE
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import BEYOND_CHANCE, PROFITABLE
-from foxrl.studies.design import Design, make_design
-from foxrl.studies.procedure import run_shard
+from foxrl.sim.simulator import Ledger
+from foxrl.validation.design import Design, make_design
+from foxrl.validation.procedure import run_shard
 
 STUDY = ("study.folds=5", "study.seeds=1", "study.nulls=19")
 TINY = ("study.folds=2", "train.epochs=1", "train.epoch_steps=10")

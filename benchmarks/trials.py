@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.agents.effort import Effort
-from foxrl.agents.selection import choose
+from foxrl.agents.run_stats import RunStats
 from foxrl.agents.strategy import Fitted, Job, Task, derived_seed
 from foxrl.config.grid import KEYS
 from foxrl.config.schema import Config
@@ -15,11 +14,12 @@ from foxrl.config.strategies import make_dqn
 from foxrl.data.bars import Bars
 from foxrl.data.splits import Fold, shifted, split_by_time
 from foxrl.data.synthetic import SyntheticMarket
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Contents
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.results.baselines import informed_forecaster
+from foxrl.sim.market import Contents
+from foxrl.sim.simulator import Ledger
 from foxrl.stats.metrics import t_statistic
+from foxrl.validation.selection import choose
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +48,8 @@ class Launch:
         ]
 
     def run(self) -> list[dict[str, Any]]:
-        effort = Effort(self.market.backend.kind, "")
-        return self.results(self.dqn.fit(self.market, self.jobs, len(self.jobs), effort, lambda share: None))
+        stats = RunStats(self.market.backend.kind, "")
+        return self.results(self.dqn.fit(self.market, self.jobs, len(self.jobs), stats, lambda share: None))
 
     def results(self, fitted: Fitted) -> list[dict[str, Any]]:
         """Each trial's figures on its test bars, for the policy that its validation bars choose."""
@@ -61,8 +61,8 @@ class Launch:
             accounts = Ledger(trial.bars, prices).trade(task.window, actions, trading)
             found.append(
                 {
-                    "total_return": accounts.figures["total_return"],
-                    "sharpe": accounts.figures["sharpe"] or 0.0,
+                    "total_return": accounts.metrics["total_return"],
+                    "sharpe": accounts.metrics["sharpe"] or 0.0,
                     "t": t_statistic(accounts.returns),
                     "order_rate": np.mean(np.concatenate([own[:-1] for own in actions]) != 0),
                 }
@@ -74,13 +74,13 @@ def informed_sharpe(market: SyntheticMarket, config: Config) -> float:
     """On the test bars, after costs."""
     splits = split_by_time(market.bars.series, config.data.split)
     accounts = informed_forecaster(Ledger(market.bars), market, splits.train).trade(splits.test, config.env)
-    return accounts.figures["sharpe"] or 0.0
+    return accounts.metrics["sharpe"] or 0.0
 
 
 def held_return(bars: Bars, config: Config) -> float:
     """Of buy-and-hold on the test bars."""
     test = split_by_time(bars.series, config.data.split).test
-    return Ledger(bars).buy_and_hold(test, config.env).figures["total_return"]
+    return Ledger(bars).buy_and_hold(test, config.env).metrics["total_return"]
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

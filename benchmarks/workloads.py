@@ -15,9 +15,9 @@ from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
-from foxrl.envs.market import Market
-from foxrl.envs.options import REWARDS, TradingOptions
 from foxrl.gpu_kernels.backend import Backend
+from foxrl.sim.market import Market
+from foxrl.sim.options import REWARDS, TradingOptions
 
 BARS = 2**20
 # Multiply-adds of one pass through 32-128-128-16, twice over. Training makes three forward passes and a backward one,

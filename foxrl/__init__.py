@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from foxrl.errors import FoxrlError
-from foxrl.run_folder.interrupts import exit_on_ctrl_c_until_started
+from foxrl.store.interrupts import exit_on_ctrl_c_until_started
 from foxrl.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from foxrl.commands.train import train
     from foxrl.data.joining import join_bars
     from foxrl.data.load import load_bars
-    from foxrl.envs.backtest import backtest
-    from foxrl.envs.weights import backtest_portfolio
-    from foxrl.policy.live import load_policy
+    from foxrl.live.symbol import load_policy
     from foxrl.results.run import load_run
+    from foxrl.sim.backtest import backtest
+    from foxrl.sim.weights import backtest_portfolio
 
 __all__ = [
     "EnvAgent",
@@ -46,10 +46,10 @@ _HOMES = {
     "Model": "foxrl.agents.user.model",
     **dict.fromkeys(("Rule", "Weights"), "foxrl.agents.user.rule"),
     "join_bars": "foxrl.data.joining",
-    "backtest": "foxrl.envs.backtest",
-    "backtest_portfolio": "foxrl.envs.weights",
+    "backtest": "foxrl.sim.backtest",
+    "backtest_portfolio": "foxrl.sim.weights",
     "load_bars": "foxrl.data.load",
-    "load_policy": "foxrl.policy.live",
+    "load_policy": "foxrl.live.symbol",
     "load_run": "foxrl.results.run",
 }
 

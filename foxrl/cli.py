@@ -12,7 +12,7 @@ from foxrl.commands.arguments import parse
 from foxrl.commands.usage import COMMANDS, command_help, general_help
 from foxrl.errors import FoxrlError
 from foxrl.report.console import printable
-from foxrl.run_folder.interrupts import came_of_ctrl_c, mark_started
+from foxrl.store.interrupts import came_of_ctrl_c, mark_started
 from foxrl.version import __version__
 
 

@@ -16,8 +16,8 @@ from foxrl.config.schema import Config
 from foxrl.config.strategies import STRATEGIES
 from foxrl.data.synthetic import RECIPES, make_market
 from foxrl.data.weak_markets import WEAK_RECIPES
-from foxrl.envs.options import REWARDS
 from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES
+from foxrl.sim.options import REWARDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,30 +8,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.run_stats import Progress, RunStats
 from foxrl.data.bars import Floats, Series
 from foxrl.data.splits import Window, bars_by_part
-from foxrl.envs.blotters import Blotters
-from foxrl.envs.copying import Integers, copy, scatter
-from foxrl.envs.ledger import Actions, are_weights
-from foxrl.envs.market import Contents, Market, market_bytes
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.rules import HOLD, closing_action
-from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
+from foxrl.sim.batch import BatchBacktest
+from foxrl.sim.copying import Integers, copy, scatter
+from foxrl.sim.market import Contents, Market, market_bytes
+from foxrl.sim.observation import WideMarket
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import HOLD, closing_action
+from foxrl.sim.simulator import Actions, are_weights
 
 # Config keys and their values, from `study.grid`.
 Setting = dict[str, float]
 # The places of some jobs, whose results trade as one.
-Team = tuple[int, ...]
+Ensemble = tuple[int, ...]
 
 HISTORY_TAGS = ("sharpe/validation", "train/loss", "train/agents")
 # The rest is for evaluation, the graph and other programs.
 _MEMORY_SHARE = 0.8
 # For a bar: the signals of a study's usual folds, their slopes and weights, and the returns to forecast.
 _FORECAST_BYTES = 200
-# Blotters take some 40 bytes a row. A batch of them may have this many rows, or half as many again as its market.
+# BatchBacktest take some 40 bytes a row. A batch of them may have this many rows, or half as many again as its market.
 _LEAST_ROWS_AT_ONCE = 2**24
 
 
@@ -56,7 +56,7 @@ class Job(NamedTuple):
 class Task(NamedTuple):
     """A team trading a window, from a flat account."""
 
-    team: Team
+    team: Ensemble
     window: Window
     trading: TradingOptions  # tasks that are given together have the same
     abstains: bool = False
@@ -71,7 +71,7 @@ class Task(NamedTuple):
         return np.full_like(wanted, closing_action(self.trading) if self.in_market else HOLD)
 
 
-class Route(NamedTuple):
+class WalkForwardPath(NamedTuple):
     """Tasks whose windows follow each other and fill `window`, traded without a break."""
 
     window: Window
@@ -106,13 +106,13 @@ class Fitted(ABC):
                 raise ValueError("`decide` must give each part an order for each of its bars.")
             scatter(backend.upload(np.concatenate(orders, dtype=kind)), backend, addresses, counts)
 
-    def blotters(self, routes: Sequence[Route]) -> Iterator[tuple[range, Blotters]]:
+    def blotters(self, routes: Sequence[WalkForwardPath]) -> Iterator[tuple[range, BatchBacktest]]:
         """What is traded on the routes, in batches that each come with their places."""
         market = self.market
         at_once = max(_LEAST_ROWS_AT_ONCE, 3 * int(market.starts[-1]) // 2) // max(one.bars for one in market.panels)
         for first in range(0, len(routes), at_once):
             own = routes[first : first + at_once]
-            blotters = Blotters(market, [route.window for route in own], self.shared)
+            blotters = BatchBacktest(market, [route.window for route in own], self.shared)
             asked = [(blotter, task) for blotter, route in enumerate(own) for task in route.tasks if not task.abstains]
             if asked:
                 self.write(
@@ -122,12 +122,12 @@ class Fitted(ABC):
                 self._close_positions(own, blotters)
             yield range(first, first + len(own)), blotters
 
-    def _close_positions(self, routes: Sequence[Route], blotters: Blotters) -> None:
+    def _close_positions(self, routes: Sequence[WalkForwardPath], blotters: BatchBacktest) -> None:
         """A task's actions start from a flat account, so the one before closes its position, at the usual costs."""
         targets, counts, closing = [], [], np.array(closing_action(routes[0].tasks[0].trading), np.int32)
         for blotter, route in enumerate(routes):
             ends = blotters.addresses(blotter, route.window) + closing.itemsize * bars_by_part(route.window)
-            # Blotters start with Hold.
+            # BatchBacktest start with Hold.
             for task in (task for task in route.tasks if task.obeyed(closing) != HOLD):
                 starts, bars = blotters.addresses(blotter, task.window), bars_by_part(task.window)
                 stops = starts + closing.itemsize * bars
@@ -140,18 +140,20 @@ class Fitted(ABC):
 
     def curves(self, tasks: Sequence[Task]) -> Iterator[Floats]:
         """Each task's equity under `decide`, at each of its times."""
-        for _, blotters in self.blotters([Route(task.window, [task._replace(abstains=False)]) for task in tasks]):
+        for _, blotters in self.blotters(
+            [WalkForwardPath(task.window, [task._replace(abstains=False)]) for task in tasks]
+        ):
             yield from (outcome.equity for outcome in blotters.trade(tasks[0].trading))
 
-    def stay_flat(self, teams: Sequence[Team]) -> list[bool]:
+    def stay_flat(self, teams: Sequence[Ensemble]) -> list[bool]:
         """Whether each has found too little to trade on."""
         return [False] * len(teams)
 
-    def expectation(self, team: Team) -> tuple[float, float]:
+    def expectation(self, team: Ensemble) -> tuple[float, float]:
         """The yearly Sharpe ratio that it expects, and its trust in its networks. NaN if it has no such figures."""
         return np.nan, np.nan
 
-    def team(self, jobs: NDArray[np.intp]) -> Team:
+    def team(self, jobs: NDArray[np.intp]) -> Ensemble:
         """Of jobs that differ in their seeds alone, those that trade."""
         return (int(jobs[0]),)
 
@@ -159,7 +161,7 @@ class Fitted(ABC):
         """[epochs, HISTORY_TAGS] over these jobs, with the Sharpe ratio of one bar."""
         return np.zeros((0, len(HISTORY_TAGS)))
 
-    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+    def state(self, team: Ensemble) -> dict[str, NDArray[Any]]:
         """The fields of the team's TrainedAgents, from which a study saves its policy. If empty, it saves none."""
         return {}
 
@@ -189,7 +191,7 @@ class Strategy(ABC):
         return market_bytes(bars, user_features, self.wide) + self.wide * bars * _FORECAST_BYTES
 
     @abstractmethod
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Fitted:
         """A job's result may depend on no other job. `at_once` of them fit in memory."""
 
     def footprint(self, backend: Backend, user_features: int) -> Callable[[int], int]:

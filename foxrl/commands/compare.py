@@ -16,7 +16,7 @@ from foxrl.config.strategies import ignores
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, strict
 from foxrl.results.comparison import Entry, compare, read_entry
-from foxrl.run_folder.folder import CONFIG, RECORD
+from foxrl.store.folder import CONFIG, RECORD
 from foxrl.wording import decimal, percent, table
 
 # Enough for runs/project/sweep/job.

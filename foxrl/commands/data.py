@@ -7,8 +7,8 @@ from foxrl.commands.inputs import read_bars
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.data.describe import describe, describe_text
-from foxrl.envs.options import TradingOptions
 from foxrl.files import strict
+from foxrl.sim.options import TradingOptions
 
 
 def show_data(overrides: Given) -> None:

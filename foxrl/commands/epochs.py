@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from foxrl.agents.dqn.batches import AgentBatches
 from foxrl.agents.dqn.collapse import Collapse, find_collapses
-from foxrl.agents.dqn.figures import Figures, epoch_figures
 from foxrl.agents.dqn.learners import Learner
-from foxrl.agents.dqn.strategy import Course, State
-from foxrl.agents.dqn.waves import Waves
-from foxrl.agents.effort import Effort, throughput
+from foxrl.agents.dqn.metrics import Metrics, epoch_metrics
+from foxrl.agents.dqn.strategy import State, TrainingRun
 from foxrl.agents.qnet.trained import TrainedAgents
+from foxrl.agents.run_stats import RunStats, throughput
 from foxrl.config.resuming import check_continues, training_settings
 from foxrl.config.schema import Config
 from foxrl.report.console import Console
 from foxrl.report.tensorboard import Board
-from foxrl.run_folder.checkpoints import Checkpoint, Checkpoints
-from foxrl.run_folder.folder import clear_results
-from foxrl.run_folder.interrupts import Interrupts
+from foxrl.store.checkpoints import Checkpoint, Checkpoints
+from foxrl.store.folder import clear_results
+from foxrl.store.interrupts import Interrupts
 
 # From a checkpoint's arrays, or from the start.
-MakeCourse = Callable[[State | None], Course]
+MakeCourse = Callable[[State | None], TrainingRun]
 
 
 @dataclass
@@ -35,14 +35,14 @@ class EpochLoop:
     console: Console
 
     def __post_init__(self) -> None:
-        self.history: list[Figures] = []
+        self.history: list[Metrics] = []
         self.collapses: list[Collapse] = []
         self._checkpoint_seconds = 0.0
         self._wave_start = 0  # in the history
 
     def run(
         self, make_course: MakeCourse, at_once: int, folder: Path, interrupts: Interrupts
-    ) -> tuple[Course, TrainedAgents]:
+    ) -> tuple[TrainingRun, TrainedAgents]:
         checkpoints, unsaved = Checkpoints(folder), False
         course, waves = self._start(make_course, at_once, checkpoints.load(self.console.say))
         save = partial(checkpoints.save, partial(self._checkpoint, course, waves))
@@ -72,15 +72,15 @@ class EpochLoop:
 
     def facts(self) -> dict[str, Any]:
         """For summary.json."""
-        effort, history = Effort(self.learner.backend.kind, self.learner.description), self.history
+        stats, history = RunStats(self.learner.backend.kind, self.learner.description), self.history
         transitions = np.array([figures["train/transitions"] for figures in history])
         seconds = transitions / [figures["speed/transitions_per_second"] for figures in history]
-        effort.count([*zip(transitions, seconds, strict=True)])
+        stats.count([*zip(transitions, seconds, strict=True)])
         return {
-            "learner": effort.learner,
+            "learner": stats.learner,
             "epochs": len(history),
             "passes": max(figures["train/passes"] for figures in history),
-            **throughput([effort]),
+            **throughput([stats]),
             "seconds": {
                 "training": seconds.sum(),
                 "validation": sum(figures["speed/validation_seconds"] for figures in history),
@@ -88,7 +88,7 @@ class EpochLoop:
             },
         }
 
-    def _advance(self, waves: Waves) -> bool:
+    def _advance(self, waves: AgentBatches) -> bool:
         first = waves.first
         going = waves.advance(cut_short=self.config.train.stop_on_collapse and bool(self.collapses))
         if waves.first != first:
@@ -96,15 +96,15 @@ class EpochLoop:
             self._announce(waves)
         return going
 
-    def _announce(self, waves: Waves) -> None:
+    def _announce(self, waves: AgentBatches) -> None:
         first, count, total = waves.first, len(waves.trainer.members), len(waves.members)
         if count < total:
             self.console.say(f"wave: agents {first + 1} to {first + count} of {total} fit in memory")
 
-    def _run_epoch(self, waves: Waves, board: Board) -> None:
+    def _run_epoch(self, waves: AgentBatches, board: Board) -> None:
         number = len(self.history) + 1
         with self.console.progress(f"epoch {number}") as show:
-            figures = epoch_figures(waves.trainer.run_epoch(show), waves.members[0], self.bars_per_year)
+            figures = epoch_metrics(waves.trainer.run_epoch(show), waves.members[0], self.bars_per_year)
         self.history.append(figures)
         board.log(number, figures)
         self.console.epoch(number, figures)
@@ -115,17 +115,19 @@ class EpochLoop:
                 stops = " Training stops (train.stop_on_collapse)." * self.config.train.stop_on_collapse
                 self.console.say(f"COLLAPSE[{number}]: {name}: {evidence}.{stops}")
 
-    def _checkpoint(self, course: Course, waves: Waves) -> Checkpoint:
+    def _checkpoint(self, course: TrainingRun, waves: AgentBatches) -> Checkpoint:
         history = np.array([list(figures.values()) for figures in self.history])
         arrays = course.state() | waves.state() | {"history": history}
         settings = training_settings(self.config)
         return arrays, {"tags": list(self.history[0]), "wave_start": self._wave_start, "settings": settings}
 
-    def _start(self, make_course: MakeCourse, at_once: int, checkpoint: Checkpoint | None) -> tuple[Course, Waves]:
+    def _start(
+        self, make_course: MakeCourse, at_once: int, checkpoint: Checkpoint | None
+    ) -> tuple[TrainingRun, AgentBatches]:
         arrays, header = checkpoint or (None, {})
         if arrays:
             self.history = [dict(zip(header["tags"], row, strict=True)) for row in arrays["history"].tolist()]
-            self._wave_start, after_a_wave = header["wave_start"], Waves.has_finished_one(arrays)
+            self._wave_start, after_a_wave = header["wave_start"], AgentBatches.has_finished_one(arrays)
             check_continues(header["settings"], self.config, len(self.history) - self._wave_start, after_a_wave)
             self.collapses = find_collapses(self.history[self._wave_start :], self.config.agent.discount)
         course = make_course(arrays)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.agents.effort import throughput
+from foxrl.agents.run_stats import throughput
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
 from foxrl.commands.policy_inputs import named_run, open_policy, read_for_policy
 from foxrl.commands.request import Request
@@ -17,23 +17,23 @@ from foxrl.data.bars import Bars, timeline
 from foxrl.data.calendar import iso_time, nanoseconds
 from foxrl.data.cutoffs import times_before
 from foxrl.data.splits import Window, bar_count, parts_of, window_between
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import usable_bars
-from foxrl.envs.options import TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import find_device
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.limits import is_among, keys_with
-from foxrl.policy.stored import StoredPolicy
 from foxrl.results.printing import print_run
 from foxrl.results.publish import publish
 from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
-from foxrl.run_folder.folder import check_unused, open_run, stored_record
-from foxrl.run_folder.growth import without_later_rows
-from foxrl.run_folder.seal import record_opening
-from foxrl.run_folder.trials import earlier_trials, other_policies
+from foxrl.sim.market import usable_bars
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Ledger
+from foxrl.store.folder import check_unused, open_run, stored_record
+from foxrl.store.growth import without_later_rows
+from foxrl.store.policy import StoredPolicy
+from foxrl.store.seal import record_opening
+from foxrl.store.trials import earlier_trials, other_policies
 from foxrl.wording import counted
 
 

@@ -5,9 +5,9 @@ from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.errors import FoxrlError
 from foxrl.files import replacing, write_json
-from foxrl.policy.description import describe_model
-from foxrl.policy.stored import StoredPolicy
-from foxrl.run_folder.folder import stored_config
+from foxrl.live.description import describe_model
+from foxrl.store.folder import stored_config
+from foxrl.store.policy import StoredPolicy
 
 
 def export(overrides: Given) -> None:
@@ -25,7 +25,7 @@ def export(overrides: Given) -> None:
             "has no ONNX form. Use foxrl.load_policy, or train with portfolio=none."
         )
     try:
-        from foxrl.policy.onnx_graph import build_model
+        from foxrl.live.onnx_graph import build_model
     except ImportError as error:
         raise FoxrlError(f"Export needs onnx ({error}). Run `pip install onnx` (the extra onnx).") from None
 

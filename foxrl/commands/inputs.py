@@ -16,15 +16,15 @@ from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Window, whole_window
 from foxrl.data.synthetic import make_market, market_label
-from foxrl.envs.backtest import bars_to_trade
-from foxrl.envs.costs import check_costs
-from foxrl.envs.ledger import MORE_CASH, unaffordable
-from foxrl.envs.portfolio import check_same_closes
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
-from foxrl.run_folder.folder import RECORD
-from foxrl.run_folder.growth import without_later_rows
+from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.costs import check_costs
+from foxrl.sim.portfolio import check_same_closes
+from foxrl.sim.simulator import MORE_CASH, unaffordable
+from foxrl.store.folder import RECORD
+from foxrl.store.growth import without_later_rows
 from foxrl.wording import counted
 
 

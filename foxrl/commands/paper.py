@@ -5,14 +5,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from foxrl.commands.paper_journal import JOURNAL, locked_paper
-from foxrl.commands.paper_trading import Answer, PaperTrading
 from foxrl.commands.policy_inputs import named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION
-from foxrl.policy.paper import PORTFOLIO
+from foxrl.live.paper.accounts import PORTFOLIO
+from foxrl.live.paper.journal import JOURNAL, locked_paper
+from foxrl.live.paper.trading import Answer, PaperTrading
 from foxrl.report.console import Console
 from foxrl.wording import counted
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foxrl.agents.forecast.options import PortfolioOptions
+from foxrl.agents.sizing.options import PortfolioOptions
 from foxrl.commands.inputs import read_bars
 from foxrl.commands.request import Request
 from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
@@ -17,14 +17,14 @@ from foxrl.data.options import ReadOptions
 from foxrl.data.reading.settings import AbsentSymbolError
 from foxrl.data.splits import Rows, Window
 from foxrl.data.synthetic import market_label
-from foxrl.envs.market import Contents, Market
-from foxrl.envs.wide_market import Memories
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.limits import is_among, keys_with
-from foxrl.policy.history import joined, lead_in, unlike_training
-from foxrl.policy.stored import StoredPolicy
-from foxrl.run_folder.folder import stored_config
+from foxrl.live.history import joined, lead_in, unlike_training
+from foxrl.sim.market import Contents, Market
+from foxrl.sim.observation import Memories
+from foxrl.store.folder import stored_config
+from foxrl.store.policy import StoredPolicy
 
 ABSTAINS = (
     "The policy abstains: it found too little to trade on, or did not pass validation, so it stays flat whatever the "

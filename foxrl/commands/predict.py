@@ -9,20 +9,20 @@ import numpy as np
 from foxrl.commands.policy_inputs import PolicyBars, adjusted_warnings, open_policy, read_for_policy
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
-from foxrl.envs.accounts import Accounts
-from foxrl.envs.ledger import Actions, Ledger
-from foxrl.envs.portfolio import Portfolio
-from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
-from foxrl.policy.decider import Decider
-from foxrl.policy.decision import Decision, describe_size
-from foxrl.policy.history import HISTORY, lead_in, remembered, too_short
-from foxrl.policy.portfolio_decision import Outcome, PortfolioDecision, decision_of
-from foxrl.policy.safety import closes_day, hole_warnings
-from foxrl.policy.stored import StoredPolicy
+from foxrl.live.decider import Decider
+from foxrl.live.decision import Decision, describe_size
+from foxrl.live.guards import closes_day, hole_warnings
+from foxrl.live.history import HISTORY, lead_in, remembered, too_short
+from foxrl.live.portfolio_decision import Outcome, PortfolioDecision, decision_of
+from foxrl.sim.accounts import Accounts
+from foxrl.sim.observation import WideMarket
+from foxrl.sim.portfolio import Portfolio
+from foxrl.sim.simulator import Actions, Ledger
+from foxrl.store.policy import StoredPolicy
 
 _ASSUMED = (
     "The position is the policy's own, simulated by replaying the file from a flat account. To decide from a real "
@@ -107,8 +107,8 @@ def _portfolio_decision(
     present = np.array([one.time[-1] == time for one in series])
     wanted = np.where(present, [own[-1] for own in weights], np.nan)
     goes_flat = present & [closes_day(stored, one) for one in series]
-    held = np.where(present & ~goes_flat, [own.held[-1] for own in traded.each], traded.holdings["account"]["units"])
-    outcome = Outcome(series, seen, wanted, held, traded.holdings, goes_flat)
+    held = np.where(present & ~goes_flat, [own.held[-1] for own in traded.each], traded.positions["account"]["units"])
+    outcome = Outcome(series, seen, wanted, held, traded.positions, goes_flat)
     return decision_of(stored, time, float(traded.equity[-1]), outcome)
 
 

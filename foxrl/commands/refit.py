@@ -5,10 +5,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from foxrl.agents.effort import throughput
+from foxrl.agents.run_stats import throughput
 from foxrl.commands.inputs import checked_bars, introduce
-from foxrl.commands.paper_journal import JOURNAL, PAPER, STATE, locked_paper
-from foxrl.commands.paper_trading import PaperTrading
 from foxrl.commands.policy_inputs import ABSTAINS, named_as, named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
@@ -19,17 +17,19 @@ from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.files import replacing
 from foxrl.gpu_kernels.devices import find_device
-from foxrl.policy.history import other_bar_length
-from foxrl.policy.stored import StoredPolicy
+from foxrl.live.history import other_bar_length
+from foxrl.live.paper.journal import JOURNAL, PAPER, STATE, locked_paper
+from foxrl.live.paper.trading import PaperTrading
 from foxrl.report.console import Console
 from foxrl.results.publish import publish
 from foxrl.results.ranking import REAL
 from foxrl.results.verdict import of_a_refit
-from foxrl.run_folder.folder import check_unused, open_run, stored_config
-from foxrl.run_folder.trials import earlier_trials
-from foxrl.studies.design import make_design
-from foxrl.studies.evidence import Evidence
-from foxrl.studies.procedure import run_shard
+from foxrl.store.folder import check_unused, open_run, stored_config
+from foxrl.store.policy import StoredPolicy
+from foxrl.store.trials import earlier_trials
+from foxrl.validation.design import make_design
+from foxrl.validation.evidence import Evidence
+from foxrl.validation.procedure import run_shard
 
 
 def refit(overrides: Given) -> None:
@@ -59,7 +59,7 @@ def refit(overrides: Given) -> None:
                 partial.write_bytes(content)
         # After the journal, so that `foxrl paper` cannot begin another in a refit that was stopped.
         policy.save(folder)
-        facts = {"run": str(source), **throughput([shard.effort]), **evidence.facts()}
+        facts = {"run": str(source), **throughput([shard.stats]), **evidence.facts()}
         verdict = of_a_refit(evidence.splits[-1], evidence.verdict.doubts)
         publish(folder, design.config, device, evidence.splits, verdict, facts)
 

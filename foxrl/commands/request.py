@@ -14,12 +14,12 @@ from foxrl.config.schema import FROM_PYTHON, Config
 from foxrl.config.strategies import ignores, own_strategy
 from foxrl.config.trust import CLUSTER, IMPORTING, OWN_CLUSTER, check_trusted
 from foxrl.data.synthetic import market_label
-from foxrl.envs.weights import SEPARATE_OPTIONS
 from foxrl.errors import FoxrlError
 from foxrl.limits import is_among
 from foxrl.report.console import Console
-from foxrl.run_folder.folder import check_unused, stored_config
-from foxrl.run_folder.seal import openings
+from foxrl.sim.weights import SEPARATE_OPTIONS
+from foxrl.store.folder import check_unused, stored_config
+from foxrl.store.seal import openings
 
 _OF_SYNTHETIC = ("data.bars", "data.seed")
 

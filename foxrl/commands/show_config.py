@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
-from foxrl.run_folder.folder import stored_config
+from foxrl.store.folder import stored_config
 
 
 def show_config(command: str, overrides: Given) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foxrl.agents.effort import Stopwatch, throughput
+from foxrl.agents.run_stats import Stopwatch, throughput
 from foxrl.agents.strategy import HISTORY_TAGS
 from foxrl.agents.user.features import Features
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
@@ -29,16 +29,16 @@ from foxrl.results.printing import print_run
 from foxrl.results.publish import publish
 from foxrl.results.ranking import LEAST_NULLS, too_few_nulls
 from foxrl.results.run import Run
-from foxrl.run_folder.folder import open_run
-from foxrl.run_folder.interrupts import resumable
-from foxrl.run_folder.trials import earlier_trials
-from foxrl.studies.cluster import check_address, cluster_workers
-from foxrl.studies.design import Design, deal, make_design
-from foxrl.studies.evidence import Evidence
-from foxrl.studies.groundwork import Groundwork
-from foxrl.studies.nulls import NULLS
-from foxrl.studies.shards import ShardResult, check_alike, check_resumable, load_shards, save_shard
-from foxrl.studies.workers import Idle, Workers, common_device, local_workers, shard_size
+from foxrl.store.folder import open_run
+from foxrl.store.interrupts import resumable
+from foxrl.store.trials import earlier_trials
+from foxrl.validation.cluster import check_address, cluster_workers
+from foxrl.validation.design import Design, deal, make_design
+from foxrl.validation.evidence import Evidence
+from foxrl.validation.groundwork import Groundwork
+from foxrl.validation.nulls import NULLS
+from foxrl.validation.shards import ShardResult, check_alike, check_resumable, load_shards, save_shard
+from foxrl.validation.workers import Idle, Workers, common_device, local_workers, shard_size
 from foxrl.wording import counted
 
 
@@ -138,7 +138,7 @@ def _run_shards(
     waiting = [market for market in range(design.needed_nulls(finished) + 1) if market not in saved]
     check_resumable(folder, finished, device, bool(waiting))
     if design.own and finished:
-        design.own.check_unchanged(finished[0].effort.learner)
+        design.own.check_unchanged(finished[0].stats.learner)
     if saved:
         console.say(f"Resuming with {len(saved):,} of {design.nulls + 1:,} markets done.")
     shards, started, done = deal(waiting, at_once, worker_count), time.monotonic(), 0
@@ -177,7 +177,7 @@ def _conclude(
     watch: Stopwatch,
     groundwork: Groundwork,
 ) -> Run:
-    efforts, (real,) = [shard.effort for shard in shards], [real for shard in shards for real in shard.details]
+    efforts, (real,) = [shard.stats for shard in shards], [real for shard in shards for real in shard.details]
     with watch.timing("results"):
         scores = np.concatenate([shard.scores for shard in shards])
         evidence = Evidence(
@@ -187,7 +187,7 @@ def _conclude(
             evidence.policy.save(folder)
         facts: dict[str, Any] = {
             "learner": efforts[0].learner,
-            "agents_trained": sum(effort.agents for effort in efforts),
+            "agents_trained": sum(stats.agents for stats in efforts),
             "shards": len(efforts),
             **throughput(efforts),
             "seconds": watch.seconds,  # which goes on counting until the summary is written
@@ -203,7 +203,7 @@ def _conclude(
                 }
                 board.log(number, {f"folds/{name}": np.nan_to_num(value or 0) for name, value in figures.items()})
             board.log_inputs(facts["inputs"])
-            board.log_settings(design.config.flat(), {"test": evidence.splits[-1].agent.figures})
+            board.log_settings(design.config.flat(), {"test": evidence.splits[-1].agent.metrics})
     config, null = design.config, NULLS[design.config.study.null].description
     splits, verdict = evidence.splits, evidence.verdict
     return publish(folder, config, device, splits, verdict, facts, watch, design.own, null_description=null)

@@ -9,7 +9,7 @@ from foxrl.commands.usage import COMMANDS
 from foxrl.config.overrides import Overrides, key_of, sweep
 from foxrl.errors import FoxrlError
 from foxrl.report.console import Console
-from foxrl.run_folder.folder import check_unused, fresh_path
+from foxrl.store.folder import check_unused, fresh_path
 
 
 def run_sweep(name: str, command: Callable[..., object], overrides: list[str]) -> None:

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.agents.forecast.plan import Plan
 from foxrl.agents.qnet.trained import Networks
-from foxrl.agents.selection import choose
+from foxrl.agents.sizing.policy import Plan
 from foxrl.agents.strategy import Job, Task, derived_seed
 from foxrl.commands.epochs import EpochLoop
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
-from foxrl.commands.paper_journal import PAPER, STATE
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.resuming import LENGTH_KEYS
@@ -23,11 +21,9 @@ from foxrl.data.bars import Bars
 from foxrl.data.cutoffs import split_shares
 from foxrl.data.splits import Fold, Window, bar_count
 from foxrl.data.synthetic import make_market, market_label
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Contents, checked_splits
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
-from foxrl.policy.stored import POLICY_FILE, StoredPolicy, make_policy
+from foxrl.live.paper.journal import PAPER, STATE
 from foxrl.report.tensorboard import Board
 from foxrl.results.baselines import informed_forecaster, ridge_forecaster
 from foxrl.results.diagnosis import Symptoms, diagnose
@@ -36,10 +32,14 @@ from foxrl.results.publish import publish
 from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
-from foxrl.run_folder.folder import clear_outdated, open_run
-from foxrl.run_folder.interrupts import resumable
-from foxrl.run_folder.trials import earlier_trials
+from foxrl.sim.market import Contents, checked_splits
+from foxrl.sim.simulator import Ledger
 from foxrl.stats.metrics import performance
+from foxrl.store.folder import clear_outdated, open_run
+from foxrl.store.interrupts import resumable
+from foxrl.store.policy import POLICY_FILE, StoredPolicy, make_policy
+from foxrl.store.trials import earlier_trials
+from foxrl.validation.selection import choose
 
 # A core takes one account through its bars several times faster than a GPU does, so the GPU wins only with many.
 _ACCOUNTS_FOR_GPU = 32
@@ -115,7 +115,7 @@ def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, 
     symptoms = Symptoms(config, loop.history, loop.collapses, training, validation, test, t, gross, trust != 0)
     with Board(folder, loop.history) as board:
         board.log_inputs(inputs := policy.inputs())
-        board.log_settings(config.flat(), {one.name: one.agent.figures for one in results})
+        board.log_settings(config.flat(), {one.name: one.agent.metrics for one in results})
     verdict = judge(test, tries=tries, why_flat=why_flat, explain=partial(diagnose, symptoms))
     facts = loop.facts() | {
         "weights_sha256": policy.sha256,

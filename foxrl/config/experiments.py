@@ -13,8 +13,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
 from foxrl.config.schema import FROM_FILE, Config
-from foxrl.envs.options import REWARDS
 from foxrl.errors import FoxrlError
+from foxrl.sim.options import REWARDS
 
 GROUPS = ("data", "portfolio", "reward")
 SUFFIXES = (".yaml", ".yml")

@@ -9,13 +9,13 @@ from typing import Any
 import yaml
 
 from foxrl.agents.dqn.options import AgentOptions, TrainOptions
-from foxrl.agents.forecast.options import PortfolioOptions
+from foxrl.agents.sizing.options import PortfolioOptions
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import are_dates
-from foxrl.envs.options import RewardOptions, TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import DEVICES
 from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
+from foxrl.sim.options import RewardOptions, TradingOptions
 
 # `data.name` of bars that came from `data.path`, and of bars that were handed over in Python.
 FROM_FILE, FROM_PYTHON = "file", "python"

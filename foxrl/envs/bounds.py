@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.wide_market import COLUMN_FORMS, INPUTS
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, OBSERVATION_NAMES
+from foxrl.sim.observation import COLUMN_FORMS, INPUTS
+from foxrl.sim.options import TradingOptions
 
 _CLIPPED, _CHANGE, _SIGNED, _SHARE = (-8.0, 8.0), (-2.0, 2.0), (-1.0, 1.0), (0.0, 1.0)
 # Every other market feature is only clipped.

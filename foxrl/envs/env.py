@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.envs.backtest import checked_actions
 from foxrl.envs.conversion import keep_labels_unconverted
 from foxrl.envs.stepper import Stepper
 from foxrl.errors import FoxrlError
+from foxrl.sim.backtest import checked_actions
 
 Observation = NDArray[np.float32]
 

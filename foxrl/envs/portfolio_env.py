@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 
 from foxrl.data.bars import Bars
 from foxrl.data.synthetic import make_market
-from foxrl.envs.backtest import bars_to_trade
 from foxrl.envs.bounds import market_ranges
 from foxrl.envs.conversion import keep_labels_unconverted
-from foxrl.envs.market import Contents
-from foxrl.envs.panel import Schedule
-from foxrl.envs.portfolio import SharedAccount, check_same_closes
-from foxrl.envs.weights import SEPARATE_OPTIONS, portfolio_options
-from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.limits import Number, whole
+from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.market import Contents
+from foxrl.sim.observation import WideMarket
+from foxrl.sim.panel import Schedule
+from foxrl.sim.portfolio import SharedAccount, check_same_closes
+from foxrl.sim.weights import SEPARATE_OPTIONS, portfolio_options
 
 Vector = NDArray[np.float32]
 # The weight that is shown goes up to this many times the largest that may be ordered.
@@ -171,11 +171,11 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
 
     def _observe(self) -> tuple[Vector, dict[str, Any]]:
         keep_labels_unconverted()
-        entries, rows, holdings = self._entries(), self._rows, self._account.buffers["holdings"].read()
+        entries, rows, positions = self._entries(), self._rows, self._account.buffers["positions"].read()
         equity, weights = float(self._account.buffers["standing"].read()["equity"]), np.zeros(len(rows))
         if equity > 0:
             weights[self._places] = (
-                holdings["account"]["units"] * self._market.bars.read()["close"][holdings["row"]] / equity
+                positions["account"]["units"] * self._market.bars.read()["close"][positions["row"]] / equity
             )
         present = self._places[entries["symbol"]]
         rows[:, 0], rows[:, 1] = np.clip(weights, -self._shown, self._shown), 0

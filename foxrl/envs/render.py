@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from foxrl.data.splits import Rows
-from foxrl.envs.backtest import run_account
-from foxrl.envs.market import Market
-from foxrl.envs.options import TradingOptions
+from foxrl.sim.backtest import run_account
+from foxrl.sim.market import Market
+from foxrl.sim.options import TradingOptions
 
 _BARS_SHOWN = 200
 

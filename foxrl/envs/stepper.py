@@ -8,18 +8,18 @@ import numpy as np
 
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
-from foxrl.envs.backtest import bars_to_trade
 from foxrl.envs.bounds import observation_space
-from foxrl.envs.costs import flat_costs
-from foxrl.envs.market import Contents, Market, observation_size
-from foxrl.envs.options import REWARDS, RewardOptions, trading_options
-from foxrl.envs.portfolio import check_same_closes
-from foxrl.envs.rules import reward_record, rules_record
-from foxrl.envs.wide_market import WideMarket
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import COMPONENTS, WARMUP, blocks_for, record
 from foxrl.limits import whole
+from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import Contents, Market, observation_size
+from foxrl.sim.observation import WideMarket
+from foxrl.sim.options import REWARDS, RewardOptions, trading_options
+from foxrl.sim.portfolio import check_same_closes
+from foxrl.sim.rules import reward_record, rules_record
 
 
 def reward_options(reward: str | dict[str, Any]) -> RewardOptions:

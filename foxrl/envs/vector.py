@@ -5,10 +5,10 @@ from typing import Any
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from foxrl.envs.backtest import checked_actions
 from foxrl.envs.stepper import Stepper
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Buffer
+from foxrl.sim.backtest import checked_actions
 
 
 class TradingVectorEnv(VectorEnv[Any, Any, Any]):

@@ -23,9 +23,13 @@ _ALIGNMENT = 64
 # Kernels whose blocks are worth sharing among threads, from this many blocks on. Blocks are independent, so the
 # results do not depend on the number of cores.
 _THREADED_FROM = {"train_agent": 2, "train_part": 2, "evaluate": 2, "compute_features": 64}
-_THREADED_FROM |= dict.fromkeys(("sum_terms", "sum_pairs", "read_slopes", "allocate", "try_steps", "describe_own"), 4)
-_THREADED_FROM |= dict.fromkeys(("find_signals", "describe_times", "describe_relative", "find_outlooks"), 256)
-_THREADED_FROM |= dict.fromkeys(("backtest", "find_timing", "add_up_blotters", "trade_portfolios", "draw_mirrored"), 4)
+_THREADED_FROM |= dict.fromkeys(
+    ("sum_terms", "sum_pairs", "read_slopes", "allocate", "backtest_actions", "describe_own"), 4
+)
+_THREADED_FROM |= dict.fromkeys(("find_signals", "describe_times", "describe_relative", "find_forward_returns"), 256)
+_THREADED_FROM |= dict.fromkeys(
+    ("backtest", "find_timing", "add_up_backtests", "trade_portfolios", "draw_sign_flips"), 4
+)
 _THREADED_FROM |= {"sum_features": 64}
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Fold, Window
 from foxrl.data.synthetic import SyntheticMarket
-from foxrl.envs.accounts import Accounts
-from foxrl.envs.costs import usual_rate
-from foxrl.envs.ledger import Actions, Ledger
-from foxrl.envs.market import Market
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.rules import FLAT, LONG, SHORT, encode_action
 from foxrl.gpu_kernels.records import FLOATS, MARKET_FEATURES
+from foxrl.sim.accounts import Accounts
+from foxrl.sim.costs import usual_rate
+from foxrl.sim.market import Market
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import FLAT, LONG, SHORT, encode_action
+from foxrl.sim.simulator import Actions, Ledger
 from foxrl.stats.ridge import Sample, fit_ridge
 
 _MOST_FITTED_ROWS = 500_000

@@ -12,15 +12,15 @@ import pandas as pd
 
 from foxrl.config.schema import Config
 from foxrl.data.calendar import bars_per_year, iso_time
-from foxrl.envs.options import REWARDS
 from foxrl.files import DamagedFile
 from foxrl.results.run import Run, load_run
 from foxrl.results.verdict import REFIT
-from foxrl.run_folder.folder import PORTFOLIO, SUMMARY, stored_config, stored_record
-from foxrl.run_folder.sketch import share_prices
+from foxrl.sim.options import REWARDS
 from foxrl.stats.bootstrap import MIN_RETURNS
 from foxrl.stats.luck import against_luck
 from foxrl.stats.metrics import bar_returns, performance, sharpe
+from foxrl.store.folder import PORTFOLIO, SUMMARY, stored_config, stored_record
+from foxrl.store.sketch import share_prices
 from foxrl.wording import counted, decimal
 
 _FIGURES = ("total_return", "sharpe", "max_drawdown")

@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from foxrl.agents.dqn.collapse import Collapse
-from foxrl.agents.dqn.figures import Figures
+from foxrl.agents.dqn.metrics import Metrics
 from foxrl.config.schema import Config
-from foxrl.envs.accounts import Accounts
-from foxrl.envs.ledger import MORE_CASH, unaffordable
-from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.records import COMPONENTS
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import timing_of
 from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
+from foxrl.sim.accounts import Accounts
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import MORE_CASH, unaffordable
 from foxrl.wording import decimal, percent
 
 # Any network scores a few standard errors on the bars that it was fitted to.
@@ -32,7 +32,7 @@ _SHAPING = [name for name in COMPONENTS if name not in ("micro", "cost")]
 @dataclass(frozen=True)
 class Symptoms:
     config: Config
-    history: Sequence[Figures]
+    history: Sequence[Metrics]
     collapses: Sequence[Collapse]
     train: SplitResult
     validation: SplitResult
@@ -89,7 +89,7 @@ def _diverged(e: Symptoms) -> Verdict | None:
 
 def _too_little_cash(e: Symptoms) -> Verdict | None:
     share, sentence = unaffordable(e.test.agent.parts, e.test.ledger.bars.feature_names, e.config.env)
-    if share <= 0.5 or e.test.agent.figures["trades"]:
+    if share <= 0.5 or e.test.agent.metrics["trades"]:
         return None
     headline = "The account is too small for one lot, so the test bars say nothing"
     return Verdict("too_little_cash", "bad", headline, [sentence, MORE_CASH])
@@ -137,14 +137,14 @@ def _paying_shaping(e: Symptoms) -> Verdict | None:
 
 
 def _memorised_policy(e: Symptoms) -> Verdict | None:
-    train, validation, test = (one.agent.figures["sharpe"] or 0.0 for one in (e.train, e.validation, e.test))
+    train, validation, test = (one.agent.metrics["sharpe"] or 0.0 for one in (e.train, e.validation, e.test))
     error = math.sqrt(1 / e.train.years + 1 / e.validation.years)
     # Apart from the drift, since a bull market that ends is not memorised.
     if e.train.timing.z < _FAR_BEYOND_CHANCE or max(validation, test) > _KEPT * train:
         return None
     if train - validation < BEYOND_CHANCE * error:
         return None
-    made = [percent(one.agent.figures["total_return"]) for one in (e.train, e.validation)]
+    made = [percent(one.agent.metrics["total_return"]) for one in (e.train, e.validation)]
     return _memorised(
         e,
         f"The policy made {made[0]} on the training bars (Sharpe ratio {decimal(train)}), and {made[1]} on the "
@@ -180,7 +180,7 @@ def _memorised(e: Symptoms, figures: str, by_network: bool = True) -> Verdict:
 def _missed_edge(e: Symptoms) -> Verdict | None:
     if e.ridge_gross_t < CLEAR or e.ridge_t < BEYOND_CHANCE or e.agent_t > e.ridge_t / 2:
         return None
-    validation, test = (percent(one.baselines["ridge"].figures["total_return"]) for one in (e.validation, e.test))
+    validation, test = (percent(one.baselines["ridge"].metrics["total_return"]) for one in (e.validation, e.test))
     sentences = [
         f"After costs, a ridge regression on the same features made {validation} on the validation bars and {test} on "
         f"the test bars, together {e.ridge_t:.1f} standard errors beyond the drift.",
@@ -221,10 +221,10 @@ def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
         sentences = [ridge, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]
     else:
         sentences = [ridge, _where_else_to_look(e)]
-    if not e.test.agent.figures["trades"] and e.ridge_gross_t < CLEAR:
+    if not e.test.agent.metrics["trades"] and e.ridge_gross_t < CLEAR:
         headline = "No evidence of an edge: nothing was found, so the policy stays flat"
         return Verdict("nothing_found", "neutral", headline, sentences)
-    if e.test.agent.figures["trades"]:
+    if e.test.agent.metrics["trades"]:
         chosen = (
             f"On the validation bars, which chose the policy, its profit was {e.validation_t:z.1f} standard errors."
         )

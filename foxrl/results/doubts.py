@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from foxrl.data.bars import Series
 from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, nanoseconds
-from foxrl.envs.ledger import are_weights
-from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.records import CONSTANTS
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import timing
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import are_weights
 from foxrl.wording import counted, decimal, percent
 
 # A yearly Sharpe ratio that next to no strategy keeps up on bars that anybody can buy.
@@ -143,7 +143,7 @@ def _worst_stops(test: SplitResult) -> dict[str, TradingOptions]:
 def _losses(test: SplitResult, harder: dict[str, TradingOptions]) -> Iterator[str]:
     for words, rules in harder.items():
         accounts = test.under(rules)
-        if not (earned := accounts.figures["total_return"] or 0) > 0:
+        if not (earned := accounts.metrics["total_return"] or 0) > 0:
             yield f"{words} ({percent(earned)})"
             continue
         timed = timing(test.ledger, test.window, test.actions, rules, accounts)
@@ -153,7 +153,7 @@ def _losses(test: SplitResult, harder: dict[str, TradingOptions]) -> Iterator[st
 
 
 def _implausible(test: SplitResult) -> str | None:
-    sharpe = test.agent.figures["sharpe"] or 0
+    sharpe = test.agent.metrics["sharpe"] or 0
     if sharpe - 2 / np.sqrt(test.years) <= _IMPLAUSIBLE_SHARPE:
         return None
     return (

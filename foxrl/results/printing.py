@@ -9,7 +9,7 @@ from foxrl.report.console import Console
 from foxrl.report.content import DIRECTIONS, fold_choice, fold_figures, strategy_kind
 from foxrl.report.page_text import chance
 from foxrl.results.run import Run
-from foxrl.run_folder.folder import REPORT
+from foxrl.store.folder import REPORT
 from foxrl.wording import decimal, percent, table
 
 _SYMBOLS_PRINTED, _INPUTS_PRINTED = 20, 6

@@ -8,13 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from foxrl.agents.effort import Stopwatch
+from foxrl.agents.run_stats import Stopwatch
 from foxrl.agents.strategy import Strategy
 from foxrl.config.schema import Config
 from foxrl.config.strategies import ignores
 from foxrl.data.synthetic import market_label
-from foxrl.envs.accounts import Accounts
-from foxrl.envs.portfolio import Portfolio
 from foxrl.files import FORMAT_VERSION, read_json, replacing, strict, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.limits import is_among
@@ -24,8 +22,10 @@ from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.run import Run, tables
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import PROFITABLE, Verdict
-from foxrl.run_folder.folder import EQUITY, RECORD, REPORT, SUMMARY, TRADES
-from foxrl.run_folder.seal import seal_remarks
+from foxrl.sim.accounts import Accounts
+from foxrl.sim.portfolio import Portfolio
+from foxrl.store.folder import EQUITY, RECORD, REPORT, SUMMARY, TRADES
+from foxrl.store.seal import seal_remarks
 from foxrl.wording import counted
 
 

@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from foxrl.envs.backtest import trade_table
-from foxrl.envs.portfolio import Portfolio
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, read_json
 from foxrl.report.csv_text import as_text
 from foxrl.results.split import SplitResult
-from foxrl.run_folder.folder import EQUITY, PORTFOLIO, SUMMARY, TRADES, WEIGHTS, stored_config
+from foxrl.sim.backtest import trade_table
+from foxrl.sim.portfolio import Portfolio
+from foxrl.store.folder import EQUITY, PORTFOLIO, SUMMARY, TRADES, WEIGHTS, stored_config
 
 # Of the two tables' columns, but for the times. Inference would take the symbol 007 for a number.
 _FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit")

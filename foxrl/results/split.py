@@ -9,13 +9,13 @@ import numpy as np
 
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Window, bar_count
-from foxrl.envs.accounts import Accounts
-from foxrl.envs.ledger import Actions, Ledger
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.portfolio import Portfolio
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.results.baselines import random_agent, random_weights
 from foxrl.results.timing import Timing, timing
+from foxrl.sim.accounts import Accounts
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.portfolio import Portfolio
+from foxrl.sim.simulator import Actions, Ledger
 from foxrl.stats.bootstrap import sharpe_interval
 from foxrl.stats.metrics import t_statistic
 
@@ -77,7 +77,7 @@ class SplitResult:
     def sharpe_interval(self) -> tuple[float, float] | None:
         returns = self.agent.returns
         # Resampling a handful of short trades gives an interval that is far too sure of itself.
-        if self.agent.figures["trades"] < _FEW_TRADES and np.mean(returns != 0) < 0.5:
+        if self.agent.metrics["trades"] < _FEW_TRADES and np.mean(returns != 0) < 0.5:
             return None
         return sharpe_interval(returns, self.agent.bars_per_year, self.seed)
 
@@ -86,8 +86,8 @@ class SplitResult:
         """The same actions, at multiples of the costs."""
         others = [multiple for multiple in COST_MULTIPLES if multiple != 1]
         with ThreadPoolExecutor(min(cores(), len(others))) as threads:
-            traded = threads.map(lambda multiple: self.under(self.trading.with_costs(multiple)).figures, others)
-            found = dict(zip(others, traded, strict=True)) | {1: self.agent.figures}
+            traded = threads.map(lambda multiple: self.under(self.trading.with_costs(multiple)).metrics, others)
+            found = dict(zip(others, traded, strict=True)) | {1: self.agent.metrics}
         return {multiple: found[multiple] for multiple in COST_MULTIPLES}
 
     def summary(self) -> dict[str, Any]:
@@ -96,12 +96,12 @@ class SplitResult:
             "start": iso_time(self.agent.times[0], zoned),
             "end": iso_time(self.agent.times[-1], zoned),
             "bars": bar_count(self.window),
-            **self.agent.figures,
+            **self.agent.metrics,
             "sharpe_interval": self.sharpe_interval,
             **self.against_holding(),
             "timing_z": self.timing.z,
             **({"portfolio": _shared(self.agent)} if isinstance(self.agent, Portfolio) else {}),
-            **{name: accounts.figures for name, accounts in self.baselines.items()},
+            **{name: accounts.metrics for name, accounts in self.baselines.items()},
             "symbols": {
                 part.symbol: {"bars": len(part), **own, "buy_and_hold": dict(beside)}
                 for part, own, beside in zip(self.agent.parts, self.agent.by_symbol, held.by_symbol, strict=True)

@@ -6,11 +6,11 @@ import numpy as np
 
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window
-from foxrl.envs.accounts import Accounts
-from foxrl.envs.blotters import Outcome, outcome_of
-from foxrl.envs.ledger import Actions, Ledger, are_weights
-from foxrl.envs.market import Prices
-from foxrl.envs.options import TradingOptions
+from foxrl.sim.accounts import Accounts
+from foxrl.sim.batch import Outcome, outcome_of
+from foxrl.sim.market import Prices
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Actions, Ledger, are_weights
 
 # The statistic has no scale, so the crumbs that the hedge leaves of buy-and-hold would count like any result. Their
 # variance is taken to be at least this share of the account's.

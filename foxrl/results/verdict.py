@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from foxrl.envs.ledger import MORE_CASH
-from foxrl.envs.portfolio import Portfolio
 from foxrl.results.doubts import Doubt, probe, probe_clocks, probe_stops
 from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import has_ideal_stops
+from foxrl.sim.portfolio import Portfolio
+from foxrl.sim.simulator import MORE_CASH
 from foxrl.wording import counted, decimal, percent
 
 # In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from
@@ -112,7 +112,7 @@ def of_a_refit(test: SplitResult, doubts: Sequence[Doubt]) -> Verdict:
 
 def is_profitable(test: SplitResult, errors: float = PROFITABLE) -> bool:
     """After costs, and by that many standard errors apart from the drift."""
-    return (test.agent.figures["total_return"] or 0) > 0 and test.timing.z >= errors
+    return (test.agent.metrics["total_return"] or 0) > 0 and test.timing.z >= errors
 
 
 def detectable_sharpe(test: SplitResult, errors: float = PROFITABLE) -> float:
@@ -153,7 +153,7 @@ def _one_side(test: SplitResult) -> tuple[str, float] | None:
 def _profit(test: SplitResult) -> Verdict:
     sentences = [
         "The same positions at other times made "
-        f"{percent(test.baselines['random'].figures['total_return'])}, and at twice the costs the policy makes "
+        f"{percent(test.baselines['random'].metrics['total_return'])}, and at twice the costs the policy makes "
         f"{percent(test.by_costs[2]['total_return'])}.",
         _STUDY_A_PROFIT,
     ]
@@ -161,7 +161,7 @@ def _profit(test: SplitResult) -> Verdict:
 
 
 def _no_profit(test: SplitResult) -> Verdict:
-    if not test.agent.figures["trades"]:
+    if not test.agent.metrics["trades"]:
         return Verdict("no_trades", "neutral", "The policy stayed flat")
     if found := _one_side(test):
         side, share = found
@@ -176,9 +176,9 @@ def _no_profit(test: SplitResult) -> Verdict:
 def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
     if ranking.has_too_few:
         cause = "too few null markets to tell"
-    elif not test.agent.figures["trades"]:
+    elif not test.agent.metrics["trades"]:
         cause = "the policy never traded"
-    elif not (test.agent.figures["total_return"] or 0) > 0:
+    elif not (test.agent.metrics["total_return"] or 0) > 0:
         cause = "no profit after costs"
     elif ranking.significant:
         cause = "it beats the nulls, but its profit after costs is within luck"
@@ -190,7 +190,7 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
 
 
 def _describe(result: SplitResult, why_flat: str) -> str:
-    figures, held = result.agent.figures, percent(result.baselines["buy_and_hold"].figures["total_return"])
+    figures, held = result.agent.metrics, percent(result.baselines["buy_and_hold"].metrics["total_return"])
     if not figures["trades"]:
         return f"The policy made no trade on the {result.name} bars{why_flat}; buy-and-hold made {held}."
     interval = " (95% interval {:.2f} to {:.2f})".format(*result.sharpe_interval) if result.sharpe_interval else ""

@@ -11,8 +11,8 @@ from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
-from foxrl.envs.market import Market
-from foxrl.envs.options import REWARDS, TradingOptions
+from foxrl.sim.market import Market
+from foxrl.sim.options import REWARDS, TradingOptions
 
 
 def market_of(backend, user_features=0, bars=3000, seeds=(0,)):

@@ -15,14 +15,14 @@ from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.trainer import Trainer
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
-from foxrl.envs.backtest import run_account
-from foxrl.envs.ledger import trade
-from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
-from foxrl.studies.procedure import run_shard
+from foxrl.sim.backtest import run_account
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import trade
+from foxrl.validation.procedure import run_shard
 from tests.agents.builders import learner_for, market_of, member, run
 from tests.agents.panels import fit, ragged
-from tests.studies.builders import design_of
+from tests.validation.builders import design_of
 
 BOTH_ORDERS = TradingOptions(orders=["market", "limit"], take_profit=2)
 CASES = (

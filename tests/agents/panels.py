@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from foxrl.agents.effort import Effort
+from foxrl.agents.run_stats import RunStats
 from foxrl.agents.strategy import Job, Task
 from foxrl.config.overrides import configure
 from foxrl.config.strategies import STRATEGIES
 from foxrl.data.bars import PRICES
 from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
-from foxrl.envs.market import Contents
+from foxrl.sim.market import Contents
 
 
 def ragged(name="panel_value", bars=1200, seed=0, strength=8, symbols=6):
@@ -41,7 +41,7 @@ def fit(bars, backend, *overrides, seeds=1):
     strategy, splits = STRATEGIES[config.strategy](config), split_by_time(bars.series, config.data.split)
     market = strategy.market(bars.series, backend, Contents(bars.feature_names))
     jobs = [Job(splits.train, splits.validation, seed, {}) for seed in range(seeds)]
-    fitted = strategy.fit(market, jobs, seeds, Effort(backend.kind, ""), lambda share: None)
+    fitted = strategy.fit(market, jobs, seeds, RunStats(backend.kind, ""), lambda share: None)
     return fitted, Task(tuple(range(seeds)), splits.test, config.env)
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import foxrl
 from foxrl.data.synthetic import make_market
-from foxrl.envs.ledger import Ledger
 from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.sim.simulator import Ledger
 from tests.agents.panels import changed_from, fit, ragged, weights_of
 
 LINEAR = ("strategy=linear", "portfolio=shared")
@@ -114,5 +114,5 @@ def test_a_pair_is_traded_against_each_other(backend):
         for name, side in (("A", 1), ("B", -1))
     )
     account = traded(foxrl.load_bars(frame), backend)
-    assert account.figures["sharpe"] > 1.5
+    assert account.metrics["sharpe"] > 1.5
     assert np.corrcoef([own.position for own in account.each])[0, 1] < -0.9

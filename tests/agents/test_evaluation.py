@@ -6,16 +6,16 @@ import pytest
 import torch
 
 from foxrl.agents.dqn.reference import head_values
-from foxrl.agents.qnet.evaluation import Evaluation, Leaning
+from foxrl.agents.qnet.evaluation import Evaluation, ForecastOffset
 from foxrl.agents.qnet.in_torch import forward
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows, in_pieces
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.rules import rules_record
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import COST_FEATURE, DTYPES, POSITION_FEATURE, record
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import rules_record
 from tests.agents.builders import market_of
 
 TRADING = TradingOptions(orders=["market", "limit"], take_profit=2.0, limit_offset=0.3, lot=0.01)
@@ -30,8 +30,8 @@ def evaluated(backend, hidden, **prior):
     whole = (Rows(0, 0, 3000),)
     buffers = [*map(backend.upload, (weights, POPARTS, np.tile(market.fit_scaling(whole), (3, 1))))]
     tasks = [Task((0, 1, 2), in_pieces(whole, 280), TRADING), Task((1,), whole, TRADING)]
-    leanings = [Leaning(0, record("Prior", **prior))] * len(tasks) if prior else ()
-    evaluation = Evaluation(market, network, buffers, tasks, keep_bars=True, leanings=leanings)
+    offsets = [ForecastOffset(0, record("ActionSizing", **prior))] * len(tasks) if prior else ()
+    evaluation = Evaluation(market, network, buffers, tasks, keep_bars=True, offsets=offsets)
     evaluation.run()
     found = {name: buffer.read() for name, buffer in evaluation.buffers.items()}
     # The kernel gives the account's part of each stretch's last observation.

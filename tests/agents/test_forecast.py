@@ -6,15 +6,15 @@ import pytest
 
 from foxrl import load_bars
 from foxrl.agents.forecast import fitting
+from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.regression import Sums, believed_drift, regress
-from foxrl.agents.forecast.slopes import added_sharpe, trust_in
+from foxrl.agents.forecast.residual import added_sharpe, trust_in
 from foxrl.agents.forecast.terms import RELATIVE, Columns, bars_needed, relative_terms, term_name, whole_terms
-from foxrl.agents.forecast.venue import Period, Venue
 from foxrl.data.calendar import DAY_NS, HOUR_NS
-from foxrl.envs.market import Contents
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.wide_market import WideMarket
 from foxrl.gpu_kernels.records import DTYPES, WARMUP
+from foxrl.sim.market import Contents
+from foxrl.sim.observation import WideMarket
+from foxrl.sim.options import TradingOptions
 from tests.agents.panels import changed_from, ragged
 
 
@@ -39,7 +39,9 @@ def fitted(x, y, times=None, blends=()):
 
 
 def venue_of(bars, backend, **rules):
-    return Venue(WideMarket(bars.series, backend, Contents(bars.feature_names), True), TradingOptions(**rules))
+    return ForecastContext(
+        WideMarket(bars.series, backend, Contents(bars.feature_names), True), TradingOptions(**rules)
+    )
 
 
 def test_it_finds_the_few_terms_that_matter_in_their_own_units():
@@ -127,8 +129,8 @@ def test_a_drift_counts_as_far_as_the_years_show_it():
 @pytest.mark.parametrize("relative", [False, True])
 def test_the_kernels_sums_are_numpys(backend, relative):
     bars = ragged(bars=500)
-    venue, stop = venue_of(bars, backend), 420
-    market, (panel,) = venue.market, venue.market.panels
+    context, stop = venue_of(bars, backend), 420
+    market, (panel,) = context.market, context.market.panels
     terms = relative_terms(2) if relative else whole_terms(2, DAY_NS, across=True)
     rows, at = np.c_[market.features.read().astype(np.float64), np.ones(len(bars))], Columns(2)
     x = np.column_stack(
@@ -150,7 +152,7 @@ def test_the_kernels_sums_are_numpys(backend, relative):
     gram, sums = sums_of(x[used], y[used], times[used])
 
     found_gram, blocks, _ = fitting._sums(
-        *fitting._block_sums(venue, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
+        *fitting._block_sums(context, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
     )
     assert found_gram[0, 0, 0] == used.sum()
     np.testing.assert_allclose(np.triu(found_gram[0]), np.triu(gram[0]), rtol=1e-4, atol=0.02)
@@ -163,8 +165,8 @@ def test_a_forecast_learns_nothing_from_after_its_past(backend, rules):
     bars = ragged(bars=700)
     found = []
     for one in (bars, changed_from(bars, bars.series[-1].time[500])):
-        venue = venue_of(one, backend, **rules)
-        found.append(fitting.fit_forecasts(venue, [Period(venue.market.panels[0], 0, stop) for stop in (500, 510)]))
+        context = venue_of(one, backend, **rules)
+        found.append(fitting.fit_forecasts(context, [Period(context.market.panels[0], 0, stop) for stop in (500, 510)]))
     assert len(found[0][0].effects)
     assert found[0][0].effects.tobytes() == found[1][0].effects.tobytes()
     assert found[0][0].drift == found[1][0].drift
@@ -179,9 +181,9 @@ def test_a_symbols_own_volume_may_tell_its_return_beside_the_others(backend):
     closes = 100 * np.cumprod(1 + own + 0.02 * generator.standard_normal((shape[0], 1)), axis=0)
     index = pd.MultiIndex.from_product([pd.bdate_range("2000", periods=shape[0]), [*"ABCDEFGHIJ"]])
     frame = pd.DataFrame({"close": closes.ravel(), "volume": 1e6 * np.exp(0.3 * busy.ravel())}, index)
-    venue = venue_of(load_bars(frame.reset_index(names=["time", "symbol"])), backend, fill="close")
-    (forecast,) = fitting.fit_forecasts(venue, [Period(venue.market.panels[0], 0, shape[0])])
-    first, *_ = forecast.effects[forecast.effects["book"] == RELATIVE]
+    context = venue_of(load_bars(frame.reset_index(names=["time", "symbol"])), backend, fill="close")
+    (forecast,) = fitting.fit_forecasts(context, [Period(context.market.panels[0], 0, shape[0])])
+    first, *_ = forecast.effects[forecast.effects["group"] == RELATIVE]
     assert term_name(first["term"], []) == "volume"
     assert first["slope"] > 0
     assert first["probability"] > 0.99

@@ -8,8 +8,8 @@ from foxrl.agents.dqn import reference as dqn
 from foxrl.agents.dqn import torch_learner
 from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.reference import dqn_loss, forward, head_values
-from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels.devices import choose_backend
+from foxrl.sim.options import TradingOptions
 from tests.agents.builders import collector_of, copy_state, learner_for, market_of, member, read, run
 from tests.kernels.rig import assert_close
 

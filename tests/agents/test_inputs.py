@@ -7,11 +7,11 @@ import pytest
 import foxrl
 from foxrl.cli import main
 from foxrl.data.synthetic import make_market
-from foxrl.envs.market import Contents, network_inputs
-from foxrl.envs.panel import dates_of
-from foxrl.envs.wide_market import Memories, WideMarket, observation_names
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP
+from foxrl.sim.market import Contents, network_inputs
+from foxrl.sim.observation import Memories, WideMarket, observation_names
+from foxrl.sim.panel import dates_of
 from tests.agents.panels import changed_from, ragged
 
 

@@ -4,25 +4,25 @@ import numpy as np
 import pytest
 
 import foxrl
-from foxrl.agents.effort import Effort
-from foxrl.agents.forecast.options import PortfolioOptions
-from foxrl.agents.forecast.usage import inputs_used
 from foxrl.agents.linear import Linear
+from foxrl.agents.run_stats import RunStats
+from foxrl.agents.sizing.options import PortfolioOptions
+from foxrl.agents.sizing.usage import inputs_used
 from foxrl.agents.strategy import Job, Task
 from foxrl.cli import main
 from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Contents
-from foxrl.envs.options import TradingOptions
 from foxrl.results.baselines import informed_forecaster
+from foxrl.sim.market import Contents
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Ledger
 
 
 def fitted_on(bars, backend, trading):
     splits = split_by_time(bars.series, [0.6, 0.2, 0.2])
-    jobs, effort = [Job(splits.train, splits.validation, 0, {})], Effort(backend.kind, "")
+    jobs, stats = [Job(splits.train, splits.validation, 0, {})], RunStats(backend.kind, "")
     linear = Linear(trading, PortfolioOptions())
-    fitted = linear.fit(linear.market(bars.series, backend, Contents(bars.feature_names)), jobs, 1, effort, print)
+    fitted = linear.fit(linear.market(bars.series, backend, Contents(bars.feature_names)), jobs, 1, stats, print)
     return fitted, splits, Task((0,), splits.test, trading)
 
 
@@ -33,7 +33,7 @@ def test_it_finds_most_of_a_linear_edge(backend, name):
     ledger = Ledger(market.bars)
     found = ledger.trade(splits.test, next(fitted.actions([task])), trading)
     informed = informed_forecaster(ledger, market, splits.train).trade(splits.test, trading)
-    assert found.figures["sharpe"] > 0.8 * informed.figures["sharpe"]
+    assert found.metrics["sharpe"] > 0.8 * informed.metrics["sharpe"]
 
 
 @pytest.mark.parametrize(

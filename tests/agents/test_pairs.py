@@ -3,25 +3,25 @@
 import numpy as np
 import pytest
 
+from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.pairs import likely_pairs
 from foxrl.agents.forecast.planned import forecasts_for
-from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.strategy import Job
 from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
-from foxrl.envs.market import Contents
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.wide_market import WideMarket, observation_names
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
+from foxrl.sim.market import Contents
+from foxrl.sim.observation import WideMarket, observation_names
+from foxrl.sim.options import TradingOptions
 from tests.agents.panels import changed_from
 
 
 def screened(bars, backend):
-    venue = Venue(WideMarket(bars.series, backend, Contents(bars.feature_names), False), TradingOptions())
+    context = ForecastContext(WideMarket(bars.series, backend, Contents(bars.feature_names), False), TradingOptions())
     splits = split_by_time(bars.series, [0.6, 0.2, 0.2])
     jobs, names = [Job(splits.train, splits.validation, 0, {})], observation_names(bars.feature_names, True)
-    (pairs,) = likely_pairs(venue, jobs, forecasts_for(venue, jobs))
+    (pairs,) = likely_pairs(context, jobs, forecasts_for(context, jobs))
     return [tuple(names[ACCOUNT_FEATURES + place] for place in pair) for pair in pairs]
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learners import BlockLearner, CompactLearner, FrozenLearner, WideLearner
-from foxrl.envs.options import REWARDS, TradingOptions
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import WARMUP
+from foxrl.sim.options import REWARDS, TradingOptions
 from tests.agents.builders import collector_of, learner_for, market_of, member, read, run
 
 SHAPES = {"block": {"envs": 100, "batch": 70}, "wide": {"envs": 600, "batch": 700, "hidden": (128, 128)}}

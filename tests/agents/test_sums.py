@@ -3,38 +3,38 @@
 import numpy as np
 import pytest
 
+from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.fitting import fit_forecasts
-from foxrl.agents.forecast.slopes import Reading, Slopes
-from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.agents.forecast.residual import Reading, ResidualForecasts
 from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import whole_window
-from foxrl.envs.market import Contents
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.rules import rules_record
-from foxrl.envs.wide_market import WideMarket
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES
-from tests.studies.builders import two_symbols
+from foxrl.sim.market import Contents
+from foxrl.sim.observation import WideMarket
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import rules_record
+from tests.validation.builders import two_symbols
 
 # A flat account that pays nothing observes only zeros of itself.
 FREE = TradingOptions(fee=0, slippage=0)
 
 
 def venue_on(backend, bars):
-    return Venue(WideMarket(two_symbols(bars).series, backend, Contents(), True), FREE)
+    return ForecastContext(WideMarket(two_symbols(bars).series, backend, Contents(), True), FREE)
 
 
 @pytest.mark.parametrize("hidden", [[64, 64], [512, 30], [130], []], ids=str)
 def test_slopes_are_those_of_the_networks_outputs(hidden, backend):
     network, found = make_network(hidden, None, 0, FREE, True), []
     weights = np.random.default_rng(0).normal(0, 0.2, (2, network.parameters)).astype(np.float32)
-    for venue in (venue_on(backend, 400), venue_on(cpu_backend(), 400)):
-        market, period = venue.market, Period(venue.market.panels[0], 3, 390)
+    for context in (venue_on(backend, 400), venue_on(cpu_backend(), 400)):
+        market, period = context.market, Period(context.market.panels[0], 3, 390)
         scaling = market.fit_scalings([whole_window(market.series)] * 2)
-        buffers = [*map(venue.backend.upload, (weights, np.ones(2, DTYPES["PopArt"]), scaling))]
-        slopes = Slopes(
-            venue, network, buffers, [Reading((1,), period._replace(stop=9), 0), Reading((0, 1), period, 0)]
+        buffers = [*map(context.backend.upload, (weights, np.ones(2, DTYPES["PopArt"]), scaling))]
+        slopes = ResidualForecasts(
+            context, network, buffers, [Reading((1,), period._replace(stop=9), 0), Reading((0, 1), period, 0)]
         )
         slopes.run()
         found.append(slopes.buffers["slopes"].read())
@@ -56,8 +56,8 @@ def test_slopes_are_those_of_the_networks_outputs(hidden, backend):
 @pytest.mark.gpu
 def test_forecasts_have_the_same_bits_on_the_gpu():
     found = []
-    for venue in (venue_on(choose_backend("cuda")[0], 20_000), venue_on(cpu_backend(), 20_000)):
-        pasts = [Period(venue.market.panels[0], *times) for times in ((0, 20_000), (41, 9003))]
-        found.append([(one.effects, one.drift, one.diversified) for one in fit_forecasts(venue, pasts)])
+    for context in (venue_on(choose_backend("cuda")[0], 20_000), venue_on(cpu_backend(), 20_000)):
+        pasts = [Period(context.market.panels[0], *times) for times in ((0, 20_000), (41, 9003))]
+        found.append([(one.effects, one.drift, one.diversified) for one in fit_forecasts(context, pasts)])
     assert len(found[0][0][0])
     np.testing.assert_equal(*found)

@@ -6,7 +6,7 @@ import pytest
 
 from foxrl.config import overrides
 from foxrl.report import html
-from foxrl.run_folder import checkpoints
+from foxrl.store import checkpoints
 
 pytest.register_assert_rewrite("tests.commands.running")
 

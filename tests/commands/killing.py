@@ -13,7 +13,7 @@ from pathlib import Path
 
 import foxrl.config.overrides
 from foxrl.report import html
-from foxrl.run_folder import checkpoints
+from foxrl.store import checkpoints
 from tests.commands.running import command, compose_once
 
 RANDOM_KILLS, FILE_KILLS = 20, 20

@@ -11,7 +11,7 @@ import yaml
 import foxrl
 from foxrl.config.schema import Config
 from foxrl.files import FORMAT_VERSION
-from foxrl.run_folder.folder import stored_config
+from foxrl.store.folder import stored_config
 from tests.commands.running import ROOT, assert_refused, bars_frame, command, resume, train
 
 RESUME_RUN, RESUME_STUDY = (

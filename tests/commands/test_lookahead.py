@@ -7,7 +7,7 @@ import pytest
 import foxrl
 from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import Rows, in_pieces, whole_window
-from foxrl.policy.stored import StoredPolicy
+from foxrl.store.policy import StoredPolicy
 from tests.commands.running import BY_EVIDENCE, assert_refused, bars_frame, command, saved, small, train
 
 CHANGED = ["open", "high", "low", "close", "volume", "signal"]

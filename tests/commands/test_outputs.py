@@ -18,7 +18,7 @@ import foxrl
 from foxrl.data.synthetic import make_market
 from foxrl.files import FORMAT_VERSION
 from foxrl.gpu_kernels.records import WARMUP
-from foxrl.policy.stored import StoredPolicy
+from foxrl.store.policy import StoredPolicy
 from tests.commands.running import BY_EVIDENCE, bars_frame, resume, saved, train
 
 SPLITS = ("train", "validation", "test")

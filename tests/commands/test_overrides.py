@@ -7,7 +7,7 @@ import pytest
 from foxrl.config.overrides import configure, sweep
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
-from foxrl.run_folder.folder import stored_config
+from foxrl.store.folder import stored_config
 
 
 @pytest.mark.parametrize("prefix", ["+", "++"])

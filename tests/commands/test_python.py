@@ -15,7 +15,7 @@ from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
 from foxrl.limits import is_among
 from tests.commands.running import SMALL, assert_refused, bars_frame, command, saved, small
-from tests.studies.builders import findings
+from tests.validation.builders import findings
 
 STUDY = {"device": "cpu", "study.folds": 2, "study.nulls": 2}
 DQN = {"study.seeds": 1, "train": {"epochs": 2, "epoch_steps": 20}}

@@ -18,10 +18,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import foxrl
-from foxrl.policy.stored import StoredPolicy
 from foxrl.report.console import Console
 from foxrl.results import publish
-from foxrl.run_folder.checkpoints import NEWEST, PREVIOUS
+from foxrl.store.checkpoints import NEWEST, PREVIOUS
+from foxrl.store.policy import StoredPolicy
 from tests.commands.running import (
     BY_EVIDENCE,
     ENVIRONMENT,
@@ -164,7 +164,7 @@ def test_an_export_goes_only_with_its_policy(copied):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_says_how_to_go_on(tmp_path, unbroken, number, monkeypatch):
-    monkeypatch.setattr("foxrl.run_folder.checkpoints._SPACING", 1e12)
+    monkeypatch.setattr("foxrl.store.checkpoints._SPACING", 1e12)
     with after_epoch(2, lambda: signal.raise_signal(number)):
         result = command("train", *small("run_dir=my run"))
     assert result.status == 128 + number
@@ -186,7 +186,7 @@ def test_ctrl_c_saves_though_it_also_ends_the_reader_of_a_pipe(tmp_path, unbroke
         signal.raise_signal(signal.SIGINT)
         raise BrokenPipeError
 
-    monkeypatch.setattr("foxrl.run_folder.checkpoints._SPACING", 1e12)
+    monkeypatch.setattr("foxrl.store.checkpoints._SPACING", 1e12)
     with after_epoch(2, press):
         assert command("train", *small("run_dir=run")).status == 130
     run = resume(tmp_path / "run")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from foxrl.policy.stored import StoredPolicy
+from foxrl.store.policy import StoredPolicy
 from tests.commands.running import assert_refused, assert_same_run, command, resume, train
 
 NETWORK = """

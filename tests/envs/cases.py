@@ -6,9 +6,9 @@ from functools import cache, partial
 import numpy as np
 
 from foxrl.data.bars import Bars, Series
-from foxrl.envs.market import Market
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
+from foxrl.sim.market import Market
 from tests.envs.ledger import Bar, Ledger
 
 # The first 300 leave the further costs and rules unset, and have no halts.

@@ -12,11 +12,11 @@ from foxrl.agents.qnet.evaluation import Evaluation
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows
-from foxrl.envs.backtest import run_account
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.market import Contents, Market
-from foxrl.envs.options import trading_options
 from foxrl.gpu_kernels.records import WARMUP, record
+from foxrl.sim.backtest import run_account
+from foxrl.sim.market import Contents, Market
+from foxrl.sim.options import trading_options
+from foxrl.sim.simulator import Ledger
 from tests.envs.cases import ONE_CHOICE, SEEDS, as_numpy, assert_close, random_case, run_ledger
 
 BRANCHES = {

@@ -8,9 +8,9 @@ import pytest
 
 import foxrl
 from foxrl import FoxrlError
-from foxrl.envs.options import trading_options
 from foxrl.gpu_kernels.cpu import CpuBackend
 from foxrl.gpu_kernels.records import WARMUP
+from foxrl.sim.options import trading_options
 from tests.envs.cases import random_bars
 
 BARS = random_bars(40)

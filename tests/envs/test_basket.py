@@ -4,8 +4,8 @@ import pytest
 
 import foxrl
 from foxrl.data.splits import whole_window
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.options import TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Ledger
 
 
 def held(*frames):
@@ -22,5 +22,5 @@ def daily(symbol, hour, seed):
 def test_sharpe_ratios_do_not_depend_on_whether_the_symbols_close_at_the_same_hour():
     together, apart = (held(daily("A", 9, 0), daily("B", hour, 1)) for hour in (9, 21))
     assert (together.bars_per_year, apart.bars_per_year) == pytest.approx((365.25, 730.5))
-    assert apart.figures["sharpe"] == pytest.approx(together.figures["sharpe"], rel=0.03)
-    assert apart.symbol_figures(0)["sharpe"] == pytest.approx(together.symbol_figures(0)["sharpe"])
+    assert apart.metrics["sharpe"] == pytest.approx(together.metrics["sharpe"], rel=0.03)
+    assert apart.symbol_metrics(0)["sharpe"] == pytest.approx(together.symbol_metrics(0)["sharpe"])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from foxrl import FoxrlError, load_bars
-from foxrl.envs.backtest import bars_to_trade
-from foxrl.envs.options import TradingOptions
+from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.options import TradingOptions
 from tests.audit.walks import date_of, walk
 
 

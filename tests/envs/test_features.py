@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from foxrl.data.splits import Rows
-from foxrl.envs.market import Market
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, LOOKBACK, MARKET_FEATURES, WARMUP
+from foxrl.sim.market import Market
 from tests.envs.cases import as_numpy, assert_close, bars_of, flat_bars, random_bars
 
 COUNT = 300

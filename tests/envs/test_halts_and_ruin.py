@@ -5,8 +5,8 @@ import pytest
 
 import foxrl
 from foxrl.data.splits import whole_window
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.options import TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Ledger
 from tests.envs.cases import FREE, ONE_CHOICE, assert_close, bars_of, flat_bars
 from tests.envs.ledger import FLAT, HOLD, LONG, SHORT
 

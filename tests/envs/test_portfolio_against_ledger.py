@@ -10,9 +10,9 @@ import pandas as pd
 
 import foxrl
 from foxrl.data.splits import whole_window
-from foxrl.envs.market import Contents, Market
-from foxrl.envs.options import trading_options
-from foxrl.envs.portfolio import trade_portfolio, trade_window
+from foxrl.sim.market import Contents, Market
+from foxrl.sim.options import trading_options
+from foxrl.sim.portfolio import trade_portfolio, trade_window
 from tests.envs.cases import assert_close
 from tests.envs.portfolio_cases import SEEDS, random_portfolio
 from tests.envs.portfolio_ledger import KINDS

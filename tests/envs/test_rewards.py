@@ -4,9 +4,9 @@ import gymnasium
 import numpy as np
 import pytest
 
-from foxrl.envs.options import REWARDS
 from foxrl.gpu_kernels.expression import VARIABLES
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, WARMUP
+from foxrl.sim.options import REWARDS
 from tests.envs.cases import SEEDS, as_numpy, assert_close, bars_of, flat_bars, random_case, sigma_of
 
 # The kernels work in float32.

@@ -9,9 +9,9 @@ import pytest
 from gymnasium.wrappers import vector as wrappers
 
 from foxrl import FoxrlError
-from foxrl.envs.market import Market
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, BLOCK, WARMUP
+from foxrl.sim.market import Market
 from tests.envs.cases import as_numpy, assert_close, random_bars
 
 BARS = random_bars(WARMUP + 21, volatility=0.03)

@@ -6,9 +6,9 @@ import pytest
 
 import foxrl
 from foxrl.data.splits import Rows
-from foxrl.envs.backtest import run_account
-from foxrl.envs.market import Market
-from foxrl.envs.options import trading_options
+from foxrl.sim.backtest import run_account
+from foxrl.sim.market import Market
+from foxrl.sim.options import trading_options
 from tests.envs.cases import FREE, ONE_CHOICE, assert_close, bars_of, run_ledger
 from tests.envs.ledger import FLAT, HOLD, LONG, SHORT
 

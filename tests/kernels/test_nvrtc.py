@@ -10,9 +10,9 @@ import pytest
 
 from foxrl.agents.dqn.learners import shape_defines
 from foxrl.agents.qnet.network import make_network
-from foxrl.envs.options import TradingOptions
 from foxrl.gpu_kernels import sources
 from foxrl.gpu_kernels.expression import FUNCTIONS
+from foxrl.sim.options import TradingOptions
 
 WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
 FILES = sorted(str(path.relative_to(sources.FOLDER)) for path in sources.FOLDER.rglob("*.cu"))

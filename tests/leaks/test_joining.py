@@ -12,7 +12,7 @@ from foxrl import join_bars
 from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
-from foxrl.policy.stored import StoredPolicy
+from foxrl.store.policy import StoredPolicy
 
 
 def counting(times, symbol="A"):

@@ -16,8 +16,8 @@ from foxrl.config.schema import Config
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.devices import find_device
 from foxrl.report.console import Console
-from foxrl.run_folder.folder import open_run
-from foxrl.run_folder.trials import earlier_trials
+from foxrl.store.folder import open_run
+from foxrl.store.trials import earlier_trials
 
 ONE = make_market("weak_reversal", 1600, strength=4).bars
 _MANY = make_market("panel_reversal", 500, strength=8).bars

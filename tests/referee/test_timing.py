@@ -9,14 +9,14 @@ import pytest
 from foxrl.data.bars import Bars, Series
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
-from foxrl.envs.blotters import outcome_of
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.rules import LONG, SHORT, encode_action
 from foxrl.results.doubts import probe
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import timing
 from foxrl.results.verdict import PROFITABLE, judge
+from foxrl.sim.batch import outcome_of
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import LONG, SHORT, encode_action
+from foxrl.sim.simulator import Ledger
 
 FREE = TradingOptions(fee=0, slippage=0, borrow_rate=0)
 
@@ -214,7 +214,7 @@ def test_a_return_pays_for_a_fill_at_the_very_first_close(shared):
     accounts = ledger.trade(whole_window(bars.series), orders, trading)
     # The shared account buys half of 10,000, and then of 9,950. A separate one's size allows for its fee.
     lost = 0.005 + 0.005 * 0.995 if shared else 1 - 1 / 1.01
-    assert accounts.figures["total_return"] == pytest.approx(-lost)
+    assert accounts.metrics["total_return"] == pytest.approx(-lost)
     assert np.prod(1 + accounts.returns) == pytest.approx(1 - lost)
     each = [one["total_return"] for one in accounts.by_symbol]
     assert sum(each) / (1 if shared else 2) == pytest.approx(-lost)

@@ -12,9 +12,9 @@ from scipy.stats import linregress
 import foxrl
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.options import TradingOptions
 from foxrl.results.split import SplitResult
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Ledger
 from tests.report.test_html import assert_no_undefined_number, sections
 
 SYMBOLS = {"007": slice(0, 900), "@A,B": slice(0, 800), "late": slice(650, 900)}

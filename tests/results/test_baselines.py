@@ -3,10 +3,10 @@ import pytest
 
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.options import TradingOptions
 from foxrl.results.baselines import banded_positions, random_agent
 from foxrl.results.split import SplitResult
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Ledger
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -20,8 +20,8 @@ def test_the_random_agent_keeps_the_exposure_and_turnover_of_one_that_uses_stops
     moved = random_agent(ledger, window, agent, trading, seed)
     for side in (1, -1):
         assert moved.share(side) == pytest.approx(agent.share(side), abs=0.001)
-    assert moved.figures["trades"] == pytest.approx(agent.figures["trades"], rel=0.05)
-    assert agent.figures["trades"] > 20
+    assert moved.metrics["trades"] == pytest.approx(agent.metrics["trades"], rel=0.05)
+    assert agent.metrics["trades"] > 20
     assert not np.array_equal(moved.each[0].position, agent.each[0].position)
 
 

@@ -9,11 +9,11 @@ import foxrl
 from foxrl.data.bars import Note
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
-from foxrl.envs.ledger import Ledger
-from foxrl.envs.options import TradingOptions
 from foxrl.results.ranking import SCORE, Ranking
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Ledger
 
 QUICK = {"device": "cpu", "train.epochs": 4}
 HINT = {"data.features": ["hint"], "data.allow_lookahead": True}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from foxrl.agents.dqn.figures import Figures
+from foxrl.agents.dqn.metrics import Metrics
 from foxrl.gpu_kernels.records import DIRECTIONS
 
 # A young agent is often flat or one-sided for an epoch or two.
@@ -15,7 +15,7 @@ class Collapse(NamedTuple):
     evidence: str
 
 
-def find_collapses(history: Sequence[Figures], discount: float) -> list[Collapse]:
+def find_collapses(history: Sequence[Metrics], discount: float) -> list[Collapse]:
     """Those that hold in the newest epoch, and did in the ones just before it."""
     if len(history) < EPOCHS_IN_A_ROW:
         return []
@@ -23,7 +23,7 @@ def find_collapses(history: Sequence[Figures], discount: float) -> list[Collapse
     return [Collapse(name, evidence) for name, evidence in newest.items() if all(name in one for one in earlier)]
 
 
-def _symptoms(figures: Figures, discount: float) -> dict[str, str]:
+def _symptoms(figures: Metrics, discount: float) -> dict[str, str]:
     found = {}
     longs, shorts, orders = (figures[f"validation/{name}"] for name in ("long_share", "short_share", "order_rate"))
     if longs + shorts < 0.005:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from foxrl.agents.dqn.diagnostics import Diagnostics, diagnostics_layout
 from foxrl.agents.dqn.learners import Learner
 from foxrl.agents.dqn.population import STATE, AgentSpec, Population, layout_bytes
-from foxrl.envs.market import Market
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import Record
+from foxrl.sim.market import Market
 
 
 def chunk_steps(learner: Learner, agents: int, epoch_steps: int) -> int:
@@ -44,7 +44,7 @@ class Collector:
         population.arguments["steps"] = steps
         learner.prepare(population)
         population.allocate(diagnostics_layout(learner.shape.envs, steps, diagnostics, learner.sums_by_warp))
-        b1, b2, b3 = (int(population.arguments["rules"][name]) for name in ("b1", "b2", "b3"))
+        b1, b2, b3 = (int(population.arguments["rules"][name]) for name in ("n_sizes", "n_order_types", "n_stops"))
         self.diagnostics = Diagnostics(market.backend, population.buffers, learner.shape.envs, b1, b2, b3, steps)
         # No agent has steps to make yet, so this compiles and warms the kernels and changes nothing.
         chunk = partial(_launch_chunk, learner, population, self.diagnostics)

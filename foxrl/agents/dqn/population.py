@@ -11,13 +11,13 @@ from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.forecast.fitting import Forecast
 from foxrl.agents.qnet.network import Network, Pairs
 from foxrl.data.splits import Window
-from foxrl.envs.copying import copy
-from foxrl.envs.costs import flat_costs
-from foxrl.envs.market import Market
-from foxrl.envs.options import RewardOptions, TradingOptions
-from foxrl.envs.rules import new_account, reward_record, rules_record
 from foxrl.gpu_kernels.backend import Buffer, as_dtype
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, blocks_for, record
+from foxrl.sim.copying import copy
+from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import Market
+from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.rules import new_account, reward_record, rules_record
 
 BufferPlan = dict[str, tuple[tuple[int, ...], DTypeLike]]
 

@@ -9,26 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.dqn.batches import AgentBatches
 from foxrl.agents.dqn.collector import collector_bytes
 from foxrl.agents.dqn.learner_choice import choose_learner
 from foxrl.agents.dqn.learners import Learner
 from foxrl.agents.dqn.options import AgentOptions, TrainOptions
 from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.agents.dqn.trainer import Trainer
-from foxrl.agents.dqn.waves import Waves
-from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.fitting import Forecast
-from foxrl.agents.forecast.options import PortfolioOptions
 from foxrl.agents.forecast.pairs import likely_pairs
 from foxrl.agents.forecast.planned import Planning, forecasts_for
-from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.qnet.trained import Networks, TrainedAgents
+from foxrl.agents.run_stats import Progress, RunStats
+from foxrl.agents.sizing.options import PortfolioOptions
 from foxrl.agents.strategy import Job, Strategy
-from foxrl.envs.market import Market, usable_bars
-from foxrl.envs.options import RewardOptions, TradingOptions
-from foxrl.envs.wide_market import WideMarket
 from foxrl.gpu_kernels.backend import Backend
+from foxrl.sim.market import Market, usable_bars
+from foxrl.sim.observation import WideMarket
+from foxrl.sim.options import RewardOptions, TradingOptions
 
 # An epoch is one pass, within these. The target network needs the first many steps to follow the weights, and has long
 # forgotten the start of a pass after the second.
@@ -75,24 +75,24 @@ class DQN(Strategy):
         best_weights = 4 * learner.shape.network.parameters
         return lambda jobs: jobs * best_weights + collector_bytes(learner, jobs, self.train.diagnostics)
 
-    def course(self, market: Market, jobs: Sequence[Job], state: State | None = None) -> "Course":
-        return Course(self, market, jobs, state)
+    def course(self, market: Market, jobs: Sequence[Job], state: State | None = None) -> "TrainingRun":
+        return TrainingRun(self, market, jobs, state)
 
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Networks:
-        with effort.timing("forecast"):
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Networks:
+        with stats.timing("forecast"):
             course = self.course(market, jobs)
-        with effort.timing("population"):
+        with stats.timing("population"):
             waves = course.waves(at_once)
         curves: list[NDArray[np.float32]] = []
         timings = defaultdict(list)
         while True:
-            with effort.timing("population"):
+            with stats.timing("population"):
                 if not waves.advance():
                     break
             rows, epoch = waves.first + np.flatnonzero(waves.trainer.active), waves.trainer.run_epoch()
             timings[waves.first].append((epoch.transitions, epoch.training_seconds))
-            effort.add("training", epoch.training_seconds)
-            effort.add("validation", epoch.scoring_seconds)
+            stats.add("training", epoch.training_seconds)
+            stats.add("validation", epoch.scoring_seconds)
             if epoch.number > len(curves):
                 curves.append(np.full((len(jobs), 2), np.nan, np.float32))
             state = epoch.readout["state"]
@@ -101,47 +101,47 @@ class DQN(Strategy):
             done = np.where(waves.trainer.active, epoch.number / self.train.epochs, 1).sum()
             show((waves.first + done) / len(jobs))
         for epochs in timings.values():
-            effort.count(epochs)
-        effort.learner, agents = course.learner.description, waves.best()
+            stats.count(epochs)
+        stats.learner, agents = course.learner.description, waves.best()
         del waves  # its buffers make room for the plans
         fitted = course.fitted(agents)
         fitted.epochs = np.stack(curves, axis=1)
         return fitted
 
 
-class Course:
+class TrainingRun:
     """Some jobs on a market: their forecasts, their training, and what comes of both."""
 
     def __init__(self, dqn: DQN, market: Market, jobs: Sequence[Job], state: State | None) -> None:
         self._dqn, self._market, self._jobs = dqn, market, jobs
         self.learner = dqn.learner(market.backend, market.user_features)
-        self._venue = Venue(market, dqn.trading) if isinstance(market, WideMarket) else None
+        self._venue = ForecastContext(market, dqn.trading) if isinstance(market, WideMarket) else None
         self._forecasts = self._forecasts_on(self._venue, state) if self._venue else []
         self._pairs = likely_pairs(self._venue, jobs, self._forecasts) if self._venue else []
 
-    def _forecasts_on(self, venue: Venue, state: State | None) -> list[Forecast]:
+    def _forecasts_on(self, context: ForecastContext, state: State | None) -> list[Forecast]:
         """A network has learned what its own forecast left, which another release or device would fit differently."""
         if not state:
-            return forecasts_for(venue, self._jobs)
-        pasts = dict.fromkeys(venue.period(job.known) for job in self._jobs)
-        stored = [Forecast.read(venue, past, state, _FORECAST.format(place)) for place, past in enumerate(pasts)]
-        return forecasts_for(venue, self._jobs, stored)
+            return forecasts_for(context, self._jobs)
+        pasts = dict.fromkeys(context.period(job.known) for job in self._jobs)
+        stored = [Forecast.read(context, past, state, _FORECAST.format(place)) for place, past in enumerate(pasts)]
+        return forecasts_for(context, self._jobs, stored)
 
     def state(self) -> dict[str, NDArray[Any]]:
         forecasts = enumerate(dict.fromkeys(self._forecasts))
         return {name: array for place, one in forecasts for name, array in one.arrays(_FORECAST.format(place)).items()}
 
-    def waves(self, at_once: int, state: State | None = None, score_training: bool = False) -> Waves:
+    def waves(self, at_once: int, state: State | None = None, score_training: bool = False) -> AgentBatches:
         make_trainer = partial(
             Trainer,
             self._market,
             self.learner,
             options=self._dqn.train,
             score_training=score_training,
-            venue=self._venue,
+            context=self._venue,
             by_profit=bool(self._dqn.trust) and not self._dqn.shared,
         )
-        return Waves(make_trainer, [*map(self._spec, range(len(self._jobs)))], at_once, state)
+        return AgentBatches(make_trainer, [*map(self._spec, range(len(self._jobs)))], at_once, state)
 
     def fitted(self, agents: TrainedAgents) -> Networks:
         dqn, network = self._dqn, self.learner.shape.network

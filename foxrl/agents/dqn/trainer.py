@@ -12,19 +12,19 @@ from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learners import Learner
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.population import AgentSpec
-from foxrl.agents.forecast.slopes import Reading, Slopes, added_sharpe
-from foxrl.agents.forecast.steps import as_trained
-from foxrl.agents.forecast.venue import Venue
-from foxrl.agents.qnet.evaluation import Evaluation, Leaning
+from foxrl.agents.forecast.context import ForecastContext
+from foxrl.agents.forecast.residual import Reading, ResidualForecasts, added_sharpe
+from foxrl.agents.qnet.evaluation import Evaluation, ForecastOffset
 from foxrl.agents.qnet.network import Network
 from foxrl.agents.qnet.trained import EVIDENCE, PROGRESS, TrainedAgents
+from foxrl.agents.sizing.actions import as_trained
 from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows, Window, bar_count, in_pieces
-from foxrl.envs.market import Market
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import Record
+from foxrl.sim.market import Market
 
 # Validation bars are scored in pieces of about this length, side by side, each with a fresh account.
 _PIECE_BARS = 1024
@@ -47,7 +47,7 @@ class Epoch:
 
 
 class Trainer:
-    """With a `venue`, the agents add to forecasts. An epoch is then scored by what they add, unless `by_profit`."""
+    """With a `context`, the agents add to forecasts. An epoch is then scored by what they add, unless `by_profit`."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Trainer:
         members: Sequence[AgentSpec],
         options: TrainOptions,
         score_training: bool = False,
-        venue: Venue | None = None,
+        context: ForecastContext | None = None,
         by_profit: bool = False,
     ) -> None:
         self.options, self.members = options, tuple(members)
@@ -72,11 +72,14 @@ class Trainer:
 
         self._poparts = backend.zeros(len(members), "PopArt")
         # The policy is the target network: an average of recent weights, with less of the last batches' noise.
-        policy, self._by_profit = (buffers["target_weights"], self._poparts, buffers["scaling"]), by_profit or not venue
+        policy, self._by_profit = (
+            (buffers["target_weights"], self._poparts, buffers["scaling"]),
+            by_profit or not context,
+        )
         self._scoring = (
             self._evaluation(market, network, policy, score_training) if score_training or self._by_profit else None
         )
-        self._slopes = Slopes(venue, network, policy, [*self._readings(venue)]) if venue else None
+        self._slopes = ResidualForecasts(context, network, policy, [*self._readings(context)]) if context else None
 
     def _evaluation(
         self, market: Market, network: Network, policy: Sequence[Buffer], with_training: bool
@@ -88,13 +91,13 @@ class Trainer:
         pieces = {window: in_pieces(window, _PIECE_BARS) for window in {window for _, window in scored}}
         tasks = [Task((row,), pieces[window], self.members[row].trading) for row, window in scored]
         forecasts = [self.members[row].forecast for row, _ in scored]
-        leanings = [Leaning(one.signals.address, as_trained(one.drift)) for one in forecasts if one]
-        return Evaluation(market, network, policy, tasks, leanings=leanings)
+        offsets = [ForecastOffset(one.signals.address, as_trained(one.drift)) for one in forecasts if one]
+        return Evaluation(market, network, policy, tasks, offsets=offsets)
 
-    def _readings(self, venue: Venue) -> Iterator[Reading]:
+    def _readings(self, context: ForecastContext) -> Iterator[Reading]:
         for row, member in enumerate(self.members):
             assert member.forecast is not None
-            yield Reading((row,), venue.period(member.validation), member.forecast.signals.address)
+            yield Reading((row,), context.period(member.validation), member.forecast.signals.address)
 
     @property
     def active(self) -> NDArray[np.bool_]:
@@ -141,7 +144,7 @@ class Trainer:
             time.perf_counter() - trained,
         )
 
-    def _weigh(self, slopes: Slopes, active: NDArray[np.bool_]) -> NDArray[np.float64]:
+    def _weigh(self, slopes: ResidualForecasts, active: NDArray[np.bool_]) -> NDArray[np.float64]:
         """What each active agent adds to its forecast on the validation bars."""
         slopes.run(active)
         halves, evidence = slopes.halves(active), self.evidence[active]

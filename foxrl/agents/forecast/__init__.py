@@ -2,7 +2,7 @@
 
 | Module | Job |
 |---|---|
-| `venue` | A market, its costs and the returns to forecast, as the kernels take them |
+| `context` | A market, its costs and the returns to forecast, as the kernels take them |
 | `terms`, `regression`, `fitting` | What the regression may use; its fit from sums; the sums and forecasts |
 | `blends`, `fading`, `odds` | Terms that matter as a whole; each effect's strength at the end of its past; chances |
 | `pairs`, `slopes` | The inputs that a network starts on; what it adds, and how far it is trusted |

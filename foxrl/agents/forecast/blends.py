@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foxrl.agents.forecast.odds import chances_of
+from foxrl.agents.forecast.odds import probabilities_of
 from foxrl.data.bars import Floats
 
 # The deviation of a slope, in standard errors, and the prior chance of each. The rest is that of no blend.
@@ -34,7 +34,7 @@ class Blend:
         # The errors weigh the evidence alone, once the terms are uncorrelated. In the slopes, unequal errors would
         # turn terms that add up to a constant, as the hours do, into a forecast that grows with each sweep.
         shown = self._deviations * self._to_axes(self._to_terms(seen / self._deviations) / self._errors)
-        odds = chances_of(self._base + 0.5 * (self._kept * shown[:, None] ** 2).sum(axis=-1))
+        odds = probabilities_of(self._base + 0.5 * (self._kept * shown[:, None] ** 2).sum(axis=-1))
         # Each slope would stay small, but many of them add up to trades. So a blend counts only once it is likely.
         odds *= np.maximum(2 - 1 / np.maximum(odds.sum(axis=1, keepdims=True), 0.5), 0)
         slopes = self._to_terms((odds[..., None] * self._kept).sum(axis=1) * seen)

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.regression import Fits, Sums, believed_drift, regress
-from foxrl.agents.forecast.terms import BOOKS, DRIFT, SLOW, Terms, relative_terms, whole_terms
-from foxrl.agents.forecast.venue import Period, Venue
+from foxrl.agents.forecast.terms import DRIFT, SIGNAL_GROUPS, SLOW, Terms, relative_terms, whole_terms
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns
-from foxrl.envs.panel import Panel
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record, records
+from foxrl.sim.panel import Panel
 
 # The folds of a market share the sums of the blocks of time that they have in common.
 _BLOCKS = 16
@@ -32,22 +32,22 @@ _SLOW_COLUMN = 0.19
 class Signals:
     """Each bar's forecast, for one panel."""
 
-    def __init__(self, venue: Venue, panel: Panel, effects: Record, drift: float) -> None:
-        backend = venue.backend
+    def __init__(self, context: ForecastContext, panel: Panel, effects: Record, drift: float) -> None:
+        backend = context.backend
         self.buffer, self._effects = backend.zeros(panel.bars, "Signal"), backend.upload(effects)
         # Kernels index it by the market's row.
         self.address = (self.buffer.address - panel.first_row * DTYPES["Signal"].itemsize) % 2**64
         self._module, self._blocks = backend.module("forecast/regression.cu"), blocks_for(panel.bars)
         self.job = record(
             "SignalJob",
-            market=venue.record["market"],
+            market=context.record["market"],
             effects=self._effects,
             signals_out=self.address,
             drift=drift,
             effect_count=len(effects),
             first=panel.first_row,
             count=panel.bars,
-            inputs=venue.market.first_input,
+            inputs=context.market.first_input,
         )
         self.compute()
 
@@ -70,22 +70,24 @@ class Forecast:
         return {f"{prefix}effects": self.effects, f"{prefix}figures": np.r_[self.drift, self.diversified, self.sizes]}
 
     @staticmethod
-    def read(venue: Venue, past: Period, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Forecast":
+    def read(context: ForecastContext, past: Period, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Forecast":
         effects = as_structs(arrays[f"{prefix}effects"], DTYPES["Effect"])
         drift, diversified, *sizes = arrays[f"{prefix}figures"].tolist()
-        return Forecast(past, effects, drift, np.array(sizes), diversified, Signals(venue, past.panel, effects, drift))
+        return Forecast(
+            past, effects, drift, np.array(sizes), diversified, Signals(context, past.panel, effects, drift)
+        )
 
 
-def fit_forecasts(venue: Venue, pasts: Sequence[Period]) -> list[Forecast]:
+def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[Forecast]:
     """The markets must have bars of one length."""
-    market, found = venue.market, []
+    market, found = context.market, []
     bar_ns = bar_length_ns(pasts[0].panel.schedule.times[pasts[0].first : pasts[0].stop])
     problems = [whole_terms(market.user_features, bar_ns, market.across)]
     problems += [relative_terms(market.user_features)] if market.across else []
     at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
     for first in range(0, len(pasts), at_once):
         own = pasts[first : first + at_once]
-        groups = [_fits(venue, own, terms, bool(place)) for place, terms in enumerate(problems)]
+        groups = [_fits(context, own, terms, bool(place)) for place, terms in enumerate(problems)]
         for place, past in enumerate(own):
             fits, row = [one[place // _FITS_A_THREAD] for one in groups], place % _FITS_A_THREAD
             parts = [_effects(terms, one, row) for terms, one in zip(problems, fits, strict=True)]
@@ -94,36 +96,38 @@ def fit_forecasts(venue: Venue, pasts: Sequence[Period]) -> list[Forecast]:
             drift = believed_drift(mean, error, past.years)
             sizes[DRIFT] = abs(drift)
             diversified = min(error * np.sqrt(past.stop - past.first), 1.0)
-            found.append(Forecast(past, effects, drift, sizes, diversified, Signals(venue, past.panel, effects, drift)))
+            found.append(
+                Forecast(past, effects, drift, sizes, diversified, Signals(context, past.panel, effects, drift))
+            )
     return found
 
 
-def _blocks(venue: Venue, past: Period) -> Iterator[tuple[Period, int]]:
+def _blocks(context: ForecastContext, past: Period) -> Iterator[tuple[Period, int]]:
     """Each with the time before which its returns must be known."""
     schedule = past.panel.schedule
-    length, settled = -(-len(schedule) // _BLOCKS), venue.settled(schedule)[0]
+    length, settled = -(-len(schedule) // _BLOCKS), context.settled(schedule)[0]
     for first, stop in pairwise(
         [past.first, *range((past.first // length + 1) * length, past.stop, length), past.stop]
     ):
         yield Period(past.panel, first, stop), min(int(settled[first:stop].max()) + 1, past.stop)
 
 
-def _fits(venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool) -> list[Fits]:
+def _fits(context: ForecastContext, pasts: Sequence[Period], terms: Terms, relative: bool) -> list[Fits]:
     """In groups of _FITS_A_THREAD."""
-    grams, sums, members = _block_sums(venue, pasts, terms, relative)
+    grams, sums, members = _block_sums(context, pasts, terms, relative)
     groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
         return list(threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors, terms.blends), groups))
 
 
 def _block_sums(
-    venue: Venue, pasts: Sequence[Period], terms: Terms, relative: bool
+    context: ForecastContext, pasts: Sequence[Period], terms: Terms, relative: bool
 ) -> tuple[NDArray[np.float32], Record, list[list[int]]]:
     """Each block's Gram matrix and TermSums, and each past's blocks."""
-    backend, count = venue.backend, len(terms.terms)
+    backend, count = context.backend, len(terms.terms)
     places: dict[tuple[Period, int], int] = {}
-    members = [[places.setdefault(block, len(places)) for block in _blocks(venue, past)] for past in pasts]
-    periods = venue.period_records([period for period, _ in places])
+    members = [[places.setdefault(block, len(places)) for block in _blocks(context, past)] for past in pasts]
+    periods = context.period_records([period for period, _ in places])
     periods["limit"] = [limit for _, limit in places]
     buffers = {
         "periods": backend.upload(periods),
@@ -131,7 +135,7 @@ def _block_sums(
         "grams_out": backend.zeros((len(places), count, count), np.float32),
         "sums_out": backend.zeros((len(places), count), "TermSums"),
     }
-    job = record("GramJob", venue=venue.with_outlooks, term_count=count, relative=relative, **buffers)
+    job = record("GramJob", context=context.with_returns, term_count=count, relative=relative, **buffers)
     backend.module("forecast/regression.cu").launch("sum_terms", job, len(places))
     return buffers["grams_out"].read(), buffers["sums_out"].read(), members
 
@@ -151,8 +155,8 @@ def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:
     changes = terms.changes[kept]
     books = np.where((changes > 0) & (np.abs(correlations[kept, changes]) < _SLOW_COLUMN), SLOW, terms.books[kept])
     effects = np.zeros(len(kept), DTYPES["Effect"])
-    effects["term"], effects["book"], effects["size"] = terms.terms[kept], books, sizes[kept]
+    effects["term"], effects["group"], effects["size"] = terms.terms[kept], books, sizes[kept]
     effects["centre"], effects["slope"] = fits.centres[row, kept], fits.slopes[row, kept]
     effects["probability"] = fits.chances[row, kept]
-    by_book = [kept[books == book] for book in range(len(BOOKS))]
+    by_book = [kept[books == book] for book in range(len(SIGNAL_GROUPS))]
     return effects, np.sqrt([max(sizes[own] @ correlations[np.ix_(own, own)] @ sizes[own], 0) for own in by_book])

@@ -5,7 +5,7 @@ import numpy as np
 from foxrl.data.bars import Floats
 
 
-def chances_of(logs: Floats, of_none: float = 1.0) -> Floats:
+def probabilities_of(logs: Floats, of_none: float = 1.0) -> Floats:
     """From the logarithms of odds, with a row a fit. A row's chances add up to one with that of none."""
     axes = tuple(range(1, logs.ndim))
     top = np.maximum(logs.max(axis=axes, keepdims=True), 0)

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.fitting import Forecast
-from foxrl.agents.forecast.venue import Venue
 from foxrl.agents.qnet.network import Pairs
 from foxrl.agents.strategy import Job
-from foxrl.envs.market import network_inputs, usable_bars
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, Record, record
+from foxrl.sim.market import network_inputs, usable_bars
 
 # The standard errors that the likeliest must pass, and the next. Units that start on noise take from those that do not.
 _LEAST_TS = np.array([3.0, 4.0])
@@ -23,11 +23,11 @@ _HEAD_START = 0.8
 _MOST_BARS, _JOBS_AT_ONCE = 50_000, 1024
 
 
-def likely_pairs(venue: Venue, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> list[Pairs]:
+def likely_pairs(context: ForecastContext, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> list[Pairs]:
     """For each job, as places among the market's features. An input may be paired with itself."""
     found = []
     for first in range(0, len(jobs), _JOBS_AT_ONCE):
-        sums, levels = _sums(venue, jobs[first : first + _JOBS_AT_ONCE], forecasts[first : first + _JOBS_AT_ONCE])
+        sums, levels = _sums(context, jobs[first : first + _JOBS_AT_ONCE], forecasts[first : first + _JOBS_AT_ONCE])
         upper = np.triu_indices(sums.shape[1])
         sizes = np.abs(sums[:, upper[0], 0, upper[1]]) / np.sqrt(sums[:, upper[0], 1, upper[1]] + 1e-30)
         alone = upper[0] == upper[1]
@@ -46,8 +46,8 @@ def _unevenness(levels: Record) -> np.ndarray:
     return np.asarray((np.cbrt(chi / degrees) - 1 + 2 / (9 * degrees)) * np.sqrt(4.5 * degrees))
 
 
-def _sums(venue: Venue, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> tuple[np.ndarray, Record]:
-    market, backend = venue.market, venue.backend
+def _sums(context: ForecastContext, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> tuple[np.ndarray, Record]:
+    market, backend = context.market, context.backend
     inputs = min(network_inputs(market.user_features, wide=True) - ACCOUNT_FEATURES, CONSTANTS["MAX_PAIRED"])
     spans, screenings = [market.spans(job.train) for job in jobs], np.zeros(len(jobs), DTYPES["Screening"])
     screenings["signals"], screenings["scaling"] = [one.signals.address for one in forecasts], np.arange(len(jobs))
@@ -63,6 +63,6 @@ def _sums(venue: Venue, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> t
         "sums_out": backend.zeros((len(jobs), inputs, 2, inputs), np.float32),
         "levels_out": backend.zeros((len(jobs), inputs, CONSTANTS["LEVELS"]), "LevelSums"),
     }
-    job = record("PairJob", venue=venue.with_outlooks, inputs=inputs, **buffers)
+    job = record("PairJob", context=context.with_returns, inputs=inputs, **buffers)
     backend.module("forecast/pairs.cu").launch("sum_pairs", job, len(jobs))
     return buffers["sums_out"].read(), buffers["levels_out"].read()

@@ -6,41 +6,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.forecast.allocation import Allocation, Allocations
+from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.fitting import Forecast, Signals, fit_forecasts
-from foxrl.agents.forecast.options import PortfolioOptions
-from foxrl.agents.forecast.plan import Draft, Plan
-from foxrl.agents.forecast.sizing import plan_sizing
-from foxrl.agents.forecast.slopes import Reading, Slopes, trust_in
-from foxrl.agents.forecast.steps import as_trained, plan_steps
-from foxrl.agents.forecast.venue import Period, Venue
-from foxrl.agents.qnet.evaluation import Leaning
+from foxrl.agents.forecast.residual import Reading, ResidualForecasts, trust_in
+from foxrl.agents.qnet.evaluation import ForecastOffset
 from foxrl.agents.qnet.network import Network, make_network
 from foxrl.agents.qnet.trained import Networks, TrainedAgents
-from foxrl.agents.strategy import Job, Task, Team
-from foxrl.envs.copying import Integers
-from foxrl.envs.ledger import Actions
+from foxrl.agents.sizing.actions import as_trained, plan_steps
+from foxrl.agents.sizing.allocation import Allocation, Allocations
+from foxrl.agents.sizing.options import PortfolioOptions
+from foxrl.agents.sizing.policy import Draft, Plan
+from foxrl.agents.sizing.weights import plan_sizing
+from foxrl.agents.strategy import Ensemble, Job, Task
 from foxrl.gpu_kernels.records import record
+from foxrl.sim.copying import Integers
+from foxrl.sim.simulator import Actions
 
 # Bounds the memory that one launch's weights take.
 _ROWS_AT_ONCE = 2**26
 
 
-def forecasts_for(venue: Venue, jobs: Sequence[Job], known: Sequence[Forecast] = ()) -> list[Forecast]:
-    """One for each job. Those with the same past share theirs, or one that is `known` on this venue."""
-    pasts, fitted = [venue.period(job.known) for job in jobs], {one.past: one for one in known}
+def forecasts_for(context: ForecastContext, jobs: Sequence[Job], known: Sequence[Forecast] = ()) -> list[Forecast]:
+    """One for each job. Those with the same past share theirs, or one that is `known` on this context."""
+    pasts, fitted = [context.period(job.known) for job in jobs], {one.past: one for one in known}
     if new := [past for past in dict.fromkeys(pasts) if past not in fitted]:
-        fitted |= zip(new, fit_forecasts(venue, new), strict=True)
+        fitted |= zip(new, fit_forecasts(context, new), strict=True)
     return [fitted[past] for past in pasts]
 
 
-def without_networks(venue: Venue, jobs: Sequence[Job]) -> tuple[Network, TrainedAgents]:
+def without_networks(context: ForecastContext, jobs: Sequence[Job]) -> tuple[Network, TrainedAgents]:
     """For a forecast that is traded alone: networks with no hidden layer and no opinion."""
-    network = make_network((), None, venue.market.user_features, venue.trading, wide=True)
+    network = make_network((), None, context.market.user_features, context.trading, wide=True)
     # A stored policy's scaling also says which features its bars had.
     weights, scaling = (
         np.zeros((len(jobs), network.parameters), np.float32),
-        venue.market.fit_scalings([job.known for job in jobs]),
+        context.market.fit_scalings([job.known for job in jobs]),
     )
     return network, TrainedAgents.of(weights, scaling, record("PopArt", square=1, scale=1))
 
@@ -48,33 +48,34 @@ def without_networks(venue: Venue, jobs: Sequence[Job]) -> tuple[Network, Traine
 class Planned(Networks):
     """With plans that are given: a team's, and the signals of its forecast on this market."""
 
-    def __init__(self, venue: Venue, network: Network, agents: TrainedAgents, shared: bool) -> None:
-        super().__init__(venue.market, network, agents)
-        self.venue, self.shared = venue, shared
-        self._plans: dict[Team, tuple[Plan, Signals]] = {}
+    def __init__(self, context: ForecastContext, network: Network, agents: TrainedAgents, shared: bool) -> None:
+        super().__init__(context.market, network, agents)
+        self.context, self.shared = context, shared
+        self._plans: dict[Ensemble, tuple[Plan, Signals]] = {}
 
-    def adopt(self, team: Team, plan: Plan) -> Signals:
-        """For a venue of one market."""
+    def adopt(self, team: Ensemble, plan: Plan) -> Signals:
+        """For a context of one market."""
         (panel,) = self.market.panels
-        self._plans[team] = plan, Signals(self.venue, panel, plan.effects, float(plan.terms["drift"]))
+        self._plans[team] = plan, Signals(self.context, panel, plan.effects, float(plan.terms["drift"]))
         return self._plans[team][1]
 
-    def plans(self, teams: Sequence[Team]) -> list[tuple[Plan, Signals]]:
+    def plans(self, teams: Sequence[Ensemble]) -> list[tuple[Plan, Signals]]:
         return [self._plans[team] for team in teams]
 
-    def stay_flat(self, teams: Sequence[Team]) -> list[bool]:
+    def stay_flat(self, teams: Sequence[Ensemble]) -> list[bool]:
         return [plan.is_flat for plan, _ in self.plans(teams)]
 
-    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+    def state(self, team: Ensemble) -> dict[str, NDArray[Any]]:
         return super().state(team) | self.plans([team])[0][0].arrays()
 
-    def expectation(self, team: Team) -> tuple[float, float]:
+    def expectation(self, team: Ensemble) -> tuple[float, float]:
         terms = self.plans([team])[0][0].terms
         return float(terms["sharpe"]) or np.nan, float(terms["trust"])
 
-    def leanings(self, tasks: Sequence[Task]) -> list[Leaning]:
+    def offsets(self, tasks: Sequence[Task]) -> list[ForecastOffset]:
         return [
-            Leaning(signals.address, plan.terms["prior"]) for plan, signals in self.plans([one.team for one in tasks])
+            ForecastOffset(signals.address, plan.terms["prior"])
+            for plan, signals in self.plans([one.team for one in tasks])
         ]
 
     def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
@@ -92,27 +93,27 @@ class Planned(Networks):
         if not self.shared:
             super().write(tasks, targets)
             return
-        # Blotters keep weights by the panel's row too.
+        # BatchBacktest keep weights by the panel's row too.
         firsts = [self.market.panel(task.window).rows_of(*task.window[0]).start for task in tasks]
         self.allocations(tasks, [int(own[0]) - 8 * first for own, first in zip(targets, firsts, strict=True)]).run()
 
     def allocations(self, tasks: Sequence[Task], targets: Sequence[int] = ()) -> Allocations:
-        plans, periods = self.plans([task.team for task in tasks]), [self.venue.period(task.window) for task in tasks]
+        plans, periods = self.plans([task.team for task in tasks]), [self.context.period(task.window) for task in tasks]
         asked = [(task.team, period, signals) for task, period, (_, signals) in zip(tasks, periods, plans, strict=True)]
         slopes = self._slopes(asked, [bool(plan.terms["trust"]) for plan, _ in plans])
         wanted = [
             Allocation(period, plan.terms["sizing"], signals.address, own)
             for period, (plan, signals), own in zip(periods, plans, slopes, strict=True)
         ]
-        return Allocations(self.venue, wanted, weights=True, targets=targets)
+        return Allocations(self.context, wanted, weights=True, targets=targets)
 
-    def _slopes(self, asked: Sequence[tuple[Team, Period, Signals]], trusted: Sequence[bool]) -> list[int]:
+    def _slopes(self, asked: Sequence[tuple[Ensemble, Period, Signals]], trusted: Sequence[bool]) -> list[int]:
         """An address for each, which holds until the next call; 0 for those that are not trusted."""
         places = np.flatnonzero(trusted).tolist()
         if not places:
             return [0] * len(asked)
         readings = [Reading(asked[place][0], asked[place][1], asked[place][2].address) for place in places]
-        self._latest_slopes = Slopes(self.venue, self.network, self.buffers, readings)
+        self._latest_slopes = ResidualForecasts(self.context, self.network, self.buffers, readings)
         self._latest_slopes.run()
         addresses = {place: self._latest_slopes.address(index) for index, place in enumerate(places)}
         return [addresses.get(place, 0) for place in range(len(asked))]
@@ -123,21 +124,21 @@ class Planning(Planned):
 
     def __init__(
         self,
-        venue: Venue,
+        context: ForecastContext,
         network: Network,
         agents: TrainedAgents,
         forecasts: Sequence[Forecast],
         portfolio: PortfolioOptions,
         trust: float | None,
     ) -> None:
-        super().__init__(venue, network, agents, portfolio.shared)
+        super().__init__(context, network, agents, portfolio.shared)
         self.forecasts, self._portfolio, self._trust = forecasts, portfolio, trust
 
-    def plans(self, teams: Sequence[Team]) -> list[tuple[Plan, Signals]]:
+    def plans(self, teams: Sequence[Ensemble]) -> list[tuple[Plan, Signals]]:
         if new := [team for team in dict.fromkeys(teams) if team not in self._plans]:
             forecasts = [self.forecasts[team[0]] for team in new]
             trusts = [trust_in(self.agents.evidence["sums"][list(team)], self._trust) for team in new]
-            asked = [(team, one.past.for_trials(), one.signals) for team, one in zip(new, forecasts, strict=True)]
+            asked = [(team, one.past.in_sample(), one.signals) for team, one in zip(new, forecasts, strict=True)]
             slopes = self._slopes(asked, [bool(trust.times) for trust in trusts])
             drafts = [Draft(*parts) for parts in zip(forecasts, trusts, slopes, strict=True)]
             for team, forecast, plan in zip(new, forecasts, self._made(drafts), strict=True):
@@ -146,7 +147,7 @@ class Planning(Planned):
 
     def _made(self, drafts: Sequence[Draft]) -> list[Plan]:
         if self.shared:
-            return plan_sizing(self.venue, drafts, self._portfolio)
+            return plan_sizing(self.context, drafts, self._portfolio)
         if self._trust:  # the values are then the user's objective, and are followed as they are
-            return [one.plan(0.0, boldness=1, prior=as_trained(one.forecast.drift, self._trust)) for one in drafts]
-        return plan_steps(self.venue, drafts)
+            return [one.plan(0.0, risk_scale=1, prior=as_trained(one.forecast.drift, self._trust)) for one in drafts]
+        return plan_steps(self.context, drafts)

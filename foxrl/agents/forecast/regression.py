@@ -11,7 +11,7 @@ import numpy as np
 
 from foxrl.agents.forecast.blends import Blend
 from foxrl.agents.forecast.fading import latest_strengths
-from foxrl.agents.forecast.odds import chances_of
+from foxrl.agents.forecast.odds import probabilities_of
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.records import Record
 
@@ -93,7 +93,7 @@ def _effects(
     for _ in range(_SWEEPS):
         for effect in range(_EFFECTS):
             left = left_for(effect)[:, None]
-            odds = chances_of(base + gain * left**2, _FIRST_ODDS + _FURTHER_ODDS * effect)
+            odds = probabilities_of(base + gain * left**2, _FIRST_ODDS + _FURTHER_ODDS * effect)
             means[effect], chances[effect] = (odds * kept * left).sum(1), odds.sum(1)
         for effect, blend in enumerate(blends, _EFFECTS):
             means[effect], chances[effect] = blend.fit(left_for(effect))

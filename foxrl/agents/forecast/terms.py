@@ -8,11 +8,11 @@ import numpy as np
 
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import DAY_NS, HOUR_NS
-from foxrl.envs.wide_market import COLUMN_FORMS, INPUTS, observation_names
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, LOOKBACK, MARKET_FEATURES, Record, names_of
+from foxrl.sim.observation import COLUMN_FORMS, INPUTS, observation_names
 
-BOOKS = names_of("Book")
-DRIFT, SLOW, FAST, RELATIVE, NETWORK = range(len(BOOKS))
+SIGNAL_GROUPS = names_of("SignalGroup")
+DRIFT, SLOW, FAST, RELATIVE, NETWORK = range(len(SIGNAL_GROUPS))
 _FEATURES, _PARTS = names_of("MarketFeature"), CONSTANTS["MONTH_PARTS"]
 _CYCLES = {"hour": 24, "weekday": 7, "month_part": _PARTS, "month": 12}
 _SLOW = {"trend_32", "trend_64", "trend_128", "trend_256", "trend_512", "long_volatility", "month"}

@@ -9,25 +9,25 @@ from numpy.typing import NDArray
 from foxrl.agents.qnet.network import Network
 from foxrl.agents.strategy import Task
 from foxrl.data.splits import table_of
-from foxrl.envs.copying import starts_of
-from foxrl.envs.costs import flat_costs
-from foxrl.envs.market import Market
-from foxrl.envs.rules import new_account, rules_record
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, LANES, WARMUP, Record, fields_of, record
+from foxrl.sim.copying import starts_of
+from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import Market
+from foxrl.sim.rules import new_account, rules_record
 from foxrl.stats.metrics import sharpe_from_sums
 
 _THREADS = 128
 
 
-class Leaning(NamedTuple):
+class ForecastOffset(NamedTuple):
     """What a forecast adds to a team's values."""
 
     signals: int  # an address
     prior: Record
 
 
-_NO_FORECAST, _NO_ORDERS = Leaning(0, record("Prior", trust=1)), record("Orders")
+_NO_FORECAST, _NO_ORDERS = ForecastOffset(0, record("ActionSizing", trust=1)), record("Orders")
 
 
 class Evaluation:
@@ -44,7 +44,7 @@ class Evaluation:
         networks: Sequence[Buffer],
         tasks: Sequence[Task],
         keep_bars: bool = False,
-        leanings: Sequence[Leaning] = (),
+        offsets: Sequence[ForecastOffset] = (),
     ) -> None:
         self.tasks, self._network = tuple(tasks), network
         backend = market.backend
@@ -52,7 +52,7 @@ class Evaluation:
         teams, team_tasks = [], []
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
         for index, (task, start) in enumerate(zip(tasks, self._first_stretches.tolist(), strict=False)):
-            signals, prior = leanings[index] if leanings else _NO_FORECAST
+            signals, prior = offsets[index] if offsets else _NO_FORECAST
             team, leaning = task.team if prior["trust"] else task.team[:1], (signals, prior.item())
             for first in range(0, len(task.window), LANES):
                 lanes = min(LANES, len(task.window) - first)
@@ -63,12 +63,12 @@ class Evaluation:
         stretches, rows_out = np.zeros(len(series), DTYPES["Stretch"]), int((stops - starts).sum())
         stretches["output"], stretches["count"] = starts_of(stops - starts), stops - starts
         stretches["first"], stretches["first_decision"] = market.starts[series] + starts, market.starts[series] + WARMUP
-        self._teams, self._stretches = np.array(teams, DTYPES["Team"]), stretches
+        self._teams, self._stretches = np.array(teams, DTYPES["Ensemble"]), stretches
         self._team_tasks, self._fresh_account = np.array(team_tasks, np.intp), new_account(tasks[0].trading.cash)
 
         rules, count = rules_record(tasks[0].trading), len(stretches)
         self.buffers = {
-            "teams": backend.upload(self._teams),
+            "ensembles": backend.upload(self._teams),
             "stretches": backend.upload(self._stretches),
             "members": backend.upload(np.array(members, np.int32)),
             **dict(zip(("weights", "poparts", "scaling"), networks, strict=True)),
@@ -100,7 +100,7 @@ class Evaluation:
         teams = self._teams.copy()
         if wanted is not None:
             teams["stretches"] *= wanted[self._team_tasks]
-        self.buffers["teams"].write(teams)
+        self.buffers["ensembles"].write(teams)
         self.buffers["accounts"].write(self._fresh_account if account is None else account)
         self.buffers["orders"].write(_NO_ORDERS if orders is None else orders)
         if costs is not None:

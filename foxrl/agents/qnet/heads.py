@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.rules import decode_action, head_actions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import decode_action, head_actions
 
 
 class Heads(NamedTuple):

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.envs.market import network_inputs, padded_size
-from foxrl.envs.options import TradingOptions
-from foxrl.envs.rules import head_actions
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, Record, record
+from foxrl.sim.market import network_inputs, padded_size
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import head_actions
 
 if TYPE_CHECKING:
     from foxrl.agents.qnet.trunk import Trunk

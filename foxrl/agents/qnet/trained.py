@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.qnet.evaluation import Evaluation, Leaning
+from foxrl.agents.qnet.evaluation import Evaluation, ForecastOffset
 from foxrl.agents.qnet.network import Network
-from foxrl.agents.strategy import Fitted, Task, Team
+from foxrl.agents.strategy import Ensemble, Fitted, Task
 from foxrl.data.bars import Floats
 from foxrl.data.splits import bar_count, bars_by_part
-from foxrl.envs.copying import Integers, scatter
-from foxrl.envs.ledger import Actions
-from foxrl.envs.market import Market
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.records import DTYPES, Record, fields_of
+from foxrl.sim.copying import Integers, scatter
+from foxrl.sim.market import Market
+from foxrl.sim.simulator import Actions
 
 PROGRESS = np.dtype(
     [("epochs", "i8"), ("best_epoch", "i8"), ("best_score", "f8"), ("best_popart", DTYPES["PopArt"])], align=True
@@ -87,11 +87,11 @@ class Networks(Fitted):
             counts = np.concatenate([bars_by_part(task.window) for task in evaluation.tasks])
             scatter(evaluation.buffers["actions_out"], self.market.backend, addresses, counts)
 
-    def leanings(self, tasks: Sequence[Task]) -> list[Leaning]:
+    def offsets(self, tasks: Sequence[Task]) -> list[ForecastOffset]:
         """None, unless the networks add to a forecast."""
         return []
 
-    def team(self, jobs: NDArray[np.intp]) -> Team:
+    def team(self, jobs: NDArray[np.intp]) -> Ensemble:
         return tuple(jobs[self.agents[jobs].best()].tolist())
 
     def history(self, jobs: NDArray[np.intp]) -> Floats:
@@ -99,11 +99,11 @@ class Networks(Fitted):
         training = np.isfinite(curves[..., 0]).sum(axis=0)
         return np.column_stack([np.nanmean(curves[:, training > 0], axis=0), training[training > 0]])
 
-    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+    def state(self, team: Ensemble) -> dict[str, NDArray[Any]]:
         return vars(self.agents[list(team)])
 
     def evaluation(self, tasks: Sequence[Task]) -> Evaluation:
-        return Evaluation(self.market, self.network, self.buffers, tasks, True, self.leanings(tasks))
+        return Evaluation(self.market, self.network, self.buffers, tasks, True, self.offsets(tasks))
 
     def _finished(self, tasks: Sequence[Task]) -> Iterator[Evaluation]:
         at_once = max(_BARS_AT_ONCE // max((bar_count(task.window) for task in tasks), default=1), 1)

@@ -8,22 +8,22 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.run_stats import Progress, RunStats
 from foxrl.agents.strategy import Fitted, Job, Task
 from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, until, users_code
 from foxrl.data.bars import Series
 from foxrl.data.splits import Rows, Window, parts_of
 from foxrl.envs.env import TradingEnv
-from foxrl.envs.ledger import Actions
-from foxrl.envs.market import Contents, Market
-from foxrl.envs.options import RewardOptions, TradingOptions
 from foxrl.envs.portfolio_env import PortfolioEnv
-from foxrl.envs.rules import HOLD
-from foxrl.envs.weights import SEPARATE_OPTIONS
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import LOOKBACK, WARMUP
+from foxrl.sim.market import Contents, Market
+from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.rules import HOLD
+from foxrl.sim.simulator import Actions
+from foxrl.sim.weights import SEPARATE_OPTIONS
 
 Act = Callable[[NDArray[np.float32]], Any]
 
@@ -41,10 +41,10 @@ class EnvAgent(OwnStrategy):
     def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
         return Market(series, cpu_backend(), False, contents)
 
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Fitted:
         """Each job trades before the next is fitted: `fit` may keep one model, which then learns the test bars."""
-        effort.learner, decided = self.identity, []
-        with effort.timing("training"):
+        stats.learner, decided = self.identity, []
+        with stats.timing("training"):
             for job in jobs:
                 own: dict[str, Any] = {key.removeprefix("reward."): value for key, value in job.setting.items()}
                 envs = _Envs(market, self.trading, replace(self.reward, **own), self.shared)

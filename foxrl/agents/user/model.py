@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.fitting import Forecast, Signals
 from foxrl.agents.forecast.planned import Planning, without_networks
-from foxrl.agents.forecast.terms import BOOKS, FAST
-from foxrl.agents.forecast.venue import Venue
-from foxrl.agents.strategy import Fitted, Job, Team
+from foxrl.agents.forecast.terms import FAST, SIGNAL_GROUPS
+from foxrl.agents.run_stats import Progress, RunStats
+from foxrl.agents.strategy import Ensemble, Fitted, Job
 from foxrl.agents.user.own import OwnStrategy, users_code
 from foxrl.data.bars import Floats, Series
 from foxrl.data.splits import Window
-from foxrl.envs.market import Contents, Market
-from foxrl.envs.wide_market import WideMarket, observation_names
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES
+from foxrl.sim.market import Contents, Market
+from foxrl.sim.observation import WideMarket, observation_names
 
 # Before the validation bars, a forecast is taken to be worth about half of what it says.
 _WORTH, _WORTH_DEVIATION, _LEAST_WORTH = 0.5, 0.3, 0.05
@@ -50,38 +50,42 @@ class Model(OwnStrategy):
     def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
         return super().market(series, cpu_backend(), contents)
 
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Fitted:
         assert isinstance(market, WideMarket)
-        effort.learner, venue, forecasts = self.identity, Venue(market, self.trading), []
-        with effort.timing("training"):
+        stats.learner, context, forecasts = self.identity, ForecastContext(market, self.trading), []
+        with stats.timing("training"):
             for job in jobs:
-                forecasts.append(self._forecast(venue, job))
+                forecasts.append(self._forecast(context, job))
                 show(len(forecasts) / len(jobs))
-        return _Unsaved(venue, *without_networks(venue, jobs), forecasts, self.portfolio, None)
+        return _Unsaved(context, *without_networks(context, jobs), forecasts, self.portfolio, None)
 
-    def _forecast(self, venue: Venue, job: Job) -> Forecast:
+    def _forecast(self, context: ForecastContext, job: Job) -> Forecast:
         """A first fit shows on the validation bars what its forecasts are worth. A second learns from all."""
-        past, where, returns = venue.period(job.known), f"in {job.fold} of {job.market}", venue.outlooks.read()["own"]
+        past, where, returns = (
+            context.period(job.known),
+            f"in {job.fold} of {job.market}",
+            context.forward_returns.read()["own"],
+        )
         rows = np.arange(past.panel.first_row, past.panel.first_row + past.panel.bars)
-        train, validation, known = (_rows(venue, window) for window in (job.train, job.validation, job.known))
-        said = self._predicted(venue, job, train, validation, where)
-        values = _worth(said, returns[validation]) * self._predicted(venue, job, known, rows, where)
-        signals = Signals(venue, past.panel, np.zeros(0, DTYPES["Effect"]), 0.0)
+        train, validation, known = (_rows(context, window) for window in (job.train, job.validation, job.known))
+        said = self._predicted(context, job, train, validation, where)
+        values = _worth(said, returns[validation]) * self._predicted(context, job, known, rows, where)
+        signals = Signals(context, past.panel, np.zeros(0, DTYPES["Effect"]), 0.0)
         signals.buffer.read()["fast"] = signals.buffer.read()["total"] = values
-        sizes = np.eye(len(BOOKS))[FAST] * np.sqrt(np.mean(values[known - rows[0]] ** 2))
+        sizes = np.eye(len(SIGNAL_GROUPS))[FAST] * np.sqrt(np.mean(values[known - rows[0]] ** 2))
         return Forecast(past, np.zeros(0, DTYPES["Effect"]), 0.0, sizes, 1.0, signals)
 
     def _predicted(
-        self, venue: Venue, job: Job, fitted: NDArray[np.intp], asked: NDArray[np.intp], where: str
+        self, context: ForecastContext, job: Job, fitted: NDArray[np.intp], asked: NDArray[np.intp], where: str
     ) -> Floats:
-        names = observation_names(venue.market.contents.columns, wide=True)[ACCOUNT_FEATURES:]
-        table = venue.market.features.read()[:, : len(names)]
+        names = observation_names(context.market.contents.columns, wide=True)[ACCOUNT_FEATURES:]
+        table = context.market.features.read()[:, : len(names)]
         # A column of the user's may have a built-in one's name.
         labels = [name if names.index(name) == place else f"{name}_{place}" for place, name in enumerate(names)]
         inputs, questions = (pd.DataFrame(table[rows].astype(np.float64), columns=labels) for rows in (fitted, asked))
         with users_code(self, where):
             model = _seeded(self._regressor, job.seed % 2**31)
-            model.fit(inputs, venue.outlooks.read()["own"][fitted].astype(np.float64))
+            model.fit(inputs, context.forward_returns.read()["own"][fitted].astype(np.float64))
             said = np.asarray(model.predict(questions.copy()), np.float64).ravel()
         if len(said) != len(asked) or not np.isfinite(said).all():
             raise FoxrlError(f"{self} did not predict one finite number for each row, {where}. Mend its predict.")
@@ -114,17 +118,17 @@ def _worth(said: Floats, real: Floats) -> float:
     return max(float((said @ real / noise + _WORTH * prior) / (said @ said / noise + prior)), _LEAST_WORTH)
 
 
-def _rows(venue: Venue, window: Window) -> NDArray[np.intp]:
+def _rows(context: ForecastContext, window: Window) -> NDArray[np.intp]:
     """In order of time, those whose return is known by the window's end."""
-    period = venue.period(window)
+    period = context.period(window)
     schedule, times = period.panel.schedule, slice(period.first, period.stop)
     rows = (
         period.panel.first_row + schedule.entries["row"][schedule.starts[period.first] : schedule.starts[period.stop]]
     )
-    counts = np.repeat(venue.settled(schedule)[0][times] < period.stop, np.diff(schedule.starts)[times])
-    return np.asarray(rows[counts & np.isfinite(venue.outlooks.read()["own"][rows])], np.intp)
+    counts = np.repeat(context.settled(schedule)[0][times] < period.stop, np.diff(schedule.starts)[times])
+    return np.asarray(rows[counts & np.isfinite(context.forward_returns.read()["own"][rows])], np.intp)
 
 
 class _Unsaved(Planning):
-    def state(self, team: Team) -> dict[str, NDArray[Any]]:
+    def state(self, team: Ensemble) -> dict[str, NDArray[Any]]:
         return {}

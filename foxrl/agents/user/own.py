@@ -10,13 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from foxrl.agents.forecast.options import PortfolioOptions
+from foxrl.agents.sizing.options import PortfolioOptions
 from foxrl.agents.strategy import Strategy
 from foxrl.data.bars import Bars, Note
 from foxrl.data.splits import Window
-from foxrl.envs.market import Market
-from foxrl.envs.options import RewardOptions, TradingOptions
 from foxrl.errors import FoxrlError
+from foxrl.sim.market import Market
+from foxrl.sim.options import RewardOptions, TradingOptions
 
 
 class OwnStrategy(Strategy):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foxrl.agents.effort import Effort, Progress
+from foxrl.agents.run_stats import Progress, RunStats
 from foxrl.agents.strategy import Fitted, Job, Task
 from foxrl.agents.user.aligning import by_row
 from foxrl.agents.user.cutting import check_causal
@@ -15,12 +15,12 @@ from foxrl.agents.user.outside import leaks_in, outside_leaks
 from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
 from foxrl.data.bars import Bars, Floats, Note, Series, timeline
 from foxrl.data.calendar import iso_time
-from foxrl.envs.ledger import Actions
-from foxrl.envs.market import Contents, Market
-from foxrl.envs.weights import weights_by_symbol
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.sim.market import Contents, Market
+from foxrl.sim.simulator import Actions
+from foxrl.sim.weights import weights_by_symbol
 
 
 class _Given(OwnStrategy):
@@ -33,9 +33,9 @@ class _Given(OwnStrategy):
     def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
         return Market(series, cpu_backend(), False, contents)
 
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, effort: Effort, show: Progress) -> Fitted:
-        effort.learner, found = self.identity, {}
-        with effort.timing("training"):
+    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Fitted:
+        stats.learner, found = self.identity, {}
+        with stats.timing("training"):
             for job in jobs:
                 if (panel := market.panel(job.train)) not in found:
                     found[panel] = self.weights(bars_of(market, job.train), f"on {job.market}, for all its folds")

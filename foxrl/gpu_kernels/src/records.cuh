@@ -96,7 +96,7 @@ struct alignas(16) Signal {
 // What a forecast adds to a head's value: size * (bias + slow * its slow part + fast * its fast part - aversion *
 // size). The network's own value counts `trust` times: whole if there is no aversion, and otherwise as `straighten`
 // says.
-struct Prior {
+struct ActionSizing {
     float bias, slow, fast, aversion, trust;
 };
 
@@ -104,7 +104,7 @@ struct Rules {
     double cash, take_profit, limit_offset, lot;
     double sizes[MAX_CHOICES], stops[MAX_CHOICES];
     i32 is_limit[2];
-    i32 b1, b2, b3;
+    i32 n_sizes, n_order_types, n_stops;
     i32 distances_in_sigma, allow_short;
     i32 delay, fills_at_close, flat_overnight, stop_fill;
     i32 heads;
@@ -160,12 +160,13 @@ struct FeatureSums {
     double* sums_out;   // [spans, 2, market.width]: the sums and the sums of squares
 };
 
-// One account of a live policy. live.cu says which of the last five each kernel reads and writes.
+// One account of a live policy. live.cu says which of the fields after `account` each kernel reads and writes.
 struct LiveAccount {
     Bar decision, bar;
     Costs decision_costs, costs;
     Account account;
     double units, price, closed_equity, ordered_size;
+    float features[ACCOUNT_FEATURES];
     i32 action;
     Orders orders;
 };
@@ -374,7 +375,7 @@ struct Diagnostics {
     EpochSums* epoch_sums;
     float* decomposition_out;  // [agents, 20] in mapped pinned memory: the newest step
     Readout* readout_out;      // in mapped pinned memory
-    i32 n, b1, b2, b3, steps;
+    i32 n, b1, b2, b3, steps;  // b1 to b3 count the sizes, order types and stops
 };
 
 // ---- Evaluation
@@ -385,9 +386,9 @@ struct Stretch {
     i32 first_decision;  // earlier bars are the symbol's warm-up
 };
 
-struct Team {
+struct Ensemble {
     const Signal* signals;  // by the market's row; null without a forecast
-    Prior prior;
+    ActionSizing sizing;
     i32 first_member, members;  // their action values are averaged
     i32 first_stretch, stretches;
     i32 scaling;  // row of the scaling table
@@ -403,7 +404,7 @@ struct Evaluation {
     Costs costs;
     Market market;
     Network network;
-    const Team* teams;
+    const Ensemble* ensembles;
     const Stretch* stretches;
     const i32* members;
     const Scaling* scaling;

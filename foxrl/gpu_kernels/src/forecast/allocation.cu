@@ -1,35 +1,36 @@
-// From forecasts to the weights of one account (docs/portfolios.md), and trials of that on past bars. A block of WARP
-// threads runs one allocation.
+// From forecasts to the weights of one account (docs/portfolios.md), and backtests of that on past bars. A block of
+// WARP threads runs one allocation.
 #include "forecast/period.cuh"
 
 struct Allocator {
-    const Venue& venue;
+    const ForecastContext& context;
     const Allocation& job;
-    const Sizing sizing;
+    const WeightSizing sizing;
 
     FOX_FN void forecasts(const Slice& now, int i, float* out) const {
         const Signal signal = job.signals[now.row(i)];
-        out[BOOK_DRIFT] = sizing.drift, out[BOOK_SLOW] = signal.slow, out[BOOK_FAST] = signal.fast;
-        out[BOOK_RELATIVE] = signal.relative;
-        out[BOOK_NETWORK] = job.slopes ? sizing.trust * (job.slopes[now.place + i] - sizing.centre) : 0.0f;
+        out[GROUP_DRIFT] = sizing.drift, out[GROUP_SLOW] = signal.slow, out[GROUP_FAST] = signal.fast;
+        out[GROUP_RELATIVE] = signal.relative;
+        out[GROUP_NETWORK] = job.slopes ? sizing.trust * (job.slopes[now.place + i] - sizing.centre) : 0.0f;
     }
 
-    // Each book follows its forecast at its own rate. A symbol that has no bar keeps its aim.
+    // Each group follows its forecast at its own rate. A symbol that has no bar keeps its aim.
     FOX_FN void take_aim(const Slice& now, int i) const {
         const int row = now.row(i);
-        const Bar& bar = venue.market.bars[row];
+        const Bar& bar = context.market.bars[row];
         Leg& leg = job.legs[now.entries[i].symbol];
         if (!bar.is_warm || bar.ends_early) return void(leg = {});
-        float forecast[BOOKS];
+        float forecast[SIGNAL_GROUPS];
         forecasts(now, i, forecast);
         leg.aim = 0.0f;
         UNROLL
-        for (int book = 0; book < BOOKS; ++book) {
-            leg.held[book] += (leg.active ? sizing.rates[book] : 1.0f) * (forecast[book] - leg.held[book]);
-            if (book != BOOK_RELATIVE) leg.aim += sizing.shares[book] * leg.held[book];
+        for (int group = 0; group < SIGNAL_GROUPS; ++group) {
+            leg.held[group] += (leg.active ? sizing.rates[group] : 1.0f) * (forecast[group] - leg.held[group]);
+            if (group != GROUP_RELATIVE) leg.aim += sizing.shares[group] * leg.held[group];
         }
-        leg.hedged = sizing.shares[BOOK_RELATIVE] * leg.held[BOOK_RELATIVE] / input_of(venue, row, IN_RELATIVE_RISK);
-        leg.risk = input_of(venue, row, IN_RISK);
+        leg.hedged =
+            sizing.shares[GROUP_RELATIVE] * leg.held[GROUP_RELATIVE] / input_of(context, row, IN_RELATIVE_RISK);
+        leg.risk = input_of(context, row, IN_RISK);
         leg.active = leg.present = true;
     }
 
@@ -51,7 +52,7 @@ struct Allocator {
         const auto sides = over_active<4>([&](Leg& leg, double* sum) {
             const double middle = aim(leg) - shift, band = sizing.band / leg.risk * share;
             const double near = clamp(leg.ordered, middle - band, middle + band);
-            leg.wanted = clamp(near, venue.rules.allow_short ? -sizing.max_weight : 0.0, sizing.max_weight);
+            leg.wanted = clamp(near, context.rules.allow_short ? -sizing.max_weight : 0.0, sizing.max_weight);
             sum[0] += most(leg.wanted, 0.0), sum[1] -= least(leg.wanted, 0.0);
             sum[leg.present ? 2 : 3] += fabs(leg.present ? leg.wanted : leg.ordered);
         });
@@ -69,23 +70,24 @@ struct Allocator {
     // Adds what the weight is expected to earn, what it costs and what it did earn.
     FOX_FN void try_weight(const Slice& now, int i, const Leg& leg, double weight, double* sum) const {
         const int row = now.row(i);
-        const Priced at = priced(venue.market, venue.costs, row);
-        float forecast[BOOKS], expected = 0.0f;
+        const Priced at = priced(context.market, context.costs, row);
+        float forecast[SIGNAL_GROUPS], expected = 0.0f;
         forecasts(now, i, forecast);
-        forecast[BOOK_RELATIVE] *= input_of(venue, row, IN_RELATIVE_RISK);
+        forecast[GROUP_RELATIVE] *= input_of(context, row, IN_RELATIVE_RISK);
         UNROLL
-        for (int book = 0; book < BOOKS; ++book) expected += sizing.shares[book] > 0.0f ? forecast[book] : 0.0f;
-        const bool reopens = venue.rules.flat_overnight && at.bar.ends_day;
+        for (int group = 0; group < SIGNAL_GROUPS; ++group)
+            expected += sizing.shares[group] > 0.0f ? forecast[group] : 0.0f;
+        const bool reopens = context.rules.flat_overnight && at.bar.ends_day;
         const double traded = reopens ? fabs(weight) + fabs(leg.ordered) : fabs(weight - leg.ordered);
-        const float earned = venue.outlooks[row].own;
+        const float earned = context.forward_returns[row].own;
         sum[0] += weight * leg.risk * expected;
-        sum[1] += traded * known_cost_rate(at.costs, at.bar.sigma, at.bar.close, traded * venue.rules.cash);
+        sum[1] += traded * known_cost_rate(at.costs, at.bar.sigma, at.bar.close, traded * context.rules.cash);
         sum[1] += borrow_cost(at.costs, weight, 1.0, at.bar.elapsed_days);
         sum[2] += is_known(earned) ? weight * leg.risk * earned : 0.0;
     }
 
-    FOX_FN TrialSums run() const {
-        TrialSums total = {};
+    FOX_FN InSampleSums run() const {
+        InSampleSums total = {};
         for (int time = job.period.first; time < job.period.stop; ++time) {
             const Slice now = slice_at(job.period, time);
             FOR_EACH(i, now.count) take_aim(now, i);
@@ -106,7 +108,7 @@ struct Allocator {
 };
 
 FOX_FN void allocate(const AllocationJob& job, int block) {
-    const TrialSums sums = Allocator{job.venue, job.allocations[block], job.allocations[block].sizing}.run();
+    const InSampleSums sums = Allocator{job.context, job.allocations[block], job.allocations[block].sizing}.run();
     FOR_EACH(thread, 1) job.sums_out[block] = sums;
 }
 FOX_KERNEL(allocate, AllocationJob)

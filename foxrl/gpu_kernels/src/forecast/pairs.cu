@@ -50,18 +50,18 @@ FOX_FN void sum_pairs(const PairJob& job, int block) {
     SHARED PairTile tile;
     SHARED LevelSums levels[MAX_PAIRED][LEVELS];
     const Screening own = job.screenings[block];
-    const Market& market = job.venue.market;
+    const Market& market = job.context.market;
     const Scaling* scaling = job.scaling + (i64)own.scaling * market.width;
     const int inputs = job.inputs;
     float* out = job.sums_out + (i64)block * 2 * inputs * inputs;
     FOR_EACH_IN_GRID(j, inputs, level, LEVELS) levels[j][level] = {};
     for (int index = own.first_span; index < own.first_span + own.spans; ++index) {
         // The return of a later row ends outside the span.
-        const int stop = job.spans[index].last - job.venue.rules.delay - 1;
+        const int stop = job.spans[index].last - job.context.rules.delay - 1;
         for (int first = job.spans[index].first; first < stop; first += TILE * own.step) {
             const auto row = [&](int r) { return least(first + r, stop - 1); };
             FOR_EACH(r, TILE) {
-                const float error = job.venue.outlooks[row(r)].own - own.signals[row(r)].total;
+                const float error = job.context.forward_returns[row(r)].own - own.signals[row(r)].total;
                 tile.errors[r] = first + r < stop && is_known(error) ? error : 0.0f;
             }
             FOR_EACH_IN_GRID(r, TILE, j, inputs)

@@ -21,11 +21,11 @@ FOX_FN Slice slice_at(const Period& period, int time) {
 
 FOX_FN bool counts(const Period& period, int time) { return period.settled[time] < period.limit; }
 FOX_FN bool is_known(float value) { return value == value; }
-FOX_FN float input_of(const Venue& venue, int row, Input input) {
-    return features_of(venue.market, row)[venue.inputs + input];
+FOX_FN float input_of(const ForecastContext& context, int row, Input input) {
+    return features_of(context.market, row)[context.inputs + input];
 }
 
-FOX_FN void add_time(TrialSums& sums, double weight, double expected, double cost, double earned) {
+FOX_FN void add_time(InSampleSums& sums, double weight, double expected, double cost, double earned) {
     sums.weight += weight, sums.expected += weight * expected, sums.cost += weight * cost;
     sums.earned += weight * earned, sums.square += weight * earned * earned;
 }

@@ -10,7 +10,7 @@ constexpr int RELATIVE_TRENDS = 8;
 constexpr int MAX_TERMS = 1024;
 constexpr int MAX_PAIRED = 96;  // inputs whose products are screened
 constexpr int LEVELS = 9;       // ranges into which a screened input is cut
-constexpr int BOOKS = 5;
+constexpr int SIGNAL_GROUPS = 5;
 constexpr int MONTH_PARTS = 22;
 
 // A row of features goes on, after the user's columns, with the Inputs and then each column's forms.
@@ -22,7 +22,7 @@ enum Input {
     IN_RELATIVE_TREND_128, IN_MARKET_TREND_4, IN_HOUR, IN_WEEKDAY, IN_MONTH_PART, IN_MONTH, IN_RISK, IN_RELATIVE_RISK
 };
 enum ColumnForm { FORM_STANDARD, FORM_SCALED, FORM_CHANGE, FORM_RANK };
-enum Book { BOOK_DRIFT, BOOK_SLOW, BOOK_FAST, BOOK_RELATIVE, BOOK_NETWORK };
+enum SignalGroup { GROUP_DRIFT, GROUP_SLOW, GROUP_FAST, GROUP_RELATIVE, GROUP_NETWORK };
 // clang-format on
 
 // ---- Inputs
@@ -64,7 +64,7 @@ struct Term {
 };
 
 // The return that an order decided at a bar earns: in units of risk, and then relative to the others. NaN if unknown.
-struct Outlook {
+struct ForwardReturn {
     float own, relative;
 };
 
@@ -75,16 +75,16 @@ struct Period {
     i32 first, stop, limit;
 };
 
-struct Venue {
+struct ForecastContext {
     Rules rules;
     Costs costs;
     Market market;
-    Outlook* outlooks;  // by the market's row
-    i32 inputs;         // the column of the first Input
+    ForwardReturn* forward_returns;  // by the market's row
+    i32 inputs;                      // the column of the first Input
 };
 
-struct OutlookJob {
-    Venue venue;
+struct ForwardReturnJob {
+    ForecastContext context;
     Period period;
     const i32* stops;  // by symbol: the row after its last, counted from the panel's first
 };
@@ -96,7 +96,7 @@ struct TermSums {
 };
 
 struct GramJob {
-    Venue venue;
+    ForecastContext context;
     const Period* periods;
     const Term* terms;
     float* grams_out;    // [periods, terms, terms]; only the upper triangle is whole
@@ -108,7 +108,7 @@ struct Effect {
     Term term;
     float centre, slope;
     float size, probability;  // the deviation that it gives the forecast, and the chance that it is real
-    i32 book;
+    i32 group;
 };
 
 struct SignalJob {
@@ -122,7 +122,7 @@ struct SignalJob {
 // ---- What a network adds to the forecast
 
 // Some agents on a period. Their mean slope for its n-th entry goes to slopes[n].
-struct Reading {
+struct Residual {
     Period period;
     const Signal* signals;
     float* slopes;
@@ -130,7 +130,7 @@ struct Reading {
 };
 
 struct Piece {
-    i32 reading, first, stop;  // entries for `read_slopes`, times for `sum_slopes`
+    i32 residual, first, stop;  // entries for `read_slopes`, times for `sum_slopes`
 };
 
 // Of a slope g and the forecast's error e. The last three are of each time's sums, A = sum(g e) and B = sum(e).
@@ -139,16 +139,16 @@ struct SlopeSums {
 };
 
 struct SlopeJob {
-    Venue venue;
+    ForecastContext context;
     Network network;
-    const Reading* readings;
+    const Residual* residuals;
     const Piece* pieces;
     const i32* members;
     const Scaling* scaling;
     const float* weights;
     const PopArt* poparts;
-    float* observations_out;  // [entries of all readings, observations], for a torch network
-    const float* slopes;      // where the first reading's start
+    float* observations_out;  // [entries of all residuals, observations], for a torch network
+    const float* slopes;      // where the first residual's start
     SlopeSums* sums_out;      // by piece
 };
 
@@ -164,7 +164,7 @@ struct LevelSums {
 };
 
 struct PairJob {
-    Venue venue;
+    ForecastContext context;
     const Screening* screenings;
     const Span* spans;
     const Scaling* scaling;
@@ -178,9 +178,9 @@ struct PairJob {
 // ---- From forecasts to positions
 
 // Positions are in units of risk: a weight times the symbol's risk, times the number of symbols.
-struct Sizing {
-    float shares[BOOKS];  // of each book's forecast
-    float rates[BOOKS];   // at which a book follows its forecast
+struct WeightSizing {
+    float shares[SIGNAL_GROUPS];  // of each group's forecast
+    float rates[SIGNAL_GROUPS];   // at which a group follows its forecast
     float drift, trust, centre;
     float band;  // a position moves only as far as it must to come this near its aim
     double max_gross, max_weight;
@@ -189,44 +189,44 @@ struct Sizing {
 
 // One symbol's part of an allocation.
 struct Leg {
-    float held[BOOKS];
+    float held[SIGNAL_GROUPS];
     float aim, hedged, risk;
     double wanted, ordered;
     i32 active, present;
 };
 
 // By time, the later weighing more: the return that the forecasts expect, its costs, the real one and its square.
-struct TrialSums {
+struct InSampleSums {
     double weight, expected, cost, earned, square;
 };
 
 struct Allocation {
     Period period;
-    Sizing sizing;
+    WeightSizing sizing;
     const Signal* signals;
     const float* slopes;  // by entry, from the period's first; null if no network is trusted
     Leg* legs;
-    double* weights_out;  // by row, from the panel's first; null for a trial
+    double* weights_out;  // by row, from the panel's first; null for a backtest
 };
 
 struct AllocationJob {
-    Venue venue;
+    ForecastContext context;
     const Allocation* allocations;
-    TrialSums* sums_out;
+    InSampleSums* sums_out;
 };
 
-// A Prior on separate accounts, tried on a period without the network's own rules.
-struct StepTrial {
+// A ActionSizing on separate accounts, tried on a period without the network's own rules.
+struct ActionBacktest {
     Period period;
-    Prior prior;
+    ActionSizing sizing;
     const Signal* signals;
     const float* slopes;
     float* positions;  // by symbol
     float trust, centre;
 };
 
-struct StepJob {
-    Venue venue;
-    const StepTrial* trials;
-    TrialSums* sums_out;
+struct ActionBacktestJob {
+    ForecastContext context;
+    const ActionBacktest* backtests;
+    InSampleSums* sums_out;
 };

@@ -14,38 +14,38 @@ FOX_FN float value_of(const Term& term, const float* x) {
 }
 
 // From the fill of an order that is decided at this row to the fill of the next, with the funding between them.
-FOX_FN float return_ahead(const Venue& venue, int row, int stop) {
-    const Rules& rules = venue.rules;
+FOX_FN float return_ahead(const ForecastContext& context, int row, int stop) {
+    const Rules& rules = context.rules;
     const int placed = row + rules.delay;
-    if (placed + 2 >= stop || !venue.market.bars[row].is_warm) return bits_float(0x7FC00000u);
-    const Bar* bars = venue.market.bars + placed;
+    if (placed + 2 >= stop || !context.market.bars[row].is_warm) return bits_float(0x7FC00000u);
+    const Bar* bars = context.market.bars + placed;
     const auto goes_flat = [&](int i) { return rules.flat_overnight && bars[i].ends_day; };
     const double entry = rules.fills_at_close && !goes_flat(0) ? bars[0].close : bars[1].open;
     const double exit = rules.fills_at_close || goes_flat(1) ? bars[1].close : bars[2].open;
-    const double earned = exit / entry - 1.0 - costs_at(venue.costs, venue.market.costs, placed + 1).funding;
-    return limited((float)earned / input_of(venue, row, IN_RISK), RETURN_LIMIT);
+    const double earned = exit / entry - 1.0 - costs_at(context.costs, context.market.costs, placed + 1).funding;
+    return limited((float)earned / input_of(context, row, IN_RISK), RETURN_LIMIT);
 }
 
 // WARP threads.
-FOX_FN void find_outlooks(const OutlookJob& job, int block) {
-    const Venue& venue = job.venue;
+FOX_FN void find_forward_returns(const ForwardReturnJob& job, int block) {
+    const ForecastContext& context = job.context;
     for (int time = block * TIMES_A_BLOCK; time < least((block + 1) * TIMES_A_BLOCK, job.period.stop); ++time) {
         const Slice now = slice_at(job.period, time);
         const auto sums = ordered_sums<float, 2>(now.count, [&](int i, float* sum) {
-            const float own = return_ahead(venue, now.row(i), now.first_row + job.stops[now.entries[i].symbol]);
-            venue.outlooks[now.row(i)].own = own;
+            const float own = return_ahead(context, now.row(i), now.first_row + job.stops[now.entries[i].symbol]);
+            context.forward_returns[now.row(i)].own = own;
             if (is_known(own)) sum[0] += 1.0f, sum[1] += own;
         });
         FOR_EACH(i, now.count) {
-            Outlook& outlook = venue.outlooks[now.row(i)];
+            ForwardReturn& forward_return = context.forward_returns[now.row(i)];
             const float apart =
-                (outlook.own - sums[1] / most(sums[0], 1.0f)) / input_of(venue, now.row(i), IN_RELATIVE_RISK);
-            outlook.relative =
+                (forward_return.own - sums[1] / most(sums[0], 1.0f)) / input_of(context, now.row(i), IN_RELATIVE_RISK);
+            forward_return.relative =
                 sums[0] > 1.0f && is_known(apart) ? limited(apart, RETURN_LIMIT) : bits_float(0x7FC00000u);
         }
     }
 }
-FOX_KERNEL(find_outlooks, OutlookJob)
+FOX_KERNEL(find_forward_returns, ForwardReturnJob)
 
 // Bars that count and are yet to be summed, in order of time. Sums go TILE bars at a time, however many are at hand.
 struct Queue {
@@ -61,7 +61,8 @@ FOX_FN void join(const GramJob& job, const Period& period, int first, int count,
     SHARED float returns[BLOCK];
     FOR_EACH(i, count) {
         rows[i] = period.panel.first_row + period.panel.entries[first + i].row;
-        returns[i] = job.relative ? job.venue.outlooks[rows[i]].relative : job.venue.outlooks[rows[i]].own;
+        returns[i] =
+            job.relative ? job.context.forward_returns[rows[i]].relative : job.context.forward_returns[rows[i]].own;
     }
     SYNC();
     FOR_EACH(thread, 1) {
@@ -124,7 +125,7 @@ FOX_FN void sum_bars(const GramJob& job, const Queue& queue, int first, int coun
         UNROLL
         for (int r = 0; r < TILE; ++r)
             values[r] =
-                value_of(term, features_of(job.venue.market, queue.rows[first + least(tile * TILE + r, count - 1)]));
+                value_of(term, features_of(job.context.market, queue.rows[first + least(tile * TILE + r, count - 1)]));
         UNROLL
         for (int r = 0; r < TILE; ++r) x[(tile * TILE + r) * terms + k] = tile * TILE + r < count ? values[r] : 0.0f;
     }
@@ -185,7 +186,9 @@ FOX_FN void find_signals(const SignalJob& job, int block) {
         for (int k = 0; k < job.effect_count; ++k) {
             const Effect& effect = job.effects[k];
             const float part = effect.slope * (value_of(effect.term, x) - effect.centre);
-            (effect.book == BOOK_SLOW ? signal.slow : effect.book == BOOK_FAST ? signal.fast : signal.relative) += part;
+            (effect.group == GROUP_SLOW   ? signal.slow
+             : effect.group == GROUP_FAST ? signal.fast
+                                          : signal.relative) += part;
         }
         signal.total = job.drift + signal.slow + signal.fast + signal.relative * x[job.inputs + IN_RELATIVE_RISK];
         job.signals_out[row] = signal;

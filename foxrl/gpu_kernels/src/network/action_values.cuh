@@ -60,11 +60,13 @@ struct WithForecast {
     FOX_FN float operator[](int head) const { return values[head] + values.rules.head_size[head] * forecast; }
 };
 
-FOX_FN float lean_of(const Prior& prior, const Signal& signal) {
-    return prior.bias + prior.slow * signal.slow + prior.fast * signal.fast;
+FOX_FN float offset_of(const ActionSizing& sizing, const Signal& signal) {
+    return sizing.bias + sizing.slow * signal.slow + sizing.fast * signal.fast;
 }
 
-FOX_FN float prior_value(const Prior& prior, float lean, float size) { return size * (lean - prior.aversion * size); }
+FOX_FN float forecast_value(const ActionSizing& sizing, float forecast, float size) {
+    return size * (forecast - sizing.aversion * size);
+}
 
 // How a value rises with the position, by least squares over the heads.
 FOX_FN float slope_of(const Rules& rules, const float* outputs, int stride) {
@@ -111,13 +113,14 @@ FOX_FN int action_of_head(const Rules& rules, int head, float position) {
 // Even over the four directions, then over that direction's heads. The heads are ordered Flat, Long, Short.
 FOX_FN int random_head(const Rules& rules, u32 bits, float position) {
     const Choices n = choices_of(rules);
-    const u32 direction = bits & 3, rest = bits >> 2, per_size = n.b2 * n.b3, per_side = n.b1 * per_size;
+    const u32 direction = bits & 3, rest = bits >> 2, per_size = n.n_order_types * n.n_stops,
+              per_side = n.n_sizes * per_size;
     int held = 0;
-    for (int head = n.heads - per_size; head >= (int)n.b2; head -= per_size)
+    for (int head = n.heads - per_size; head >= (int)n.n_order_types; head -= per_size)
         held = rules.head_size[head] == position ? head : held;
-    int head = rest % n.b2;
-    if (direction == LONG) head = n.b2 + rest % per_side;
-    if (direction == SHORT && rules.allow_short) head = n.b2 + per_side + rest % per_side;
+    int head = rest % n.n_order_types;
+    if (direction == LONG) head = n.n_order_types + rest % per_side;
+    if (direction == SHORT && rules.allow_short) head = n.n_order_types + per_side + rest % per_side;
     if (direction == HOLD && held) head = held + rest % per_size;
     return head;
 }

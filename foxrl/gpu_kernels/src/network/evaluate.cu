@@ -1,12 +1,12 @@
-// A greedy policy over stretches of bars. A block serves a team: some agents whose action values are averaged, and up
-// to LANES stretches, each with its own account. Validation, the reported results and the live policy all run this.
+// A greedy policy over stretches of bars. A block serves a ensemble: some agents whose action values are averaged, and
+// up to LANES stretches, each with its own account. Validation, the reported results and the live policy all run this.
 #include "network/action_values.cuh"
 #include "network/mlp_exact.cuh"
 #include "trading/orders.cuh"
 
 struct Lane {
     const Evaluation& e;
-    const Team& team;
+    const Ensemble& ensemble;
     int index;  // of the stretch
 
     FOX_FN const Stretch& stretch() const { return e.stretches[index]; }
@@ -19,24 +19,24 @@ struct Lane {
     }
 
     FOX_FN float market_feature(int offset, int j) const {
-        return scaled(features_of(e.market, bar_at(offset))[j], e.scaling[(i64)team.scaling * e.market.width + j]);
+        return scaled(features_of(e.market, bar_at(offset))[j], e.scaling[(i64)ensemble.scaling * e.market.width + j]);
     }
 
     FOX_FN void add_member(int member, const float* outputs, const float* account, float* values) const {
-        const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[team.first_member + member]],
+        const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[ensemble.first_member + member]],
                              account);
         for (int head = 0; head < e.rules.heads; ++head)
-            values[head] = (member ? values[head] : 0.0f) + own.learned(head) / team.members;
+            values[head] = (member ? values[head] : 0.0f) + own.learned(head) / ensemble.members;
     }
 
     // From the members' mean, which is not read if they are not trusted at all, to what each head is worth.
     FOX_FN void add_known(int offset, const float* account, float* values) const {
-        const Prior& prior = team.prior;
-        const float lean = team.signals ? lean_of(prior, team.signals[bar_at(offset)]) : 0.0f;
-        if (prior.trust != 0.0f && prior.aversion > 0.0f) straighten(e.rules, values);
+        const ActionSizing& sizing = ensemble.sizing;
+        const float forecast = ensemble.signals ? offset_of(sizing, ensemble.signals[bar_at(offset)]) : 0.0f;
+        if (sizing.trust != 0.0f && sizing.aversion > 0.0f) straighten(e.rules, values);
         for (int head = 0; head < e.rules.heads; ++head) {
-            const float learned = prior.trust != 0.0f ? prior.trust * values[head] : 0.0f;
-            values[head] = learned + prior_value(prior, lean, e.rules.head_size[head]) -
+            const float learned = sizing.trust != 0.0f ? sizing.trust * values[head] : 0.0f;
+            values[head] = learned + forecast_value(sizing, forecast, e.rules.head_size[head]) -
                            known_cost(e.rules, head, account[OWN_POSITION], account[OWN_COST]);
         }
     }
@@ -70,22 +70,22 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
     SHARED Account accounts[LANES];
     SHARED Orders orders[LANES];
     SHARED ReturnSums sums[LANES];
-    const Team team = e.teams[block];
-    const int lanes = team.stretches, width = e.network.observations;
-    const auto lane = [&](int r) { return Lane{e, team, team.first_stretch + r}; };
+    const Ensemble ensemble = e.ensembles[block];
+    const int lanes = ensemble.stretches, width = e.network.observations;
+    const auto lane = [&](int r) { return Lane{e, ensemble, ensemble.first_stretch + r}; };
     int longest = 0;
     for (int r = 0; r < lanes; ++r) longest = most(longest, lane(r).stretch().count);
     FOR_EACH(r, lanes) accounts[r] = e.accounts[lane(r).index], orders[r] = e.orders[lane(r).index], sums[r] = {};
     for (int offset = 0; offset < longest; ++offset) {
         FOR_EACH(r, lanes) lane(r).observe_account(offset, accounts[r], orders[r], own[r]);
-        for (int member = 0; member < team.members && team.prior.trust != 0.0f; ++member) {
+        for (int member = 0; member < ensemble.members && ensemble.sizing.trust != 0.0f; ++member) {
             SYNC();
             FOR_EACH_IN_GRID(r, lanes, j, width) {
                 scratch[0][r][j] =
                     j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
             }
             SYNC();
-            const float* weights = e.weights + (i64)e.members[team.first_member + member] * e.network.parameters;
+            const float* weights = e.weights + (i64)e.members[ensemble.first_member + member] * e.network.parameters;
             const Rows& outputs = forward_exact(e.network, weights, lanes, scratch);
             FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
         }
@@ -103,9 +103,9 @@ FOX_KERNEL(evaluate, Evaluation)
 
 // The same, one bar a launch, around a user's network that torch runs.
 FOX_FN void evaluate_observe(const Evaluation& e, int block) {
-    const Team& team = e.teams[block];
-    FOR_EACH(r, team.stretches) {
-        const Lane lane = {e, team, team.first_stretch + r};
+    const Ensemble& ensemble = e.ensembles[block];
+    FOR_EACH(r, ensemble.stretches) {
+        const Lane lane = {e, ensemble, ensemble.first_stretch + r};
         float* observation = e.observations_out + (i64)lane.index * e.network.observations;
         lane.observe_account(e.offset, e.accounts[lane.index], e.orders[lane.index], observation);
         for (int j = 0; j < e.market.width; ++j) observation[ACCOUNT_FEATURES + j] = lane.market_feature(e.offset, j);
@@ -114,13 +114,13 @@ FOX_FN void evaluate_observe(const Evaluation& e, int block) {
 FOX_KERNEL(evaluate_observe, Evaluation)
 
 FOX_FN void evaluate_act(const Evaluation& e, int block) {
-    const Team& team = e.teams[block];
-    FOR_EACH(r, team.stretches) {
-        const Lane lane = {e, team, team.first_stretch + r};
+    const Ensemble& ensemble = e.ensembles[block];
+    FOR_EACH(r, ensemble.stretches) {
+        const Lane lane = {e, ensemble, ensemble.first_stretch + r};
         const float* account = e.observations_out + (i64)lane.index * e.network.observations;
         float values[MAX_HEADS];
-        for (int member = 0; member < team.members; ++member) {
-            const float* outputs = e.outputs + ((i64)(team.first_member + member) * LANES + r) * e.network.outputs;
+        for (int member = 0; member < ensemble.members; ++member) {
+            const float* outputs = e.outputs + ((i64)(ensemble.first_member + member) * LANES + r) * e.network.outputs;
             lane.add_member(member, outputs, account, values);
         }
         lane.add_known(e.offset, account, values);

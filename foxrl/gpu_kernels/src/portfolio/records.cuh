@@ -3,7 +3,7 @@
 #include "trading/records.cuh"
 
 // One symbol's part of a shared account.
-struct Holding {
+struct Position {
     Account account;  // its cash is the symbol's own cash flow from zero, and its equity the profit so far
     double wanted;    // the units of the order that waits, if `waits`
     double paid[CHARGES];
@@ -30,7 +30,7 @@ struct Reported {
 };
 
 // The whole account at one time. Exposures are values, not shares.
-struct Standing {
+struct AccountSnapshot {
     double equity, longs, shorts;
 };
 
@@ -43,9 +43,9 @@ struct PortfolioRun {
     Panel panel;
     const double* days;     // by the panel's time: since the time before
     const double* weights;  // by row; NaN gives no order
-    Holding* holdings;
-    Standing* standing;  // the latest
-    Standing* standings_out;
+    Position* positions;
+    AccountSnapshot* snapshot;  // the latest
+    AccountSnapshot* snapshots_out;
     Mark* marks_out;       // by row; may be null
     Fill* fills_out;       // [rows, 2]: at the open and at the close; may be null
     Fill* ruin_fills_out;  // by symbol, whether or not it had a bar then; null if `fills_out` is
@@ -61,15 +61,15 @@ struct PortfolioRuns {
 };
 
 // The accounts of one window, once they are traded.
-struct Blotter {
-    const i32* places;          // by the market's row: among its panel's times
-    const Mark* marks;          // by the market's row; null to read the job's `equity` and `held`
-    const Standing* standings;  // by time; null for separate accounts
+struct Backtest {
+    const i32* places;                 // by the market's row: among its panel's times
+    const Mark* marks;                 // by the market's row; null to read the job's `equity` and `held`
+    const AccountSnapshot* snapshots;  // by time; null for separate accounts
     i64 first_total;
     i32 first_part, parts, first_time, times;
 };
 
-// A blotter at one time. `earned` and its part `timed` are shares of the equity before.
+// A backtest at one time. `earned` and its part `timed` are shares of the equity before.
 struct Total {
     double equity, timed, earned;
     i32 bars;
@@ -79,12 +79,12 @@ struct TimingJob {
     Rules rules;
     Costs costs;
     Market market;
-    const Blotter* blotters;
+    const Backtest* backtests;
     const Part* parts;
     const double* equity;  // part after part, as are the next two
     const double* held;
     double* timed_out;
     i32* changes_out;  // by part: how often the units held changed
     Total* totals_out;
-    i32 part_count, parts_a_block, blocks_a_blotter;
+    i32 part_count, parts_a_block, blocks_a_backtest;
 };

@@ -1,4 +1,5 @@
 // The trading rules for a live policy's account, after `action` was chosen at the close of `decision`.
+#include "trading/observation.cuh"
 #include "trading/orders.cuh"
 
 FOX_FN Priced decided_at(const LiveAccount& live) { return {live.decision, live.decision_costs}; }
@@ -25,6 +26,16 @@ FOX_FN void advance_account(const LiveStep& step, int) {
     }
 }
 FOX_KERNEL(advance_account, LiveStep)
+
+// Writes to `features` the account's part of the observation at the close of `decision`.
+FOX_FN void observe_account(const LiveStep& step, int) {
+    FOR_EACH(thread, 1) {
+        LiveAccount& live = *step.live;
+        const double size = ordered_size(step.rules, live.orders, live.account);
+        account_features(step.rules, decided_at(live), live.account, size, live.features);
+    }
+}
+FOX_KERNEL(observe_account, LiveStep)
 
 // With fill=close: the account once the order that is due has filled at the close of `decision`. It logs the fills.
 FOX_FN void preview_close(const LiveStep& step, int) {

@@ -28,18 +28,18 @@ struct Move {
     double gap, body;
 };
 
-struct Mirror {
+struct FlippedSeries {
     Move total;        // over all its bars
     i32 first, count;  // its rows in the real table
 };
 
-struct MirrorJob {
+struct SignFlipJob {
     Table real, out;
-    const Move* moves;      // by real row, as is the next
-    const i32* places;      // among the times
-    const Mirror* mirrors;  // by symbol
-    const u8* coins;        // [markets, times]
-    const i32* first_rows;  // by market, in `out`
+    const Move* moves;            // by real row, as is the next
+    const i32* places;            // among the times
+    const FlippedSeries* series;  // by symbol
+    const u8* coins;              // [markets, times]
+    const i32* first_rows;        // by market, in `out`
     i32 symbols, times, pinned;
 };
 
@@ -49,7 +49,7 @@ struct MirrorJob {
 struct Part {
     i64 output;        // where they start in the arrays that hold one part after another
     i32 first, count;  // rows of the market
-    i32 blotter;       // the window's place
+    i32 backtest;      // the window's place
 };
 
 // An account for each part.

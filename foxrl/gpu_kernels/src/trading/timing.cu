@@ -24,24 +24,25 @@ struct Habit {
     }
 };
 
-// One symbol's account in a blotter.
+// One symbol's account in a backtest.
 struct Stake {
     const TimingJob& job;
-    const Blotter& blotter;
+    const Backtest& backtest;
     const Part part;
 
-    FOX_FN int time(int t) const { return blotter.places[part.first + t] - blotter.first_time; }
+    FOX_FN int time(int t) const { return backtest.places[part.first + t] - backtest.first_time; }
     FOX_FN double units(int t) const {
-        return blotter.marks ? blotter.marks[part.first + t].held : job.held[part.output + t];
+        return backtest.marks ? backtest.marks[part.first + t].held : job.held[part.output + t];
     }
     FOX_FN double equity(int t) const {
-        return blotter.marks ? job.rules.cash + blotter.marks[part.first + t].profit : job.equity[part.output + t];
+        return backtest.marks ? job.rules.cash + backtest.marks[part.first + t].profit : job.equity[part.output + t];
     }
 
     // One over the whole equity before a bar that is not the first. Separate accounts count as if they were
     // rebalanced, so that one lucky account does not drown the others.
     FOX_FN double share(int t) const {
-        const double before = blotter.standings ? blotter.standings[time(t) - 1].equity : equity(t - 1) * blotter.parts;
+        const double before =
+            backtest.snapshots ? backtest.snapshots[time(t) - 1].equity : equity(t - 1) * backtest.parts;
         return before > 0.0 ? 1.0 / before : 0.0;
     }
 
@@ -50,7 +51,7 @@ struct Stake {
 
     // Its last bar up to a time; -1 if it has had none.
     FOX_FN int latest(int when) const {
-        if (part.count == blotter.times) return when;
+        if (part.count == backtest.times) return when;
         int low = -1, high = part.count;
         while (high - low > 1) (time((low + high) / 2) <= when ? low : high) = (low + high) / 2;
         return low;
@@ -59,8 +60,8 @@ struct Stake {
 
 FOX_FN void time_part(const TimingJob& job, int index) {
     const Part part = job.parts[index];
-    const Blotter blotter = job.blotters[part.blotter];
-    const Stake stake = {job, blotter, part};
+    const Backtest backtest = job.backtests[part.backtest];
+    const Stake stake = {job, backtest, part};
     Habit habit = {};
     double owed = 0.0, usual = 0.0;
     int changes = 0;
@@ -91,13 +92,13 @@ FOX_FN void find_timing(const TimingJob& job, int block) {
 FOX_KERNEL(find_timing, TimingJob)
 
 // A thread a time. The equity of separate accounts is that of `basket` in envs/accounts.py.
-FOX_FN void add_up_blotters(const TimingJob& job, int block) {
-    const Blotter blotter = job.blotters[block / job.blocks_a_blotter];
-    const int first = block % job.blocks_a_blotter * BLOCK, count = least(BLOCK, blotter.times - first);
-    const auto stake = [&](int index) { return Stake{job, blotter, job.parts[blotter.first_part + index]}; };
+FOX_FN void add_up_backtests(const TimingJob& job, int block) {
+    const Backtest backtest = job.backtests[block / job.blocks_a_backtest];
+    const int first = block % job.blocks_a_backtest * BLOCK, count = least(BLOCK, backtest.times - first);
+    const auto stake = [&](int index) { return Stake{job, backtest, job.parts[backtest.first_part + index]}; };
     // Each thread keeps to its own entries. The parts are the outer loop so that a CPU reads each in order.
-    Total* totals = job.totals_out + blotter.first_total + first;
-    for (int index = 0; index < blotter.parts; ++index) {
+    Total* totals = job.totals_out + backtest.first_total + first;
+    for (int index = 0; index < backtest.parts; ++index) {
         const Stake own = stake(index);
         FOR_EACH(i, count) {
             const int t = own.latest(first + i);
@@ -113,9 +114,9 @@ FOX_FN void add_up_blotters(const TimingJob& job, int block) {
     }
     FOR_EACH(i, count) {
         double& equity = totals[i].equity;
-        if (blotter.standings) equity = blotter.standings[first + i].equity;
-        else if (blotter.parts == 1) equity = stake(0).equity(stake(0).latest(first + i));
-        else equity = stake(0).equity(0) + equity / blotter.parts;
+        if (backtest.snapshots) equity = backtest.snapshots[first + i].equity;
+        else if (backtest.parts == 1) equity = stake(0).equity(stake(0).latest(first + i));
+        else equity = stake(0).equity(0) + equity / backtest.parts;
     }
 }
-FOX_KERNEL(add_up_blotters, TimingJob)
+FOX_KERNEL(add_up_backtests, TimingJob)

@@ -27,7 +27,7 @@ FOX_FN bool ruined(const Account& account) { return account.equity <= 0.0; }
 FOX_FN double drawdown_of(const Account& account) { return 1.0 - divide(account.equity, account.peak); }
 
 struct Choices {
-    u32 b1, b2, b3;
+    u32 n_sizes, n_order_types, n_stops;
     int heads;
 };
 
@@ -36,7 +36,7 @@ FOX_FN Choices choices_of(const Rules& rules) {
 #ifdef FOX_HEADS
     return {FOX_B1, FOX_B2, FOX_B3, FOX_HEADS};
 #else
-    return {(u32)rules.b1, (u32)rules.b2, (u32)rules.b3, rules.heads};
+    return {(u32)rules.n_sizes, (u32)rules.n_order_types, (u32)rules.n_stops, rules.heads};
 #endif
 }
 
@@ -48,8 +48,9 @@ struct Order {
 
 FOX_FN Order decode_order(const Rules& rules, int action, double present_size) {
     const Choices n = choices_of(rules);
-    const u32 stop = action % n.b3, order = action / n.b3 % n.b2;
-    const u32 size = action / (n.b3 * n.b2) % n.b1, direction = action / (n.b3 * n.b2 * n.b1);
+    const u32 stop = action % n.n_stops, order = action / n.n_stops % n.n_order_types;
+    const u32 size = action / (n.n_stops * n.n_order_types) % n.n_sizes,
+              direction = action / (n.n_stops * n.n_order_types * n.n_sizes);
     double wanted = direction == HOLD ? present_size : 0.0;
     if (direction == LONG) wanted = rules.sizes[size];
     if (direction == SHORT && rules.allow_short) wanted = -rules.sizes[size];
@@ -58,7 +59,7 @@ FOX_FN Order decode_order(const Rules& rules, int action, double present_size) {
 
 FOX_FN bool is_hold(const Rules& rules, int action) {
     const Choices n = choices_of(rules);
-    return (u32)action < n.b1 * n.b2 * n.b3;
+    return (u32)action < n.n_sizes * n.n_order_types * n.n_stops;
 }
 
 FOX_FN double whole_lots(const Rules& rules, double units) {

@@ -1,0 +1,130 @@
+"""A stored policy as an ONNX model, from unscaled observations to actions. It mirrors action_values.cuh."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto, checker, helper, numpy_helper
+
+from foxrl.agents.forecast.terms import SLOW
+from foxrl.agents.qnet.heads import heads_of
+from foxrl.agents.sizing.policy import Plan
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN
+from foxrl.sim.market import network_inputs, observation_size
+from foxrl.sim.rules import HOLD
+from foxrl.store.policy import StoredPolicy
+from foxrl.version import __version__
+
+# The oldest that have LayerNormalization, so that old runtimes load the model.
+OPSET, _IR_VERSION = 17, 8
+_LIMIT = FLOATS["SCALED_LIMIT"]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[TensorProto] = []
+
+    def __call__(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+        """Adds a node and gives its output's name. An input is such a name, or else a constant."""
+        names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
+        output = output or f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype({"f": np.float32, "i": np.int64, "b": np.bool_}[array.dtype.kind])
+        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def build_model(stored: StoredPolicy) -> ModelProto:
+    node, heads, size = (
+        _Graph(),
+        heads_of(stored.trading),
+        observation_size(len(stored.feature_names), bool(stored.plan)),
+    )
+    position, cost = (node("Gather", "observation", [index], axis=1) for index in (POSITION_FEATURE, COST_FEATURE))
+    known_costs = node("Mul", cost, node("Abs", node("Sub", heads.sizes, position)))
+    values = _learned_values(
+        node, stored, network_inputs(len(stored.feature_names), bool(stored.plan)), len(heads.sizes)
+    )
+    if stored.plan:
+        prior = stored.plan.terms["prior"]
+        values = _straightened(node, values, heads.sizes) if prior["aversion"] > 0 else values
+        values = node("Add", node("Mul", values, prior["trust"]), _prior_values(node, stored.plan, heads.sizes))
+    values = node("Sub", values, known_costs)
+
+    stays = node("Equal", heads.sizes, position)
+    hold = node("ReduceMax", node("Where", stays, values, -np.inf), axes=[1])
+    trades_nothing = node("Or", heads.is_hold, node("Gather", stays, heads.of_action, axis=1))
+    node("Where", trades_nothing, hold, node("Gather", values, heads.of_action, axis=1), output="q_values")
+
+    # The best head, or one more entry for a head that trades nothing.
+    best, wanted = node("ArgMax", values, axis=1), np.append(heads.actions, HOLD)
+    entry = node("Where", node("GatherElements", stays, best, axis=1), len(heads.actions), best)
+    when_flat, when_in = (node("Gather", stored.task(in_market=held).obeyed(wanted), entry) for held in (False, True))
+    action = node("Where", node("Equal", position, 0.0), when_flat, when_in)
+    node("Squeeze", action, [1], output="action")
+
+    inputs = [helper.make_tensor_value_info("observation", TensorProto.FLOAT, ["rows", size])]
+    outputs = [
+        helper.make_tensor_value_info("action", TensorProto.INT64, ["rows"]),
+        helper.make_tensor_value_info("q_values", TensorProto.FLOAT, ["rows", stored.trading.action_count]),
+    ]
+    model = helper.make_model(
+        helper.make_graph(node.nodes, "policy", inputs, outputs, node.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="foxrl",
+        producer_version=__version__,
+    )
+    checker.check_model(model, full_check=True)
+    return model
+
+
+def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
+    apart = sizes - sizes.mean()
+    line = node("MatMul", values, np.outer(apart / (apart @ apart), sizes))
+    alike = node("Where", sizes[:, None] == sizes, node("Unsqueeze", values, [1]), -np.inf)
+    return node("Add", node("Sub", values, node("ReduceMax", alike, axes=[2], keepdims=0)), line)
+
+
+def _prior_values(node: _Graph, plan: Plan, sizes: NDArray[np.float32]) -> str:
+    """[rows, heads]: what the forecast adds. It mirrors regression.cu."""
+    prior = plan.terms["prior"]
+    lean = node("Add", node("Mul", node("Gather", "observation", [POSITION_FEATURE], axis=1), 0.0), prior["bias"])
+    for effect in plan.effects:
+        a, b, mask = effect["term"].item()
+        value = node("Gather", "observation", [ACCOUNT_FEATURES + a], axis=1)
+        if mask:
+            value = node(
+                "Gather", [float(mask >> bit & 1) for bit in range(32)], node("Cast", value, to=TensorProto.INT64)
+            )
+        elif b >= 0:
+            value = node("Mul", value, node("Gather", "observation", [ACCOUNT_FEATURES + b], axis=1))
+        slope = effect["slope"] * prior["slow" if effect["group"] == SLOW else "fast"]
+        lean = node("Add", lean, node("Mul", node("Sub", value, effect["centre"]), slope))
+    return node("Mul", sizes, node("Sub", lean, prior["aversion"] * sizes))
+
+
+def _learned_values(node: _Graph, stored: StoredPolicy, size: int, heads: int) -> str:
+    """[rows, heads]: the members' mean, in reward units."""
+    scaling = stored.scaling[: size - ACCOUNT_FEATURES]
+    account = node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
+    market = node("Slice", "observation", [ACCOUNT_FEATURES], [size], [1])
+    scaled = node("Mul", node("Sub", market, scaling["centre"]), scaling["factor"])
+    x = node("Concat", account, node("Clip", scaled, -_LIMIT, _LIMIT), axis=1)
+
+    # From the first product on, the leading axis is the member's.
+    for index, (matrix, bias, (depth, width)) in enumerate(stored.network().layers()):
+        if index:
+            x = node("Relu", node("LayerNormalization", x, np.ones(depth), epsilon=FLOATS["NORM_EPSILON"]))
+        # The padding of the observation is scaled to zero, so its rows are left out.
+        weights = stored.weights[:, matrix].reshape(-1, depth, width)[:, : depth if index else size]
+        x = node("Add", node("MatMul", x, weights), stored.weights[:, None, bias])
+    advantages, value = node("Slice", x, [0], [heads], [2]), node("Gather", x, [VALUE_COLUMN], axis=2)
+    normalised = node("Add", value, node("Sub", advantages, node("ReduceMean", advantages, axes=[2])))
+    scale, mean = (stored.poparts[name][:, None, None] for name in ("scale", "mean"))
+    return node("ReduceMean", node("Add", node("Mul", normalised, scale), mean), axes=[0], keepdims=0)

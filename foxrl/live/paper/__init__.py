@@ -1,0 +1,1 @@
+"""Paper trading: simulated accounts that follow a growing file, and their journal."""

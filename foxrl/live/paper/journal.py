@@ -1,0 +1,91 @@
+"""A run's `paper` folder: the journal, which only ever grows, and the state that the next call goes on from."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from foxrl.errors import FoxrlError
+from foxrl.files import check_no_link, replacing, write_error
+from foxrl.live.decision import Decision, describe_size
+from foxrl.live.paper.accounts import Stepped
+from foxrl.report.csv_text import as_text
+
+PAPER, JOURNAL, STATE = "paper", "journal.csv", "state.json"
+_COLUMNS = ("time", "event", "symbol", "units", "price", "equity", "detail")
+
+
+@contextmanager
+def locked_paper(run: Path) -> Iterator[Path]:
+    folder = run / PAPER
+    for path in (folder, folder / ".lock", folder / JOURNAL, folder / STATE):
+        check_no_link(path)
+    folder.mkdir(exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise FoxrlError(f"{folder} is in use by another foxrl process. Wait for it to end, or stop it.") from None
+    with held:
+        yield folder
+
+
+def journal_size(folder: Path) -> int:
+    return (folder / JOURNAL).stat().st_size if (folder / JOURNAL).exists() else 0
+
+
+def append_once(folder: Path, text: str, offset: int) -> None:
+    """Adds what is missing of the text, which a killed call may have begun to write at `offset`."""
+    header = _as_csv([dict(zip(_COLUMNS, _COLUMNS, strict=True))])
+    try:
+        if journal_size(folder) and (folder / JOURNAL).stat().st_nlink > 1:  # a hard link's other names are left alone
+            with replacing(folder / JOURNAL) as partial:
+                partial.write_bytes((folder / JOURNAL).read_bytes())
+        with (folder / JOURNAL).open("a+b") as file:
+            whole = (text if offset and file.tell() else header + text).encode("utf-8", "backslashreplace")
+            file.seek(max(offset - 1, 0))
+            if offset and file.read(1) not in b"\n":  # a spreadsheet may save it with no end to its last line
+                whole = b"\n" + whole
+            written = file.read(len(whole))
+            file.write(whole.removeprefix(written))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise write_error(folder / JOURNAL, error) from None
+
+
+def journal_text(stepped: Stepped) -> str:
+    account, decision, fills, splits = stepped
+    rows: list[dict[str, Any]] = [
+        {"event": "split", "symbol": name, "detail": f"{ratio:.10g} for 1"} for name, ratio in splits.items()
+    ]
+    rows += [{"event": "fill", **fill._asdict()} for fill in fills]
+    rows += [{"event": "equity", "symbol": account, "equity": decision.equity}]
+    if isinstance(decision, Decision):
+        rows += [_order_row(decision)] if decision.order else []
+    else:
+        # A symbol with no bar has no weight, and its order is an earlier one that still waits.
+        rows += [
+            {"event": "order", "symbol": name, "units": units, "detail": f"market; weight {decision.weights[name]:.6g}"}
+            for name, units in decision.orders.items()
+            if name in decision.weights
+        ]
+    return _as_csv(row | {"time": decision.time.isoformat(), "symbol": as_text(row["symbol"])} for row in rows)
+
+
+def _order_row(decision: Decision) -> dict[str, Any]:
+    levels = {"stop": decision.stop_price, "target": decision.target_price}
+    details = [str(decision.order), f"go {describe_size(decision.size)}"]
+    details += [f"{name} {price:.8g}" for name, price in levels.items() if price is not None]
+    row = {"event": "order", "symbol": decision.symbol, "units": decision.order_units, "price": decision.limit_price}
+    return row | {"detail": "; ".join(details)}
+
+
+def _as_csv(rows: Iterable[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    csv.DictWriter(text, _COLUMNS, lineterminator="\n").writerows(rows)
+    return text.getvalue()

@@ -1,0 +1,1 @@
+"""The market simulator: bars in a backend's memory, costs, and the two kinds of account."""

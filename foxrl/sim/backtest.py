@@ -1,0 +1,209 @@
+"""Given actions over given bars."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from foxrl.data.bars import Bars, Series
+from foxrl.data.calendar import iso_time
+from foxrl.data.load import load_bars
+from foxrl.data.splits import Rows, Window, parts_of, table_of
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.records import DTYPES, WARP, Record, names_of, record
+from foxrl.sim.copying import starts_of
+from foxrl.sim.costs import check_costs, flat_costs
+from foxrl.sim.market import Contents, Market, Prices
+from foxrl.sim.options import TradingOptions, trading_options
+from foxrl.sim.rules import rules_record
+from foxrl.wording import counted
+
+EXIT_REASONS = names_of("ExitReason")
+_BLOCKS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class BacktestResult:
+    equity: NDArray[np.float64]  # at each bar's close
+    position: NDArray[np.float64]  # the signed size at each bar's close
+    held: NDArray[np.float64]  # the units that reach each bar's close, before any fill there
+    _series: Series
+    _zoned: bool
+    trade_records: Record
+    account: Record  # at the last close, before its action
+    orders: Record | None = None  # likewise
+
+    @property
+    def trade_count(self) -> int:
+        return len(self.trade_records)
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        """A row a trade, from leaving flat to being flat again or reversed (docs/trading-rules.md)."""
+        return trade_table([self], "UTC" if self._zoned else None)
+
+
+def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.DataFrame:
+    """The trades of one account after those of another."""
+    trades = np.concatenate([one.trade_records for one in accounts])
+
+    def times(name: str) -> pd.DatetimeIndex:
+        return pd.DatetimeIndex(
+            np.concatenate([one._series.time[one.trade_records[name]] for one in accounts]), tz=zone
+        )
+
+    reasons = np.array(EXIT_REASONS)[trades["exit_reason"]]
+    return pd.DataFrame(
+        {
+            "side": np.where(trades["side"] > 0, "long", "short"),
+            "entry_time": times("entry_bar"),
+            "exit_time": times("exit_bar"),
+            **{
+                name: trades[name]
+                for name in ("bars_held", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
+            },
+            "exit_reason": reasons,
+            "open": reasons == "open",
+        }
+    )
+
+
+def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
+    """Trades one symbol's bars (Bars, a path or a DataFrame). `actions[t]` is decided at the close of bar t."""
+    trading = trading_options(**options)
+    bars = bars_to_trade(bars, trading)
+    if len(bars.series) > 1:
+        raise FoxrlError(
+            f"backtest takes one symbol, and the bars have {len(bars.series)}. "
+            f"Choose one with load_bars(..., symbols=[{bars.symbols[0]!r}])."
+        )
+    chosen = checked_actions(actions, trading.action_count)
+    if chosen.shape != (len(bars),):
+        raise FoxrlError(
+            f"There are {len(bars):,} bars, and actions has the shape {chosen.shape}. "
+            "Give one action a bar; the last one is never executed."
+        )
+    market = Market(bars.series, cpu_backend(), False, Contents(bars.feature_names))
+    return run_account(market, Rows(0, 0, len(bars)), chosen, trading, bars.zoned)
+
+
+def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
+    """`load_bars`, with the columns that the costs name after the other features."""
+    columns = trading.cost_columns
+    named = list(reading.get("features") or getattr(data, "feature_names", ()))
+    if missing := [column for column in columns if column not in named]:
+        try:
+            bars = load_bars(data, **reading | {"features": named + missing})
+        except FoxrlError as error:
+            load_bars(data, **reading)  # whatever else is wrong comes first
+            raise FoxrlError(
+                f"env.{columns[missing[0]]}={missing[0]} is not a number, so it names a column, which is read as one "
+                f"of data.features. {error}"
+            ) from None
+    else:
+        bars = load_bars(data, **reading)
+    _check_cost_columns(bars, trading)
+    check_costs(trading, bars.series, bars.feature_names)
+    return bars
+
+
+def _check_cost_columns(bars: Bars, trading: TradingOptions) -> None:
+    """The reader fills a feature's holes and resamples it by its last value. For a cost, either would be a guess."""
+    columns = trading.cost_columns
+    if empty := next((one for one in bars.empty_values if one.feature in columns), None):
+        raise FoxrlError(
+            f"env.{columns[empty.feature]} names the column {empty.feature!r}, which is empty in "
+            f"{counted(len(empty.times), 'bar')} of {empty.symbol} (first: {iso_time(empty.times[0], bars.zoned)}). "
+            "Fill them, with 0 where nothing is paid, or leave them out with data.start= or data.end=."
+        )
+    if isinstance(trading.funding, str) and bars.timing.resampled:
+        raise FoxrlError(
+            f"env.funding names the column {trading.funding!r}, but data.resample keeps only its last value in each "
+            "bar, where the payments add up. Resample the file yourself, with that column summed, or leave "
+            "data.resample out."
+        )
+
+
+def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
+    try:
+        array = np.asarray(actions)
+    except ValueError:
+        raise FoxrlError(f"The actions are lists of uneven length. Give whole numbers from 0 to {count - 1}.") from None
+    if array.dtype.kind not in "iuf":
+        raise FoxrlError(f"Actions must be whole numbers from 0 to {count - 1}, not values of type {array.dtype}.")
+    valid = (array >= 0) & (array < count)
+    if array.dtype.kind == "f":
+        valid &= array == np.floor(array)
+    if not valid.all():
+        raise FoxrlError(f"{array[~valid].flat[0]} is not an action. Use whole numbers from 0 to {count - 1}.")
+    return array.astype(np.int32)
+
+
+def parts_record(market: Prices, windows: Sequence[Window]) -> Record:
+    """A Part for each of the windows' Rows."""
+    series, start, stop = np.concatenate([*map(table_of, windows)]).T
+    parts = np.zeros(len(series), DTYPES["Part"])
+    parts["first"], parts["count"], parts["output"] = (
+        market.starts[series] + start,
+        stop - start,
+        starts_of(stop - start),
+    )
+    parts["backtest"] = np.repeat(np.arange(len(windows)), [*map(len, windows)])
+    return parts
+
+
+def spread_parts(job: Record, count: int) -> int:
+    """Gives the job's blocks. A warp's accounts wait at each other's branches, so few share one if there is room."""
+    job["part_count"], job["parts_a_block"] = count, (each := min(count // _BLOCKS + 1, WARP))
+    return -(-count // each)
+
+
+def run_backtests(
+    market: Prices, parts: Buffer, actions: Buffer, options: TradingOptions, in_detail: bool
+) -> dict[str, Buffer]:
+    """The outputs of a BacktestJob. Each part has a fresh account, and earlier bars still count toward sigma."""
+    backend, count = market.backend, parts.shape[0]
+    by_bar: dict[str, DTypeLike] = {"equity_out": np.float64, "held_out": np.float64}
+    by_part: dict[str, DTypeLike] = {"trade_counts_out": np.int32}
+    if in_detail:
+        by_bar |= {"position_out": np.float64, "trades_out": "Trade"}
+        by_part |= {"accounts_out": "Account", "orders_out": "Orders"}
+    out = {name: backend.zeros(actions.shape, kind) for name, kind in by_bar.items()}
+    out |= {name: backend.zeros(count, kind) for name, kind in by_part.items()}
+    priced = {"rules": rules_record(options), "costs": flat_costs(options), "market": market.priced(options)}
+    job = record("BacktestJob", parts=parts, actions=actions, **priced, **out)
+    backend.module("trading/backtest.cu").launch("backtest", job, spread_parts(job, count), WARP)
+    backend.synchronize()
+    return out
+
+
+def run_accounts(
+    market: Prices, window: Window, actions: Sequence[NDArray[np.integer]], options: TradingOptions, zoned: bool = False
+) -> list[BacktestResult]:
+    """One for each part of the window."""
+    backend, parts = market.backend, parts_record(market, [window])
+    if [*map(len, actions)] != parts["count"].tolist():
+        raise ValueError("Each part needs an action for each of its bars.")
+    joined = backend.upload(np.concatenate(actions).astype(np.int32, copy=False))
+    buffers = run_backtests(market, backend.upload(parts), joined, options, in_detail=True)
+    out, found = {name.removesuffix("_out"): buffer.read() for name, buffer in buffers.items()}, []
+    for index, (series, first) in enumerate(
+        zip(parts_of(market.series, window), parts["output"].tolist(), strict=True)
+    ):
+        equity, position, held = (out[name][first : first + len(series)] for name in ("equity", "position", "held"))
+        trades = out["trades"][first : first + out["trade_counts"][index]].copy()
+        account, orders = out["accounts"][index, ...], out["orders"][index, ...]
+        found.append(BacktestResult(equity, position, held, series, zoned, trades, account, orders))
+    return found
+
+
+def run_account(
+    market: Prices, rows: Rows, actions: NDArray[np.integer], options: TradingOptions, zoned: bool = False
+) -> BacktestResult:
+    return run_accounts(market, (rows,), [actions], options, zoned)[0]

@@ -1,0 +1,111 @@
+"""Costs as the kernels take them: one record, or a table with a row for each bar."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from foxrl.data.bars import Floats, Series
+from foxrl.data.calendar import iso_time
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record, record
+from foxrl.limits import Number
+from foxrl.sim.options import TradingOptions
+
+_LIMITS: dict[str, Number] = {
+    field.name: field.metadata["limit"].number
+    for field in fields(TradingOptions)
+    if field.name in TradingOptions().costs
+}
+
+
+def flat_costs(trading: TradingOptions) -> Record:
+    """Zero if they vary, since the kernels then read the table."""
+    if trading.costs_vary:
+        return record("Costs")
+    return record("Costs", **{name: _scaled(trading, name, cost) for name, cost in trading.costs.items()})
+
+
+def cost_rows(trading: TradingOptions, series: Series, columns: Sequence[str]) -> Record:
+    """A Costs for each bar. `columns` names the series' features."""
+    table = np.zeros(len(series), DTYPES["Costs"])
+    for name, cost in trading.costs.items():
+        table[name] = _scaled(trading, name, _values(name, cost, series, columns))
+    if table["impact"].any():
+        volume = _mean_volume(series)
+        table["impact"] *= np.divide(1, np.sqrt(volume), out=np.zeros(len(series)), where=volume > 0)
+    return table
+
+
+def usual_rate(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> float:
+    """The mean fee, slippage and commission, as a share of the value traded. It is an estimate, for baselines."""
+    if not trading.costs_vary and not trading.commission:
+        return float(flat_costs(trading)["fee"] + flat_costs(trading)["slippage"])
+    tables = ((cost_rows(trading, one, columns), one.close) for one in series)
+    return float(np.mean([np.mean(t["fee"] + t["slippage"] + t["commission"] / close) for t, close in tables]))
+
+
+def check_costs(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> None:
+    """Refuses costs that these bars cannot supply."""
+    for one in series if trading.costs_vary else series[:1]:
+        if np.any(_values("impact", trading.impact, one, columns)):
+            _check_volumes(one)
+        rebate = -(cost_rows(trading, one, columns) if trading.costs_vary else flat_costs(trading))["maker_fee"].min()
+        if rebate * max(trading.sizes) >= 1:
+            raise FoxrlError(
+                f"With a rebate of {rebate:.0%}, a position of size {max(trading.sizes):g} would pay for itself. "
+                "Correct env.maker_fee; a rebate of 0.02% is -0.0002."
+            )
+
+
+def _check_volumes(series: Series) -> None:
+    """Impact is measured against the mean volume, so where that is zero an order would have none."""
+    first = min(LOOKBACK, len(series)) - 1
+    if (silent := _mean_volume(series)[first:] == 0).any():
+        until = iso_time(series.time[first + silent.argmax()], False)
+        raise FoxrlError(
+            f"env.impact needs volumes, and {series.symbol} has none in the {first + 1} bars up to {until}. Give bars "
+            "with volumes, or set it to 0 for that symbol and raise env.slippage instead."
+        )
+
+
+def _values(name: str, cost: Any, series: Series, columns: Sequence[str]) -> float | Floats:
+    if isinstance(cost, Mapping):
+        if series.symbol not in cost:
+            raise FoxrlError(
+                f"env.{name} gives no cost for the symbol {series.symbol!r}. Add it to the dict, or give one number "
+                "for all symbols."
+            )
+        return float(cost[series.symbol])
+    if not isinstance(cost, str):
+        return float(cost)
+    if cost not in columns:
+        raise FoxrlError(
+            f"env.{name} names the column {cost!r}, which the bars were read without. Read them with "
+            f"features=[{cost!r}], or give a number."
+        )
+    values, limit = series.features[:, list(columns).index(cost)], _LIMITS[name]
+    for row in (values.argmin(), values.argmax()):
+        if not limit.allows(values[row]):
+            raise FoxrlError(
+                f"The column {cost!r} is {values[row]:g} for {series.symbol} at {iso_time(series.time[row], False)}, "
+                f"and env.{name} must be {limit}. Correct the column; a rate of 1% is 0.01."
+            )
+    return values
+
+
+def _scaled(trading: TradingOptions, name: str, values: float | Floats) -> Floats:
+    """Rebates and funding go with the costs at a multiple of 0, but do not grow with them. A share stays below 1."""
+    multiple, given = trading.cost_multiple, np.asarray(values, np.float64)
+    if multiple == 1:
+        return given
+    scaled = given * np.where((given < 0) | (name == "funding"), min(multiple, 1), multiple)
+    return np.asarray(np.minimum(scaled, 0.999 if math.isfinite(_LIMITS[name].below) else math.inf))
+
+
+def _mean_volume(series: Series) -> Floats:
+    """Over the latest LOOKBACK bars up to each."""
+    sums = np.convolve(series.volume, np.ones(LOOKBACK))[: len(series)]
+    return np.asarray(sums / np.minimum(np.arange(1, len(series) + 1), LOOKBACK))

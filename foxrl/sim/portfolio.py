@@ -1,0 +1,203 @@
+"""One account for many symbols, traded to target weights (docs/portfolios.md). ledger.cu does the arithmetic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.data.bars import Floats, Series
+from foxrl.data.splits import Window, parts_of
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.records import WARP, Record, names_of, record
+from foxrl.sim.accounts import Accounts
+from foxrl.sim.backtest import BacktestResult
+from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import Prices
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.panel import Panel, places_in
+from foxrl.sim.rules import rules_record
+from foxrl.stats.metrics import performance
+
+CHARGES = names_of("Charge")
+
+
+def check_same_closes(series: Sequence[Series], trading: TradingOptions) -> None:
+    """For whatever decides on all symbols at once. Daily bars of several exchanges share a time, but not a close."""
+    early, late = (pick(series, key=lambda one: one.day_offset_ns) for pick in (min, max))
+    if trading.fill == "close" and not trading.delay and early.day_offset_ns < late.day_offset_ns:
+        raise FoxrlError(
+            f"{early.symbol} closes earlier in the day than {late.symbol}, so with env.fill=close it would be traded "
+            "on a close that is yet to come. Set env.fill=open or env.delay=1, or trade one time zone at a time."
+        )
+
+
+def share_of(values: Floats, equity: Floats) -> Floats:
+    """Zero once the account is ruined."""
+    return np.asarray(values / np.where(equity > 0, equity, np.inf) + 0.0)
+
+
+def held_weights(
+    series: Sequence[Series], units: Sequence[Floats], places: Sequence[NDArray[np.intp]], equity: Floats
+) -> Floats:
+    """[times, symbols]: the weights at each close. A symbol with no bar is valued at its last one."""
+    weights = np.zeros((len(equity), len(series)), order="F")
+    for column, one, held, own in zip(weights.T, series, units, places, strict=True):
+        values = np.repeat(held * one.close, np.diff(own, append=len(equity)))
+        column[own[0] :] = share_of(values, equity[own[0] :])
+    return weights
+
+
+def portfolio_run(prices: Prices, panel: Panel, trading: TradingOptions, **fields: Any) -> Record:
+    return record(
+        "PortfolioRun",
+        rules=rules_record(trading),
+        costs=flat_costs(trading),
+        market=prices.priced(trading),
+        panel=panel.record(prices.backend),
+        days=panel.schedule.buffer(prices.backend, "days"),
+        **fields,
+    )
+
+
+class SharedAccount:
+    """A flat account on a panel from the time `first` on, and the buffers of its kernel.
+
+    It marks each bar and lists its trades, or with `fills` its fills. Without `by_bar` it keeps none of the three.
+    """
+
+    def __init__(
+        self,
+        prices: Prices,
+        panel: Panel,
+        trading: TradingOptions,
+        first: int,
+        stop: int,
+        fills: bool,
+        by_bar: bool = True,
+    ) -> None:
+        backend, self._prices, self._cash = prices.backend, prices, trading.cash
+        self.buffers = {
+            "weights": backend.zeros(panel.bars, np.float64),
+            "positions": backend.zeros(panel.symbols, "Position"),
+            "snapshot": backend.zeros((), "AccountSnapshot"),
+            "snapshots_out": backend.zeros(stop - first, "AccountSnapshot"),
+        }
+        if by_bar:
+            self.buffers["marks_out"] = backend.zeros(panel.bars, "Mark")
+        if by_bar and fills:
+            self.buffers["fills_out"] = backend.zeros((panel.bars, 2), "Fill")
+            self.buffers["ruin_fills_out"] = backend.zeros(panel.symbols, "Fill")
+        elif by_bar:
+            self.buffers["trades_out"] = backend.zeros(panel.bars, "Trade")
+        self.arguments = portfolio_run(prices, panel, trading, first_time=first, **self.buffers)
+        self.module = backend.module("portfolio/ledger.cu")
+        self.reset()
+
+    def reset(self) -> None:
+        self.buffers["positions"].write(record("Position", row=-1))
+        self.buffers["snapshot"].write(record("AccountSnapshot", equity=self._cash))
+
+    def book(self, fills: Record) -> None:
+        """Reported ones, in place of the orders that wait."""
+        buffer = self._prices.backend.upload(fills)
+        self.arguments["reported"], self.arguments["reports"] = buffer.address, len(fills)
+        self.module.launch("book_reported", self.arguments, 1, WARP)
+
+    def run(self, first_half: int, stop_half: int, finishes: bool = False) -> None:
+        """Time t's bars pass in half 2 t, and its orders are placed in the next."""
+        arguments = self.arguments
+        arguments["first_half"], arguments["stop_half"], arguments["finishes"] = first_half, stop_half, finishes
+        self.module.launch("trade_portfolio", arguments, 1, WARP)
+
+
+@dataclass(frozen=True, eq=False)
+class Portfolio(Accounts):
+    """Each symbol's `equity` is the opening cash plus its own profit, and its `position` the weight that is held."""
+
+    places: Sequence[NDArray[np.intp]]  # of each symbol's bars among the times
+    snapshots: Record  # by time
+    profits: Floats  # by symbol
+    units: Sequence[Floats]  # by symbol, at each of its closes
+    positions: Record  # by symbol, at the end
+
+    @cached_property
+    def equity(self) -> Floats:
+        return np.ascontiguousarray(self.snapshots["equity"])
+
+    @cached_property
+    def curve(self) -> Floats:
+        return self._from_cash(self.equity)
+
+    @property
+    def ruined(self) -> int:
+        return int(self.equity.min() <= 0)
+
+    def exposures(self) -> dict[str, Floats]:
+        """By time, as shares of the equity."""
+        equity, longs, shorts = (self.snapshots[name] for name in ("equity", "longs", "shorts"))
+        return {"gross": share_of(longs + shorts, equity), "net": share_of(longs - shorts, equity)}
+
+    def _equity_before(self, index: int) -> Floats:
+        return self.equity[np.maximum(self.places[index] - 1, 0)]
+
+    def symbol_metrics(self, index: int) -> dict[str, Any]:
+        """Of what it added to the account's returns. Its `total_return` is its profit over the opening cash."""
+        own, places = self.each[index], self.places[index]
+        rate = self.bars_per_year * ((len(places) - 1) / max(places[-1] - places[0], 1))
+        profit = float(self.profits[index])
+        figures = performance(np.cumprod(1 + self.stakes(index)[0]), rate)
+        return figures | {"total_return": profit / self.cash, "profit": profit, "trades": own.trade_count}
+
+    def by_side(self) -> dict[str, float]:
+        """The profits of the long trades and of the short ones."""
+        trades = np.concatenate([one.trade_records for one in self.each])
+        return {
+            name: float(trades["profit"][trades["side"] == side].sum()) for name, side in (("long", 1), ("short", -1))
+        }
+
+    def by_kind(self) -> dict[str, float]:
+        return dict(zip(CHARGES, self.positions["paid"].sum(axis=0).tolist(), strict=True))
+
+    def weights(self) -> Floats:
+        return held_weights(self.parts, self.units, self.places, self.equity)
+
+
+def trade_window(
+    prices: Prices, window: Window, weights: Sequence[Floats], trading: TradingOptions, fills: bool, by_bar: bool = True
+) -> dict[str, Record]:
+    """The buffers of a fresh account after a stretch of time. `weights` has an array for each part of the window."""
+    panel = prices.panel(window)
+    first, stop = panel.times_of(window)
+    account = SharedAccount(prices, panel, trading, first, stop, fills, by_bar)
+    with account.buffers["weights"].filling() as table:
+        for rows, given in zip(window, weights, strict=True):
+            table[panel.rows_of(*rows)] = given
+    account.run(2 * first, 2 * stop, finishes=True)
+    return {name: buffer.read() for name, buffer in account.buffers.items() if name != "weights"}
+
+
+def trade_portfolio(
+    prices: Prices,
+    window: Window,
+    weights: Sequence[Floats],
+    trading: TradingOptions,
+    bars_per_year: float,
+    zoned: bool,
+) -> Portfolio:
+    panel, parts = prices.panel(window), parts_of(prices.series, window)
+    out = trade_window(prices, window, weights, trading, fills=False)
+    positions, snapshots = out["positions"][[one.series - panel.first_series for one in window]], out["snapshots_out"]
+    times = panel.schedule.times[slice(*panel.times_of(window))]
+    places = [places_in(times, part.time) for part in parts]
+    each, profits, units = [], [], []
+    for part, rows, own, holding in zip(parts, window, places, positions, strict=True):
+        marks, trades = (out[name][panel.rows_of(*rows)] for name in ("marks_out", "trades_out"))
+        equity, weight = trading.cash + marks["profit"], share_of(marks["units"] * part.close, snapshots["equity"][own])
+        listed = trades[: holding["trades"]].copy()
+        each.append(BacktestResult(equity, weight, marks["held"], part, zoned, listed, holding["account"]))
+        profits.append(marks["profit"][-1])
+        units.append(marks["units"])
+    return Portfolio(parts, each, bars_per_year, trading.cash, places, snapshots, np.array(profits), units, positions)

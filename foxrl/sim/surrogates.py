@@ -1,0 +1,122 @@
+"""Markets whose prices a kernel draws straight into a backend's memory. The host has them only if it asks."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.data.bars import PRICES, Series
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.sim.copying import scatter
+from foxrl.sim.table import Table, blank_table, filled_table
+
+
+class Source(ABC):
+    """It draws markets that differ from `real` in their prices alone."""
+
+    def __init__(self, series: Sequence[Series]) -> None:
+        self.real = tuple(series)
+        self.starts = np.cumsum([0, *map(len, series)])
+
+    @cached_property
+    def rows(self) -> dict[str, NDArray[Any]]:
+        """The real market's Table."""
+        return _rows_of(self.real)
+
+    @abstractmethod
+    def write(self, backend: Backend, real: Table, out: Table, markets: dict[int, NDArray[Any]]) -> None:
+        """`markets` has each one's first row in `out`, and its draws. It has finished when this returns."""
+
+
+class _Lazy(Sequence[Series]):
+    @abstractmethod
+    def _one(self, index: int) -> Series: ...
+
+    @overload
+    def __getitem__(self, index: int) -> Series: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Series, ...]: ...
+
+    def __getitem__(self, index: int | slice) -> Series | tuple[Series, ...]:
+        chosen = range(len(self))[index]
+        return tuple(map(self._one, chosen)) if isinstance(chosen, range) else self._one(chosen)
+
+
+class Surrogate(_Lazy):
+    """One market of a source."""
+
+    def __init__(self, source: Source, draws: NDArray[Any]) -> None:
+        self.source, self.draws = source, draws
+
+    def __len__(self) -> int:
+        return len(self.source.real)
+
+    def _one(self, index: int) -> Series:
+        return self._on_host[index]
+
+    @cached_property
+    def _on_host(self) -> list[Series]:
+        bars = Markets([self]).table(cpu_backend())["bars"].read()
+        opens, high, low, close = (np.split(bars[name].copy(), self.source.starts[1:-1]) for name in PRICES)
+        return [
+            replace(one, open=opens[index], high=high[index], low=low[index], close=close[index], unadjusted_close=None)
+            for index, one in enumerate(self.source.real)
+        ]
+
+
+class Markets(_Lazy):
+    """The series of some markets, one market after another."""
+
+    def __init__(self, markets: Sequence[Sequence[Series]]) -> None:
+        self._markets, self.groups = markets, [*map(len, markets)]
+        self._firsts = [0, *accumulate(self.groups)]
+        self._outlines = [own.source.real if isinstance(own, Surrogate) else own for own in markets]
+        # Right in all but their prices.
+        self.outlines = tuple(one for own in self._outlines for one in own)
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def _one(self, index: int) -> Series:
+        market = bisect_right(self._firsts, index) - 1
+        return self._markets[market][index - self._firsts[market]]
+
+    def table(self, backend: Backend) -> Table:
+        starts = np.cumsum([0, *map(len, self.outlines)])[self._firsts].tolist()
+        drawn: dict[Source, dict[int, NDArray[Any]]] = {}
+        given: dict[int, Sequence[Series]] = {}
+        for first, market in zip(starts, self._markets, strict=False):
+            if isinstance(market, Surrogate):
+                drawn.setdefault(market.source, {})[first] = market.draws
+            else:
+                given[first] = market
+        if not drawn:
+            return filled_table(self.outlines, self.groups, backend)
+        table = blank_table(starts[-1], backend)
+        for source, markets in drawn.items():
+            real = {name: backend.upload(array) for name, array in source.rows.items()}
+            source.write(backend, real, table, markets)
+            for first in [first for first, market in given.items() if market is source.real]:
+                _place(real, table, first, backend)
+                del given[first]
+        for first, market in given.items():
+            _place(filled_table(market, [len(market)], backend), table, first, backend)
+        return table
+
+
+def _rows_of(series: Sequence[Series]) -> dict[str, NDArray[Any]]:
+    return {name: buffer.read() for name, buffer in filled_table(series, [len(series)], cpu_backend()).items()}
+
+
+def _place(part: Table, whole: Table, first_row: int, backend: Backend) -> None:
+    for name, buffer in part.items():
+        target = whole[name].address + first_row * buffer.dtype.itemsize
+        scatter(buffer, backend, np.array([target]), np.array(buffer.shape))

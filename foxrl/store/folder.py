@@ -1,0 +1,242 @@
+"""A run's folder: claimed by one process, never overwritten, and with a record of what made it."""
+
+import hashlib
+import itertools
+import platform
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from foxrl.config.schema import Config
+from foxrl.data.bars import Bars
+from foxrl.data.calendar import nanoseconds
+from foxrl.errors import FoxrlError
+from foxrl.files import FORMAT_VERSION, check_no_link, leftovers, read_json, write_json, write_text
+from foxrl.gpu_kernels.devices import Device
+from foxrl.report.console import Console
+from foxrl.report.tensorboard import event_files
+from foxrl.store.contents import Ends, RunRecord, check_contents
+from foxrl.store.sketch import sketch_of
+from foxrl.version import __version__
+
+CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
+REPORT, EQUITY, TRADES = "report.html", "equity.csv", "trades.csv"
+PORTFOLIO, WEIGHTS = "portfolio.csv", "weights.csv"
+_LOCK = ".lock"
+# What describes one policy. The summary comes first, because a folder that has one is taken to be whole.
+_RESULTS = (SUMMARY, REPORT, EQUITY, TRADES, PORTFOLIO, WEIGHTS)
+_EXPORTS = ("policy.onnx", "policy.json")
+_PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")
+
+
+def fresh_path(label: str) -> Path:
+    """Makes a new folder under runs/."""
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}"
+    for number in itertools.count(1):
+        path = Path("runs", stem if number == 1 else f"{stem}_{number}").absolute()
+        if _make_folder(path):
+            break
+    return path
+
+
+def check_unused(run_dir: str | None) -> None:
+    if run_dir is None or not (path := Path(run_dir)).exists():
+        return
+    if not path.is_dir():
+        raise FoxrlError(f"run_dir={path} is a file. Name a new or empty folder.")
+    if set(path.iterdir()) - {path / _LOCK, *leftovers(path)}:
+        resume = f", or go on with that run: {shlex.quote(f'resume={path}')}" if (path / CONFIG).exists() else ""
+        raise FoxrlError(
+            f"run_dir={path} exists and is not empty, and is never overwritten. Name a new folder{resume}."
+        )
+
+
+def stored_config(folder: str | Path, key: str) -> Config:
+    """`key` is the override that named the folder."""
+    path = Path(folder)
+    if not (path / CONFIG).is_file():
+        if path.is_file() and (path.parent / CONFIG).is_file():
+            raise FoxrlError(f"{key}={path} is a file. Name its folder: {shlex.quote(f'{key}={path.parent}')}.")
+        if inner := max(path.glob(f"*/{CONFIG}"), default=None):
+            example = shlex.quote(f"{key}={inner.parent}")
+            raise FoxrlError(f"{key}={path} is not a run, but a folder of runs. Name one of them, as in {example}.")
+        cause = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
+        again = " If the run was stopped as it started, give its first command again." * (key == "resume")
+        raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.{again}")
+    if (path / RECORD).exists():
+        stored_record(path)  # a newer format is refused before its config can be misread
+    config = Config.read(path / CONFIG)
+    check_contents(path / CONFIG, asdict(config), Config)
+    return config
+
+
+def stored_record(folder: Path) -> dict[str, Any]:
+    record = read_json(folder / RECORD)
+    check_contents(folder / RECORD, record, RunRecord)
+    check_contents(folder / RECORD, {"ends": record["data"].get("ends", {})}, Ends)
+    return record
+
+
+def clear_results(folder: Path) -> None:
+    """Before the policy changes, so that no figure is left to describe one that is gone."""
+    for name in _RESULTS:
+        (folder / name).unlink(missing_ok=True)
+
+
+def clear_outdated(folder: Path) -> None:
+    """Just before the policy is written. A summary that is still there shows that it is the same policy again."""
+    for name in () if (folder / SUMMARY).exists() else _EXPORTS:
+        (folder / name).unlink(missing_ok=True)
+    clear_results(folder)
+
+
+@contextmanager
+def open_run(command: str, config: Config, bars: Bars, device: Device, console: Console) -> Iterator[Path]:
+    """The folder of a new run, or of `config.resume`, locked and with its config and record in place.
+
+    A command that is refused before it has saved anything leaves the folder as it found it, or leaves none.
+    """
+    named = config.resume or config.run_dir
+    path = Path(named) if named else fresh_path(command)
+    made = [folder for folder in (path, *path.parents) if not folder.exists()] if named else [path]
+    _make_folder(path)
+    try:
+        with _locked(path):
+            if config.resume is None:
+                check_unused(str(path))
+            for leftover in leftovers(path):
+                leftover.unlink()
+            begun = _work(path) or (path / RECORD).exists()
+            record = _continued(path, command, bars, device, console) if begun else None
+            with _undone_if_refused(path):
+                write_text(path / CONFIG, replace(config, run_dir=str(path), resume=None).to_yaml())
+                write_json(path / RECORD, record or _record(command, bars, device))
+                yield path
+    except (FoxrlError, OSError):
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+        raise
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    check_no_link(path / _LOCK)
+    lock = FileLock(path / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise FoxrlError(f"{path} is in use by another foxrl process. Wait for it to end, or stop it.") from None
+    except OSError as error:
+        raise FoxrlError(f"{path} cannot be written ({error.strerror}). Mend its permissions.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if list(path.iterdir()) == [path / _LOCK]:
+                (path / _LOCK).unlink()
+        lock.release()
+
+
+@contextmanager
+def _undone_if_refused(path: Path) -> Iterator[None]:
+    texts = {file: file.read_text(encoding="utf-8") for file in (path / CONFIG, path / RECORD) if file.exists()}
+    work = _work(path)
+    try:
+        yield
+    except (FoxrlError, OSError):
+        if _work(path) == work:
+            with suppress(OSError, FoxrlError):
+                for file in () if texts else (*event_files(path), path / RECORD, path / CONFIG):
+                    file.unlink(missing_ok=True)
+                for file, text in texts.items():
+                    write_text(file, text)
+        raise
+
+
+def _work(path: Path) -> dict[Path, int]:
+    """What has been saved since the run was set up, and when."""
+    others = {path / CONFIG, path / RECORD, path / _LOCK, *event_files(path)}
+    return {entry: entry.lstat().st_mtime_ns for entry in path.iterdir() if entry not in others}
+
+
+def _make_folder(path: Path) -> bool:
+    """Whether it is new."""
+    try:
+        path.mkdir(parents=True)
+    except OSError as error:
+        if not path.is_dir():
+            raise FoxrlError(f"{path} cannot be made ({error.strerror}). Set run_dir to another place.") from None
+        return False
+    return True
+
+
+def _continued(path: Path, command: str, bars: Bars, device: Device, console: Console) -> dict[str, Any]:
+    """The stored record, if this is the same run."""
+    record = stored_record(path)
+    made_by, count, same = record["command"], record["data"]["bars"], record["data"]["sha256"] == bars.digest()
+    changes = record["device_changes"]
+    first = _arithmetic(record["device"], record["device_name"], record["versions"]["foxrl"])
+    before = changes[-1]["to"] if changes else first
+    if made_by != command:
+        raise FoxrlError(f"{path} was made by `foxrl {made_by}`, so `foxrl {command}` cannot resume it.")
+    if not same or record["data"]["order_sha256"] != _order_digest(bars):
+        raise FoxrlError(
+            f"The data has changed: {bars.source} no longer gives the {count:,} bars that {path} was started on"
+            f"{', in the same order of symbols' * same}. Only rows at the end may be added. Name the original file "
+            "with data.path, or start a new run."
+            + " If it had features=, give that again, with the same values."
+            * (command == "study")
+        )
+    if before != (now := _arithmetic(device.kind, device.description, __version__)):
+        changes.append({"from": before, "to": now, "at": datetime.now(UTC).isoformat(timespec="seconds")})
+        console.warn(
+            f"this run was on {before} and goes on with {now}. From here it is not bit for bit the same as an unbroken "
+            "run."
+        )
+    return record
+
+
+def _arithmetic(kind: str, name: str, version: str) -> str:
+    """On the CPU, the number of cores changes no result."""
+    return f"{kind} (foxrl {version})" if kind == "cpu" else f"{kind}, {name} (foxrl {version})"
+
+
+def _order_digest(bars: Bars) -> str | None:
+    """`Bars.digest` ignores the symbols' order, but a checkpoint refers to bars by their place."""
+    if len(bars.series) == 1:
+        return None
+    return hashlib.sha256("".join(Bars((one,)).digest() for one in bars.series).encode()).hexdigest()
+
+
+def _record(command: str, bars: Bars, device: Device) -> dict[str, Any]:
+    versions = {"foxrl": __version__, "python": platform.python_version()}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return {
+        "format_version": FORMAT_VERSION,
+        "command": command,
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "device": device.kind,
+        "device_name": device.description,
+        "platform": platform.platform(),
+        "versions": versions,
+        "device_changes": [],
+        "data": {
+            "source": bars.source,
+            "bars": len(bars),
+            "symbols": bars.symbols,
+            "sha256": bars.digest(),
+            "order_sha256": _order_digest(bars),
+            "ends": {one.symbol: int(nanoseconds(one.time)[-1]) for one in bars.series},
+            "prices": sketch_of(bars),
+        },
+    }

@@ -1,0 +1,24 @@
+"""A run's own bars, within a file that has gained rows at its end since."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from foxrl.data.bars import Bars
+from foxrl.data.calendar import nanoseconds
+from foxrl.store.folder import stored_record
+
+
+def without_later_rows(bars: Bars, run: Path) -> Bars:
+    """Each symbol up to where it ended when the run began. The digest shows whether these are the run's bars."""
+    data = stored_record(run)["data"]
+    ends = data.get("ends") or {}
+    if ends:
+        last = max(ends.values())
+    else:  # format 1 has only the count
+        times = np.sort(np.concatenate([nanoseconds(one.time) for one in bars.series]))
+        last = times[np.clip(data["bars"], 1, len(times)) - 1]
+    kept = [one[: np.count_nonzero(nanoseconds(one.time) <= ends.get(one.symbol, last))] for one in bars.series]
+    series = tuple(one for one in kept if len(one))
+    return replace(bars, series=series) if series else bars

@@ -1,0 +1,44 @@
+import pytest
+
+from tests.live.runs import ON_EXCHANGE, RICH, exchange, three_symbols, trained
+
+
+@pytest.fixture(scope="session")
+def plain(tmp_path_factory):
+    """One symbol, with the default actions."""
+    return trained(tmp_path_factory.mktemp("plain"), three_symbols().query("symbol == 'AAA'").drop(columns="signal"))
+
+
+@pytest.fixture(scope="session")
+def rich(tmp_path_factory):
+    """An ensemble on three symbols, with a feature, limit orders, targets and lots."""
+    return trained(tmp_path_factory.mktemp("rich"), three_symbols(), *RICH)
+
+
+@pytest.fixture(scope="session")
+def abstaining(tmp_path_factory, plain):
+    return trained(tmp_path_factory.mktemp("abstaining"), plain.frame, "train.min_validation_t=1000")
+
+
+@pytest.fixture(scope="session")
+def separate(tmp_path_factory):
+    """An account for each of the exchange's symbols."""
+    return trained(tmp_path_factory.mktemp("separate"), exchange(), *ON_EXCHANGE)
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A portfolio of them, which borrows."""
+    settings = ("portfolio=shared", "portfolio.volatility=0.3", "env.margin_rate=0.3", "env.cash=1e6", "env.lot=1")
+    return trained(tmp_path_factory.mktemp("shared"), exchange(), *ON_EXCHANGE, *settings)
+
+
+@pytest.fixture
+def one_torch_thread():
+    """Small products on several threads take many times longer while other tests use the cores."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
