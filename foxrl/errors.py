@@ -1,5 +1,21 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see. Code that has to tell two causes apart does so by the type."""
 
 
 class FoxrlError(ValueError):
     """Bad input or configuration. The message names the cause and the remedy; commands print it and exit with 2."""
+
+
+class PeriodError(FoxrlError):
+    """`data.start` or `data.end` cannot be read, or leaves no bars."""
+
+
+class MissingFeatureError(FoxrlError):
+    """`data.features` names a column that the bars lack."""
+
+
+class MissingCostError(FoxrlError):
+    """A cost that is given by symbol leaves one out."""
+
+
+class OutOfMemoryError(FoxrlError):
+    """The work needs more memory than its device has free."""
