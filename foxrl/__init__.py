@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from foxrl.commands.train import train
     from foxrl.data.joining import join_bars
     from foxrl.data.load import load_bars
-    from foxrl.live.symbol import load_policy
+    from foxrl.live.loading import load_policy
     from foxrl.results.run import load_run
     from foxrl.sim.backtest import backtest
     from foxrl.sim.weights import backtest_portfolio
@@ -49,7 +49,7 @@ _HOMES = {
     "backtest": "foxrl.sim.backtest",
     "backtest_portfolio": "foxrl.sim.weights",
     "load_bars": "foxrl.data.load",
-    "load_policy": "foxrl.live.symbol",
+    "load_policy": "foxrl.live.loading",
     "load_run": "foxrl.results.run",
 }
 
@@ -77,7 +77,7 @@ gymnasium.register(
 )
 gymnasium.register(
     "foxrl/Trading-v1",
-    entry_point="foxrl.envs.env:WideTradingEnv",
-    vector_entry_point="foxrl.envs.vector:WideTradingVectorEnv",
+    entry_point="foxrl.envs.env:TradingEnvV1",
+    vector_entry_point="foxrl.envs.vector:TradingVectorEnvV1",
 )
 gymnasium.register("foxrl/Portfolio-v0", entry_point="foxrl.envs.portfolio_env:PortfolioEnv")

@@ -6,7 +6,7 @@ class FoxrlError(ValueError):
 
 
 class PeriodError(FoxrlError):
-    """`data.start` or `data.end` cannot be read, or leaves no bars."""
+    """A date that cuts the bars cannot be read or leaves none, or `data.start` or `data.end` is the remedy."""
 
 
 class MissingFeatureError(FoxrlError):

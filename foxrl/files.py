@@ -1,5 +1,8 @@
 """Writing files so that a crash or a full disk never leaves half of one, and reading arrays back with a checksum."""
 
+import ast
+import shutil
+from numpy.lib.recfunctions import require_fields
 import json
 import os
 import zlib
@@ -16,10 +19,11 @@ from safetensors.numpy import save_file
 from foxrl.errors import FoxrlError
 
 # Of everything in a run folder. docs/runs.md describes it.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PARTIAL_SUFFIX = ".partial"
 # What a killed writer leaves. The second is safetensors' own temporary file.
 _LEFTOVERS = (f"*{PARTIAL_SUFFIX}", ".tmp??????")
+_TENSOR = "$tensor"  # marks the place of an array in a header
 
 
 class DamagedFile(FoxrlError):
@@ -48,6 +52,26 @@ def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def replacing_together(folder: Path, last: str) -> Iterator[Path]:
+    """Give an empty folder, whose files replace those of `folder` once all are whole.
+
+    The file named `last` is removed first and put in place last, so that it never stands beside a mixture.
+    """
+    stage = folder / f"results{PARTIAL_SUFFIX}"
+    check_no_link(stage)
+    try:
+        shutil.rmtree(stage, ignore_errors=True)
+        stage.mkdir()
+        yield stage
+        (folder / last).unlink(missing_ok=True)
+        for file in sorted(stage.iterdir(), key=lambda file: file.name == last):
+            file.replace(folder / file.name)
+        _sync_folder(folder)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -119,44 +143,69 @@ def check_version(version: int, path: Path) -> None:
         )
 
 
-def write_arrays(
-    path: Path, arrays: Mapping[str, NDArray[Any]], header: Mapping[str, Any], previous: Path | None = None
-) -> None:
-    """A safetensors file with a JSON header. Arrays of structs are stored as their bytes."""
-    plain = {name: _plain(array) for name, array in arrays.items()}
-    text = json.dumps(header)
-    metadata = {"format_version": str(FORMAT_VERSION), "header": text, "crc32": str(_checksum(plain, text))}
+def write_arrays(path: Path, content: Mapping[str, Any], previous: Path | None = None) -> None:
+    """Write nested dicts and lists as a safetensors file: the arrays as its tensors, and the rest as a JSON header."""
+    arrays: dict[str, NDArray[Any]] = {}
+    text = json.dumps({name: _without_arrays(value, name, arrays) for name, value in content.items()})
+    metadata = {"format_version": str(FORMAT_VERSION), "header": text, "crc32": str(_checksum(arrays, text))}
     with replacing(path, previous) as partial:
         # safetensors makes a file that only its owner can read, whatever the umask says.
         mode = partial.stat().st_mode
-        save_file(plain, partial, metadata)
+        save_file(arrays, partial, metadata)
         with suppress(OSError):
             partial.chmod(mode)
 
 
-def read_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+def _without_arrays(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
+    """Move the arrays in `value` to `arrays`. Structs go as bytes, beside the names and types of their fields."""
+    if isinstance(value, Mapping):
+        return {key: _without_arrays(item, f"{name}.{key}", arrays) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_arrays(item, f"{name}.{index}", arrays) for index, item in enumerate(value)]
+    if not isinstance(value, np.ndarray):
+        return value.item() if isinstance(value, np.generic) else value
+    array = np.asarray(value, order="C")
+    arrays[name] = array[..., None].view(np.uint8) if array.dtype.names else array
+    return {_TENSOR: name, "fields": repr(array.dtype.descr) if array.dtype.names else None}
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """Read what `write_arrays` wrote, with its `format_version`. Arrays that the header does not place go by name."""
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata()
-            version = int(metadata["format_version"])
+            check_version(version := int(metadata["format_version"]), path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is not a dict)
-        intact = version > FORMAT_VERSION or metadata["crc32"] == str(_checksum(arrays, metadata["header"]))
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
-        intact = False
-    if not intact:
-        raise DamagedFile(f"{path} is damaged. Restore it from a copy, or train again.")
-    check_version(version, path)
-    return arrays, json.loads(metadata["header"])
+        if metadata["crc32"] != str(_checksum(arrays, metadata["header"])):
+            raise ValueError("wrong checksum")
+
+        def with_array(value: dict[str, Any]) -> Any:
+            if not isinstance(value.get(_TENSOR), str):
+                return value
+            array = arrays.pop(value[_TENSOR])
+            return from_bytes(array, value["fields"]) if value["fields"] else array
+
+        return dict(json.loads(metadata["header"], object_hook=with_array) | arrays, format_version=version)
+    except FoxrlError:
+        raise
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, SyntaxError):
+        raise DamagedFile(f"{path} is damaged. Restore it from a copy, or train again.") from None
+
+
+def from_bytes(array: NDArray[Any], fields: str) -> NDArray[Any]:
+    """View each row of an array as one struct, whose fields are given as in a .npy file."""
+    return array.view(np.lib.format.descr_to_dtype(ast.literal_eval(fields)))[..., 0]
 
 
 def as_structs(stored: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """What `write_arrays` was given, if its type was `dtype`. Structs stay as they are."""
-    return stored.view(dtype)[..., 0] if dtype.names and not stored.dtype.names else stored
+    """Lay stored structs out as `dtype` does, field by field. A field that they lack is zero."""
+    return stored if stored.dtype == dtype or not dtype.names else require_fields(stored, dtype)
 
 
-def _plain(array: NDArray[Any]) -> NDArray[Any]:
-    array = np.ascontiguousarray(array)
-    return array[..., None].view(np.uint8) if array.dtype.names else array
+def to_fields(structs: Any) -> Any:
+    """Turn a struct into nested dicts of plain values, by the names of its fields."""
+    names = structs.dtype.names
+    return structs.tolist() if names is None else {name: to_fields(structs[name]) for name in names}
 
 
 def _checksum(arrays: Mapping[str, NDArray[Any]], header: str) -> int:

@@ -7,6 +7,10 @@ def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join([*names[:most], "..."] if len(names) > most else names)
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return "n/a"
@@ -19,6 +23,10 @@ def decimal(value: float | None) -> str:
 
 def assignments(setting: Mapping[str, float]) -> str:
     return " ".join(f"{key}={value:g}" for key, value in setting.items())
+
+
+def named(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={str(value).lower()}" for key, value in settings.items())
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -3,32 +3,37 @@
 from collections.abc import Sequence
 
 from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.fitting import Forecast
-from foxrl.agents.forecast.planned import Planning, forecasts_for, without_networks
-from foxrl.agents.run_stats import Progress, RunStats
-from foxrl.agents.sizing.options import PortfolioOptions
-from foxrl.agents.strategy import Job, Strategy
-from foxrl.sim.market import Market
-from foxrl.sim.observation import WideMarket
+from foxrl.agents.forecast.fitting import forecasts_for
+from foxrl.agents.options import PortfolioOptions
+from foxrl.agents.qnet.ensemble import Ensemble
+from foxrl.agents.sizing.actions import ActionPolicy
+from foxrl.agents.sizing.policy import Candidate, ForecastPolicy
+from foxrl.agents.sizing.weights import WeightPolicy
+from foxrl.agents.strategy import Fit, Job, Monitor, Strategy
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions
 
 
 class Linear(Strategy):
-    keys, wide, jobs_a_core = ("portfolio",), True, 32
+    keys, agents_a_core = ("portfolio",), 32
 
     def __init__(self, trading: TradingOptions, portfolio: PortfolioOptions) -> None:
-        self.trading, self.portfolio, self.shared = trading, portfolio, portfolio.shared
+        self.trading, self.portfolio = trading, portfolio
+        self.policy_type: type[ForecastPolicy] = WeightPolicy if portfolio.shared else ActionPolicy
+        self.inputs = Inputs.CROSS_SECTION if portfolio.shared else Inputs.V1
 
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Planning:
-        assert isinstance(market, WideMarket)
-        stats.learner = "sparse Bayesian regression"
-        with stats.timing("forecast"):
-            fitted = self.on(ForecastContext(market, self.trading), jobs)
-        show(1.0)
-        return fitted
+    def describe(self, backend: Backend, columns: int) -> str:
+        return "sparse Bayesian regression"
 
-    def on(self, context: ForecastContext, jobs: Sequence[Job], known: Sequence[Forecast] = ()) -> Planning:
-        """`known` are forecasts on the context that need no fitting again."""
-        return Planning(
-            context, *without_networks(context, jobs), forecasts_for(context, jobs, known), self.portfolio, None
-        )
+    def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
+        context, none = ForecastContext(market, self.trading), Ensemble.empty(market.spec, self.trading)
+        with monitor.stats.timing("forecast"):
+            forecasts = forecasts_for(context, [job.past for job in jobs])
+        with monitor.stats.timing("sizing"):
+            candidates = [
+                Candidate(context.period(job.past), forecast, forecast.signals(context, job.past), none)
+                for job, forecast in zip(jobs, forecasts, strict=True)
+            ]
+            return [*map(Fit, self.policy_type.size(context, candidates, self.portfolio))]

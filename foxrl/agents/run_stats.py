@@ -25,8 +25,8 @@ class Stopwatch:
 
 @dataclass
 class RunStats(Stopwatch):
-    device: str
-    learner: str
+    device: str = ""
+    learner: str = ""
     agents: int = 0
     transitions: int = 0
     warm_transitions: int = 0
@@ -40,10 +40,10 @@ class RunStats(Stopwatch):
             self.warm_seconds += seconds
 
 
-def throughput(efforts: Sequence[RunStats]) -> dict[str, float | None]:
+def throughput(runs: Sequence[RunStats]) -> dict[str, float | None]:
     """As summary.json has it."""
-    seconds = sum(stats.warm_seconds for stats in efforts)
+    seconds = sum(one.warm_seconds for one in runs)
     return {
-        "transitions": sum(stats.transitions for stats in efforts),
-        "transitions_per_second": sum(stats.warm_transitions for stats in efforts) / seconds if seconds else None,
+        "transitions": sum(one.transitions for one in runs),
+        "transitions_per_second": sum(one.warm_transitions for one in runs) / seconds if seconds else None,
     }

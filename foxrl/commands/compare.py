@@ -91,9 +91,8 @@ def _used_settings(entry: Entry) -> dict[str, Any]:
     def is_used(key: str) -> bool:
         if key.startswith("portfolio.") and key != "portfolio.name" and not config.portfolio.shared:
             return False
-        # A run that was not a study has the default strategy.
         is_read = usage.uses(key) or of_policy(key)
-        return key == "strategy" or (is_read and key not in _NO_SETTINGS and not ignores(config, key))
+        return is_read and key not in _NO_SETTINGS and not ignores(config, key)
 
     return {key: value for key, value in config.flat().items() if is_used(key)}
 

@@ -13,7 +13,6 @@ from foxrl.sim.options import TradingOptions
 
 def show_data(overrides: Given) -> None:
     request = Request("data", overrides)
-    config = replace(request.settle(request.config), env=TradingOptions())  # so that no cost names a column
-    bars = read_bars(config)
+    bars = read_bars(config := request.settle(request.config))
     as_json = config.format == "json"
     request.console.say(json.dumps(strict(describe(bars)), indent=2) if as_json else describe_text(bars))

@@ -1,5 +1,7 @@
 """`foxrl evaluate`: a trained policy on other bars, or at other costs."""
 
+from foxrl.sim.series import complete, first_columns
+from foxrl.sim.market import MarketData
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +30,6 @@ from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
 from foxrl.sim.market import usable_bars
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import Ledger
 from foxrl.store.folder import check_unused, open_run, stored_record
 from foxrl.store.growth import without_later_rows
 from foxrl.store.policy import StoredPolicy
@@ -38,7 +39,12 @@ from foxrl.wording import counted
 
 
 def evaluate(
-    run_dir: str | os.PathLike[str] | None = None, data: Any = None, overrides: Given = (), quiet: bool = False
+    run_dir: str | os.PathLike[str] | None = None,
+    data: Any = None,
+    overrides: Given = (),
+    strategy: Any = None,
+    features: Any = None,
+    quiet: bool = False,
 ) -> Run:
     """Runs a trained policy on other bars, or at other costs, and writes a new folder.
 
@@ -46,9 +52,11 @@ def evaluate(
         run_dir: The run or study that holds the policy. The new folder is the override `run_dir`.
         data: Bars, a path or a DataFrame. By default, the run's own test bars; with `unseal`, its sealed ones.
         overrides: The command's, as a list of `key=value` or a dict.
+        strategy: The run's foxrl.Rule, Model or EnvAgent, if it had one, or its "module:name".
+        features: Likewise its function of features.
         quiet: Whether to print nothing.
     """
-    request = Request("evaluate", overrides, data, quiet, run=run_dir)
+    request = Request("evaluate", overrides, data, quiet, run=run_dir, strategy=strategy, features=features)
     (stored, config), source, console = open_policy(request), named_run(request), request.console
     _check_settings(stored, config, source)
     as_trained, stored = stored.trading == config.env, replace(stored, trading=config.env)
@@ -59,7 +67,7 @@ def evaluate(
     # A study's policy has seen its data to the end, and then every bar is evaluated.
     unseen = _unseen(stored, bars) if own_data else ()
     window = _sealed(config, bars, window) if config.unseal else unseen or window
-    gained, changed = _since_the_run(_as_the_run_read(given.read, config), source) if own_data else (0, False)
+    gained, changed = _since_the_run(_as_the_run_read(stored, given.read, config), source) if own_data else (0, False)
     only_gained = bar_count(window) <= gained
     if changed:
         warnings.append(f"{bars.source} has changed since the run, so these are not exactly the run's own bars.")
@@ -68,13 +76,13 @@ def evaluate(
             f"{bars.source} has too few bars to evaluate ({bar_count(window):,}): a symbol's first {WARMUP} are its "
             f"warm-up. Give at least {WARMUP + 2} bars of a symbol."
         )
-    bars = checked_bars(bars, config, window)
-    read = replace(given.read, remarks=bars.remarks)
+    # Computed columns are judged by their function, as in the run.
+    remarks = checked_bars(first_columns(bars, len(stored.columns)), config, window).remarks
+    bars = replace(bars, remarks=(*remarks, *stored.examine(bars)))
+    read, policy = replace(given.read, remarks=bars.remarks), stored.policy
     overlap, overlap_warning = _overlap(stored, bars, window)
     warnings = [*overlap_warning, *warnings]
 
-    market = given.market(stored, device.backend())
-    networks = stored.networks(market)
     with open_run("evaluate", config, read, device, console) as folder:
         introduce(console, config, read, device)
         which = "the sealed bars" if config.unseal else "the bars after those that trained and chose it"
@@ -82,35 +90,22 @@ def evaluate(
         console.say(f"run: {folder}")
         if config.unseal:
             record_opening(source, config, folder)
-        (actions,) = networks.actions([stored.task(window)])
-        test = SplitResult("test", Ledger(bars, market), window, actions, config.env, config.seed)
+        market = given.market(stored, None if request.strategy.on_host else device.backend())
+        orders = policy.decide(market, window, config.env).orders
+        test = SplitResult("test", MarketData(bars), policy.simulator, window, orders, config.env, config.seed)
         # Every run on these prices has tried the run's own test bars. Other bars were tried by evaluations alone.
         earlier = earlier_trials(folder).trials if own_data and not (config.unseal or only_gained) else 0
         tries = max(earlier, 1 + other_policies(folder, stored.sha256)) + config.tries
-        remarks = [f"Warning: {warning}" for warning in warnings]
+        sentences = [f"Warning: {warning}" for warning in warnings]
         if gained and not config.unseal:
             fate = "only they are evaluated" if only_gained else "they are evaluated too"
-            remarks.append(f"The data has gained {counted(gained, 'bar')} since the run, and {fate}.")
-        verdict = judge(test, tries=tries, seen_bars=overlap).adding(*remarks)
+            sentences.append(f"The data has gained {counted(gained, 'bar')} since the run, and {fate}.")
+        verdict = judge(test, tries=tries, seen_bars=overlap).adding(*sentences)
         verdict = verdict if stored_record(source)["command"] == "train" else verdict.after_a_study()
-        expected, trust = networks.expectation(stored.task().team)
-        facts = {
-            **throughput([]),
-            "run": str(source),
-            "strategy": config.strategy,
-            "weights_sha256": stored.sha256,
-            "policy": {
-                "members": len(stored.weights),
-                "abstains": stored.abstains,
-                "expected_sharpe": expected if as_trained else None,  # it was estimated at the run's costs
-                "trust": trust,
-            },
-            "inputs": stored.inputs(),
-            "tries": tries,
-            "seen_bars": overlap,
-            "warnings": warnings,
-        }
-        run = publish(folder, config, device, [test], verdict, facts)
+        facts = {**throughput([]), "run": str(source), **stored.facts(), "tries": tries, "seen_bars": overlap}
+        if not as_trained:  # it was estimated at the run's costs
+            facts["policy"]["expected_sharpe"] = None
+        run = publish(folder, config, request.strategy, device, [test], verdict, facts | {"warnings": warnings})
         print_run(console, run)
         return run
 
@@ -127,9 +122,12 @@ def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
     check_unused(config.run_dir)
 
 
-def _as_the_run_read(read: Bars, config: Config) -> Bars:
-    """The seal may have cut a resampled bar short, which is whole once it is opened."""
-    return read_bars(replace(config, unseal=False)) if config.unseal and config.data.resample else read
+def _as_the_run_read(stored: StoredPolicy, read: Bars, config: Config) -> Bars:
+    """Read the bars under their seal again, if that may have cut a resampled bar short."""
+    if not config.unseal or not config.data.resample:
+        return read
+    sealed = read_bars(replace(config, unseal=False))
+    return stored.features.applied(sealed) if stored.features else sealed
 
 
 def _since_the_run(read: Bars, source: Path) -> tuple[int, bool]:

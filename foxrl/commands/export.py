@@ -1,25 +1,29 @@
 """`foxrl export`: a run's policy as an ONNX model, and a description of it."""
 
-from foxrl.commands.policy_inputs import ABSTAINS, named_run
+from foxrl.live.guards import ABSTAINS
+from foxrl.agents.sizing.actions import ActionPolicy
+from foxrl.commands.policy_inputs import named_run
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.errors import FoxrlError
 from foxrl.files import replacing, write_json
 from foxrl.live.description import describe_model
 from foxrl.store.folder import stored_config
-from foxrl.store.policy import StoredPolicy
+from foxrl.store.policy import StoredPolicy, read_policy
 
 
 def export(overrides: Given) -> None:
     request = Request("export", overrides)
     folder, console = named_run(request), request.console
-    if network := stored_config(folder, "run").agent.network:
-        raise FoxrlError(
-            f"{folder} was trained with agent.network={network}, and only the built-in network can be exported. Use "
-            f"foxrl.load_policy(..., network={network!r}), or train with agent.hidden instead."
-        )
-    stored = StoredPolicy.load(folder)
-    if stored.shared:
+    stored_config(folder, "run")  # refuses what is not a run
+    for key, name in read_policy(folder)["code"].items():
+        if key != "features":
+            raise FoxrlError(
+                f"{folder} was trained with {key}={name}, and only foxrl's built-in network and forecast can be "
+                "exported. Use foxrl.load_policy."
+            )
+    stored = StoredPolicy.load(folder, features=request.code("features"))
+    if not isinstance(stored.policy, ActionPolicy):
         raise FoxrlError(
             f"{folder} holds a portfolio's policy, whose weights depend on all its symbols and on their history, so it "
             "has no ONNX form. Use foxrl.load_policy, or train with portfolio=none."
@@ -30,9 +34,9 @@ def export(overrides: Given) -> None:
         raise FoxrlError(f"Export needs onnx ({error}). Run `pip install onnx` (the extra onnx).") from None
 
     with replacing(folder / "policy.onnx") as partial:
-        partial.write_bytes(build_model(stored).SerializeToString())
+        partial.write_bytes(build_model(stored.policy, stored.trading, len(stored.feature_names)).SerializeToString())
     write_json(folder / "policy.json", describe_model(stored))
     console.say(f"model: {folder / 'policy.onnx'}")
     console.say(f"its inputs and outputs: {folder / 'policy.json'}")
-    if stored.abstains:
+    if stored.policy.abstains:
         console.warn(ABSTAINS)

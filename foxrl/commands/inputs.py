@@ -1,5 +1,8 @@
 """The bars that a config names, checked for use."""
 
+from foxrl.agents.user.features import Features
+from foxrl.commands.request import Request
+from foxrl.validation.design import Dataset
 import dataclasses
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,13 +19,13 @@ from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Window, whole_window
 from foxrl.data.synthetic import make_market, market_label
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, PeriodError
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
 from foxrl.sim.backtest import bars_to_trade
 from foxrl.sim.costs import check_costs
 from foxrl.sim.portfolio import check_same_closes
-from foxrl.sim.simulator import MORE_CASH, unaffordable
+from foxrl.sim.costs import MORE_CASH, unaffordable
 from foxrl.store.folder import RECORD
 from foxrl.store.growth import without_later_rows
 from foxrl.wording import counted
@@ -40,8 +43,8 @@ def read_bars(config: Config, data: Any = None) -> Bars:
     )
     try:
         bars = _read(config, data, end)  # the reader drops later rows by their times, before it looks at their values
-    except FoxrlError as error:
-        if not sealed or "data.end" not in str(error):
+    except PeriodError as error:
+        if not sealed:
             raise
         how = " `foxrl evaluate` with unseal=true opens them." if config.run else ""
         raise FoxrlError(f"{error} {sealed[0]}{how}") from None
@@ -86,7 +89,7 @@ def _read(config: Config, data: Any, end: Any) -> Bars:
     if market_label(options.name) is None:
         raise FoxrlError(f"The config's data.name={options.name} names no bars. Give data.path=FILE.")
     bars = make_market(options.name, options.bars, options.seed).bars
-    if reading.keys() - {"corrections"}:
+    if reading:
         changed = load_bars(bars.to_frame(), **{"features": list(bars.feature_names), **reading})
         bars = dataclasses.replace(changed, source=bars.source, remarks=bars.remarks + changed.remarks)
     check_costs(config.env, bars.series, bars.feature_names)
@@ -99,8 +102,7 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     A leak in the guarded bars is refused, unless the config allows it. One in the others, or in the whole, is not.
     """
     leaks = {leak.feature: leak for leak in find_leaks(bars, guarded)}
-    # A stored run may have passed a weaker scan.
-    if leaks and not config.data.allow_lookahead and config.data.corrections:
+    if leaks and not config.data.allow_lookahead:
         raise FoxrlError(
             f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only (foxrl.join_bars does so "
             "for a longer timeframe or another market), or drop it from data.features. If it really is known at each "
@@ -119,6 +121,13 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     if share == 1:
         raise FoxrlError(f"{sentence} {MORE_CASH}")
     return bars.noting(*notes, *[Note(f"Warning: {sentence} {MORE_CASH}")] * (share > 0))
+
+
+def dataset(request: Request, source: Bars) -> Dataset:
+    """Add the computed features, and let the strategy examine the bars. Both may refuse, or add notes."""
+    features = None if request.features is None else Features.checked(request.features, source)
+    bars = features.applied(source) if features else source
+    return Dataset(bars.noting(*request.strategy.examine(bars)), source, features)
 
 
 def introduce(console: Console, config: Config, bars: Bars, device: Device, hint: bool = False) -> None:

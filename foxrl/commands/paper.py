@@ -26,6 +26,8 @@ def paper(overrides: Given) -> None:
     if "data.holdout" in request.keys and config.data.holdout is not None:
         said = f"data.holdout is set, so no bar from {config.data.holdout} on is traded. Leave it out of this command."
         request.console.warn(said, sys.stderr)
+    if not stored.shared:  # a symbol's own account just stops
+        request.leave_out("A policy with an account for each symbol", ["paper.ended"])
     show = _print_json if request.config.format == "json" else _print_text
     with locked_paper(run) as folder:
         trading = PaperTrading(stored, run, folder)

@@ -1,13 +1,18 @@
 """`foxrl refit`: a run's settings on all the bars to date, by way of a study of one fold and no nulls."""
 
+from foxrl.commands.policy_inputs import named_run, open_policy, read_columns
+from foxrl.live.guards import ABSTAINS, other_bar_length
+from foxrl.live.bar import named_as
+from foxrl.validation.design import study_design
+from foxrl.validation.cross_validate import cross_validate
+from foxrl.agents.strategy import Monitor
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from foxrl.agents.run_stats import throughput
-from foxrl.commands.inputs import checked_bars, introduce
-from foxrl.commands.policy_inputs import ABSTAINS, named_as, named_run, open_policy, read_columns
+from foxrl.agents.run_stats import RunStats, throughput
+from foxrl.commands.inputs import checked_bars, dataset, introduce
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
@@ -17,7 +22,6 @@ from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.files import replacing
 from foxrl.gpu_kernels.devices import find_device
-from foxrl.live.history import other_bar_length
 from foxrl.live.paper.journal import JOURNAL, PAPER, STATE, locked_paper
 from foxrl.live.paper.trading import PaperTrading
 from foxrl.report.console import Console
@@ -27,9 +31,7 @@ from foxrl.results.verdict import of_a_refit
 from foxrl.store.folder import check_unused, open_run, stored_config
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.trials import earlier_trials
-from foxrl.validation.design import make_design
 from foxrl.validation.evidence import Evidence
-from foxrl.validation.procedure import run_shard
 
 
 def refit(overrides: Given) -> None:
@@ -42,32 +44,32 @@ def refit(overrides: Given) -> None:
     device, bars = find_device(config.device), named_as(read_columns(old, config, request), old.seen)
     _check_bars(old, bars, source, console)
     bars = checked_bars(bars, config, whole_window(bars.series))
-    design = make_design(config, bars, device.kind)
+    design = study_design(config, dataset(request, bars), request.strategy, device.kind)
 
-    with open_run("refit", design.config, bars, device, console) as folder:
-        introduce(console, config, bars, device)
+    with open_run("refit", design.config, design.bars, device, console) as folder:
+        introduce(console, config, design.bars, device)
         console.say(f"settings: those of {source}\nrun: {folder}")
         papers = _paper_to_date(replace(old, trading=config.env), source, bars, console)
         with console.progress("training") as show:
-            shard = run_shard([(design, REAL)], device.backend(), show)
-        evidence = Evidence(design, shard.scores, shard.details[0], earlier_trials(folder))
+            shard = cross_validate([(design, REAL)], device.backend(), Monitor(RunStats(), show))
+        evidence = Evidence(design, shard.scores, shard.details[0], earlier_trials(folder), {})
         assert evidence.policy is not None
         policy = replace(evidence.policy, predecessors=(*old.predecessors, old.sha256))
+        # Before the policy, so that `foxrl paper` cannot begin another journal in a refit that was stopped.
         for name, content in papers.items():
             (folder / PAPER).mkdir(exist_ok=True)
             with replacing(folder / PAPER / name) as partial:
                 partial.write_bytes(content)
-        # After the journal, so that `foxrl paper` cannot begin another in a refit that was stopped.
-        policy.save(folder)
         facts = {"run": str(source), **throughput([shard.stats]), **evidence.facts()}
         verdict = of_a_refit(evidence.splits[-1], evidence.verdict.doubts)
-        publish(folder, design.config, device, evidence.splits, verdict, facts)
+        publish(folder, design.config, design.strategy, device, evidence.splits, verdict, facts, policy)
 
     last = iso_time(max(one.time[-1] for one in bars.series), bars.zoned)
-    console.say(f"The new policy has learned from the bars up to {last}, so it has no test result of its own.")
+    if policy.policy.learns:
+        console.say(f"The new policy has learned from the bars up to {last}, so it has no test result of its own.")
     console.say(f"It takes over the states that the old one saved{', and its paper journal' * bool(papers)}.")
     console.say(f"From now on, name this folder: run={folder}")
-    if policy.abstains:
+    if policy.policy.abstains:
         console.warn(f"{ABSTAINS} It will close any position that it takes over.")
 
 
@@ -81,12 +83,12 @@ def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
     # The number of folds sets the length of a rolling window.
     folds = config.study.folds if config.study.window == "rolling" else 1
     seeds = config.train.agents if config.train.agents > 1 else config.study.seeds
+    config.train.agents, config.train.stop_on_collapse, config.train.diagnostics = 1, False, False
     return replace(
         config,
         run=None,
         data=data,
-        train=replace(config.train, agents=1, stop_on_collapse=False),
-        study=replace(config.study, folds=folds, seeds=seeds, nulls=0),
+        study=replace(config.study, folds=folds, seeds=seeds, nulls=0)
     )
 
 

@@ -1,17 +1,18 @@
 """What a caller asks of a command, held against the keys that the command takes."""
 
+from foxrl.agents.strategy import Strategy
+from foxrl.agents.user.calling import callable_or_refuse, name_of
+from foxrl.config.strategies import STRATEGIES, ignores, own_features, own_strategy
 import os
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
-from foxrl.agents.user.own import OwnStrategy
 from foxrl.commands.usage import COMMANDS
 from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_of
 from foxrl.config.resuming import PLACE_KEYS
 from foxrl.config.schema import FROM_PYTHON, Config
-from foxrl.config.strategies import ignores, own_strategy
 from foxrl.config.trust import CLUSTER, IMPORTING, OWN_CLUSTER, check_trusted
 from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError
@@ -27,18 +28,14 @@ _OF_SYNTHETIC = ("data.bars", "data.seed")
 class Request(Overrides):
     """`data` and `arguments` are those of a call in Python. An argument that is not None stands for its key.
 
-    `own` is the user's strategy: as it was handed over or, once the config is settled, imported.
+    There is one rule for a key that has no effect: it is named in a warning.
     """
 
-    def __init__(
-        self,
-        command: str,
-        overrides: Given,
-        data: Any = None,
-        quiet: bool = False,
-        own: OwnStrategy | None = None,
-        **arguments: Any,
-    ) -> None:
+    # Once the config is settled, for a command that takes them.
+    strategy: Strategy
+    features: Any = None
+
+    def __init__(self, command: str, overrides: Given, data: Any = None, quiet: bool = False, **arguments: Any) -> None:
         self.command, self.console, given = command, Console(quiet), as_list(overrides)
         keys, self._usage = [*map(key_of, given)], COMMANDS[command]
         if data is not None and set(keys) & set(NAMING_BARS):
@@ -46,26 +43,25 @@ class Request(Overrides):
         if isinstance(data, str | os.PathLike):
             data, arguments = None, arguments | {"data.path": data}
         arguments = {key: value for key, value in arguments.items() if value is not None}
-        if twice := set(keys) & {*arguments, *["strategy"] * bool(own)}:
+        if twice := set(keys) & set(arguments):
             raise FoxrlError(f"{min(twice)} is given twice, as an argument and in the overrides. Give it once.")
+        self._objects = {key: arguments.pop(key) for key in IMPORTING if not isinstance(arguments.get(key, ""), str)}
         super().__init__(
             [*given, *as_list(arguments)],
-            lambda key: self._usage.uses(key) and not (own and key == "strategy"),
+            lambda key: self._usage.uses(key) and key not in self._objects,
             has_bars=data is not None,
         )
-        self.own = own
-        if own:
-            self.typed.append("strategy")
-            self.keys.append("strategy")
-            self.config.strategy = repr(own)
         self.data = data  # Bars or a DataFrame, in place of data.path
-
-        unused = [key for key in self.keys if not self._usage.uses(key)]
-        if refused := [key for key in unused if not is_among(key, self._usage.ignored)]:
-            raise FoxrlError(
-                f"`foxrl {command}` does not use {refused[0]}. Leave it out, or see `foxrl {command} --help`."
-            )
-        self._warn(f"`foxrl {command}`", [*unused, *(key for key in self.unused if not self._usage.uses(key))])
+        self.typed += self._objects
+        self.keys += self._objects
+        if "strategy" in self._objects:
+            self.config.strategy = repr(own_strategy(self._objects["strategy"]))
+        if "features" in self._objects:
+            callable_or_refuse(self._objects["features"], "features=")
+            self.config.features = name_of(self._objects["features"])
+        for warning in self.warnings:
+            self.warn(warning)
+        self._name_unused(f"`foxrl {command}`", [key for key in self.unused if not self._usage.uses(key)])
         if CLUSTER in self.files:
             self._leave_cluster(self.config, self.files[CLUSTER])
 
@@ -73,12 +69,21 @@ class Request(Overrides):
     def names_bars(self) -> bool:
         return self.data is not None or bool(set(self.keys) & set(NAMING_BARS))
 
+    def code(self, key: str) -> Any:
+        """Give what the caller named for a key that stands for code: the object, its name, or None."""
+        return self._objects.get(key, self.config.get(key) if key in self.typed else None)
+
+    def leave_out(self, who: str, keys: list[str]) -> None:
+        """Take these keys, which `who` has no use for, as not given."""
+        self._name_unused(who, [key for key in self.keys if key in keys])
+        self.typed, self.keys = ([key for key in given if key not in keys] for given in (self.typed, self.keys))
+        self._objects = {key: code for key, code in self._objects.items() if key not in keys}
+
     def over(self, base: Config) -> Config:
         """`base` is from the folder of `resume` or `run`, which may be somebody else's. Every command passes here."""
         folder = str(self.config.resume or self.config.run)
-        for key in IMPORTING:
-            how = None if self._usage.uses(key) else f"use a command that takes {key}; `foxrl {self.command}` does not"
-            check_trusted(key, base.get(key), self.config.get(key) if key in self.typed else None, folder, how)
+        for key in filter(self._usage.uses, IMPORTING):
+            check_trusted(key, base.get(key), self.code(key), folder)
         config = super().over(base)
         config.unseal = self.config.unseal  # a folder cannot ask for it
         if CLUSTER not in self.typed:
@@ -115,28 +120,34 @@ class Request(Overrides):
             )
 
     def settle(self, config: Config) -> Config:
-        """Warns of the keys that the final config leaves unused."""
+        """Import the code that the final config names, and warn of the keys that it leaves unused."""
         if market_label(config.data.name) is None:
-            self._warn("A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC])
-        if self._usage.uses("strategy"):
-            self.own = own_strategy(config.strategy, self.own)
-            self._warn(f"strategy={config.strategy}", [key for key in self.keys if ignores(config, key, self.own)])
-        if self.own and self.own.always_shared:
-            if not config.portfolio.shared and "portfolio" in self.keys:
-                self._say(f"strategy={config.strategy} always trades one account, so portfolio=none has no effect.")
-            config.portfolio.name = "shared"
-        if self._usage.uses("strategy") and config.portfolio.shared and config.strategy != "dqn":
-            self._warn_of_weights(config)
-        if not config.portfolio.shared and self._usage.uses("portfolio"):
-            self._warn("portfolio=none", [key for key in self.keys if key.startswith("portfolio.")])
+            self._name_unused("A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC])
+        if not self._usage.uses("strategy"):
+            return config
+        self.features = config.features and own_features(self._objects.get("features", config.features))
+        if config.strategy in STRATEGIES:
+            self.strategy = STRATEGIES[config.strategy](config)
+        else:
+            own = own_strategy(self._objects.get("strategy", config.strategy))
+            if own.always_shared and not config.portfolio.shared and "portfolio" in self.keys:
+                self.warn(f"strategy={config.strategy} always trades one account, so portfolio=none has no effect.")
+            config.portfolio.name = "shared" if own.always_shared else config.portfolio.name
+            self.strategy = own.under(config.env, config.portfolio, config.reward)
+        self._name_unused(f"strategy={config.strategy}", [key for key in self.keys if ignores(self.strategy, key)])
+        self._warn_of_account(config)
         return config
 
-    def _warn_of_weights(self, config: Config) -> None:
-        """Somebody who sets a stop or a limit takes it to bound the risk."""
-        self._warn("A shared account", [key for key in self.keys if key.removeprefix("env.") in SEPARATE_OPTIONS])
+    def _warn_of_account(self, config: Config) -> None:
+        """Name the keys that this kind of account ignores. Somebody who sets a limit takes it to bound the risk."""
         limits = [key for key in self.keys if key.startswith("portfolio.")]
-        if limits and self.own and "portfolio" not in self.own.keys:
-            self._say(
+        if not config.portfolio.shared:
+            self._name_unused("portfolio=none", limits)
+            return
+        if "agent" not in self.strategy.keys:  # the DQN trains on separate accounts
+            self._name_unused("A shared account", [key for key in self.keys if key.removeprefix("env.") in SEPARATE_OPTIONS])
+        if limits and "portfolio" not in self.strategy.keys:
+            self.warn(
                 f"The weights of strategy={config.strategy} are traded as they are. Only the linear strategy beside "
                 f"it follows {', '.join(limits)}."
             )
@@ -149,7 +160,7 @@ class Request(Overrides):
             if self.data is not None:
                 given.data.name = FROM_PYTHON
             return self.settle(given)
-        stored = stored_config(given.resume, "resume")
+        stored = stored_config(given.resume, "resume", self.warn)
         stored.run_dir = stored.resume = given.resume
         config, free = self.over(stored), [*filter(self._usage.uses, PLACE_KEYS), *may_change]
         before, after = stored.flat(), config.flat()
@@ -162,10 +173,10 @@ class Request(Overrides):
                 )
         return self.settle(config)
 
-    def _warn(self, who: str, unused: list[str]) -> None:
+    def _name_unused(self, who: str, unused: list[str]) -> None:
         if unused:
-            self._say(f"{who} does not use {', '.join(dict.fromkeys(unused))}.")
+            self.warn(f"{who} does not use {', '.join(dict.fromkeys(unused))}.")
 
-    def _say(self, warning: str) -> None:
+    def warn(self, warning: str) -> None:
         # A run's output is its log. Any other command's is an answer, which a program may read.
         self.console.warn(warning, sys.stdout if self._usage.writes_run else sys.stderr)

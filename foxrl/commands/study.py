@@ -2,26 +2,24 @@
 
 import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from foxrl.agents.run_stats import Stopwatch, throughput
-from foxrl.agents.strategy import HISTORY_TAGS
-from foxrl.agents.user.features import Features
-from foxrl.commands.inputs import checked_bars, introduce, read_bars
+from foxrl.commands.inputs import checked_bars, dataset, introduce, read_bars
 from foxrl.commands.request import Request
 from foxrl.config.grid import grid_settings
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
-from foxrl.config.strategies import ignores, own_strategy
+from foxrl.config.strategies import ignores
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
 from foxrl.report.console import Console, duration
 from foxrl.report.tensorboard import Board
@@ -33,20 +31,29 @@ from foxrl.store.folder import open_run
 from foxrl.store.interrupts import resumable
 from foxrl.store.trials import earlier_trials
 from foxrl.validation.cluster import check_address, cluster_workers
-from foxrl.validation.design import Design, deal, make_design
+from foxrl.validation.dealing import deal
+from foxrl.validation.design import Design, study_design
 from foxrl.validation.evidence import Evidence
-from foxrl.validation.groundwork import Groundwork
 from foxrl.validation.nulls import NULLS
-from foxrl.validation.shards import ShardResult, check_alike, check_resumable, load_shards, save_shard
-from foxrl.validation.workers import Idle, Workers, common_device, local_workers, shard_size
-from foxrl.wording import counted
+from foxrl.validation.shards import (
+    HISTORY_TAGS,
+    ShardResult,
+    check_alike,
+    check_resumable,
+    delete_shards,
+    load_shards,
+    save_shard,
+)
+from foxrl.validation.stopping import nulls_to_run
+from foxrl.validation.workers import Workers, common_device, local_workers, shard_size
+from foxrl.wording import counted, named
 
 
 def study(
     data: Any = None,
     strategy: Any = None,
     overrides: Given = (),
-    features: Callable[[pd.DataFrame], Any] | None = None,
+    features: Any = None,
     quiet: bool = False,
 ) -> Run:
     """Runs the walk-forward procedure on the real market and on its nulls. The evidence is `.summary["study"]`.
@@ -55,23 +62,18 @@ def study(
         data: Bars, a path or a DataFrame. By default, the synthetic market.
         strategy: "dqn", the default, or "linear", or a foxrl.Rule, Model, EnvAgent or Weights, or its "module:name".
         overrides: The command's, as a list of `key=value` or a dict.
-        features: A function from the frame to more columns, which is called afresh for each null market.
+        features: A function from the frame to more columns, or its "module:name". Each null market calls it afresh.
         quiet: Whether to print nothing.
     """
     watch = Stopwatch()
     with watch.timing("data"), ThreadPoolExecutor(1) as thread:
-        named, given = (strategy, None) if isinstance(strategy, str) else (None, strategy)
-        request = Request("study", overrides, data, quiet, own=own_strategy("dqn", given), strategy=named)
+        request = Request("study", overrides, data, quiet, strategy=strategy, features=features)
         config, console = _checked_config(request), request.console
-        if not (config.study.cluster or request.own or features):
+        if not (config.study.cluster or request.strategy.on_host or request.features):
             thread.submit(find_device, config.device)  # a GPU's driver is slow to start. An error comes again below
         bars = read_bars(config, request.data)
         # Nearly every bar trains some fold or is scored, so all of them are looked at.
-        bars = checked_bars(bars, config, whole_window(bars.series))
-        computed = None if features is None else Features(features, bars)
-        bars = computed.bars if computed else bars
-        if own := request.own and request.own.under(config.env, config.portfolio, config.reward):
-            bars = bars.noting(*own.examine(bars))
+        inputs = dataset(request, checked_bars(bars, config, whole_window(bars.series)))
     with ExitStack() as stack:
         with watch.timing("device"):
             address = config.study.cluster
@@ -80,31 +82,26 @@ def study(
             )
             devices = workers.ask(find_device, config.device)
             device = common_device(devices)
-            design = make_design(config, bars, device.kind, own, computed)
+            design = study_design(config, inputs, request.strategy, device.kind)
             at_once = min(workers.ask(shard_size, design, device.kind))
-        folder = stack.enter_context(open_run("study", design.config, bars, device, console))
+        folder = stack.enter_context(open_run("study", design.config, design.bars, device, console))
         stack.enter_context(resumable("study", folder))
-        introduce(console, config, bars, device, hint=True)
+        introduce(console, config, design.bars, device, hint=True)
         _describe(console, design, folder)
-        groundwork = Groundwork(design)
-        with watch.timing("shards"), groundwork.meanwhile() as idle:
-            shards = _run_shards(console, folder, design, workers, device, at_once, len(devices), idle)
-        run = _conclude(folder, design, shards, device, watch, groundwork)
+        with watch.timing("shards"):
+            shards = _run_shards(console, folder, design, workers, device, at_once, len(devices))
+        run = _conclude(folder, design, shards, device, watch)
         print_run(console, run)
         return run
 
 
 def _checked_config(request: Request) -> Config:
-    config, keys = request.new_or_resumed(), set(request.keys)
-    if config.train.agents != 1:
-        raise FoxrlError("`foxrl study` does not use train.agents. Set study.seeds, the number of agents a fold.")
-    if config.train.stop_on_collapse or (config.train.diagnostics and "train.diagnostics" in keys):
-        key = "train.stop_on_collapse" if config.train.stop_on_collapse else "train.diagnostics"
-        raise FoxrlError(f"A study runs no diagnostics, so it cannot use {key}. Leave it out, or use `foxrl train`.")
-    if twice := keys & set(grid_settings(config)[0]):
+    config = request.new_or_resumed()
+    config.train.diagnostics, varied = False, list(grid_settings(config)[0])
+    if twice := set(request.keys) & set(varied):
         raise FoxrlError(f"{min(twice)} is both set and in study.grid. Leave one of them out.")
-    if unread := [key for key in grid_settings(config)[0] if ignores(config, key, request.own)]:
-        raise FoxrlError(f"study.grid varies {unread[0]}, which strategy={config.strategy} does not use. Leave it out.")
+    if unread := [key for key in varied if ignores(request.strategy, key)]:
+        request.warn(f"strategy={config.strategy} does not use {', '.join(unread)}, so study.grid leaves that out.")
     if config.study.cluster:
         check_address(config.study.cluster)
     return config
@@ -123,6 +120,27 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
     console.say(f"run: {folder}")
 
 
+def _waiting(design: Design, finished: Sequence[ShardResult]) -> list[int]:
+    saved = {market for shard in finished for market in shard.scores["market"].tolist()}
+    return [market for market in range(nulls_to_run(design, finished) + 1) if market not in saved]
+
+
+def _finished_shards(console: Console, folder: Path, design: Design) -> list[ShardResult]:
+    """Load the shards that the rest can be compared with."""
+    if not (finished := load_shards(folder, design.config, console.say)):
+        return []
+    if design.strategy.on_host and (now := design.strategy.describe(cpu_backend(), 0)) != finished[0].stats.learner:
+        raise FoxrlError(
+            f"The strategy has changed since the study began, from {finished[0].stats.learner} to {now}. The real "
+            "market and its nulls must have the same one: give it as it was, or start a new study."
+        )
+    if not finished[0].retired or not _waiting(design, finished):
+        return finished
+    console.say(f"Its shards were made by methods that no longer exist ({named(finished[0].retired)}), and run again.")
+    delete_shards(folder, finished)
+    return []
+
+
 def _run_shards(
     console: Console,
     folder: Path,
@@ -131,19 +149,15 @@ def _run_shards(
     device: Device,
     at_once: int,
     worker_count: int,
-    idle: Idle,
 ) -> list[ShardResult]:
-    finished = load_shards(folder, design.config, console.say)
-    saved = {market for shard in finished for market in shard.scores["market"].tolist()}
-    waiting = [market for market in range(design.needed_nulls(finished) + 1) if market not in saved]
+    finished = _finished_shards(console, folder, design)
+    saved, waiting = sum(len(shard.scores) for shard in finished), _waiting(design, finished)
     check_resumable(folder, finished, device, bool(waiting))
-    if design.own and finished:
-        design.own.check_unchanged(finished[0].stats.learner)
     if saved:
-        console.say(f"Resuming with {len(saved):,} of {design.nulls + 1:,} markets done.")
+        console.say(f"Resuming with {saved:,} of {design.nulls + 1:,} markets done.")
     shards, started, done = deal(waiting, at_once, worker_count), time.monotonic(), 0
     try:
-        for number, result in enumerate(workers.run(design, device.kind, shards, idle), 1):
+        for number, result in enumerate(workers.run(design, device.kind, shards), 1):
             check_alike(result, finished, device)
             save_shard(folder, result, design.config)
             finished.append(result)
@@ -153,10 +167,10 @@ def _run_shards(
             ahead = min(max(done, sum(map(len, shards[:worker_count]))), len(waiting))
             left = f", about {duration(spent * (len(waiting) - ahead) / ahead)} left" if done < len(waiting) else ""
             console.say(
-                f"shard {number} of {len(shards)}: {len(saved) + done:,} of {design.nulls + 1:,} markets done in "
+                f"shard {number} of {len(shards)}: {saved + done:,} of {design.nulls + 1:,} markets done in "
                 f"{duration(spent)}{left}"
             )
-            if (needed := design.needed_nulls(finished)) < design.nulls:
+            if (needed := nulls_to_run(design, finished)) < design.nulls:
                 console.say(
                     f"After {counted(needed, 'null market')} the real one cannot stand out, so the rest are left out."
                 )
@@ -169,41 +183,31 @@ def _run_shards(
     return finished
 
 
-def _conclude(
-    folder: Path,
-    design: Design,
-    shards: Sequence[ShardResult],
-    device: Device,
-    watch: Stopwatch,
-    groundwork: Groundwork,
-) -> Run:
-    efforts, (real,) = [shard.stats for shard in shards], [real for shard in shards for real in shard.details]
+def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], device: Device, watch: Stopwatch) -> Run:
+    runs, (real,) = [shard.stats for shard in shards], [real for shard in shards for real in shard.details]
     with watch.timing("results"):
         scores = np.concatenate([shard.scores for shard in shards])
-        evidence = Evidence(
-            design, scores[scores["market"] <= design.needed_nulls(shards)], real, earlier_trials(folder), groundwork
-        )
-        if evidence.policy:
-            evidence.policy.save(folder)
+        scores = scores[scores["market"] <= nulls_to_run(design, shards)]
+        evidence = Evidence(design, scores, real, earlier_trials(folder), shards[0].retired)
         facts: dict[str, Any] = {
-            "learner": efforts[0].learner,
-            "agents_trained": sum(stats.agents for stats in efforts),
-            "shards": len(efforts),
-            **throughput(efforts),
+            "learner": runs[0].learner,
+            "agents_trained": sum(one.agents for one in runs),
+            "shards": len(runs),
+            **throughput(runs),
             "seconds": watch.seconds,  # which goes on counting until the summary is written
-            "shard_seconds": {phase: sum(one.seconds.get(phase, 0) for one in efforts) for phase in efforts[0].seconds},
+            "shard_seconds": {phase: sum(one.seconds.get(phase, 0) for one in runs) for phase in runs[0].seconds},
             **evidence.facts(),
         }
         with Board(folder, [dict(zip(HISTORY_TAGS, row, strict=True)) for row in real.history]) as board:
             for number, fold in enumerate(facts["study"]["folds"], 1):
-                figures = {
+                metrics = {
                     "validation": fold["validation_sharpe"],
                     "expected": fold["expected_sharpe"],
                     "test": fold["sharpe"],
                 }
-                board.log(number, {f"folds/{name}": np.nan_to_num(value or 0) for name, value in figures.items()})
+                board.log(number, {f"folds/{name}": np.nan_to_num(value or 0) for name, value in metrics.items()})
             board.log_inputs(facts["inputs"])
             board.log_settings(design.config.flat(), {"test": evidence.splits[-1].agent.metrics})
     config, null = design.config, NULLS[design.config.study.null].description
-    splits, verdict = evidence.splits, evidence.verdict
-    return publish(folder, config, device, splits, verdict, facts, watch, design.own, null_description=null)
+    results = evidence.splits, evidence.verdict, facts, evidence.policy
+    return publish(folder, config, design.strategy, device, *results, watch, null_description=null)

@@ -1,5 +1,6 @@
 """`foxrl train`, from overrides to a finished run folder."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,156 +8,115 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.agents.qnet.trained import Networks
-from foxrl.agents.sizing.policy import Plan
-from foxrl.agents.strategy import Job, Task, derived_seed
-from foxrl.commands.epochs import EpochLoop
-from foxrl.commands.inputs import checked_bars, introduce, read_bars
+from foxrl.agents.linear import Linear
+from foxrl.commands.epochs import EpochLog
+from foxrl.commands.inputs import checked_bars, dataset, introduce, read_bars
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.resuming import LENGTH_KEYS
-from foxrl.config.schema import Config
-from foxrl.config.strategies import make_dqn
-from foxrl.data.bars import Bars
 from foxrl.data.cutoffs import split_shares
-from foxrl.data.splits import Fold, Window, bar_count
+from foxrl.data.splits import bar_count
 from foxrl.data.synthetic import make_market, market_label
-from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.files import DamagedFile
 from foxrl.gpu_kernels.devices import Device, find_device
 from foxrl.live.paper.journal import PAPER, STATE
 from foxrl.report.tensorboard import Board
-from foxrl.results.baselines import informed_forecaster, ridge_forecaster
+from foxrl.results.baselines import InformedRule
 from foxrl.results.diagnosis import Symptoms, diagnose
 from foxrl.results.printing import print_run
 from foxrl.results.publish import publish
+from foxrl.results.ranking import REAL
 from foxrl.results.run import Run
-from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
-from foxrl.sim.market import Contents, checked_splits
-from foxrl.sim.simulator import Ledger
-from foxrl.stats.metrics import performance
-from foxrl.store.folder import clear_outdated, open_run
+from foxrl.sim.accounts import Accounts
+from foxrl.store.folder import EXPORTS, open_run
 from foxrl.store.interrupts import resumable
-from foxrl.store.policy import POLICY_FILE, StoredPolicy, make_policy
+from foxrl.store.policy import POLICY_FILE, StoredPolicy
 from foxrl.store.trials import earlier_trials
-from foxrl.validation.selection import choose
+from foxrl.validation.conclusion import Conclusion
+from foxrl.validation.cross_validate import cross_validate
+from foxrl.validation.design import single_split
+from foxrl.validation.folds import checked_splits
 
-# A core takes one account through its bars several times faster than a GPU does, so the GPU wins only with many.
-_ACCOUNTS_FOR_GPU = 32
 
-
-def train(data: Any = None, overrides: Given = (), quiet: bool = False) -> Run:
-    """Trains the DQN, then evaluates it on unseen bars.
+def train(
+    data: Any = None, overrides: Given = (), strategy: Any = None, features: Any = None, quiet: bool = False
+) -> Run:
+    """Fit a strategy on the training bars, and then evaluate it on unseen ones.
 
     Args:
         data: Bars, a path or a DataFrame. By default, the synthetic market.
         overrides: The command's, as a list of `key=value` or a dict.
+        strategy: "dqn", the default, or "linear", or a foxrl.Rule, Model, EnvAgent or Weights, or its "module:name".
+        features: A function from the frame to more columns, or its "module:name".
         quiet: Whether to print nothing.
     """
-    request = Request("train", overrides, data, quiet)
+    request = Request("train", overrides, data, quiet, strategy=strategy, features=features)
     config, console = request.new_or_resumed(*LENGTH_KEYS), request.console
-    device = find_device(config.device)
-    bars = read_bars(config, request.data)
+    device, bars = find_device(config.device), read_bars(config, request.data)
     splits = checked_splits(bars, split_shares(bars, config.data, config.data.split))
     bars = checked_bars(bars, config, splits.train, splits.test)
-    dqn, backend, features, count = make_dqn(config), device.backend(), len(bars.feature_names), config.train.agents
-    learner = dqn.learner(backend, features)
-    at_once = dqn.jobs_at_once(backend, len(bars), features, count, config.train.memory_gb)
-    contents = Contents(bars.feature_names, zoned=bars.zoned)
-    market = dqn.market(bars.series, backend, contents)
-    jobs = [Job(splits.train, splits.validation, derived_seed(config.seed, agent), {}) for agent in range(count)]
+    design = single_split(config, dataset(request, bars), request.strategy)
+    learner = design.strategy.describe(device.backend(), len(design.bars.feature_names))
 
-    with open_run("train", config, bars, device, console) as folder, resumable("train", folder) as interrupts:
-        introduce(console, config, bars, device, hint=True)
-        sizes = (f"{name} {bar_count(window):,} bars" for name, window in splits._asdict().items())
-        console.say(f"splits: {', '.join(sizes)}\nlearner: {learner.description}\nrun: {folder}")
-        loop = EpochLoop(config, learner, bars.symbol_bars_per_year, console)
-        course, agents = loop.run(partial(dqn.course, market, jobs), at_once, folder, interrupts)
-        clear_outdated(folder)
-        run = _conclude(folder, device, loop, course.fitted(agents), bars, splits)
+    with open_run("train", config, design.bars, device, console) as folder, resumable("train", folder) as interrupts:
+        introduce(console, config, design.bars, device, hint=True)
+        sizes = (f"{name} {bar_count(window):,} bars" for name, window in design.walk.folds[0]._asdict().items())
+        console.say(f"splits: {', '.join(sizes)}\nlearner: {learner}\nrun: {folder}")
+        old, log = _earlier_policy(folder, request), EpochLog(config, folder, console, interrupts)
+        (real,) = cross_validate([(design, REAL)], device.backend(), log).details
+        conclusion = Conclusion(design, real)
+        is_same = bool(old and conclusion.policy and old.sha256 == conclusion.policy.sha256)
+        if is_same and old and old.policy.abstains and real.policy:  # the same policy decides as it did
+            flat = {name: np.zeros_like(orders) for name, orders in real.orders.items()}
+            conclusion = Conclusion(design, replace(real, orders=flat, policy=real.policy | {"abstains": True}))
+        if old and conclusion.policy and (folder / PAPER / STATE).exists():  # it takes over the journal
+            earlier = tuple(dict.fromkeys((*old.predecessors, old.sha256)))
+            conclusion.policy = replace(conclusion.policy, predecessors=earlier)
+        run = _publish(folder, device, conclusion, log)
+        for name in () if is_same else EXPORTS:
+            (folder / name).unlink(missing_ok=True)
         print_run(console, run)
         return run
 
 
-def _conclude(folder: Path, device: Device, loop: EpochLoop, trained: Networks, bars: Bars, splits: Fold) -> Run:
-    """Chooses the policy, runs it on every split, and publishes the verdict."""
-    config, trading, least_t = loop.config, loop.config.env, loop.config.train.min_validation_t
-    team, market = trained.team(np.arange(len(trained.agents))), trained.market
-    plan = Plan.read(trained.state(team))
-    policy = make_policy(make_dqn(config), trained.agents[list(team)], plan, trading, False, bars, splits)
-    # Both devices give the same bits.
-    on_host = device.kind == "cuda" and len(bars.series) < _ACCOUNTS_FOR_GPU
-    fitted = policy.networks(policy.market(bars.series, cpu_backend(), market.contents) if on_host else market)
-    ledger = Ledger(bars, fitted.market)
-    (choice,) = choose(fitted, [[policy.task(splits.validation)]], least_t)
-    policy = replace(policy, abstains=bool(choice["abstains"]), predecessors=_journals_policies(folder, config))
-    policy.save(folder)
+def _earlier_policy(folder: Path, request: Request) -> StoredPolicy | None:
+    """Open the policy of a run that had finished. A damaged one is simply made again."""
+    if (folder / POLICY_FILE).exists():
+        with suppress(DamagedFile):
+            return StoredPolicy.load(folder, *map(request.code, ("strategy", "features", "agent.network")))
+    return None
 
-    forecasters = {"ridge": ridge_forecaster(ledger, fitted.market, splits)}
-    truth = (
-        make_market(config.data.name, config.data.bars, config.data.seed) if market_label(config.data.name) else None
-    )
-    if truth and len(truth.bars) == len(bars):  # a synthetic market, as it was made
-        forecasters["informed_rule"] = informed_forecaster(ledger, truth, splits.train)
-    decided, results = fitted.actions([*map(policy.task, splits)]), []
-    for (name, window), actions in zip(splits._asdict().items(), decided, strict=True):
-        baselines = {label: forecaster.trade(window, trading) for label, forecaster in forecasters.items()}
-        results.append(SplitResult(name, ledger, window, actions, trading, config.seed, baselines))
 
-    training, validation, test = results
-    t, gross = choice["validation_t"], [forecasters["ridge"].trade(one, trading.with_costs(0)) for one in splits[1:]]
-    why_flat = ", because it found too little to pay for its trades" * policy.abstains
-    if policy.abstains and least_t is not None and t < least_t:
-        why_flat = (
-            f", because the best network's validation profit was {t:z.2f} standard errors from zero, short of "
-            f"train.min_validation_t={least_t:g}"
-        )
-    tries, (expected, trust) = 1 + earlier_trials(folder).trials + config.tries, fitted.expectation(policy.task().team)
-    symptoms = Symptoms(config, loop.history, loop.collapses, training, validation, test, t, gross, trust != 0)
-    with Board(folder, loop.history) as board:
-        board.log_inputs(inputs := policy.inputs())
-        board.log_settings(config.flat(), {one.name: one.agent.metrics for one in results})
+def _publish(folder: Path, device: Device, conclusion: Conclusion, log: EpochLog) -> Run:
+    design, splits, facts = conclusion.design, conclusion.splits, conclusion.facts()
+    config, (training, validation, test) = design.config, splits
+    if market_label(config.data.name):
+        truth = make_market(config.data.name, config.data.bars, config.data.seed)
+        if len(truth.bars) == len(design.bars):  # a synthetic market, as it was made
+            informed = InformedRule(conclusion.market, truth, training.window, config.env)
+            for split in splits:
+                split.baselines["informed_rule"] = informed.trade(split.window)
+    with Board(folder, log.history) as board:
+        board.log_inputs(facts["inputs"])
+        board.log_settings(config.flat(), {split.name: split.agent.metrics for split in splits})
+
+    tries, policy = 1 + earlier_trials(folder).trials + config.tries, conclusion.real.choices[0]
+    gross = partial(_linear_before_costs, conclusion, device)
+    symptoms = Symptoms(config, log.history, log.collapses, training, validation, test, gross, policy["trust"] != 0)
+    why_flat = ", because it found too little to pay for its trades" if policy["abstains"] else ""
     verdict = judge(test, tries=tries, why_flat=why_flat, explain=partial(diagnose, symptoms))
-    facts = loop.facts() | {
-        "weights_sha256": policy.sha256,
-        "policy": {
-            "members": len(team),
-            "abstains": policy.abstains,
-            "validation_t": t,
-            "expected_sharpe": expected,
-            "trust": trust,
-        },
-        "inputs": inputs,
-        "tries": tries,
-        "diagnosis": {"collapses": [collapse.name for collapse in loop.collapses]},
-        "agents": _each_agent(trained, fitted if len(trained.agents) == 1 else trained, bars, splits, config),
-    }
-    return publish(folder, config, device, results, verdict, facts, epochs=loop.history)
+    facts |= log.facts() | {"tries": tries, "agents": conclusion.real.agents}
+    facts["diagnosis"] = {"collapses": [collapse.name for collapse in log.collapses]}
+    return publish(folder, config, design.strategy, device, splits, verdict, facts, conclusion.policy, epochs=log.history)
 
 
-def _journals_policies(folder: Path, config: Config) -> tuple[str, ...]:
-    """Those that have traded the folder's paper journal, which the policy of an extended run takes over."""
-    if not (folder / PAPER / STATE).exists() or not (folder / POLICY_FILE).exists():
-        return ()
-    old = StoredPolicy.load(folder, config.agent.network)
-    return tuple(dict.fromkeys((*old.predecessors, old.sha256)))
-
-
-def _each_agent(trained: Networks, fitted: Networks, bars: Bars, splits: Fold, config: Config) -> list[dict[str, Any]]:
-    """Each agent alone, as `fitted` trades it, whether or not it would pass validation."""
-
-    def alone(window: Window) -> list[dict[str, Any]]:
-        tasks = [Task((row,), window, config.env) for row in range(len(fitted.agents))]
-        return [performance(equity, bars.bars_per_year) for equity in fitted.curves(tasks)]
-
-    progress = trained.agents.progress
-    # With a forecast, the score that chose an epoch is only what the network adds to it.
-    sharpes = (
-        [figures["sharpe"] or 0.0 for figures in alone(splits.validation)]
-        if config.agent.forecast
-        else progress["best_score"] * np.sqrt(bars.symbol_bars_per_year)
-    )
+def _linear_before_costs(conclusion: Conclusion, device: Device) -> list[Accounts]:
+    """Trade the validation and the test bars by a linear strategy that is sized for no costs, and pays none."""
+    config = replace(conclusion.design.config, env=conclusion.design.config.env.with_costs(0))
+    design = replace(conclusion.design.of(Linear(config.env, config.portfolio)), config=config)
+    (real,) = cross_validate([(design, REAL)], device.backend()).details
     return [
-        {"epochs": own["epochs"], "best_epoch": own["best_epoch"], "validation_sharpe": sharpe, "test": test}
-        for own, sharpe, test in zip(progress, sharpes, alone(splits.test), strict=True)
+        split.simulator.run(split.market, split.window, conclusion.by_part(real.orders[split.name], split.name), config.env)
+        for split in conclusion.splits[1:]
     ]

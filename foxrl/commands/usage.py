@@ -12,18 +12,17 @@ class Command(NamedTuple):
     function: str
     job: str
     examples: tuple[str, ...]
-    # Each of the next three holds keys and groups of keys. Any key that is in none of them is refused too.
-    keys: tuple[str, ...]  # those that it uses, but for the next two
-    ignored: tuple[str, ...] = ()  # named in a warning
-    refused: tuple[str, ...] = ()
+    keys: tuple[str, ...]  # the keys, and groups of keys, that it uses. Any other is named in a warning
+    unused: tuple[str, ...] = ()  # those among them that it does not
     writes_run: bool = False
 
     def uses(self, key: str) -> bool:
-        return is_among(key, self.keys) and not is_among(key, (*self.ignored, *self.refused))
+        return is_among(key, self.keys) and not is_among(key, self.unused)
 
 
-_TRAINING = ("seed", "device", "env", "portfolio", "reward", "agent", "train", "experiment")
-_RUN = ("run_dir", "resume", "tries", "data", *_TRAINING)
+_CODE = ("strategy", "features", "agent.network")
+_RUN = ("run_dir", "resume", "tries", "strategy", "features", "data", "seed", "device", "env", "portfolio")
+_TRAINING = ("reward", "agent", "train", "experiment")
 _COSTS = tuple(
     f"env.{name}"
     for name in ("fee", "maker_fee", "slippage", "borrow_rate", "commission", "margin_rate", "funding", "impact")
@@ -31,16 +30,17 @@ _COSTS = tuple(
 COMMANDS = {
     "train": Command(
         "foxrl.commands.train:train",
-        "Train an agent, then evaluate it on unseen bars",
+        "Train the agent or another strategy, then evaluate it on unseen bars",
         (
             "",
             "data.path=bars.csv env.fee=0.0005",
             "data=sp500 train.agents=4",
+            "data=sp500 strategy=my_module:my_rule",
             "resume=DIR train.epochs=60",
             "-m seed=1,2,3",
             "--config-path DIR --config-name config seed=1",
         ),
-        _RUN,
+        (*_RUN, *_TRAINING),
         writes_run=True,
     ),
     "data": Command(
@@ -48,7 +48,7 @@ COMMANDS = {
         "Say what was read from a file, and what was assumed",
         ("data.path=bars.csv", "data.path=bars.csv format=json"),
         ("format", "data"),
-        ignored=(*_TRAINING, "strategy", "study", "data.split", "data.allow_lookahead"),
+        unused=("data.split", "data.allow_lookahead"),
     ),
     "study": Command(
         "foxrl.commands.study:study",
@@ -59,7 +59,8 @@ COMMANDS = {
             "data=sp500 strategy=my_module:my_rule",
             "resume=DIR",
         ),
-        (*_RUN, "strategy", "study"),
+        (*_RUN, *_TRAINING, "study"),
+        unused=("train.agents", "train.stop_on_collapse", "train.diagnostics"),
         writes_run=True,
     ),
     "compare": Command(
@@ -72,39 +73,37 @@ COMMANDS = {
         "foxrl.commands.evaluate:evaluate",
         "Run a trained policy on other bars, or at other costs",
         ("run=DIR data.path=other.csv run_dir=OUT", "run=DIR env.fee=0.001", "run=DIR unseal=true"),
-        ("run", "run_dir", "unseal", "device", "tries", "data", "env", "portfolio", "agent.network"),
-        refused=("data.split",),
+        ("run", "run_dir", "unseal", "device", "tries", "data", "env", "portfolio", *_CODE),
+        unused=("data.split",),
         writes_run=True,
     ),
     "predict": Command(
         "foxrl.commands.predict:predict",
         "Give the action, or a portfolio's orders, after the last bar",
         ("run=DIR data.path=latest.csv", "run=DIR data.path=latest.csv format=json"),
-        ("run", "format", "data", "portfolio", "agent.network"),
-        ignored=("data.allow_lookahead",),
-        refused=("data.split",),
+        ("run", "format", "data", "portfolio", *_CODE),
+        unused=("data.split", "data.allow_lookahead"),
     ),
     "paper": Command(
         "foxrl.commands.paper:paper",
         "Trade a file's new bars on paper, and keep a journal",
         ("run=DIR data.path=bars.csv", "run=DIR data.path=bars.csv 'paper.split={AAPL:4}'"),
-        ("run", "format", "data", "portfolio", "paper", "agent.network"),
-        ignored=("data.allow_lookahead",),
-        refused=("data.split",),
+        ("run", "format", "data", "portfolio", "paper", *_CODE),
+        unused=("data.split", "data.allow_lookahead"),
     ),
     "refit": Command(
         "foxrl.commands.refit:refit",
         "Train a run's settings on all the bars to date, and take over its position",
         ("run=DIR data.path=bars.csv run_dir=OUT",),
-        ("run", "run_dir", "seed", "device", "data", *_COSTS, "agent.network"),
-        refused=("data.split",),
+        ("run", "run_dir", "seed", "device", "data", *_COSTS, *_CODE),
+        unused=("data.split",),
         writes_run=True,
     ),
     "export": Command(
         "foxrl.commands.export:export",
         "Write policy.onnx and a JSON description of its inputs and outputs",
         ("run=DIR",),
-        ("run", "agent.network"),
+        ("run", "features"),
     ),
 }
 

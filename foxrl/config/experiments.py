@@ -3,6 +3,7 @@
 The file is read as data. Hydra is not handed it, since a `hydra.searchpath` in it would import modules.
 """
 
+from collections.abc import Sequence
 import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ class Experiment(NamedTuple):
     path: Path
     settings: dict[str, Any]  # by the keys of overrides
     literal: bool  # whether `${...}` is plain text
+    warnings: Sequence[str] = ()
 
 
 def choices(group: str) -> list[str]:
@@ -50,7 +52,7 @@ def _read(path: Path, including: tuple[Path, ...]) -> list[Experiment]:
         raise FoxrlError(f"{path} includes itself. Take it out of the defaults list of {including[-1]}.")
     content = _load(path)
     if content.keys() >= _OF_ONE_COMMAND:
-        return [Experiment(path, _of_a_run(path, content), literal=True)]
+        return [_of_a_run(path, content)]
     defaults, found = content.pop("defaults", []), []
     if not isinstance(defaults, list):
         raise FoxrlError(f"{path}: defaults is not a list. Write an entry a line, as in `- data: sp500`.")
@@ -106,17 +108,17 @@ def _flat(content: dict[Any, Any]) -> dict[str, Any]:
     return found
 
 
-def _of_a_run(path: Path, content: dict[Any, Any]) -> dict[str, Any]:
-    """What differs from today's defaults, so that the keys which its command left alone raise no warning."""
+def _of_a_run(path: Path, content: dict[Any, Any]) -> Experiment:
+    """Take what differs from today's defaults, so that the keys which its command left alone raise no warning."""
+    warnings: list[str] = []
     try:
-        config = Config.from_dict(content)
+        config = Config.from_dict(content, path, warnings.append)
     except (TypeError, AttributeError, FoxrlError) as error:
         raise FoxrlError(f"{path} cannot be read as a foxrl config ({str(error).rstrip('.')}). Mend it.") from None
-    if "corrections" not in content.get("data", ()):
-        config.data.corrections = True  # a new run has no stored bars to keep, and gets the whole scan for leaks
     defaults = Config()
     names = {group: config.get(group).name for group in GROUPS}
     found = {group: name for group, name in names.items() if name not in (defaults.get(group).name, FROM_FILE)}
     defaults.reward = REWARDS.get(config.reward.name, defaults.reward)
     usual, left_out = defaults.flat(), {*_OF_ONE_COMMAND, "unseal", *(f"{group}.name" for group in GROUPS)}
-    return found | {key: value for key, value in config.flat().items() if value != usual[key] and key not in left_out}
+    found |= {key: value for key, value in config.flat().items() if value != usual[key] and key not in left_out}
+    return Experiment(path, found, True, warnings)

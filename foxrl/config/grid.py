@@ -2,13 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from foxrl.agents.strategy import Setting
 from foxrl.config.schema import Config
-from foxrl.config.strategies import ignores
 from foxrl.errors import FoxrlError
 from foxrl.limits import check_limits
 
@@ -21,8 +20,8 @@ KEYS = tuple(
 )
 
 
-def grid_settings(config: Config) -> list[Setting]:
-    """Every combination, in an order that does not depend on how the keys were written. With no grid, one empty one."""
+def grid_settings(config: Config, uses: Callable[[str], bool] = lambda key: True) -> list[Setting]:
+    """List every combination of the keys in use, however they were ordered. With no grid, that is one empty one."""
     grid, axes = config.study.grid, {}
     if grid is not None and not isinstance(grid, dict):
         raise FoxrlError(f"study.grid={grid} does not map keys to lists of values. Write it as {_EXAMPLE}.")
@@ -32,7 +31,7 @@ def grid_settings(config: Config) -> list[Setting]:
         axes[key] = _checked(config, key, values)
     if (count := math.prod(map(len, axes.values()))) > _MOST_SETTINGS:
         raise FoxrlError(f"study.grid has {count:,} combinations. Keep at most {_MOST_SETTINGS:,}.")
-    keys = sorted(axes)
+    keys = sorted(filter(uses, axes))
     return [dict(zip(keys, values, strict=True)) for values in itertools.product(*(axes[key] for key in keys))]
 
 
@@ -56,8 +55,6 @@ def _checked(config: Config, key: str, values: Any) -> list[float]:
         raise FoxrlError(f"study.grid names {key}, which is not a config key. {remedy}")
     if not isinstance(values, list) or not values:
         raise FoxrlError(f"study.grid gives {key} no list of values. Write it as {_EXAMPLE}.")
-    if ignores(config, key):
-        raise FoxrlError(f"study.grid varies {key}, which strategy={config.strategy} does not use. Leave it out.")
     group, _, name = key.partition(".")
     for value in values:
         check_limits(replace(config.get(group), **{name: value}), f"In study.grid, {group}.")

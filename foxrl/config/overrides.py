@@ -1,5 +1,6 @@
 """Hydra overrides, or a dict of the same, to a checked Config."""
 
+from foxrl.migrations import RETIRED
 import copy
 import dataclasses
 import difflib
@@ -52,8 +53,8 @@ def key_of(override: str) -> str:
 class Overrides:
     """Composed once. `config` is the defaults, then each `experiment=` file, then the other overrides.
 
-    `typed` are the keys that the caller gave, and `keys` those with the files'. A file's key that `uses` turns down is
-    left out, and listed in `unused`. With `has_bars`, the caller has bars in place of those that a file names.
+    `typed` are the keys that the caller gave, and `keys` those with the files'. A key that `uses` turns down is left out,
+    and listed in `unused`. With `has_bars`, the caller has bars in place of those that a file names.
     """
 
     def __init__(self, given: Given, uses: Callable[[str], bool] = lambda key: True, has_bars: bool = False) -> None:
@@ -62,11 +63,13 @@ class Overrides:
             _check_key(override)
         files = [one for override in typed if key_of(override) == "experiment" for one in _experiments(override)]
         typed = [override for override in typed if key_of(override) != "experiment"]
-        self.typed = [*map(key_of, typed)]
+        self.unused = [key for key in map(key_of, typed) if not uses(key)]
+        typed = [override for override in typed if uses(key_of(override))]
+        self.typed, self.warnings = [*map(key_of, typed)], [warning for file in files for warning in file.warnings]
         inherited = _inherited(files, self.typed + ["data"] * has_bars)
         for override, path in inherited.values():
             _check_in_file(override, path)
-        self.unused = [key for key in inherited if not uses(key)]
+        self.unused += [key for key in inherited if not uses(key)]
         self.files = {key: path for key, (_, path) in inherited.items() if uses(key)}
         overrides = [*(inherited[key][0] for key in self.files), *typed]
         self.keys = [*map(key_of, overrides)]
@@ -106,7 +109,7 @@ def _inherited(files: Sequence[Experiment], typed: Sequence[str]) -> dict[str, t
         for name in (key, *replaced, *(NAMING_BARS if key in NAMING_BARS else ())):
             found.pop(name, None)
 
-    for path, settings, literal in files:
+    for path, settings, literal, _ in files:
         own: dict[str, tuple[str, Path]] = {}
         for key, value in settings.items():
             refers = not literal and key not in TEXT_KEYS and isinstance(value, str) and "${" in value
@@ -238,6 +241,8 @@ def _check_key(override: str) -> None:
         raise FoxrlError(
             f"{key} is a setting of Hydra itself, and foxrl takes none. For the output folder, use run_dir=DIR."
         )
+    if key in RETIRED:
+        raise FoxrlError(f"{key} no longer exists. Leave it out; CHANGELOG.md says what has taken its place.")
     defaults = Config().flat()
     if isinstance(defaults.get(key), list) and not value.lstrip().startswith(("[", "${", "choice(")):
         meant = f"{key}=[{'' if value == 'null' else value}]"
@@ -260,13 +265,24 @@ def _compose(overrides: list[str]) -> Config:
             plain = [override.lstrip("+") for override in overrides]
             # The grid has no keys until the user adds them.
             plain = [f"++{one}" if key_of(one).startswith(_IN_GRID) else one for one in plain]
+            _check_no_sweep(plain)
             config = OmegaConf.to_object(compose("config", plain))
+    except FoxrlError:
+        raise
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise _refusal(error) from None
     finally:
         GlobalHydra.instance().hydra = outer
     assert isinstance(config, Config)
     return config
+
+
+def _check_no_sweep(overrides: list[str]) -> None:
+    for parsed in OverridesParser.create().parse_overrides(overrides):
+        if parsed.is_sweep_override():
+            raise FoxrlError(
+                f"{parsed.input_line} gives several values. Write a list as [a,b], or add -m for a run with each value."
+            )
 
 
 def _refusal(error: Exception) -> FoxrlError:
@@ -276,8 +292,6 @@ def _refusal(error: Exception) -> FoxrlError:
             f"{error.override} cannot be parsed. Put quotes around a name with spaces, brackets, accents or =, inside "
             "the shell's own, as in \"data.features=['RSI (14)']\"."
         )
-    if "Ambiguous value" in text:
-        return FoxrlError(f"{text.rstrip('.')}. Write a list as [a,b], or add -m for a run with each value.")
     cause = f": {str(error.__cause__).strip().splitlines()[0]}" if error.__cause__ else ""
     key = getattr(error, "full_key", None)
     said = f"{f'{key}: ' if key else ''}{text}{cause}".rstrip(".")

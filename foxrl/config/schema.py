@@ -1,5 +1,8 @@
 """The schema of every config key, and a config as a YAML file."""
 
+from foxrl import migrations
+from foxrl.files import FORMAT_VERSION, check_version
+from collections.abc import Callable
 import dataclasses
 import re
 from dataclasses import dataclass, field
@@ -9,7 +12,7 @@ from typing import Any
 import yaml
 
 from foxrl.agents.dqn.options import AgentOptions, TrainOptions
-from foxrl.agents.sizing.options import PortfolioOptions
+from foxrl.agents.options import PortfolioOptions
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import are_dates
 from foxrl.errors import FoxrlError
@@ -61,7 +64,6 @@ class StudyOptions:
     nulls: int | None = setting(None, whole(0, 100_000))
     stop_early: bool | None = None
     null: str = "pinned"
-    statistic: str = setting("timing", OneOf("timing", "sharpe"))
     window: str = setting("expanding", OneOf("expanding", "rolling"))
     gap: int | None = setting(None, whole(0))
     grid: Any = None
@@ -88,6 +90,7 @@ class Config:
     seed: int = setting(0, whole(0, 2**63 - 1))
     device: str = setting("auto", OneOf(*DEVICES), "place")
     strategy: str = "dqn"
+    features: str | None = setting(None, None, "place")
     tries: int = setting(0, whole(0), "place")
     data: DataOptions = field(default_factory=DataOptions)
     env: TradingOptions = field(default_factory=TradingOptions)
@@ -135,16 +138,14 @@ class Config:
         return found
 
     def to_yaml(self) -> str:
-        return yaml.dump(dataclasses.asdict(self), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+        return yaml.dump({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
     @staticmethod
-    def from_dict(content: dict[str, Any]) -> "Config":
-        """Keys that a later release added keep their defaults, unless those would change what the run does."""
+    def from_dict(content: dict[str, Any], path: Path, warn: Callable[[str], None]) -> "Config":
+        """Build one from a config.yaml of any format. `warn` is told of retired settings."""
+        check_version(content.get("format_version", 0), path)
         config = Config()
-        if "portfolio" not in content:  # format 1
-            config.agent.forecast, config.study.null, config.study.statistic = False, "mirror", "sharpe"
-            config.data.corrections = False
-        for key, value in content.items():
+        for key, value in migrations.config(content, lambda text: warn(f"{path}: {text}")).items():
             if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
                 raise AttributeError(f"{key} is not a config key")
             present = config.get(key)
@@ -155,9 +156,9 @@ class Config:
         return config
 
     @staticmethod
-    def read(path: Path) -> "Config":
+    def read(path: Path, warn: Callable[[str], None] = lambda text: None) -> "Config":
         try:
-            return Config.from_dict(yaml.safe_load(path.read_text(encoding="utf-8")))
+            return Config.from_dict(yaml.safe_load(path.read_text(encoding="utf-8")), path, warn)
         except (OSError, UnicodeError, yaml.YAMLError, TypeError, AttributeError) as error:
             cause = str(error).splitlines()[0]
             raise FoxrlError(f"{path} cannot be read as a foxrl config ({cause}). Restore it from a copy.") from None

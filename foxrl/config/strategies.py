@@ -1,34 +1,41 @@
-"""What `strategy=` may name."""
+"""What `strategy=` and `features=` may name, and the kinds of policy."""
 
+from foxrl.agents.user.own import OwnStrategy
+from foxrl.agents.user.calling import users_code
+from foxrl.agents.policy import Policy
+from foxrl.agents.sizing.actions import ActionPolicy
+from foxrl.agents.sizing.weights import WeightPolicy
+from foxrl.agents.user.env_agent import PortfolioEnvPolicy, SymbolEnvPolicy
+from foxrl.agents.user.model import ModelPolicy
+from foxrl.agents.user.rule import RulePolicy
+from typing import Any
 from collections.abc import Callable
 from pathlib import Path
 
 from foxrl.agents.dqn.strategy import DQN
 from foxrl.agents.linear import Linear
 from foxrl.agents.strategy import Strategy
-from foxrl.agents.user.own import OwnStrategy, users_code
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.importing import imported_for_workers
 from foxrl.limits import is_among
 
 # The keys that only some strategies read. The exceptions are read by the study itself.
-_OF_STRATEGIES, _OF_THE_STUDY = DQN.keys, ("portfolio", "train.min_validation_t", "train.memory_gb")
+_OF_STRATEGIES, _OF_THE_STUDY = DQN.keys, ("portfolio", "train.memory_gb")
 _KINDS = "a foxrl.Rule, Model, EnvAgent or Weights"
 
 
-def make_dqn(config: Config) -> DQN:
-    return DQN(config.env, config.reward, config.agent, config.train, config.portfolio)
-
-
 STRATEGIES: dict[str, Callable[[Config], Strategy]] = {
-    "dqn": make_dqn,
+    "dqn": lambda config: DQN(config.env, config.reward, config.agent, config.train, config.portfolio),
     "linear": lambda config: Linear(config.env, config.portfolio),
+}
+POLICIES: dict[str, type[Policy]] = {
+    one.kind: one for one in (ActionPolicy, WeightPolicy, RulePolicy, ModelPolicy, SymbolEnvPolicy, PortfolioEnvPolicy)
 }
 
 
 def check_strategy(name: str) -> None:
-    """Of one that is given as an override."""
+    """Refuse a name that is neither a built-in strategy's nor `module:name`."""
     if name not in STRATEGIES and ":" not in name:
         raise FoxrlError(
             f"strategy={name} is not known. Use one of {', '.join(STRATEGIES)}, or module:name for {_KINDS}."
@@ -41,29 +48,38 @@ def check_strategy(name: str) -> None:
         )
 
 
-def own_strategy(name: str, given: object) -> OwnStrategy | None:
-    """`given` is the object that a Python caller handed over, if any. This is the one place that imports a strategy."""
-    if given is None and name in STRATEGIES:
-        return None
-    if given is None and ":" not in name:
+def own_strategy(given: object) -> OwnStrategy:
+    """Give the user's strategy, from the object itself or from its `module:name`."""
+    if not isinstance(found := _imported("strategy", given), OwnStrategy):
         raise FoxrlError(
-            f"The strategy {name} was handed over in Python, and is not stored. Give it again, as strategy=."
+            f"The strategy is {found!r:.80}. Give a name, or {_KINDS}: wrap a function of the frame as foxrl.Rule(f). "
+            "Settings go in overrides=, and quiet= is given by name."
         )
-    if given is None:
-        with users_code(f"strategy={name}", "as it was imported"):
-            given = imported_for_workers(name)
-    if not isinstance(given, OwnStrategy):
-        raise FoxrlError(
-            f"The strategy is {given!r:.80}. Give a name, or {_KINDS}: wrap a function of the frame as foxrl.Rule(f). "
-            "Settings go in overrides=."
-        )
-    return given
+    return found
 
 
-def ignores(config: Config, key: str, own: Strategy | None = None) -> bool:
-    """Whether the config's strategy leaves the key unread. `own` is that strategy, if it is the user's."""
-    if own is None and config.strategy in STRATEGIES:
-        own = STRATEGIES[config.strategy](config)
-    # A stored config only names the user's strategy, and of those an EnvAgent reads the most.
-    read = own.keys if own else ("reward",)
+def own_features(given: object) -> Any:
+    return _imported("features", given)
+
+
+def _imported(key: str, given: object) -> object:
+    """Import what a name stands for. This is the one place that imports a strategy or a function of features."""
+    if not isinstance(given, str):
+        return given
+    if ":" not in given:
+        raise FoxrlError(
+            f"{key}={given} names no code to import, and what is handed over in Python is not stored. Give it again: "
+            f"as {key}=module:name, or in Python as {key}=."
+        )
+    with users_code(f"{key}={given}", "as it was imported"):
+        return imported_for_workers(given)
+
+
+def ignores(strategy: Strategy | Config, key: str) -> bool:
+    """Say whether a strategy, or the one that a config names, leaves the key unread. Nothing is imported."""
+    if isinstance(strategy, Config):
+        # A config only names the user's strategy, and of those an EnvAgent reads the most.
+        read = STRATEGIES[strategy.strategy](strategy).keys if strategy.strategy in STRATEGIES else ("reward",)
+    else:
+        read = strategy.keys
     return is_among(key, _OF_STRATEGIES) and not is_among(key, (*_OF_THE_STUDY, *read))

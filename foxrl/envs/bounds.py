@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, OBSERVATION_NAMES
-from foxrl.sim.observation import COLUMN_FORMS, INPUTS
+from foxrl.sim.observation import COLUMN_FORMS, INPUTS, ObservationSpec
 from foxrl.sim.options import TradingOptions
 
 _CLIPPED, _CHANGE, _SIGNED, _SHARE = (-8.0, 8.0), (-2.0, 2.0), (-1.0, 1.0), (0.0, 1.0)
@@ -31,22 +31,22 @@ _FURTHER = {
 _LIMITED = (-4.0, 4.0)
 
 
-def market_ranges(user_features: int, wide: bool) -> list[tuple[float, float]]:
+def market_ranges(spec: ObservationSpec) -> list[tuple[float, float]]:
     """They do not depend on the bars, so one model fits the envs of all periods.
 
     The user's columns are therefore unbounded: their range in the data would tell a wrapper of later bars.
     """
     rows = [_RANGES.get(name, _CLIPPED) for name in OBSERVATION_NAMES[ACCOUNT_FEATURES:]]
-    further = [_FURTHER.get(name, _LIMITED) for name in INPUTS] + [_LIMITED] * len(COLUMN_FORMS) * user_features
-    return rows + [(-np.inf, np.inf)] * user_features + further * wide
+    further = [_FURTHER.get(name, _LIMITED) for name in INPUTS] + [_LIMITED] * len(COLUMN_FORMS) * spec.columns
+    return (rows + [(-np.inf, np.inf)] * spec.columns + further)[: spec.size - ACCOUNT_FEATURES]
 
 
-def observation_space(options: TradingOptions, user_features: int, wide: bool = False) -> Space[Any]:
+def observation_space(options: TradingOptions, spec: ObservationSpec) -> Space[Any]:
     largest = max(options.sizes)
     ranges = _RANGES | {
         "position": (-largest if options.allow_short else 0.0, largest),
         "position_magnitude": (0.0, largest),
     }
     own = [ranges[name] for name in OBSERVATION_NAMES[:ACCOUNT_FEATURES]]
-    low, high = np.array(own + market_ranges(user_features, wide), np.float32).T
+    low, high = np.array(own + market_ranges(spec), np.float32).T
     return Box(low, high, dtype=np.float32)

@@ -1,5 +1,6 @@
 """`foxrl/Trading-v0` and `-v1` as single Gymnasium envs."""
 
+from foxrl.sim.observation import Inputs
 from functools import cached_property
 from typing import Any
 
@@ -35,7 +36,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
-    wide = False
+    inputs = Inputs.V0
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
         if render_mode not in (None, "rgb_array"):
             raise FoxrlError(f'render_mode={render_mode!r} is not offered. Use "rgb_array" or None.')
         self.render_mode = render_mode
-        self._stepper = Stepper(1, data, "cpu", reward, episode_bars, options, self.wide)
+        self._stepper = Stepper(1, data, "cpu", reward, episode_bars, options, self.inputs)
         self.observation_space, self.action_space = self._stepper.observation_space, self._stepper.action_space
         self._index = self._first_bar = 0
         self._actions: list[int] = []
@@ -77,12 +78,9 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
         arrays = self._arrays
         if arrays["terminated_out"][0] or arrays["truncated_out"][0]:
             raise gymnasium.error.ResetNeeded("The episode has ended. Call reset() before step().")
-        chosen = checked_actions(action, self._stepper.options.action_count)
-        if chosen.size != 1:
-            raise FoxrlError(f"The env takes one action a step, not {chosen.size}. For many, use gymnasium.make_vec.")
-        arrays["actions"][0] = chosen.item()
+        arrays["actions"][0] = chosen = checked_action(action, self._stepper.options.action_count)
         self._stepper.step()
-        self._actions.append(chosen.item())
+        self._actions.append(chosen)
         return (
             arrays["observations_out"][0].copy(),
             float(arrays["rewards_out"][0]),
@@ -111,7 +109,13 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
         }
 
 
-class WideTradingEnv(TradingEnv):
+class TradingEnvV1(TradingEnv):
     """`TradingEnv`, whose observation goes on with the further inputs (docs/observations.md)."""
 
-    wide = True
+    inputs = Inputs.CROSS_SECTION
+
+
+def checked_action(action: Any, count: int) -> int:
+    if (chosen := checked_actions(action, count)).size != 1:
+        raise FoxrlError(f"The env takes one action a step, not {chosen.size}. For many, use gymnasium.make_vec.")
+    return int(chosen.item())

@@ -1,5 +1,7 @@
 """`foxrl/Portfolio-v0`: one account for many symbols, as a Gymnasium env."""
 
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import date
@@ -10,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars
+from foxrl.data.bars import Bars, Floats
 from foxrl.data.synthetic import make_market
 from foxrl.envs.bounds import market_ranges
 from foxrl.envs.conversion import keep_labels_unconverted
@@ -19,8 +21,6 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.limits import Number, whole
 from foxrl.sim.backtest import bars_to_trade
-from foxrl.sim.market import Contents
-from foxrl.sim.observation import WideMarket
 from foxrl.sim.panel import Schedule
 from foxrl.sim.portfolio import SharedAccount, check_same_closes
 from foxrl.sim.weights import SEPARATE_OPTIONS, portfolio_options
@@ -97,7 +97,7 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         bars = bars_to_trade(make_market("synthetic").bars if data is None else data, trading)
         check_same_closes(bars.series, trading)
         self.symbols = _checked_symbols(bars, symbols)
-        self._market = WideMarket(bars.series, cpu_backend(), Contents(bars.feature_names), across=True)
+        self._market = MarketData(bars, Inputs.CROSS_SECTION)
         (panel,) = self._market.panels
         self._schedule, self._places = panel.schedule, np.array([self.symbols.index(name) for name in bars.symbols])
         self._first, self._episode_bars = _first_time(panel.schedule, start), episode_bars
@@ -109,13 +109,11 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         self._account = SharedAccount(self._market, panel, trading, 0, len(panel.schedule), fills=False)
         self._time = self._last = 0
 
-        self._shown = shown = _SHOWN_WEIGHT * max_weight
-        low, high = np.array(
-            [(-shown, shown), (0, 1), *market_ranges(len(bars.feature_names), wide=True)], np.float32
-        ).T
+        self._max_weight, shown = max_weight, _SHOWN_WEIGHT * max_weight
+        low, high = np.array([(-shown, shown), (0, 1), *market_ranges(self._market.spec)], np.float32).T
         self.observation_space = gymnasium.spaces.Box(np.tile(low, len(self.symbols)), np.tile(high, len(self.symbols)))
         self.action_space = gymnasium.spaces.Box(-max_weight * trading.allow_short, max_weight, (len(self.symbols),))
-        self._rows = np.zeros((len(self.symbols), len(low)), np.float32)
+        self._latest = np.zeros((len(self.symbols), len(low) - 2), np.float32)
         kept = {name: value for name, value in asdict(trading).items() if name not in SEPARATE_OPTIONS}
         self._recipe = {"data": bars, "max_weight": max_weight, "episode_bars": episode_bars, "start": start, **kept}
 
@@ -136,17 +134,17 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         length = min(self._episode_bars or most, most)
         self._time = self._first + int(self.np_random.integers(most - length + 1))
         self._last = self._time + length
-        self._rows[:] = 0
+        self._latest[:] = 0
         self._account.reset()
         self._account.run(2 * self._time, 2 * self._time + 1)
         return self._observe()
 
     def step(self, action: Any) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
-        buffers, entries = self._account.buffers, self._entries()
-        before = float(buffers["standing"].read()["equity"])
+        entries, before = self._schedule.at(self._time), self._account.equity
         if self._time >= self._last or before <= 0:
             raise gymnasium.error.ResetNeeded("Call reset() before step(), and again once an episode has ended.")
-        buffers["weights"].read()[entries["row"]] = self._checked(action)[self._places[entries["symbol"]]]
+        weights = checked_weights(action, len(self.symbols))
+        self._account.buffers["weights"].read()[entries["row"]] = weights[self._places[entries["symbol"]]]
         sigma = self._market.bars.read()["sigma"][entries["row"]].mean()
         self._account.run(2 * self._time + 1, 2 * self._time + 3)
         self._time += 1
@@ -155,29 +153,26 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         reward = float((info["equity"] / before - 1) / sigma)
         return observation, reward, ruined, self._time == self._last and not ruined, info
 
-    def _checked(self, action: Any) -> NDArray[np.float64]:
-        try:
-            weights = np.asarray(action, np.float64)
-        except (TypeError, ValueError):
-            weights = np.full(0, np.nan)
-        if weights.shape != (len(self.symbols),) or np.isinf(weights).any():
-            raise FoxrlError(
-                f"The action is {action!r:.80}. Give a finite weight, or NaN, for each of {len(self.symbols)} symbols."
-            )
-        return weights
-
-    def _entries(self) -> np.ndarray:
-        return self._schedule.entries[self._schedule.starts[self._time] : self._schedule.starts[self._time + 1]]
-
     def _observe(self) -> tuple[Vector, dict[str, Any]]:
         keep_labels_unconverted()
-        entries, rows, positions = self._entries(), self._rows, self._account.buffers["positions"].read()
-        equity, weights = float(self._account.buffers["standing"].read()["equity"]), np.zeros(len(rows))
-        if equity > 0:
-            weights[self._places] = (
-                positions["account"]["units"] * self._market.bars.read()["close"][positions["row"]] / equity
-            )
-        present = self._places[entries["symbol"]]
-        rows[:, 0], rows[:, 1] = np.clip(weights, -self._shown, self._shown), 0
-        rows[present, 1], rows[present, 2:] = 1, self._market.features.read()[entries["row"], : rows.shape[1] - 2]
-        return rows.flatten(), {"equity": equity, "weights": weights, "time": self._schedule.times[self._time]}
+        entries, weights = self._schedule.at(self._time), np.zeros(len(self.symbols))
+        weights[self._places], present = self._account.held_weights(), self._places[entries["symbol"]]
+        self._latest[present] = self._market.features.read()[entries["row"], : self._latest.shape[1]]
+        info = {"equity": self._account.equity, "weights": weights, "time": self._schedule.times[self._time]}
+        return portfolio_observation(weights, present, self._latest, self._max_weight), info
+
+
+def portfolio_observation(weights: Floats, present: NDArray[np.intp], latest: Vector, max_weight: float = 1) -> Vector:
+    """Lay out the weights held, which symbols have a bar, and the features of each one's latest bar."""
+    shown, has_bar = _SHOWN_WEIGHT * max_weight, np.isin(np.arange(len(weights)), present)
+    return np.column_stack([np.clip(weights, -shown, shown), has_bar, latest]).astype(np.float32).ravel()
+
+
+def checked_weights(action: Any, symbols: int) -> Floats:
+    try:
+        weights = np.asarray(action, np.float64)
+    except (TypeError, ValueError):
+        weights = np.full(0, np.nan)
+    if weights.shape != (symbols,) or np.isinf(weights).any():
+        raise FoxrlError(f"The action is {action!r:.80}. Give a finite weight, or NaN, for each of {symbols} symbols.")
+    return weights

@@ -8,19 +8,19 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from foxrl.data.splits import Rows
-from foxrl.sim.backtest import run_account
-from foxrl.sim.market import Market
+from foxrl.sim.backtest import run_accounts
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 
 _BARS_SHOWN = 200
 
 
 def draw_episode(
-    market: Market, index: int, first_bar: int, actions: Sequence[int], options: TradingOptions
+    market: MarketData, index: int, first_bar: int, actions: Sequence[int], options: TradingOptions
 ) -> NDArray[np.uint8]:
     """The latest prices with the trades on them, above the equity, as an RGB array."""
     series, stop = market.series[index], first_bar + len(actions) + 1
-    result = run_account(market, Rows(index, first_bar, stop), np.array([*actions, 0]), options)
+    result = run_accounts(market, [Rows(index, first_bar, stop)], [np.array([*actions, 0])], options)[0]
     shown = np.arange(max(stop - _BARS_SHOWN, 0), stop)
 
     figure = Figure(figsize=(8, 4.8), dpi=100, layout="constrained")

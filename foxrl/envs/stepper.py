@@ -1,5 +1,8 @@
 """The accounts behind the Gymnasium envs, stepped by one kernel launch."""
 
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
+from foxrl.sim.rules import reward_record, simulation
 from dataclasses import asdict, fields, replace
 from typing import Any
 
@@ -15,11 +18,8 @@ from foxrl.gpu_kernels.records import COMPONENTS, WARMUP, blocks_for, record
 from foxrl.limits import whole
 from foxrl.sim.backtest import bars_to_trade
 from foxrl.sim.costs import flat_costs
-from foxrl.sim.market import Contents, Market, observation_size
-from foxrl.sim.observation import WideMarket
 from foxrl.sim.options import REWARDS, RewardOptions, trading_options
 from foxrl.sim.portfolio import check_same_closes
-from foxrl.sim.rules import reward_record, rules_record
 
 
 def reward_options(reward: str | dict[str, Any]) -> RewardOptions:
@@ -44,28 +44,27 @@ class Stepper:
         reward: str | dict[str, Any],
         episode_bars: int | None,
         options: dict[str, Any],
-        wide: bool = False,
+        inputs: Inputs,
     ) -> None:
         self.options, rewards = trading_options(**options), reward_options(reward)
         for name, value in (("num_envs", envs), ("episode_bars", 1 if episode_bars is None else episode_bars)):
             if not whole(1).allows(value):
                 raise FoxrlError(f"{name}={value} is out of range. Set it to {whole(1)}.")
         self.bars = bars_to_trade(make_market("synthetic").bars if data is None else data, self.options)
-        if wide:  # its inputs look across the symbols
+        if inputs == Inputs.CROSS_SECTION:
             check_same_closes(self.bars.series, self.options)
         self.backend = backend = choose_backend(device)[0]
-        series, contents = self.bars.series, Contents(self.bars.feature_names)
-        self.market = WideMarket(series, backend, contents, True) if wide else Market(series, backend, True, contents)
+        self.market = MarketData(self.bars, inputs, backend)
         spans = self.market.spans(whole_window(self.bars.series))
         if not len(spans):
             raise FoxrlError(
                 f"{self.bars.source} has too few bars for the env ({max(map(len, self.bars.series))}): its features "
                 f"take {WARMUP} to warm up. Give it at least {WARMUP + 2}, or use foxrl.backtest, which skips none."
             )
-        size = observation_size(len(self.bars.feature_names), wide)
+        size = self.market.spec.size
         if (needed := envs * (4 * size + 300)) > backend.free_bytes():
             raise FoxrlError(f"{envs:,} envs need {needed / 1e9:.1f} GB, more memory than is free. Use fewer envs.")
-        self.observation_space = observation_space(self.options, len(self.bars.feature_names), wide)
+        self.observation_space = observation_space(self.options, self.market.spec)
         self.action_space: gymnasium.spaces.Discrete = gymnasium.spaces.Discrete(self.options.action_count)
         self.buffers = {
             "spans": backend.upload(spans),
@@ -82,10 +81,8 @@ class Stepper:
         }
         self._arguments = record(
             "VectorStep",
-            rules=rules_record(self.options),
-            costs=flat_costs(self.options),
+            **simulation(self.market, self.options),
             reward=reward_record(rewards),
-            market=self.market.priced(self.options),
             envs=envs,
             span_count=len(spans),
             episode_bars=episode_bars,
@@ -95,7 +92,7 @@ class Stepper:
         self._module = backend.module("trading/vector_env.cu", custom_reward=rewards.custom)
         self._blocks = blocks_for(envs)
         self._started = False
-        self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options), wide)
+        self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options), inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy builds its own buffers and takes over their contents: the kernel's arguments are raw addresses."""

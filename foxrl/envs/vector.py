@@ -1,5 +1,6 @@
 """`foxrl/Trading-v0` and `-v1` as native Gymnasium vector envs."""
 
+from foxrl.sim.observation import Inputs
 from typing import Any
 
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -20,7 +21,7 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
     """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}  # noqa: RUF012
-    wide = False
+    inputs = Inputs.V0
 
     def __init__(
         self,
@@ -35,7 +36,7 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
     ) -> None:
         if render_mode is not None:
             raise FoxrlError('The vector env does not render. Use gymnasium.make(..., render_mode="rgb_array").')
-        self._stepper = Stepper(num_envs, data, device, reward, episode_bars, options, self.wide)
+        self._stepper = Stepper(num_envs, data, device, reward, episode_bars, options, self.inputs)
         self.num_envs, self.device = num_envs, self._stepper.backend.kind
         self.single_observation_space = self._stepper.observation_space
         self.single_action_space = self._stepper.action_space
@@ -86,5 +87,5 @@ class TradingVectorEnv(VectorEnv[Any, Any, Any]):
         return info | {f"_{key}": every_env for key in info}
 
 
-class WideTradingVectorEnv(TradingVectorEnv):
-    wide = True
+class TradingVectorEnvV1(TradingVectorEnv):
+    inputs = Inputs.CROSS_SECTION

@@ -1,1 +1,1 @@
-"""A trained policy outside training: stored, stepped bar by bar, and exported."""
+"""A stored policy in use: bar by bar, on paper, or exported."""

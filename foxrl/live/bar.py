@@ -1,9 +1,10 @@
-"""One bar from a caller, in whatever form, checked and made a Series of one row."""
+"""Bars from a caller, in whatever form, checked and each made a Series of one row."""
 
+from foxrl.sim.series import first_columns, from_table
 import datetime
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -16,7 +17,6 @@ from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
 from foxrl.errors import FoxrlError
-from foxrl.live.history import from_table, reads
 from foxrl.store.policy import StoredPolicy
 
 _INDEX = "Index"  # as `itertuples` calls it
@@ -26,8 +26,8 @@ _ISO_DATE, _TIME_OF_DAY = re.compile(r"\s*\d{4}-\d\d-\d\d"), re.compile(r"\s*\d\
 def read_bar(bar: Any, stored: StoredPolicy) -> Series:
     """Its symbol is empty if the bar names none."""
     fields = _fields(bar)
-    roles, features = _layout(tuple(fields), stored.feature_names)
-    optional = [*(() if reads(stored, "range") else PRICES[:3]), *(() if reads(stored, "volume") else ["volume"])]
+    roles, features = _layout(tuple(fields), stored.columns)
+    optional = [*(() if stored.has_ranges else PRICES[:3]), *(() if stored.has_volume else ["volume"])]
     for role in ("time", *PRICES, "volume"):
         if role not in roles and role not in optional:
             raise _missing(role, fields)
@@ -52,24 +52,46 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
         )
     own = [finite_number(fields[name], f"The bar's feature {name!r}") for name in features]
     symbol = str(fields[roles["symbol"]]) if "symbol" in roles else ""
-    time = stored.sessions.stamp(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned))
+    time = stored.hours.stamp(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned))
     return from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
+
+
+def read_bars(bars: Any, stored: StoredPolicy, known: Sequence[str]) -> dict[str, Series]:
+    """By symbol. A lone bar needs no symbol if only one is `known`."""
+    labelled, found = _labelled(bars), {}
+    for label, bar in labelled:
+        one = read_bar(bar, stored)
+        name = one.symbol or label or (known[0] if len(labelled) == len(known) == 1 else "")
+        if not name:
+            raise FoxrlError("A bar has no symbol. Add a field `symbol`, or give a dict of bars by symbol.")
+        if label and label != name:
+            raise FoxrlError(f"The bar that is given as {label} has the symbol {name}. Make the two agree.")
+        if name in found:
+            raise FoxrlError(f"There are two bars of {name}. Give one time's bars; for history, use warm_up.")
+        found[name] = replace(one, symbol=name)
+    if (count := len({one.time[0] for one in found.values()})) != 1:
+        raise FoxrlError(f"The bars are of {count} times. Give those of one; for history, use warm_up.")
+    return found
 
 
 def read_history(bars: Any, stored: StoredPolicy) -> Bars:
     """For a warm-up: Bars, a path or a DataFrame, with the policy's features alone."""
-    options: dict[str, Any] = {"features": list(stored.feature_names)}
-    if not isinstance(bars, Bars):  # so that they get the times that `read_bar` would give them
-        zone = stored.sessions.date_zone
-        options |= {"corrections": stored.precedents is not None, "timezone": None if zone == "UTC" else zone}
-    read = load_bars(bars, **options)
+    # So that they get the times that `read_bar` would give them.
+    zone = None if isinstance(bars, Bars) or stored.hours.date_zone == "UTC" else stored.hours.date_zone
+    read = load_bars(bars, features=list(stored.columns), timezone=zone)
     if read.zoned != stored.zoned:
         raise FoxrlError(
             f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
             + ("Give them on the clock of the training bars." if read.zoned else "Use load_bars(..., timezone=).")
         )
-    series = tuple(replace(one, features=one.features[:, : len(stored.feature_names)]) for one in read.series)
-    return replace(read, series=series, feature_names=stored.feature_names)
+    return first_columns(read, len(stored.columns))
+
+
+def named_as(bars: Bars, known: Collection[str]) -> Bars:
+    """A lone symbol that is named after its file is the one that is known, whatever the file is called."""
+    if len(bars.series) == len(known) == 1 and "symbol" not in bars.columns:
+        return replace(bars, series=(replace(bars.series[0], symbol=min(known)),))
+    return bars
 
 
 def finite_number(value: Any, what: str) -> float:
@@ -80,6 +102,32 @@ def finite_number(value: Any, what: str) -> float:
     if not math.isfinite(number):
         raise FoxrlError(f"{what} is {value if isinstance(value, float) else repr(value)}. Give a finite number.")
     return number
+
+
+def split_ratio(value: Any, what: str = "split") -> float:
+    if (ratio := finite_number(value, what)) <= 0:
+        raise FoxrlError(f"{what} is {ratio:g}. Give the new shares for each old one: 2 for 2-for-1, 0.1 for 1-for-10.")
+    return ratio
+
+
+def _labelled(bars: Any) -> list[tuple[str, Any]]:
+    """Each bar, and the symbol that its place among the others gives it."""
+    if isinstance(bars, pd.DataFrame):
+        frame = bars.reset_index(drop=None in bars.index.names) if bars.index.nlevels > 1 else bars
+        rows = zip(frame.index, frame.to_dict("records"), strict=True)
+        if isinstance(frame.index, pd.DatetimeIndex):
+            return [("", {"Index": time, **row}) for time, row in rows]
+        roles = {found[0] for name in frame.columns if (found := meaning(str(name)))}
+        return [(label if isinstance(label, str) and "symbol" not in roles else "", row) for label, row in rows]
+    if isinstance(bars, Mapping) and all(map(_is_bar, bars.values())):
+        return [(str(label), bar) for label, bar in bars.items()]
+    if isinstance(bars, list) or (isinstance(bars, tuple) and not hasattr(bars, "_asdict")):
+        return [("", bar) for bar in bars]
+    return [("", bars)]
+
+
+def _is_bar(value: Any) -> bool:
+    return isinstance(value, Mapping | pd.Series | pd.DataFrame | tuple)
 
 
 def _fields(bar: Any) -> Mapping[Any, Any]:
@@ -105,7 +153,8 @@ def _layout(names: tuple[Any, ...], feature_names: tuple[str, ...]) -> tuple[dic
     keys = {key(str(name)): name for name in names}
     features = [name if name in names else keys.get(key(name)) for name in feature_names]
     if None in features:
-        raise _missing(f"feature {feature_names[features.index(None)]!r}", names)
+        error = _missing(f"feature {feature_names[features.index(None)]!r}", names)
+        raise FoxrlError(f"{error} If the run's features= computed it, give load_policy that function again.")
     ranked = [(name in features, found, name) for name in names if (found := meaning(str(name)))]
     roles: dict[str, Any] = {}
     for is_feature, (role, _), name in sorted(ranked, key=lambda entry: entry[:2]):

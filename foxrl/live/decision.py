@@ -1,6 +1,7 @@
-"""What a policy wants done after a bar, in a form for people and for programs."""
+"""What a policy wants done after a bar, or after one time's bars, in a form for people and for programs."""
 
-from dataclasses import dataclass, fields
+from foxrl.wording import table
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from foxrl.files import strict
 
 
 class Fill(NamedTuple):
-    """A simulated one."""
+    """A simulated fill."""
 
     symbol: str
     units: float  # bought, or below zero sold
@@ -48,8 +49,7 @@ class Decision:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for strict JSON."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return dict(strict(values | {"time": self.time.isoformat()}))
+        return dict(strict(vars(self) | {"time": self.time.isoformat()}))
 
     def __str__(self) -> str:
         where = " ".join(filter(None, (self.symbol, self.time.isoformat())))
@@ -80,6 +80,45 @@ class Decision:
         if self.equity <= 0:
             return " (the account is ruined)"
         return " (after a hole in the history)" if self.after_hole else " (on a short history)" * self.short_history
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PortfolioDecision:
+    """The orders of a shared account. docs/policy.md describes each field, and the dicts are by symbol."""
+
+    time: pd.Timestamp
+    weights: dict[str, float] = field(default_factory=dict)  # wanted, of the symbols that were given one
+    orders: dict[str, float] = field(default_factory=dict)  # units to buy, or below zero to sell; never zero
+    units: dict[str, float]  # held before the orders
+    equity: float
+    # The next three name symbols that had a bar.
+    warming_up: tuple[str, ...] = ()
+    short_history: tuple[str, ...] = ()
+    after_hole: tuple[str, ...] = ()
+    abstains: bool = False
+    flat_at_close: tuple[str, ...] = ()  # with env.flat_overnight: to be closed now, before their orders
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for strict JSON."""
+        return dict(strict(vars(self) | {"time": self.time.isoformat()}))
+
+    def __str__(self) -> str:
+        head = f"{self.time.isoformat()}: equity {self.equity:,.2f}"
+        head += " (the policy abstains: it found too little to trade on)" if self.abstains else ""
+        head += " (the account is ruined)" * (self.equity <= 0)
+        lines = [head]
+        if closing := [symbol for symbol in self.flat_at_close if self.units[symbol]]:
+            lines.append(f"First close these now, for the night: {', '.join(closing)}.")
+        rows = [self._row(symbol, units) for symbol, units in self.orders.items()]
+        lines.append(table([["symbol", "order", "held", "weight wanted"], *rows], left=2) if rows else "No orders.")
+        return "\n".join(lines)
+
+    def _row(self, symbol: str, units: float) -> list[str]:
+        weight = f"{self.weights[symbol]:+.1%}" if symbol in self.weights else "waiting"
+        return [symbol, f"{'buy' if units > 0 else 'sell'} {abs(units):.6g}", f"{self.units[symbol]:.6g}", weight]
+
+    def __repr__(self) -> str:
+        return f"PortfolioDecision({self.time.isoformat()}: {len(self.orders)} orders, equity {self.equity:,.2f})"
 
 
 def describe_size(size: float) -> str:

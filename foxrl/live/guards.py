@@ -1,26 +1,28 @@
-"""Whether a new bar can follow the last one, and what a split does to the history and the account."""
+"""What a live session refuses or warns of: bars that cannot follow the last, and bars unlike those of training."""
 
-import warnings
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from foxrl.data.bars import PRICES, Series
-from foxrl.data.calendar import DAY_NS, duration_text, iso_time, nanoseconds
+from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.records import Record
-from foxrl.live.bar import finite_number
-from foxrl.live.history import other_bar_length
-from foxrl.store.known_events import LEAST_JUMP, precedent_for
+from foxrl.live.state import SymbolState
+from foxrl.sim.series import HISTORY
+from foxrl.store.known_events import known_event
 from foxrl.store.policy import StoredPolicy
+from foxrl.wording import some_of
 
+ABSTAINS = "The policy abstains: it found too little to trade on, so it stays flat whatever the bars."
+# Beyond this many times what the policy would hold, the broker is describing another account.
+MOST_LEVERAGE = 2.0
+OTHER_ACCOUNT = "Tell the policy the equity that it trades with first: reset(cash=...)."
+IF_RUINED = "If a price is wrong, give the right one. If not, add accept_jump=True, and the decision is to close."
 # Times the root of a bar's volatility. A calm market crashes by more of its usual moves than a wild one does: at 1% a
 # bar this lets a fall of 24% pass, and at 4% one of 43%.
 _JUMP_SCALE = 2.8
-# Format 1 does not know its own test bars' crashes, so it refuses only a price that about halves or doubles.
-_LEAST_JUMP_OF_FORMAT_1 = float(np.log(1.8))
 # Deviations that the price may have wandered during a hole.
 _WANDERING = 4.0
 # A bar's time may be on any zone's clock, or the end of its month.
@@ -36,12 +38,6 @@ class JumpError(FoxrlError):
     symbol: str
 
 
-def warn_of(*found: str | None) -> None:
-    """For a policy's public method, whose caller is then named."""
-    for warning in dict.fromkeys(filter(None, found)):
-        warnings.warn(warning, stacklevel=3)
-
-
 def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
     """Refuses a bar that is so far from the last close that it is more likely wrong, or a split, than a crash."""
     if not len(history):
@@ -50,12 +46,12 @@ def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
     last = float(history.close[-1])
     furthest = max(float(new.high[0]), float(new.low[0]), key=lambda price: abs(np.log(price / last)))
     move = abs(np.log(furthest / last))
-    if move <= LEAST_JUMP or move <= _largest_move(stored, history, new):
+    if move <= stored.least_jump or move <= _largest_move(stored, history[-HISTORY:], new):
         return
-    if precedent_for(stored.precedents, new) is not None:
+    if known_event(stored.events, new) is not None:
         return
     fact = (
-        f"The bar{f' of {new.symbol}' * bool(new.symbol)} at {iso_time(new.time[0], stored.zoned)} reaches "
+        f"The bar{_of(new)} at {iso_time(new.time[0], stored.zoned)} reaches "
         f"{furthest:.8g}, a jump of {furthest / last - 1:+.0%} from the last close of {last:.8g}. That is more likely "
         "a wrong price or a split than a real move, so it was refused and nothing has changed."
     )
@@ -71,9 +67,9 @@ def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
 def _check_date(stored: StoredPolicy, history: Series, new: Series) -> None:
     """After a mistyped year, no true bar would be later than the last one."""
     times, now = np.array([history.time[-1], new.time[0]]), np.datetime64("now")
-    if times[0] <= now < times[1] - _CLOCK_SLACK and stored.sessions.holes(times)[0]:
+    if times[0] <= now < times[1] - _CLOCK_SLACK and stored.hours.holes(times)[0]:
         raise FoxrlError(
-            f"The bar{f' of {new.symbol}' * bool(new.symbol)} at {iso_time(times[1], stored.zoned)} is dated in the "
+            f"The bar{_of(new)} at {iso_time(times[1], stored.zoned)} is dated in the "
             f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct it."
         )
 
@@ -90,75 +86,132 @@ def check_fill_price(price: float, last_close: float, low: float, high: float, w
 def _largest_move(stored: StoredPolicy, history: Series, new: Series) -> float:
     moves = np.diff(np.log(history.close))
     volatility = float(np.sqrt(np.mean(moves**2))) if len(moves) else 0.0
-    least = _LEAST_JUMP_OF_FORMAT_1 if stored.precedents is None else LEAST_JUMP
-    limit, times = max(least, _JUMP_SCALE * np.sqrt(volatility)), np.array([history.time[-1], new.time[0]])
-    if stored.sessions.holes(times)[0]:
-        bars = np.diff(nanoseconds(times))[0] / stored.sessions.bar_ns
+    limit = max(stored.least_jump, _JUMP_SCALE * np.sqrt(volatility))
+    times = np.array([history.time[-1], new.time[0]])
+    if stored.hours.holes(times)[0]:
+        bars = np.diff(nanoseconds(times))[0] / stored.hours.bar_ns
         return float(np.hypot(limit, _WANDERING * volatility * np.sqrt(bars)))
     return float(limit)
 
 
-def split_ratio(value: Any, what: str = "split") -> float:
-    if (ratio := finite_number(value, what)) <= 0:
-        raise FoxrlError(f"{what} is {ratio:g}. Give the new shares for each old one: 2 for 2-for-1, 0.1 for 1-for-10.")
-    return ratio
-
-
-def history_after_split(history: Series, ratio: float) -> Series:
-    return replace(history, volume=history.volume * ratio, **{name: getattr(history, name) / ratio for name in PRICES})
-
-
-def account_after_split(account: Record, ratio: float) -> Record:
-    after = account.copy()
-    after["units"] *= ratio
-    after["stop"] /= ratio
-    after["target"] /= ratio
-    return after
+def after_split(state: SymbolState, ratio: float) -> SymbolState:
+    history, position = state.history, state.position.copy()
+    prices = {name: getattr(history, name) / ratio for name in PRICES}
+    position["account"]["units"] *= ratio
+    position["account"]["stop"] /= ratio
+    position["account"]["target"] /= ratio
+    if "wanted" in (position.dtype.names or ()):  # a portfolio's order is in units
+        position["wanted"] *= ratio
+    return replace(state, history=replace(history, volume=history.volume * ratio, **prices), position=position)
 
 
 def has_hole(stored: StoredPolicy, history: Series) -> bool:
-    return bool(stored.sessions.holes(history.time).any())
+    return bool(stored.hours.holes(history.time[-HISTORY:]).any())
 
 
-def hole_warning(stored: StoredPolicy, history: Series, only_new: bool = False) -> str | None:
-    """Of the latest hole among these bars or, with `only_new`, of one just before the last."""
-    holes = np.flatnonzero(stored.sessions.holes(history.time))
-    if not len(holes) or (only_new and holes[-1] < len(history) - 2):
+def hole_warning(stored: StoredPolicy, histories: Sequence[Series], only_new: bool = False) -> str | None:
+    """Warn of the latest hole among the bars that the inputs read or, with `only_new`, of one just before the last."""
+    found = []
+    for history in histories:
+        if stored.hours.holes(history.time[-2 if only_new else -HISTORY :]).any():
+            recent = history[-HISTORY:]
+            holes = np.flatnonzero(stored.hours.holes(recent.time))
+            # Bars of another length seem to have holes throughout, and have a warning of their own.
+            if len(holes) == 1 or not other_bar_length(stored, recent):
+                found.append(recent[holes[-1] : holes[-1] + 2])
+    if not found:
         return None
-    # Bars of another length seem to have holes throughout, and have a warning of their own.
-    if len(holes) > 1 and other_bar_length(stored, history):
-        return None
-    ends = history.time[holes[-1] : holes[-1] + 2]
-    pause = int(np.diff(nanoseconds(ends))[0])
+    pause, (start, stop) = int(np.diff(nanoseconds(found[0].time))[0]), found[0].time
     length = f"{pause / DAY_NS:.0f} days" if pause > 2 * DAY_NS else duration_text(pause)
-    start, stop = (iso_time(time, stored.zoned) for time in ends)
+    others = f" Other symbols with holes: {len(found) - 1:,}." if found[1:] else ""
     return (
-        f"The history{f' of {history.symbol}' * bool(history.symbol)} has a hole: a gap of {length} with no bar, from "
-        f"{start} to {stop}, where the training bars had some. The policy takes it for one bar, so its inputs are off "
-        "for a while. Give the missing bars."
+        f"The history{_of(found[0])} has a hole: a gap of {length} with no bar, from {iso_time(start, stored.zoned)} to "
+        f"{iso_time(stop, stored.zoned)}, where the training bars had some. The policy takes it for one bar, so its "
+        f"inputs are off for a while. Give the missing bars.{others}"
     )
 
 
-def hole_warnings(stored: StoredPolicy, histories: Sequence[Series], only_new: bool = False) -> str | None:
-    """One for them all."""
-    found = [warning for one in histories if (warning := hole_warning(stored, one, only_new))]
-    return found[0] + f" Other symbols with holes: {len(found) - 1:,}." * (len(found) > 1) if found else None
+def closes_day(stored: StoredPolicy, series: Series, declared: bool | None = None) -> bool:
+    """Say whether env.flat_overnight closes a position at the series' last bar."""
+    if not stored.trading.flat_overnight or declared is not None:
+        return stored.trading.flat_overnight and bool(declared)
+    known = known_event(stored.events, series)
+    return bool(stored.hours.ends_day(series.time[-1:])[0] if known is None else known["ends_day"])
 
 
-def closes_day(stored: StoredPolicy, series: Series) -> bool:
-    """Whether env.flat_overnight closes a position at the series' last bar."""
-    if not stored.trading.flat_overnight:
-        return False
-    known = precedent_for(stored.precedents, series)
-    return bool(stored.sessions.ends_day(series.time[-1:])[0] if known is None else known["ends_day"])
+def overnight_warning(stored: StoredPolicy, held: Sequence[tuple[Series, float]]) -> str | None:
+    """Warn if units that were held at the bar before the last went into another date despite env.flat_overnight."""
+    for history, units in held if stored.trading.flat_overnight else ():
+        if units and np.diff(nanoseconds(history.time[-2:]) // DAY_NS).any():
+            return (
+                f"A position{_of(history, 'in')} was held overnight despite env.flat_overnight: the day ended with the "
+                f"bar at {iso_time(history.time[-2], stored.zoned)}. If a day ends at another time than in training, "
+                "give its last bar with ends_day=True."
+            )
+    return None
 
 
-def overnight_warning(stored: StoredPolicy, history: Series, units: float) -> str | None:
-    """If `units`, which were held at the bar before the last, went into another date despite env.flat_overnight."""
-    if not stored.trading.flat_overnight or not units or not np.diff(nanoseconds(history.time[-2:]) // DAY_NS).any():
+def is_short(stored: StoredPolicy, bars_seen: int) -> bool:
+    return bars_seen < stored.history_bars and not stored.policy.abstains
+
+
+def too_short(stored: StoredPolicy, seen: Mapping[str, int]) -> str | None:
+    """Warn if the policy has seen too few bars of some symbols."""
+    if not (counts := [f"{name}: {bars:,}".removeprefix(": ") for name, bars in seen.items() if is_short(stored, bars)]):
         return None
     return (
-        f"A position{f' in {history.symbol}' * bool(history.symbol)} was held overnight despite env.flat_overnight: "
-        f"the day ended with the bar at {iso_time(history.time[-2], stored.zoned)}. If a day ends at another time than "
-        "in training, give its last bar with ends_day=True."
+        f"With fewer than {stored.history_bars:,} bars ({some_of(counts)}), the policy's inputs use a shorter history "
+        "than in most of training. Give more bars."
     )
+
+
+def other_bar_length(stored: StoredPolicy, series: Series) -> str | None:
+    """Warn if the bars are clearly longer or shorter than those of training."""
+    length, trained = bar_length_ns(series.time), stored.hours.bar_ns
+    if not length:
+        return None
+    # With two bars a day, half the steps are nights, and the median is either.
+    middle = np.quantile(np.diff(nanoseconds(series.time)), [0.4, 0.6], method="nearest")
+    if any(trained / 1.25 <= step <= trained * 1.25 for step in (length, *middle)):
+        return None
+    return (
+        f"The policy was trained on {duration_text(trained)} bars, and these are {duration_text(length)} bars. What it "
+        "learned is unlikely to apply: give it bars of the length that it was trained on."
+    )
+
+
+def unlike_training(stored: StoredPolicy, series: Sequence[Series]) -> list[str]:
+    """List the warnings of another bar length and of other inputs, each once."""
+    found = (check(stored, one) for check in (other_bar_length, other_inputs) for one in series)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def other_inputs(stored: StoredPolicy, series: Series) -> str | None:
+    """Warn if the bars lack something that the training bars had, or have opens where those had none."""
+    # Unlike a constant range or volume, the gap is not scaled away: with closes alone it is the bar's whole return.
+    if not stored.has_ranges and (series.open != series.close).any():
+        return (
+            "The policy was trained on closes alone, and these bars have opens too, so it sees other inputs than it "
+            "learned from. Give it only the closes."
+        )
+    lacking = ["volumes"] * (stored.has_volume and not series.volume.any())
+    lacking += ["highs and lows"] * (stored.has_ranges and not (series.high > series.low).any())
+    if not lacking:
+        return None
+    return (
+        f"The policy was trained with {' and with '.join(lacking)}, and these bars have none, so it sees other inputs "
+        "than it learned from. Give bars that have them."
+    )
+
+
+def adjusted_warnings(series: Sequence[Series]) -> list[str]:
+    return [
+        f"{one.symbol}'s prices and units are adjusted ones: its last close is {one.close[-1]:.8g}, where the file "
+        f"quotes {quoted:.8g}. For an order, multiply prices and divide units by {quoted / one.close[-1]:.6g}."
+        for one in series
+        if one.unadjusted_close is not None and not math.isclose(quoted := one.unadjusted_close[-1], one.close[-1])
+    ]
+
+
+def _of(series: Series, word: str = "of") -> str:
+    return f" {word} {series.symbol}" if series.symbol else ""

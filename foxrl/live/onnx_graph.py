@@ -1,5 +1,9 @@
 """A stored policy as an ONNX model, from unscaled observations to actions. It mirrors action_values.cuh."""
 
+from foxrl.agents.sizing.actions import ActionPolicy
+from foxrl.agents.qnet.ensemble import Ensemble
+from foxrl.sim.observation import ObservationSpec
+from foxrl.sim.options import TradingOptions
 from typing import Any
 
 import numpy as np
@@ -8,11 +12,8 @@ from onnx import ModelProto, TensorProto, checker, helper, numpy_helper
 
 from foxrl.agents.forecast.terms import SLOW
 from foxrl.agents.qnet.heads import heads_of
-from foxrl.agents.sizing.policy import Plan
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN
-from foxrl.sim.market import network_inputs, observation_size
-from foxrl.sim.rules import HOLD
-from foxrl.store.policy import StoredPolicy
+from foxrl.sim.rules import HOLD, closing_action
 from foxrl.version import __version__
 
 # The oldest that have LayerNormalization, so that old runtimes load the model.
@@ -39,21 +40,15 @@ class _Graph:
         return self.constants[-1].name
 
 
-def build_model(stored: StoredPolicy) -> ModelProto:
-    node, heads, size = (
-        _Graph(),
-        heads_of(stored.trading),
-        observation_size(len(stored.feature_names), bool(stored.plan)),
-    )
+def build_model(policy: ActionPolicy, trading: TradingOptions, columns: int) -> ModelProto:
+    node, heads, spec = _Graph(), heads_of(trading), ObservationSpec(columns, policy.inputs)
     position, cost = (node("Gather", "observation", [index], axis=1) for index in (POSITION_FEATURE, COST_FEATURE))
     known_costs = node("Mul", cost, node("Abs", node("Sub", heads.sizes, position)))
-    values = _learned_values(
-        node, stored, network_inputs(len(stored.feature_names), bool(stored.plan)), len(heads.sizes)
-    )
-    if stored.plan:
-        prior = stored.plan.terms["prior"]
-        values = _straightened(node, values, heads.sizes) if prior["aversion"] > 0 else values
-        values = node("Add", node("Mul", values, prior["trust"]), _prior_values(node, stored.plan, heads.sizes))
+    values = _forecast_values(node, policy, heads.sizes)
+    if trust := policy.sizing["trust"]:
+        learned = _learned_values(node, policy.ensemble, spec.network_size, len(heads.sizes))
+        learned = _straightened(node, learned, heads.sizes) if policy.sizing["aversion"] > 0 else learned
+        values = node("Add", node("Mul", learned, trust), values)
     values = node("Sub", values, known_costs)
 
     stays = node("Equal", heads.sizes, position)
@@ -64,14 +59,15 @@ def build_model(stored: StoredPolicy) -> ModelProto:
     # The best head, or one more entry for a head that trades nothing.
     best, wanted = node("ArgMax", values, axis=1), np.append(heads.actions, HOLD)
     entry = node("Where", node("GatherElements", stays, best, axis=1), len(heads.actions), best)
-    when_flat, when_in = (node("Gather", stored.task(in_market=held).obeyed(wanted), entry) for held in (False, True))
-    action = node("Where", node("Equal", position, 0.0), when_flat, when_in)
+    action = node("Gather", wanted, entry)
+    if policy.abstains:
+        action = node("Where", node("Equal", position, 0.0), HOLD, closing_action(trading))
     node("Squeeze", action, [1], output="action")
 
-    inputs = [helper.make_tensor_value_info("observation", TensorProto.FLOAT, ["rows", size])]
+    inputs = [helper.make_tensor_value_info("observation", TensorProto.FLOAT, ["rows", spec.size])]
     outputs = [
         helper.make_tensor_value_info("action", TensorProto.INT64, ["rows"]),
-        helper.make_tensor_value_info("q_values", TensorProto.FLOAT, ["rows", stored.trading.action_count]),
+        helper.make_tensor_value_info("q_values", TensorProto.FLOAT, ["rows", trading.action_count]),
     ]
     model = helper.make_model(
         helper.make_graph(node.nodes, "policy", inputs, outputs, node.constants),
@@ -91,11 +87,11 @@ def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
     return node("Add", node("Sub", values, node("ReduceMax", alike, axes=[2], keepdims=0)), line)
 
 
-def _prior_values(node: _Graph, plan: Plan, sizes: NDArray[np.float32]) -> str:
+def _forecast_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float32]) -> str:
     """[rows, heads]: what the forecast adds. It mirrors regression.cu."""
-    prior = plan.terms["prior"]
-    lean = node("Add", node("Mul", node("Gather", "observation", [POSITION_FEATURE], axis=1), 0.0), prior["bias"])
-    for effect in plan.effects:
+    sizing = policy.sizing
+    forecast = node("Add", node("Mul", node("Gather", "observation", [POSITION_FEATURE], axis=1), 0.0), sizing["bias"])
+    for effect in policy.forecast.effects:
         a, b, mask = effect["term"].item()
         value = node("Gather", "observation", [ACCOUNT_FEATURES + a], axis=1)
         if mask:
@@ -104,27 +100,27 @@ def _prior_values(node: _Graph, plan: Plan, sizes: NDArray[np.float32]) -> str:
             )
         elif b >= 0:
             value = node("Mul", value, node("Gather", "observation", [ACCOUNT_FEATURES + b], axis=1))
-        slope = effect["slope"] * prior["slow" if effect["group"] == SLOW else "fast"]
-        lean = node("Add", lean, node("Mul", node("Sub", value, effect["centre"]), slope))
-    return node("Mul", sizes, node("Sub", lean, prior["aversion"] * sizes))
+        slope = effect["slope"] * sizing["slow" if effect["group"] == SLOW else "fast"]
+        forecast = node("Add", forecast, node("Mul", node("Sub", value, effect["centre"]), slope))
+    return node("Mul", sizes, node("Sub", forecast, sizing["aversion"] * sizes))
 
 
-def _learned_values(node: _Graph, stored: StoredPolicy, size: int, heads: int) -> str:
+def _learned_values(node: _Graph, ensemble: Ensemble, size: int, heads: int) -> str:
     """[rows, heads]: the members' mean, in reward units."""
-    scaling = stored.scaling[: size - ACCOUNT_FEATURES]
+    scaling = ensemble.scaling[: size - ACCOUNT_FEATURES]
     account = node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
     market = node("Slice", "observation", [ACCOUNT_FEATURES], [size], [1])
     scaled = node("Mul", node("Sub", market, scaling["centre"]), scaling["factor"])
     x = node("Concat", account, node("Clip", scaled, -_LIMIT, _LIMIT), axis=1)
 
     # From the first product on, the leading axis is the member's.
-    for index, (matrix, bias, (depth, width)) in enumerate(stored.network().layers()):
+    for index, (matrix, bias, (depth, width)) in enumerate(ensemble.network.layers()):
         if index:
             x = node("Relu", node("LayerNormalization", x, np.ones(depth), epsilon=FLOATS["NORM_EPSILON"]))
         # The padding of the observation is scaled to zero, so its rows are left out.
-        weights = stored.weights[:, matrix].reshape(-1, depth, width)[:, : depth if index else size]
-        x = node("Add", node("MatMul", x, weights), stored.weights[:, None, bias])
+        weights = ensemble.weights[:, matrix].reshape(-1, depth, width)[:, : depth if index else size]
+        x = node("Add", node("MatMul", x, weights), ensemble.weights[:, None, bias])
     advantages, value = node("Slice", x, [0], [heads], [2]), node("Gather", x, [VALUE_COLUMN], axis=2)
     normalised = node("Add", value, node("Sub", advantages, node("ReduceMean", advantages, axes=[2])))
-    scale, mean = (stored.poparts[name][:, None, None] for name in ("scale", "mean"))
+    scale, mean = (ensemble.poparts[name][:, None, None] for name in ("scale", "mean"))
     return node("ReduceMean", node("Add", node("Mul", normalised, scale), mean), axes=[0], keepdims=0)

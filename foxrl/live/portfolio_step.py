@@ -1,185 +1,143 @@
-"""One time of a live portfolio, by the kernels of its evaluation: the inputs, the weights, the fills and the orders."""
+"""One time of a live portfolio, by the kernels of its evaluation: the fills, the policy's weights and the orders."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import compress
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
-from foxrl.agents.forecast.planned import Planned
-from foxrl.data.bars import Floats, Series
+from foxrl.agents.policy import AccountState
+from foxrl.data.bars import Floats
 from foxrl.data.splits import Rows
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.records import DTYPES, Record, record, records
-from foxrl.live.decision import Fill
-from foxrl.live.guards import check_fill_price
-from foxrl.live.history import HISTORY, bars_seen, joined
-from foxrl.live.portfolio_decision import Outcome, PortfolioDecision, decision_of
-from foxrl.live.portfolio_state import PortfolioState, SymbolState
-from foxrl.live.reported_fills import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT
-from foxrl.sim.market import Contents
-from foxrl.sim.observation import Memories, WideMarket
+from foxrl.gpu_kernels.records import DTYPES, Record
+from foxrl.live.decision import Fill, PortfolioDecision
+from foxrl.live.guards import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT, check_fill_price, has_hole, is_short
+from foxrl.live.session import Arrival, Report
+from foxrl.live.state import State
+from foxrl.sim.market import MarketData
 from foxrl.sim.portfolio import SharedAccount
+from foxrl.sim.series import complete
+from foxrl.store.known_events import known_event
 from foxrl.store.policy import StoredPolicy
 
-
-class Report(NamedTuple):
-    """What a broker says of the account."""
-
-    units: Mapping[str, float]
-    prices: Mapping[str, float]
-    equity: float | None
-    may_ruin: bool  # the caller has vouched for the prices
-
-
-class Arrival(NamedTuple):
-    """One time's bars, and the symbols for which they are the last of all, or of the day."""
-
-    bars: Mapping[str, Series]
-    ended: Collection[str]
-    goes_flat: Collection[str]
-
-    @property
-    def time(self) -> np.datetime64:
-        return np.datetime64(next(iter(self.bars.values())).time[0])
+# The cash is the equity less the symbols' profits.
+TOTALS = np.dtype([("cash", "f8"), ("snapshot", DTYPES["AccountSnapshot"])])
+# The fields of a Position that a session keeps.
+_KEPT = ("account", "wanted", "waits")
 
 
 class Step:
-    """A market of each symbol's history, in which the new bars are the only time. The state has all their symbols."""
+    """A market of each symbol's history, in which the new bars are the only time. The state has those bars already."""
 
-    def __init__(self, stored: StoredPolicy, state: PortfolioState, new: Arrival, days: float) -> None:
-        self._stored, self._state, self._time, self._days = stored, state, new.time, days
+    def __init__(self, stored: StoredPolicy, state: State, arrival: Arrival) -> None:
+        self._stored, self._state, self._arrival = stored, state, arrival
         # In the run's own order, since sums over the symbols round by it.
         places = {one.symbol: place for place, one in enumerate(stored.lead_ins)}
-        self._names = names = sorted(state.symbols, key=lambda name: (places.get(name, len(places)), name))
-        self._before = [state.symbols[name] for name in names]
-        self._present, ended, goes_flat = (np.array([name in some for name in names]) for some in new)
-        series = [
-            joined(one.history, new.bars[name]) if name in new.bars else one.history
-            for name, one in zip(names, self._before, strict=True)
-        ]
-        contents = Contents(stored.feature_names, history=[len(one.history) for one in self._before])
-        memories = Memories.from_table(np.stack([one.memory for one in self._before]))
-        self._market = WideMarket(series, cpu_backend(), contents, True, memories)
-        self._rows, self._bars = self._market.starts[1:] - 1, self._market.bars.read()
-        self._bars["ends_early"][self._rows], self._bars["ends_day"][self._rows] = ended, goes_flat
-        self._ended, self._goes_flat = ended, goes_flat & (self._bars["halted"][self._rows] == 0)
+        begun = [name for name, one in state.symbols.items() if len(complete(one.history))]
+        self._names = names = sorted(begun, key=lambda name: (places.get(name, len(places)), name))
+        symbols, self._present = [state.symbols[name] for name in names], np.isin(names, list(arrival.bars))
+        states, self._kept = (np.stack([getattr(one, name) for one in symbols]) for name in ("features", "position"))
+        self._market = market = stored.market([one.history for one in symbols], self._present.tolist(), states)
+        self._rows, self._bars = market.starts[1:] - 1, market.bars.read()
+        events = {name: known_event(stored.events, bar) for name, bar in arrival.bars.items()}
+        last = [name for name, event in events.items() if event is not None and event["ends_symbol"]]
+        self._ended = self._bars["ends_early"][self._rows] = np.isin(names, [*arrival.ended, *last])
+        self._bars["ends_day"][self._rows] = self._present & [one.ends_day for one in symbols]
 
-    def run(self, report: Report | None) -> tuple[PortfolioState, PortfolioDecision, list[Fill]]:
-        weights, legs = self._weights()
-        account = self._account(weights)
-        positions, standing = account.buffers["positions"].read(), account.buffers["snapshot"].read()
+    def run(self) -> tuple[State, PortfolioDecision, list[Fill]]:
+        account, report, kept = self._account(), self._arrival.report, self._kept
+        positions = account.buffers["positions"].read()
         if report is None:
             self._close_absent(account)
             account.run(0, 1)
         else:
             self._book(account, report)
-        held = positions["account"]["units"].copy()
+        held, weights = positions["account"]["units"].copy(), self._weights(account)
+        account.buffers["weights"].read()[self._rows[self._present]] = weights[self._present]
         account.run(1, 2)
         # A simulated account has closed these already. A real one is ordered to.
-        closing = (self._ended | (standing["equity"] <= 0)) & (held != 0)
+        closing = (self._ended | (account.equity <= 0)) & (held != 0)
         positions["wanted"][closing], positions["waits"][closing] = 0, True
 
-        memories, histories = self._market.memories().table(), [one[-HISTORY:] for one in self._market.series]
-        outcome = Outcome(histories, [*map(bars_seen, histories, memories)], weights, held, positions, self._goes_flat)
-        symbols = {
-            name: SymbolState(histories[i], memories[i], legs[i, ...], positions[i, ...], self._delayed(i, weights[i]))
-            for i, name in enumerate(self._names)
+        for name in _KEPT:
+            kept[name] = positions[name]
+        kept["started"] = positions["row"] >= 0
+        kept["weights"][self._present] = np.column_stack([kept["weights"], weights])[self._present, 1:]
+        symbols = self._state.symbols | {
+            name: replace(self._state.symbols[name], features=self._market.state[index], position=kept[index, ...])
+            for index, name in enumerate(self._names)
         }
-        state = PortfolioState(symbols, float(account.arguments["rules"]["cash"]), standing)
-        decision = decision_of(self._stored, self._time, float(standing["equity"]), outcome)
-        return state, decision, [] if report else self._fills(account)
+        totals = np.array((account.arguments["rules"]["cash"], account.buffers["snapshot"].read()), TOTALS)
+        decision = portfolio_decision(self._stored, self._market, self._present, weights, held, positions, account.equity)
+        return State(symbols, totals), decision, [] if report else self._fills(account)
+
+    def _account(self) -> SharedAccount:
+        """Set up the account as the last time left it."""
+        market, kept, trading = self._market, self._kept, self._stored.trading
+        if self._arrival.report:  # the broker fills the orders, so here they only wait
+            trading = replace(trading, fill="open", flat_overnight=False)
+        trading = replace(trading, cash=float(self._state.totals["cash"]))
+        account, latest = SharedAccount(market, market.panels[0], trading, 0, 1, fills=True), self._rows - self._present
+        earlier = [one.time[count - 1] for one, count in zip(market.series, market.history, strict=True) if count]
+        days = (self._arrival.time - max(earlier, default=self._arrival.time)) / np.timedelta64(1, "D")
+        market.panels[0].schedule.buffer(market.backend, "days").write(days)
+        account.buffers["snapshot"].write(self._state.totals["snapshot"])
+        positions, table = account.buffers["positions"].read(), account.buffers["weights"].read()
+        for name in _KEPT:
+            positions[name] = kept[name]
+        positions["row"], positions["first_row"] = np.where(kept["started"], latest, -1), market.starts[:-1]
+        rows = latest[:, None] + np.arange(1 - trading.delay, 1)
+        table[:], inside = np.nan, rows >= market.starts[:-1, None]
+        table[rows[inside]] = kept["weights"][inside]
+        return account
+
+    def _weights(self, account: SharedAccount) -> Floats:
+        """Ask the policy for each symbol's weight, which is NaN for no order, and keep its memory."""
+        kept, weights, stops = self._kept, np.full(len(self._names), np.nan), np.diff(self._market.starts).tolist()
+        window = tuple(Rows(index, stop - 1, stop) for index, stop in enumerate(stops) if self._present[index])
+        kept["memory"][self._ended] = np.zeros((), kept["memory"].dtype)
+        state = AccountState(kept["started"], weights=account.held_weights(), memory=kept["memory"].copy())
+        decided = self._stored.policy.decide(self._market, window, self._stored.trading, state)
+        weights[self._present] = np.concatenate(decided.orders)
+        if decided.memory is not None:
+            kept["memory"] = decided.memory
+        return weights
 
     def _close_absent(self, account: SharedAccount) -> None:
-        """Symbols that prove only now to have ended are closed at their last close."""
+        """Close, at their last close, the symbols that prove only now to have ended."""
         if not len(gone := np.flatnonzero(self._ended & ~self._present)):
             return
         rows, at_close = self._rows[gone], account.buffers["fills_out"].read()[:, 1]
-        closes, held = self._bars["close"][rows], account.buffers["positions"].read()["account"]["units"][gone]
+        closes, held = self._bars["close"][rows], self._kept["account"]["units"][gone]
         at_close["units"][rows], at_close["price"][rows] = -held, closes
         account.book(np.array([(0.0, *fill) for fill in zip(closes, gone, rows, strict=True)], DTYPES["Reported"]))
-
-    def _delayed(self, index: int, weight: float) -> Floats:
-        waiting = self._before[index].weights
-        if not self._present[index] or not self._stored.trading.delay:
-            return waiting
-        return np.append(waiting, weight)[-self._stored.trading.delay :]
 
     def _fills(self, account: SharedAccount) -> list[Fill]:
         by_bar, by_ruin = (account.buffers[name].read() for name in ("fills_out", "ruin_fills_out"))
         pairs = zip(self._names, np.column_stack([by_bar[self._rows], by_ruin]).tolist(), strict=True)
         return [Fill(name, units, price) for name, own in pairs for units, price, _ in own if units]
 
-    def _weights(self) -> tuple[Floats, Record]:
-        """By symbol, NaN for those with no bar."""
-        planned, ends = self._stored.networks(self._market), enumerate(map(len, self._market.series))
-        assert isinstance(planned, Planned)
-        task = self._stored.task(tuple(Rows(index, stop - 1, stop) for index, stop in ends if self._present[index]))
-        allocation = planned.allocations([task])
-        legs = records("Leg", [one.leg for one in self._before])
-        legs[self._ended] = record("Leg")
-        allocation.legs.write(legs)
-        (weights,) = allocation.run().weights()
-        return np.where(self._present, task.obeyed(weights[self._rows]), np.nan), allocation.legs.read()
-
-    def _account(self, weights: Floats) -> SharedAccount:
-        state, market = self._state, self._market
-        trading, panel = replace(self._stored.trading, cash=state.cash), market.panels[0]
-        account = SharedAccount(market, panel, trading, 0, 1, fills=True)
-        panel.schedule.buffer(market.backend, "days").write(self._days)
-        positions, by_row = (
-            records("Position", [one.holding for one in self._before]),
-            np.full(market.starts[-1], np.nan),
-        )
-        positions["row"] = np.where(positions["row"] < 0, -1, self._rows - self._present)
-        positions["first_row"], by_row[self._rows] = market.starts[:-1], weights
-        for row, one in zip(self._rows - self._present, self._before, strict=True):
-            by_row[row + 1 - len(one.weights) : row + 1] = one.weights
-        for name, values in (("positions", positions), ("weights", by_row), ("snapshot", state.standing)):
-            account.buffers[name].write(values)
-        return account
-
     def _book(self, account: SharedAccount, report: Report) -> None:
-        """The bars pass with the broker's fills in place of simulated ones. Its positions are never changed."""
-        positions, rules = account.buffers["positions"].read(), account.arguments["rules"]
-        closes, cash, before = (
-            self._bars["close"][self._rows],
-            float(rules["cash"]),
-            positions["account"]["units"].copy(),
-        )
-        fills = self._reported_fills(report, before, closes)
-        # Nothing may fill or close by itself: no order, no day's or symbol's end, and no ruin.
-        positions["waits"][self._present] = self._bars["ends_early"] = False
-        rules["cash"], rules["flat_overnight"], rules["fills_at_close"] = np.inf, False, False
-        self._pay_interest(account)
-        account.book(fills)
-        account.run(0, 1)
-
-        units = positions["account"]["units"]
-        profits = float((positions["account"]["cash"] + units * closes).sum())
-        equity = cash + profits if report.equity is None else report.equity
-        if equity <= 0 < self._state.standing["equity"] and units.any() and not report.may_ruin:
+        """Let the bars pass with the broker's fills in place of simulated ones. Its positions are never changed."""
+        closes, before = self._bars["close"][self._rows], self._kept["account"]["units"]
+        account.book(self._reported_fills(report, before, closes), "pass_reported")
+        units = account.buffers["positions"].read()["account"]["units"]
+        equity = account.equity if report.equity is None else report.equity
+        if equity <= 0 < self._state.totals["snapshot"]["equity"] and units.any() and not self._arrival.accepted:
             raise FoxrlError(
                 f"The reported positions leave an equity of {equity:,.2f}. Nothing has changed. {IF_RUINED}"
             )
-        gross, plan = float(np.abs(units) @ closes), self._stored.plan
-        most = MOST_LEVERAGE * max(float(plan.terms["sizing"]["max_gross"]) if plan else 1.0, 1.0)
-        if report.equity is None and gross > max(most * equity, float(np.abs(before) @ closes)):
+        gross, held, ordered = np.abs([units, before, self._kept["wanted"]]) @ closes
+        most = MOST_LEVERAGE * max(self._stored.policy.max_gross * equity, equity, ordered)
+        if report.equity is None and gross > max(most, held):
             raise FoxrlError(
                 f"The reported positions are worth {gross:,.2f}, and the policy's account has {equity:,.2f}. "
                 + OTHER_ACCOUNT
             )
-        rules["cash"], account.buffers["snapshot"].read()["equity"] = equity - profits, equity
-
-    def _pay_interest(self, account: SharedAccount) -> None:
-        """On the positions before the fills, by a time that has no bars."""
-        schedule, backend = self._market.panels[0].schedule, self._market.backend
-        schedule_starts = schedule.starts.copy()
-        schedule.buffer(backend, "starts").write(0)
-        account.run(0, 1)
-        schedule.buffer(backend, "starts").write(schedule_starts)
-        schedule.buffer(backend, "days").write(0)
+        account.arguments["rules"]["cash"] += equity - account.equity
+        account.buffers["snapshot"].read()["equity"] = equity
 
     def _reported_fills(self, report: Report, before: Floats, closes: Floats) -> Record:
         if unknown := {name for name, units in report.units.items() if units} - set(self._names):
@@ -196,9 +154,40 @@ class Step:
                     "the account's equity as equity=."
                 )
             if name in report.prices and self._present[index]:
-                own = self._market.series[index]
-                check_fill_price(
-                    report.prices[name], own.close[-2:][0], own.low[-1], own.high[-1], f"fill_prices[{name!r}]"
-                )
+                own, what = self._market.series[index], f"fill_prices[{name!r}]"
+                check_fill_price(report.prices[name], own.close[-2:][0], own.low[-1], own.high[-1], what)
             fills.append((units, report.prices.get(name, closes[index]), index, self._rows[index]))
         return np.array(fills, DTYPES["Reported"])
+
+
+def portfolio_decision(
+    stored: StoredPolicy,
+    market: MarketData,
+    present: NDArray[np.bool_],
+    weights: Floats,
+    held: Floats,
+    positions: Record,
+    equity: float,
+) -> PortfolioDecision:
+    """Describe a market's last time, given by symbol the units before the orders and the Positions after them."""
+    symbols, seen, last = market.source.symbols, market.state["symbol"]["bars"], market.bars.read()[market.starts[1:] - 1]
+    goes_flat = (last["ends_day"] != 0) & (last["halted"] == 0) & present
+    # An order that does not wait has filled at the close.
+    filled = positions["account"]["units"] - held
+    orders = np.where(positions["waits"], positions["wanted"] - np.where(goes_flat, 0, held), filled)
+
+    def named(chosen: ArrayLike) -> tuple[str, ...]:
+        return tuple(compress(symbols, present & np.asarray(chosen)))
+
+    return PortfolioDecision(
+        time=pd.Timestamp(market.panels[0].schedule.times[-1], tz="UTC" if stored.zoned else None),
+        weights=dict(compress(zip(symbols, weights.tolist(), strict=True), ~np.isnan(weights))),
+        orders=dict(compress(zip(symbols, orders.tolist(), strict=True), orders)),
+        units=dict(zip(symbols, held.tolist(), strict=True)),
+        equity=float(equity),
+        warming_up=named(seen <= stored.policy.warm_up),
+        short_history=named([is_short(stored, bars) for bars in seen]),
+        after_hole=named([has_hole(stored, one) for one in market.series]),
+        abstains=stored.policy.abstains,
+        flat_at_close=named(goes_flat),
+    )

@@ -1,7 +1,7 @@
-"""All that a live policy carries from one bar to the next, and its JSON form."""
+"""All that a live session carries from one time to the next, and its JSON form, which goes by field name."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,70 +9,73 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.data.bars import Floats, Series
-from foxrl.data.calendar import nanoseconds
+from foxrl.data.bars import Series
 from foxrl.errors import FoxrlError
-from foxrl.files import FORMAT_VERSION, check_version, write_json
-from foxrl.gpu_kernels.records import Record, fields_of, record
-from foxrl.live.history import HISTORY, blank_memory, from_table, table_width, to_table
+from foxrl.files import FORMAT_VERSION, check_version, to_fields, write_json
+from foxrl.gpu_kernels.records import Record
+from foxrl.sim.series import from_table, series_content
 from foxrl.store.policy import StoredPolicy
 
-_ACCOUNT_FIELDS = fields_of("Account")
-_IMPOSSIBLE = "it holds impossible values"
+IMPOSSIBLE = "it holds impossible values"
 _AFRESH = "Name a file that this run's policy wrote with save_state, or start afresh with warm_up."
 
 
 @dataclass(frozen=True, eq=False)
-class LiveState:
-    """Never changed in place, so a step that fails leaves it as it was."""
-
-    history: Series  # the last HISTORY bars at most; its symbol is empty until one is known
-    account: Record  # at the last close
-    action: int  # decided at the last close, and still to be filled
-    orders: Record  # those before it that are delayed or waiting
-    memory: Floats  # of the further inputs, after the last bar
+class SymbolState:
+    history: Series  # its latest bars
+    features: Record  # the feature state after them
+    position: Record  # a struct of the session's own, which has an "account"
     ends_day: bool = False  # the last bar did, under env.flat_overnight
 
-    def content(self, stored: StoredPolicy) -> dict[str, Any]:
-        return {
-            "symbol": self.history.symbol,
-            "action": self.action,
-            "account": {name: self.account[name].item() for name in _ACCOUNT_FIELDS},
-            **history_content(self.history, self.memory),
-            "orders": [*self.orders["delayed"][: stored.trading.delay], self.orders["due"].item()],
-            "ends_day": self.ends_day,
-        }
+    @property
+    def bars_seen(self) -> int:
+        return int(self.features["symbol"]["bars"])
+
+    @property
+    def units(self) -> float:
+        return float(self.position["account"]["units"])
+
+    def content(self) -> dict[str, Any]:
+        content = series_content(self.history) | {"ends_day": self.ends_day}
+        # The times are text, because many JSON readers round whole numbers this large.
+        content["times_ns"] = [*map(str, content["times_ns"])]
+        return content | {"features": to_fields(self.features), "position": to_fields(self.position)}
 
     @staticmethod
-    def read(content: dict[str, Any], stored: StoredPolicy) -> "LiveState":
-        """Within `reading_state`."""
-        history, memory = read_history_content(str(content["symbol"]), content, stored)
-        account = record("Account", **{name: float(finite(content["account"][name])) for name in _ACCOUNT_FIELDS})
-        action = int(content["action"])
-        *delayed, due = (int(one) for one in content.get("orders", [0]))  # format 1 has none
-        if account["peak"] <= 0 or not all(0 <= one < stored.trading.action_count for one in (action, due, *delayed)):
-            raise ValueError(_IMPOSSIBLE)
-        orders = record("Orders", delayed=delayed, due=due)
-        return LiveState(history, account, action, orders, memory, bool(content.get("ends_day")))
+    def read(content: Mapping[str, Any], stored: StoredPolicy, position_type: np.dtype[Any]) -> "SymbolState":
+        times, given = [int(time) for time in content["times_ns"]], 5 + len(stored.columns)
+        table = np.array(content["bars"], np.float64).reshape(len(times), 5 + len(stored.feature_names))
+        if (np.diff(times) <= 0).any() or (table[:, :4] <= 0).any() or not np.isfinite(table[:, :given]).all():
+            raise ValueError(IMPOSSIBLE)
+        features = from_fields(content["features"], stored.feature_states.dtype)
+        position = from_fields(content["position"], position_type)
+        return SymbolState(from_table(str(content["symbol"]), times, table), features, position, bool(content["ends_day"]))
 
 
-def history_content(history: Series, memory: Floats) -> dict[str, Any]:
-    # The times are text, because many JSON readers round whole numbers this large.
-    return {"times_ns": [str(time) for time in nanoseconds(history.time)], "bars": to_table(history), "memory": memory}
+@dataclass(frozen=True, eq=False)
+class State:
+    """Never changed in place, so a step that fails leaves it as it was."""
+
+    symbols: dict[str, SymbolState]
+    totals: Record  # a struct of the session's own, for what its symbols share
+
+    @property
+    def last_time(self) -> np.datetime64 | None:
+        return max((one.history.time[-1] for one in self.symbols.values() if len(one.history)), default=None)
 
 
-def read_history_content(symbol: str, content: dict[str, Any], stored: StoredPolicy) -> tuple[Series, Floats]:
-    times = [int(time) for time in content["times_ns"]]
-    table = finite(content["bars"]).reshape(len(times), table_width(stored))
-    if len(times) > HISTORY or (np.diff(times) <= 0).any() or (table[:, :4] <= 0).any():
-        raise ValueError(_IMPOSSIBLE)
-    return from_table(symbol, times, table), finite(content.get("memory", [])).reshape(blank_memory(stored).shape)
-
-
-def finite(values: Any) -> Floats:
-    if not np.isfinite(array := np.array(values, np.float64)).all():
-        raise ValueError(_IMPOSSIBLE)
-    return array
+def from_fields(content: Mapping[str, Any], dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> Record:
+    """Undo `to_fields`. Every number must be finite, but a weight, for which NaN is no order."""
+    structs = np.zeros(shape, dtype)
+    for name in dtype.names or ():
+        field = structs[name]
+        if field.dtype.names is not None:
+            field[...] = from_fields(content[name], field.dtype, field.shape)
+            continue
+        field[...] = np.array(content[name], field.dtype).reshape(field.shape)
+        if name != "weights" and not np.isfinite(field).all():
+            raise ValueError(IMPOSSIBLE)
+    return structs
 
 
 def write_state(path: Path, stored: StoredPolicy, content: dict[str, Any]) -> None:
@@ -81,10 +84,10 @@ def write_state(path: Path, stored: StoredPolicy, content: dict[str, Any]) -> No
 
 @contextmanager
 def reading_state(path: Path, stored: StoredPolicy, remedy: str = _AFRESH) -> Iterator[dict[str, Any]]:
-    """Gives the file's content. Whatever then proves wrong with it is one error."""
+    """Give a state file's content. Whatever then proves wrong with it is one error."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-        check_version(int(content["format_version"]), path)
+        check_version(content["format_version"], path)
         if content["weights_sha256"] not in (stored.sha256, *stored.predecessors):
             raise FoxrlError(f"{path} was saved by another policy. {remedy}")
         yield content

@@ -125,7 +125,7 @@ def _differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _other_bars(entries: Sequence[Entry]) -> Iterator[str]:
-    kinds = {entry.record["data"]["sha256"]: entry.record["data"].get("prices", "") for entry in entries}
+    kinds = {entry.record["data"]["sha256"]: entry.record["data"]["prices"] for entry in entries}
     if len(kinds) > 1:
         alike = all(share_prices(*pair) for pair in combinations(kinds.values(), 2))
         yield "The runs are not on the same bars (see the column `bars`)" + (

@@ -1,14 +1,14 @@
-"""Why a run of the DQN made no profit: the cause, the figures that show it, and what to try."""
+"""Why `foxrl train` made no profit: the cause, the figures that show it, and what to try."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from foxrl.agents.dqn.collapse import Collapse
-from foxrl.agents.dqn.metrics import Metrics
+from foxrl.agents.strategy import Metrics
 from foxrl.config.schema import Config
 from foxrl.gpu_kernels.records import COMPONENTS
 from foxrl.results.split import SplitResult
@@ -16,7 +16,7 @@ from foxrl.results.timing import timing_of
 from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import MORE_CASH, unaffordable
+from foxrl.sim.costs import MORE_CASH, unaffordable
 from foxrl.wording import decimal, percent
 
 # Any network scores a few standard errors on the bars that it was fitted to.
@@ -37,27 +37,26 @@ class Symptoms:
     train: SplitResult
     validation: SplitResult
     test: SplitResult
-    validation_t: float  # of the best network, also if the policy abstains
-    ridge_gross: Sequence[Accounts]  # on the validation and the test bars, before costs
+    linear_gross: Callable[[], Sequence[Accounts]]  # the linear strategy with no costs, on validation and test
     follows_network: bool  # or else the policy is its forecast alone
 
     # The next three cover the validation and test bars together, where a small edge shows sooner.
     @property
     def agent_t(self) -> float:
-        return self._together([self.validation_t, self.test.t])
+        return self._together([self.validation.t, self.test.t])
 
     @cached_property
-    def ridge_gross_t(self) -> float:
-        return self._timing(self.ridge_gross, self.config.env.with_costs(0))
+    def linear_gross_t(self) -> float:
+        return self._timing(self.linear_gross(), self.config.env.with_costs(0))
 
     @cached_property
-    def ridge_t(self) -> float:
-        return self._timing([result.baselines["ridge"] for result in (self.validation, self.test)], self.config.env)
+    def linear_t(self) -> float:
+        return self._timing([result.baselines["linear"] for result in (self.validation, self.test)], self.config.env)
 
     def _timing(self, traded: Sequence[Accounts], trading: TradingOptions) -> float:
         """Apart from the drift, which a regression also finds, and which is no edge."""
         pairs = zip(traded, (self.validation, self.test), strict=True)
-        return self._together([timing_of(own, split.ledger.prices, split.window, trading).z for own, split in pairs])
+        return self._together([timing_of(own, split.market, split.window, trading).z for own, split in pairs])
 
     def _together(self, statistics: Sequence[float]) -> float:
         shares = np.array([len(result.agent.equity) for result in (self.validation, self.test)])
@@ -66,6 +65,8 @@ class Symptoms:
 
 def diagnose(e: Symptoms, verdict: Verdict) -> Verdict:
     """The first cause that applies, in place of a verdict that is no profit."""
+    if not e.history:  # the other causes are those of a training
+        return _too_little_cash(e) or verdict
     if found := _diverged(e):
         return found
     found = _too_little_cash(e) or _punishing_shaping(e) or _paying_shaping(e)
@@ -88,7 +89,7 @@ def _diverged(e: Symptoms) -> Verdict | None:
 
 
 def _too_little_cash(e: Symptoms) -> Verdict | None:
-    share, sentence = unaffordable(e.test.agent.parts, e.test.ledger.bars.feature_names, e.config.env)
+    share, sentence = unaffordable(e.test.agent.parts, e.test.bars.feature_names, e.config.env)
     if share <= 0.5 or e.test.agent.metrics["trades"]:
         return None
     headline = "The account is too small for one lot, so the test bars say nothing"
@@ -156,7 +157,7 @@ def _memorised_policy(e: Symptoms) -> Verdict | None:
 def _memorised_last_epoch(e: Symptoms) -> Verdict | None:
     last = e.history[-1]
     train, validation = last["sharpe/train"], last["sharpe/validation"]
-    error = math.sqrt(e.validation.ledger.bars.symbol_bars_per_year / sum(map(len, e.validation.agent.parts)))
+    error = math.sqrt(e.validation.bars.symbol_bars_per_year / sum(map(len, e.validation.agent.parts)))
     if train - max(validation, 0) < _MEMORISED * error or validation > _KEPT * train:
         return None
     return _memorised(
@@ -178,12 +179,12 @@ def _memorised(e: Symptoms, figures: str, by_network: bool = True) -> Verdict:
 
 
 def _missed_edge(e: Symptoms) -> Verdict | None:
-    if e.ridge_gross_t < CLEAR or e.ridge_t < BEYOND_CHANCE or e.agent_t > e.ridge_t / 2:
+    if e.linear_gross_t < CLEAR or e.linear_t < BEYOND_CHANCE or e.agent_t > e.linear_t / 2:
         return None
-    validation, test = (percent(one.baselines["ridge"].metrics["total_return"]) for one in (e.validation, e.test))
+    validation, test = (percent(one.baselines["linear"].metrics["total_return"]) for one in (e.validation, e.test))
     sentences = [
-        f"After costs, a ridge regression on the same features made {validation} on the validation bars and {test} on "
-        f"the test bars, together {e.ridge_t:.1f} standard errors beyond the drift.",
+        f"After costs, the linear strategy made {validation} on the validation bars and {test} on "
+        f"the test bars, together {e.linear_t:.1f} standard errors beyond the drift.",
         f"Try train.epochs={2 * max(len(e.history), 15)} train.patience=0, "
         f"train.agents={max(2 * e.config.train.agents, 4)}, or another agent.learning_rate.",
     ]
@@ -191,42 +192,42 @@ def _missed_edge(e: Symptoms) -> Verdict | None:
 
 
 def _costs(e: Symptoms) -> Verdict | None:
-    if e.ridge_gross_t < CLEAR or e.ridge_t >= BEYOND_CHANCE or e.agent_t >= CLEAR:
+    if e.linear_gross_t < CLEAR or e.linear_t >= BEYOND_CHANCE or e.agent_t >= CLEAR:
         return None
     has_no_limits = not e.config.portfolio.shared and "limit" not in e.config.env.orders
     paid = [f"env.{name}" for name in _TRADING_COSTS if getattr(e.config.env, name)] or ["the costs"]
     sentences = [
-        f"Before costs, a ridge regression's profit on the validation and test bars is {e.ridge_gross_t:.1f} standard "
-        f"errors beyond the drift. After them ({e.config.env.describe_costs()}) it is {e.ridge_t:z.1f}.",
+        f"Before costs, the linear strategy's profit on the validation and test bars is {e.linear_gross_t:.1f} standard "
+        f"errors beyond the drift. After them ({e.config.env.describe_costs()}) it is {e.linear_t:z.1f}.",
         f"If you can trade for less, lower {' and '.join(paid)}. Otherwise try longer bars with data.resample"
         f"{', or env.orders=[market,limit]' * has_no_limits}.",
     ]
-    fate = "what the costs leave of it is within luck" if e.ridge_t > 0 else "the costs exceed its edge"
+    fate = "what the costs leave of it is within luck" if e.linear_t > 0 else "the costs exceed its edge"
     return Verdict("costs_exceed_edge", "neutral", f"There is a pattern, but {fate}", sentences)
 
 
 def _where_else_to_look(e: Symptoms) -> str:
-    bars = e.test.ledger.bars
+    bars = e.test.bars
     columns = "other columns in data.features" if bars.feature_names else "data.features with a signal of your own"
     shared = "portfolio=shared, which compares the symbols, " * (len(bars.series) > 1 and not e.config.portfolio.shared)
     return f"Try {shared}{columns}, another data.resample, or more bars."
 
 
 def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
-    ridge = (
-        f"On the validation and test bars, a ridge regression on the same features is {e.ridge_gross_t:z.1f} standard "
-        f"errors from the drift before costs, and {e.ridge_t:z.1f} after them."
+    linear = (
+        f"On the validation and test bars, the linear strategy is {e.linear_gross_t:z.1f} standard "
+        f"errors from the drift before costs, and {e.linear_t:z.1f} after them."
     )
-    if e.ridge_gross_t >= CLEAR:
-        sentences = [ridge, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]
+    if e.linear_gross_t >= CLEAR:
+        sentences = [linear, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]
     else:
-        sentences = [ridge, _where_else_to_look(e)]
-    if not e.test.agent.metrics["trades"] and e.ridge_gross_t < CLEAR:
+        sentences = [linear, _where_else_to_look(e)]
+    if not e.test.agent.metrics["trades"] and e.linear_gross_t < CLEAR:
         headline = "No evidence of an edge: nothing was found, so the policy stays flat"
         return Verdict("nothing_found", "neutral", headline, sentences)
     if e.test.agent.metrics["trades"]:
         chosen = (
-            f"On the validation bars, which chose the policy, its profit was {e.validation_t:z.1f} standard errors."
+            f"On the validation bars, which chose the policy, its profit was {e.validation.t:z.1f} standard errors."
         )
         sentences = [*verdict.sentences, chosen, *sentences]
     return NOT_CONFIRMED.adding(*sentences)

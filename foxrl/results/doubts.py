@@ -13,9 +13,7 @@ from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, nanosecond
 from foxrl.gpu_kernels.records import CONSTANTS
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.split import SplitResult
-from foxrl.results.timing import timing
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import are_weights
 from foxrl.wording import counted, decimal, percent
 
 # A yearly Sharpe ratio that next to no strategy keeps up on bars that anybody can buy.
@@ -55,8 +53,8 @@ def probe_stops(test: SplitResult) -> list[Doubt]:
 
 def probe_clocks(test: SplitResult) -> list[Doubt]:
     """A shared account decides on all the bars of a time at once, so they must have closed before its orders fill."""
-    bars, parts = test.ledger.bars, [part for part in test.agent.parts if len(part) > _FEW_BARS]
-    if not are_weights(test.actions[0]) or len(parts) < 2:
+    bars, parts = test.bars, [part for part in test.agent.parts if len(part) > _FEW_BARS]
+    if not test.simulator.shared or len(parts) < 2:
         return []
     # By its least step, since a symbol that merely misses many bars has no longer ones.
     least = {part.symbol: int(np.diff(nanoseconds(part.time)).min()) for part in parts}
@@ -135,7 +133,7 @@ def _gone(said: list[str]) -> str | None:
 
 
 def _worst_stops(test: SplitResult) -> dict[str, TradingOptions]:
-    if are_weights(test.actions[0]) or not any(test.trading.stops) or test.trading.stop_fill == "worst":
+    if not test.simulator.has_stops(test.trading) or test.trading.stop_fill == "worst":
         return {}
     return {"if stops fill at the bar's worst price": replace(test.trading, stop_fill="worst")}
 
@@ -146,7 +144,7 @@ def _losses(test: SplitResult, harder: dict[str, TradingOptions]) -> Iterator[st
         if not (earned := accounts.metrics["total_return"] or 0) > 0:
             yield f"{words} ({percent(earned)})"
             continue
-        timed = timing(test.ledger, test.window, test.actions, rules, accounts)
+        timed = test.timing_under(rules, accounts)
         pairs = ((accounts.returns, test.agent.returns), (timed.returns, test.timing.returns))
         if timed.z < _WITHIN_LUCK and any(left.sum() < _GONE_SHARE * whole.sum() > 0 for left, whole in pairs):
             yield f"{words} (luck or drift can explain the {percent(earned)} that is left)"

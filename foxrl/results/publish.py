@@ -1,5 +1,6 @@
-"""The one writer of a run's results: the two tables, the report, and summary.json."""
+"""The one writer of a run's results: its policy, its tables, the report and summary.json."""
 
+from foxrl.store.policy import StoredPolicy
 import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +14,10 @@ from foxrl.agents.strategy import Strategy
 from foxrl.config.schema import Config
 from foxrl.config.strategies import ignores
 from foxrl.data.synthetic import market_label
-from foxrl.files import FORMAT_VERSION, read_json, replacing, strict, write_json, write_text
+from foxrl.files import FORMAT_VERSION, replacing, replacing_together, strict, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.limits import is_among
-from foxrl.report.content import MAX_TRADE_SYMBOLS, Book, Curves, Page, strategy_kind
+from foxrl.report.content import MAX_TRADE_SYMBOLS, Curves, Exposures, Page, strategy_kind
 from foxrl.report.csv_text import write_csv
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.run import Run, tables
@@ -24,7 +25,7 @@ from foxrl.results.split import SplitResult
 from foxrl.results.verdict import PROFITABLE, Verdict
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.portfolio import Portfolio
-from foxrl.store.folder import EQUITY, RECORD, REPORT, SUMMARY, TRADES
+from foxrl.store.folder import EQUITY, REPORT, SUMMARY, TRADES, stored_record
 from foxrl.store.seal import seal_remarks
 from foxrl.wording import counted
 
@@ -32,55 +33,57 @@ from foxrl.wording import counted
 def publish(
     folder: Path,
     config: Config,
+    strategy: Strategy,
     device: Device,
     splits: Sequence[SplitResult],
     verdict: Verdict,
     facts: Mapping[str, Any],
+    policy: StoredPolicy | None = None,
     watch: Stopwatch | None = None,
-    own: Strategy | None = None,
     **sections: Any,
 ) -> Run:
-    """The last split is the test. `facts` are the command's own keys of the summary, and `sections` of the Page.
+    """Write a run's results, which replace any earlier ones only once all of them are whole.
 
-    `own` is the strategy, if it is the user's.
+    The last split is the test. `facts` are the command's own keys of the summary, and `sections` those of the Page.
     """
-    watch, bars, record = watch or Stopwatch(), splits[-1].ledger.bars, read_json(folder / RECORD)
-    verdict = verdict.adding(*seal_remarks(folder, config))
+    watch, bars, record = watch or Stopwatch(), splits[-1].bars, stored_record(folder)
+    verdict = verdict.adding(*filter(None, [strategy.caveat]), *seal_remarks(folder, config, policy is not None))
     said = {name: value for name, value in verdict._asdict().items() if name != "doubts"}
     with watch.timing("results"):
         summary: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "device": device.kind,
             "device_name": device.description,
-            "device_changes": record.get("device_changes", []),
+            "device_changes": record["device_changes"],
             "data": {
                 "source": bars.source,
                 "synthetic": market_label(config.data.name),
                 "bars_per_year": bars.bars_per_year,
                 "notes": bars.notes,
             },
-            "portfolio": "shared" if isinstance(splits[-1].agent, Portfolio) else "none",
+            "portfolio": config.portfolio.name,
+            "strategy": config.strategy,
             **facts,
             "diagnosis": {**said, **facts.get("diagnosis", {})},
             "doubts": [doubt._asdict() for doubt in verdict.doubts],
             "splits": {split.name: split.summary() for split in splits},
         }
         summary, frames = strict(summary), tables(splits)
-    # Arrow writes without Python's lock, so the tables are written while the report is drawn.
-    with ThreadPoolExecutor(len(frames)) as threads:
-        writing = [threads.submit(_write_table, folder / name, frame) for name, frame in frames.items()]
+    # A folder with a summary is a whole one. Arrow writes without Python's lock, so beside the report's drawing.
+    with replacing_together(folder, SUMMARY) as stage, ThreadPoolExecutor(len(frames)) as threads:
+        writing = [threads.submit(_write_table, stage / name, frame) for name, frame in frames.items()]
+        if policy:
+            policy.save(stage)
         with watch.timing("report"):
             from foxrl.report.html import render_report
 
-            page = render_report(_page(config, record, splits, summary, own, sections))
+            write_text(stage / REPORT, render_report(_page(config, record, splits, summary, strategy, sections)))
         with watch.timing("results"):
             for table in writing:
                 table.result()
-    write_text(folder / REPORT, page)
-    if "seconds" in facts:  # they may be the watch's, which has gone on counting
-        summary["seconds"] = strict(facts["seconds"])
-    # Last, so that a folder with a summary is a whole one.
-    write_json(folder / SUMMARY, summary)
+        if "seconds" in facts:  # they may be the watch's, which has gone on counting
+            summary["seconds"] = strict(facts["seconds"])
+        write_json(stage / SUMMARY, summary)
     return Run(folder, summary, frames[EQUITY], frames[TRADES])
 
 
@@ -94,10 +97,10 @@ def _page(
     record: Mapping[str, Any],
     splits: Sequence[SplitResult],
     summary: Mapping[str, Any],
-    own: Strategy | None,
+    strategy: Strategy,
     sections: Mapping[str, Any],
 ) -> Page:
-    test, bars, is_study = splits[-1], splits[-1].ledger.bars, "study" in summary
+    test, bars, is_study = splits[-1], splits[-1].bars, "study" in summary
     # A study's other splits are those of its first fold alone.
     shown = [test] if is_study else splits
     return Page(
@@ -108,10 +111,9 @@ def _page(
         curves={one.name: _curves(one, is_linear=strategy_kind(summary) == "linear") for one in shown},
         costs=test.by_costs,
         costs_text=test.trading.describe_costs(),
-        gated=config.train.min_validation_t is not None,
         most_p=SIGNIFICANCE,
         least_z=PROFITABLE,
-        settings=_settings(config, own, is_study),
+        settings=_settings(config, strategy, is_study),
         provenance={
             "started": record["started"],
             "device": record["device_name"],
@@ -134,15 +136,15 @@ def _positions(accounts: Accounts) -> dict[str, Any]:
     if not isinstance(accounts, Portfolio):
         return {"trades": [(part, one.trades) for part, one in pairs[:MAX_TRADE_SYMBOLS]]}
     last = dict(zip((part.symbol for part in accounts.parts), accounts.weights()[-1].tolist(), strict=True))
-    return {"book": Book(accounts.exposures(), last, accounts.parts[0].close if len(pairs) == 1 else None)}
+    return {"exposures": Exposures(accounts.exposures(), last, accounts.parts[0].close if len(pairs) == 1 else None)}
 
 
-def _settings(config: Config, own: Strategy | None, is_study: bool) -> dict[str, str]:
+def _settings(config: Config, strategy: Strategy, is_study: bool) -> dict[str, str]:
     """Those that the run has read."""
-    unshown = ["run_dir", "resume", "format", *(() if is_study else ("study", "strategy"))]
+    unshown = ["run_dir", "resume", "format", *(() if is_study else ("study",))]
     unshown += [] if config.portfolio.shared else ["portfolio"]
     return {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in config.flat().items()
-        if value is not None and not is_among(key, unshown) and not ignores(config, key, own)
+        if value is not None and not is_among(key, unshown) and not ignores(strategy, key)
     }

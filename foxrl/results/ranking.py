@@ -10,8 +10,8 @@ from foxrl.wording import counted
 
 # Markets are numbered: this one, then the nulls.
 REAL = 0
-# A market's out-of-sample result. `sharpe` is the Sharpe ratio of one bar of what `study.statistic` names: the
-# account's returns, or their timing part. It is 0 for an account that never moved.
+# A market's out-of-sample result. `sharpe` is the Sharpe ratio of one bar of the timing part of the account's
+# returns. It is 0 for an account that never moved.
 SCORE = np.dtype([("market", "i8"), ("sharpe", "f8"), ("total_return", "f8"), ("trades", "i8")])
 SIGNIFICANCE, LEAST_NULLS = 0.05, 19
 

@@ -48,8 +48,8 @@ def tables(results: Sequence[SplitResult]) -> dict[str, pd.DataFrame]:
 
 
 def _tables_of(result: SplitResult) -> dict[str, pd.DataFrame]:
-    agent, zone = result.agent, "UTC" if result.ledger.bars.zoned else None
-    symbols, orders = pd.Index([part.symbol for part in agent.parts]), np.concatenate(result.actions)
+    agent, zone = result.agent, "UTC" if result.bars.zoned else None
+    symbols, orders = pd.Index([part.symbol for part in agent.parts]), np.concatenate(result.orders)
     bars = pd.DataFrame(
         {
             "split": result.name,

@@ -1,7 +1,10 @@
 """A policy's result on one split, beside its baselines."""
 
+from foxrl.sim.simulator import Orders, Simulator, buy_and_hold
+from foxrl.sim.market import MarketData
+from foxrl.results.timing import TimingScore, timing_of
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +13,8 @@ import numpy as np
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Window, bar_count
 from foxrl.gpu_kernels.cpu import cores
-from foxrl.results.baselines import random_agent, random_weights
-from foxrl.results.timing import Timing, timing
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.portfolio import Portfolio
-from foxrl.sim.simulator import Actions, Ledger
 from foxrl.stats.bootstrap import sharpe_interval
 from foxrl.stats.metrics import t_statistic
 
@@ -26,28 +25,30 @@ _FEW_TRADES = 20
 @dataclass(eq=False)
 class SplitResult:
     name: str
-    ledger: Ledger
+    market: MarketData  # on the CPU
+    simulator: Simulator
     window: Window
-    actions: Actions
+    orders: Orders
     trading: TradingOptions
     seed: int
-    # The caller may give "buy_and_hold", "linear", "ridge" and "informed_rule".
-    baselines: dict[str, Accounts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.agent = self.ledger.trade(self.window, self.actions, self.trading)
-        if "buy_and_hold" not in self.baselines:
-            self.baselines["buy_and_hold"] = self.ledger.buy_and_hold(self.window, self.trading)
-        self.baselines["random"] = self._at_other_times()
-
-    def _at_other_times(self) -> Accounts:
-        if isinstance(self.agent, Portfolio):
-            return self.ledger.trade(self.window, random_weights(self.agent, self.actions, self.seed), self.trading)
-        return random_agent(self.ledger, self.window, self.agent, self.trading, self.seed)
+        market, window, trading = self.market, self.window, self.trading
+        self.agent, self.bars = self.under(trading), market.source
+        # The caller may add "linear" and "informed_rule".
+        self.baselines = {
+            "buy_and_hold": buy_and_hold(market, window, trading),
+            "random": self.simulator.run_shifted(market, window, self.orders, self.agent, trading, self.seed),
+        }
 
     def under(self, trading: TradingOptions) -> Accounts:
-        """The same orders, by other rules."""
-        return self.ledger.trade(self.window, self.actions, trading)
+        """Trade the same orders by other rules."""
+        return self.simulator.run(self.market, self.window, self.orders, trading)
+
+    def timing_under(self, trading: TradingOptions, traded: Accounts) -> TimingScore:
+        """Score the accounts that those rules gave. With ideal stops, they are traded again without."""
+        rules = self.simulator.without_ideal_stops(trading)
+        return timing_of(traded if rules is trading else self.under(rules), self.market, self.window, rules)
 
     @cached_property
     def t(self) -> float:
@@ -55,8 +56,8 @@ class SplitResult:
         return t_statistic(self.agent.returns)
 
     @cached_property
-    def timing(self) -> Timing:
-        return timing(self.ledger, self.window, self.actions, self.trading, self.agent)
+    def timing(self) -> TimingScore:
+        return self.timing_under(self.trading, self.agent)
 
     @property
     def years(self) -> float:
@@ -91,7 +92,7 @@ class SplitResult:
         return {multiple: found[multiple] for multiple in COST_MULTIPLES}
 
     def summary(self) -> dict[str, Any]:
-        zoned, held = self.ledger.bars.zoned, self.baselines["buy_and_hold"]
+        zoned, held = self.bars.zoned, self.baselines["buy_and_hold"]
         return {
             "start": iso_time(self.agent.times[0], zoned),
             "end": iso_time(self.agent.times[-1], zoned),
@@ -100,16 +101,10 @@ class SplitResult:
             "sharpe_interval": self.sharpe_interval,
             **self.against_holding(),
             "timing_z": self.timing.z,
-            **({"portfolio": _shared(self.agent)} if isinstance(self.agent, Portfolio) else {}),
+            **self.agent.breakdown(),
             **{name: accounts.metrics for name, accounts in self.baselines.items()},
             "symbols": {
                 part.symbol: {"bars": len(part), **own, "buy_and_hold": dict(beside)}
                 for part, own, beside in zip(self.agent.parts, self.agent.by_symbol, held.by_symbol, strict=True)
             },
         }
-
-
-def _shared(account: Portfolio) -> dict[str, Any]:
-    figures = {"volatility": account.returns.std() * np.sqrt(account.bars_per_year) if len(account.returns) else None}
-    figures |= {f"mean_{name}": values.mean() for name, values in account.exposures().items()}
-    return figures | {"profit_by_side": account.by_side(), "costs": account.by_kind()}

@@ -8,9 +8,8 @@ import numpy as np
 from foxrl.results.doubts import Doubt, probe, probe_clocks, probe_stops
 from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
-from foxrl.results.timing import has_ideal_stops
 from foxrl.sim.portfolio import Portfolio
-from foxrl.sim.simulator import MORE_CASH
+from foxrl.sim.costs import MORE_CASH
 from foxrl.wording import counted, decimal, percent
 
 # In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from
@@ -66,7 +65,7 @@ def judge(
     explain: Callable[[Verdict], Verdict] = lambda verdict: verdict,
 ) -> Verdict:
     """A study gives its `ranking`. `explain` may name the cause of a result that is no profit, but cannot make one."""
-    remarks = test.ledger.bars.remarks
+    remarks = test.bars.remarks
     doubts = [Doubt(code, note.text) for kind, code in _DOUBTS.items() for note in remarks if note.kind == kind]
     doubts += probe_clocks(test)
     if is_profitable(test):
@@ -136,7 +135,7 @@ def _cut_by_lots(test: SplitResult) -> list[str]:
     agent, lot, asked, lost = test.agent, test.trading.lot, 0.0, 0.0
     if not lot or not isinstance(agent, Portfolio):
         return []
-    for part, places, orders in zip(agent.parts, agent.places, test.actions, strict=True):
+    for part, places, orders in zip(agent.parts, agent.places, test.orders, strict=True):
         weights = np.abs(orders) if test.trading.allow_short else np.maximum(orders, 0)
         values = weights * np.maximum(agent.equity[places], 0)
         asked, lost = asked + np.nansum(values), lost + np.nansum(values % (lot * part.close))
@@ -190,16 +189,17 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
 
 
 def _describe(result: SplitResult, why_flat: str) -> str:
-    figures, held = result.agent.metrics, percent(result.baselines["buy_and_hold"].metrics["total_return"])
-    if not figures["trades"]:
+    metrics, held = result.agent.metrics, percent(result.baselines["buy_and_hold"].metrics["total_return"])
+    if not metrics["trades"]:
         return f"The policy made no trade on the {result.name} bars{why_flat}; buy-and-hold made {held}."
     interval = " (95% interval {:.2f} to {:.2f})".format(*result.sharpe_interval) if result.sharpe_interval else ""
-    ruined, is_one = result.agent.ruined, len(result.agent.each) == 1 or isinstance(result.agent, Portfolio)
+    ruined, is_one = result.agent.ruined, len(result.agent.each) == 1 or result.simulator.shared
     whose = "The account was" if is_one else f"{ruined} of the symbols' accounts were"
-    stops = " and with any stop filled at the close" * has_ideal_stops(result.actions, result.trading)
+    has_ideal_stops = result.simulator.without_ideal_stops(result.trading) is not result.trading
+    stops = " and with any stop filled at the close" if has_ideal_stops else ""
     return (
-        f"On the {result.name} bars the policy made {percent(figures['total_return'])} after costs in "
-        f"{counted(figures['trades'], 'trade')}, with a Sharpe ratio of {decimal(figures['sharpe'])}{interval}; "
+        f"On the {result.name} bars the policy made {percent(metrics['total_return'])} after costs in "
+        f"{counted(metrics['trades'], 'trade')}, with a Sharpe ratio of {decimal(metrics['sharpe'])}{interval}; "
         f"buy-and-hold made {held}.{f' {whose} ruined.' * (ruined > 0)} Apart from the market's drift{stops}, that is "
         f"{result.timing.z:z.1f} standard errors from zero."
     )

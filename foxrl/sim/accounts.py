@@ -92,6 +92,10 @@ class Accounts:
         """As if the basket were rebalanced, so that one lucky account does not drown the others."""
         return np.r_[0, self.each[index].equity[:-1]] * len(self.each)
 
+    def breakdown(self) -> dict[str, Any]:
+        """Give the keys of a split's summary that only this kind of account has."""
+        return {}
+
     def share(self, side: int) -> float:
         """Of the bars on which the position is long (+1) or short (-1)."""
         return float(np.mean(np.concatenate([np.sign(account.position) == side for account in self.each])))

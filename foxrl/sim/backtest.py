@@ -1,5 +1,7 @@
 """Given actions over given bars."""
 
+from foxrl.sim.market import MarketData
+from foxrl.sim.rules import simulation
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,16 +14,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
 from foxrl.data.load import load_bars
-from foxrl.data.splits import Rows, Window, parts_of, table_of
+from foxrl.data.splits import Window, parts_of, table_of, whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, names_of, record
 from foxrl.sim.copying import starts_of
 from foxrl.sim.costs import check_costs, flat_costs
-from foxrl.sim.market import Contents, Market, Prices
 from foxrl.sim.options import TradingOptions, trading_options
-from foxrl.sim.rules import rules_record
 from foxrl.wording import counted
 
 EXIT_REASONS = names_of("ExitReason")
@@ -89,8 +89,7 @@ def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
             f"There are {len(bars):,} bars, and actions has the shape {chosen.shape}. "
             "Give one action a bar; the last one is never executed."
         )
-    market = Market(bars.series, cpu_backend(), False, Contents(bars.feature_names))
-    return run_account(market, Rows(0, 0, len(bars)), chosen, trading, bars.zoned)
+    return run_accounts(MarketData(bars), whole_window(bars.series), [chosen], trading)[0]
 
 
 def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
@@ -145,7 +144,7 @@ def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
     return array.astype(np.int32)
 
 
-def parts_record(market: Prices, windows: Sequence[Window]) -> Record:
+def parts_record(market: MarketData, windows: Sequence[Window]) -> Record:
     """A Part for each of the windows' Rows."""
     series, start, stop = np.concatenate([*map(table_of, windows)]).T
     parts = np.zeros(len(series), DTYPES["Part"])
@@ -165,7 +164,7 @@ def spread_parts(job: Record, count: int) -> int:
 
 
 def run_backtests(
-    market: Prices, parts: Buffer, actions: Buffer, options: TradingOptions, in_detail: bool
+    market: MarketData, parts: Buffer, actions: Buffer, options: TradingOptions, in_detail: bool
 ) -> dict[str, Buffer]:
     """The outputs of a BacktestJob. Each part has a fresh account, and earlier bars still count toward sigma."""
     backend, count = market.backend, parts.shape[0]
@@ -176,15 +175,14 @@ def run_backtests(
         by_part |= {"accounts_out": "Account", "orders_out": "Orders"}
     out = {name: backend.zeros(actions.shape, kind) for name, kind in by_bar.items()}
     out |= {name: backend.zeros(count, kind) for name, kind in by_part.items()}
-    priced = {"rules": rules_record(options), "costs": flat_costs(options), "market": market.priced(options)}
-    job = record("BacktestJob", parts=parts, actions=actions, **priced, **out)
+    job = record("BacktestJob", parts=parts, actions=actions, **simulation(market, options), **out)
     backend.module("trading/backtest.cu").launch("backtest", job, spread_parts(job, count), WARP)
     backend.synchronize()
     return out
 
 
 def run_accounts(
-    market: Prices, window: Window, actions: Sequence[NDArray[np.integer]], options: TradingOptions, zoned: bool = False
+    market: MarketData, window: Window, actions: Sequence[NDArray[np.integer]], options: TradingOptions
 ) -> list[BacktestResult]:
     """One for each part of the window."""
     backend, parts = market.backend, parts_record(market, [window])
@@ -199,11 +197,5 @@ def run_accounts(
         equity, position, held = (out[name][first : first + len(series)] for name in ("equity", "position", "held"))
         trades = out["trades"][first : first + out["trade_counts"][index]].copy()
         account, orders = out["accounts"][index, ...], out["orders"][index, ...]
-        found.append(BacktestResult(equity, position, held, series, zoned, trades, account, orders))
+        found.append(BacktestResult(equity, position, held, series, market.source.zoned, trades, account, orders))
     return found
-
-
-def run_account(
-    market: Prices, rows: Rows, actions: NDArray[np.integer], options: TradingOptions, zoned: bool = False
-) -> BacktestResult:
-    return run_accounts(market, (rows,), [actions], options, zoned)[0]

@@ -1,5 +1,6 @@
-"""The accounts of many windows at once, kept on the market's device. Only their totals by time come back."""
+"""The backtests of many windows at once, kept on the market's device. Only their totals by time come back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,20 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Floats
-from foxrl.data.splits import Window, table_of
+from foxrl.data.splits import Window, bars_by_part, table_of
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import BLOCK, DTYPES, WARP, Record, blocks_for, record, records
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import parts_record, run_backtests, spread_parts
-from foxrl.sim.copying import Integers, gathered, starts_of
-from foxrl.sim.costs import flat_costs
-from foxrl.sim.market import Prices
+from foxrl.sim.copying import Integers, copy, gathered, scatter, starts_of
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.portfolio import Portfolio, portfolio_run
-from foxrl.sim.rules import rules_record
+from foxrl.sim.rules import closing_action, simulation
 
 
-class Outcome(NamedTuple):
+class Totals(NamedTuple):
     """A window's accounts together. The arrays are by time."""
 
     equity: Floats
@@ -30,117 +30,169 @@ class Outcome(NamedTuple):
     trades: int
 
 
-class BatchBacktest:
-    """Orders for each window, at first all zero: actions for separate accounts, or weights for a shared one."""
+class Segment(NamedTuple):
+    """The part of one backtest's window that one policy trades."""
 
-    def __init__(self, prices: Prices, windows: Sequence[Window], shared: bool) -> None:
-        self._prices, self._windows, self._shared = prices, windows, shared
-        self._backend, self._panels = prices.backend, [*map(prices.panel, windows)]
-        self._parts, self._firsts = parts_record(prices, windows), np.cumsum([0, *map(len, windows)])
-        # Weights lie by the panel's row, as the kernels of a shared account take them. Actions lie part after part.
-        self._rows = np.cumsum([0, *(panel.bars for panel in self._panels)])
-        self._shifts = self._rows[:-1] - [panel.first_row for panel in self._panels]
-        parts = self._parts
-        self._places = self._shifts[parts["backtest"]] + parts["first"] if shared else parts["output"]
-        count = self._rows[-1] if shared else parts["count"].sum(dtype=np.int64)
-        self._orders = self._backend.zeros(int(count), np.float64 if shared else np.int32)
+    backtest: int
+    window: Window
+    follows: bool = False  # another segment ends where it begins
 
-    def addresses(self, blotter: int, window: Window) -> Integers:
-        """Of the first order of each part of a window that lies within a blotter's."""
-        whole, (series, start, _) = table_of(self._windows[blotter]), table_of(window).T
+
+class BatchBacktest(ABC):
+    """Orders for each window, which at first ask for nothing, and their results."""
+
+    _orders: Buffer
+    _places: Integers  # of each part's first order
+
+    def __init__(self, market: MarketData, windows: Sequence[Window], trading: TradingOptions) -> None:
+        self.market, self.trading, self._windows, self._backend = market, trading, windows, market.backend
+        self._parts, self._firsts = parts_record(market, windows), np.cumsum([0, *map(len, windows)])
+
+    def write(self, segments: Sequence[Segment], orders: Buffer | NDArray[Any]) -> None:
+        """Take the segments' orders, which lie part after part."""
+        counts = np.concatenate([bars_by_part(one.window) for one in segments])
+        if orders.shape != (counts.sum(),):
+            raise ValueError("A policy must give each part an order for each of its bars.")
+        source = orders if isinstance(orders, Buffer) else self._backend.upload(orders.astype(self._orders.dtype))
+        scatter(source, self._backend, np.concatenate([*map(self._addresses, segments)]), counts)
+
+    def orders(self, backtest: int) -> NDArray[Any]:
+        """Read one backtest's orders, part after part."""
+        own = slice(*self._firsts[backtest : backtest + 2])
+        counts = self._parts["count"][own].astype(np.int64)
+        return gathered(self._backend, _at(self._orders, self._places[own]), counts, self._orders.dtype)
+
+    def join(self, traded: Sequence[Segment], idle: Sequence[Segment]) -> None:  # noqa: B027
+        """Lead from each segment into the next, once all are written. The `idle` ones were left as they were."""
+
+    @abstractmethod
+    def trade(self, trading: TradingOptions) -> list[Totals]: ...
+
+    def _addresses(self, segment: Segment) -> Integers:
+        """Locate the first order of each of a segment's parts."""
+        whole, (series, start, _) = table_of(self._windows[segment.backtest]), table_of(segment.window).T
         order = np.argsort(whole[:, 0], kind="stable")
         own = order[np.searchsorted(whole[order, 0], series)]
-        places = self._places[self._firsts[blotter] + own] + start - whole[own, 1]
-        return np.asarray(self._orders.address + self._orders.dtype.itemsize * places)
+        return _at(self._orders, self._places[self._firsts[segment.backtest] + own] + start - whole[own, 1])
 
-    def orders(self, blotter: int) -> NDArray[Any]:
-        """Part after part."""
-        own, orders = slice(*self._firsts[blotter : blotter + 2]), self._orders
-        sources = orders.address + orders.dtype.itemsize * self._places[own]
-        return gathered(self._backend, sources, self._parts["count"][own].astype(np.int64), orders.dtype)
 
-    def trade(self, trading: TradingOptions) -> list[Outcome]:
-        blotters, parts = _blotters(self._prices, self._windows), self._backend.upload(self._parts)
-        if self._shared:
-            return self._trade_shared(blotters, parts, trading)
-        out = run_backtests(self._prices, parts, self._orders, trading, in_detail=False)
+class ActionBatch(BatchBacktest):
+    """Actions on an account for each symbol. They lie part after part."""
+
+    def __init__(self, market: MarketData, windows: Sequence[Window], trading: TradingOptions) -> None:
+        super().__init__(market, windows, trading)
+        self._places = self._parts["output"]
+        self._orders = self._backend.zeros(int(self._parts["count"].sum(dtype=np.int64)), np.int32)
+
+    def join(self, traded: Sequence[Segment], idle: Sequence[Segment]) -> None:
+        """Close each segment's position at the usual costs, since the next one's actions start from a flat account."""
+        closing, targets, counts = np.array(closing_action(self.trading), np.int32), [], []
+        for segment in traded:
+            whole = Segment(segment.backtest, self._windows[segment.backtest])
+            stops, ends = (self._addresses(one) + closing.itemsize * bars_by_part(one.window) for one in (segment, whole))
+            targets.append(stops[~np.isin(stops, ends)] - closing.itemsize)
+            counts.append(np.ones_like(targets[-1]))
+        # A limit order may go unfilled, so a segment that stays flat repeats it.
+        for segment in idle:
+            if segment.follows and self.trading.surest_order == "limit":
+                targets.append(self._addresses(segment))
+                counts.append(bars_by_part(segment.window))
+        if counts and len(sizes := np.concatenate(counts)):
+            source = self._backend.upload(np.full(sizes.max(), closing))
+            copy(self._backend, source.address, np.concatenate(targets), closing.itemsize * sizes)
+
+    def trade(self, trading: TradingOptions) -> list[Totals]:
+        backtests, parts = _backtests(self.market, self._windows), self._backend.upload(self._parts)
+        out = run_backtests(self.market, parts, self._orders, trading, in_detail=False)
         trades = np.add.reduceat(out["trade_counts_out"].read(), self._firsts[:-1])
-        return _outcomes(self._prices, blotters, parts, trading, trades, equity=out["equity_out"], held=out["held_out"])
+        return _totals(self.market, backtests, parts, trading, trades, equity=out["equity_out"], held=out["held_out"])
 
-    def _trade_shared(self, blotters: Record, parts: Buffer, trading: TradingOptions) -> list[Outcome]:
+
+class WeightBatch(BatchBacktest):
+    """Weights on one account for each window. They lie by the panel's row, as its kernels take them."""
+
+    def __init__(self, market: MarketData, windows: Sequence[Window], trading: TradingOptions) -> None:
+        super().__init__(market, windows, trading)
+        self._panels = [*map(market.panel, windows)]
+        self._rows = np.cumsum([0, *(panel.bars for panel in self._panels)])
+        self._shifts = self._rows[:-1] - [panel.first_row for panel in self._panels]
+        self._places = self._shifts[self._parts["backtest"]] + self._parts["first"]
+        self._orders = self._backend.zeros(int(self._rows[-1]), np.float64)
+
+    def tables(self, segments: Sequence[Segment]) -> Integers:
+        """Locate each one's table of weights, for a kernel that writes them in place."""
+        return _at(self._orders, self._rows[[one.backtest for one in segments]])
+
+    def trade(self, trading: TradingOptions) -> list[Totals]:
         backend, symbols = self._backend, [panel.symbols for panel in self._panels]
-        positions, latest = backend.zeros(sum(symbols), "Position"), backend.zeros(len(blotters), "AccountSnapshot")
+        backtests = _backtests(self.market, self._windows)
+        positions, latest = backend.zeros(sum(symbols), "Position"), backend.zeros(len(backtests), "AccountSnapshot")
         positions.write(record("Position", row=-1))
         latest.write(record("AccountSnapshot", equity=trading.cash))
-        marks, snapshots = (
-            backend.zeros(self._orders.shape, "Mark"),
-            backend.zeros(blotters["times"].sum(), "AccountSnapshot"),
-        )
-        runs = records("PortfolioRun", [portfolio_run(self._prices, panel, trading) for panel in self._panels])
+        marks = backend.zeros(self._orders.shape, "Mark")
+        snapshots = backend.zeros(backtests["times"].sum(), "AccountSnapshot")
+        runs = records("PortfolioRun", [portfolio_run(self.market, panel, trading) for panel in self._panels])
         runs["weights"], runs["marks_out"] = _at(self._orders, self._rows[:-1]), _at(marks, self._rows[:-1])
-        runs["positions"], runs["snapshot"] = _at(positions, starts_of(symbols)), _at(latest, np.arange(len(blotters)))
-        runs["snapshots_out"] = blotters["snapshots"] = _at(snapshots, blotters["first_total"])
-        runs["first_time"], runs["finishes"] = blotters["first_time"], True
-        runs["first_half"], runs["stop_half"] = (
-            2 * blotters["first_time"],
-            2 * (blotters["first_time"] + blotters["times"]),
-        )
-        blotters["marks"], uploaded = _at(marks, self._shifts), backend.upload(runs)
+        runs["positions"], runs["snapshot"] = _at(positions, starts_of(symbols)), _at(latest, np.arange(len(runs)))
+        runs["snapshots_out"] = backtests["snapshots"] = _at(snapshots, backtests["first_total"])
+        runs["first_time"], runs["finishes"] = backtests["first_time"], True
+        runs["first_half"] = 2 * backtests["first_time"]
+        runs["stop_half"] = 2 * (backtests["first_time"] + backtests["times"])
+        backtests["marks"], uploaded = _at(marks, self._shifts), backend.upload(runs)
         threads = min(-(-max(symbols) // WARP) * WARP, BLOCK)
         job = record("PortfolioRuns", runs=uploaded)
         backend.module("portfolio/ledger.cu").launch("trade_portfolios", job, len(runs), threads)
         trades = np.add.reduceat(positions.read()["trades"], starts_of(symbols))
-        return _outcomes(self._prices, blotters, parts, trading, trades)
+        return _totals(self.market, backtests, backend.upload(self._parts), trading, trades)
 
 
-def outcome_of(accounts: Accounts, prices: Prices, window: Window, trading: TradingOptions) -> Outcome:
-    """Of accounts that were traded already."""
-    backend, blotters = prices.backend, _blotters(prices, [window])
+def totals_of(accounts: Accounts, market: MarketData, window: Window, trading: TradingOptions) -> Totals:
+    """Add up accounts that were traded already."""
+    backend, backtests = market.backend, _backtests(market, [window])
     by_bar = {
         name: backend.upload(np.concatenate([getattr(one, name) for one in accounts.each]))
         for name in ("equity", "held")
     }
     if isinstance(accounts, Portfolio):
         snapshots = backend.upload(accounts.snapshots)
-        blotters["snapshots"] = snapshots.address
-    parts = backend.upload(parts_record(prices, [window]))
-    return _outcomes(prices, blotters, parts, trading, np.array([accounts.trade_count]), **by_bar)[0]
+        backtests["snapshots"] = snapshots.address
+    parts = backend.upload(parts_record(market, [window]))
+    return _totals(market, backtests, parts, trading, np.array([accounts.trade_count]), **by_bar)[0]
 
 
-def _at(buffer: Buffer, places: Integers) -> NDArray[np.uint64]:
-    return (buffer.address + buffer.dtype.itemsize * places).astype(np.uint64)
+def _at(buffer: Buffer, places: Integers) -> Integers:
+    return np.asarray(buffer.address + buffer.dtype.itemsize * places)
 
 
-def _blotters(prices: Prices, windows: Sequence[Window]) -> Record:
-    blotters = np.zeros(len(windows), DTYPES["Backtest"])
-    for blotter, window in zip(blotters, windows, strict=True):
-        panel = prices.panel(window)
+def _backtests(market: MarketData, windows: Sequence[Window]) -> Record:
+    backtests = np.zeros(len(windows), DTYPES["Backtest"])
+    for backtest, window in zip(backtests, windows, strict=True):
+        panel = market.panel(window)
         first, stop = panel.times_of(window)
-        blotter["places"] = (panel.schedule.buffer(prices.backend, "by_row").address - 4 * panel.first_row) % 2**64
-        blotter["parts"], blotter["first_time"], blotter["times"] = len(window), first, stop - first
-    blotters["first_part"], blotters["first_total"] = starts_of(blotters["parts"]), starts_of(blotters["times"])
-    return blotters
+        backtest["places"] = (panel.schedule.buffer(market.backend, "by_row").address - 4 * panel.first_row) % 2**64
+        backtest["parts"], backtest["first_time"], backtest["times"] = len(window), first, stop - first
+    backtests["first_part"], backtests["first_total"] = starts_of(backtests["parts"]), starts_of(backtests["times"])
+    return backtests
 
 
-def _outcomes(
-    prices: Prices, blotters: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
-) -> list[Outcome]:
-    backend, count, blocks = prices.backend, parts.shape[0], blocks_for(int(blotters["times"].max()))
+def _totals(
+    market: MarketData, backtests: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
+) -> list[Totals]:
+    backend, count, blocks = market.backend, parts.shape[0], blocks_for(int(backtests["times"].max()))
     buffers = {
-        "backtests": backend.upload(blotters),
+        "backtests": backend.upload(backtests),
         "timed_out": backend.zeros(parts.read()["count"].sum(dtype=np.int64), np.float64),
         "changes_out": backend.zeros(count, np.int32),
-        "totals_out": backend.zeros(blotters["times"].sum(dtype=np.int64), "Total"),
+        "totals_out": backend.zeros(backtests["times"].sum(dtype=np.int64), "Total"),
     }
-    priced = {"rules": rules_record(trading), "costs": flat_costs(trading), "market": prices.priced(trading)}
-    job = record("TimingJob", parts=parts, blocks_a_backtest=blocks, **priced, **buffers, **by_bar)
+    job = record("TimingJob", parts=parts, blocks_a_backtest=blocks, **simulation(market, trading), **buffers, **by_bar)
     module = backend.module("trading/timing.cu")
     module.launch("find_timing", job, spread_parts(job, count), WARP)
-    module.launch("add_up_backtests", job, len(blotters) * blocks)
-    changes, found = np.maximum.reduceat(buffers["changes_out"].read(), blotters["first_part"]), []
-    for blotter, totals in enumerate(np.split(buffers["totals_out"].read(), blotters["first_total"][1:])):
+    module.launch("add_up_backtests", job, len(backtests) * blocks)
+    changes, found = np.maximum.reduceat(buffers["changes_out"].read(), backtests["first_part"]), []
+    for index, totals in enumerate(np.split(buffers["totals_out"].read(), backtests["first_total"][1:])):
         # A window need not have all the symbols of its panel, nor so all its times.
         own = slice(None) if totals["bars"].all() else totals["bars"] > 0
         by_time = (totals[name][own] for name in ("equity", "earned", "timed"))
-        found.append(Outcome._make((*by_time, bool(changes[blotter] <= 1), int(trades[blotter]))))
+        found.append(Totals._make((*by_time, bool(changes[index] <= 1), int(trades[index]))))
     return found

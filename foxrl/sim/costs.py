@@ -1,5 +1,6 @@
 """Costs as the kernels take them: one record, or a table with a row for each bar."""
 
+from foxrl.wording import some_of
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -9,7 +10,7 @@ import numpy as np
 
 from foxrl.data.bars import Floats, Series
 from foxrl.data.calendar import iso_time
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, MissingCostError
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record, record
 from foxrl.limits import Number
 from foxrl.sim.options import TradingOptions
@@ -19,6 +20,7 @@ _LIMITS: dict[str, Number] = {
     for field in fields(TradingOptions)
     if field.name in TradingOptions().costs
 }
+MORE_CASH = "Raise env.cash, or lower env.lot."
 
 
 def flat_costs(trading: TradingOptions) -> Record:
@@ -45,6 +47,20 @@ def usual_rate(trading: TradingOptions, series: Sequence[Series], columns: Seque
         return float(flat_costs(trading)["fee"] + flat_costs(trading)["slippage"])
     tables = ((cost_rows(trading, one, columns), one.close) for one in series)
     return float(np.mean([np.mean(t["fee"] + t["slippage"] + t["commission"] / close) for t, close in tables]))
+
+
+def unaffordable(series: Sequence[Series], columns: Sequence[str], trading: TradingOptions) -> tuple[float, str]:
+    """Give the share of the bars at whose close the opening cash buys no whole lot, and that in a sentence."""
+    budget, bars = trading.cash * max(trading.sizes), sum(map(len, series))
+    counts = {
+        one.symbol: np.count_nonzero(one.close * trading.lot * (1 + cost_rows(trading, one, columns)["fee"]) > budget)
+        for one in (series if trading.lot else ())
+    }
+    count, names = int(sum(counts.values())), [name for name, own in counts.items() if own]
+    return count / bars, (
+        f"On {count:,} of {bars:,} bars ({some_of(names, 3)}), one env.lot={trading.lot:g} costs more than the "
+        f"{budget:,.2f} that the largest position starts with, so a new account cannot trade there."
+    )
 
 
 def check_costs(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> None:
@@ -74,7 +90,7 @@ def _check_volumes(series: Series) -> None:
 def _values(name: str, cost: Any, series: Series, columns: Sequence[str]) -> float | Floats:
     if isinstance(cost, Mapping):
         if series.symbol not in cost:
-            raise FoxrlError(
+            raise MissingCostError(
                 f"env.{name} gives no cost for the symbol {series.symbol!r}. Add it to the dict, or give one number "
                 "for all symbols."
             )

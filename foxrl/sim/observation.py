@@ -1,113 +1,70 @@
-"""A market with the further inputs: long trends, the calendar, and those across symbols (docs/observations.md)."""
+"""What a market computes for each bar, and the sizes that follow from it (docs/observations.md)."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from foxrl.data.bars import Floats, Series
-from foxrl.gpu_kernels.backend import Backend, Buffer
-from foxrl.gpu_kernels.records import DTYPES, MARKET_FEATURES, OBSERVATION_NAMES, WARP, Record, names_of, record
-from foxrl.sim.market import Contents, Market, outlines_of
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, OBSERVATION_NAMES, names_of
 
 INPUTS, COLUMN_FORMS = names_of("Input"), names_of("ColumnForm")
-TIMES_A_BLOCK = 64
+# What the fused GPU learners take. Stored policies depend on it, through `network_size`.
+_MOST_FUSED_INPUTS = 64
 
 
-def observation_names(columns: Sequence[str], wide: bool) -> list[str]:
-    further = [*INPUTS, *(f"{column}_{form}" for column in columns for form in COLUMN_FORMS)]
-    return [*OBSERVATION_NAMES, *columns, *further * wide]
+class Inputs(IntEnum):
+    """How much a market computes. Each level includes those before it."""
+
+    PRICES = 0  # enough for a portfolio with no impact
+    SIGMA = 1  # all that an account needs
+    V0 = 2  # the observation of foxrl/Trading-v0
+    V1 = 3  # that of foxrl/Trading-v1: long trends, the calendar and the forms of the user's columns
+    CROSS_SECTION = 4  # its inputs across symbols too, which are otherwise left blank
 
 
-class Memories(NamedTuple):
-    """What the further inputs keep of some series' earlier bars."""
+@dataclass(frozen=True)
+class ObservationSpec:
+    columns: int  # the user's
+    inputs: Inputs
 
-    symbols: Record  # SymbolMemory
-    columns: Record  # ColumnMemory, as [series, user columns]
+    @cached_property
+    def size(self) -> int:
+        further = len(INPUTS) + len(COLUMN_FORMS) * self.columns if self.inputs >= Inputs.V1 else 0
+        return len(OBSERVATION_NAMES) + self.columns + further
 
-    @staticmethod
-    def blank(series: int, user_features: int) -> "Memories":
-        return Memories(
-            np.zeros(series, DTYPES["SymbolMemory"]), np.zeros((series, user_features), DTYPES["ColumnMemory"])
-        )
-
-    @staticmethod
-    def from_table(table: Floats) -> "Memories":
-        split = DTYPES["SymbolMemory"].itemsize // 8
-        symbols, columns = np.array(table[:, :split], order="C"), np.array(table[:, split:], order="C")
-        kind = DTYPES["ColumnMemory"]
-        shape = len(table), columns.shape[1] * 8 // kind.itemsize
-        return Memories(symbols.view(DTYPES["SymbolMemory"])[:, 0], columns.ravel().view(kind).reshape(shape))
-
-    def table(self) -> Floats:
-        """A row of numbers for each series, as policies and live states store it."""
-        count = len(self.symbols)
-        return np.hstack([part.ravel().view(np.float64).reshape(count, part.nbytes // 8 // count) for part in self])
-
-
-class WideMarket(Market):
-    """`memories` are those from before each series' first bar that is not history. `across` adds the other symbols."""
-
-    wide = True
-
-    def __init__(
-        self,
-        series: Sequence[Series],
-        backend: Backend,
-        contents: Contents,
-        across: bool,
-        memories: Memories | None = None,
-    ) -> None:
-        columns = outlines_of(series)[0].features.shape[1]
-        self.first_input = MARKET_FEATURES + columns
-        self._across, self._before = across, memories or Memories.blank(len(series), columns)
-        super().__init__(series, backend, contents=contents)
+    @cached_property
+    def network_size(self) -> int:
+        """Count the leading observations that a network reads. Further inputs give way, rather than pass a limit."""
+        least, most = len(OBSERVATION_NAMES) + self.columns, CONSTANTS["MAX_WIDTH"]
+        if least > most:
+            raise FoxrlError(
+                f"data.features names {self.columns} columns. Keep at most {most - len(OBSERVATION_NAMES)}."
+            )
+        limit = _MOST_FUSED_INPUTS if least <= _MOST_FUSED_INPUTS else most
+        return min(least + CONSTANTS["NETWORK_INPUTS"], self.size, limit)
 
     @property
-    def across(self) -> bool:
-        return self._across and max(self.contents.groups) > 1
+    def padded_size(self) -> int:
+        """Round `network_size` up to the 16 columns that tensor cores take. The padding is scaled to zero."""
+        return -(-self.network_size // 16) * 16
 
-    def memories(self) -> Memories:
-        """After each series' last bar."""
-        return Memories(*(buffer.read().copy() for buffer in self._after))
+    @property
+    def stride(self) -> int:
+        """Count the floats in a row of the table of features, which is read four at a time."""
+        if self.inputs < Inputs.V0:
+            return 0
+        return max(self.padded_size, -(-self.size // 4) * 4) - ACCOUNT_FEATURES
 
-    def describe_again(self, changes: Buffer, memories: Memories, dates: Record) -> None:
-        """After the bars of a market of one panel were overwritten."""
-        for buffer, values in zip(self._given[1:], memories, strict=True):
-            buffer.write(values)
-        self.panels[0].schedule.buffer(self.backend, "dates").write(dates)
-        self._job["changes"] = changes.address
-        self._launch()
 
-    def _describe_further(self, changes: Buffer) -> None:
-        backend, spans = self.backend, np.zeros(len(self.series), DTYPES["Span"])
-        spans["first"], spans["last"] = self.starts[:-1] + self.contents.history, self.starts[1:]
-        self._given = [backend.upload(array) for array in (spans, *self._before)]
-        self._after = [backend.zeros(array.shape, array.dtype) for array in self._before]
-        self._job = record(
-            "InputJob",
-            bars=self.bars,
-            changes=changes,
-            features=self.features,
-            stride=self.stride,
-            user_columns=self.user_features,
-            across=self._across,
-            **dict(
-                zip(
-                    ("spans", "symbols", "columns", "symbols_out", "columns_out"),
-                    self._given + self._after,
-                    strict=True,
-                )
-            ),
-        )
-        self._launch()
+def observation_names(columns: Sequence[str]) -> list[str]:
+    """Name the observation of foxrl/Trading-v1, which begins with that of Trading-v0."""
+    return [*OBSERVATION_NAMES, *columns, *INPUTS, *(f"{column}_{form}" for column in columns for form in COLUMN_FORMS)]
 
-    def _launch(self) -> None:
-        backend, job, module = self.backend, self._job, self.backend.module("forecast/inputs.cu")
-        module.launch("describe_own", job, len(self.series), WARP)
-        for panel in self.panels:
-            job["panel"], job["times"] = panel.record(backend), len(panel.schedule)
-            job["dates"] = panel.schedule.buffer(backend, "dates").address
-            module.launch("describe_times", job, -(-len(panel.schedule) // TIMES_A_BLOCK), WARP)
-        if self._across:
-            module.launch("describe_relative", job, len(self.series), WARP)
+
+def feature_state_type(columns: int) -> np.dtype[Any]:
+    """Give the struct of all that one symbol's inputs keep of its earlier bars. Zeros are the state before any."""
+    return np.dtype([("symbol", DTYPES["SymbolMemory"]), ("columns", DTYPES["ColumnMemory"], (columns,))])

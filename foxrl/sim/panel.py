@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from foxrl.data.bars import Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bars_per_year, nanoseconds
-from foxrl.data.splits import Window, table_of
+from foxrl.data.splits import Rows, Window, table_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
 
@@ -84,6 +84,10 @@ class Schedule:
     def __len__(self) -> int:
         return len(self.times)
 
+    def at(self, time: int) -> Record:
+        """Give the Entry of each symbol that has a bar at that time."""
+        return self.entries[self.starts[time] : self.starts[time + 1]]
+
     def buffer(self, backend: Backend, name: str) -> Buffer:
         """One of its arrays, uploaded once."""
         if (backend, name) not in self._uploaded:
@@ -119,11 +123,16 @@ class Schedule:
 
 
 class Panel:
-    """One market among those of some Prices: a Schedule, and where its series and rows start."""
+    """One market among those of some MarketData: a Schedule, and where its series and rows start."""
 
     def __init__(self, schedule: Schedule, first_series: int, first_row: int) -> None:
         self.schedule, self.first_series, self.first_row = schedule, first_series, first_row
         self.symbols, self.bars = len(schedule.places), int(schedule.rows[-1])
+
+    @cached_property
+    def window(self) -> Window:
+        """Give all its bars as a window."""
+        return tuple(Rows(self.first_series + i, 0, int(bars)) for i, bars in enumerate(np.diff(self.schedule.rows)))
 
     def record(self, backend: Backend) -> Record:
         starts, entries = (self.schedule.buffer(backend, name) for name in ("starts", "entries"))

@@ -1,5 +1,7 @@
 """One account for many symbols, traded to target weights (docs/portfolios.md). ledger.cu does the arithmetic."""
 
+from foxrl.sim.market import MarketData
+from foxrl.sim.rules import simulation
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +17,8 @@ from foxrl.gpu_kernels.records import WARP, Record, names_of, record
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import BacktestResult
 from foxrl.sim.costs import flat_costs
-from foxrl.sim.market import Prices
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, places_in
-from foxrl.sim.rules import rules_record
 from foxrl.stats.metrics import performance
 
 CHARGES = names_of("Charge")
@@ -50,16 +50,9 @@ def held_weights(
     return weights
 
 
-def portfolio_run(prices: Prices, panel: Panel, trading: TradingOptions, **fields: Any) -> Record:
-    return record(
-        "PortfolioRun",
-        rules=rules_record(trading),
-        costs=flat_costs(trading),
-        market=prices.priced(trading),
-        panel=panel.record(prices.backend),
-        days=panel.schedule.buffer(prices.backend, "days"),
-        **fields,
-    )
+def portfolio_run(market: MarketData, panel: Panel, trading: TradingOptions, **fields: Any) -> Record:
+    times = {"panel": panel.record(market.backend), "days": panel.schedule.buffer(market.backend, "days")}
+    return record("PortfolioRun", **simulation(market, trading), **times, **fields)
 
 
 class SharedAccount:
@@ -70,7 +63,7 @@ class SharedAccount:
 
     def __init__(
         self,
-        prices: Prices,
+        market: MarketData,
         panel: Panel,
         trading: TradingOptions,
         first: int,
@@ -78,7 +71,7 @@ class SharedAccount:
         fills: bool,
         by_bar: bool = True,
     ) -> None:
-        backend, self._prices, self._cash = prices.backend, prices, trading.cash
+        backend, self._market, self._cash, self._first_row = market.backend, market, trading.cash, panel.first_row
         self.buffers = {
             "weights": backend.zeros(panel.bars, np.float64),
             "positions": backend.zeros(panel.symbols, "Position"),
@@ -92,7 +85,7 @@ class SharedAccount:
             self.buffers["ruin_fills_out"] = backend.zeros(panel.symbols, "Fill")
         elif by_bar:
             self.buffers["trades_out"] = backend.zeros(panel.bars, "Trade")
-        self.arguments = portfolio_run(prices, panel, trading, first_time=first, **self.buffers)
+        self.arguments = portfolio_run(market, panel, trading, first_time=first, **self.buffers)
         self.module = backend.module("portfolio/ledger.cu")
         self.reset()
 
@@ -100,11 +93,20 @@ class SharedAccount:
         self.buffers["positions"].write(record("Position", row=-1))
         self.buffers["snapshot"].write(record("AccountSnapshot", equity=self._cash))
 
-    def book(self, fills: Record) -> None:
-        """Reported ones, in place of the orders that wait."""
-        buffer = self._prices.backend.upload(fills)
+    def book(self, fills: Record, kernel: str = "book_reported") -> None:
+        """Book Reported fills in place of the orders that wait. `pass_reported` also lets their time pass."""
+        buffer = self._market.backend.upload(fills)
         self.arguments["reported"], self.arguments["reports"] = buffer.address, len(fills)
-        self.module.launch("book_reported", self.arguments, 1, WARP)
+        self.module.launch(kernel, self.arguments, 1, WARP)
+
+    @property
+    def equity(self) -> float:
+        return float(self.buffers["snapshot"].read()["equity"])
+
+    def held_weights(self) -> Floats:
+        """Give each symbol's weight at its latest close."""
+        positions, closes = self.buffers["positions"].read(), self._market.bars.read()["close"][self._first_row :]
+        return share_of(positions["account"]["units"] * closes[positions["row"]], np.array(self.equity))
 
     def run(self, first_half: int, stop_half: int, finishes: bool = False) -> None:
         """Time t's bars pass in half 2 t, and its orders are placed in the next."""
@@ -151,27 +153,28 @@ class Portfolio(Accounts):
         figures = performance(np.cumprod(1 + self.stakes(index)[0]), rate)
         return figures | {"total_return": profit / self.cash, "profit": profit, "trades": own.trade_count}
 
-    def by_side(self) -> dict[str, float]:
-        """The profits of the long trades and of the short ones."""
-        trades = np.concatenate([one.trade_records for one in self.each])
-        return {
-            name: float(trades["profit"][trades["side"] == side].sum()) for name, side in (("long", 1), ("short", -1))
+    def breakdown(self) -> dict[str, Any]:
+        trades, returns = np.concatenate([one.trade_records for one in self.each]), self.returns
+        sides = {"long": 1, "short": -1}
+        metrics = {
+            "volatility": returns.std() * np.sqrt(self.bars_per_year) if len(returns) else None,
+            **{f"mean_{name}": values.mean() for name, values in self.exposures().items()},
+            "profit_by_side": {name: trades["profit"][trades["side"] == side].sum() for name, side in sides.items()},
+            "costs": dict(zip(CHARGES, self.positions["paid"].sum(axis=0).tolist(), strict=True)),
         }
-
-    def by_kind(self) -> dict[str, float]:
-        return dict(zip(CHARGES, self.positions["paid"].sum(axis=0).tolist(), strict=True))
+        return {"portfolio": metrics}
 
     def weights(self) -> Floats:
         return held_weights(self.parts, self.units, self.places, self.equity)
 
 
 def trade_window(
-    prices: Prices, window: Window, weights: Sequence[Floats], trading: TradingOptions, fills: bool, by_bar: bool = True
+    market: MarketData, window: Window, weights: Sequence[Floats], trading: TradingOptions, fills: bool, by_bar: bool = True
 ) -> dict[str, Record]:
     """The buffers of a fresh account after a stretch of time. `weights` has an array for each part of the window."""
-    panel = prices.panel(window)
+    panel = market.panel(window)
     first, stop = panel.times_of(window)
-    account = SharedAccount(prices, panel, trading, first, stop, fills, by_bar)
+    account = SharedAccount(market, panel, trading, first, stop, fills, by_bar)
     with account.buffers["weights"].filling() as table:
         for rows, given in zip(window, weights, strict=True):
             table[panel.rows_of(*rows)] = given
@@ -179,25 +182,18 @@ def trade_window(
     return {name: buffer.read() for name, buffer in account.buffers.items() if name != "weights"}
 
 
-def trade_portfolio(
-    prices: Prices,
-    window: Window,
-    weights: Sequence[Floats],
-    trading: TradingOptions,
-    bars_per_year: float,
-    zoned: bool,
-) -> Portfolio:
-    panel, parts = prices.panel(window), parts_of(prices.series, window)
-    out = trade_window(prices, window, weights, trading, fills=False)
+def trade_portfolio(market: MarketData, window: Window, weights: Sequence[Floats], trading: TradingOptions) -> Portfolio:
+    bars, panel, parts = market.source, market.panel(window), parts_of(market.series, window)
+    out = trade_window(market, window, weights, trading, fills=False)
     positions, snapshots = out["positions"][[one.series - panel.first_series for one in window]], out["snapshots_out"]
     times = panel.schedule.times[slice(*panel.times_of(window))]
     places = [places_in(times, part.time) for part in parts]
     each, profits, units = [], [], []
-    for part, rows, own, holding in zip(parts, window, places, positions, strict=True):
+    for part, rows, own, position in zip(parts, window, places, positions, strict=True):
         marks, trades = (out[name][panel.rows_of(*rows)] for name in ("marks_out", "trades_out"))
         equity, weight = trading.cash + marks["profit"], share_of(marks["units"] * part.close, snapshots["equity"][own])
-        listed = trades[: holding["trades"]].copy()
-        each.append(BacktestResult(equity, weight, marks["held"], part, zoned, listed, holding["account"]))
+        listed = trades[: position["trades"]].copy()
+        each.append(BacktestResult(equity, weight, marks["held"], part, bars.zoned, listed, position["account"]))
         profits.append(marks["profit"][-1])
         units.append(marks["units"])
-    return Portfolio(parts, each, bars_per_year, trading.cash, places, snapshots, np.array(profits), units, positions)
+    return Portfolio(parts, each, bars.bars_per_year, trading.cash, places, snapshots, np.array(profits), units, positions)

@@ -1,5 +1,7 @@
 """What an action means, and settings as the kernels take them."""
 
+from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import MarketData
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +72,11 @@ def rules_record(options: TradingOptions) -> Record:
         head_size=[decode_action(options, action).size for action in heads],
         head_action=heads,
     )
+
+
+def simulation(market: MarketData, trading: TradingOptions) -> dict[str, Record]:
+    """Give the three fields with which the arguments of every kernel that trades begin."""
+    return {"rules": rules_record(trading), "costs": flat_costs(trading), "market": market.record(trading)}
 
 
 def reward_record(options: RewardOptions) -> Record:

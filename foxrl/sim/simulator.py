@@ -1,5 +1,6 @@
-"""Trades orders over a window: actions on an account for each symbol, or weights on one that they share."""
+"""The two kinds of account behind one interface: one for each symbol, or one that all symbols share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,68 +8,111 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars, Series
+from foxrl.data.bars import Floats
 from foxrl.data.splits import Window, parts_of
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import run_accounts
-from foxrl.sim.costs import cost_rows
-from foxrl.sim.market import Contents, Market, Prices
+from foxrl.sim.batch import ActionBatch, BatchBacktest, WeightBatch
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.portfolio import trade_portfolio
-from foxrl.sim.rules import HOLD, LONG, encode_action
+from foxrl.sim.rules import FLAT, HOLD, LONG, SHORT, closing_action, encode_action
 
-# For each part of a window, an order a bar: whole numbers are actions, and floats are weights.
-Actions = Sequence[NDArray[Any]]
-MORE_CASH = "Raise env.cash, or lower env.lot."
-
-
-def are_weights(orders: NDArray[Any]) -> bool:
-    return orders.dtype.kind == "f"
+# For each part of a window, an order a bar: actions on separate accounts, or weights on a shared one.
+Orders = Sequence[NDArray[Any]]
 
 
-def trade(
-    prices: Prices,
-    window: Window,
-    actions: Actions,
-    trading: TradingOptions,
-    bars_per_year: float = 1.0,
-    zoned: bool = False,
-) -> Accounts:
-    if are_weights(actions[0]):
-        return trade_portfolio(prices, window, actions, trading, bars_per_year, zoned)
-    each = run_accounts(prices, window, actions, trading, zoned)
-    return Accounts(parts_of(prices.series, window), each, bars_per_year, trading.cash)
+class Simulator(ABC):
+    shared: bool
+    batch: type[BatchBacktest]
+
+    @abstractmethod
+    def run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
+        """Trade the orders from a flat account."""
+
+    @abstractmethod
+    def flat_order(self, trading: TradingOptions, in_market: bool) -> float:
+        """Give the order that closes any position and opens none."""
+
+    @abstractmethod
+    def has_stops(self, trading: TradingOptions) -> bool: ...
+
+    @abstractmethod
+    def run_shifted(
+        self, market: MarketData, window: Window, orders: Orders, traded: Accounts, trading: TradingOptions, seed: int
+    ) -> Accounts:
+        """Trade what `traded` did after a random circular shift in time: the same turnover and exposure, no timing."""
+
+    def without_ideal_stops(self, trading: TradingOptions) -> TradingOptions:
+        """Fill stops at the close. One that fills at its level gains from every jump through it, which nobody could."""
+        are_ideal = self.has_stops(trading) and trading.stop_fill == "level"
+        return replace(trading, stop_fill="close") if are_ideal else trading
 
 
-class Ledger:
-    """Keeps accounts on the CPU. `prices` are those of the bars, or of null markets that have their times."""
+class SeparateSimulator(Simulator):
+    shared, batch = False, ActionBatch
 
-    def __init__(self, bars: Bars, prices: Prices | None = None) -> None:
-        self.bars = bars
-        self.prices = (prices or Market(bars.series, cpu_backend(), False, Contents(bars.feature_names))).on_host()
+    def run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
+        each = run_accounts(market, window, orders, trading)
+        return Accounts(parts_of(market.series, window), each, market.source.bars_per_year, trading.cash)
 
-    def trade(self, window: Window, actions: Actions, trading: TradingOptions) -> Accounts:
-        return trade(self.prices, window, actions, trading, self.bars.bars_per_year, self.bars.zoned)
+    def flat_order(self, trading: TradingOptions, in_market: bool) -> float:
+        return closing_action(trading) if in_market else HOLD
 
-    def buy_and_hold(self, window: Window, trading: TradingOptions) -> Accounts:
-        """An equal sum in each symbol, from the first fill that a policy could get, at the same costs."""
-        plain = replace(trading.plain([1.0]), lot=0.0, flat_overnight=False)
-        long = encode_action(plain, LONG)
-        return self.trade(window, [np.where(np.arange(a, b) < WARMUP, HOLD, long) for _, a, b in window], plain)
+    def has_stops(self, trading: TradingOptions) -> bool:
+        return any(trading.stops)
+
+    def run_shifted(
+        self, market: MarketData, window: Window, orders: Orders, traded: Accounts, trading: TradingOptions, seed: int
+    ) -> Accounts:
+        # Positions, not orders: a stop would fall on other bars, and leave the account flat until the next order.
+        generator = np.random.default_rng(seed)
+        moved = [np.roll(one.position, int(generator.uniform(0.1, 0.9) * len(one.position))) for one in traded.each]
+        return hold_positions(market, window, moved, trading.plain(trading.sizes, trading.surest_order))
 
 
-def unaffordable(series: Sequence[Series], columns: Sequence[str], trading: TradingOptions) -> tuple[float, str]:
-    """The share of the bars at whose close the opening cash buys no whole lot, and that in a sentence."""
-    budget, bars = trading.cash * max(trading.sizes), sum(map(len, series))
-    counts = {
-        one.symbol: np.count_nonzero(one.close * trading.lot * (1 + cost_rows(trading, one, columns)["fee"]) > budget)
-        for one in (series if trading.lot else ())
-    }
-    count, names = int(sum(counts.values())), [name for name, own in counts.items() if own]
-    return count / bars, (
-        f"On {count:,} of {bars:,} bars ({', '.join(names[:3])}{', ...' * (len(names) > 3)}), one env.lot="
-        f"{trading.lot:g} costs more than the {budget:,.2f} that the largest position starts with, so a new account "
-        "cannot trade there."
-    )
+class SharedSimulator(Simulator):
+    shared, batch = True, WeightBatch
+
+    def run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
+        return trade_portfolio(market, window, orders, trading)
+
+    def flat_order(self, trading: TradingOptions, in_market: bool) -> float:
+        return 0.0
+
+    def has_stops(self, trading: TradingOptions) -> bool:
+        return False
+
+    def run_shifted(
+        self, market: MarketData, window: Window, orders: Orders, traded: Accounts, trading: TradingOptions, seed: int
+    ) -> Accounts:
+        # Orders, not the weights that were held: asking for those on every bar would trade where the account did not.
+        # All move by one share of their bars, so that a hedge stays one.
+        share, moved = np.random.default_rng(seed).uniform(0.1, 0.9), []
+        for own, account in zip(orders, traded.each, strict=True):
+            ring, shift = own.copy(), int(share * len(own))
+            # With no order where the ring is joined or cut, the position that was held there has to be asked for.
+            for bar in (0, -shift):
+                ring[bar] = account.position[bar] if np.isnan(ring[bar]) else ring[bar]
+            moved.append(np.roll(ring, shift))
+        return self.run(market, window, moved, trading)
+
+
+SEPARATE, SHARED = SeparateSimulator(), SharedSimulator()
+
+
+def hold_positions(market: MarketData, window: Window, sizes: Sequence[Floats], plain: TradingOptions) -> Accounts:
+    """Trade separate accounts that ask for a signed size on every bar."""
+    actions = []
+    for wanted in sizes:
+        direction = np.select([wanted > 0, wanted < 0], [LONG, SHORT], FLAT)
+        actions.append(encode_action(plain, direction, (np.abs(wanted)[:, None] == plain.sizes).argmax(axis=1)))
+    return SEPARATE.run(market, window, actions, plain)
+
+
+def buy_and_hold(market: MarketData, window: Window, trading: TradingOptions) -> Accounts:
+    """Hold an equal sum in each symbol, from the first fill that a policy could get, at the same costs."""
+    plain = replace(trading.plain([1.0]), lot=0.0, flat_overnight=False)
+    actions = [np.where(np.arange(start, stop) < WARMUP, HOLD, encode_action(plain, LONG)) for _, start, stop in window]
+    return SEPARATE.run(market, window, actions, plain)

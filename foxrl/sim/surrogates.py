@@ -18,7 +18,7 @@ from foxrl.sim.copying import scatter
 from foxrl.sim.table import Table, blank_table, filled_table
 
 
-class Source(ABC):
+class SurrogateSampler(ABC):
     """It draws markets that differ from `real` in their prices alone."""
 
     def __init__(self, series: Sequence[Series]) -> None:
@@ -28,7 +28,8 @@ class Source(ABC):
     @cached_property
     def rows(self) -> dict[str, NDArray[Any]]:
         """The real market's Table."""
-        return _rows_of(self.real)
+        table = filled_table(self.real, [len(self.real)], cpu_backend())
+        return {name: buffer.read() for name, buffer in table.items()}
 
     @abstractmethod
     def write(self, backend: Backend, real: Table, out: Table, markets: dict[int, NDArray[Any]]) -> None:
@@ -51,13 +52,13 @@ class _Lazy(Sequence[Series]):
 
 
 class Surrogate(_Lazy):
-    """One market of a source."""
+    """One market of a sampler."""
 
-    def __init__(self, source: Source, draws: NDArray[Any]) -> None:
-        self.source, self.draws = source, draws
+    def __init__(self, sampler: SurrogateSampler, draws: NDArray[Any]) -> None:
+        self.sampler, self.draws = sampler, draws
 
     def __len__(self) -> int:
-        return len(self.source.real)
+        return len(self.sampler.real)
 
     def _one(self, index: int) -> Series:
         return self._on_host[index]
@@ -65,10 +66,10 @@ class Surrogate(_Lazy):
     @cached_property
     def _on_host(self) -> list[Series]:
         bars = Markets([self]).table(cpu_backend())["bars"].read()
-        opens, high, low, close = (np.split(bars[name].copy(), self.source.starts[1:-1]) for name in PRICES)
+        opens, high, low, close = (np.split(bars[name].copy(), self.sampler.starts[1:-1]) for name in PRICES)
         return [
             replace(one, open=opens[index], high=high[index], low=low[index], close=close[index], unadjusted_close=None)
-            for index, one in enumerate(self.source.real)
+            for index, one in enumerate(self.sampler.real)
         ]
 
 
@@ -78,9 +79,9 @@ class Markets(_Lazy):
     def __init__(self, markets: Sequence[Sequence[Series]]) -> None:
         self._markets, self.groups = markets, [*map(len, markets)]
         self._firsts = [0, *accumulate(self.groups)]
-        self._outlines = [own.source.real if isinstance(own, Surrogate) else own for own in markets]
-        # Right in all but their prices.
-        self.outlines = tuple(one for own in self._outlines for one in own)
+        # Right in all but their prices, which for a surrogate would have to be drawn again on the host.
+        outlines = (own.sampler.real if isinstance(own, Surrogate) else own for own in markets)
+        self.outlines = tuple(one for own in outlines for one in own)
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -91,29 +92,25 @@ class Markets(_Lazy):
 
     def table(self, backend: Backend) -> Table:
         starts = np.cumsum([0, *map(len, self.outlines)])[self._firsts].tolist()
-        drawn: dict[Source, dict[int, NDArray[Any]]] = {}
+        drawn: dict[SurrogateSampler, dict[int, NDArray[Any]]] = {}
         given: dict[int, Sequence[Series]] = {}
         for first, market in zip(starts, self._markets, strict=False):
             if isinstance(market, Surrogate):
-                drawn.setdefault(market.source, {})[first] = market.draws
+                drawn.setdefault(market.sampler, {})[first] = market.draws
             else:
                 given[first] = market
         if not drawn:
             return filled_table(self.outlines, self.groups, backend)
         table = blank_table(starts[-1], backend)
-        for source, markets in drawn.items():
-            real = {name: backend.upload(array) for name, array in source.rows.items()}
-            source.write(backend, real, table, markets)
-            for first in [first for first, market in given.items() if market is source.real]:
+        for sampler, markets in drawn.items():
+            real = {name: backend.upload(array) for name, array in sampler.rows.items()}
+            sampler.write(backend, real, table, markets)
+            for first in [first for first, market in given.items() if market is sampler.real]:
                 _place(real, table, first, backend)
                 del given[first]
         for first, market in given.items():
             _place(filled_table(market, [len(market)], backend), table, first, backend)
         return table
-
-
-def _rows_of(series: Sequence[Series]) -> dict[str, NDArray[Any]]:
-    return {name: buffer.read() for name, buffer in filled_table(series, [len(series)], cpu_backend()).items()}
 
 
 def _place(part: Table, whole: Table, first_row: int, backend: Backend) -> None:

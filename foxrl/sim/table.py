@@ -63,6 +63,17 @@ def mark_early_ends(series: Sequence[Series], groups: Sequence[int], table: Reco
         table["ends_early"][stops[first:stop] - 1] = ends < ends.max()
 
 
+def price_table(series: Sequence[Series], backend: Backend) -> Buffer:
+    """Make one market's Bars with no `sigma`, which is much quicker than a whole Table."""
+    starts = np.cumsum([0, *map(len, series)])
+    bars = backend.zeros(starts[-1], "Bar")
+    with bars.filling() as rows:
+        for one, (start, stop) in zip(series, pairwise(starts), strict=True):
+            write_bars(one, rows[start:stop])
+        mark_early_ends(series, [len(series)], rows)
+    return bars
+
+
 def blank_table(rows: int, backend: Backend) -> Table:
     inputs = {name: backend.zeros(rows, kind) for name, kind in FEATURE_INPUTS.items()}
     return {"bars": backend.zeros(rows, "Bar"), **inputs}

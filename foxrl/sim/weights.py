@@ -1,5 +1,8 @@
 """A user's table of weights, checked and laid against the bars, and `foxrl.backtest_portfolio`."""
 
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
+from foxrl.wording import some_of
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +17,6 @@ from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import Record, fields_of
 from foxrl.sim.backtest import bars_to_trade
-from foxrl.sim.market import Contents, Market, Prices
 from foxrl.sim.options import TradingOptions, trading_options
 from foxrl.sim.portfolio import CHARGES, check_same_closes, held_weights, trade_window
 
@@ -36,9 +38,9 @@ def weights_by_symbol(bars: Bars, table: Any, times: np.ndarray | None = None) -
     if names.has_duplicates:
         raise FoxrlError(f"The weights have two columns for {names[names.duplicated()][0]}. Keep one for each symbol.")
     if len(unknown := names.difference(pd.Index(bars.symbols), sort=False)):
-        some = ", ".join(bars.symbols[:5]) + ", ..." * (len(bars.symbols) > 5)
         raise FoxrlError(
-            f"The weights have a column {unknown[0]!r}, which is not a symbol of the bars ({some}). Rename or drop it."
+            f"The weights have a column {unknown[0]!r}, which is not a symbol of the bars ({some_of(bars.symbols)}). "
+            "Rename or drop it."
         )
     try:
         values = frame.to_numpy(np.float64, na_value=np.nan)
@@ -114,10 +116,10 @@ def portfolio_options(**options: Any) -> TradingOptions:
 class PortfolioResult:
     """docs/portfolios.md describes each member. The weights and the fills are made when they are first read."""
 
-    def __init__(self, bars: Bars, prices: Prices, weights: Sequence[Floats], trading: TradingOptions) -> None:
-        schedule = prices.panels[0].schedule
+    def __init__(self, market: MarketData, weights: Sequence[Floats], trading: TradingOptions) -> None:
+        bars, schedule = market.source, market.panels[0].schedule
         self._series, self._places, self._rows = bars.series, schedule.places, schedule.rows
-        self._trade = partial(trade_window, prices, whole_window(bars.series), weights, trading)
+        self._trade = partial(trade_window, market, whole_window(bars.series), weights, trading)
         totals = self._trade(fills=False, by_bar=False)
         self._symbols = pd.Index(bars.symbols, name="symbol")
         self.equity: Floats = np.ascontiguousarray(totals["snapshots_out"]["equity"])
@@ -165,8 +167,5 @@ def backtest_portfolio(bars: Any, weights: Any, **options: Any) -> PortfolioResu
     trading = portfolio_options(**options)
     bars = bars_to_trade(bars, trading)
     check_same_closes(bars.series, trading)
-    series, backend, contents = bars.series, cpu_backend(), Contents(bars.feature_names)
-    prices = (
-        Market(series, backend, False, contents) if trading.impact else Prices.without_sigma(series, backend, contents)
-    )
-    return PortfolioResult(bars, prices, weights_by_symbol(bars, weights, prices.panels[0].schedule.times), trading)
+    market = MarketData(bars, Inputs.SIGMA if trading.impact else Inputs.PRICES)
+    return PortfolioResult(market, weights_by_symbol(bars, weights, market.panels[0].schedule.times), trading)

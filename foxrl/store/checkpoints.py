@@ -1,5 +1,6 @@
 """The two newest checkpoints of a run, and when to write the next."""
 
+from foxrl import migrations
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, read_arrays, write_arrays
 
-Checkpoint = tuple[dict[str, NDArray[Any]], dict[str, Any]]
+Checkpoint = dict[str, Any]
 
 NEWEST, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 # Training time between two checkpoints, as a multiple of the time that one takes: they cost about 2.5% of it.
@@ -31,7 +32,7 @@ class Checkpoints:
 
     def save(self, make_state: Callable[[], Checkpoint]) -> None:
         started = time.perf_counter()
-        write_arrays(self._newest, *make_state(), previous=self._previous)
+        write_arrays(self._newest, make_state(), previous=self._previous)
         self._saved_at = time.perf_counter()
         self._last_cost = self._saved_at - started
         self.seconds += self._last_cost
@@ -41,7 +42,7 @@ class Checkpoints:
         present = [path for path in (self._newest, self._previous) if path.exists()]
         for path in present:
             try:
-                state = read_arrays(path)
+                state = migrations.checkpoint(read_arrays(path))
             except DamagedFile:
                 continue
             if path != present[0]:

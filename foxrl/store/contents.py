@@ -21,17 +21,11 @@ class _Data(TypedDict):
     symbols: list[str]
     sha256: str
     order_sha256: str | None
-
-
-class Ends(TypedDict):
-    """Since format 2: each symbol's last time, in nanoseconds."""
-
-    ends: dict[str, int]
+    ends: dict[str, int]  # each symbol's last time, in nanoseconds
+    prices: str
 
 
 class RunRecord(TypedDict):
-    """Stored runs must still open, so a key that is added later does not belong here."""
-
     format_version: int
     command: str
     started: str

@@ -1,10 +1,11 @@
 """A run's folder: claimed by one process, never overwritten, and with a record of what made it."""
 
+from foxrl import migrations
 import hashlib
 import itertools
 import platform
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -22,7 +23,7 @@ from foxrl.files import FORMAT_VERSION, check_no_link, leftovers, read_json, wri
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
 from foxrl.report.tensorboard import event_files
-from foxrl.store.contents import Ends, RunRecord, check_contents
+from foxrl.store.contents import RunRecord, check_contents
 from foxrl.store.sketch import sketch_of
 from foxrl.version import __version__
 
@@ -30,9 +31,7 @@ CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
 REPORT, EQUITY, TRADES = "report.html", "equity.csv", "trades.csv"
 PORTFOLIO, WEIGHTS = "portfolio.csv", "weights.csv"
 _LOCK = ".lock"
-# What describes one policy. The summary comes first, because a folder that has one is taken to be whole.
-_RESULTS = (SUMMARY, REPORT, EQUITY, TRADES, PORTFOLIO, WEIGHTS)
-_EXPORTS = ("policy.onnx", "policy.json")
+EXPORTS = ("policy.onnx", "policy.json")
 _PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")
 
 
@@ -58,8 +57,8 @@ def check_unused(run_dir: str | None) -> None:
         )
 
 
-def stored_config(folder: str | Path, key: str) -> Config:
-    """`key` is the override that named the folder."""
+def stored_config(folder: str | Path, key: str, warn: Callable[[str], None] = lambda text: None) -> Config:
+    """Read a run's config. `key` is the override that named the folder, and `warn` is told of retired settings."""
     path = Path(folder)
     if not (path / CONFIG).is_file():
         if path.is_file() and (path.parent / CONFIG).is_file():
@@ -72,29 +71,15 @@ def stored_config(folder: str | Path, key: str) -> Config:
         raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.{again}")
     if (path / RECORD).exists():
         stored_record(path)  # a newer format is refused before its config can be misread
-    config = Config.read(path / CONFIG)
+    config = Config.read(path / CONFIG, warn)
     check_contents(path / CONFIG, asdict(config), Config)
     return config
 
 
 def stored_record(folder: Path) -> dict[str, Any]:
-    record = read_json(folder / RECORD)
+    record = migrations.record(read_json(folder / RECORD))
     check_contents(folder / RECORD, record, RunRecord)
-    check_contents(folder / RECORD, {"ends": record["data"].get("ends", {})}, Ends)
     return record
-
-
-def clear_results(folder: Path) -> None:
-    """Before the policy changes, so that no figure is left to describe one that is gone."""
-    for name in _RESULTS:
-        (folder / name).unlink(missing_ok=True)
-
-
-def clear_outdated(folder: Path) -> None:
-    """Just before the policy is written. A summary that is still there shows that it is the same policy again."""
-    for name in () if (folder / SUMMARY).exists() else _EXPORTS:
-        (folder / name).unlink(missing_ok=True)
-    clear_results(folder)
 
 
 @contextmanager
@@ -191,9 +176,7 @@ def _continued(path: Path, command: str, bars: Bars, device: Device, console: Co
         raise FoxrlError(
             f"The data has changed: {bars.source} no longer gives the {count:,} bars that {path} was started on"
             f"{', in the same order of symbols' * same}. Only rows at the end may be added. Name the original file "
-            "with data.path, or start a new run."
-            + " If it had features=, give that again, with the same values."
-            * (command == "study")
+            "with data.path, or start a new run. If it had features=, give that again, with the same values."
         )
     if before != (now := _arithmetic(device.kind, device.description, __version__)):
         changes.append({"from": before, "to": now, "at": datetime.now(UTC).isoformat(timespec="seconds")})

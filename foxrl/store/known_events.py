@@ -14,7 +14,7 @@ from foxrl.data.splits import Window
 from foxrl.gpu_kernels.records import Record
 from foxrl.store.trading_hours import TradingHours
 
-PRECEDENT = np.dtype([("time", "<i8"), ("prices", "<f8", 4), ("ends_symbol", "<i4"), ("ends_day", "<i4")])
+EVENT = np.dtype([("time", "<i8"), ("prices", "<f8", 4), ("ends_symbol", "<i4"), ("ends_day", "<i4")])
 # No smaller move is ever refused. It is a logarithm.
 LEAST_JUMP = float(np.log(1.2))
 # A number that went through a CSV parser may differ in its last digits.
@@ -25,12 +25,12 @@ def price_table(series: Series) -> Floats:
     return np.column_stack([getattr(series, name) for name in PRICES])
 
 
-def precedents_of(series: Sequence[Series], test: Window, sessions: TradingHours, flat_overnight: bool) -> Record:
+def known_events_of(series: Sequence[Series], test: Window, hours: TradingHours, flat_overnight: bool) -> Record:
     """In the order of their times."""
     latest, found = max(one.time[-1] for one in series), []
     test_starts = {rows.series: rows.start for rows in test if rows.bars > 1}
     for index, one in enumerate(series):
-        stamps, by_clock = nanoseconds(one.time), sessions.ends_day(one.time)
+        stamps, by_clock = nanoseconds(one.time), hours.ends_day(one.time)
         # An evaluation does not end the day at its last bar.
         ends_day = np.append(np.diff(stamps // DAY_NS) != 0, by_clock[-1] and index not in test_starts)
         ends_symbol = (one.time == one.time[-1]) & (one.time[-1] < latest)
@@ -38,21 +38,19 @@ def precedents_of(series: Sequence[Series], test: Window, sessions: TradingHours
         unusual[1:] |= np.log(np.maximum(one.high[1:] / one.close[:-1], one.close[:-1] / one.low[1:])) >= LEAST_JUMP
         if flat_overnight and index in test_starts:
             unusual[test_starts[index] :] |= (ends_day != by_clock)[test_starts[index] :]
-        own = np.zeros(np.count_nonzero(unusual), PRECEDENT)
-        for name, values in zip(PRECEDENT.names or (), (stamps, price_table(one), ends_symbol, ends_day), strict=True):
+        own = np.zeros(np.count_nonzero(unusual), EVENT)
+        for name, values in zip(EVENT.names or (), (stamps, price_table(one), ends_symbol, ends_day), strict=True):
             own[name] = values[unusual]
         found.append(own)
     table = np.concatenate(found)
     return table[np.argsort(table["time"], kind="stable")]
 
 
-def precedent_for(precedents: Record | None, series: Series) -> Record | None:
+def known_event(events: Record, series: Series) -> Record | None:
     """Of the series' last bar. It is known by its time and prices, since a symbol may be renamed."""
-    if precedents is None:
-        return None
     stamp = nanoseconds(series.time)[-1]
-    times = precedents["time"]
+    times = events["time"]
     for place in range(bisect_left(times, stamp), bisect_right(times, stamp)):
-        if np.allclose(precedents["prices"][place], price_table(series[-1:])[0], rtol=SAME_PRICE, atol=0):
-            return precedents[place, ...]
+        if np.allclose(events["prices"][place], price_table(series[-1:])[0], rtol=SAME_PRICE, atol=0):
+            return events[place, ...]
     return None

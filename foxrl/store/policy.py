@@ -1,238 +1,222 @@
-"""policy.safetensors: everything that a trained policy needs to decide, on any device."""
+"""policy.safetensors: a policy, and all that using it on other bars needs to know of its own."""
 
-import dataclasses
-import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.planned import Planned
-from foxrl.agents.qnet.network import Network, make_network
-from foxrl.agents.qnet.trained import Networks, TrainedAgents
-from foxrl.agents.sizing.policy import Plan
-from foxrl.agents.sizing.usage import history_needed, inputs_used
-from foxrl.agents.strategy import Strategy, Task
+from foxrl import migrations
+from foxrl.agents.policy import Policy, Setup
+from foxrl.agents.user.features import Features
+from foxrl.agents.user.fingerprint import bars_to_keep
+from foxrl.config.strategies import POLICIES, own_features, own_strategy
 from foxrl.config.trust import check_trusted
-from foxrl.data.bars import PRICES, Bars, Floats, Series
-from foxrl.data.calendar import SECOND_NS, bar_length_ns
-from foxrl.data.splits import Fold, Window, parts_of
+from foxrl.data.bars import PRICES, Bars, Floats, Note, Series
+from foxrl.data.calendar import bar_length_ns
+from foxrl.data.splits import Fold, parts_of
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs, read_arrays, read_json, write_arrays
-from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record
-from foxrl.sim.market import Contents, Market
-from foxrl.sim.observation import Memories, WideMarket
+from foxrl.gpu_kernels.records import Record
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs, feature_state_type
 from foxrl.sim.options import TradingOptions
-from foxrl.store.known_events import PRECEDENT, precedents_of
+from foxrl.sim.series import HISTORY, complete, first_columns, joined, no_bars, read_series, series_content
+from foxrl.store.known_events import EVENT, LEAST_JUMP, SAME_PRICE, known_events_of
 from foxrl.store.ranges import input_ranges
 from foxrl.store.trading_hours import TradingHours, dating_of, trading_hours_of
 
 POLICY_FILE = "policy.safetensors"
-COLUMNS = (*PRICES, "volume", "features")
+_PLAIN = ("code", "zoned", "has_ranges", "has_volume", "least_jump", "ranges")
 
 
 @dataclass(frozen=True, eq=False)
 class StoredPolicy:
-    weights: NDArray[np.float32]  # [members, parameters]; the members' action values are averaged
-    poparts: Record  # [members]
-    scaling: Record  # [features]
-    hidden: list[int]
-    factory: str | None  # agent.network
+    policy: Policy
     trading: TradingOptions
     feature_names: tuple[str, ...]
-    # Too little was found, or nothing passed validation, so the policy stays flat whatever the network prefers.
-    abstains: bool
+    features: Features | None  # computes the last of those
+    code: Mapping[str, str]  # by config key: what named the user's code that it needs
     zoned: bool
-    bar_seconds: float  # the usual time between two training bars
+    # Whether the training bars had highs above their lows, and volumes. Otherwise a live bar may leave those out.
+    has_ranges: bool
+    has_volume: bool
     # For each symbol: its first and last time among the bars that trained or chose the policy, in nanoseconds.
     seen: dict[str, tuple[int, int]]
-    # For each symbol: up to LOOKBACK bars before its first test bar, and that bar. A live policy that is given that
-    # bar first starts from them, as the evaluation did.
+    # For each symbol: the history before its first test bar, and that bar; or its last bars, if it had ended. A live
+    # policy that is given that bar first starts from them, as the evaluation did.
     lead_ins: tuple[Series, ...]
-    sessions: TradingHours
-    # Format 1 has none of the rest. With no plan, the networks decide alone, from the observation of Trading-v0.
-    plan: Plan | None = None
-    memories: Floats | None = None  # for each lead-in, `Memories.table` from before its last bar
-    precedents: Record | None = None  # PRECEDENT
-    ranges: Floats | None = None  # for each lead-in, `input_ranges` of its test bars, or else of the latest bars
+    feature_states: Record  # for each lead-in, from before its last bar
+    ranges: Floats  # for each lead-in, `input_ranges` of its test bars, or else of the latest bars
+    hours: TradingHours
+    events: Record  # EVENT
+    least_jump: float = LEAST_JUMP  # no smaller move is refused. `events` has the run's own that are larger
     predecessors: tuple[str, ...] = ()  # the `sha256` of each policy that it was refitted from, whose states it takes
 
     @property
     def shared(self) -> bool:
-        return self.plan is not None and self.plan.shared
+        return self.policy.simulator.shared
+
+    @cached_property
+    def sha256(self) -> str:
+        return self.policy.sha256
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Name the features that the bars have to bring."""
+        return self.feature_names[: len(self.feature_names) - len(self.features.names if self.features else ())]
 
     @cached_property
     def history_bars(self) -> int:
-        """That it needs of a symbol, to decide as it would with all earlier bars."""
-        if self.plan is None or self.memories is None:
-            return LOOKBACK + 1
-        # It cannot need more than it had in training.
-        had = int(Memories.from_table(self.memories).symbols["bars"].max())
-        return max(min(history_needed(self.plan, len(self.feature_names)), had), LOOKBACK + 1)
+        """Count the bars that it needs of a symbol, which is no more than it had in training."""
+        needed = max(self.policy.history_bars(len(self.feature_names)), self.features.lookback if self.features else 0)
+        return max(min(needed, int(self.feature_states["symbol"]["bars"].max())), HISTORY)
 
-    @property
-    def sha256(self) -> str:
-        """Of the weights, and of the forecast's slopes if there is one."""
-        slopes = [] if self.plan is None else [self.plan.effects["slope"], self.plan.terms["drift"]]
-        return hashlib.sha256(b"".join(np.asarray(one, "<f4").tobytes() for one in (self.weights, *slopes))).hexdigest()
+    @cached_property
+    def kept_bars(self) -> int:
+        return _kept_bars(self.policy, self.features)
 
-    def inputs(self) -> list[dict[str, Any]]:
-        network = None if self.factory or not self.hidden else self.network()
-        return [] if self.abstains else inputs_used(self.plan, network, self.weights, self.scaling, self.feature_names)
+    def facts(self) -> dict[str, Any]:
+        """Give the keys of summary.json that describe it."""
+        inputs = self.policy.inputs_used(self.feature_names)
+        return {"weights_sha256": self.sha256, "policy": self.policy.facts(), "inputs": inputs}
 
-    def network(self) -> Network:
-        """With a factory, this imports the user's code."""
-        return make_network(self.hidden, self.factory, len(self.feature_names), self.trading, wide=bool(self.plan))
+    def examine(self, bars: Bars) -> list[Note]:
+        """Give notes on the leaks that its code has on these bars, which have the computed columns too."""
+        source = first_columns(bars, len(self.columns))
+        return (self.features.leaks(source) if self.features else []) + self.policy.examine(bars)
 
-    def market(
-        self, series: Sequence[Series], backend: Backend, contents: Contents, memories: Memories | None = None
-    ) -> Market:
-        """With the inputs that it reads."""
-        return (
-            WideMarket(series, backend, contents, self.shared, memories)
-            if self.plan
-            else Market(series, backend, True, contents)
-        )
+    def lead_in(self, series: Series) -> tuple[Series, Record]:
+        """Give the history and feature state before a series: the stored ones if it begins with a first test bar."""
+        starting = [place for place, known in enumerate(self.lead_ins) if known.time[-1] == series.time[0]]
+        for place in sorted(starting, key=lambda place: self.lead_ins[place].symbol != series.symbol):
+            known = self.lead_ins[place]
+            if all(abs(getattr(series, name)[0] / getattr(known, name)[-1] - 1) <= SAME_PRICE for name in PRICES):
+                return replace(known[:-1], symbol=series.symbol), self.feature_states[place, ...]
+        return no_bars(series.symbol, len(self.feature_names)), np.zeros((), self.feature_states.dtype)
 
-    def networks(self, market: Market) -> Networks:
-        agents = TrainedAgents.of(self.weights, np.tile(self.scaling, (len(self.weights), 1)), self.poparts)
-        if self.plan is None:
-            return Networks(market, self.network(), agents)
-        assert isinstance(market, WideMarket)
-        planned = Planned(ForecastContext(market, self.trading), self.network(), agents, self.shared)
-        planned.adopt(self.task().team, self.plan)
-        return planned
+    def extended(self, histories: Sequence[Series], new: Sequence[Series]) -> list[Series]:
+        """Join each symbol's new bars to its history, with the columns that `features` computes."""
+        if self.features:
+            return self.features.appended(Bars(tuple(new), self.columns, self.zoned), histories)
+        return [joined(history, one) if len(history) else one for history, one in zip(histories, new, strict=True)]
 
-    def task(self, window: Window = (), in_market: bool = False) -> Task:
-        """For `networks`: all the members as one, abstaining if the policy does."""
-        return Task(tuple(range(len(self.weights))), window, self.trading, self.abstains, in_market)
+    def market(self, series: Sequence[Series], new_bars: Sequence[int], states: Record) -> MarketData:
+        """Make the market that the policy decides on. Each series has that many bars after its feature state."""
+        shown = tuple(map(complete, series))
+        history = [max(len(one) - count, 0) for one, count in zip(shown, new_bars, strict=True)]
+        return MarketData(Bars(shown, self.feature_names, self.zoned), self.policy.inputs, history=history, state=states)
 
     def save(self, folder: Path) -> None:
-        arrays: dict[str, NDArray[Any]] = {"weights": self.weights, "poparts": self.poparts, "scaling": self.scaling}
-        for index, series in enumerate(self.lead_ins):
-            arrays[f"lead_in.{index}.time"] = series.time.astype("datetime64[ns]").view(np.int64)
-            arrays |= {f"lead_in.{index}.{name}": getattr(series, name) for name in COLUMNS}
-        optional = {"memories": self.memories, "precedents": self.precedents, "ranges": self.ranges}
-        arrays |= {name: array for name, array in optional.items() if array is not None}
-        arrays |= self.plan.arrays() if self.plan else {}
-        plain = ("hidden", "factory", "feature_names", "abstains", "zoned", "bar_seconds", "seen", "predecessors")
-        header = {name: getattr(self, name) for name in plain} | {"sessions": dataclasses.asdict(self.sessions)}
-        header |= {"trading": dataclasses.asdict(self.trading), "lead_ins": [one.symbol for one in self.lead_ins]}
-        write_arrays(folder / POLICY_FILE, arrays, header)
+        content = {name: getattr(self, name) for name in (*_PLAIN, "feature_names", "seen", "predecessors")}
+        content |= {"trading": asdict(self.trading), "hours": asdict(self.hours), "events": self.events}
+        content |= {"lead_ins": [*map(series_content, self.lead_ins)], "feature_states": self.feature_states}
+        content |= {"features": self.features and self.features.content()}
+        write_arrays(folder / POLICY_FILE, (self.policy.save() or {}) | content)
 
     @staticmethod
-    def load(folder: str | Path, network: str | None = None) -> "StoredPolicy":
-        """`network` must repeat the run's `agent.network`: a folder alone never makes foxrl import code."""
-        path = Path(folder) / POLICY_FILE
-        if not path.is_file():
-            raise FoxrlError(f"{folder} holds no policy: {_why_no_policy(path.parent)}")
-        arrays, header = read_arrays(path)
-        how = f"name it again: as that override, or for load_policy as network={header['factory']!r}"
-        check_trusted("agent.network", header["factory"], network, folder, how)
-        lead_ins = tuple(
-            Series(
-                symbol,
-                arrays[f"lead_in.{index}.time"].view("datetime64[ns]"),
-                *(arrays[f"lead_in.{index}.{name}"] for name in COLUMNS),
-            )
-            for index, symbol in enumerate(header["lead_ins"])
+    def load(folder: Path, strategy: Any = None, features: Any = None, network: str | None = None) -> "StoredPolicy":
+        """Open a run's policy with the code that the caller names. A folder alone never makes foxrl import any."""
+        content = read_policy(folder)
+        code = content["code"]
+        for key, given in (("strategy", strategy), ("features", features), ("agent.network", network)):
+            argument = f"{key.removeprefix('agent.')}={code.get(key)!r}"
+            check_trusted(key, code.get(key), given, folder, f"name it again: as that override, or as {argument}")
+        trading, names = TradingOptions(**content["trading"]), tuple(content["feature_names"])
+        own = own_strategy(strategy or code["strategy"]) if "strategy" in code else None
+        setup = Setup(trading, len(names), own, network if "agent.network" in code else None)
+        # Features that are not given again have to come with the bars.
+        computed = Features.read(content["features"], own_features(features)) if content["features"] and features else None
+        policy = POLICIES[content["kind"]].load(content, setup)
+        policy.verify()
+        return StoredPolicy(
+            policy,
+            trading,
+            names,
+            computed,
+            **{name: content[name] for name in _PLAIN},
+            seen={symbol: tuple(times) for symbol, times in content["seen"].items()},
+            lead_ins=tuple(map(read_series, content["lead_ins"])),
+            feature_states=as_structs(content["feature_states"], feature_state_type(len(names))),
+            hours=TradingHours(**content["hours"]),
+            events=as_structs(content["events"], EVENT),
+            predecessors=tuple(content["predecessors"]),
         )
-        header |= {
-            "weights": arrays["weights"],
-            "poparts": as_structs(arrays["poparts"], DTYPES["PopArt"]),
-            "scaling": as_structs(arrays["scaling"], DTYPES["Scaling"]),
-            "factory": header["factory"] and network,
-            "trading": TradingOptions(**header["trading"]),
-            "feature_names": tuple(header["feature_names"]),
-            "seen": {symbol: tuple(times) for symbol, times in header["seen"].items()},
-            "lead_ins": lead_ins,
-            "plan": Plan.read(arrays),
-            "memories": arrays.get("memories"),
-            "precedents": as_structs(arrays["precedents"], PRECEDENT) if "precedents" in arrays else None,
-            "ranges": arrays.get("ranges"),
-            "predecessors": tuple(header.get("predecessors", ())),
-            "sessions": TradingHours(**header.get("sessions", {"bar_ns": round(header["bar_seconds"] * SECOND_NS)})),
-        }
-        return StoredPolicy(**header)
+
+    @staticmethod
+    def make(
+        policy: Policy,
+        trading: TradingOptions,
+        bars: Bars,
+        fold: Fold,
+        code: Mapping[str, str],
+        source: Bars,
+        features: Features | None,
+    ) -> "StoredPolicy":
+        """Describe a policy that the fold's training and validation bars made. `features` made `bars` of `source`."""
+        learned, seen = parts_of(bars.series, (*fold.train, *fold.validation)), dict[str, tuple[int, int]]()
+        for part in learned:
+            first, last = part.time[[0, -1]].view("i8").tolist()
+            seen[part.symbol] = seen.get(part.symbol, (first,))[0], last
+        bar_ns = bar_length_ns(max(learned, key=len).time)
+        hours = replace(trading_hours_of(bars.series, bar_ns), **dating_of(bars, bar_ns))
+        test_starts = {series: start for series, start, _ in fold.test}
+        starts = [test_starts.get(index, len(one) - 1) for index, one in enumerate(bars.series)]
+        # With the first bars too, which only the features' own warm-up has read.
+        wholes, kept = features.appended(source) if features else bars.series, _kept_bars(policy, features)
+        stops = [len(whole) - len(one) + start + 1 for whole, one, start in zip(wholes, bars.series, starts, strict=True)]
+        # A policy that has learned from the last bars has none to be tested on, so its validation bars stand in.
+        watched = fold.test if any(rows.bars > 1 for rows in fold.test) else fold.validation
+        firsts = {series: start for series, start, _ in watched}
+        return StoredPolicy(
+            policy,
+            trading,
+            bars.feature_names,
+            features,
+            code,
+            bars.zoned,
+            has_ranges=any((part.high > part.low).any() for part in learned),
+            has_volume=any(np.ptp(part.volume) > 0 for part in learned),
+            seen=seen,
+            lead_ins=tuple(whole[max(stop - kept, 0) : stop] for whole, stop in zip(wholes, stops, strict=True)),
+            feature_states=_feature_states(bars, starts, policy.inputs),
+            ranges=input_ranges([one[firsts.get(index, -1) :] for index, one in enumerate(bars.series)]),
+            hours=hours,
+            events=known_events_of(bars.series, fold.test, hours, trading.flat_overnight),
+        )
+
+
+def read_policy(folder: Path) -> dict[str, Any]:
+    """Read a policy's file in today's format. Nothing is imported."""
+    if not (folder / POLICY_FILE).is_file():
+        raise FoxrlError(f"{folder} holds no policy: {_why_no_policy(folder)}")
+    return migrations.policy(read_arrays(folder / POLICY_FILE))
 
 
 def _why_no_policy(folder: Path) -> str:
     summary = read_json(folder / "summary.json") if (folder / "summary.json").is_file() else {}
-    if "study" in summary and not summary.get("weights_sha256"):
-        return (
-            f"a study of {summary.get('strategy')} saves none, since that strategy is not foxrl's own. To try it on "
-            "other bars, study those; to trade a rule's weights, use foxrl.backtest_portfolio."
-        )
     if "seen_bars" in summary:
         return f"it is an evaluation. Name the run that was evaluated, {summary.get('run')}."
+    if summary and not summary.get("weights_sha256"):
+        return (
+            f"its run of {summary.get('strategy')} saved none. A table of weights cannot decide on other bars, so "
+            "trade it with foxrl.backtest_portfolio. Any other strategy leaves a policy if it is run again."
+        )
     cause = f"it has no {POLICY_FILE}" if folder.is_dir() else "there is no such folder"
     return f"{cause}. Name a finished run, or resume an unfinished one."
 
 
-def make_policy(
-    strategy: Strategy,
-    members: TrainedAgents,
-    plan: Plan | None,
-    trading: TradingOptions,
-    abstains: bool,
-    bars: Bars,
-    fold: Fold,
-    known: dict[str, Any] | None = None,
-) -> StoredPolicy:
-    """The fold's training and validation bars made it, and its test bars are the first that it has not seen.
-
-    `known` are its `surroundings`, if those were found already.
-    """
-    return StoredPolicy(
-        weights=members.weights,
-        poparts=members.progress["best_popart"].copy(),
-        scaling=members.scaling[0],
-        hidden=list(strategy.hidden),
-        factory=strategy.factory,
-        trading=trading,
-        abstains=abstains,
-        plan=plan,
-        **known or surroundings(strategy, trading, bars, fold),
-    )
+def _kept_bars(policy: Policy, features: Features | None) -> int:
+    return max(policy.kept_bars, bars_to_keep(features.lookback) if features else 0)
 
 
-def surroundings(strategy: Strategy, trading: TradingOptions, bars: Bars, fold: Fold) -> dict[str, Any]:
-    """The fields of a StoredPolicy that depend on nothing learned."""
-    seen = parts_of(bars.series, (*fold.train, *fold.validation))
-    times: dict[str, list[int]] = {}
-    for part in seen:
-        times.setdefault(part.symbol, []).extend(part.time[[0, -1]].view("i8").tolist())
-    bar_ns, firsts = bar_length_ns(max(seen, key=len).time), {rows.series: rows.start for rows in fold.validation}
-    sessions = replace(trading_hours_of(bars.series, bar_ns), **dating_of(bars, bar_ns))
-    # A policy that has learned from the last bars has none to be tested on, so its validation bars stand in.
-    tested = any(rows.bars > 1 for rows in fold.test)
-    latest = [rows if tested else rows._replace(start=firsts[rows.series]) for rows in fold.test]
-    return {
-        "feature_names": bars.feature_names,
-        "zoned": bars.zoned,
-        "bar_seconds": bar_ns / SECOND_NS,
-        "seen": {symbol: (min(ends), max(ends)) for symbol, ends in times.items()},
-        "lead_ins": tuple(bars.series[series][max(start - LOOKBACK, 0) : start + 1] for series, start, _ in fold.test),
-        "sessions": sessions,
-        "memories": _memories(bars, fold.test, strategy.shared) if strategy.wide else None,
-        "precedents": precedents_of(bars.series, fold.test, sessions, trading.flat_overnight),
-        "ranges": input_ranges(parts_of(bars.series, tuple(latest))),
-    }
-
-
-def _memories(bars: Bars, test: Window, across: bool) -> Floats:
-    """For each part of the window, from before its first bar."""
-    starts = {series: start for series, start, _ in test}
-    # A symbol that is not in it has ended.
-    before = [one[: starts.get(index)] for index, one in enumerate(bars.series)]
-    begun = [index for index, one in enumerate(before) if len(one)]
-    table = Memories.blank(len(before), len(bars.feature_names)).table()
-    table[begun] = WideMarket([before[index] for index in begun], cpu_backend(), Contents(), across).memories().table()
-    return table[list(starts)]
+def _feature_states(bars: Bars, starts: Sequence[int], inputs: Inputs) -> Record:
+    """Give each symbol's feature state before its row in `starts`."""
+    states = np.zeros(len(starts), feature_state_type(len(bars.feature_names)))
+    states["symbol"]["bars"] = starts
+    if inputs >= Inputs.V1:
+        before = tuple(one[:start] for one, start in zip(bars.series, starts, strict=True) if start)
+        states[np.flatnonzero(starts)] = MarketData(replace(bars, series=before), inputs).state
+    return states

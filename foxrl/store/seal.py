@@ -8,8 +8,7 @@ from pathlib import Path
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, read_json, write_json
-from foxrl.store.folder import RECORD
-from foxrl.store.policy import POLICY_FILE
+from foxrl.store.folder import stored_record
 from foxrl.store.sketch import share_prices
 from foxrl.store.trials import earlier_trials
 from foxrl.wording import counted
@@ -34,7 +33,7 @@ def record_opening(run: Path, config: Config, results: Path) -> None:
     write_json(run / _OPENING.format(f"{now:%Y-%m-%d_%H-%M-%S.%f}"), content)
 
 
-def seal_remarks(folder: Path, config: Config) -> list[str]:
+def seal_remarks(folder: Path, config: Config, has_policy: bool) -> list[str]:
     """For the verdict of the run that is being written to `folder`."""
     if config.data.holdout is None:
         return []
@@ -46,8 +45,8 @@ def seal_remarks(folder: Path, config: Config) -> list[str]:
             return [f"{held} were sealed until now. This first opening is recorded in {run}."]
         how = (
             "`foxrl evaluate unseal=true` opens them."
-            if (run / POLICY_FILE).exists()
-            else "This study saves no policy to evaluate on them. To test on them, which is not recorded, study again "
+            if has_policy or config.run
+            else "This run saves no policy to evaluate on them. To test on them, which is not recorded, run it again "
             "without data.holdout, and with that date as the second of data.split."
         )
         return [f"{held} are sealed, and took no part in this. {how}"]
@@ -59,12 +58,8 @@ def seal_remarks(folder: Path, config: Config) -> list[str]:
 
 def _opened_nearby(run: Path) -> Iterator[Path]:
     """The other runs on the same prices whose seal was opened, among those that would count as tries."""
-    root, prices = earlier_trials(run).folder, _prices(run)
+    root, prices = earlier_trials(run).folder, stored_record(run)["data"]["prices"]
     for other in {path.parent.resolve() for depth in _NEARBY for path in root.glob(f"{depth}/{_OPENING.format('*')}")}:
         with suppress(FoxrlError, KeyError, TypeError, ValueError):  # a record that cannot be read
-            if other != run and share_prices(prices, _prices(other)):
+            if other != run and share_prices(prices, stored_record(other)["data"]["prices"]):
                 yield other
-
-
-def _prices(run: Path) -> str:
-    return str(read_json(run / RECORD)["data"].get("prices", ""))

@@ -29,7 +29,7 @@ _RECENT_DAYS = 21
 
 @dataclass(frozen=True, eq=False)
 class TradingHours:
-    """With the bar's length alone, as format 1 has it, only a pause of over a week is a hole."""
+    """A market's week. With no open slots, as for bars of over a day, only a pause of over a week is a hole."""
 
     bar_ns: int
     open_slots: str = ""  # for each slot of the week from Thursday on, 1 if it usually has a bar
@@ -97,7 +97,7 @@ def dating_of(bars: Bars, bar_ns: int) -> dict[str, Any]:
     if not bars.zoned or bar_ns < 0.9 * DAY_NS:
         return {}
     zone, stamps = bars.timing.zone or datetime.UTC, nanoseconds(timeline(bars.series))
-    # Bars that are late in their day are stamped at their close, or were read with data.corrections=false.
+    # Bars that are late in their day are stamped at their close.
     if (to_wall_clock(stamps, zone) % DAY_NS > DAY_NS // 2).mean() > 0.25:
         return {}
     return {"date_zone": str(zone), "on_dates": midnights(stamps, zone) is not None}

@@ -9,7 +9,7 @@ from foxrl.config.grid import grid_settings
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.files import read_json
-from foxrl.store.folder import CONFIG, RECORD, SUMMARY
+from foxrl.store.folder import CONFIG, RECORD, SUMMARY, stored_record
 from foxrl.store.sketch import share_prices
 
 T = TypeVar("T")
@@ -48,12 +48,12 @@ def other_policies(folder: Path, sha256: str) -> int:
 
 def _on_same_prices(folder: Path, read: Callable[[Path, str], T | None]) -> tuple[Path, list[T], int]:
     """Where it looked, what `read` found in each earlier folder given its command, and how many were unreadable."""
-    folder, own = folder.resolve(), read_json(folder / RECORD)
+    folder, own = folder.resolve(), stored_record(folder)
     root = next((parent for parent in folder.parents[:_DEPTH] if parent.name == "runs"), folder.parent)
     found, unreadable = [], 0
     for other in _runs_under(root, _DEPTH):
         try:
-            record = read_json(other / RECORD)
+            record = stored_record(other)
             same = _are_alike(record["data"], own["data"])
             is_earlier = other != folder and record["started"] <= own["started"]
             if same and is_earlier and (value := read(other, record["command"])):
@@ -66,7 +66,7 @@ def _on_same_prices(folder: Path, read: Callable[[Path, str], T | None]) -> tupl
 def _are_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
     if first["sha256"] == second["sha256"]:
         return True
-    sketches = first.get("prices", ""), second.get("prices", "")  # format 1 has none
+    sketches = first["prices"], second["prices"]
     if {*first["symbols"]}.isdisjoint(second["symbols"]):
         return share_prices(*sketches)
     return all(sketches) and share_prices(*sketches, _LEAST_OF_A_SYMBOL, if_unknown=first["source"] == second["source"])

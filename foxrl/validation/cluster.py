@@ -13,14 +13,14 @@ from urllib.parse import urlsplit
 
 import cloudpickle
 
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, OutOfMemoryError
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.devices import find_device
 from foxrl.gpu_kernels.host_memory import limit_process
 from foxrl.report.console import Console
 from foxrl.validation.design import Design
 from foxrl.validation.shards import ShardResult
-from foxrl.validation.workers import Idle, Shards, Workers, gpu_environments, leave_ctrl_c_to_the_parent, work
+from foxrl.validation.workers import Shards, Workers, gpu_environments, leave_ctrl_c_to_the_parent, work
 
 T = TypeVar("T")
 # What the scheduler knows of each worker, by its address.
@@ -54,13 +54,12 @@ class Cluster(Workers):
                 self._say_once(f"memory: {min(limits) / 1e9:.2f} GB a worker (`dask worker --memory-limit` sets it)")
             return list(self._client.run(_within_limit, _unpack_and_call, (_packed((function, arguments)),)).values())
 
-    def run(self, design: Design, kind: str, shards: Shards, idle: Idle = lambda: None) -> Iterator[ShardResult]:
+    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         with self._reporting_failures(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # A task, not scattered data: the scheduler can make it again when the worker that held it dies.
             shared = self._client.submit(pickle.loads, _packed(design), pure=False)
             futures = [self._client.submit(_task, work, shared, kind, markets, pure=False) for markets in shards]
-        idle()
         # Never a blocking fetch: if a result's worker has just died, that waits for another worker without end.
         pending = {
             asyncio.run_coroutine_threadsafe(self._fetch(one), self._client.loop.asyncio_loop) for one in futures
@@ -164,8 +163,8 @@ def _within_limit(function: Callable[..., T], arguments: tuple[Any, ...], dask_w
     limit_process(usable := int((memory.memory_limit or 0) * (memory.memory_pause_fraction or 1)))
     try:
         return function(*arguments)
-    except FoxrlError as error:
-        if not usable or "memory" not in str(error):
+    except OutOfMemoryError as error:
+        if not usable:
             raise
         raise FoxrlError(
             f"{error} Dask pauses this worker once it holds {usable / 1e9:.2f} GB in all: `dask worker --memory-limit` "

@@ -1,38 +1,35 @@
-"""What one study consists of, and how its markets are dealt into shards."""
+"""What one cross-validation consists of: the single split of `train`, or a study's folds, settings and nulls."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
-
-from foxrl.agents.strategy import Setting, Strategy, derived_seed
+from foxrl.agents.strategy import Member, Setting, Strategy, derived_seed
 from foxrl.agents.user.features import Features
-from foxrl.agents.user.own import OwnStrategy
 from foxrl.config.grid import grid_settings
 from foxrl.config.schema import Config
-from foxrl.config.strategies import STRATEGIES, ignores
+from foxrl.config.strategies import ignores
 from foxrl.data.bars import Bars, Series, timeline
 from foxrl.data.cutoffs import split_shares
-from foxrl.data.splits import Window
+from foxrl.data.splits import Fold, parts_of
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cpu import cores, cpu_backend
 from foxrl.results.ranking import REAL
 from foxrl.results.verdict import LEAST_TEST_TIMES
-from foxrl.sim.market import checked_splits, market_bytes
-from foxrl.validation.folds import Walk, default_gap, rotations, walk_forward
+from foxrl.validation.folds import Walk, checked_splits, rotations, walk_forward
 from foxrl.validation.nulls import NULLS, NullMarkets
-from foxrl.validation.shards import ShardResult
-from foxrl.validation.stopping import needed_nulls
 from foxrl.wording import counted
 
 DEFAULTS = {"cuda": {"folds": 5, "seeds": 4, "nulls": 99}, "cpu": {"folds": 3, "seeds": 2, "nulls": 19}}
 
 _AGENT_SEEDS, _NULL_SEEDS = 0, 1
-_MOST_SHARD_BARS = 2**25
-_SHORT_BARS, _MOST_GROWTH = 50_000, 4
+
+
+class Dataset(NamedTuple):
+    bars: Bars  # as a strategy sees them
+    source: Bars  # before `features` added its columns
+    features: Features | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,91 +37,98 @@ class Design:
     """All that a worker needs. Every `study.*` default in the config has been settled."""
 
     config: Config
-    bars: Bars
+    data: Dataset
+    strategy: Strategy
     walk: Walk
-    settings: list[Setting]
-    seeds: int
-    nulls: int
-    notes: tuple[str, ...]
-    own: OwnStrategy | None = None  # the strategy, if it is the user's
-    features: Features | None = None  # `bars` have its columns
-
-    def needed_nulls(self, shards: Sequence[ShardResult]) -> int:
-        """Given those that have finished."""
-        if not shards or not self.config.study.stop_early:
-            return self.nulls
-        return needed_nulls(np.concatenate([shard.scores for shard in shards]), self.nulls)
-
-    def strategy(self) -> Strategy:
-        return self.own or STRATEGIES[self.config.strategy](self.config)
+    members: Sequence[Sequence[Member]]  # for each fitted fold. Every market and setting has the same seeds
+    settings: Sequence[Setting] = field(default_factory=lambda: [{}])
+    nulls: int = 0
+    notes: tuple[str, ...] = ()
 
     @property
-    def gated(self) -> bool:
-        """Then nothing may learn from the validation bars."""
-        return self.config.train.min_validation_t is not None
+    def bars(self) -> Bars:
+        return self.data.bars
 
-    @cached_property
-    def windows(self) -> list[list[tuple[Window, Window]]]:
-        """By fold and seed, the latest window last: the bars that train and those that validate."""
-        folds = zip((*self.walk.folds, self.walk.latest), self.walk.pasts, strict=True)
-        if self.seeds == 1 or self.gated or len(self.settings) > 1 or not self.strategy().wide:
-            return [[(fold.train, fold.validation)] * self.seeds for fold, _ in folds]
-        return [rotations(self.bars.series, fold, past, self.seeds) for fold, past in folds]
+    @property
+    def seeds(self) -> int:
+        return len(self.members[0])
 
     @property
     def agents_a_market(self) -> int:
         return len(self.walk.folds) * len(self.settings) * self.seeds
 
-    @cached_property
-    def agent_seeds(self) -> list[list[int]]:
-        """By fold, the latest window last. Every market and setting uses the same, so that only the bars differ."""
-        folds = range(len(self.walk.folds) + 1)
-        return [[derived_seed(self.config.seed, _AGENT_SEEDS, f, seed) for seed in range(self.seeds)] for f in folds]
+    @property
+    def is_single_split(self) -> bool:
+        """Say whether the policy that is saved is the one that was tested."""
+        return self.walk.latest is None
+
+    @property
+    def baseline_splits(self) -> Sequence[str]:
+        """Name the splits that are shown beside the linear strategy. A study's others are of its first fold alone."""
+        return Fold._fields if self.is_single_split else ["test"]
+
+    def of(self, strategy: Strategy) -> "Design":
+        """Give the same folds to a strategy that has no seeds and no settings."""
+        return replace(self, strategy=strategy, members=[own[:1] for own in self.members], settings=[{}])
 
     @cached_property
     def null_markets(self) -> NullMarkets:
-        return NULLS[self.config.study.null]((self.features.source if self.features else self.bars).series)
+        return NULLS[self.config.study.null](self.data.source.series)
 
     def series(self, market: int) -> Sequence[Series]:
         if market == REAL:
             return self.bars.series
         drawn = self.null_markets.draw(derived_seed(self.config.seed, _NULL_SEEDS, market))
-        return self.features.added_to(tuple(drawn), market_name(market)) if self.features else drawn
+        if self.data.features is None:
+            return drawn
+        null = replace(self.data.source, series=tuple(drawn))
+        return self.data.features.on_null(null, self.bars.series, f"on {market_name(market)}")
 
 
 def market_name(market: int) -> str:
     return "the real market" if market == REAL else f"null market {market}"
 
 
-def make_design(
-    config: Config, bars: Bars, device: str, own: OwnStrategy | None = None, features: Features | None = None
-) -> Design:
-    given, notes = config.study, []
+def single_split(config: Config, data: Dataset, strategy: Strategy) -> Design:
+    """Design `foxrl train`: one fold and no nulls. Nothing learns from its validation bars."""
+    fold = checked_splits(data.bars, split_shares(data.bars, config.data, config.data.split))
+    walk = Walk((fold,), None, fold.test, (0, len(timeline(parts_of(data.bars.series, fold.test)))), (fold.train,))
+    agents = range(1 if ignores(strategy, "train.agents") else config.train.agents)
+    members = [Member(fold.train, fold.validation, derived_seed(config.seed, agent)) for agent in agents]
+    return Design(config, data, strategy, walk, [members])
+
+
+def study_design(config: Config, data: Dataset, strategy: Strategy, device: str) -> Design:
+    """Design `foxrl study`: walk-forward folds, and then a fit on the latest bars for the policy that is saved."""
+    given, bars, notes = config.study, data.bars, []
     if given.null not in NULLS:
         raise FoxrlError(f"study.null={given.null} is not known. Use one of {', '.join(NULLS)}.")
-    used = [name for name in DEFAULTS[device] if not ignores(config, f"study.{name}", own)]
+    used = [name for name in DEFAULTS[device] if not ignores(strategy, f"study.{name}")]
     unset = {name: DEFAULTS[device][name] for name in used if getattr(given, name) is None}
     if device == "cpu" and unset:
         shrunk = ", ".join(f"study.{name}={value} (GPU: {DEFAULTS['cuda'][name]})" for name, value in unset.items())
         notes.append(f"On the CPU the defaults shrink to {shrunk}.")
     folds, seeds, nulls = (unset.get(name, getattr(given, name)) for name in ("folds", "seeds", "nulls"))
-    # No return that a fold learns from reaches past its window, so only the agent without a forecast keeps a gap.
-    usual_gap = 0 if config.strategy != "dqn" or config.agent.forecast else default_gap(len(timeline(bars.series)))
-    gap = usual_gap if given.gap is None else given.gap
+    gap = given.gap or 0  # no return that a fold learns from reaches past its window
     walk = _longest_walk(config, bars, folds, gap)
     if (fitted := len(walk.folds)) < folds:
         if given.folds is not None and walk.test_times >= LEAST_TEST_TIMES:
             raise FoxrlError(f"{bars.source} has too few bars for study.folds={folds}. Set it to {fitted} or fewer.")
         notes.append(f"The bars are enough for {counted(fitted, 'fold')} only, not {folds}.")
     stop_early = given.nulls is None if given.stop_early is None else given.stop_early
-    settled = replace(
-        config,
-        study=replace(given, folds=fitted, seeds=seeds, nulls=nulls, gap=gap, stop_early=stop_early),
-        train=replace(config.train, diagnostics=False),
-    )
-    return Design(
-        settled, bars, walk, grid_settings(config), seeds if "seeds" in used else 1, nulls, tuple(notes), own, features
-    )
+    settled = replace(given, folds=fitted, seeds=seeds, nulls=nulls, gap=gap, stop_early=stop_early)
+    settings = grid_settings(config, lambda key: not ignores(strategy, key))
+    members = _members(config.seed, bars, walk, seeds if "seeds" in used else 1, may_rotate=len(settings) == 1)
+    return Design(replace(config, study=settled), data, strategy, walk, members, settings, nulls, tuple(notes))
+
+
+def _members(seed: int, bars: Bars, walk: Walk, seeds: int, may_rotate: bool) -> list[list[Member]]:
+    """Give each fold's seeds their bars. A grid chooses on the validation bars, so then none may train on those."""
+    found = []
+    for index, (fold, past) in enumerate(zip(walk.fitted, walk.pasts, strict=True)):
+        windows = rotations(bars.series, fold, past, seeds) if may_rotate and seeds > 1 else [fold[:2]] * seeds
+        found.append([Member(*own, derived_seed(seed, _AGENT_SEEDS, index, place)) for place, own in enumerate(windows)])
+    return found
 
 
 def _longest_walk(config: Config, bars: Bars, most_folds: int, gap: int) -> Walk:
@@ -140,35 +144,3 @@ def _longest_walk(config: Config, bars: Bars, most_folds: int, gap: int) -> Walk
             "(thousands, to learn anything), or lower study.gap."
         )
     return walk
-
-
-def markets_at_once(design: Design, backend: Backend) -> int:
-    """How many markets a shard on this device should hold. It is at least one, whose agents may then train in waves."""
-    bars, features = len(design.bars), len(design.bars.feature_names)
-    strategy, memory_gb = design.strategy(), design.config.train.memory_gb
-    strategy.jobs_at_once(backend, bars, features, 1, memory_gb)  # refuses a market that does not fit alone
-
-    def overflows(markets: int) -> bool:
-        agents = markets * design.agents_a_market + len(design.settings) * design.seeds
-        try:
-            return strategy.jobs_at_once(backend, markets * bars, features, agents, memory_gb) < agents
-        except FoxrlError:  # the bars alone do not fit
-            return True
-
-    # The host holds the null markets' prices and a copy of the table, and may be shared with other workers.
-    most = min(_MOST_SHARD_BARS // bars, cpu_backend().free_bytes() // (4 * market_bytes(bars, features)))
-    if design.own:  # it runs on the host, and all that it needs may be there
-        most = min(most, cpu_backend().free_bytes() // (2 * strategy.market_bytes(bars, features)))
-    if backend.kind == "cpu" or design.own:
-        # Cores stand idle while a shard's last agents train. Short series lose little to an interruption, so their
-        # shards are larger, unless the study may stop after any of them.
-        may_grow = not (design.own or design.config.study.stop_early)
-        jobs = strategy.jobs_a_core * cores() * (min(max(_SHORT_BARS // bars, 1), _MOST_GROWTH) if may_grow else 1)
-        most = min(most, -(-jobs // design.agents_a_market))
-    return max(bisect_left(range(1, most + 1), True, key=overflows), 1)
-
-
-def deal(markets: Sequence[int], at_once: int, workers: int) -> list[list[int]]:
-    """Shards of nearly equal size, and as many for one worker as for another."""
-    count = min(workers * -(-len(markets) // (at_once * workers)), len(markets))
-    return [shard.tolist() for shard in np.array_split(np.array(markets), count)] if count else []

@@ -1,62 +1,44 @@
-"""After the last shard: a study's splits, statistics, verdict and policy."""
+"""After the last shard: a study's statistics and its verdict."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.agents.qnet.trained import TrainedAgents
-from foxrl.agents.sizing.policy import Plan
 from foxrl.data.calendar import iso_time
-from foxrl.data.splits import Fold, bars_by_part
-from foxrl.gpu_kernels.cpu import cores
+from foxrl.data.splits import Fold
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.ranking import Ranking
-from foxrl.results.split import SplitResult
 from foxrl.results.verdict import Verdict, detectable_sharpe, is_profitable, judge
 from foxrl.stats.metrics import performance, sharpe, total_return
 from foxrl.stats.overfitting import deflated_sharpe, interquartile_mean, skew_and_kurtosis
-from foxrl.store.policy import StoredPolicy, make_policy
 from foxrl.store.trials import Earlier
+from foxrl.validation.conclusion import Conclusion
 from foxrl.validation.design import Design
-from foxrl.validation.groundwork import Groundwork
 from foxrl.validation.shards import RealMarket
-from foxrl.wording import counted
+from foxrl.wording import counted, named
 
 
-class Evidence:
-    """`scores` are SCOREs in any order."""
+class Evidence(Conclusion):
+    """`scores` are SCOREs in any order, and `retired` is as their shards have it."""
 
     def __init__(
-        self, design: Design, scores: Record, real: RealMarket, earlier: Earlier, groundwork: Groundwork | None = None
+        self, design: Design, scores: Record, real: RealMarket, earlier: Earlier, retired: Mapping[str, Any]
     ) -> None:
-        self._groundwork = groundwork or Groundwork(design)
-        self._design, self._real, self._earlier = design, real, earlier
+        super().__init__(design, real)
+        self._earlier, self._retired, self._annual = earlier, retired, np.sqrt(design.bars.bars_per_year)
+        self._trials = len(design.settings) + earlier.trials + design.config.tries
         self.ranking = Ranking(np.sort(scores, order="market"), stopped_early=len(scores) <= design.nulls)
-        self.splits = self._splits()
-        self._trials, self._annual = (
-            len(design.settings) + earlier.trials + design.config.tries,
-            np.sqrt(design.bars.bars_per_year),
-        )
-        self._deflated = self._deflated_sharpe()
-        self.policy = self._latest_policy() if real.state else None
         verdict = judge(self.splits[-1], self.ranking, tries=1 + earlier.trials + design.config.tries)
         self.verdict = verdict.adding(*self._remarks(verdict))
 
     def facts(self) -> dict[str, Any]:
-        """The study's own keys of summary.json."""
-        design, real, annual, policy = self._design, self._real, self._annual, self.policy
+        design, real, annual, facts = self.design, self.real, self._annual, super().facts()
         scored = zip(design.settings, real.setting_sharpes, strict=False)
-        return {
-            "strategy": design.config.strategy,
-            "weights_sha256": policy and policy.sha256,
-            "policy": {"members": len(policy.weights), **self._choice(design.walk.latest, -1)}
-            if policy
-            else {"members": 0},
-            "inputs": policy.inputs() if policy else [],
+        if self.policy:
+            facts["policy"] |= self._choice(design.walk.fitted[-1], -1)
+        return facts | {
             "study": {
                 "verdict": self.verdict.code if self.verdict.code in ("edge", "too_little_data") else "no_evidence",
                 "p_value": self.ranking.p_value,
@@ -64,11 +46,11 @@ class Evidence:
                 "profitable": is_profitable(self.splits[-1]),
                 "timing_z": self.splits[-1].timing.z,
                 "detectable_sharpe": detectable_sharpe(self.splits[-1]),
-                "statistic": design.config.study.statistic,
-                "deflated_sharpe": self._deflated,
+                "statistic": self._retired.get("study.statistic", "timing"),
+                "deflated_sharpe": self._deflated_sharpe(),
                 "trials": self._trials,
                 "real_score": self.ranking.real["sharpe"] * annual,
-                "overfitting_probability": real.overfitting_probability[0],
+                "overfitting_probability": real.overfitting,
                 "interquartile_mean": interquartile_mean(real.seed_sharpes * annual),
                 "earlier_runs": self._earlier.runs,
                 "seeds": design.seeds,
@@ -81,68 +63,38 @@ class Evidence:
             },
         }
 
-    def _splits(self) -> list[SplitResult]:
-        config, real, groundwork = self._design.config, self._real, self._groundwork
-        ledger, windows, holding = groundwork.ledger, groundwork.windows, groundwork.holding
-
-        def by_part(orders: NDArray[Any], name: str) -> list[NDArray[Any]]:
-            return np.split(orders, np.cumsum(bars_by_part(windows[name]))[:-1])
-
-        def split(name: str) -> SplitResult:
-            actions, given = by_part(getattr(real, f"{name}_actions"), name), {"buy_and_hold": holding[name]}
-            return SplitResult(name, ledger, windows[name], actions, config.env, config.seed, given)
-
-        # A shared account is traded by one thread.
-        with ThreadPoolExecutor(cores() if config.portfolio.shared else 1) as threads:
-            started = threads.map(split, windows)
-            has_other = len(real.linear_actions) and config.strategy != "linear"
-            linear = (
-                ledger.trade(windows["test"], by_part(real.linear_actions, "test"), config.env) if has_other else None
-            )
-            splits = list(started)
-        if len(real.linear_actions):
-            splits[-1].baselines["linear"] = linear or splits[-1].agent
-        return splits
-
-    def _latest_policy(self) -> StoredPolicy:
-        design, agents, groundwork = self._design, TrainedAgents.read(self._real.state), self._groundwork
-        plan, abstains = Plan.read(self._real.state), bool(self._real.choices["abstains"][-1])
-        given = design.config.env, abstains, design.bars, groundwork.policy_fold, groundwork.surroundings
-        return make_policy(design.strategy(), agents[agents.best()], plan, *given)
-
     def _folds(self) -> Iterator[dict[str, Any]]:
-        walk, agent, held = self._design.walk, self.splits[-1].agent, self.splits[-1].baselines["buy_and_hold"]
+        walk, agent, held = self.design.walk, self.splits[-1].agent, self.splits[-1].baselines["buy_and_hold"]
         entries = [part.time[one.trade_records["entry_bar"]] for part, one in zip(agent.parts, agent.each, strict=True)]
         # An order fills in the bar after its decision, unless at the close.
-        decided = np.searchsorted(agent.times, np.concatenate(entries)) - (self._design.config.env.fill == "open")
+        decided = np.searchsorted(agent.times, np.concatenate(entries)) - (self.design.config.env.fill == "open")
         for number, (fold, (start, stop)) in enumerate(zip(walk.folds, pairwise(walk.cuts), strict=True)):
             # The fold's last position is closed in the next fold's first bar, so that bar's return is still its own.
-            figures = performance(agent.curve[start : stop + 1], agent.bars_per_year)
+            metrics = performance(agent.curve[start : stop + 1], agent.bars_per_year)
             yield self._choice(fold, number) | {
-                "total_return": figures["total_return"],
-                "sharpe": figures["sharpe"],
+                "total_return": metrics["total_return"],
+                "sharpe": metrics["sharpe"],
                 "trades": np.count_nonzero((start <= decided) & (decided < stop)),
                 "buy_and_hold_return": total_return(held.curve[start : stop + 1]),
             }
 
     def _choice(self, fold: Fold, number: int) -> dict[str, Any]:
-        bars, choice = self._design.bars, self._real.choices[number]
+        bars, choice = self.design.bars, self.real.choices[number]
         windows = {}
         for name, window in fold._asdict().items():
             if ends := [bars.series[one].time[row] for one, start, stop in window for row in (start, stop - 1)]:
                 windows[name] = {"start": iso_time(min(ends), bars.zoned), "end": iso_time(max(ends), bars.zoned)}
-        expected, trust = self._real.expectations[number] if len(self._real.expectations) else (None, None)
         return windows | {
-            "expected_sharpe": expected,
-            "trust": trust,
-            "setting": self._design.settings[choice["setting"]],
+            "expected_sharpe": choice["expected_sharpe"],
+            "trust": choice["trust"],
+            "setting": self.design.settings[choice["setting"]],
             "validation_t": choice["validation_t"],
             "validation_sharpe": choice["validation_sharpe"] * self._annual,
             "abstains": bool(choice["abstains"]),
         }
 
     def _deflated_sharpe(self) -> float | None:
-        returns, sharpes = self.splits[-1].agent.returns, self._real.setting_sharpes
+        returns, sharpes = self.splits[-1].agent.returns, self.real.setting_sharpes
         if (moments := skew_and_kurtosis(returns)) is None:
             return None
         # A few alike trials say little about their spread, so it is never below that of independent, skill-less ones.
@@ -153,17 +105,14 @@ class Evidence:
         )
 
     def _remarks(self, verdict: Verdict) -> Iterator[str]:
-        design, earlier, least_t = self._design, self._earlier, self._design.config.train.min_validation_t
-        if caveat := design.strategy().caveat:
-            yield caveat
-        why = (
-            "too little was found"
-            if least_t is None
-            else f"nothing passed validation (train.min_validation_t={least_t:g})"
-        )
-        folds = len(design.walk.folds)
-        if abstaining := int(self._real.choices["abstains"][:folds].sum()):
-            yield f"In {abstaining} of {counted(folds, 'fold')} {why}, so the policy stayed flat there."
+        design, earlier, folds = self.design, self._earlier, len(self.design.walk.folds)
+        if self._retired:
+            yield (
+                f"Its markets were trained and scored by methods that no longer exist ({named(self._retired)}). For "
+                "today's test, start a new study."
+            )
+        if abstaining := sum(choice["abstains"] for choice in self.real.choices[:folds]):
+            yield f"In {abstaining} of {counted(folds, 'fold')} too little was found, so the policy stayed flat there."
         others = f"{earlier.trials:,} in {counted(earlier.runs, 'earlier run')}" if earlier.runs else "no earlier run"
         declared = f" {design.config.tries:,} that you declared," * bool(design.config.tries)
         said = (
@@ -175,7 +124,7 @@ class Evidence:
         if verdict.code == "edge" and self._trials > len(design.settings):
             said += " The p-value does not allow for the others."
         yield said
-        if self.policy and self.policy.abstains:
-            yield f"The saved policy stays flat: {why} on the latest bars."
-        elif self.policy:
+        if self.policy and self.policy.policy.abstains:
+            yield "The saved policy stays flat: too little was found on the latest bars."
+        elif self.policy and self.policy.policy.learns:
             yield "The saved policy has learned from the bars up to the last, so it has no test result of its own."

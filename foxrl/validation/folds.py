@@ -1,36 +1,58 @@
 """Walk-forward folds: each has the proportions of `data.split`, and their test windows tile the end of the data."""
 
+from foxrl.sim.market import usable_bars
+from foxrl.gpu_kernels.records import WARMUP
+from foxrl.errors import FoxrlError
+from foxrl.data.bars import Bars, Series, timeline
+from foxrl.data.splits import Fold, Rows, Window, parts_of, split_by_time, window_between
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from foxrl.data.bars import Series, timeline
-from foxrl.data.splits import Fold, Window, parts_of, window_between
-from foxrl.gpu_kernels.records import LOOKBACK
-from foxrl.sim.market import has_enough
 
 _MOST_PARTS = 7
+# Fewer bars than these, after the warm-up, can neither train an agent nor judge one.
+LEAST_BARS = {"train": 60, "validation": 20, "test": 20}
 
 
 @dataclass(frozen=True)
 class Walk:
     folds: tuple[Fold, ...]
-    latest: Fold  # its validation bars end the data, so it has no test bars
+    latest: Fold | None  # for the policy that is saved. Its validation bars end the data, so it has no test bars
     out_of_sample: Window
     cuts: tuple[int, ...]  # where each fold's test bars start among the out-of-sample times, and then their count
-    # For each fold and then the latest: all the bars from its first training bar to its last validation bar.
+    # For each fitted fold: all the bars that a forecast may learn from.
     pasts: tuple[Window, ...]
+
+    @property
+    def fitted(self) -> tuple[Fold, ...]:
+        return (*self.folds, self.latest) if self.latest else self.folds
 
     @property
     def test_times(self) -> int:
         return self.cuts[-1]
 
 
-def default_gap(times: int) -> int:
-    """At LOOKBACK, no built-in feature of one window reads a bar of the window before. A short file gives up less."""
-    return max(min(LOOKBACK, times // 100), 1)
+def has_enough(window: Window, split: str) -> bool:
+    """Say whether one symbol has enough bars: a few days of many symbols are still a few days of their basket."""
+    return any(usable_bars((rows,)) >= LEAST_BARS[split] for rows in window)
+
+
+def checked_splits(bars: Bars, shares: Sequence[float]) -> Fold:
+    splits = split_by_time(bars.series, shares)
+    for name, window in splits._asdict().items():
+        if not has_enough(window, name):
+            longest = max(window, key=lambda rows: usable_bars((rows,)), default=Rows(0, 0, 0))
+            enough = max((WARMUP + LEAST_BARS["train"]) / shares[0], LEAST_BARS["test"] / min(shares[1:]))
+            raise FoxrlError(
+                f"{bars.source} has too few bars: the {name} split gets {longest.bars:,} of one symbol, and needs "
+                f"{LEAST_BARS[name] + max(WARMUP - longest.start, 0)} (a symbol's first {WARMUP} bars are its "
+                f"warm-up). Give at least {int(enough) + 2:,} bars of a symbol (thousands, to learn anything), or "
+                "change data.split."
+            )
+    return splits
 
 
 def walk_forward(series: Sequence[Series], shares: Sequence[float], count: int, gap: int, rolling: bool) -> Walk | None:

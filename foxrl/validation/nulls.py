@@ -10,7 +10,7 @@ from foxrl.data.bars import Series
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.records import DTYPES, record
 from foxrl.sim.panel import Schedule
-from foxrl.sim.surrogates import Source, Surrogate
+from foxrl.sim.surrogates import SurrogateSampler, Surrogate
 from foxrl.sim.table import Table
 
 
@@ -24,17 +24,19 @@ class NullMarkets(Protocol):
         """Each series keeps its times, since folds are row numbers. Volumes and features are the kind's to move."""
 
 
-class Mirrored(Source):
-    """Each bar is mirrored or not about its series' drift, by sign_flip.cu. Volumes and features stay."""
+class SignFlipNull(SurrogateSampler):
+    """Flips each bar's sign or not about its series' drift, by sign_flip.cu. Volumes and features stay.
 
-    description = "this one with its bars mirrored at random, so that direction cannot be predicted"
-    pinned = False
+    Each total return is then pinned, since flips alone turn luck into a true drift that a slow rule can trade.
+    """
+
+    description = "this one with its bars mirrored at random, and each symbol then given exactly its real total return"
 
     def __init__(self, series: Sequence[Series]) -> None:
         super().__init__(series)
         schedule = Schedule(series, [0] * len(series))
         self._times, self._places = len(schedule), schedule.by_row
-        self._moves, self._mirrors = (
+        self._moves, self._series = (
             np.zeros(self.starts[-1], DTYPES["Move"]),
             np.zeros(len(series), DTYPES["FlippedSeries"]),
         )
@@ -42,28 +44,21 @@ class Mirrored(Source):
             gaps, bodies = np.log(one.open[1:] / one.close[:-1]), np.log(one.close[1:] / one.open[1:])
             moves = self._moves[start + 1 : start + len(one)]
             moves["gap"], moves["body"] = gaps, bodies
-            self._mirrors[index] = (gaps.sum(), bodies.sum()), start, len(one)
+            self._series[index] = (gaps.sum(), bodies.sum()), start, len(one)
 
     def draw(self, seed: int) -> Surrogate:
         """One coin a time serves every symbol, which keeps their correlations."""
         return Surrogate(self, np.random.default_rng(seed).integers(0, 2, self._times, np.bool_))
 
     def write(self, backend: Backend, real: Table, out: Table, markets: dict[int, NDArray[Any]]) -> None:
-        arrays = {"moves": self._moves, "places": self._places, "series": self._mirrors}
+        arrays = {"moves": self._moves, "places": self._places, "series": self._series}
         arrays |= {"coins": np.array([*markets.values()], np.uint8), "first_rows": np.array([*markets], np.int32)}
         buffers = {name: backend.upload(array) for name, array in arrays.items()}
         tables = {"real": record("Table", **real), "out": record("Table", **out)}
-        job = record("SignFlipJob", symbols=len(self.real), times=self._times, pinned=self.pinned, **tables, **buffers)
+        job = record("SignFlipJob", symbols=len(self.real), times=self._times, **tables, **buffers)
         backend.module("trading/sign_flip.cu").launch("draw_sign_flips", job, len(markets) * len(self.real))
         backend.synchronize()
 
 
-class Pinned(Mirrored):
-    """Each total return is pinned, since mirroring alone turns luck into a true drift that a slow rule can trade."""
-
-    description = "this one with its bars mirrored at random, and each symbol then given exactly its real total return"
-    pinned = True
-
-
 # What `study.null` may name.
-NULLS: dict[str, type[NullMarkets]] = {"pinned": Pinned, "mirror": Mirrored}
+NULLS: dict[str, type[NullMarkets]] = {"pinned": SignFlipNull}

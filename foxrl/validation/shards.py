@@ -1,50 +1,42 @@
-"""What a shard hands back, and its file in the study's folder."""
+"""What a shard of markets hands back, and its file in the study's folder."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from foxrl import migrations
+from foxrl.agents.policy import Content
 from foxrl.agents.run_stats import RunStats
 from foxrl.config.resuming import training_settings
 from foxrl.config.schema import Config
+from foxrl.data.bars import Floats
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, as_structs, check_no_link, read_arrays, write_arrays, write_error
 from foxrl.gpu_kernels.devices import Device
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.ranking import SCORE
-from foxrl.validation.selection import CHOICE
 from foxrl.version import __version__
 
 SHARDS = "shards"
+HISTORY_TAGS = ("sharpe/validation", "train/loss", "train/agents")
 
 
 @dataclass(frozen=True, eq=False)
 class RealMarket:
     """What is kept of the real market alone. Orders run symbol after symbol, and Sharpe ratios are of one bar."""
 
-    choices: Record  # CHOICE for each fold, then for the latest window
-    train_actions: NDArray[Any]  # of the first fold, as are the next
-    validation_actions: NDArray[Any]
-    test_actions: NDArray[Any]
-    seed_sharpes: NDArray[np.float64]
-    setting_sharpes: NDArray[np.float64]
-    overfitting_probability: NDArray[np.float64]  # one value; NaN if undefined
-    history: NDArray[np.float64]  # [epochs, HISTORY_TAGS]
-    state: dict[str, NDArray[Any]]  # `Fitted.state` of the latest window's team
-    # Format 1 has neither of these.
-    expectations: NDArray[np.float64] = field(
-        default_factory=lambda: np.zeros((0, 2))
-    )  # `Fitted.expectation`, as `choices`
-    linear_actions: NDArray[Any] = field(default_factory=lambda: np.zeros(0))  # the baseline's, on the test bars
-
-
-_STRUCTS = {"scores": SCORE, "choices": CHOICE}
-# A file has these under their own names, beside `scores` and the state's.
-_STORED = [one.name for one in fields(RealMarket) if one.name != "state"]
+    choices: list[dict[str, Any]]  # for each fitted fold: its Choice, and the facts of the policy that was chosen
+    orders: dict[str, NDArray[Any]]  # by split
+    linear_orders: dict[str, NDArray[Any]]  # the baseline's
+    seed_sharpes: Floats
+    setting_sharpes: Floats
+    overfitting: float | None  # the grid's probability of backtest overfitting
+    history: Floats  # [epochs, HISTORY_TAGS]
+    agents: list[dict[str, Any]]  # of a single split, as in summary.json
+    policy: Content | None  # the last fitted fold's
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +45,12 @@ class ShardResult:
     details: list[RealMarket]  # for each real market; the shard of one study has one at most
     stats: RunStats
     card: str = ""  # `Device.card` of the worker; empty too in a file that does not record it
+    retired: dict[str, Any] = field(default_factory=dict)  # settings of its making whose methods no longer exist
     version: str = __version__  # of foxrl on the worker; not stored
 
 
 def check_resumable(folder: Path, finished: Sequence[ShardResult], device: Device, has_work_left: bool) -> None:
-    """The real market must be trained exactly as the nulls are, so the rest needs the same hardware."""
+    """Refuse other hardware for the rest, since the real market must be trained exactly as the nulls are."""
     for shard in finished:
         other_kind, other_card = shard.stats.device != device.kind, shard.card not in ("", device.card)
         if other_kind or (other_card and has_work_left):
@@ -69,7 +62,7 @@ def check_resumable(folder: Path, finished: Sequence[ShardResult], device: Devic
 
 
 def check_alike(result: ShardResult, finished: Sequence[ShardResult], device: Device) -> None:
-    """Before a shard is saved: its worker may have joined the cluster after the others were compared."""
+    """Refuse a shard that was made otherwise. Its worker may have joined the cluster after the others were compared."""
     learner = (finished[0] if finished else result).stats.learner
     for name, found, wanted in (
         ("foxrl version", result.version, __version__),
@@ -84,39 +77,42 @@ def check_alike(result: ShardResult, finished: Sequence[ShardResult], device: De
 
 
 def save_shard(folder: Path, result: ShardResult, config: Config) -> None:
-    path = _shards_folder(folder) / f"{result.scores['market'][0]:06d}.safetensors"
+    path = _shard_path(folder, result)
     try:
         path.parent.mkdir(exist_ok=True)
     except OSError as error:
         raise write_error(path, error) from None
-    arrays: dict[str, NDArray[Any]] = {"scores": result.scores}
-    for details in result.details:
-        arrays |= {name: getattr(details, name) for name in _STORED} | details.state
-    header = {"effort": vars(result.stats), "card": result.card, "settings": training_settings(config, "study")}
-    write_arrays(path, arrays, header)
+    content = {"scores": result.scores, "details": [*map(vars, result.details)], "stats": vars(result.stats)}
+    write_arrays(path, content | {"card": result.card, "settings": training_settings(config, "study")})
+
+
+def delete_shards(folder: Path, shards: Sequence[ShardResult]) -> None:
+    for shard in shards:
+        _shard_path(folder, shard).unlink()
 
 
 def load_shards(folder: Path, config: Config, say: Callable[[str], None]) -> list[ShardResult]:
     found = []
     for path in sorted(_shards_folder(folder).glob("*.safetensors")):
         try:
-            stored, header = read_arrays(path)
+            content = migrations.shard(read_arrays(path))
         except DamagedFile:
             say(f"{path} is damaged, so its markets are trained again.")
             path.unlink()
             continue
         for key, now in training_settings(config, "study").items():
-            if (before := header["settings"].get(key, now)) != now:
+            if (before := content["settings"].get(key, now)) != now:
                 raise FoxrlError(
                     f"{path} was trained with {key}={before}, but config.yaml says {now}. Undo the edit of that file, "
                     "or start a new study."
                 )
-        arrays = {name: as_structs(array, _STRUCTS.get(name, array.dtype)) for name, array in stored.items()}
-        scores = arrays.pop("scores")
-        own = {name: arrays.pop(name) for name in _STORED if name in arrays}
-        details = [RealMarket(**own, state=arrays)] if own else []
-        found.append(ShardResult(scores, details, RunStats(**header["effort"]), header.get("card", "")))
+        scores, details = as_structs(content["scores"], SCORE), [RealMarket(**one) for one in content["details"]]
+        found.append(ShardResult(scores, details, RunStats(**content["stats"]), content["card"], content.get("retired", {})))
     return found
+
+
+def _shard_path(folder: Path, shard: ShardResult) -> Path:
+    return _shards_folder(folder) / f"{shard.scores['market'][0]:06d}.safetensors"
 
 
 def _shards_folder(folder: Path) -> Path:

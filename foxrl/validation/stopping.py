@@ -1,5 +1,8 @@
 """Stopping the null markets once the real one can no longer stand out (Besag and Clifford, 1991)."""
 
+from collections.abc import Sequence
+from foxrl.validation.design import Design
+from foxrl.validation.shards import ShardResult
 import numpy as np
 
 from foxrl.gpu_kernels.records import Record
@@ -7,6 +10,12 @@ from foxrl.results.ranking import REAL, SIGNIFICANCE
 
 # With fewer, p would say too little of how ordinary the result is.
 _LEAST_BEATING = 3
+
+
+def nulls_to_run(design: Design, finished: Sequence[ShardResult]) -> int:
+    if not finished or not design.config.study.stop_early:
+        return design.nulls
+    return needed_nulls(np.concatenate([shard.scores for shard in finished]), design.nulls)
 
 
 def needed_nulls(scores: Record, planned: int) -> int:

@@ -1,33 +1,30 @@
 """Where shards run: in this process, or in one process for each GPU. cluster.py adds Dask."""
 
-import multiprocessing
 import os
 import signal
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
-from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-import cloudpickle
-
-from foxrl.agents.run_stats import Progress
+from foxrl.agents.run_stats import Progress, RunStats
+from foxrl.agents.strategy import Monitor
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import Device, choose_backend, find_device, gpu_count
 from foxrl.report.console import Console
-from foxrl.validation.design import Design, markets_at_once
-from foxrl.validation.procedure import run_shard
-from foxrl.validation.programs import building, for_shards
+from foxrl.validation.cross_validate import cross_validate
+from foxrl.validation.dealing import markets_at_once
+from foxrl.validation.design import Design
+from foxrl.validation.programs import building
 from foxrl.validation.shards import ShardResult
 from foxrl.version import __version__
 
 T = TypeVar("T")
 Shards = Sequence[Sequence[int]]
-# Is called, perhaps often, once this process mostly waits for kernels or for workers.
-Idle = Callable[[], None]
 
 # A shard is sized to fill its device, so a worker with several threads still runs one at a time.
 _DEVICE = threading.Lock()
@@ -35,14 +32,14 @@ _DEVICE = threading.Lock()
 
 def shard_size(design: Design, kind: str) -> int:
     backend = choose_backend(kind)[0]
-    with building(backend, [] if design.own else for_shards(design)):
+    with building(backend, design):
         return markets_at_once(design, backend)
 
 
 def work(design: Design, kind: str, markets: Sequence[int], show: Progress = lambda share: None) -> ShardResult:
     with _DEVICE:
         device = find_device(kind)
-        result = run_shard([(design, market) for market in markets], device.backend(), show)
+        result = cross_validate([(design, market) for market in markets], device.backend(), Monitor(RunStats(), show))
         return replace(result, card=device.card)
 
 
@@ -52,7 +49,7 @@ class Workers(ABC):
         """Each worker's answer."""
 
     @abstractmethod
-    def run(self, design: Design, kind: str, shards: Shards, idle: Idle = lambda: None) -> Iterator[ShardResult]:
+    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         """The results, as they finish."""
 
 
@@ -63,60 +60,44 @@ class ThisProcess(Workers):
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         return [function(*arguments)]
 
-    def run(self, design: Design, kind: str, shards: Shards, idle: Idle = lambda: None) -> Iterator[ShardResult]:
+    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         for number, markets in enumerate(shards, 1):
             with self._console.progress(f"shard {number} of {len(shards)}") as show:
-                result = work(design, kind, markets, partial(_tell, show, idle))
+                result = work(design, kind, markets, show)
             yield result
 
 
-def _tell(show: Progress, idle: Idle, share: float) -> None:
-    idle()
-    show(share)
-
-
 class Processes(Workers):
-    def __init__(self, pipes: Sequence[Connection]) -> None:
-        self._pipes = pipes
+    def __init__(self, executors: Sequence[Executor]) -> None:
+        self._executors = executors
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        with _reporting_death():
-            for pipe in self._pipes:
-                pipe.send_bytes(cloudpickle.dumps((function, arguments)))
-            return [_answer(pipe) for pipe in self._pipes]
+        return [future.result() for future in [one.submit(function, *arguments) for one in self._executors]]
 
-    def run(self, design: Design, kind: str, shards: Shards, idle: Idle = lambda: None) -> Iterator[ShardResult]:
-        idle()
-        waiting, free = list(shards), list(self._pipes)
-        while waiting or len(free) < len(self._pipes):
+    def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
+        waiting, free, running = list(shards), list(self._executors), dict[Future[ShardResult], Executor]()
+        while waiting or running:
+            while waiting and free:
+                executor = free.pop()
+                running[executor.submit(work, design, kind, waiting.pop(0))] = executor
+            done = wait(running, return_when=FIRST_COMPLETED).done.pop()
+            free.append(running.pop(done))
             with _reporting_death():
-                while waiting and free:
-                    free.pop().send_bytes(cloudpickle.dumps((work, (design, kind, waiting.pop(0)))))
-                ready = wait(self._pipes)
-                pipe = next(pipe for pipe in self._pipes if pipe in ready)
-                result = _answer(pipe)
-            free.append(pipe)
+                result = done.result()
             yield result
 
 
 @contextmanager
 def processes(environments: Sequence[dict[str, str]]) -> Iterator[Processes]:
-    """A worker process for each set of environment variables."""
-    # A fork would inherit CUDA's state, which cannot be shared.
-    context, started, pipes = multiprocessing.get_context("spawn"), [], []
-    try:
-        for environment in environments:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, environment), daemon=True)
-            process.start()
-            theirs.close()
-            started.append(process)
-            pipes.append(ours)
-        yield Processes(pipes)
-    finally:
-        for process in started:
-            process.kill()
-            process.join()
+    """Start a worker process for each set of environment variables."""
+    from loky import ProcessPoolExecutor
+
+    executors = [ProcessPoolExecutor(1, initializer=_attach, initargs=[os.getpid()], env=own) for own in environments]
+    with ExitStack() as stack:
+        for executor in executors:
+            stack.callback(executor.shutdown, kill_workers=True)
+        with _reporting_death():
+            yield Processes(executors)
 
 
 def gpu_environments() -> list[dict[str, str]]:
@@ -157,27 +138,21 @@ def leave_ctrl_c_to_the_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _serve(pipe: Connection, environment: dict[str, str]) -> None:
+def _attach(parent: int) -> None:
+    """Make a worker end with its parent. One that was killed cannot stop it, and it would hold on to its GPU."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
     leave_ctrl_c_to_the_parent()
-    os.environ.update(environment)
-    with suppress(EOFError, ConnectionError):  # the parent has gone
-        while True:
-            function, arguments = pipe.recv()
-            try:
-                pipe.send(function(*arguments))
-            except (FoxrlError, MemoryError) as error:
-                pipe.send(error)
-
-
-def _answer(pipe: Connection) -> Any:
-    if isinstance(answer := pipe.recv(), Exception):
-        raise answer
-    return answer
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
 def _reporting_death() -> Iterator[None]:
     try:
         yield
-    except (EOFError, ConnectionError):
+    except BrokenExecutor:
         raise FoxrlError("A worker process ended early. If memory ran out, lower train.memory_gb.") from None

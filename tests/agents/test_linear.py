@@ -6,7 +6,7 @@ import pytest
 import foxrl
 from foxrl.agents.linear import Linear
 from foxrl.agents.run_stats import RunStats
-from foxrl.agents.sizing.options import PortfolioOptions
+from foxrl.agents.options import PortfolioOptions
 from foxrl.agents.sizing.usage import inputs_used
 from foxrl.agents.strategy import Job, Task
 from foxrl.cli import main

@@ -1,9 +1,9 @@
-"""Names a collapsed agent from its epochs' figures (docs/diagnostics.md)."""
+"""Names a collapsed agent from its epochs' metrics (docs/diagnostics.md)."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from foxrl.agents.dqn.metrics import Metrics
+from foxrl.agents.strategy import Metrics
 from foxrl.gpu_kernels.records import DIRECTIONS
 
 # A young agent is often flat or one-sided for an epoch or two.
@@ -19,29 +19,29 @@ def find_collapses(history: Sequence[Metrics], discount: float) -> list[Collapse
     """Those that hold in the newest epoch, and did in the ones just before it."""
     if len(history) < EPOCHS_IN_A_ROW:
         return []
-    *earlier, newest = (_symptoms(figures, discount) for figures in history[-EPOCHS_IN_A_ROW:])
+    *earlier, newest = (_symptoms(metrics, discount) for metrics in history[-EPOCHS_IN_A_ROW:])
     return [Collapse(name, evidence) for name, evidence in newest.items() if all(name in one for one in earlier)]
 
 
-def _symptoms(figures: Metrics, discount: float) -> dict[str, str]:
+def _symptoms(metrics: Metrics, discount: float) -> dict[str, str]:
     found = {}
-    longs, shorts, orders = (figures[f"validation/{name}"] for name in ("long_share", "short_share", "order_rate"))
+    longs, shorts, orders = (metrics[f"validation/{name}"] for name in ("long_share", "short_share", "order_rate"))
     if longs + shorts < 0.005:
         found["never_in_market"] = f"it has a position on {longs + shorts:.1%} of the validation bars"
     if max(longs, shorts) > 0.98:
         side = "long" if longs > shorts else "short"
         found["one_side"] = f"it is {side} on {max(longs, shorts):.1%} of the validation bars"
-    if orders > 0.5 and figures["sharpe/validation"] < 0:
+    if orders > 0.5 and metrics["sharpe/validation"] < 0:
         found["churning"] = f"it orders on {orders:.0%} of the validation bars, and loses money"
-    if "dueling/value" not in figures:
+    if "dueling/value" not in metrics:
         return found
 
     # Exploration draws Hold a quarter of the time, and Long, Short or Flat become Hold when they change nothing.
-    epsilon, holds = figures["train/epsilon"], figures["actions/hold"]
+    epsilon, holds = metrics["train/epsilon"], metrics["actions/hold"]
     if epsilon < 0.5 and 1 - holds <= 0.75 * epsilon + 0.001 and orders < 0.001:
         found["only_hold"] = f"{holds:.1%} of its actions are Hold, and exploration accounts for the rest"
-    typical = sum(figures[f"actions/{name}"] * figures[f"reward_decomp/{name}/abs"] for name in DIRECTIONS)
-    value, ceiling = abs(figures["dueling/value"]) + figures["dueling/advantage"], max(typical, 1.0) / (1 - discount)
+    typical = sum(metrics[f"actions/{name}"] * metrics[f"reward_decomp/{name}/abs"] for name in DIRECTIONS)
+    value, ceiling = abs(metrics["dueling/value"]) + metrics["dueling/advantage"], max(typical, 1.0) / (1 - discount)
     if value > 2 * ceiling:
         found["diverging"] = f"its values are about {value:.3g}, where the rewards could add up to {ceiling:.3g}"
     return found

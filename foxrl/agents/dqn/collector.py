@@ -11,7 +11,7 @@ from foxrl.agents.dqn.learners import Learner
 from foxrl.agents.dqn.population import STATE, AgentSpec, Population, layout_bytes
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import Record
-from foxrl.sim.market import Market
+from foxrl.sim.market import MarketData
 
 
 def chunk_steps(learner: Learner, agents: int, epoch_steps: int) -> int:
@@ -36,7 +36,7 @@ def _launch_chunk(learner: Learner, population: Population, diagnostics: Diagnos
 
 class Collector:
     def __init__(
-        self, market: Market, learner: Learner, members: Sequence[AgentSpec], diagnostics: bool = True
+        self, market: MarketData, learner: Learner, members: Sequence[AgentSpec], diagnostics: bool = True
     ) -> None:
         self.learner = learner
         self.population = population = Population(market, learner.shape, members)

@@ -1,12 +1,11 @@
-"""An epoch's figures by their TensorBoard tags, pooled over the agents that trained in it and weighted by count."""
+"""An epoch's metrics by their TensorBoard tags, pooled over the agents that trained in it and weighted by count."""
 
+from foxrl.agents.strategy import Metrics
 import numpy as np
 
 from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.dqn.trainer import Epoch
 from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTIONS, EMAS, Record
-
-Metrics = dict[str, float]
 
 
 def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metrics:
@@ -15,7 +14,7 @@ def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metr
     assert greedy is not None
     assert epoch.validation is not None
     steps = epoch.number - 1 + np.arange(member.epoch_steps) / member.epoch_steps
-    figures = {
+    metrics = {
         "train/loss": _ratio(state["loss_sum"].sum(), state["updates"].sum()),
         "train/passes": epoch.passes.mean(),
         "train/epsilon": np.interp(steps, [0, agent.epsilon_epochs], [agent.epsilon_start, agent.epsilon_end]).mean(),
@@ -29,37 +28,37 @@ def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metr
         "speed/transitions_per_second": epoch.transitions / epoch.training_seconds,
         "speed/validation_seconds": epoch.scoring_seconds,
     }
-    if member.forecast:
-        figures["sharpe/chosen_by"] = epoch.score.mean() * np.sqrt(bars_per_year)
+    if member.signals:
+        metrics["sharpe/chosen_by"] = epoch.score.mean() * np.sqrt(bars_per_year)
     if epoch.train is not None:
-        figures["sharpe/train"] = epoch.train.mean() * np.sqrt(bars_per_year)
+        metrics["sharpe/train"] = epoch.train.mean() * np.sqrt(bars_per_year)
     if epoch.readout["sums"]["directions"]["count"].any():
-        figures |= _diagnostics(epoch.readout)
-    return {tag: float(value) for tag, value in figures.items()}
+        metrics |= _diagnostics(epoch.readout)
+    return {tag: float(value) for tag, value in metrics.items()}
 
 
 def _diagnostics(readout: Record) -> Metrics:
     sums = readout["sums"]
     rows, activity, count = sums["directions"], sums["activity"], sums["directions"]["count"].sum()
-    figures = {f"dueling/{name}": activity[name].sum() / count for name in ("value", "advantage")}
+    metrics = {f"dueling/{name}": activity[name].sum() / count for name in ("value", "advantage")}
     for index, direction in enumerate(DIRECTIONS):
         row = rows[:, index]
         totals = (*row["components"].sum(axis=0)[:3], row["magnitude"].sum(), row["fired"].sum())
         for column, total in zip(DECOMPOSITION_COLUMNS, totals, strict=True):
-            figures[f"reward_decomp/{direction}/{column}"] = _ratio(total, row["count"].sum())
-        figures[f"actions/{direction}"] = row["count"].sum() / count
+            metrics[f"reward_decomp/{direction}/{column}"] = _ratio(total, row["count"].sum())
+        metrics[f"actions/{direction}"] = row["count"].sum() / count
     for slot, name in enumerate(EMAS):
         # The mean of the values that the EMA took in this epoch; its standing value if nothing updated it.
         updates = sums["ema_counts"][:, slot].sum()
-        figures[f"emas/{name}"] = (
+        metrics[f"emas/{name}"] = (
             sums["ema_sums"][:, slot].sum() / updates if updates else readout["emas"][:, slot].mean()
         )
     for index, name in enumerate(COMPONENTS):
-        figures[f"reward/{name}"] = rows["components"][..., index].sum() / count
-        figures[f"reward_emas/{name}"] = readout["component_emas"][:, index].mean()
-    figures["actions/fill_rate"] = activity["trades"].sum() / count
-    figures["actions/in_market"] = (activity["longs"].sum() + activity["shorts"].sum()) / count
-    return figures
+        metrics[f"reward/{name}"] = rows["components"][..., index].sum() / count
+        metrics[f"reward_emas/{name}"] = readout["component_emas"][:, index].mean()
+    metrics["actions/fill_rate"] = activity["trades"].sum() / count
+    metrics["actions/in_market"] = (activity["longs"].sum() + activity["shorts"].sum()) / count
+    return metrics
 
 
 def _ratio(total: float, count: float) -> float:

@@ -41,7 +41,6 @@ class TrainOptions:
     batch: int = setting(256, whole(1, 2**24))
     replay: int = setting(2**16, whole(1, 2**62))
     episode_bars: int = setting(512, whole(1))
-    min_validation_t: float | None = setting(None, Number())
     stop_on_collapse: bool = setting(False, None, "length")
     diagnostics: bool = True
     learner: str = setting("auto", OneOf("auto", "fused", "torch"))

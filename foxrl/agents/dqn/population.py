@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from foxrl.agents.dqn.options import AgentOptions
-from foxrl.agents.forecast.fitting import Forecast
 from foxrl.agents.qnet.network import Network, Pairs
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.backend import Buffer, as_dtype
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, blocks_for, record
 from foxrl.sim.copying import copy
 from foxrl.sim.costs import flat_costs
-from foxrl.sim.market import Market
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import RewardOptions, TradingOptions
 from foxrl.sim.rules import new_account, reward_record, rules_record
 
@@ -38,8 +37,9 @@ class AgentSpec:
     reward: RewardOptions
     agent: AgentOptions
     epoch_steps: int
-    known: Window = ()  # the bars that scale its inputs, if not those that train it
-    forecast: Forecast | None = None
+    past: Window = ()  # the bars that scale its inputs, if not those that train it
+    signals: int = 0  # the address of its forecast's; 0 if it has none
+    drift: float = 0.0  # that the forecast expects
     pairs: Pairs = ()
 
 
@@ -84,12 +84,12 @@ def decision_count(spans: Record) -> int:
 
 
 class Population:
-    def __init__(self, market: Market, shape: PopulationShape, members: Sequence[AgentSpec]) -> None:
+    def __init__(self, market: MarketData, shape: PopulationShape, members: Sequence[AgentSpec]) -> None:
         self.market, self.shape, self.members, self.backend = market, shape, tuple(members), market.backend
         self.buffers: dict[str, Buffer] = {}
         trading = members[0].trading
-        priced = market.priced(trading)
-        priced["features"] -= np.uint64(4 * market.stride * trading.delay)  # see rollout.cuh
+        priced = market.record(trading)
+        priced["features"] -= np.uint64(4 * market.spec.stride * trading.delay)  # see rollout.cuh
         self.arguments = record(
             "Population",
             rules=rules_record(trading),
@@ -122,7 +122,7 @@ class Population:
             envs["span"][index], envs["bar"][index] = _spread_envs(own, shape.envs, member.seed)
             envs["span"][index] += first
         self.buffers["settings"].write(settings)
-        self.buffers["scaling"].write(market.fit_scalings([member.known or member.train for member in members]))
+        self.buffers["scaling"].write(market.fit_scalings([member.past or member.train for member in members]))
         self.buffers["envs"].write(envs)
         self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
         self._start_weights()
@@ -154,7 +154,7 @@ def _settings(member: AgentSpec, shape: PopulationShape, first_span: int, spans:
     return record(
         "AgentSettings",
         costs=flat_costs(member.trading),
-        signals=member.forecast and (member.forecast.signals.address - shown_late) % 2**64,
+        signals=member.signals and (member.signals - shown_late) % 2**64,
         reward=reward_record(member.reward),
         seed=member.seed,
         first_span=first_span,

@@ -1,5 +1,8 @@
 """One population's epochs: train, score on the validation bars, keep each agent's best weights, stop it early."""
 
+from foxrl.agents.forecast.residual import Residual, ResidualForecasts, added_sharpe
+from foxrl.agents.qnet.evaluation import Evaluation, Task, as_trained
+from foxrl.agents.dqn.trained import EVIDENCE, PROGRESS, TrainedAgents
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,18 +16,11 @@ from foxrl.agents.dqn.learners import Learner
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.residual import Reading, ResidualForecasts, added_sharpe
-from foxrl.agents.qnet.evaluation import Evaluation, ForecastOffset
-from foxrl.agents.qnet.network import Network
-from foxrl.agents.qnet.trained import EVIDENCE, PROGRESS, TrainedAgents
-from foxrl.agents.sizing.actions import as_trained
-from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows, Window, bar_count, in_pieces
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import Record
-from foxrl.sim.market import Market
 
 # Validation bars are scored in pieces of about this length, side by side, each with a fresh account.
 _PIECE_BARS = 1024
@@ -47,21 +43,20 @@ class Epoch:
 
 
 class Trainer:
-    """With a `context`, the agents add to forecasts. An epoch is then scored by what they add, unless `by_profit`."""
+    """An epoch is scored by what the agents add to their forecasts or, with `by_profit`, by their Sharpe ratios."""
 
     def __init__(
         self,
-        market: Market,
+        context: ForecastContext,
         learner: Learner,
         members: Sequence[AgentSpec],
         options: TrainOptions,
         score_training: bool = False,
-        context: ForecastContext | None = None,
-        by_profit: bool = False,
+        by_profit: bool = True,
     ) -> None:
         self.options, self.members = options, tuple(members)
-        self.collector = Collector(market, learner, members, options.diagnostics)
-        backend, network, buffers = market.backend, learner.shape.network, self.collector.population.buffers
+        self.collector = Collector(context.market, learner, members, options.diagnostics)
+        backend, network, buffers = context.backend, learner.shape.network, self.collector.population.buffers
         self.progress = np.zeros(len(members), PROGRESS)
         self.progress["best_score"] = -np.inf
         self.evidence = np.zeros((len(members), 2), EVIDENCE)
@@ -72,32 +67,23 @@ class Trainer:
 
         self._poparts = backend.zeros(len(members), "PopArt")
         # The policy is the target network: an average of recent weights, with less of the last batches' noise.
-        policy, self._by_profit = (
-            (buffers["target_weights"], self._poparts, buffers["scaling"]),
-            by_profit or not context,
-        )
-        self._scoring = (
-            self._evaluation(market, network, policy, score_training) if score_training or self._by_profit else None
-        )
-        self._slopes = ResidualForecasts(context, network, policy, [*self._readings(context)]) if context else None
+        policy, self._by_profit = (buffers["target_weights"], self._poparts, buffers["scaling"]), by_profit
+        tasks = self._tasks(score_training) if score_training or by_profit else []
+        self._scoring = Evaluation(context.market, context.trading, network, policy, tasks) if tasks else None
+        residuals = [
+            Residual((row,), context.period(member.validation), member.signals)
+            for row, member in enumerate(members)
+            if member.signals
+        ]
+        self._residuals = ResidualForecasts(context, network, policy, residuals) if residuals else None
 
-    def _evaluation(
-        self, market: Market, network: Network, policy: Sequence[Buffer], with_training: bool
-    ) -> Evaluation:
-        """Each agent on its validation bars, and then perhaps on as many of its training bars."""
-        scored = [(row, member.validation) for row, member in enumerate(self.members)]
+    def _tasks(self, with_training: bool) -> list[Task]:
+        """Put each agent on its validation bars, and then perhaps on as many of its training bars."""
+        scored = [(row, member, member.validation) for row, member in enumerate(self.members)]
         if with_training:
-            scored += [(row, _latest(self.members[row].train, bar_count(window))) for row, window in scored]
-        pieces = {window: in_pieces(window, _PIECE_BARS) for window in {window for _, window in scored}}
-        tasks = [Task((row,), pieces[window], self.members[row].trading) for row, window in scored]
-        forecasts = [self.members[row].forecast for row, _ in scored]
-        offsets = [ForecastOffset(one.signals.address, as_trained(one.drift)) for one in forecasts if one]
-        return Evaluation(market, network, policy, tasks, offsets=offsets)
-
-    def _readings(self, context: ForecastContext) -> Iterator[Reading]:
-        for row, member in enumerate(self.members):
-            assert member.forecast is not None
-            yield Reading((row,), context.period(member.validation), member.forecast.signals.address)
+            scored += [(row, member, _latest(member.train, bar_count(window))) for row, member, window in scored]
+        pieces = {window: in_pieces(window, _PIECE_BARS) for window in {window for _, _, window in scored}}
+        return [Task((row,), pieces[window], one.signals, as_trained(one.drift)) for row, one, window in scored]
 
     @property
     def active(self) -> NDArray[np.bool_]:
@@ -123,8 +109,8 @@ class Trainer:
             self._scoring.run(np.resize(active, len(self._scoring.tasks)))
             sharpes = list(self._scoring.sharpes().reshape(-1, len(active))[:, active])
             sums = self._scoring.totals()[: len(active)][active]
-        if self._slopes:
-            score[active] = self._weigh(self._slopes, active)
+        if self._residuals:
+            score[active] = self._weigh(self._residuals, active)
         if self._by_profit:
             score[active] = sharpes[0]
         better = np.flatnonzero(active & (score > progress["best_score"]))
@@ -144,10 +130,10 @@ class Trainer:
             time.perf_counter() - trained,
         )
 
-    def _weigh(self, slopes: ResidualForecasts, active: NDArray[np.bool_]) -> NDArray[np.float64]:
+    def _weigh(self, residuals: ResidualForecasts, active: NDArray[np.bool_]) -> NDArray[np.float64]:
         """What each active agent adds to its forecast on the validation bars."""
-        slopes.run(active)
-        halves, evidence = slopes.halves(active), self.evidence[active]
+        residuals.run(active)
+        halves, evidence = residuals.halves(active), self.evidence[active]
         others = added_sharpe(halves)[:, ::-1]
         better = others > evidence["other_score"]
         evidence["other_score"][better], evidence["sums"][better] = others[better], halves[better]
@@ -167,7 +153,7 @@ class Trainer:
         kept = {"progress": self.progress, "evidence": self.evidence}
         return {name: buffer.read() for name, buffer in self.buffers.items()} | kept
 
-    def restore(self, stored: Mapping[str, NDArray[Any]]) -> None:
+    def restore(self, stored: Mapping[str, Any]) -> None:
         """From `state` as files.py reads it back."""
         for name, buffer in self.buffers.items():
             values = as_structs(stored[name], buffer.dtype)
@@ -175,8 +161,7 @@ class Trainer:
                 raise FoxrlError(f"The checkpoint's {name} does not match config.yaml. Undo any edit of that file.")
             buffer.write(values)
         self.progress[...] = as_structs(stored["progress"], PROGRESS)
-        if self._slopes:
-            self.evidence[...] = as_structs(stored["evidence"], EVIDENCE)
+        self.evidence[...] = as_structs(stored["evidence"], EVIDENCE)
 
     def _check_finite(self, states: Record, epoch: int) -> None:
         broken = np.flatnonzero(~np.isfinite(states["loss_sum"] + states["popart"]["scale"]))

@@ -1,5 +1,7 @@
 """A market under some trading rules, as the forecast's kernels take it."""
 
+from foxrl.sim.market import TIMES_A_BLOCK, MarketData
+from foxrl.sim.rules import simulation
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -9,15 +11,13 @@ import numpy as np
 from foxrl.data.calendar import DAY_NS, nanoseconds
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record, records
+from foxrl.gpu_kernels.records import DTYPES, MARKET_FEATURES, WARP, Record, record, records
 from foxrl.sim.costs import flat_costs
-from foxrl.sim.observation import TIMES_A_BLOCK, WideMarket
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, Schedule
-from foxrl.sim.rules import rules_record
 
-# A trial reads the latest bars of its period: no more than these, but at least that many times.
-_TRIAL_TIMES, _TRIAL_BARS, _LEAST_TRIAL_TIMES = 20_000, 200_000, 500
+# An in-sample backtest reads the latest bars of its period: no more than these, but at least that many times.
+_BACKTEST_TIMES, _BACKTEST_BARS, _LEAST_BACKTEST_TIMES = 20_000, 200_000, 500
 
 
 class Period(NamedTuple):
@@ -42,23 +42,17 @@ class Period(NamedTuple):
 
     def in_sample(self) -> "Period":
         starts = self.panel.schedule.starts
-        by_bars = min(int(np.searchsorted(starts, starts[self.stop] - _TRIAL_BARS)), self.stop - _LEAST_TRIAL_TIMES)
-        return self._replace(first=max(self.first, self.stop - _TRIAL_TIMES, by_bars))
+        by_bars = min(int(np.searchsorted(starts, starts[self.stop] - _BACKTEST_BARS)), self.stop - _LEAST_BACKTEST_TIMES)
+        return self._replace(first=max(self.first, self.stop - _BACKTEST_TIMES, by_bars))
 
 
 class ForecastContext:
-    def __init__(self, market: WideMarket, trading: TradingOptions) -> None:
+    def __init__(self, market: MarketData, trading: TradingOptions) -> None:
         self.market, self.trading, self.backend = market, trading, market.backend
         self._settled: dict[Schedule, tuple[np.ndarray, Buffer]] = {}
         self._periods: dict[Window, Period] = {}
         # Enough for deciding. To learn, a kernel needs `with_returns`.
-        self.record = record(
-            "ForecastContext",
-            rules=rules_record(trading),
-            costs=flat_costs(trading),
-            market=market.priced(trading),
-            inputs=market.first_input,
-        )
+        self.record = record("ForecastContext", inputs=MARKET_FEATURES + market.spec.columns, **simulation(market, trading))
 
     @cached_property
     def forward_returns(self) -> Buffer:

@@ -1,5 +1,7 @@
 """Forecasts for many stretches of many markets at once: the sums on the device, then the regression."""
 
+from foxrl.data.splits import Window, table_of
+from foxrl.sim.observation import Inputs
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -30,60 +32,72 @@ _SLOW_COLUMN = 0.19
 
 
 class Signals:
-    """Each bar's forecast, for one panel."""
+    """A forecast for each bar of a window, on the market's device. An empty forecast has none, at the address 0."""
 
-    def __init__(self, context: ForecastContext, panel: Panel, effects: Record, drift: float) -> None:
-        backend = context.backend
-        self.buffer, self._effects = backend.zeros(panel.bars, "Signal"), backend.upload(effects)
-        # Kernels index it by the market's row.
-        self.address = (self.buffer.address - panel.first_row * DTYPES["Signal"].itemsize) % 2**64
-        self._module, self._blocks = backend.module("forecast/regression.cu"), blocks_for(panel.bars)
-        self.job = record(
-            "SignalJob",
-            market=context.record["market"],
-            effects=self._effects,
-            signals_out=self.address,
-            drift=drift,
-            effect_count=len(effects),
-            first=panel.first_row,
-            count=panel.bars,
-            inputs=context.market.first_input,
-        )
+    def __init__(self, context: ForecastContext, window: Window, forecast: "Forecast | None") -> None:
+        backend, starts, (series, start, stop) = context.backend, context.market.starts, table_of(window).T
+        self.first = int((starts[series] + start).min())
+        count = int((starts[series] + stop).max()) - self.first if forecast else 0
+        self.buffer, self._backend, self.address = backend.zeros(count, "Signal"), backend, 0
+        if forecast:
+            # Kernels index it by the market's row.
+            self.address = (self.buffer.address - self.first * DTYPES["Signal"].itemsize) % 2**64
+            self._effects = backend.upload(forecast.effects)
+            terms = {"effects": self._effects, "effect_count": len(forecast.effects), "drift": forecast.drift}
+            market = {name: context.record[name] for name in ("market", "inputs")}
+            self._job = record("SignalJob", signals_out=self.address, first=self.first, count=count, **terms, **market)
         self.compute()
 
     def compute(self) -> None:
-        self._module.launch("find_signals", self.job, self._blocks)
+        if count := self.buffer.shape[0]:
+            self._backend.module("forecast/regression.cu").launch("find_signals", self._job, blocks_for(count))
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    past: Period  # what it has learned from
+    """A linear forecast of the next return, in sigmas."""
+
     effects: Record
     drift: float
-    sizes: Floats  # the root mean square of each book's forecast
-    # What all symbols together vary by, as a share of what one does.
-    diversified: float
-    signals: Signals
+    sizes: Floats  # the root mean square of each signal group's forecast
+    diversified: float = 1.0  # what all symbols together vary by, as a share of what one does
 
-    def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
-        """As a checkpoint stores it."""
-        return {f"{prefix}effects": self.effects, f"{prefix}figures": np.r_[self.drift, self.diversified, self.sizes]}
+    def signals(self, context: ForecastContext, window: Window) -> Signals:
+        return Signals(context, window, self if context.market.spec.inputs >= Inputs.V1 else None)
+
+    def content(self) -> dict[str, Any]:
+        return vars(self) | {"sizes": dict(zip(SIGNAL_GROUPS, self.sizes, strict=True))}
 
     @staticmethod
-    def read(context: ForecastContext, past: Period, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Forecast":
-        effects = as_structs(arrays[f"{prefix}effects"], DTYPES["Effect"])
-        drift, diversified, *sizes = arrays[f"{prefix}figures"].tolist()
-        return Forecast(
-            past, effects, drift, np.array(sizes), diversified, Signals(context, past.panel, effects, drift)
-        )
+    def read(content: Mapping[str, Any]) -> "Forecast":
+        sizes = np.array([content["sizes"].get(name, 0.0) for name in SIGNAL_GROUPS])
+        return Forecast(as_structs(content["effects"], DTYPES["Effect"]), content["drift"], sizes, content["diversified"])
+
+
+NO_FORECAST = Forecast(np.zeros(0, DTYPES["Effect"]), 0.0, np.zeros(len(SIGNAL_GROUPS)))
+
+
+def forecasts_for(context: ForecastContext, pasts: Sequence[Window], known: Sequence[Forecast] = ()) -> list[Forecast]:
+    """Give each past's forecast, which is fitted once on a market. `known` are those of the first pasts.
+
+    A market without the further inputs has only the empty one.
+    """
+    if context.market.spec.inputs < Inputs.V1:
+        return [NO_FORECAST] * len(pasts)
+    periods, fitted = [*map(context.period, pasts)], context.market.cache
+    fitted.update(zip(periods, known, strict=False))
+    if new := [period for period in dict.fromkeys(periods) if period not in fitted]:
+        fitted.update(zip(new, fit_forecasts(context, new), strict=True))
+    return [fitted[period] for period in periods]
 
 
 def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[Forecast]:
-    """The markets must have bars of one length."""
-    market, found = context.market, []
+    """Fit a forecast on each past. Their markets must have bars of one length."""
+    columns, found = context.market.spec.columns, []
+    across = context.market.spec.inputs == Inputs.CROSS_SECTION and pasts[0].panel.symbols > 1
     bar_ns = bar_length_ns(pasts[0].panel.schedule.times[pasts[0].first : pasts[0].stop])
-    problems = [whole_terms(market.user_features, bar_ns, market.across)]
-    problems += [relative_terms(market.user_features)] if market.across else []
+    problems = [whole_terms(columns, bar_ns, across)]
+    problems += [relative_terms(columns)] if across else []
     at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
     for first in range(0, len(pasts), at_once):
         own = pasts[first : first + at_once]
@@ -96,9 +110,7 @@ def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[For
             drift = believed_drift(mean, error, past.years)
             sizes[DRIFT] = abs(drift)
             diversified = min(error * np.sqrt(past.stop - past.first), 1.0)
-            found.append(
-                Forecast(past, effects, drift, sizes, diversified, Signals(context, past.panel, effects, drift))
-            )
+            found.append(Forecast(effects, drift, sizes, diversified))
     return found
 
 
@@ -148,15 +160,15 @@ def _sums(grams: NDArray[np.float32], sums: Record, members: Sequence[list[int]]
 
 
 def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:
-    """The terms that matter, the largest first, and the size of each book's forecast."""
+    """The terms that matter, the largest first, and the size of each group's forecast."""
     sizes, correlations = fits.sizes[row], fits.correlations[row]
     kept = np.argsort(-np.abs(sizes), kind="stable")[:_MOST_EFFECTS]
     kept = kept[np.abs(sizes[kept]) > _LEAST_SHARE * np.abs(sizes).max()]
     changes = terms.changes[kept]
-    books = np.where((changes > 0) & (np.abs(correlations[kept, changes]) < _SLOW_COLUMN), SLOW, terms.books[kept])
+    groups = np.where((changes > 0) & (np.abs(correlations[kept, changes]) < _SLOW_COLUMN), SLOW, terms.groups[kept])
     effects = np.zeros(len(kept), DTYPES["Effect"])
-    effects["term"], effects["group"], effects["size"] = terms.terms[kept], books, sizes[kept]
+    effects["term"], effects["group"], effects["size"] = terms.terms[kept], groups, sizes[kept]
     effects["centre"], effects["slope"] = fits.centres[row, kept], fits.slopes[row, kept]
-    effects["probability"] = fits.chances[row, kept]
-    by_book = [kept[books == book] for book in range(len(SIGNAL_GROUPS))]
-    return effects, np.sqrt([max(sizes[own] @ correlations[np.ix_(own, own)] @ sizes[own], 0) for own in by_book])
+    effects["probability"] = fits.probabilities[row, kept]
+    by_group = [kept[groups == group] for group in range(len(SIGNAL_GROUPS))]
+    return effects, np.sqrt([max(sizes[own] @ correlations[np.ix_(own, own)] @ sizes[own], 0) for own in by_group])

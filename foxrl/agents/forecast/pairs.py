@@ -5,29 +5,34 @@ the penalty on inputs keeps them so. So products and single inputs are screened 
 likeliest get hidden units of their own.
 """
 
+from foxrl.sim.market import usable_bars
+from foxrl.data.splits import Window
 from collections.abc import Sequence
 
 import numpy as np
 
 from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.fitting import Forecast
 from foxrl.agents.qnet.network import Pairs
-from foxrl.agents.strategy import Job
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, Record, record
-from foxrl.sim.market import network_inputs, usable_bars
 
 # The standard errors that the likeliest must pass, and the next. Units that start on noise take from those that do not.
 _LEAST_TS = np.array([3.0, 4.0])
 # A single input counts this many more, since there are far fewer of those than of pairs.
 _HEAD_START = 0.8
-_MOST_BARS, _JOBS_AT_ONCE = 50_000, 1024
+_MOST_BARS, _AGENTS_AT_ONCE = 50_000, 1024
 
 
-def likely_pairs(context: ForecastContext, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> list[Pairs]:
-    """For each job, as places among the market's features. An input may be paired with itself."""
+def likely_pairs(context: ForecastContext, agents: Sequence[tuple[Window, Window, int]]) -> list[Pairs]:
+    """Screen each agent's inputs, and give the likeliest pairs as places among the market's features.
+
+    An agent is its training bars, the bars that scale its inputs, and the address of its forecast's signals. With no
+    forecast there are no errors to screen. An input may be paired with itself.
+    """
+    if not all(signals for _, _, signals in agents):
+        return [()] * len(agents)
     found = []
-    for first in range(0, len(jobs), _JOBS_AT_ONCE):
-        sums, levels = _sums(context, jobs[first : first + _JOBS_AT_ONCE], forecasts[first : first + _JOBS_AT_ONCE])
+    for first in range(0, len(agents), _AGENTS_AT_ONCE):
+        sums, levels = _sums(context, *zip(*agents[first : first + _AGENTS_AT_ONCE], strict=True))
         upper = np.triu_indices(sums.shape[1])
         sizes = np.abs(sums[:, upper[0], 0, upper[1]]) / np.sqrt(sums[:, upper[0], 1, upper[1]] + 1e-30)
         alone = upper[0] == upper[1]
@@ -46,23 +51,22 @@ def _unevenness(levels: Record) -> np.ndarray:
     return np.asarray((np.cbrt(chi / degrees) - 1 + 2 / (9 * degrees)) * np.sqrt(4.5 * degrees))
 
 
-def _sums(context: ForecastContext, jobs: Sequence[Job], forecasts: Sequence[Forecast]) -> tuple[np.ndarray, Record]:
-    market, backend = context.market, context.backend
-    inputs = min(network_inputs(market.user_features, wide=True) - ACCOUNT_FEATURES, CONSTANTS["MAX_PAIRED"])
-    spans, screenings = [market.spans(job.train) for job in jobs], np.zeros(len(jobs), DTYPES["Screening"])
-    screenings["signals"], screenings["scaling"] = [one.signals.address for one in forecasts], np.arange(len(jobs))
-    screenings["spans"], screenings["step"] = (
-        [*map(len, spans)],
-        [usable_bars(job.train) // _MOST_BARS + 1 for job in jobs],
-    )
+def _sums(
+    context: ForecastContext, trains: Sequence[Window], pasts: Sequence[Window], signals: Sequence[int]
+) -> tuple[np.ndarray, Record]:
+    market, backend, count = context.market, context.backend, len(trains)
+    inputs = min(market.spec.network_size - ACCOUNT_FEATURES, CONSTANTS["MAX_PAIRED"])
+    spans, screenings = [*map(market.spans, trains)], np.zeros(count, DTYPES["Screening"])
+    screenings["signals"], screenings["scaling"], screenings["spans"] = signals, np.arange(count), [*map(len, spans)]
+    screenings["step"] = [usable_bars(train) // _MOST_BARS + 1 for train in trains]
     screenings["first_span"] = np.cumsum(screenings["spans"]) - screenings["spans"]
     buffers = {
         "screenings": backend.upload(screenings),
         "spans": backend.upload(np.concatenate(spans)),
-        "scaling": backend.upload(market.fit_scalings([job.known for job in jobs])),
-        "sums_out": backend.zeros((len(jobs), inputs, 2, inputs), np.float32),
-        "levels_out": backend.zeros((len(jobs), inputs, CONSTANTS["LEVELS"]), "LevelSums"),
+        "scaling": backend.upload(market.fit_scalings(pasts)),
+        "sums_out": backend.zeros((count, inputs, 2, inputs), np.float32),
+        "levels_out": backend.zeros((count, inputs, CONSTANTS["LEVELS"]), "LevelSums"),
     }
     job = record("PairJob", context=context.with_returns, inputs=inputs, **buffers)
-    backend.module("forecast/pairs.cu").launch("sum_pairs", job, len(jobs))
+    backend.module("forecast/pairs.cu").launch("sum_pairs", job, count)
     return buffers["sums_out"].read(), buffers["levels_out"].read()

@@ -34,7 +34,7 @@ class Fits(NamedTuple):
     centres: Floats
     slopes: Floats
     sizes: Floats  # slope times deviation
-    chances: Floats
+    probabilities: Floats
     correlations: Floats  # [fits, terms, terms]
     mean: Floats  # of the return, by fit
     error: Floats  # of that mean

@@ -1,8 +1,11 @@
 """What networks add to the forecast, and how far bars that they have not seen bear it out."""
 
+from foxrl.agents.qnet.ensemble import Ensemble, Members, upload
+from foxrl.agents.forecast.fitting import Signals
+from itertools import compress
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +13,6 @@ from numpy.typing import NDArray
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
-from foxrl.agents.strategy import Ensemble
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, WARP, fields_of, record
@@ -18,7 +20,7 @@ from foxrl.sim.copying import in_steps
 
 SUMS = fields_of("SlopeSums")
 _STRETCHES, _THREADS = 8, 128
-# A block reads whole sheets, and as many as leave about that many blocks.
+# A block reads whole tiles, and as many as leave about that many blocks.
 _TILE_ROWS, _BLOCKS = 64, 2**14
 _TORCH_ROWS = 2**16
 # Before the evidence, a network's slope is worth nothing at these odds, and otherwise about what it says.
@@ -26,38 +28,38 @@ _ODDS, _TRUSTS = 4.0, np.linspace(0.1, 2.0, 20)
 _TRUST_PRIOR = np.exp(-0.5 * ((_TRUSTS - 0.8) / 0.5) ** 2)
 
 
-class Reading(NamedTuple):
-    team: Ensemble
+class Residual(NamedTuple):
+    members: Members
     period: Period
-    signals: int  # the address of the forecast that the team adds to
+    signals: int  # the address of the forecast that they add to
 
 
 class ResidualForecasts:
     """Built once, and run as often as the weights change. `networks` are the weights, PopArts and scaling."""
 
     def __init__(
-        self, context: ForecastContext, network: Network, networks: Sequence[Buffer], readings: Sequence[Reading]
+        self, context: ForecastContext, network: Network, networks: Sequence[Buffer], residuals: Sequence[Residual]
     ) -> None:
-        backend, self._venue, self._network, self._readings = context.backend, context, network, readings
-        self._starts = np.cumsum([0, *(one.period.bars for one in readings)])
+        backend, self._venue, self._network, self._residuals = context.backend, context, network, residuals
+        self._starts = np.cumsum([0, *(one.period.bars for one in residuals)])
         self.buffers = dict(zip(("weights", "poparts", "scaling"), networks, strict=True))
         self.buffers["slopes"] = backend.zeros(int(self._starts[-1]), np.float32)
-        firsts = np.cumsum([0, *(len(one.team) for one in readings)])
-        table = np.zeros(len(readings), DTYPES["Residual"])
-        table["period"] = context.period_records([one.period for one in readings])
-        table["signals"], table["slopes"] = [one.signals for one in readings], self.address(0) + 4 * self._starts[:-1]
+        firsts = np.cumsum([0, *(len(one.members) for one in residuals)])
+        table = np.zeros(len(residuals), DTYPES["Residual"])
+        table["period"] = context.period_records([one.period for one in residuals])
+        table["signals"], table["slopes"] = [one.signals for one in residuals], self.address(0) + 4 * self._starts[:-1]
         table["first_member"], table["members"] = firsts[:-1], np.diff(firsts)
         self.buffers["residuals"] = backend.upload(table)
-        self.buffers["members"] = backend.upload(np.array([job for one in readings for job in one.team], np.int32))
+        self.buffers["members"] = backend.upload(np.array([job for one in residuals for job in one.members], np.int32))
         if network.trunk:
             self.buffers["observations_out"] = backend.zeros((int(self._starts[-1]), network.observations), np.float32)
         self._module = backend.module("forecast/residual.cu")
 
-    def address(self, reading: int) -> int:
-        return self.buffers["slopes"].address + 4 * int(self._starts[reading])
+    def address(self, residual: int) -> int:
+        return self.buffers["slopes"].address + 4 * int(self._starts[residual])
 
     def run(self, wanted: NDArray[np.bool_] | None = None) -> None:
-        chosen = np.arange(len(self._readings)) if wanted is None else np.flatnonzero(wanted)
+        chosen = np.arange(len(self._residuals)) if wanted is None else np.flatnonzero(wanted)
         bars = np.diff(self._starts)[chosen]
         owners, firsts, counts = in_steps(bars, _TILE_ROWS * (int(bars.sum()) // (_TILE_ROWS * _BLOCKS) + 2))
         pieces = np.column_stack([chosen[owners], firsts, firsts + counts])
@@ -69,13 +71,13 @@ class ResidualForecasts:
 
     @cached_property
     def _stretches(self) -> NDArray[np.intp]:
-        """[readings, _STRETCHES, 3]: Pieces."""
-        first, stop = np.array([(one.period.first, one.period.stop) for one in self._readings]).T
+        """[residuals, _STRETCHES, 3]: Pieces."""
+        first, stop = np.array([(one.period.first, one.period.stop) for one in self._residuals]).T
         ends = np.linspace(first, stop, _STRETCHES + 1, axis=1).astype(int)
         return np.stack(np.broadcast_arrays(np.arange(len(ends))[:, None], ends[:, :-1], ends[:, 1:]), axis=-1)
 
     def halves(self, wanted: NDArray[np.bool_]) -> Floats:
-        """[wanted readings, 2, SUMS]: over every other stretch of the period, and over the rest."""
+        """[wanted residuals, 2, SUMS]: over every other stretch of the period, and over the rest."""
         pieces = self._stretches[wanted].reshape(-1, 3)
         sums = self._venue.backend.zeros((len(pieces), len(SUMS)), np.float64)
         self._launch("sum_slopes", self._venue.with_returns, pieces, WARP, sums_out=sums)
@@ -99,15 +101,15 @@ class ResidualForecasts:
         fit = torch.from_numpy((sizes - sizes.mean()) / (len(sizes) * sizes.var())).to(slopes)
         scales = torch.from_numpy(self.buffers["poparts"].read()["scale"].copy()).to(slopes)
         for index in chosen:
-            team = list(self._readings[index].team)
+            members = list(self._residuals[index].members)
             for first in range(self._starts[index], self._starts[index + 1], _TORCH_ROWS):
                 rows = slice(first, min(first + _TORCH_ROWS, self._starts[index + 1]))
                 with torch.no_grad():
-                    outputs = forward(self._network, weights[team], observations[rows].expand(len(team), -1, -1))
-                    slopes[rows] = (outputs[..., : len(fit)] @ fit * scales[team, None]).mean(0)
+                    outputs = forward(self._network, weights[members], observations[rows].expand(len(members), -1, -1))
+                    slopes[rows] = (outputs[..., : len(fit)] @ fit * scales[members, None]).mean(0)
 
 
-class Fit(NamedTuple):
+class _Regression(NamedTuple):
     """Of the forecast's error on the slope, each about its mean. The last three are sums."""
 
     bars: Floats
@@ -117,11 +119,11 @@ class Fit(NamedTuple):
     noise: Floats  # the variance of `product`
 
 
-def _fit(sums: Floats) -> Fit:
+def _fit(sums: Floats) -> _Regression:
     count, g, gg, e, ge, aa, ab, bb = np.moveaxis(sums, -1, 0)
     centre = g / np.maximum(count, 1)
     square, noise = np.maximum(gg - centre * g, 0), aa - 2 * centre * ab + centre**2 * bb
-    return Fit(count, centre, square, ge - centre * e, np.maximum(noise, 0.25 * square))
+    return _Regression(count, centre, square, ge - centre * e, np.maximum(noise, 0.25 * square))
 
 
 def added_sharpe(sums: Floats) -> Floats:
@@ -139,6 +141,33 @@ class Trust(NamedTuple):
     centre: float
     size: float  # the deviation of the slope, once trusted
     probability: float
+    is_given: bool = False  # by the user, and above zero
+
+
+NO_TRUST = Trust(0.0, 0.0, 0.0, 0.0)
+
+
+class _Trusting(Protocol):
+    @property
+    def ensemble(self) -> Ensemble: ...
+
+    @property
+    def trust(self) -> Trust: ...
+
+
+def trusted_residuals(
+    context: ForecastContext, owners: Sequence[_Trusting], periods: Sequence[Period], signals: Sequence[Signals]
+) -> tuple[list[int], Buffer | None]:
+    """Run each trusted ensemble over its period. Returns their slopes' addresses, 0 for the others, and their buffer."""
+    is_trusted = [bool(one.trust.times) for one in owners]
+    if not (ensembles := [one.ensemble for one in compress(owners, is_trusted)]):
+        return [0] * len(owners), None
+    buffers, members = upload(context.backend, ensembles)
+    asked = map(Residual, members, compress(periods, is_trusted), (one.address for one in compress(signals, is_trusted)))
+    residuals = ResidualForecasts(context, ensembles[0].network, buffers, list(asked))
+    residuals.run()
+    addresses = map(residuals.address, range(len(ensembles)))
+    return [next(addresses) if trusted else 0 for trusted in is_trusted], residuals.buffers["slopes"]
 
 
 def trust_in(sums: Floats, given: float | None = None) -> Trust:
@@ -146,11 +175,12 @@ def trust_in(sums: Floats, given: float | None = None) -> Trust:
     fit = _fit(sums.reshape(-1, len(SUMS)))
     count, square, product, noise = (float(one.sum()) for one in (fit.bars, *fit[2:]))
     if square <= 1e-12 * count:
-        return Trust(given or 0.0, 0.0, 0.0, 0.0)
+        # With no bars there was no forecast either, so the networks are all that there is.
+        return Trust(given or 0.0, 0.0, 0.0 if count else given or 0.0, 0.0 if count else np.nan, bool(given))
     logs = (_TRUSTS * product - 0.5 * _TRUSTS**2 * square) * square / noise
     odds = np.exp(logs - (top := max(logs.max(), 0))) * _TRUST_PRIOR / _TRUST_PRIOR.sum()
     odds /= odds.sum() + _ODDS * np.exp(-top)
     if given is not None:
-        return Trust(given, 0.0, given * np.sqrt(square / count), float(odds.sum()))
+        return Trust(given, 0.0, given * np.sqrt(square / count), float(odds.sum()), bool(given))
     times = float(odds @ _TRUSTS) if odds.sum() > 0.5 else 0.0
     return Trust(times, float(fit.centre @ fit.bars / count), times * np.sqrt(square / count), float(odds.sum()))

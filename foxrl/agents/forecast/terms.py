@@ -32,7 +32,7 @@ class Terms(NamedTuple):
 
     terms: Record
     priors: Floats
-    books: np.ndarray
+    groups: np.ndarray
     changes: np.ndarray  # for a form of a user's column, the place of that column's change; otherwise 0
     blends: list[list[int]]  # the places of terms that may matter as a whole
 
@@ -40,8 +40,8 @@ class Terms(NamedTuple):
 class Columns:
     """The places of things in a row of features."""
 
-    def __init__(self, user_features: int) -> None:
-        self.count, self._first = user_features, MARKET_FEATURES + user_features
+    def __init__(self, columns: int) -> None:
+        self.count, self._first = columns, MARKET_FEATURES + columns
 
     def __getitem__(self, name: str) -> int:
         return _FEATURES.index(name) if name in _FEATURES else self._first + INPUTS.index(name)
@@ -75,10 +75,10 @@ class Columns:
         return [(self[name], -1, sum(1 << (start + i) % cycle for i in range(width))) for start, width in starts]
 
 
-def whole_terms(user_features: int, bar_ns: int, across: bool) -> Terms:
+def whole_terms(columns: int, bar_ns: int, across: bool) -> Terms:
     """For a symbol's whole return. Each family has its share of the prior, however many terms it holds."""
-    at, trends = Columns(user_features), [f"trend_{2**power}" for power in range(2, 10)]
-    forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(user_features, 1), 3), 1)]
+    at, trends = Columns(columns), [f"trend_{2**power}" for power in range(2, 10)]
+    forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(columns, 1), 3), 1)]
     families = [
         (2.0, at.plain("return_lag_0")),
         (1.0, at.plain("return_lag_1", "return_lag_2")),
@@ -100,9 +100,9 @@ def whole_terms(user_features: int, bar_ns: int, across: bool) -> Terms:
     return _gathered(at, families, blends, None)
 
 
-def relative_terms(user_features: int) -> Terms:
+def relative_terms(columns: int) -> Terms:
     """For its return beside the other symbols'."""
-    at = Columns(user_features)
+    at = Columns(columns)
     trends = at.plain("relative_return", *(f"relative_trend_{2**power}" for power in range(1, 9)))
     bar = at.plain("gap", "close_in_range", "range", "sigma_root", *_STATES)
     products = at.by_states("relative_return", "relative_trend_8")
@@ -111,7 +111,7 @@ def relative_terms(user_features: int) -> Terms:
 
 
 def _gathered(
-    at: Columns, families: Iterable[tuple[float, list[Term]]], blends: Iterable[list[Term]], book: int | None
+    at: Columns, families: Iterable[tuple[float, list[Term]]], blends: Iterable[list[Term]], group: int | None
 ) -> Terms:
     weighed = [(_CONSTANT, 0.0), *((term, share / len(own)) for share, own in families for term in own)]
     terms, places = [term for term, _ in weighed], {term[0]: place for place, (term, _) in enumerate(weighed)}
@@ -123,7 +123,7 @@ def _gathered(
     return Terms(
         np.array(terms, DTYPES["Term"]),
         np.array([prior for _, prior in weighed]),
-        np.where(slow, SLOW, FAST) if book is None else np.full(len(terms), book),
+        np.where(slow, SLOW, FAST) if group is None else np.full(len(terms), group),
         np.array([0 if owner is None else places.get(at.form(owner, "change"), 0) for owner in owners]),
         [[*map(terms.index, own)] for own in blends if len(own) > 1],
     )
@@ -134,7 +134,7 @@ def term_name(term: np.void, columns: Sequence[str]) -> str:
     at, (a, b, mask) = Columns(len(columns)), term.item()
     if (owner := at.owner(a)) is not None:
         return columns[owner]
-    names = observation_names(columns, wide=True)[ACCOUNT_FEATURES:]
+    names = observation_names(columns)[ACCOUNT_FEATURES:]
     if not mask:
         return names[a] if b < 0 else f"{names[a]} x {names[b]}"
     cycle = _CYCLES[names[a]]
@@ -149,8 +149,8 @@ def term_name(term: np.void, columns: Sequence[str]) -> str:
     return (calendar.day_name[first] if names[a] == "weekday" else calendar.month_name[first + 1]).lower()
 
 
-def bars_needed(places: Iterable[int], user_features: int) -> int:
+def bars_needed(places: Iterable[int], columns: int) -> int:
     """The history after which these columns of a row are about as they would be with all earlier bars."""
-    at = Columns(user_features)
+    at = Columns(columns)
     memories = (_MEMORIES.get(at.built_in(place), 0) if at.owner(place) is None else _COLUMN_MEMORY for place in places)
     return max(LOOKBACK + 1, 2 * max(memories, default=0))

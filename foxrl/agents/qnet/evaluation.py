@@ -1,5 +1,11 @@
 """Runs greedy policies over windows of bars, on the market's device."""
 
+from foxrl.agents.qnet.ensemble import Members
+from foxrl.agents.qnet.heads import heads_of
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import new_account, simulation
+from foxrl.data.splits import Window, table_of
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,68 +13,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.qnet.network import Network
-from foxrl.agents.strategy import Task
-from foxrl.data.splits import table_of
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, LANES, WARMUP, Record, fields_of, record
 from foxrl.sim.copying import starts_of
 from foxrl.sim.costs import flat_costs
-from foxrl.sim.market import Market
-from foxrl.sim.rules import new_account, rules_record
 from foxrl.stats.metrics import sharpe_from_sums
 
 _THREADS = 128
 
 
-class ForecastOffset(NamedTuple):
-    """What a forecast adds to a team's values."""
-
-    signals: int  # an address
-    prior: Record
+def as_trained(drift: float, trust: float = 1.0) -> Record:
+    """Give the ActionSizing of an agent in training."""
+    return record("ActionSizing", bias=drift, slow=1, fast=1, trust=trust)
 
 
-_NO_FORECAST, _NO_ORDERS = ForecastOffset(0, record("ActionSizing", trust=1)), record("Orders")
+class Task(NamedTuple):
+    """An ensemble that trades a window, and what a forecast adds to its values."""
+
+    members: Members
+    window: Window
+    signals: int = 0  # an address; 0 with no forecast
+    sizing: Record = as_trained(0.0)
+
+
+_NO_ORDERS = record("Orders")
 
 
 class Evaluation:
     """Built once and run as often as the weights change. With `keep_bars` it records each bar's equity and action.
 
-    `networks` are the weights, PopArts and scaling, and a team's members are rows of those. Their action values are
+    `networks` are the weights, PopArts and scaling, and a task's members are rows of those. Their action values are
     averaged, and they share the first's scaling.
     """
 
     def __init__(
         self,
-        market: Market,
+        market: MarketData,
+        trading: TradingOptions,
         network: Network,
         networks: Sequence[Buffer],
         tasks: Sequence[Task],
         keep_bars: bool = False,
-        offsets: Sequence[ForecastOffset] = (),
     ) -> None:
-        self.tasks, self._network = tuple(tasks), network
+        self.tasks, self._network, self._heads = tuple(tasks), network, heads_of(trading)
         backend = market.backend
         members: list[int] = []
-        teams, team_tasks = [], []
+        ensembles, owners = [], []
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
         for index, (task, start) in enumerate(zip(tasks, self._first_stretches.tolist(), strict=False)):
-            signals, prior = offsets[index] if offsets else _NO_FORECAST
-            team, leaning = task.team if prior["trust"] else task.team[:1], (signals, prior.item())
+            forecast, scaling = (task.signals, task.sizing.item()), next(iter(task.members), 0)
             for first in range(0, len(task.window), LANES):
                 lanes = min(LANES, len(task.window) - first)
-                teams.append((*leaning, len(members), len(team), start + first, lanes, team[0]))
-                members += team
-                team_tasks.append(index)
+                ensembles.append((*forecast, len(members), len(task.members), start + first, lanes, scaling))
+                members += task.members
+                owners.append(index)
         series, starts, stops = np.concatenate([table_of(task.window) for task in tasks]).T
         stretches, rows_out = np.zeros(len(series), DTYPES["Stretch"]), int((stops - starts).sum())
         stretches["output"], stretches["count"] = starts_of(stops - starts), stops - starts
         stretches["first"], stretches["first_decision"] = market.starts[series] + starts, market.starts[series] + WARMUP
-        self._teams, self._stretches = np.array(teams, DTYPES["Ensemble"]), stretches
-        self._team_tasks, self._fresh_account = np.array(team_tasks, np.intp), new_account(tasks[0].trading.cash)
+        self._ensembles, self._stretches = np.array(ensembles, DTYPES["Ensemble"]), stretches
+        self._owners, self._fresh_account = np.array(owners, np.intp), new_account(trading.cash)
 
-        rules, count = rules_record(tasks[0].trading), len(stretches)
+        count, self._uses_torch = len(stretches), bool(network.trunk and members)
         self.buffers = {
-            "ensembles": backend.upload(self._teams),
+            "ensembles": backend.upload(self._ensembles),
             "stretches": backend.upload(self._stretches),
             "members": backend.upload(np.array(members, np.int32)),
             **dict(zip(("weights", "poparts", "scaling"), networks, strict=True)),
@@ -79,45 +87,37 @@ class Evaluation:
         if keep_bars:
             self.buffers["equity_out"] = backend.zeros(rows_out, np.float64)
             self.buffers["actions_out"] = backend.zeros(rows_out, np.int32)
-            self.buffers["values_out"] = backend.zeros((count, int(rules["heads"])), np.float32)
-        if keep_bars or network.trunk:
+            self.buffers["values_out"] = backend.zeros((count, network.heads), np.float32)
+        if self._uses_torch:
             self.buffers["observations_out"] = backend.zeros((count, network.observations), np.float32)
-        if network.trunk:
             self.buffers["outputs"] = backend.zeros((len(members), LANES, network.outputs), np.float32)
-        self._market = market
-        priced = {"market": market.priced(tasks[0].trading), "costs": flat_costs(tasks[0].trading)}
-        self._arguments = record("Evaluation", rules=rules, network=network.record(), **priced, **self.buffers)
+        self._buffers_in_use = market.bars, market.features, market.cost_table(trading)
+        self._arguments = record("Evaluation", network=network.record(), **simulation(market, trading), **self.buffers)
         self._module = backend.module("network/evaluate.cu")
 
     def run(
-        self,
-        wanted: NDArray[np.bool_] | None = None,
-        account: Record | None = None,
-        orders: Record | None = None,
-        costs: Record | None = None,
+        self, wanted: NDArray[np.bool_] | None = None, account: Record | None = None, orders: Record | None = None
     ) -> None:
-        """`wanted` skips some tasks, whose results stay as they were. The rest replace a fresh account's."""
-        teams = self._teams.copy()
+        """Trade the `wanted` tasks, from a fresh account or the one given. The others' results stay as they were."""
+        ensembles = self._ensembles.copy()
         if wanted is not None:
-            teams["stretches"] *= wanted[self._team_tasks]
-        self.buffers["ensembles"].write(teams)
+            ensembles["stretches"] *= wanted[self._owners]
+        self.buffers["ensembles"].write(ensembles)
         self.buffers["accounts"].write(self._fresh_account if account is None else account)
         self.buffers["orders"].write(_NO_ORDERS if orders is None else orders)
-        if costs is not None:
-            self._arguments["costs"] = costs
-        if self._network.trunk:
-            self._run_with_torch(teams)
+        if self._uses_torch:
+            self._run_with_torch(ensembles)
         else:
-            self._module.launch("evaluate", self._arguments, len(teams), _THREADS)
+            self._module.launch("evaluate", self._arguments, len(ensembles), _THREADS)
 
-    def _run_with_torch(self, teams: Record) -> None:
+    def _run_with_torch(self, ensembles: Record) -> None:
         import torch
 
         from foxrl.agents.qnet.in_torch import forward
 
         observations, outputs = self.buffers["observations_out"].tensor(), self.buffers["outputs"].tensor()
-        lanes = teams["first_stretch"][:, None] + np.minimum(np.arange(LANES), self._teams["stretches"][:, None] - 1)
-        rows = torch.from_numpy(np.repeat(lanes, teams["members"], axis=0)).to(observations.device)
+        lanes = ensembles["first_stretch"][:, None] + np.minimum(np.arange(LANES), self._ensembles["stretches"][:, None] - 1)
+        rows = torch.from_numpy(np.repeat(lanes, ensembles["members"], axis=0)).to(observations.device)
         weights = self.buffers["weights"].tensor()[self.buffers["members"].tensor().long()]
         self.buffers["sums_out"].write(record("ReturnSums"))
         # One bar is too little work to share, and on a busy machine threads wait milliseconds for each other.
@@ -126,10 +126,10 @@ class Evaluation:
         try:
             for offset in range(self._stretches["count"].max(initial=0)):
                 self._arguments["offset"] = offset
-                self._module.launch("evaluate_observe", self._arguments, len(teams), 32)
+                self._module.launch("evaluate_observe", self._arguments, len(ensembles), 32)
                 with torch.no_grad():
                     outputs.copy_(forward(self._network, weights, observations[rows]))
-                self._module.launch("evaluate_act", self._arguments, len(teams), 32)
+                self._module.launch("evaluate_act", self._arguments, len(ensembles), 32)
         finally:
             torch.set_num_threads(threads)
 
@@ -146,15 +146,10 @@ class Evaluation:
         totals = self.totals()
         return sharpe_from_sums(np.maximum(totals["count"], 2), totals["sum"], totals["square"])
 
-    def equities(self) -> list[list[NDArray[np.float64]]]:
-        """By task and part."""
-        return self._by_task("equity_out")
+    def actions(self) -> list[NDArray[np.int32]]:
+        """Give the actions of every task's parts, one after another."""
+        return np.split(self.buffers["actions_out"].read().copy(), self._stretches["output"][1:])
 
-    def actions(self) -> list[list[NDArray[np.int32]]]:
-        return self._by_task("actions_out")
-
-    def _by_task(self, name: str) -> list[list[NDArray]]:
-        parts = np.split(self.buffers[name].read(), self._stretches["output"][1:])
-        return [
-            parts[first:stop] for first, stop in zip(self._first_stretches, self._first_stretches[1:], strict=False)
-        ]
+    def q_values(self, position: float) -> NDArray[np.float32]:
+        """Give each action's value at the last bar of the last part, where the account had that position."""
+        return self._heads.q_values(self.buffers["values_out"].read()[-1], position)

@@ -4,6 +4,7 @@ Each layer is a matrix stored [in, out] and then its bias. Hidden layers end in 
 ReLU. With `agent.network`, the user's torch module replaces the hidden layers and its parameters lead the vector.
 """
 
+from foxrl.sim.observation import ObservationSpec
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, Record, record
-from foxrl.sim.market import network_inputs, padded_size
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import head_actions
 
@@ -101,10 +101,8 @@ def _start_on(pairs: Pairs, matrix: NDArray[np.float32], biases: NDArray[np.floa
             matrix[[one, other], unit] += _PAIR_WEIGHTS[place]
 
 
-def make_network(
-    hidden: Sequence[int], factory: str | None, user_features: int, trading: TradingOptions, wide: bool = False
-) -> Network:
-    observations = padded_size(user_features, wide)
+def make_network(hidden: Sequence[int], factory: str | None, spec: ObservationSpec, trading: TradingOptions) -> Network:
+    observations = spec.padded_size
     heads, choices = len(head_actions(trading)), (len(trading.sizes), len(trading.orders), len(trading.stops))
     # A head each, the state's value and the direction logit, padded as the observations are.
     outputs = -(-(heads + 2) // 16) * 16
@@ -112,5 +110,5 @@ def make_network(
         return Network((observations, *hidden, outputs), observations, heads, choices)
     from foxrl.agents.qnet.trunk import Trunk
 
-    trunk = Trunk(factory, network_inputs(user_features, wide))
+    trunk = Trunk(factory, spec.network_size)
     return Network((trunk.width, outputs), observations, heads, choices, trunk)

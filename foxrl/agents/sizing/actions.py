@@ -1,56 +1,119 @@
-"""Plans for separate accounts: how long a forecast is taken to last, and how large a position it is worth."""
+"""The built-in policy for separate accounts: how long a forecast is taken to last, and what position it is worth."""
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.terms import DRIFT, FAST, NETWORK, SLOW
-from foxrl.agents.sizing.policy import Draft, Plan, in_sample_sharpes
+from foxrl.agents.forecast.fitting import Signals
+from foxrl.agents.forecast.residual import trusted_residuals
+from foxrl.agents.forecast.terms import DRIFT, FAST, NETWORK, SIGNAL_GROUPS, SLOW
+from foxrl.agents.options import PortfolioOptions
+from foxrl.agents.policy import AccountState, Decided
+from foxrl.agents.qnet.ensemble import Ensemble, upload
+from foxrl.agents.qnet.evaluation import Evaluation, Task, as_trained
+from foxrl.agents.sizing.policy import Candidate, ForecastPolicy, in_sample_sharpes
+from foxrl.data.bars import Floats
+from foxrl.data.splits import Window, bar_count
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record
+from foxrl.sim.batch import BatchBacktest, Segment
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import SEPARATE
 
 # The bars for which a forecast counts against an order's cost; the share of that which its fast part gets; and the
 # position that a typical forecast asks for, as a share of the largest size.
 _CHOICES = tuple(itertools.product((1, 2, 4, 8, 16, 64), (1.0, 0.25), (0.7, 1.4)))
+# Bounds the memory that one evaluation's results take.
+_BARS_AT_ONCE = 2**26
 
 
-def as_trained(drift: float, trust: float = 1.0) -> Record:
-    """The ActionSizing of an agent in training."""
-    return record("ActionSizing", bias=drift, slow=1, fast=1, trust=trust)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ActionPolicy(ForecastPolicy):
+    """It takes the action of the highest value: the networks', plus the forecast's, less the known cost."""
+
+    kind, simulator, sizing_struct = "actions", SEPARATE, "ActionSizing"
+
+    @classmethod
+    def size(cls, context: ForecastContext, candidates: Sequence[Candidate], options: PortfolioOptions) -> list[Self]:
+        if candidates[0].trust.is_given:  # the values are then the user's objective, and are followed as they are
+            return [cls._of(context, one, as_trained(one.forecast.drift, one.trust.times), 0, False) for one in candidates]
+        return [
+            cls._of(context, candidate, sizing, sharpe, not candidate.risk_scale(sharpe))
+            for candidate, (sizing, sharpe) in zip(candidates, _best_sizings(context, candidates), strict=True)
+        ]
+
+    def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
+        # A live market's bars are rewritten in place, and building the buffers anew would take longer than deciding.
+        if market.cache.get(self, (None,))[:2] != (window, trading):
+            market.cache[self] = window, trading, *self._evaluation(market, trading, [self], [window])
+        *_, evaluation, (signals,) = market.cache[self]
+        signals.compute()
+        evaluation.run(account=account.account, orders=account.orders)
+        position = 0.0 if account.observation is None else account.observation[0]
+        return Decided(evaluation.actions(), evaluation.q_values(position))
+
+    @classmethod
+    def decide_batch(cls, batch: BatchBacktest, policies: Sequence[Self], segments: Sequence[Segment]) -> None:
+        windows = [segment.window for segment in segments]
+        at_once = max(_BARS_AT_ONCE // max(map(bar_count, windows)), 1)
+        for first in range(0, len(segments), at_once):
+            own = slice(first, first + at_once)
+            evaluation, _signals = cls._evaluation(batch.market, batch.trading, policies[own], windows[own])
+            evaluation.run()
+            batch.write(segments[own], evaluation.buffers["actions_out"])
+
+    @classmethod
+    def _evaluation(
+        cls, market: MarketData, trading: TradingOptions, policies: Sequence[Self], windows: Sequence[Window]
+    ) -> tuple[Evaluation, list[Signals]]:
+        """Set up one launch for all. The signals must be kept for as long as the evaluation is."""
+        signals = cls._signals_for(ForecastContext(market, trading), policies, windows)
+        buffers, members = upload(market.backend, [policy.followed for policy in policies])
+        tasks = [*map(Task, members, windows, (one.address for one in signals), (one.sizing for one in policies))]
+        return Evaluation(market, trading, policies[0].ensemble.network, buffers, tasks, keep_bars=True), signals
+
+    @cached_property
+    def followed(self) -> Ensemble:
+        """Give the networks whose values count."""
+        return self.ensemble if self.sizing["trust"] else self.ensemble.without_members()
+
+    def _group_shares(self) -> Floats:
+        shares = np.ones(len(SIGNAL_GROUPS))
+        shares[FAST], shares[NETWORK] = self.sizing["fast"] / self.sizing["slow"], bool(self.sizing["trust"])
+        return shares
 
 
-def plan_steps(context: ForecastContext, drafts: Sequence[Draft]) -> list[Plan]:
-    backend, table = context.backend, np.zeros((len(drafts), len(_CHOICES)), DTYPES["ActionBacktest"])
-    firsts = np.cumsum([0, *(len(_CHOICES) * draft.forecast.past.panel.symbols for draft in drafts)])
-    positions, rates = backend.zeros(int(firsts[-1]), np.float32), [one.forecast.past.times_a_year() for one in drafts]
-    periods = context.period_records([draft.forecast.past.in_sample() for draft in drafts])
-    for draft, own, first, rate, period in zip(drafts, table, firsts, rates, periods, strict=False):
-        past, trust = draft.forecast.past, draft.trust
-        own[:] = record(
-            "ActionBacktest",
-            period=period,
-            signals=draft.forecast.signals.address,
-            slopes=draft.slopes,
-            trust=trust.times,
-            centre=trust.centre,
-        )
-        own["sizing"] = [*_priors(draft, max(context.trading.sizes), rate)]
-        own["positions"] = positions.address + 4 * (first + past.panel.symbols * np.arange(len(own)))
+def _best_sizings(context: ForecastContext, candidates: Sequence[Candidate]) -> list[tuple[Record, float]]:
+    """Backtest every choice of each candidate in one launch. Returns the best ActionSizing and its Sharpe ratio."""
+    backend, table = context.backend, np.zeros((len(candidates), len(_CHOICES)), DTYPES["ActionBacktest"])
+    periods = [one.past.in_sample() for one in candidates]
+    residuals, _buffer = trusted_residuals(context, candidates, periods, [one.signals for one in candidates])
+    firsts = np.cumsum([0, *(len(_CHOICES) * period.panel.symbols for period in periods)])
+    positions, rates = backend.zeros(int(firsts[-1]), np.float32), [one.past.times_a_year() for one in candidates]
+    table["period"], table["slopes"] = context.period_records(periods)[:, None], np.array(residuals)[:, None]
+    for one, own, first, rate in zip(candidates, table, firsts, rates, strict=False):
+        own["signals"], own["trust"], own["centre"] = one.signals.address, one.trust.times, one.trust.centre
+        own["sizing"] = [*_sizings(one, max(context.trading.sizes), rate)]
+        own["positions"] = positions.address + 4 * (first + one.past.panel.symbols * np.arange(len(own)))
     buffers = {"backtests": backend.upload(table), "sums_out": backend.zeros(table.size, "InSampleSums")}
     job = record("ActionBacktestJob", context=context.with_returns, **buffers)
     backend.module("forecast/action_sizing.cu").launch("backtest_actions", job, table.size, WARP)
-    sharpes = in_sample_sharpes(buffers["sums_out"].read())[0].reshape(len(drafts), -1)
+    sharpes = in_sample_sharpes(buffers["sums_out"].read())[0].reshape(len(candidates), -1)
     return [
-        draft.plan(max(own.max(), 0) * np.sqrt(rate), prior=tried[own.argmax()])
-        for draft, own, tried, rate in zip(drafts, sharpes, table["sizing"], rates, strict=True)
+        (np.array(tried[own.argmax()]), max(own.max(), 0) * np.sqrt(rate))
+        for own, tried, rate in zip(sharpes, table["sizing"], rates, strict=True)
     ]
 
 
-def _priors(draft: Draft, largest: float, times_a_year: float) -> Iterator[tuple[float, ...]]:
-    """A position is worth its forecast less a quadratic risk, so a faint forecast asks for a small one or for none."""
-    forecast, trust, squares = draft.forecast, draft.trust, draft.sizes**2
-    faintest = draft.full_sharpe / np.sqrt(times_a_year) * forecast.diversified
+def _sizings(candidate: Candidate, largest: float, times_a_year: float) -> Iterator[tuple[float, ...]]:
+    """Give an ActionSizing for each choice. A position is worth its forecast less a quadratic risk (mean-variance)."""
+    forecast, trust, squares = candidate.forecast, candidate.trust, candidate.sizes**2
+    faintest = candidate.full_sharpe / np.sqrt(times_a_year) * forecast.diversified
     for bars, fast, reach in _CHOICES:
         typical = max(np.sqrt(squares[DRIFT] + squares[SLOW] + fast**2 * (squares[FAST] + squares[NETWORK])), faintest)
         bias = forecast.drift - fast * trust.times * trust.centre

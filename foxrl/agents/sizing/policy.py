@@ -1,108 +1,144 @@
-"""All that turns a team's networks and a market's features into orders, beside the networks themselves."""
+"""What the built-in policies share: a forecast, networks as far as they are trusted, and a rule that sizes both."""
 
-from collections.abc import Mapping
+import hashlib
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.agents.forecast.fitting import Forecast
-from foxrl.agents.forecast.residual import Trust
-from foxrl.agents.forecast.terms import NETWORK
-from foxrl.agents.sizing.options import PortfolioOptions
+from foxrl.agents.forecast.context import ForecastContext, Period
+from foxrl.agents.forecast.fitting import Forecast, Signals
+from foxrl.agents.forecast.residual import NO_TRUST, Trust
+from foxrl.agents.forecast.terms import NETWORK, bars_needed
+from foxrl.agents.options import PortfolioOptions
+from foxrl.agents.policy import Content, Policy, Setup
+from foxrl.agents.qnet.ensemble import Ensemble
+from foxrl.agents.qnet.network import make_network
+from foxrl.agents.sizing.importance import inputs_used
 from foxrl.data.bars import Floats
+from foxrl.data.splits import Window
 from foxrl.files import as_structs
-from foxrl.gpu_kernels.records import DTYPES, Record
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record
+from foxrl.sim.observation import Inputs, ObservationSpec
 
-# `sharpe` is the yearly ratio that the plan expects after costs, and `risk_scale` the share of its full size that it
-# takes. A plan for separate accounts has a `prior`, and one for a shared account a `sizing`.
-TERMS = np.dtype(
-    [
-        *((name, "f8") for name in ("drift", "trust", "trusted_size", "trust_probability", "sharpe", "risk_scale")),
-        ("sizing", DTYPES["WeightSizing"]),
-        ("prior", DTYPES["ActionSizing"]),
-        ("shared", "i4"),
-    ]
-)
-# A plan takes its full size from this yearly Sharpe ratio on, and from that many standard errors of one.
+# A policy takes its full size from this yearly Sharpe ratio on, and from that many standard errors of one.
 _FULL_SHARPE, _FULL_ERRORS = 0.4, 1.5
-# Below this share of its full size, it stays flat.
+# Below this share of its full size, it abstains.
 LEAST_RISK_SCALE = 0.25
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    effects: Record  # Effect
-    terms: Record  # TERMS
+class Candidate(NamedTuple):
+    """A policy that is yet to be sized."""
 
-    @property
-    def shared(self) -> bool:
-        return bool(self.terms["shared"])
-
-    @property
-    def is_flat(self) -> bool:
-        return not self.terms["risk_scale"]
-
-    def resized(self, trained: PortfolioOptions, wanted: PortfolioOptions) -> "Plan":
-        """With another target and other limits."""
-        terms = self.terms.copy()
-        set_scale(terms["sizing"], wanted.volatility / trained.volatility, wanted)
-        return Plan(self.effects, terms)
-
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        """As a shard or a policy stores it."""
-        return {"effects": self.effects, "plan": self.terms.reshape(1)}
-
-    @staticmethod
-    def read(arrays: Mapping[str, NDArray[Any]]) -> "Plan | None":
-        if "plan" not in arrays:
-            return None
-        return Plan(as_structs(arrays["effects"], DTYPES["Effect"]), as_structs(arrays["plan"], TERMS).reshape(()))
-
-
-def set_scale(sizing: Record, factor: float, limits: PortfolioOptions) -> None:
-    sizing["shares"] *= factor
-    sizing["band"] *= factor
-    sizing["max_gross"], sizing["max_weight"] = limits.max_gross, limits.max_weight or limits.max_gross
-
-
-class Draft(NamedTuple):
-    """What a plan is made from."""
-
+    past: Period  # what it has learned from
     forecast: Forecast
-    trust: Trust
-    slopes: int  # the address of the team's slopes over the trial's period; 0 if it is not trusted
+    signals: Signals  # of the forecast, over that period at least
+    ensemble: Ensemble
+    trust: Trust = NO_TRUST
 
     @property
     def sizes(self) -> Floats:
-        """Of each book's forecast."""
+        """Give the root mean square of each signal group's forecast."""
         sizes = self.forecast.sizes.copy()
         sizes[NETWORK] = self.trust.size
         return sizes
 
     @property
     def full_sharpe(self) -> float:
-        return float(max(_FULL_SHARPE, _FULL_ERRORS / np.sqrt(self.forecast.past.years)))
+        return float(max(_FULL_SHARPE, _FULL_ERRORS / np.sqrt(self.past.years)))
 
-    def plan(self, sharpe: float, **parts: Any) -> Plan:
-        risk_scale = min(sharpe / self.full_sharpe, 1.0)
-        given = {"risk_scale": risk_scale * (risk_scale >= LEAST_RISK_SCALE)} | parts
-        given |= {
-            "trust": self.trust.times,
-            "trusted_size": self.trust.size,
-            "trust_probability": self.trust.probability,
+    def risk_scale(self, sharpe: float) -> float:
+        """Give the share of its full size that an expected yearly Sharpe ratio earns it."""
+        scale = min(sharpe / self.full_sharpe, 1.0)
+        return scale if scale >= LEAST_RISK_SCALE else 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ForecastPolicy(Policy):
+    sizing_struct: ClassVar[str]
+
+    forecast: Forecast
+    ensemble: Ensemble
+    trust: Trust
+    sizing: Record
+    expected_sharpe: float  # a year's, after costs; 0 if it expects nothing
+
+    @classmethod
+    @abstractmethod
+    def size(cls, context: ForecastContext, candidates: Sequence[Candidate], options: PortfolioOptions) -> list[Self]:
+        """Choose each one's sizing by backtests on its own past."""
+
+    @classmethod
+    def _of(cls, context: ForecastContext, candidate: Candidate, sizing: Record, sharpe: float, abstains: bool) -> Self:
+        learned = {name: getattr(candidate, name) for name in ("forecast", "ensemble", "trust")}
+        inputs = context.market.spec.inputs
+        return cls(inputs=inputs, sizing=sizing, expected_sharpe=sharpe, abstains=abstains, **learned)
+
+    @abstractmethod
+    def _group_shares(self) -> Floats:
+        """Give how much each signal group counts: 1 is in full, and 0 not at all."""
+
+    def signals(self, context: ForecastContext, window: Window) -> Signals:
+        return self.forecast.signals(context, window)
+
+    @staticmethod
+    def _signals_for(
+        context: ForecastContext, policies: Sequence["ForecastPolicy"], windows: Sequence[Window]
+    ) -> list[Signals]:
+        """Compute each policy's signals over its window, once for those that share both."""
+        keys = [(policy.forecast, window) for policy, window in zip(policies, windows, strict=True)]
+        found = {key: policy.signals(context, key[1]) for key, policy in dict(zip(keys, policies, strict=True)).items()}
+        return [found[key] for key in keys]
+
+    def save(self) -> Content | None:
+        return self._content()
+
+    def _content(self) -> Content:
+        terms = {"sizing": self.sizing, "trust": self.trust._asdict(), "expected_sharpe": self.expected_sharpe}
+        return super()._content() | self.forecast.content() | self.ensemble.content() | terms
+
+    @classmethod
+    def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+        spec = ObservationSpec(setup.columns, Inputs[content["inputs"]])
+        return super()._read(content, setup) | {
+            "forecast": Forecast.read(content),
+            "ensemble": Ensemble.read(content, make_network(content["hidden"], setup.network, spec, setup.trading)),
+            "trust": Trust(**content["trust"]),
+            "sizing": as_structs(content["sizing"], DTYPES[cls.sizing_struct]),
+            "expected_sharpe": content["expected_sharpe"],
         }
-        terms = np.zeros((), TERMS)
-        for name, value in (given | {"drift": self.forecast.drift, "sharpe": sharpe}).items():
-            terms[name] = value
-        return Plan(self.forecast.effects, terms)
+
+    @property
+    def sha256(self) -> str:
+        """Hash the weights, and then the forecast's slopes and any drift, as little-endian float32."""
+        parts = self.ensemble.weights, self.forecast.effects["slope"], np.trim_zeros([self.forecast.drift])
+        return hashlib.sha256(b"".join(np.asarray(part, "<f4").tobytes() for part in parts)).hexdigest()
+
+    def history_bars(self, columns: int) -> int:
+        shares, effects = self._group_shares() * (not self.abstains), self.forecast.effects
+        terms = effects["term"][shares[effects["group"]] > 0]
+        places = {*terms["a"].tolist(), *terms["b"].tolist()} - {-1}
+        if shares[NETWORK]:
+            places.update(range(ObservationSpec(columns, self.inputs).network_size - ACCOUNT_FEATURES))
+        # Without the further inputs, nothing is averaged over more bars than a bar's own features are.
+        return bars_needed(places if self.inputs >= Inputs.V1 else (), columns)
+
+    def facts(self) -> dict[str, Any]:
+        expected, members = self.expected_sharpe or np.nan, max(len(self.ensemble), 1)
+        return super().facts() | {"members": members, "expected_sharpe": expected, "trust": self.trust.times}
+
+    def inputs_used(self, columns: Sequence[str]) -> list[dict[str, Any]]:
+        if self.abstains:
+            return []
+        return inputs_used(self.forecast, self.ensemble, self.trust, self._group_shares(), columns)
 
 
 def in_sample_sharpes(sums: Record) -> tuple[Floats, Floats]:
-    """From InSampleSums: the Sharpe ratio of one time after costs, and the deviation of its return."""
+    """Give, from InSampleSums, the Sharpe ratio of one time after costs, and the standard deviation of its return."""
     weight = np.maximum(sums["weight"], 1)
-    deviation = np.sqrt(sums["square"] / weight)
-    # Two books may expect the same profit, and an edge may have faded. So what the bars showed is a cap, down to half.
+    std = np.sqrt(sums["square"] / weight)
+    # Two groups may expect the same profit, and an edge may have faded. So what the bars showed is a cap, down to half.
     net = (np.minimum(sums["expected"], np.maximum(sums["earned"], 0.5 * sums["expected"])) - sums["cost"]) / weight
-    return np.divide(net, deviation, out=np.zeros(len(sums)), where=deviation > 0), deviation
+    return np.divide(net, std, out=np.zeros(len(sums)), where=std > 0), std

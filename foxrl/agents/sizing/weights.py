@@ -1,112 +1,79 @@
-"""Plans for a shared account (docs/portfolios.md), found by trials on the past bars."""
+"""The built-in policy for a shared account (docs/portfolios.md)."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.terms import DRIFT, FAST, NETWORK, SIGNAL_GROUPS
-from foxrl.agents.sizing.allocation import Allocation, Allocations
-from foxrl.agents.sizing.options import PortfolioOptions
-from foxrl.agents.sizing.policy import LEAST_RISK_SCALE, Draft, Plan, in_sample_sharpes, set_scale
+from foxrl.agents.forecast.residual import trusted_residuals
+from foxrl.agents.options import PortfolioOptions
+from foxrl.agents.policy import AccountState, Decided
+from foxrl.agents.sizing.allocation import Allocation, allocate
+from foxrl.agents.sizing.policy import Candidate, ForecastPolicy
+from foxrl.agents.sizing.search import best_sizings, rescaled
 from foxrl.data.bars import Floats
-from foxrl.gpu_kernels.records import Record, record
-
-# How one book may be traded: the rate at which it follows its forecast, and its band as a share of a typical position.
-_WAYS = ((1.0, 0.0), (1.0, 0.25), (1.0, 0.7), (1.0, 1.4), (0.35, 0.1), (0.35, 0.4), (0.1, 0.2), (0.03, 0.1))
-_DRIFT_WAYS = ((1.0, 0.25),)
-_BANDS = (0.0, 0.05, 0.12, 0.25, 0.45, 0.8, 1.4)
-# A book is not tried if its forecast is below this share of the largest.
-_LEAST_BOOK = 0.05
-_UNLIMITED = 1e9
-# For each book, those that are traded with it. The network corrects the forecast, so it is no book of its own.
-_TOGETHER = np.eye(len(SIGNAL_GROUPS))
-_TOGETHER[FAST, NETWORK], _TOGETHER[NETWORK, NETWORK] = 1, 0
+from foxrl.data.splits import Window
+from foxrl.gpu_kernels.records import DTYPES, Record
+from foxrl.sim.batch import BatchBacktest, Segment, WeightBatch
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import SHARED
 
 
-class _Trial(NamedTuple):
-    sizing: Record
-    sharpe: float  # a year's
-    deviation: float  # of one time's return
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WeightPolicy(ForecastPolicy):
+    """It holds each symbol by its forecast and its risk, within a no-trade band, at a target volatility."""
 
+    kind, simulator, sizing_struct = "weights", SHARED, "WeightSizing"
 
-class _Search:
-    """One draft's trials, and what follows from them."""
-
-    def __init__(self, draft: Draft, options: PortfolioOptions) -> None:
-        self.draft, self._options = draft, options
-        self.root = np.sqrt(draft.forecast.past.times_a_year())
-        self._risk, self._sizes = options.volatility / self.root, np.sqrt(_TOGETHER @ draft.sizes**2)
-        self._books = np.flatnonzero(self._sizes > max(_LEAST_BOOK * self._sizes.max(), 1e-9)).tolist()
-
-    def each_book(self) -> list[Record]:
-        """Alone, in each way. Orders are tried at about their real size, since impact depends on it."""
-        alone = _TOGETHER * self._risk / np.maximum(self._sizes, 1e-9)[:, None]
+    @classmethod
+    def size(cls, context: ForecastContext, candidates: Sequence[Candidate], options: PortfolioOptions) -> list[Self]:
         return [
-            self._sizing(alone[book], np.full(len(SIGNAL_GROUPS), rate), band * self._risk)
-            for book in self._books
-            for rate, band in (_DRIFT_WAYS if book == DRIFT else _WAYS)
+            cls._of(context, candidate, sizing, sharpe, not candidate.risk_scale(sharpe))
+            for candidate, (sizing, sharpe) in zip(candidates, best_sizings(context, candidates, options), strict=True)
         ]
 
-    def together(self, alone: Sequence[_Trial]) -> list[Record]:
-        """With each band. A book keeps its best rate, and takes risk in proportion to its Sharpe ratio."""
-        sharpes, shares, rates = np.zeros(len(SIGNAL_GROUPS)), np.zeros(len(SIGNAL_GROUPS)), np.ones(len(SIGNAL_GROUPS))
-        for book in self._books:
-            best = max((trial for trial in alone if trial.sizing["shares"][book]), key=lambda trial: trial.sharpe)
-            if best.sharpe >= LEAST_RISK_SCALE * self.draft.full_sharpe:
-                sharpes[book], rates[_TOGETHER[book] > 0] = best.sharpe, best.sizing["rates"][book]
-                shares += best.sizing["shares"] * best.sharpe / best.deviation
-        if not sharpes.any():
-            return []
-        shares *= self._risk / np.linalg.norm(sharpes)
-        typical = float(np.linalg.norm(shares * self.draft.sizes))
-        return [self._sizing(shares, rates, band * typical) for band in _BANDS]
+    def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
+        panel = market.panel(window)
+        table = market.backend.zeros(panel.bars, np.float64)
+        legs = self._allocate(ForecastContext(market, trading), [self], [window], [table.address], account.memory)
+        weights = table.read()
+        return Decided([weights[panel.rows_of(*rows)] for rows in window], memory=legs)
 
-    def plan(self, together: Sequence[_Trial]) -> Plan:
-        """The best, scaled to the target volatility as far as it is bold."""
-        best = max(together, key=lambda trial: trial.sharpe, default=None)
-        if best is None or best.sharpe <= 0:
-            return self.draft.plan(0.0, shared=True)
-        plan = self.draft.plan(best.sharpe, shared=True, sizing=best.sizing)
-        set_scale(plan.terms["sizing"], float(plan.terms["risk_scale"]) * self._risk / best.deviation, self._options)
-        return plan
+    @classmethod
+    def decide_batch(cls, batch: BatchBacktest, policies: Sequence[Self], segments: Sequence[Segment]) -> None:
+        assert isinstance(batch, WeightBatch)
+        context = ForecastContext(batch.market, batch.trading)
+        cls._allocate(context, policies, [segment.window for segment in segments], batch.tables(segments))
 
-    def _sizing(self, shares: Floats, rates: Floats, band: float) -> Record:
-        return record(
-            "WeightSizing",
-            shares=shares,
-            rates=rates,
-            band=band,
-            drift=self.draft.forecast.drift,
-            trust=self.draft.trust.times,
-            centre=self.draft.trust.centre,
-            max_gross=_UNLIMITED,
-            max_weight=_UNLIMITED,
-            neutral=self._options.neutral,
-        )
+    @classmethod
+    def _allocate(
+        cls,
+        context: ForecastContext,
+        policies: Sequence[Self],
+        windows: Sequence[Window],
+        tables: ArrayLike,
+        legs: Record | None = None,
+    ) -> Record:
+        """Write each policy's weights to the table at its address, and return the Legs that are left."""
+        signals, periods = cls._signals_for(context, policies, windows), [*map(context.period, windows)]
+        residuals, _buffer = trusted_residuals(context, policies, periods, signals)
+        wanted = [*map(Allocation, periods, (one.sizing for one in policies), signals, residuals)]
+        return allocate(context, wanted, tables, legs)[0]
 
+    def _group_shares(self) -> Floats:
+        """A group that does not pay for its trades is not held."""
+        return np.asarray(self.sizing["shares"] > 0, np.float64)
 
-def plan_sizing(context: ForecastContext, drafts: Sequence[Draft], options: PortfolioOptions) -> list[Plan]:
-    searches = [_Search(draft, options) for draft in drafts]
-    alone = _tried(context, searches, [search.each_book() for search in searches])
-    together = _tried(context, searches, [search.together(own) for search, own in zip(searches, alone, strict=True)])
-    return [search.plan(own) for search, own in zip(searches, together, strict=True)]
+    def memory_type(self, columns: int) -> np.dtype[Any]:
+        return DTYPES["Leg"]
 
+    @property
+    def max_gross(self) -> float:
+        return float(self.sizing["max_gross"])
 
-def _tried(
-    context: ForecastContext, searches: Sequence[_Search], sizings: Sequence[list[Record]]
-) -> list[list[_Trial]]:
-    """All in one launch."""
-    wanted = []
-    for search, own in zip(searches, sizings, strict=True):
-        forecast, period = search.draft.forecast, search.draft.forecast.past.in_sample()
-        wanted += [Allocation(period, sizing, forecast.signals.address, search.draft.slopes) for sizing in own]
-    results = zip(*in_sample_sharpes(Allocations(context, wanted, weights=False).run().sums()), strict=True)
-    return [
-        [
-            _Trial(sizing, sharpe * search.root, deviation)
-            for sizing, (sharpe, deviation) in zip(own, results, strict=False)
-        ]
-        for search, own in zip(searches, sizings, strict=True)
-    ]
+    def resized(self, trained: PortfolioOptions, wanted: PortfolioOptions) -> Self:
+        return replace(self, sizing=rescaled(self.sizing, wanted.volatility / trained.volatility, wanted))

@@ -1,11 +1,12 @@
 """The test of a user's function for look-ahead: on bars that are cut short, it must give the same earlier values."""
 
+from foxrl.agents.user.fingerprint import Compute, differs
+from foxrl.sim.series import between
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.user.own import until
 from foxrl.data.bars import Bars, Floats, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
@@ -13,20 +14,12 @@ from foxrl.errors import FoxrlError
 Times = NDArray[np.datetime64]
 
 _ANYWHERE, _AT_CHANGES, _BEFORE_MOVES, _EARLY = 8, 16, 4, 5
-# Of a column's typical size. Sums taken in another order differ by less, also in float32.
-_ROUNDING = 1e-5
 
 
-def check_causal(compute: Callable[[Bars], Floats], bars: Bars, who: object, names: tuple[str, ...] = ()) -> Floats:
-    """`compute` gives [rows of the frame, columns]. Returns what it gives for all the bars."""
+def check_causal(compute: Compute, bars: Bars, who: object, names: tuple[str, ...] = ()) -> Floats:
+    """Refuse a function whose earlier values change with later bars. Returns what it gives for all the bars."""
     whole, times = compute(bars), np.concatenate([one.time for one in bars.series])
-    sizes = np.abs(np.where(np.isfinite(whole), whole, 0))
-    allowed = _ROUNDING * sizes.sum(axis=0) / np.maximum(np.count_nonzero(sizes, axis=0), 1)
-
-    def differ(first: Floats, second: Floats) -> NDArray[np.bool_]:
-        return ~np.isclose(first, second, rtol=_ROUNDING, atol=allowed, equal_nan=True)
-
-    if differ(compute(bars), whole).any():
+    if differs(compute(bars), whole, whole).any():
         raise FoxrlError(
             f"{who} gives other values each time that it is called on the same bars, so it cannot be checked for "
             "look-ahead. Seed its random numbers inside it, and keep no state between calls."
@@ -36,12 +29,12 @@ def check_causal(compute: Callable[[Bars], Floats], bars: Bars, who: object, nam
     for last in _cuts(whole, bars, times, all_times, quarter):
         kept, is_early = np.flatnonzero(times <= last), last < quarter
         try:
-            short = compute(until(bars, last))
+            short = compute(between(bars, last=last))
         except FoxrlError:
             if is_early:  # a function may need some history to run at all
                 continue
             raise
-        wrong = differ(short, whole[kept]) & ~(is_early & np.isnan(whole[kept]))
+        wrong = differs(short, whole[kept], whole) & ~(is_early & np.isnan(whole[kept]))
         if wrong.any():
             rows, columns = np.nonzero(wrong)
             first = times[kept[rows]].argmin()

@@ -1,129 +1,198 @@
 """An agent of the user's that learns from Gymnasium envs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.run_stats import Progress, RunStats
-from foxrl.agents.strategy import Fitted, Job, Task
-from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, until, users_code
-from foxrl.data.bars import Series
+from foxrl.agents.options import PortfolioOptions
+from foxrl.agents.policy import AccountState, Content, Decided, Setup
+from foxrl.agents.strategy import Fit, Job, Monitor
+from foxrl.agents.user.calling import callable_or_refuse, users_code
+from foxrl.agents.user.learning import LearnedPolicy, LearningStrategy, Load, Save
+from foxrl.agents.user.own import bars_of
+from foxrl.data.bars import Floats
 from foxrl.data.splits import Rows, Window, parts_of
-from foxrl.envs.env import TradingEnv
-from foxrl.envs.portfolio_env import PortfolioEnv
+from foxrl.envs.env import TradingEnv, checked_action
+from foxrl.envs.portfolio_env import PortfolioEnv, checked_weights, portfolio_observation
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.records import LOOKBACK, WARMUP
-from foxrl.sim.market import Contents, Market
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, LOOKBACK, WARMUP, Record
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs, ObservationSpec
 from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.portfolio import SharedAccount
 from foxrl.sim.rules import HOLD
-from foxrl.sim.simulator import Actions
+from foxrl.sim.series import between
+from foxrl.sim.simulator import SEPARATE, SHARED, Orders
 from foxrl.sim.weights import SEPARATE_OPTIONS
 
 Act = Callable[[NDArray[np.float32]], Any]
 
 
-class EnvAgent(OwnStrategy):
-    """`fit(train_env, validation_env, seed)` gives `act(observation)`. No env holds a bar later than its own."""
+class EnvAgent(LearningStrategy):
+    """`fit(train_env, validation_env, seed)` gives `act(observation)`. No env holds a bar later than its own.
 
-    keys, always_shared, jobs_a_core = ("reward",), False, 1
+    `save(act, folder)` and `load(folder)` store what `fit` gave. Without them, opening a policy calls `fit` again.
+    """
 
-    def __init__(self, fit: Callable[[Any, Any, int], Act]) -> None:
+    keys, always_shared, agents_a_core = ("reward",), False, 1
+    policy_type: type["EnvPolicy"]
+
+    def __init__(self, fit: Callable[[Any, Any, int], Act], *, save: Save | None = None, load: Load | None = None):
         callable_or_refuse(fit, "foxrl.EnvAgent")
-        super().__init__(fit)
+        super().__init__(fit, save, load)
         self._fit = fit
 
-    def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
-        return Market(series, cpu_backend(), False, contents)
+    def under(self, trading: TradingOptions, portfolio: PortfolioOptions, reward: RewardOptions) -> Self:
+        own = super().under(trading, portfolio, reward)
+        own.policy_type = PortfolioEnvPolicy if portfolio.shared else SymbolEnvPolicy
+        own.inputs = Inputs.CROSS_SECTION if portfolio.shared else Inputs.V0
+        return own
 
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Fitted:
-        """Each job trades before the next is fitted: `fit` may keep one model, which then learns the test bars."""
-        stats.learner, decided = self.identity, []
-        with stats.timing("training"):
+    def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
+        """Fit each job, and let it trade before the next: `fit` may keep one model, which then learns the test bars."""
+        fits = []
+        with monitor.stats.timing("training"):
             for job in jobs:
-                own: dict[str, Any] = {key.removeprefix("reward."): value for key, value in job.setting.items()}
-                envs = _Envs(market, self.trading, replace(self.reward, **own), self.shared)
-                train, validation = envs.over(job.train, WARMUP), envs.over(job.validation, WARMUP)
-                # A study reports only the training bars of its first job.
-                windows = [job.train] * (job.train == jobs[0].train) + [job.validation, job.test]
-                with users_code(self, f"in {job.fold} of {job.market}"):
-                    act = self._fit(train, validation, job.seed % 2**31)
-                    if not callable(act):
-                        raise FoxrlError(f"{self} returned {act!r:.60}. Return a function from observation to action.")
-                    decided.append({window: envs.played(window, act) for window in windows})
-                show(len(decided) / len(jobs))
-        return _Played(market, decided, self.shared)
+                known = {"where": f"in {job.fold} of {job.market}", "symbols": market.source.symbols}
+                policy = self.policy_type(inputs=self.inputs, strategy=self, learned=self.learn(market, job), **known)
+                if job.is_saved:
+                    policy = policy.for_saving(market, job, model=self.pack(policy.model, market, job))
+                train, validation, _ = job.members[0]
+                # Only the first fold's training bars are reported.
+                windows = [train, validation, job.test] if job.is_reported and job.fold == "fold 1" else [validation, job.test]
+                played = {window: policy.decide(market, window, self.trading).orders for window in windows if window}
+                fits.append(Fit(replace(policy, learned=None, played=played)))
+                monitor.show(len(fits) / len(jobs))
+        return fits
+
+    def learn(self, market: MarketData, job: Job) -> Act:
+        setting: dict[str, Any] = {key.removeprefix("reward."): value for key, value in job.setting.items()}
+        (*windows, seed), reward = job.members[0], replace(self.reward, **setting)
+        envs = [self.policy_type.env(market, window, self.trading, reward) for window in windows]
+        with users_code(self, f"in {job.fold} of {job.market}"):
+            act = self._fit(envs[0], envs[1], seed % 2**31)
+        if not callable(act):
+            raise FoxrlError(f"{self} returned {act!r:.60}. Return a function from observation to action.")
+        return act
 
 
-class _Played(Fitted):
-    def __init__(self, market: Market, decided: Sequence[dict[Window, Actions]], shared: bool) -> None:
-        super().__init__(market)
-        self._decided, self.shared = decided, shared
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EnvPolicy(LearnedPolicy):
+    symbols: Sequence[str]  # in the order of a portfolio's observation
+    played: Mapping[Window, Orders] = field(default_factory=dict)  # on the market that it was fitted on
 
-    def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
-        return (self._decided[task.team[0]][task.window] for task in tasks)
+    @staticmethod
+    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> gymnasium.Env[Any, Any]:
+        """Make the env that trades a window."""
+        raise NotImplementedError
+
+    def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
+        if window in self.played:
+            return Decided(self.played[window])
+        with users_code(self.strategy, self.where):
+            return self._play(market, window, trading, account)
+
+    def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
+        raise NotImplementedError
+
+    def _act(self, observation: NDArray[np.float32], check: Callable[[Any, int], Any], count: int) -> Any:
+        action = self.model(observation)
+        try:
+            return check(action, count)
+        except FoxrlError as error:
+            raise FoxrlError(
+                f"The EnvAgent's act returned a {type(action).__name__} that the env refuses. {error} Return the "
+                "action alone; with Stable-Baselines3 that is model.predict(observation)[0]."
+            ) from None
+
+    def _content(self) -> Content:
+        return super()._content() | {"symbols": self.symbols}
+
+    @classmethod
+    def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+        return super()._read(content, setup) | {"symbols": content["symbols"]}
 
 
-@dataclass(frozen=True)
-class _Envs:
-    market: Market
-    trading: TradingOptions
-    reward: RewardOptions
-    shared: bool
+class SymbolEnvPolicy(EnvPolicy):
+    kind, simulator = "symbol_env", SEPARATE
 
-    def over(self, window: Window, lead: int) -> gymnasium.Env[Any, Any]:
-        """A symbol's own account has `lead` earlier bars, and a shared one all of them."""
-        bars, options = bars_of(self.market, window), asdict(self.trading)
-        if not self.shared:
-            longer = tuple(Rows(series, max(start - lead, 0), stop) for series, start, stop in window)
-            parts = tuple(parts_of(self.market.series, longer))
-            return TradingEnv(replace(bars, series=parts), reward=asdict(self.reward), **options)
-        ends = [part.time[row] for part in parts_of(self.market.series, window) for row in (0, -1)]
-        kept = {name: value for name, value in options.items() if name not in SEPARATE_OPTIONS}
-        # Every fold's env has the same symbols, also those that are yet to start.
-        return PortfolioEnv(until(bars, max(ends)), start=min(ends), symbols=bars.symbols, **kept)
+    @staticmethod
+    def env(
+        market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions, lead: int = WARMUP
+    ) -> TradingEnv:
+        longer = [Rows(series, max(start - lead, 0), stop) for series, start, stop in window]
+        bars = replace(market.source, series=tuple(parts_of(market.series, longer)))
+        return TradingEnv(bars, reward=asdict(reward), **asdict(trading))
 
-    def played(self, window: Window, act: Act) -> Actions:
-        return self._weights(window, act) if self.shared else [self._actions(rows, act) for rows in window]
+    def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
+        if account.observation is not None:
+            return Decided([np.array([self._act(account.observation, checked_action, trading.action_count)], np.int32)])
+        return Decided([self._actions(market, rows, trading) for rows in window])
 
-    def _actions(self, rows: Rows, act: Act) -> NDArray[np.int32]:
+    def _actions(self, market: MarketData, rows: Rows, trading: TradingOptions) -> NDArray[np.int32]:
         actions, lead = np.full(rows.bars, HOLD, np.int32), min(rows.start, LOOKBACK)
         if lead + rows.bars < WARMUP + 2:
             return actions
-        env = self.over((rows,), LOOKBACK)
+        env = self.env(market, [rows], trading, self.strategy.reward, LOOKBACK)
         observation, _ = env.reset(seed=0)
         for _ in range(WARMUP, lead):
             observation = env.step(HOLD)[0]
-        for bar in range(max(WARMUP - lead, 0), rows.bars - 1):
-            action = act(observation)
-            observation, _, ruined, _, _ = _step(env, action)
-            actions[bar] = np.asarray(action).item()
+        for bar in range(max(WARMUP - lead, 0), rows.bars):
+            actions[bar], ruined = self._act(observation, checked_action, trading.action_count), False
+            if bar < rows.bars - 1:
+                observation, _, ruined, _, _ = env.step(actions[bar])
             if ruined:
                 break
         return actions
 
-    def _weights(self, window: Window, act: Act) -> Actions:
-        env, panel = self.over(window, 0), self.market.panel(window)
-        times = panel.schedule.times[slice(*panel.times_of(window))]
-        table, (observation, info), ended = np.full((len(times), panel.symbols), np.nan), env.reset(seed=0), False
-        while not ended:
-            place, action = np.searchsorted(times, info["time"]), act(observation)
-            observation, _, ruined, truncated, info = _step(env, action)
-            table[place], ended = action, ruined or truncated
-        parts = zip(window, parts_of(self.market.series, window), strict=True)
-        return [table[np.searchsorted(times, part.time), rows.series - panel.first_series] for rows, part in parts]
 
+class PortfolioEnvPolicy(EnvPolicy):
+    kind, simulator = "portfolio_env", SHARED
 
-def _step(env: gymnasium.Env[Any, Any], action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-    try:
-        return env.step(action)
-    except FoxrlError as error:
-        raise FoxrlError(
-            f"The EnvAgent's act returned a {type(action).__name__} that the env refuses. {error} Return the action "
-            "alone; with Stable-Baselines3 that is model.predict(observation)[0]."
-        ) from None
+    @staticmethod
+    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> PortfolioEnv:
+        bars = bars_of(market, window)
+        ends = [part.time[row] for part in parts_of(market.series, window) for row in (0, -1)]
+        options = {name: value for name, value in asdict(trading).items() if name not in SEPARATE_OPTIONS}
+        # Every fold's env has the same symbols, also those that are yet to start.
+        return PortfolioEnv(between(bars, last=max(ends)), start=min(ends), symbols=bars.symbols, **options)
+
+    def memory_type(self, columns: int) -> np.dtype[Any]:
+        """Keep the features of each symbol's latest bar."""
+        return np.dtype([("features", np.float32, ObservationSpec(columns, self.inputs).size - ACCOUNT_FEATURES)])
+
+    def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
+        panel = market.panel(window)
+        (first, stop), places = panel.times_of(window), self._places(bars_of(market, window).symbols)
+        blank = np.zeros(panel.symbols, self.memory_type(market.spec.columns))
+        memory = blank if account.memory is None else account.memory.copy()
+        simulated = SharedAccount(market, panel, trading, first, stop, fills=False, by_bar=False)
+        table, bars = simulated.buffers["weights"].read(), market.bars.read()[panel.first_row :]
+        table[:] = np.nan
+        for time in range(first, stop):
+            simulated.run(2 * time, 2 * time + 1)
+            present, rows = panel.schedule.at(time)["symbol"], panel.schedule.at(time)["row"]
+            memory["features"][present] = market.features.read()[panel.first_row + rows, : blank["features"].shape[1]]
+            if simulated.equity > 0 and bars["is_warm"][rows].any():
+                held = simulated.held_weights() if account.weights is None else account.weights
+                table[rows] = self._weights(held, present, memory, places)[present]
+            simulated.run(2 * time + 1, 2 * time + 2)
+        return Decided([table[panel.rows_of(*rows)] for rows in window], memory=memory)
+
+    def _places(self, symbols: Sequence[str]) -> NDArray[np.intp]:
+        """Find each symbol in the observation. One that the agent never had is put after all, and gets no order."""
+        if len(symbols) == len(self.symbols) == 1:
+            return np.zeros(1, np.intp)
+        places = {name: place for place, name in enumerate(self.symbols)}
+        return np.array([places.get(name, len(places)) for name in symbols])
+
+    def _weights(self, held: Floats, present: NDArray[np.intp], memory: Record, places: NDArray[np.intp]) -> Floats:
+        count, features = len(self.symbols), memory["features"]
+        weights, latest = np.zeros(count + 1), np.zeros((count + 1, features.shape[1]), np.float32)
+        weights[places], latest[places] = held, features
+        observation = portfolio_observation(weights[:count], places[present], latest[:count])
+        return np.append(self._act(observation, checked_weights, count), np.nan)[places]

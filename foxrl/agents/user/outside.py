@@ -1,5 +1,7 @@
 """Leaks in what a user's function looks up outside its frame, which cutting the frame short cannot show."""
 
+from foxrl.agents.user.fingerprint import Compute
+from foxrl.sim.series import between, by_symbol
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -18,14 +20,14 @@ _LEAST_LIKENESS = 0.5
 
 def leaks_in(values: Floats, bars: Bars, names: tuple[str, ...]) -> list[Leak]:
     """`values` are [rows of the frame, names]. A hole repeats the last value."""
-    own = np.split(np.where(np.isfinite(values), values, np.nan), np.cumsum([*map(len, bars.series)])[:-1])
+    own = by_symbol(np.where(np.isfinite(values), values, np.nan), bars)
     filled = (pd.DataFrame(table).ffill().fillna(0).to_numpy() for table in own)
     series = tuple(replace(one, features=table) for one, table in zip(bars.series, filled, strict=True))
     return find_leaks(replace(bars, series=series, feature_names=names), whole_window(series))
 
 
 def outside_leaks(
-    compute: Callable[[Bars], Floats], values: Floats, bars: Bars, who: object, names: tuple[str, ...]
+    compute: Compute, values: Floats, bars: Bars, who: object, names: tuple[str, ...]
 ) -> list[Note]:
     """`compute` gave `values`, and passed the check on cut bars. So what it makes of the frame alone is no leak."""
     if not (leaks := leaks_in(values, bars, names)):
@@ -33,7 +35,7 @@ def outside_leaks(
     # The same bars in other years and other rows: only a function of the frame gives the same for them.
     times = timeline(bars.series)
     first = times[len(times) // 8]
-    parts = filter(len, (one[np.searchsorted(one.time, first) :] for one in bars.series))
+    parts = between(bars, first).series
     moved = replace(bars, series=tuple(replace(one, time=one.time + _SAME_CALENDAR) for one in parts))
     kept = pd.DataFrame(values[np.concatenate([one.time >= first for one in bars.series])], columns=names)
     try:

@@ -1,88 +1,105 @@
-"""What the user's strategies have in common."""
+"""What the user's strategies, and their policies, have in common."""
 
+from foxrl.agents.user.calling import name_of
 import copy
 import hashlib
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from foxrl.agents.sizing.options import PortfolioOptions
-from foxrl.agents.strategy import Strategy
-from foxrl.data.bars import Bars, Note
-from foxrl.data.splits import Window
+from foxrl.agents.options import PortfolioOptions
+from foxrl.agents.policy import FLAT_ACCOUNT, Content, Policy, Setup
+from foxrl.agents.strategy import Job, Strategy
+from foxrl.agents.user.fingerprint import Fingerprint
+from foxrl.data.bars import Bars, Floats
+from foxrl.data.splits import Window, whole_window
 from foxrl.errors import FoxrlError
-from foxrl.sim.market import Market
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import RewardOptions, TradingOptions
+
+# Separate accounts do not affect each other, so a few stand for all in a fingerprint.
+_CHECKED_ACCOUNTS = 4
 
 
 class OwnStrategy(Strategy):
-    # Whatever `portfolio=` says.
-    always_shared = True
+    on_host = True
+    always_shared = True  # whatever `portfolio=` says
     trading: TradingOptions
     portfolio: PortfolioOptions
     reward: RewardOptions
 
     def __init__(self, code: object) -> None:
-        self._name = getattr(code, "__name__", type(code).__name__)
-        self.identity = repr(self)  # which every shard of a study must have
+        self._name = name_of(code)
+        self._identity = repr(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._name})"
 
     def under(self, trading: TradingOptions, portfolio: PortfolioOptions, reward: RewardOptions) -> Self:
-        """A copy with a study's settings."""
+        """Copy it with a run's settings."""
         own = copy.copy(self)
-        own.trading, own.portfolio, own.reward, own.shared = trading, portfolio, reward, portfolio.shared
+        own.trading, own.portfolio, own.reward = trading, portfolio, reward
         return own
 
-    def examine(self, bars: Bars) -> list[Note]:
-        """Before a study starts. It may refuse the bars, or give notes on them."""
-        return []
+    def describe(self, backend: Backend, columns: int) -> str:
+        return self._identity
 
     def identify_by(self, contents: bytes) -> None:
-        self.identity = f"{self} #{hashlib.sha256(contents).hexdigest()[:8]}"
+        self._identity = f"{self} #{hashlib.sha256(contents).hexdigest()[:8]}"
 
-    def check_unchanged(self, earlier: str) -> None:
-        """`earlier` is the identity in a finished shard."""
-        if earlier != self.identity:
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OwnPolicy(Policy):
+    """A policy that runs the user's code. Its file has no code, only a fingerprint of what the code decided."""
+
+    strategy: OwnStrategy
+    where: str = "on these bars"  # for messages
+    saved: Mapping[str, Any] | None = None  # what it stores beside its fields, if it is to be saved
+
+    def for_saving(self, market: MarketData, job: Job, **content: Any) -> Self:
+        """Add the fingerprint, and whatever else it stores."""
+        strategy, bars = self.strategy, bars_of(market, job.past)
+        sample = bars if self.simulator.shared else replace(bars, series=bars.series[:_CHECKED_ACCOUNTS])
+        content |= {"fingerprint": Fingerprint.of(self._orders, sample, self.kept_bars).content()}
+        content |= {"portfolio": asdict(strategy.portfolio), "reward": asdict(strategy.reward)}
+        return replace(self, saved=content | {"made_by": type(strategy).__name__})
+
+    def save(self) -> Content | None:
+        return None if self.saved is None else dict(self.saved) | self._content()
+
+    @classmethod
+    def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+        if type(setup.strategy).__name__ != content["made_by"]:
             raise FoxrlError(
-                f"The strategy has changed since the study began, from {earlier} to {self.identity}. The real market "
-                "and its nulls must have the same one: give it as it was, or start a new study."
+                f"The policy was made by a foxrl.{content['made_by']}, and strategy= is {setup.strategy}. Give the "
+                "strategy that was trained."
             )
+        settings = PortfolioOptions(**content["portfolio"]), RewardOptions(**content["reward"])
+        return super()._read(content, setup) | {"strategy": setup.strategy.under(setup.trading, *settings), "saved": content}
+
+    def verify(self) -> None:
+        assert self.saved is not None
+        Fingerprint.read(self.saved["fingerprint"]).check(self._orders, self.strategy, self._if_changed())
+
+    def _if_changed(self) -> str:
+        return "Give it as it was when the policy was saved, or train a new run."
+
+    def _orders(self, bars: Bars) -> Floats:
+        market, trading = MarketData(bars, self.inputs), self.strategy.trading
+        orders = self._decide(market, whole_window(bars.series), trading, FLAT_ACCOUNT).orders
+        return np.concatenate(orders, dtype=np.float64)[:, None]
+
+    @property
+    def sha256(self) -> str:
+        """Hash the fingerprint's bars and orders."""
+        assert self.saved is not None
+        return Fingerprint.read(self.saved["fingerprint"]).sha256
 
 
-def callable_or_refuse(code: object, what: str) -> None:
-    if not callable(code):
-        raise FoxrlError(f"{what} takes a function, and was given a {type(code).__name__}. See docs/strategies.md.")
-
-
-@contextmanager
-def users_code(who: object, where: str) -> Iterator[None]:
-    """Turns whatever it raises into an error that holds its traceback, since a worker cannot hand that on."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("foxrl.", "contextlib")):
-            frames = frames.tb_next
-        if frames is None and isinstance(error, FoxrlError):
-            raise
-        shown = "".join(traceback.format_exception(type(error), error, frames))
-        raise FoxrlError(f"{who} failed {where}:\n{shown}Mend it, and try again.") from error
-
-
-def until(bars: Bars, last: np.datetime64) -> Bars:
-    """Without the later bars, and without the symbols that have no others."""
-    parts = (one[: np.searchsorted(one.time, last, side="right")] for one in bars.series)
-    return replace(bars, series=tuple(filter(len, parts)))
-
-
-def bars_of(market: Market, window: Window) -> Bars:
-    """All the bars of the market that the window is in."""
+def bars_of(market: MarketData, window: Window) -> Bars:
+    """Give all the bars of the market that the window is in."""
     panel = market.panel(window)
-    series = market.series[panel.first_series : panel.first_series + panel.symbols]
-    return Bars(series, tuple(market.contents.columns), market.contents.zoned)
+    return replace(market.source, series=market.series[panel.first_series : panel.first_series + panel.symbols])

@@ -1,67 +1,94 @@
 """Strategies that give weights and learn nothing: a rule on the frame, or a table made elsewhere."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foxrl.agents.run_stats import Progress, RunStats
-from foxrl.agents.strategy import Fitted, Job, Task
+from foxrl.agents.policy import AccountState, Content, Decided, Setup
+from foxrl.agents.strategy import Fit, Job, Monitor
 from foxrl.agents.user.aligning import by_row
+from foxrl.agents.user.calling import callable_or_refuse, users_code
 from foxrl.agents.user.cutting import check_causal
+from foxrl.agents.user.fingerprint import bars_to_keep, measure_lookback
 from foxrl.agents.user.outside import leaks_in, outside_leaks
-from foxrl.agents.user.own import OwnStrategy, bars_of, callable_or_refuse, users_code
-from foxrl.data.bars import Bars, Floats, Note, Series, timeline
+from foxrl.agents.user.own import OwnPolicy, OwnStrategy, bars_of
+from foxrl.data.bars import Bars, Floats, Note, timeline
 from foxrl.data.calendar import iso_time
+from foxrl.data.splits import Window
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.sim.market import Contents, Market
-from foxrl.sim.simulator import Actions
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.series import HISTORY, by_symbol
+from foxrl.sim.simulator import SHARED
 from foxrl.sim.weights import weights_by_symbol
 
 
 class _Given(OwnStrategy):
-    jobs_a_core = 64
+    agents_a_core = 64
+    lookback: int | None = None  # None if it cannot run on other bars
 
     @abstractmethod
-    def weights(self, bars: Bars, where: str) -> Floats:
-        """For each row of the frame."""
+    def weights(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
+        """Give a weight for each row of the frame."""
 
-    def market(self, series: Sequence[Series], backend: Backend, contents: Contents) -> Market:
-        return Market(series, cpu_backend(), False, contents)
-
-    def fit(self, market: Market, jobs: Sequence[Job], at_once: int, stats: RunStats, show: Progress) -> Fitted:
-        stats.learner, found = self.identity, {}
-        with stats.timing("training"):
+    def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
+        fits = []
+        with monitor.stats.timing("training"):
             for job in jobs:
-                if (panel := market.panel(job.train)) not in found:
-                    found[panel] = self.weights(bars_of(market, job.train), f"on {job.market}, for all its folds")
-                    show(len(found) / len(market.panels))
-        return _Decided(market, np.concatenate([found[panel] for panel in market.panels]))
+                where = f"on {job.market}, for all its folds"
+                policy = RulePolicy(inputs=self.inputs, strategy=self, where=where, lookback=self.lookback or 0)
+                policy.weights(market, job.past)
+                fits.append(Fit(policy.for_saving(market, job) if job.is_saved and self.lookback else policy))
+                monitor.show(len(fits) / len(jobs))
+        return fits
 
 
-class _Decided(Fitted):
-    shared = True
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RulePolicy(OwnPolicy):
+    kind, simulator, learns, warm_up = "rule", SHARED, False, 0
 
-    def __init__(self, market: Market, weights: Floats) -> None:
-        super().__init__(market)
-        self._weights = weights
+    strategy: _Given
+    lookback: int
 
-    def decide(self, tasks: Sequence[Task]) -> Iterator[Actions]:
-        for task in tasks:
-            found = []
-            for rows in task.window:
-                first = self.market.first_row(rows)
-                own = self._weights[first : first + rows.bars].copy()
-                earlier = self._weights[first - rows.start : first]
-                # A new account starts with the order that it came too late for.
-                if not task.in_market and np.isnan(own[0]) and len(known := earlier[~np.isnan(earlier)]):
-                    own[0] = known[-1]
-                found.append(own)
-            yield found
+    def weights(self, market: MarketData, window: Window) -> Floats:
+        """Give the weights of the window's whole panel, for which the rule is called once."""
+        if (key := (self.strategy, market.panel(window))) not in market.cache:
+            # Its labels were checked on the run's bars, of which these may be any part.
+            market.cache[key] = self.strategy.weights(bars_of(market, window), self.where, is_cut=True)
+        return np.asarray(market.cache[key])
+
+    def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
+        panel, weights, found = market.panel(window), self.weights(market, window), []
+        started = np.broadcast_to(account.started, len(market.series))
+        for series, start, stop in window:
+            own, earlier = weights[panel.rows_of(series, start, stop)].copy(), weights[panel.rows_of(series, 0, start)]
+            # A new account starts with the order that it came too late for.
+            if not started[series] and np.isnan(own[0]) and len(known := earlier[~np.isnan(earlier)]):
+                own[0] = known[-1]
+            found.append(own)
+        return Decided(found)
+
+    def examine(self, bars: Bars) -> list[Note]:
+        assert isinstance(self.strategy, Rule)
+        return self.strategy.leaks(bars)
+
+    def history_bars(self, columns: int) -> int:
+        return max(self.lookback, HISTORY)
+
+    @property
+    def kept_bars(self) -> int:
+        return bars_to_keep(self.lookback)
+
+    def _content(self) -> Content:
+        return super()._content() | {"lookback": self.lookback}
+
+    @classmethod
+    def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+        return super()._read(content, setup) | {"lookback": content["lookback"]}
 
 
 class Rule(_Given):
@@ -73,13 +100,21 @@ class Rule(_Given):
         self._rule = rule
 
     def examine(self, bars: Bars) -> list[Note]:
-        def compute(some: Bars) -> Floats:
-            is_cut = some is not bars
-            return self.weights(some, "on the real market" + ", cut short to check it" * is_cut, is_cut)[:, None]
+        self.identify_by(_rounded(self.weights(bars, "on the real market")))
+        check_causal(self._on_part, bars, self)
+        self.lookback = measure_lookback(self._with_standing_orders, bars)
+        return self.leaks(bars)
 
-        weights = check_causal(compute, bars, self)
-        self.identify_by(_rounded(weights))
-        return outside_leaks(compute, weights, bars, self, ("weights",))
+    def leaks(self, bars: Bars) -> list[Note]:
+        return outside_leaks(self._on_part, self._on_part(bars), bars, self, ("weights",))
+
+    def _on_part(self, bars: Bars) -> Floats:
+        return self.weights(bars, "on the real market, cut short to check it", is_cut=True)[:, None]
+
+    def _with_standing_orders(self, bars: Bars) -> Floats:
+        """Give the weights, and beside each the latest that was an order, which a new account starts with."""
+        weights = self._on_part(bars)
+        return np.hstack([weights, np.vstack([pd.DataFrame(own).ffill() for own in by_symbol(weights, bars)])])
 
     def weights(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
         with users_code(self, where):
@@ -115,7 +150,7 @@ class Weights(_Given):
         leaks = leaks_in(np.concatenate(self._weights)[:, None], bars, ("weights",))
         return [Note(f"{leak} So the results may be unreal.", "lookahead") for leak in leaks]
 
-    def weights(self, bars: Bars, where: str) -> Floats:
+    def weights(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
         return np.concatenate(self._weights)
 
 

@@ -1,7 +1,11 @@
 """Simulated accounts that follow a growing file: one for each symbol, or a portfolio's one."""
 
+from foxrl.sim.series import HISTORY
+from foxrl.live.decision import Decision, Fill, PortfolioDecision
+from foxrl.live.loading import open_session
+from foxrl.live.session import Arrival, Session
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,14 +13,10 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.audit.moves import usual
-from foxrl.data.bars import PRICES, Bars, Series, timeline
+from foxrl.data.bars import Series, timeline
 from foxrl.data.calendar import DAY_NS, iso_time
 from foxrl.errors import FoxrlError
-from foxrl.live.decision import Decision, Fill
 from foxrl.live.guards import JumpError
-from foxrl.live.portfolio import PortfolioPolicy
-from foxrl.live.portfolio_decision import PortfolioDecision
-from foxrl.live.symbol import Policy
 from foxrl.store.policy import StoredPolicy
 
 PORTFOLIO = ""  # the name of a shared account
@@ -41,89 +41,75 @@ class Stepped(NamedTuple):
     account: str
     decision: Decision | PortfolioDecision
     fills: Sequence[Fill]
-    splits: Mapping[str, float]  # that came before the bar
+    arrival: Arrival
 
 
 class PaperAccounts:
-    """`warnings` gathers what was odd about the file."""
+    """The sessions, by account. `warnings` gathers what was odd about the file."""
 
-    def __init__(self, stored: StoredPolicy, content: Mapping[str, Any]) -> None:
-        """Within `reading_state`, if there is any content."""
-        self._stored = stored
-        self._policies: dict[str, Policy | PortfolioPolicy] = {}
+    def __init__(self, stored: StoredPolicy) -> None:
+        self._stored, self._sessions = stored, dict[str, Session[Any]]()
         self.warnings: list[str] = []
-        for account, own in content.items():
-            self._policy(account)._restore(own)
 
     def content(self) -> dict[str, Any]:
-        return {account: policy._content() for account, policy in self._policies.items()}
+        return {account: session.content() for account, session in self._sessions.items()}
+
+    def restore(self, content: Mapping[str, Any], version: int) -> None:
+        for account, own in content.items():
+            self._session(account).restore(own, version)
 
     def histories(self) -> dict[str, Series]:
-        return {name: one for policy in self._policies.values() for name, one in policy._histories().items()}
+        return {name: one.history for session in self._sessions.values() for name, one in session.symbols.items()}
 
     def holding(self) -> list[str]:
-        """The symbols that have a position."""
-        return [name for policy in self._policies.values() for name, units in policy._units().items() if units]
+        """List the symbols that have a position."""
+        return [name for session in self._sessions.values() for name, one in session.symbols.items() if one.units]
 
     def last_time(self) -> np.datetime64 | None:
         return max((one.time[-1] for one in self.histories().values()), default=None)
 
-    def follow(self, bars: Bars, start: np.datetime64, declared: Declared) -> Iterator[Stepped]:
+    def follow(self, series: Sequence[Series], start: np.datetime64, declared: Declared) -> Iterator[Stepped]:
         """Steps through the bars that are new, in the order of their times. The first call's begin at `start`."""
-        firsts = self._first_new_rows(bars.series, start)
-        self._warm_up(bars, firsts)
-        splits = self._splits(bars.series, firsts, declared.splits)
-        new = [one[first:] for one, first in zip(bars.series, firsts, strict=True) if first < len(one)]
-        last_times, rows = {one.symbol: one.time[-1] for one in new}, dict.fromkeys(bars.symbols, 0)
+        firsts = self._first_new_rows(series, start)
+        self._warm_up([one[:first] for one, first in zip(series, firsts, strict=True) if first])
+        splits = self._splits(series, firsts, declared.splits)
+        new = [one[first:] for one, first in zip(series, firsts, strict=True) if first < len(one)]
+        last_times, rows = {one.symbol: one.time[-1] for one in new}, {one.symbol: 0 for one in new}
         to_accept, to_end = set(declared.accepted), set(declared.ended)
         for time in timeline(new) if new else ():
             given = {}
             for one in new:
                 if time <= one.time[-1] and one.time[rows[one.symbol]] == time:
-                    given[one.symbol] = self._as_bar(one, rows[one.symbol])
+                    given[one.symbol] = one[rows[one.symbol] : rows[one.symbol] + 1]
                     rows[one.symbol] += 1
             ratios = {name: splits[name, time] for name in given if (name, time) in splits}
             ended = {name for name in to_end if last_times.get(name, time) <= time}
-            yield from self._step(given, ratios, to_accept, ended)
+            for account, own in self._by_account(given.values()).items():
+                arrival = Arrival({one.symbol: one for one in own}, ratios, ended=ended)
+                yield self._step(account, arrival, to_accept)
             to_end -= ended
         if to_end:
             self.warnings.append("paper.ended takes effect with the next new bar of any symbol. Give it again then.")
 
-    def _policy(self, account: str) -> Policy | PortfolioPolicy:
-        if account not in self._policies:
-            stored = self._stored
-            self._policies[account] = PortfolioPolicy(stored) if stored.shared else Policy(stored, account)
-        return self._policies[account]
+    def _session(self, account: str) -> Session[Any]:
+        if account not in self._sessions:
+            self._sessions[account] = open_session(self._stored, account)
+        return self._sessions[account]
 
-    def _step(
-        self, bars: Mapping[str, Any], splits: Mapping[str, float], to_accept: set[str], ended: set[str]
-    ) -> Iterator[Stepped]:
-        """A symbol leaves `to_accept` with its first jump, which is the one that the user was told of."""
-        for account in [PORTFOLIO] if self._stored.shared else bars:
-            accepted: set[str] = set()
-            while True:
-                try:
-                    yield self._stepped(account, bars, splits, accepted, ended)
-                    break
-                except JumpError as error:
-                    if error.symbol not in to_accept:
-                        raise
-                    to_accept.remove(error.symbol)
-                    accepted.add(error.symbol)
+    def _by_account(self, series: Iterable[Series]) -> dict[str, list[Series]]:
+        return {PORTFOLIO: list(series)} if self._stored.shared else {one.symbol: [one] for one in series}
 
-    def _stepped(
-        self, account: str, bars: Mapping[str, Any], splits: Mapping[str, float], accepted: set[str], ended: set[str]
-    ) -> Stepped:
-        if isinstance(policy := self._policy(account), PortfolioPolicy):
-            whole = policy.step(bars, split=splits, accept_jump=accepted, ended=ended)
-            return Stepped(account, whole, policy.fills, splits)
-        decision = policy.step(bars[account], split=splits.get(account), accept_jump=account in accepted)
-        return Stepped(account, decision, policy.fills, {account: splits[account]} if account in splits else {})
-
-    def _as_bar(self, series: Series, row: int) -> dict[str, Any]:
-        bar = dict(zip(self._stored.feature_names, series.features[row], strict=True))
-        bar |= {name: getattr(series, name)[row] for name in (*PRICES, "volume")}
-        return bar | {"time": pd.Timestamp(series.time[row], tz="UTC" if self._stored.zoned else None)}
+    def _step(self, account: str, arrival: Arrival, to_accept: set[str]) -> Stepped:
+        """Advance one session. A symbol leaves `to_accept` with its first jump, the one that the user was told of."""
+        session = self._session(account)
+        while True:
+            try:
+                return Stepped(account, session.advance(arrival), session.fills, arrival)
+            except JumpError as error:
+                if error.symbol not in to_accept:
+                    raise
+                to_accept.remove(error.symbol)
+                arrival = replace(arrival, accepted=[*arrival.accepted, error.symbol])
 
     def _first_new_rows(self, series: Sequence[Series], start: np.datetime64) -> list[int]:
         histories, latest, rows = self.histories(), self.last_time(), []
@@ -132,7 +118,7 @@ class PaperAccounts:
         for one in series:
             own = histories[one.symbol].time[-1] if one.symbol in histories else latest
             unseen, after_all = np.searchsorted(one.time, [own, latest], "right").tolist()
-            if self._stored.sessions.bar_ns >= DAY_NS and unseen < len(one) and one.time[unseen] - own < _LEAST_DAY:
+            if self._stored.hours.bar_ns >= DAY_NS and unseen < len(one) and one.time[unseen] - own < _LEAST_DAY:
                 then, now = (iso_time(time, self._stored.zoned) for time in (own, one.time[unseen]))
                 raise FoxrlError(
                     f"The bar of {one.symbol} at {now} is too soon after the one traded at {then} to be another day's, "
@@ -146,16 +132,12 @@ class PaperAccounts:
             rows.append(after_all if self._stored.shared else unseen)
         return rows
 
-    def _warm_up(self, bars: Bars, firsts: Sequence[int]) -> None:
-        """A symbol that is new to the accounts gets its earlier bars as its history."""
+    def _warm_up(self, earlier: Sequence[Series]) -> None:
+        """Give each symbol that is new to the accounts its earlier bars as its history."""
         known = self.histories()
-        earlier = [one[:first] for one, first in zip(bars.series, firsts, strict=True) if first]
-        unknown = [one for one in earlier if one.symbol not in known]
-        if not self._stored.shared:
-            for one in unknown:
-                self._policy(one.symbol).warm_up(replace(bars, series=(one,)))
-        elif unknown and isinstance(policy := self._policy(PORTFOLIO), PortfolioPolicy):
-            policy._add_symbols(earlier)
+        for account, own in self._by_account(earlier).items():
+            if any(one.symbol not in known for one in own):
+                self._session(account).add_symbols(own)
 
     def _splits(
         self, series: Sequence[Series], firsts: Sequence[int], declared: Mapping[str, float]
@@ -165,7 +147,7 @@ class PaperAccounts:
         for one, first in zip(series, firsts, strict=True):
             if first == len(one) or (history := histories.get(one.symbol)) is None:
                 continue
-            if (rescaled := self._rescaling(history, one)) != 1:
+            if (rescaled := self._rescaling(history[-HISTORY:], one)) != 1:
                 found[one.symbol, one.time[first]] = rescaled
             if (ratio := declared.get(one.symbol, 1)) == 1:
                 continue

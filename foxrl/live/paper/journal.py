@@ -59,7 +59,8 @@ def append_once(folder: Path, text: str, offset: int) -> None:
 
 
 def journal_text(stepped: Stepped) -> str:
-    account, decision, fills, splits = stepped
+    account, decision, fills, arrival = stepped
+    splits = {name: ratio for name, ratio in arrival.splits.items() if name in arrival.bars}
     rows: list[dict[str, Any]] = [
         {"event": "split", "symbol": name, "detail": f"{ratio:.10g} for 1"} for name, ratio in splits.items()
     ]
@@ -68,11 +69,12 @@ def journal_text(stepped: Stepped) -> str:
     if isinstance(decision, Decision):
         rows += [_order_row(decision)] if decision.order else []
     else:
-        # A symbol with no bar has no weight, and its order is an earlier one that still waits.
+        # The order of a symbol with no bar is an earlier one that still waits.
+        details = {name: f"market; weight {weight:.6g}" for name, weight in decision.weights.items()}
         rows += [
-            {"event": "order", "symbol": name, "units": units, "detail": f"market; weight {decision.weights[name]:.6g}"}
+            {"event": "order", "symbol": name, "units": units, "detail": details.get(name, "market")}
             for name, units in decision.orders.items()
-            if name in decision.weights
+            if name in arrival.bars
         ]
     return _as_csv(row | {"time": decision.time.isoformat(), "symbol": as_text(row["symbol"])} for row in rows)
 

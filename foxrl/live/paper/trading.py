@@ -4,6 +4,8 @@ A call saves its state together with what it has yet to append and to print, doe
 them. Whenever it is killed, the next call either repeats its work or finishes it.
 """
 
+from foxrl.live.guards import ABSTAINS, JumpError, adjusted_warnings, other_bar_length, other_inputs
+from foxrl.live.bar import named_as, split_ratio
 import shlex
 import warnings
 from collections.abc import Callable, Mapping
@@ -13,14 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foxrl.commands.policy_inputs import ABSTAINS, adjusted_warnings, named_as
 from foxrl.config.schema import PaperOptions
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
-from foxrl.live.decision import Decision
-from foxrl.live.guards import JumpError, split_ratio
-from foxrl.live.history import other_bar_length, other_inputs
 from foxrl.live.paper.accounts import Declared, PaperAccounts, Stepped
 from foxrl.live.paper.journal import STATE, append_once, journal_size, journal_text
 from foxrl.live.paper.watch import (
@@ -66,7 +64,7 @@ class PaperTrading:
 
     def __init__(self, stored: StoredPolicy, run: Path, folder: Path) -> None:
         self._stored, self._run, self._folder = stored, run, folder
-        self._accounts, self._unprinted = PaperAccounts(stored, {}), Answer(None, 0, {}, {}, [], [])
+        self._accounts, self._unprinted = PaperAccounts(stored), Answer(None, 0, {}, {}, [], [])
         self._tallies: dict[str, Tally] = {}
         self._tested: dict[str, Tested] | None = None
         self._was_stopped = False
@@ -97,14 +95,14 @@ class PaperTrading:
     def _load(self) -> None:
         remedy = f"Restore the run as it was, or move {self._folder} away to start a new journal."
         with reading_state(self._folder / STATE, self._stored, remedy) as content:
-            self._accounts = PaperAccounts(self._stored, content["accounts"])
+            self._accounts.restore(content["accounts"], content["format_version"])
             # A refitted policy is held to its own test bars, from now on.
             is_own = content["weights_sha256"] == self._stored.sha256
             for account, tally in content["tallies"].items():
                 equity, peak, bars, returns = (float(tally[key]) for key in ("equity", "peak", "bars", "returns"))
                 self._tallies[account] = Tally(equity, peak, int(bars), returns) if is_own else Tally(equity, peak)
             if is_own:
-                self._tested = {name: Tested(**figures) for name, figures in content["tested"].items()}
+                self._tested = {name: Tested(**metrics) for name, metrics in content["tested"].items()}
             if pending := content["pending"]:
                 append_once(self._folder, pending["rows"], int(pending["offset"]))
                 self._unprinted = Answer(**pending["answer"])._replace(notes=[_FINISHING])
@@ -114,7 +112,7 @@ class PaperTrading:
         content = {
             "accounts": self._accounts.content(),
             "tallies": {name: asdict(tally) for name, tally in self._tallies.items()},
-            "tested": {name: asdict(figures) for name, figures in (self._tested or {}).items()},
+            "tested": {name: asdict(metrics) for name, metrics in (self._tested or {}).items()},
             "pending": pending,
         }
         write_state(self._folder / STATE, self._stored, content)
@@ -135,18 +133,16 @@ class PaperTrading:
             )
         if len(longest := max(bars.series, key=len)) >= _ENOUGH and (other := other_bar_length(self._stored, longest)):
             raise FoxrlError(other)
-        return replace(bars, feature_names=self._stored.feature_names)
+        return replace(bars, feature_names=self._stored.columns)
 
     def _declared(self, options: PaperOptions, bars: Bars) -> Declared:
         if not isinstance(splits := options.split or {}, Mapping):
             example = shlex.quote(f"paper.split={{{bars.symbols[0]}:2}}")
             raise FoxrlError(f"paper.split={splits} names no symbol. Give it by symbol, as in {example}.")
         ratios = {str(name): split_ratio(ratio, f"paper.split for {name}") for name, ratio in splits.items()}
-        declared = Declared(options.accept, ratios, options.ended)
+        declared = Declared(options.accept, ratios, options.ended if self._stored.shared else ())
         if unknown := {*options.accept, *ratios, *options.ended} - {*bars.symbols, *self._accounts.histories()}:
             raise FoxrlError(f"{min(unknown)} is not a symbol of {bars.source}. Correct it in the paper.* keys.")
-        if options.ended and not self._stored.shared:
-            raise FoxrlError("paper.ended is for a portfolio: a symbol's own account just stops. Leave it out.")
         return declared
 
     def _start(self, bars: Bars) -> tuple[np.datetime64, list[str]]:
@@ -175,7 +171,7 @@ class PaperTrading:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
-                for stepped in self._accounts.follow(bars, start, declared):
+                for stepped in self._accounts.follow(bars.series, start, declared):
                     rows.append(journal_text(stepped))
                     latest[stepped.account] = stepped.decision
                     self._count(stepped, new_bars)
@@ -196,7 +192,7 @@ class PaperTrading:
     def _count(self, stepped: Stepped, new_bars: dict[str, int]) -> None:
         decision, cash = stepped.decision, self._stored.trading.cash
         self._tallies.setdefault(stepped.account, Tally(cash, cash)).add(decision.equity)
-        for symbol in [stepped.account] if isinstance(decision, Decision) else decision.weights:
+        for symbol in stepped.arrival.bars:
             new_bars[symbol] += 1
 
     def _cautions(self, bars: Bars, new_bars: Mapping[str, int]) -> list[str]:
@@ -207,10 +203,10 @@ class PaperTrading:
             if new_bars[one.symbol]
         ]
         unlike = dict.fromkeys(filter(None, (other_inputs(stored, one) for one in traded)))
-        found = [*[ABSTAINS] * stored.abstains, *unlike, *adjusted_warnings(traded)]
+        found = [*[ABSTAINS] * stored.policy.abstains, *unlike, *adjusted_warnings(traded)]
         for symbol in self._accounts.holding():
             last = histories[symbol].time[-1]
-            if stored.sessions.holes(np.array([last, latest]))[0]:
+            if stored.hours.holes(np.array([last, latest]))[0]:
                 remedy = f" If it has ended, close it with {shlex.quote(f'paper.ended=[{symbol}]')}." * stored.shared
                 found.append(f"{symbol} is held, and has had no bar since {iso_time(last, stored.zoned)}.{remedy}")
         # The histories, since the file may hold only the new bars, or a split that was declared.

@@ -16,7 +16,7 @@ from foxrl.stats.metrics import bar_returns, drawdown
 from foxrl.store import folder
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.ranges import out_of_range
-from foxrl.wording import counted
+from foxrl.wording import counted, some_of
 
 # A return is unusual beyond this many deviations. Over fewer bars, fat tails would often take it there.
 _DEVIATIONS, _LEAST_BARS = 3, 20
@@ -96,8 +96,6 @@ def result_warnings(tallies: Mapping[str, Tally], tested: Mapping[str, Tested]) 
 
 def input_warnings(stored: StoredPolicy, series: Sequence[Series], new_bars: Mapping[str, int]) -> list[str]:
     """Of each series' last bars."""
-    if stored.ranges is None:
-        return []
     ranges, found = dict(zip((one.symbol for one in stored.lead_ins), stored.ranges, strict=True)), []
     for one in series:
         if one.symbol not in ranges or not new_bars.get(one.symbol):
@@ -111,7 +109,6 @@ def input_warnings(stored: StoredPolicy, series: Sequence[Series], new_bars: Map
 
 
 def unwatched_notes(stored: StoredPolicy, symbols: Sequence[str]) -> list[str]:
-    notes = ["This policy is too old to know the range of its inputs, so only its results are watched."]
-    untested = np.setdiff1d(symbols, [one.symbol for one in stored.lead_ins]).tolist()
-    names = ", ".join(untested[:_MOST_SYMBOLS]) + ", ..." * (len(untested) > _MOST_SYMBOLS)
-    return notes * (stored.ranges is None) + [f"The test bars give no range to watch for {names}."] * bool(untested)
+    watched = [one.symbol for one, own in zip(stored.lead_ins, stored.ranges, strict=True) if not np.isnan(own).all()]
+    untested = np.setdiff1d(symbols, watched).tolist()
+    return [f"The run has stored no range of inputs to watch for {some_of(untested)}."] if untested else []

@@ -1,0 +1,65 @@
+"""Series joined, cut and stored: what a policy that remembers bars does with them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from foxrl.data.bars import PRICES, Bars, Floats, Series
+from foxrl.data.calendar import nanoseconds
+from foxrl.gpu_kernels.records import LOOKBACK
+
+# A bar's features depend on this many bars, itself included.
+HISTORY = LOOKBACK + 1
+_COLUMNS = (*PRICES, "volume", "features")
+
+
+def joined(earlier: Series, later: Series) -> Series:
+    arrays = (np.concatenate([getattr(earlier, name), getattr(later, name)]) for name in ("time", *_COLUMNS))
+    return Series(later.symbol, *arrays, day_offset_ns=later.day_offset_ns)
+
+
+def complete(series: Series) -> Series:
+    """Leave out the first bars, in which some column that `features=` computes has yet to begin."""
+    return series[np.count_nonzero(np.isnan(series.features).any(axis=1)) :]
+
+
+def between(bars: Bars, first: np.datetime64 | None = None, last: np.datetime64 | None = None) -> Bars:
+    """Keep the bars from `first` to `last`, and the symbols that have any."""
+    parts: Sequence[Series] = bars.series
+    if first is not None:
+        parts = [one[np.searchsorted(one.time, first) :] for one in parts]
+    if last is not None:
+        parts = [one[: np.searchsorted(one.time, last, side="right")] for one in parts]
+    return replace(bars, series=tuple(filter(len, parts)))
+
+
+def first_columns(bars: Bars, count: int) -> Bars:
+    series = tuple(replace(one, features=one.features[:, :count]) for one in bars.series)
+    return replace(bars, series=series, feature_names=bars.feature_names[:count])
+
+
+def by_symbol(values: Floats, bars: Bars) -> list[Floats]:
+    """Split the values for the rows of `bars.to_frame()` into an array a series."""
+    return np.split(values, np.cumsum([*map(len, bars.series)])[:-1])
+
+
+def from_table(symbol: str, times: ArrayLike, table: Floats) -> Series:
+    """Make a Series of times in nanoseconds, and of rows of the four prices, the volume and the features."""
+    time = np.array(times, np.int64).view("datetime64[ns]")
+    return Series(symbol, time, table[:, 0], table[:, 1], table[:, 2], table[:, 3], table[:, 4], table[:, 5:])
+
+
+def no_bars(symbol: str, columns: int) -> Series:
+    return from_table(symbol, [], np.empty((0, len(PRICES) + 1 + columns)))
+
+
+def series_content(series: Series) -> dict[str, Any]:
+    table = np.column_stack([getattr(series, name) for name in _COLUMNS])
+    return {"symbol": series.symbol, "times_ns": nanoseconds(series.time), "bars": table}
+
+
+def read_series(content: Mapping[str, Any]) -> Series:
+    return from_table(content["symbol"], content["times_ns"], content["bars"])

@@ -1,0 +1,59 @@
+"""What `train`, `study` and `refit` all make of the real market: its splits' results, and the policy to save."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.policy import Setup
+from foxrl.config.strategies import POLICIES
+from foxrl.config.trust import code_named_by
+from foxrl.data.splits import Rows, bars_by_part
+from foxrl.gpu_kernels.cpu import cores
+from foxrl.results.split import SplitResult
+from foxrl.sim.market import MarketData
+from foxrl.sim.simulator import SEPARATE, SHARED, Orders
+from foxrl.store.policy import StoredPolicy
+from foxrl.validation.design import Design
+from foxrl.validation.shards import RealMarket
+
+
+class Conclusion:
+    def __init__(self, design: Design, real: RealMarket) -> None:
+        self.design, self.real, self.market = design, real, MarketData(design.bars)
+        self.simulator = SHARED if design.config.portfolio.shared else SEPARATE
+        # The first fold's training and validation bars, and all the test bars: so no bar is in two splits.
+        self.windows = design.walk.folds[0]._replace(test=design.walk.out_of_sample)._asdict()
+        # An account is traded by one thread.
+        with ThreadPoolExecutor(cores()) as threads:
+            splits = threads.map(self._split, self.windows)
+            self.policy, self.splits = self._policy(), list(splits)
+
+    def by_part(self, orders: NDArray[Any], split: str) -> Orders:
+        return np.split(orders, np.cumsum(bars_by_part(self.windows[split]))[:-1])
+
+    def facts(self) -> dict[str, Any]:
+        """Give the keys of summary.json that describe the policy."""
+        if self.policy is None:
+            return {"weights_sha256": None, "policy": {"members": 0}, "inputs": []}
+        facts = self.policy.facts()
+        return facts | {"policy": facts["policy"] | {"validation_t": self.real.choices[-1]["validation_t"]}}
+
+    def _split(self, name: str) -> SplitResult:
+        config, window, orders = self.design.config, self.windows[name], self.by_part(self.real.orders[name], name)
+        result = SplitResult(name, self.market, self.simulator, window, orders, config.env, config.seed)
+        if name in self.real.linear_orders:
+            linear = self.by_part(self.real.linear_orders[name], name)
+            result.baselines["linear"] = self.simulator.run(self.market, window, linear, config.env)
+        return result
+
+    def _policy(self) -> StoredPolicy | None:
+        if self.real.policy is None:
+            return None
+        design, (bars, source, features) = self.design, self.design.data
+        setup = Setup(design.config.env, len(bars.feature_names), design.strategy, design.config.agent.network)
+        policy, fold = POLICIES[self.real.policy["kind"]].load(self.real.policy, setup), design.walk.fitted[-1]
+        if not fold.test:  # it has learned up to the last bars, so those are the first that it trades
+            fold = fold._replace(test=tuple(Rows(series, stop - 1, stop) for series, _, stop in fold.validation))
+        return StoredPolicy.make(policy, design.config.env, bars, fold, code_named_by(design.config), source, features)

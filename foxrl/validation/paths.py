@@ -1,0 +1,75 @@
+"""Policies traded one after another through some windows, many such paths at once."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.policy import Policy
+from foxrl.data.bars import Floats
+from foxrl.data.splits import Window
+from foxrl.results.timing import timing_from
+from foxrl.sim.batch import BatchBacktest, Segment
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
+
+# A batch takes some 40 bytes a row. It may have this many rows, or half as many again as its market.
+_LEAST_ROWS_AT_ONCE = 2**24
+# A core takes one account through its bars several times faster than a GPU does, so the GPU wins only with many.
+_ACCOUNTS_FOR_GPU = 32
+
+
+class WalkForwardPath(NamedTuple):
+    """Policies whose windows follow each other and fill `window`, traded without a break."""
+
+    window: Window
+    steps: Sequence[tuple[Policy, Window]]
+    keeps_orders: bool = False
+
+    @staticmethod
+    def of(policy: Policy, window: Window, keeps_orders: bool = False) -> "WalkForwardPath":
+        return WalkForwardPath(window, [(policy, window)], keeps_orders)
+
+
+class PathResult(NamedTuple):
+    equity: Floats
+    trades: int
+    timing_sharpe: float  # of one bar; NaN unless it was asked for
+    orders: NDArray[Any]  # part after part; empty unless the path keeps them
+
+
+def trade_paths(
+    market: MarketData, paths: Sequence[WalkForwardPath], trading: TradingOptions, with_timing: bool = False
+) -> list[PathResult]:
+    """Decide and trade on the market's device. The policies must be of one kind."""
+    if market.backend.kind != "cpu" and 0 < len(paths) * len(market.series) < _ACCOUNTS_FOR_GPU:
+        market = market.on_host
+    at_once = max(_LEAST_ROWS_AT_ONCE, 3 * int(market.starts[-1]) // 2) // max(one.bars for one in market.panels)
+    found = []
+    for first in range(0, len(paths), at_once):
+        own = paths[first : first + at_once]
+        simulator = own[0].steps[0][0].simulator
+        batch = _decided(simulator.batch(market, [path.window for path in own], trading), own)
+        totals, rules = batch.trade(trading), simulator.without_ideal_stops(trading)
+        timed = batch.trade(rules) if with_timing and rules is not trading else totals
+        for index, (path, result) in enumerate(zip(own, totals, strict=True)):
+            sharpe = timing_from(timed[index]).z / np.sqrt(len(result.equity)) if with_timing else np.nan
+            orders = batch.orders(index) if path.keeps_orders else np.zeros(0)
+            found.append(PathResult(result.equity, result.trades, sharpe, orders))
+    return found
+
+
+def _decided(batch: BatchBacktest, paths: Sequence[WalkForwardPath]) -> BatchBacktest:
+    """Write the paths' orders. A policy that abstains is not asked."""
+    steps = [
+        (policy, Segment(index, window, follows=place > 0))
+        for index, path in enumerate(paths)
+        for place, (policy, window) in enumerate(path.steps)
+    ]
+    policies = [policy for policy, _ in steps if not policy.abstains]
+    traded = [segment for policy, segment in steps if not policy.abstains]
+    if policies:
+        policies[0].decide_batch(batch, policies, traded)
+    batch.join(traded, [segment for policy, segment in steps if policy.abstains])
+    return batch
