@@ -93,9 +93,9 @@ struct alignas(16) Signal {
     float slow, fast, relative, total;
 };
 
-// What a forecast adds to a head's value: size * (bias + slow * its slow part + fast * its fast part - aversion *
-// size). The network's own value counts `trust` times: whole if there is no aversion, and otherwise as `straighten`
-// says.
+// What a forecast adds to a head's value:
+//     size * (bias + slow * its slow part + fast * its fast part - aversion * size)
+// The network's own value counts `trust` times: whole if there is no aversion, and otherwise as `straighten` says.
 struct ActionSizing {
     float bias, slow, fast, aversion, trust;
 };

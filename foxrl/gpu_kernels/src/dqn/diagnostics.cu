@@ -88,8 +88,8 @@ FOX_FN void fold_components(const Diagnostics& d, int row) {
 }
 FOX_KERNEL(fold_components, Diagnostics)
 
-struct LogitFigures {
-    float median, deviation;
+struct LogitMetrics {
+    float median, std;
 };
 
 // The bin of `counts` that holds the item of that rank, which becomes its rank within the bin.
@@ -122,8 +122,8 @@ FOX_FN int bin_of(const int (&counts)[BINS], int& rank) {
 }
 
 // The lower median of the magnitudes is found a digit at a time: the bits of non-negative floats sort as integers do.
-// The deviation is taken about the first logit, which keeps float sums of squares accurate.
-FOX_FN LogitFigures logit_figures(const float* logits, int n) {
+// The std is taken about the first logit, which keeps float sums of squares accurate.
+FOX_FN LogitMetrics logit_metrics(const float* logits, int n) {
     SHARED int counts[BINS];
     SHARED float moments[2][BLOCK];
     const float origin = logits[0];
@@ -155,7 +155,7 @@ FOX_FN LogitFigures logit_figures(const float* logits, int n) {
 enum StepSum { CLOSES, WINS, DURATION, ALPHAS, MOVES, HITS, VALUE, ADVANTAGE, LONGS, SHORTS, TRADES, STEP_SUMS };
 
 // By one thread: the nine fields that emas_compute reads, and the step's activity.
-FOX_FN void write_step(const Diagnostics& d, int row, const float (&sums)[STEP_SUMS], LogitFigures logits) {
+FOX_FN void write_step(const Diagnostics& d, int row, const float (&sums)[STEP_SUMS], LogitMetrics logits) {
     const DirectionSums& holds = d.direction_sums[row * DIRECTIONS + HOLD];
     double hold_reward = 0.0;
     for (int c = 0; c < COMPONENTS; ++c) hold_reward += holds.components[c];
@@ -167,7 +167,7 @@ FOX_FN void write_step(const Diagnostics& d, int row, const float (&sums)[STEP_S
                          mean_or_zero(sums[ALPHAS], closes),
                          mean_or_zero(hold_reward, holds.count),
                          logits.median,
-                         logits.deviation,
+                         logits.std,
                          mean_or_zero(sums[HITS], sums[MOVES])};
     d.activity[row] = {sums[VALUE], sums[ADVANTAGE], sums[LONGS], sums[SHORTS], sums[TRADES]};
 }
@@ -192,11 +192,11 @@ FOX_FN void reduce_step(const Diagnostics& d, int row) {
         for (int s = 0; s < STEP_SUMS; ++s) partial[s][thread] = sums[s];
     }
     tree_sum(partial);
-    const LogitFigures figures = logit_figures(logits, d.n);
+    const LogitMetrics metrics = logit_metrics(logits, d.n);
     FOR_EACH(thread, 1) {
         float sums[STEP_SUMS];
         for (int s = 0; s < STEP_SUMS; ++s) sums[s] = partial[s][0];
-        write_step(d, row, sums, figures);
+        write_step(d, row, sums, metrics);
     }
 }
 FOX_KERNEL(reduce_step, Diagnostics)
@@ -240,7 +240,7 @@ FOX_FN void reduce_warps(const Diagnostics& d, int row) {
         const int direction = i / DECOMPOSITION_COLUMNS;
         publish_column(d, agent, direction, i % DECOMPOSITION_COLUMNS, [&](int f) { return field(direction, f); });
     }
-    const LogitFigures figures = logit_figures(logits, d.n);
+    const LogitMetrics metrics = logit_metrics(logits, d.n);
     FOR_EACH(thread, 1) {
         const double* sum = sums + DIRECTIONS * (COMPONENTS + 1);
         const int* count = counts + 2 * DIRECTIONS;
@@ -250,7 +250,7 @@ FOX_FN void reduce_warps(const Diagnostics& d, int row) {
         all[LONGS] = count[COUNT_LONGS], all[SHORTS] = count[COUNT_SHORTS];
         all[DURATION] = sum[SUM_DURATION], all[ALPHAS] = sum[SUM_ALPHA];
         all[VALUE] = sum[SUM_VALUE], all[ADVANTAGE] = sum[SUM_ADVANTAGE];
-        write_step(d, row, all, figures);
+        write_step(d, row, all, metrics);
     }
 }
 FOX_KERNEL(reduce_warps, Diagnostics)
@@ -335,7 +335,7 @@ FOX_FN void end_chunk(const Diagnostics& d, int agent) {
 }
 FOX_KERNEL(end_chunk, Diagnostics)
 
-// A block an agent: hands the epoch's figures to the host and clears them.
+// A block an agent: hands the epoch's metrics to the host and clears them.
 FOX_FN void end_epoch(const Diagnostics& d, int agent) {
     Readout& out = d.readout_out[agent];
     FOR_EACH(i, (int)(sizeof(EpochSums) / sizeof(double))) {

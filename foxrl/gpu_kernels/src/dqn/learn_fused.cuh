@@ -97,11 +97,11 @@ FOX_FN void to_errors(const Population& p, const Moment& now, float aux_weight, 
         const float share = counts ? fast_divide(1.0f, p.batch) : 0.0f;
         const float error =
             normalised_value(out, half, row.head) - fast_divide(row.target - now.popart.mean, now.popart.scale);
-        const float chance = fast_divide(1.0f, 1.0f + __expf(-entry_of(out, half, O / 4 - 1)));
+        const float probability = fast_divide(1.0f, 1.0f + __expf(-entry_of(out, half, O / 4 - 1)));
         UNROLL
         for (int i = 0; i < O / 4; ++i)
             entry_of(out, half, i) = share * error * dueling_weight(column_of(i), row.head, FOX_HEADS, O);
-        if (has_logit) entry_of(out, half, O / 4 - 1) = share * aux_weight * (chance - row.label);
+        if (has_logit) entry_of(out, half, O / 4 - 1) = share * aux_weight * (probability - row.label);
         if (has_logit && counts)
             sums.target += row.target, sums.target_square += row.target * row.target, sums.loss += 0.5f * error * error;
     }

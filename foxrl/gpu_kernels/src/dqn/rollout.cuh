@@ -109,8 +109,8 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
     BarReward reward(settings.reward, settings.drift);
     const Priced known = priced(p, settings, decision, env.bar), next = priced(p, settings, bar, env.bar + 1);
     reward.run(decision, bar, env.account, [&] {
-        const int left = broker(p.rules, known, known, env.account, reward).fill_at_close(action);
-        broker(p.rules, known, next, env.account, reward).run_bar(left);
+        const int left = make_broker(p.rules, known, known, env.account, reward).fill_at_close(action);
+        make_broker(p.rules, known, next, env.account, reward).run_bar(left);
     });
 
     // The envs' episodes end at different steps.

@@ -1,10 +1,10 @@
-// A backtest of a ActionSizing on separate accounts, whose positions come in the steps of env.sizes. It leaves out
-// stops and limit orders, and counts in sigmas. A block of WARP threads runs one backtest.
+// The in-sample backtest of an ActionSizing on separate accounts, whose positions come in the steps of env.sizes. It
+// leaves out stops and limit orders, and counts in sigmas. A block of WARP threads runs one backtest.
 #include "forecast/period.cuh"
 #include "network/action_values.cuh"
 
-FOX_FN void try_step(const ForecastContext& context, const ActionBacktest& backtest, const Slice& now, int i,
-                     float* sum) {
+FOX_FN void backtest_step(const ForecastContext& context, const ActionBacktest& backtest, const Slice& now, int i,
+                          float* sum) {
     const Rules& rules = context.rules;
     const Priced at = priced(context.market, context.costs, now.row(i));
     const float earned = context.forward_returns[now.row(i)].own, sigma = at.bar.sigma;
@@ -33,8 +33,8 @@ FOX_FN void backtest_actions(const ActionBacktestJob& job, int block) {
     for (int time = backtest.period.first; time < backtest.period.stop; ++time) {
         if (!counts(backtest.period, time)) continue;
         const Slice now = slice_at(backtest.period, time);
-        const auto sums =
-            ordered_sums<float, 3>(now.count, [&](int i, float* sum) { try_step(job.context, backtest, now, i, sum); });
+        const auto sums = ordered_sums<float, 3>(
+            now.count, [&](int i, float* sum) { backtest_step(job.context, backtest, now, i, sum); });
         add_time(total, time - backtest.period.first + 1, sums[0], sums[1], sums[2]);
     }
     FOR_EACH(thread, 1) job.sums_out[block] = total;

@@ -1,5 +1,5 @@
-// From forecasts to the weights of one account (docs/portfolios.md), and backtests of that on past bars. A block of
-// WARP threads runs one allocation.
+// From forecasts to the weights of one account (docs/portfolios.md), and their in-sample backtests. A block of WARP
+// threads runs one allocation.
 #include "forecast/period.cuh"
 
 struct Allocator {
@@ -68,7 +68,7 @@ struct Allocator {
     }
 
     // Adds what the weight is expected to earn, what it costs and what it did earn.
-    FOX_FN void try_weight(const Slice& now, int i, const Leg& leg, double weight, double* sum) const {
+    FOX_FN void backtest_weight(const Slice& now, int i, const Leg& leg, double weight, double* sum) const {
         const int row = now.row(i);
         const Priced at = priced(context.market, context.costs, row);
         float forecast[SIGNAL_GROUPS], expected = 0.0f;
@@ -97,7 +97,7 @@ struct Allocator {
                 Leg& leg = job.legs[now.entries[i].symbol];
                 const double weight = leg.wanted * factors[leg.wanted < 0.0];
                 if (job.weights_out) job.weights_out[now.entries[i].row] = weight;
-                else if (leg.active) try_weight(now, i, leg, weight, sum);
+                else if (leg.active) backtest_weight(now, i, leg, weight, sum);
                 leg.ordered = weight, leg.present = false;
             });
             if (job.weights_out || !counts(job.period, time)) continue;

@@ -107,7 +107,7 @@ struct GramJob {
 struct Effect {
     Term term;
     float centre, slope;
-    float size, probability;  // the deviation that it gives the forecast, and the chance that it is real
+    float size, probability;  // the std that it gives the forecast, and the probability that it is real
     i32 group;
 };
 
@@ -121,7 +121,7 @@ struct SignalJob {
 
 // ---- What a network adds to the forecast
 
-// Some agents on a period. Their mean slope for its n-th entry goes to slopes[n].
+// The residual forecast of some agents on a period. Their mean slope for its n-th entry goes to slopes[n].
 struct Residual {
     Period period;
     const Signal* signals;
@@ -206,7 +206,7 @@ struct Allocation {
     const Signal* signals;
     const float* slopes;  // by entry, from the period's first; null if no network is trusted
     Leg* legs;
-    double* weights_out;  // by row, from the panel's first; null for a backtest
+    double* weights_out;  // by row, from the panel's first; null for an in-sample backtest
 };
 
 struct AllocationJob {
@@ -215,7 +215,7 @@ struct AllocationJob {
     InSampleSums* sums_out;
 };
 
-// A ActionSizing on separate accounts, tried on a period without the network's own rules.
+// The in-sample backtest of an ActionSizing on separate accounts, without the network's own rules.
 struct ActionBacktest {
     Period period;
     ActionSizing sizing;

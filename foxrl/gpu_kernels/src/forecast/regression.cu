@@ -115,7 +115,7 @@ inline void add_products(const float* x, int rows, int stride, int i, int j, flo
 }
 #endif
 
-// Of the queue's bars from `first` on.
+// Adds `count` of the queue's bars, from `first` on, to the Gram matrix and the sums.
 FOX_FN void sum_bars(const GramJob& job, const Queue& queue, int first, int count, float* gram, TermSums* sums) {
     SHARED float x[TERM_FLOATS];
     const int terms = job.term_count, rows = (count + TILE - 1) / TILE * TILE;

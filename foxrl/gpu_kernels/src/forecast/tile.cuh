@@ -84,7 +84,7 @@ FOX_FN void norm_relu(Tile tile, float* x, int width) {
         }
         for (int r = 0; r < N; ++r) {
             const Norm norm = norm_from(sum[r], square[r], width);
-            mean[r] = norm.mean, factor[r] = norm.inverse_deviation;
+            mean[r] = norm.mean, factor[r] = norm.inverse_std;
         }
         UNROLL_BY(8)
         for (int j = 0; j < width; ++j)

@@ -1,5 +1,5 @@
-// A greedy policy over stretches of bars. A block serves a ensemble: some agents whose action values are averaged, and
-// up to LANES stretches, each with its own account. Validation, the reported results and the live policy all run this.
+// A greedy policy over stretches of bars. A block serves an ensemble: some agents whose action values are averaged,
+// and up to LANES stretches, each with its own account. Validation, reported results and the live policy all run this.
 #include "network/action_values.cuh"
 #include "network/mlp_exact.cuh"
 #include "trading/orders.cuh"

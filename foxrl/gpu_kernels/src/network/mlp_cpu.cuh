@@ -10,7 +10,7 @@ constexpr int TILE = 64;  // rows whose activations stay in the cache together
 struct Mlp {
     const Network& net;
     int offsets[MAX_LAYERS];
-    float *normalised[MAX_LAYERS], *active[MAX_LAYERS], *inverse_deviations[MAX_LAYERS], *transposed[MAX_LAYERS];
+    float *normalised[MAX_LAYERS], *active[MAX_LAYERS], *inverse_stds[MAX_LAYERS], *transposed[MAX_LAYERS];
     float *error, *spare_error, *zeros;
     float *memory, *free_memory;
 
@@ -19,7 +19,7 @@ struct Mlp {
         memory = free_memory = static_cast<float*>(aligned_alloc(64, (floats + 1024) / 16 * 64));
         for (int layer = 0, offset = 0; layer <= net.layers; ++layer) {
             normalised[layer] = take(TILE * net.widths[layer]), active[layer] = take(TILE * net.widths[layer]);
-            inverse_deviations[layer] = take(TILE);
+            inverse_stds[layer] = take(TILE);
             if (layer == net.layers) break;
             offsets[layer] = offset;
             transposed[layer] = take(net.widths[layer] * net.widths[layer + 1]);
@@ -48,9 +48,8 @@ struct Mlp {
             for (int r = 0; r < rows; ++r) {
                 float* __restrict x = out + r * width, * __restrict relu = active[layer + 1] + r * width;
                 const Norm norm = norms[r];
-                inverse_deviations[layer + 1][r] = norm.inverse_deviation;
-                for (int j = 0; j < width; ++j)
-                    relu[j] = most(x[j] = (x[j] - norm.mean) * norm.inverse_deviation, 0.0f);
+                inverse_stds[layer + 1][r] = norm.inverse_std;
+                for (int j = 0; j < width; ++j) relu[j] = most(x[j] = (x[j] - norm.mean) * norm.inverse_std, 0.0f);
             }
         }
         return normalised[net.layers];
@@ -77,18 +76,18 @@ struct Mlp {
             if (layer == 0) break;
             Product{{out, width, 1}, transposed[layer], width, depth, zeros, 0, in, depth}.run(rows);
             for (int r = 0; r < rows; ++r)
-                norm_relu_backward(in + r * depth, normalised[layer] + r * depth, inverse_deviations[layer][r], depth);
+                norm_relu_backward(in + r * depth, normalised[layer] + r * depth, inverse_stds[layer][r], depth);
             float* used = out;
             out = in, in = used;
         }
     }
 
-    static void norm_relu_backward(float* __restrict g, const float* __restrict n, float inverse_deviation, int width) {
+    static void norm_relu_backward(float* __restrict g, const float* __restrict n, float inverse_std, int width) {
         for (int j = 0; j < width; ++j) g[j] = bits_float(float_bits(g[j]) & -(u32)(n[j] > 0.0f));
         float sums[NORM_PARTS], products[NORM_PARTS], sum = 0.0f, product = 0.0f;
         part_sums(g, n, width, sums, products);
         for (int part = 0; part < NORM_PARTS; ++part) sum += sums[part], product += products[part];
         sum /= width, product /= width;
-        for (int j = 0; j < width; ++j) g[j] = inverse_deviation * (g[j] - sum - n[j] * product);
+        for (int j = 0; j < width; ++j) g[j] = inverse_std * (g[j] - sum - n[j] * product);
     }
 };

@@ -9,7 +9,7 @@
 constexpr int NORM_PARTS = 8;
 
 struct Norm {
-    float mean, inverse_deviation;
+    float mean, inverse_std;
 };
 
 FOX_FN Norm norm_from(float sum, float square, int width) {
@@ -77,7 +77,7 @@ FOX_FN void norm_relu(Rows& x, int rows, int width) {
     FOR_EACH(r, rows) norms[r] = finish_norm(sums[r], squares[r], width);
     SYNC();
     for (int r = 0; r < rows; ++r)
-        FOR_EACH(j, width) x[r][j] = most((x[r][j] - norms[r].mean) * norms[r].inverse_deviation, 0.0f);
+        FOR_EACH(j, width) x[r][j] = most((x[r][j] - norms[r].mean) * norms[r].inverse_std, 0.0f);
     SYNC();
 }
 
@@ -109,7 +109,7 @@ inline void dense(const Rows& in, int rows, const float* layer, int depth, int w
 inline void norm_relu(Rows& x, int rows, int width) {
     for (int r = 0; r < rows; ++r) {
         const Norm norm = norm_of(x[r], width);
-        for (int j = 0; j < width; ++j) x[r][j] = most((x[r][j] - norm.mean) * norm.inverse_deviation, 0.0f);
+        for (int j = 0; j < width; ++j) x[r][j] = most((x[r][j] - norm.mean) * norm.inverse_std, 0.0f);
     }
 }
 

@@ -110,7 +110,7 @@ FOX_FN Sums<OUT> linear(Input<IN>& in, const u16* weights) {
 // What the backward pass needs of a hidden layer: its 16 normalised rows in shared memory, and their scales.
 struct Kept {
     Tiled<H> normalised;
-    float inverse_deviation[2];
+    float inverse_std[2];
 };
 
 template <bool MAY_KEEP>
@@ -124,7 +124,7 @@ FOX_FN Input<H> norm_relu(const Sums<H>& sums, bool keep, Kept& kept) {
     for (int half = 0; half < 2; ++half) {
         const float mean = moments.sum[half] * (1.0f / H);
         const float variance = fmaxf(fmaf(-mean, mean, moments.product[half] * (1.0f / H)), 0.0f);
-        const float inverse = kept.inverse_deviation[half] = fast_rsqrt(variance + NORM_EPSILON);
+        const float inverse = kept.inverse_std[half] = fast_rsqrt(variance + NORM_EPSILON);
         scale[half] = pack(inverse, inverse), shift[half] = pack(-mean * inverse, -mean * inverse);
     }
     Input<H> out;
@@ -167,7 +167,7 @@ FOX_FN void backward(Block16 (&error)[OUT / 16], const u16* weights, const Kept&
     const RowMoments moments = row_moments(out, n);
     UNROLL
     for (int half = 0; half < 2; ++half) {
-        const float inverse = kept.inverse_deviation[half], factor = inverse * (-1.0f / H);
+        const float inverse = kept.inverse_std[half], factor = inverse * (-1.0f / H);
         const float sum = moments.sum[half] * factor, product = moments.product[half] * factor;
         const u32 scale = pack(inverse, inverse), slope = pack(product, product), shift = pack(sum, sum);
         UNROLL

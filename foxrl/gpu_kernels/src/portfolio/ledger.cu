@@ -50,8 +50,9 @@ struct PositionAtBar {
     template <class Work>
     FOX_FN void with_broker(bool at_close, Fill* fill, Work work) const {
         PositionLog observer = log(fill);
-        auto desk = broker(run.rules, at(position.row - !at_close), at(position.row), position.account, observer);
-        work(desk);
+        auto broker =
+            make_broker(run.rules, at(position.row - !at_close), at(position.row), position.account, observer);
+        work(broker);
         position.account.equity = position.account.cash + value();
     }
 
@@ -65,14 +66,15 @@ struct PositionAtBar {
         const double change = position.wanted - position.account.units;
         position.waits = false;
         if (change == 0.0) return;
-        with_broker(at_close, fill_out(at_close), [&](auto& desk) {
-            desk.fill(position.wanted, desk.market_deal(at_close ? bar().close : bar().open, change));
+        with_broker(at_close, fill_out(at_close), [&](auto& broker) {
+            broker.fill(position.wanted, broker.market_deal(at_close ? bar().close : bar().open, change));
         });
     }
 
     FOX_FN void close(ExitReason reason, Fill* fill) const {
         position.waits = false;
-        if (position.account.units != 0.0) with_broker(true, fill, [&](auto& desk) { desk.close_at_close(reason); });
+        if (position.account.units != 0.0)
+            with_broker(true, fill, [&](auto& broker) { broker.close_at_close(reason); });
     }
 
     FOX_FN bool goes_flat() const { return run.rules.flat_overnight && bar().ends_day; }
@@ -83,7 +85,7 @@ struct PositionAtBar {
         prefetch(row + 2);
         if (position.waits && !bar().halted) fill_order(false);
         if (run.marks_out) run.marks_out[row].held = position.account.units;
-        with_broker(true, nullptr, [](auto& desk) { desk.pay_for_holding(); });
+        with_broker(true, nullptr, [](auto& broker) { broker.pay_for_holding(); });
         if (bar().ends_early || (goes_flat() && !bar().halted)) close(EXIT_ORDER, fill_out(true));
         mark();
     }
@@ -182,7 +184,7 @@ FOX_FN void book_reported(const PortfolioRun& run, int) {
         Position& position = run.positions[fill.symbol];
         position.row = fill.row, position.waits = false;
         const PositionAtBar one = {run, position};
-        one.with_broker(true, nullptr, [&](auto& desk) { desk.fill(fill.units, deal_at(fill.price, false)); });
+        one.with_broker(true, nullptr, [&](auto& broker) { broker.fill(fill.units, deal_at(fill.price, false)); });
         one.mark();
     }
 }
@@ -198,7 +200,7 @@ FOX_FN void pass_reported(const PortfolioRun& run, int block) {
     SYNC();
     account.each_bar(run.first_time, [](const PositionAtBar& one, int row) {
         one.position.row = row, one.position.waits = false;
-        one.with_broker(true, nullptr, [](auto& desk) { desk.pay_for_holding(); });
+        one.with_broker(true, nullptr, [](auto& broker) { broker.pay_for_holding(); });
     });
     account.add_up();
     FOR_EACH(thread, 1) *run.snapshot = account.snapshot;

@@ -69,7 +69,7 @@ struct Backtest {
     i32 first_part, parts, first_time, times;
 };
 
-// A backtest at one time. `earned` and its part `timed` are shares of the equity before.
+// A backtest's totals at one time. `earned` and its part `timed` are shares of the equity before.
 struct Total {
     double equity, timed, earned;
     i32 bars;

@@ -52,7 +52,7 @@ FOX_FN void preview_night(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         NoObserver nobody;
-        broker(step.rules, decided_at(live), decided_at(live), live.account, nobody).end_day();
+        make_broker(step.rules, decided_at(live), decided_at(live), live.account, nobody).end_day();
     }
 }
 FOX_KERNEL(preview_night, LiveStep)
@@ -62,11 +62,11 @@ FOX_FN void preview_order(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         NoObserver nobody;
-        auto desk = broker(step.rules, decided_at(live), decided_at(live), live.account, nobody);
+        auto broker = make_broker(step.rules, decided_at(live), decided_at(live), live.account, nobody);
         const Order order = decode_order(step.rules, live.action, live.account.size);
-        const double quote = order.is_limit ? desk.limit_price(order) : live.decision.close;
+        const double quote = order.is_limit ? broker.limit_price(order) : live.decision.close;
         live.price = order.is_limit ? quote : fill_price(live.decision_costs, quote, order.side);
-        desk.execute(order, quote);
+        broker.execute(order, quote);
     }
 }
 FOX_KERNEL(preview_order, LiveStep)
@@ -88,17 +88,17 @@ FOX_FN void book_fill(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         NoObserver nobody;
-        auto desk = broker(step.rules, decided_at(live), newest(live), live.account, nobody);
+        auto broker = make_broker(step.rules, decided_at(live), newest(live), live.account, nobody);
         const Order order = decode_order(step.rules, live.action, live.account.size);
         const bool ordered = order.side == sign(live.units - live.account.units);
         const Deal deal =
-            deal_at(live.price, ordered ? order.is_limit : live.units == 0.0 && desk.target_reached(live.price));
+            deal_at(live.price, ordered ? order.is_limit : live.units == 0.0 && broker.target_reached(live.price));
         Account closed = live.account;
-        broker(step.rules, decided_at(live), newest(live), closed, nobody).trade_to(0.0, deal);
+        make_broker(step.rules, decided_at(live), newest(live), closed, nobody).trade_to(0.0, deal);
         live.closed_equity = closed.cash;
         live.ordered_size = ordered && sign(order.size) == sign(live.units) ? order.size : 0.0;
-        desk.fill(live.units, deal);
-        if (live.ordered_size != 0.0) desk.follow(order, live.price);
+        broker.fill(live.units, deal);
+        if (live.ordered_size != 0.0) broker.follow(order, live.price);
     }
 }
 FOX_KERNEL(book_fill, LiveStep)
@@ -109,9 +109,9 @@ FOX_FN void mark_reported(const LiveStep& step, int) {
         LiveAccount& live = *step.live;
         Account& account = live.account;
         NoObserver nobody;
-        auto desk = broker(step.rules, decided_at(live), newest(live), account, nobody);
-        desk.pay(PAID_MARGIN, margin_interest(live.costs, -account.cash, live.bar.elapsed_days));
-        desk.pay_for_holding();
+        auto broker = make_broker(step.rules, decided_at(live), newest(live), account, nobody);
+        broker.pay(PAID_MARGIN, margin_interest(live.costs, -account.cash, live.bar.elapsed_days));
+        broker.pay_for_holding();
         account.equity = account.cash + account.units * live.bar.close;
         account.peak = most(account.peak, account.equity);
     }

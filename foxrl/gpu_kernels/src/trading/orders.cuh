@@ -21,12 +21,12 @@ template <class Observer>
 FOX_FN void place_order(const Rules& rules, Priced at, int action, Orders& orders, Account& account,
                         Observer& observer) {
     pass_on(rules, action, orders);
-    orders.due = (i16)broker(rules, at, at, account, observer).fill_at_close(orders.due);
+    orders.due = (i16)make_broker(rules, at, at, account, observer).fill_at_close(orders.due);
 }
 
 template <class Observer>
 FOX_FN void run_bar(const Rules& rules, Priced known, Priced now, Orders& orders, Account& account,
                     Observer& observer) {
-    broker(rules, known, now, account, observer).run_bar(orders.due);
+    make_broker(rules, known, now, account, observer).run_bar(orders.due);
     if (!now.bar.halted) orders.due = 0;
 }

@@ -49,7 +49,7 @@ struct SignFlipJob {
 struct Part {
     i64 output;        // where they start in the arrays that hold one part after another
     i32 first, count;  // rows of the market
-    i32 backtest;      // the window's place
+    i32 backtest;      // the place of its window's Backtest
 };
 
 // An account for each part.

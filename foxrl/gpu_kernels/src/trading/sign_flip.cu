@@ -16,29 +16,29 @@ FOX_FN double exponential(double x) {
 }
 
 // The first bar has no return, and stays as it is.
-struct Drawing {
+struct NullSeries {
     const SignFlipJob& job;
-    const FlippedSeries mirror;
+    const FlippedSeries series;
     const u8* coins;
     const int first_out;
 
-    FOX_FN const Bar& real(int t) const { return job.real.bars[mirror.first + t]; }
+    FOX_FN const Bar& real(int t) const { return job.real.bars[series.first + t]; }
     FOX_FN Bar& out(int t) const { return job.out.bars[first_out + t]; }
     // If the total return is pinned, a halt stays one.
     FOX_FN bool may_move(int t) const { return t > 0 && !(job.pinned && real(t).halted); }
-    FOX_FN bool flips(int t) const { return may_move(t) && coins[job.places[mirror.first + t]]; }
+    FOX_FN bool flips(int t) const { return may_move(t) && coins[job.places[series.first + t]]; }
 
     // Each about its own mean, so that a drift which comes overnight stays overnight, and no gap opens where the market
     // trades without a break.
-    FOX_FN Move mirrored(int t, Move twice_mean) const {
-        const Move own = job.moves[mirror.first + t];
+    FOX_FN Move flipped(int t, Move twice_mean) const {
+        const Move own = job.moves[series.first + t];
         return flips(t) ? Move{twice_mean.gap - own.gap, twice_mean.body - own.body} : own;
     }
 
     // What each bar that may move must gain to restore the totals.
     FOX_FN Move pin(Move twice_mean) const {
-        const auto sums = ordered_sums<double, 3>(job.pinned ? mirror.count : 0, [&](int t, double* sum) {
-            const Move own = job.moves[mirror.first + t], drawn = mirrored(t, twice_mean);
+        const auto sums = ordered_sums<double, 3>(job.pinned ? series.count : 0, [&](int t, double* sum) {
+            const Move own = job.moves[series.first + t], drawn = flipped(t, twice_mean);
             sum[0] += may_move(t), sum[1] += own.gap - drawn.gap, sum[2] += own.body - drawn.body;
         });
         return {sums[1] / most(sums[0], 1.0), sums[2] / most(sums[0], 1.0)};
@@ -53,7 +53,7 @@ struct Drawing {
             bar.low = least(bar.open, close) / (flips(t) ? upper : lower);
         }
         out(t) = bar;
-        const int from = mirror.first + t, to = first_out + t;
+        const int from = series.first + t, to = first_out + t;
         job.out.changes[to] = t > 0 ? (float)(2.0 * (close - before) / (close + before)) : 0.0f;
         job.out.volumes[to] = job.real.volumes[from];
         job.out.seconds[to] = job.real.seconds[from];
@@ -62,14 +62,14 @@ struct Drawing {
 
     FOX_FN void draw() const {
         SHARED double gaps[TILE], levels[TILE], closes[TILE + 1], level;
-        const int returns = most(mirror.count - 1, 1);
-        const Move twice_mean = {2.0 * mirror.total.gap / returns, 2.0 * mirror.total.body / returns};
+        const int returns = most(series.count - 1, 1);
+        const Move twice_mean = {2.0 * series.total.gap / returns, 2.0 * series.total.body / returns};
         const Move gain = pin(twice_mean);
         FOR_EACH(thread, 1) level = 0.0, closes[TILE] = 0.0;
-        for (int first = 0; first < mirror.count; first += TILE) {
-            const int count = least(mirror.count - first, TILE);
+        for (int first = 0; first < series.count; first += TILE) {
+            const int count = least(series.count - first, TILE);
             FOR_EACH(i, count) {
-                Move move = mirrored(first + i, twice_mean);
+                Move move = flipped(first + i, twice_mean);
                 if (may_move(first + i)) move.gap += gain.gap, move.body += gain.body;
                 gaps[i] = move.gap, levels[i] = move.gap + move.body;
             }
@@ -88,22 +88,22 @@ struct Drawing {
     }
 
     FOX_FN bool has_traded(int t) const {
-        return job.real.volumes[mirror.first + t] > 0.0f && out(t).high > out(t).low;
+        return job.real.volumes[series.first + t] > 0.0f && out(t).high > out(t).low;
     }
 
-    // By the rule of `halts` in envs/table.py.
+    // By the rule of `halts` in sim/table.py.
     FOX_FN void mark_halts() const {
         SHARED int first_traded[WARP];
         FOR_EACH(lane, WARP) {
             int t = lane;
-            while (t < mirror.count && !has_traded(t)) t += WARP;
+            while (t < series.count && !has_traded(t)) t += WARP;
             first_traded[lane] = t;
         }
         SYNC();
-        int first = mirror.count;
+        int first = series.count;
         for (int lane = 0; lane < WARP; ++lane) first = least(first, first_traded[lane]);
-        FOR_EACH(t, mirror.count) {
-            const bool is_empty = job.real.volumes[mirror.first + t] == 0.0f && out(t).high == out(t).low;
+        FOR_EACH(t, series.count) {
+            const bool is_empty = job.real.volumes[series.first + t] == 0.0f && out(t).high == out(t).low;
             out(t).halted = is_empty && t > first && (has_traded(t - 1) || out(t).close == out(t - 1).close);
         }
     }
@@ -111,9 +111,9 @@ struct Drawing {
 
 FOX_FN void draw_sign_flips(const SignFlipJob& job, int block) {
     const int market = block / job.symbols;
-    const FlippedSeries mirror = job.series[block % job.symbols];
-    const Drawing drawing = {job, mirror, job.coins + (i64)market * job.times, job.first_rows[market] + mirror.first};
-    drawing.draw();
-    drawing.mark_halts();
+    const FlippedSeries series = job.series[block % job.symbols];
+    const NullSeries drawn = {job, series, job.coins + (i64)market * job.times, job.first_rows[market] + series.first};
+    drawn.draw();
+    drawn.mark_halts();
 }
 FOX_KERNEL(draw_sign_flips, SignFlipJob)

@@ -91,7 +91,7 @@ FOX_FN void find_timing(const TimingJob& job, int block) {
 }
 FOX_KERNEL(find_timing, TimingJob)
 
-// A thread a time. The equity of separate accounts is that of `basket` in envs/accounts.py.
+// A thread a time. The equity of separate accounts is that of `basket` in sim/accounts.py.
 FOX_FN void add_up_backtests(const TimingJob& job, int block) {
     const Backtest backtest = job.backtests[block / job.blocks_a_backtest];
     const int first = block % job.blocks_a_backtest * BLOCK, count = least(BLOCK, backtest.times - first);

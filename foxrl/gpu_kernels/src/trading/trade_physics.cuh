@@ -280,6 +280,7 @@ struct Broker {
 };
 
 template <class Observer>
-FOX_FN Broker<Observer> broker(const Rules& rules, Priced known, Priced now, Account& account, Observer& observer) {
+FOX_FN Broker<Observer> make_broker(const Rules& rules, Priced known, Priced now, Account& account,
+                                    Observer& observer) {
     return {rules, known, now, account, observer};
 }
