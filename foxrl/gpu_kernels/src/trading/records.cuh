@@ -40,7 +40,7 @@ struct SignFlipJob {
     const FlippedSeries* series;  // by symbol
     const u8* coins;              // [markets, times]
     const i32* first_rows;        // by market, in `out`
-    i32 symbols, times, pinned;
+    i32 symbols, times;
 };
 
 // ---- Accounts

@@ -1,5 +1,6 @@
-// Null markets: each bar is mirrored or not about its symbol's drift (docs/studies.md). A block draws one symbol of one
-// market. Only exactly rounded operations are used, so both devices draw the same bits.
+// Sign-flip null markets: each bar's return is flipped or not about its symbol's drift, and the total return is then
+// pinned to the real one (docs/studies.md). A block draws one symbol of one market. Only exactly rounded operations are
+// used, so both devices draw the same bits.
 #include "reduce.cuh"
 #include "trading/records.cuh"
 
@@ -24,8 +25,8 @@ struct NullSeries {
 
     FOX_FN const Bar& real(int t) const { return job.real.bars[series.first + t]; }
     FOX_FN Bar& out(int t) const { return job.out.bars[first_out + t]; }
-    // If the total return is pinned, a halt stays one.
-    FOX_FN bool may_move(int t) const { return t > 0 && !(job.pinned && real(t).halted); }
+    // A halt stays one.
+    FOX_FN bool may_move(int t) const { return t > 0 && !real(t).halted; }
     FOX_FN bool flips(int t) const { return may_move(t) && coins[job.places[series.first + t]]; }
 
     // Each about its own mean, so that a drift which comes overnight stays overnight, and no gap opens where the market
@@ -37,7 +38,7 @@ struct NullSeries {
 
     // What each bar that may move must gain to restore the totals.
     FOX_FN Move pin(Move twice_mean) const {
-        const auto sums = ordered_sums<double, 3>(job.pinned ? series.count : 0, [&](int t, double* sum) {
+        const auto sums = ordered_sums<double, 3>(series.count, [&](int t, double* sum) {
             const Move own = job.moves[series.first + t], drawn = flipped(t, twice_mean);
             sum[0] += may_move(t), sum[1] += own.gap - drawn.gap, sum[2] += own.body - drawn.body;
         });
