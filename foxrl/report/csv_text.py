@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pandas as pd
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_ROWS_A_THREAD = 2**16
+_BATCH_ROWS = 2**16
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -31,21 +30,12 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     header = io.StringIO()
     csv.writer(header).writerow(as_text(str(name)) for name in frame.columns)
     options = pyarrow.csv.WriteOptions(
-        include_header=False, batch_size=_ROWS_A_THREAD, quoting_style="needed" if needs_quotes else "none"
+        include_header=False, batch_size=_BATCH_ROWS, quoting_style="needed" if needs_quotes else "none"
     )
     table = pa.table(columns, names=[str(i) for i in range(len(columns))])
-
-    def worded(first: int) -> pa.Buffer:
-        text = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(table.slice(first, _ROWS_A_THREAD), text, options)
-        return text.getvalue()
-
-    with open(path, "wb") as file, ThreadPoolExecutor(count := pa.cpu_count()) as threads:
+    with open(path, "wb") as file:
         file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-        firsts = range(0, len(table), _ROWS_A_THREAD)
-        # In rounds, so that a slow disk does not leave the whole text in memory.
-        for start in range(0, len(firsts), count):
-            file.writelines(threads.map(worded, firsts[start : start + count]))
+        pyarrow.csv.write_csv(table, file, options)
 
 
 def _cells(column: pd.Series) -> pa.Array:
