@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from foxrl.data.bars import Floats
 from foxrl.report import canvas
 from foxrl.report.canvas import COLOURS, HALF, THIRD, WIDE, Chart
-from foxrl.report.content import Book, Curves, Epochs, Times
+from foxrl.report.content import Curves, Epochs, Exposures, Times
 from foxrl.stats.metrics import drawdown
 
 # The curves that are drawn, where a split has them: their names and colours.
@@ -18,7 +18,6 @@ LINES = {
     "agent": ("Agent", "blue"),
     "buy_and_hold": ("Buy and hold", "grey"),
     "linear": ("Linear strategy", "green"),
-    "ridge": ("Ridge regression", "orange"),
     "random": ("Random, same turnover", "pink"),
 }
 DIRECTION_STYLES = {"hold": ("grey", "o"), "long": ("blue", "^"), "short": ("red", "v"), "flat": ("green", "s")}
@@ -91,24 +90,24 @@ def _decades_axis(axes: Axes, low: float, high: float) -> None:
     axes.set_ylim(low - margin, high + margin)
 
 
-def exposure_chart(times: Times, book: Book) -> Chart:
+def exposure_chart(times: Times, exposures: Exposures) -> Chart:
     """A shared account's gross and net exposure. With one symbol, its weight under its price."""
     days = date2num(times)
 
     def paint(*stack: Axes) -> None:
         axes = stack[-1]
-        x, net = canvas.thinned(axes, days, book.exposures["net"])
+        x, net = canvas.thinned(axes, days, exposures.shares["net"])
         axes.plot(x, net, color=COLOURS["blue"], linewidth=0.9, zorder=3)
         canvas.zero_line(axes)
         canvas.percent_axis(axes)
         canvas.time_axis(axes, days[0], days[-1])
-        if book.close is None:
-            axes.plot(*canvas.thinned(axes, days, book.exposures["gross"]), color=COLOURS["orange"], linewidth=1.3)
+        if exposures.close is None:
+            axes.plot(*canvas.thinned(axes, days, exposures.shares["gross"]), color=COLOURS["orange"], linewidth=1.3)
         else:
-            stack[0].plot(*canvas.thinned(axes, days, book.close), color=COLOURS["grey"], linewidth=0.9)
+            stack[0].plot(*canvas.thinned(axes, days, exposures.close), color=COLOURS["grey"], linewidth=0.9)
             canvas.stack_above(stack[0], axes, "Weight")
 
-    return canvas.draw("exposure", WIDE, (180,) if book.close is None else (140, 100), paint)
+    return canvas.draw("exposure", WIDE, (180,) if exposures.close is None else (140, 100), paint)
 
 
 def learning_chart(epochs: Epochs, chosen: int | None) -> Chart:
@@ -141,7 +140,7 @@ def _paint_epochs(axes: Axes, epochs: Epochs, chosen: int | None, styles: Mappin
 def seed_chart(sharpes: Floats, ensemble: float | None) -> Chart:
     """A dot for each agent's Sharpe ratio on the test bars."""
     if not np.isfinite(sharpes).any():
-        return Chart("", note="No agent has a Sharpe ratio to draw.")
+        return Chart("", note="No seed has a Sharpe ratio to draw.")
 
     def paint(axes: Axes) -> None:
         # Side by side in seed order, so that equal scores do not hide one another.

@@ -30,10 +30,10 @@ class Curves(NamedTuple):
     equity: Mapping[str, Floats]
 
 
-class Book(NamedTuple):
+class Exposures(NamedTuple):
     """What a shared account held over the test bars, in shares of its equity."""
 
-    exposures: Mapping[str, Floats]  # "gross" and "net", at each time
+    shares: Mapping[str, Floats]  # "gross" and "net", at each time
     last_weights: Mapping[str, float]  # by symbol
     close: Floats | None = None  # at each time, if there is just one symbol
 
@@ -45,14 +45,13 @@ class Page:
     subtitle: str
     summary: Mapping[str, Any]  # as in summary.json
     curves: Mapping[str, Curves]  # of the splits to show, in order of time. The rest is of the one named "test"
-    # Separate accounts give their first MAX_TRADE_SYMBOLS symbols, each with its trades. A shared one gives its book.
+    # Separate accounts give their first MAX_TRADE_SYMBOLS symbols, each with its trades. A shared one gives exposures.
     trades: Sequence[tuple[Series, pd.DataFrame]] = ()
-    book: Book | None = None
+    exposures: Exposures | None = None
     costs: Mapping[int, Mapping[str, Any]]  # the figures at each multiple of the costs
     costs_text: str  # what one multiple is
     epochs: Epochs = ()
     null_description: str = ""
-    gated: bool = False  # validation bars only judge, as train.min_validation_t has it
     most_p: float  # what a study's two tests ask for
     least_z: float
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -60,8 +59,7 @@ class Page:
 
 
 def strategy_kind(summary: Mapping[str, Any]) -> Literal["dqn", "linear", "own"]:
-    """Only a study names its strategy."""
-    name = summary.get("strategy", "dqn")
+    name = summary["strategy"]
     return "dqn" if name == "dqn" else "linear" if name == "linear" else "own"
 
 
@@ -69,14 +67,14 @@ def fold_choice(fold: Mapping[str, Any]) -> str:
     return "stays flat" if fold["abstains"] else assignments(fold["setting"]) or "trades"
 
 
-def fold_figures(summary: Mapping[str, Any], gated: bool = False) -> list[str]:
+def fold_figures(summary: Mapping[str, Any]) -> list[str]:
     """The keys of a study's folds that say what was known before their test bars.
 
-    A forecast learns from the validation bars too, unless it is gated. Its Sharpe ratio on them would flatter it.
+    A forecast learns from the validation bars too, so its Sharpe ratio on them would flatter it.
     """
     kind, expects = strategy_kind(summary), any(one["expected_sharpe"] is not None for one in summary["study"]["folds"])
     applies = {
-        "validation_sharpe": gated or (kind == "dqn" and not expects),
+        "validation_sharpe": kind == "dqn" and not expects,
         "expected_sharpe": expects,
         "trust": expects and kind == "dqn",
     }

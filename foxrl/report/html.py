@@ -13,8 +13,7 @@ from foxrl.report.trade_chart import trade_chart
 from foxrl.wording import counted
 
 _SUBJECTS = {"dqn": "Agent", "linear": "Linear strategy", "own": "Your strategy"}
-# By `study.statistic`.
-_SCORES = {"timing": "Sharpe ratio of the timing part", "sharpe": "Out-of-sample Sharpe ratio"}
+_SCORE_LABEL = "Sharpe ratio of the timing part"
 
 
 def render_report(page: Page) -> str:
@@ -29,22 +28,16 @@ def render_report(page: Page) -> str:
     return text.encode(errors="replace").decode()
 
 
-def compile_templates() -> None:
-    """Ahead of the first page."""
-    for name in _templates().list_templates():
-        _templates().get_template(name)
-
-
 def _results(page: Page) -> dict[str, Any]:
-    test, book = page.curves["test"], page.book
+    test, exposures = page.curves["test"], page.exposures
     return {
         "equity_charts": {
             name: charts.equity_chart(f"equity-{index}", page.curves[name], wide=name == "test")
             for index, name in enumerate(sorted(page.curves, key=lambda name: name != "test"))
         },
         "trade_charts": {one.symbol: trade_chart(f"trades-{i}", one, own) for i, (one, own) in enumerate(page.trades)},
-        "exposure_chart": book and charts.exposure_chart(test.times, book),
-        "holdings": book and breakdowns.largest_holdings(book.last_weights),
+        "exposure_chart": exposures and charts.exposure_chart(test.times, exposures),
+        "holdings": exposures and breakdowns.largest_holdings(exposures.last_weights),
         "years": breakdowns.monthly_returns(test),
         "ranked": breakdowns.ranked_symbols(page.summary["splits"]["test"]["symbols"]),
     }
@@ -68,9 +61,9 @@ def _study(page: Page) -> dict[str, Any]:
         return {"study": None}
     return {
         "study": study,
-        "null_chart": study_charts.null_chart(study["real_score"], study["null_scores"], _SCORES[study["statistic"]]),
+        "null_chart": study_charts.null_chart(study["real_score"], study["null_scores"], _SCORE_LABEL),
         "fold_chart": study_charts.fold_chart(study["folds"]),
-        "fold_figures": fold_figures(page.summary, page.gated),
+        "fold_figures": fold_figures(page.summary),
     }
 
 

@@ -64,7 +64,7 @@ def test_figures_agree_with_empyrical(seed):
 
 def test_the_statistics_import_no_heavy_library():
     script = (
-        "import sys, foxrl.stats.metrics, foxrl.stats.overfitting, foxrl.stats.bootstrap, foxrl.stats.ridge;"
+        "import sys, foxrl.stats.metrics, foxrl.stats.overfitting, foxrl.stats.bootstrap;"
         "foxrl.stats.bootstrap.sharpe_interval(range(99));"
         "print(*sorted({'arch', 'matplotlib', 'pandas', 'scipy', 'torch'} & set(sys.modules)))"
     )
