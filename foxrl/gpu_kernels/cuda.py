@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, OutOfMemoryError
 from foxrl.gpu_kernels import cards, sources
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
 from foxrl.gpu_kernels.build_cache import cached
@@ -31,7 +31,7 @@ class DeviceBuffer(Buffer):
             with backend.current():
                 self._bytes = cupy.zeros(self.nbytes, np.uint8)
         except cupy.cuda.memory.OutOfMemoryError:
-            raise FoxrlError(
+            raise OutOfMemoryError(
                 f"The GPU has no memory left for a buffer of {self.nbytes / 1e9:.2f} GB. Stop other programs that "
                 "use it, take fewer bars (data.start, data.resample), or set device=cpu."
             ) from None

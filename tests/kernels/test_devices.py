@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from foxrl import FoxrlError
+from foxrl.errors import OutOfMemoryError
 from foxrl.gpu_kernels import cards, devices
 
 NVRTC_12, NVRTC_13 = (50, 60, 70, 75, 80, 90, 120), (75, 80, 90, 120)
@@ -108,6 +110,18 @@ def test_a_fused_run_does_not_import_torch(tmp_path):
     overrides = ["device=cuda", "data.bars=2000", "train.epochs=1", f"run_dir={tmp_path / 'run'}"]
     program = f"import sys, foxrl; foxrl.train(overrides={overrides!r}); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_full_gpu_is_told_by_the_type_of_the_error(monkeypatch):
+    cupy = pytest.importorskip("cupy")
+    from foxrl.gpu_kernels.cuda import DeviceBuffer
+
+    def zeros(size, kind):
+        raise cupy.cuda.memory.OutOfMemoryError(size, 0)
+
+    monkeypatch.setattr(cupy, "zeros", zeros)
+    with pytest.raises(OutOfMemoryError, match=r"buffer of 4\.00 GB"):
+        DeviceBuffer(10**9, "float32", SimpleNamespace(current=nullcontext))
 
 
 def test_an_unknown_device():
