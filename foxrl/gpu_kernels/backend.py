@@ -19,7 +19,7 @@ Shape = int | tuple[int, ...]
 
 
 def as_dtype(kind: DTypeLike) -> np.dtype[Any]:
-    """A NumPy type, or the name of a struct in records.cuh."""
+    """The dtype of a NumPy type, or of a struct in records.cuh that is given by its name."""
     return DTYPES[kind] if isinstance(kind, str) and kind in DTYPES else np.dtype(kind)
 
 
@@ -42,7 +42,7 @@ class Buffer(ABC):
 
     @contextmanager
     def filling(self) -> Iterator[NDArray[Any]]:
-        """For a new buffer: an array of zeros to fill in. On the CPU it is the buffer's own memory."""
+        """Yields zeros to fill in, which become a new buffer's contents. On the CPU they are its own memory."""
         staged = np.zeros(self.shape, self.dtype)
         yield staged
         self.write(staged)
@@ -72,7 +72,7 @@ class Module(ABC):
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None: ...
 
     def launch_together(self, kernel: str, arguments: Record, most_blocks: int, threads: int) -> None:
-        """As many blocks as can run at the same time, so that they may wait for each other."""
+        """Launches cooperatively: as many blocks as can run at the same time, so that they may wait for each other."""
         self.launch(kernel, arguments, 1, threads)
 
 
@@ -90,7 +90,7 @@ class Backend(ABC):
 
     @abstractmethod
     def mapped(self, shape: Shape, kind: DTypeLike) -> Buffer:
-        """Zeroed host memory that kernels write directly, so that reading it needs no copy from the device."""
+        """A zeroed buffer in host memory that kernels write directly, so reading it needs no copy from the device."""
 
     @abstractmethod
     def compile(self, source: str) -> Module: ...

@@ -12,11 +12,11 @@ LEAST_FUSED = (8, 0)
 
 
 class UnsupportedCard(FoxrlError):
-    """Its arguments are the cause and the remedy."""
+    """The installed libraries cannot drive the GPU. The error's arguments are the cause and the remedy."""
 
 
 def architecture(card: str, capability: tuple[int, int], of_nvrtc: Sequence[int], of_torch: Sequence[str]) -> str:
-    """NVRTC's name for the target. The last two are the architectures that each library serves."""
+    """NVRTC's name for the target. `of_nvrtc` and `of_torch` are the architectures that each library serves."""
     number = 10 * capability[0] + capability[1]
     in_torch = [int(re.sub(r"\D", "", name)) for name in of_torch]
     too_old = {"NVRTC": number < max(of_nvrtc) and number not in of_nvrtc, "torch": number < min(in_torch, default=0)}

@@ -59,7 +59,7 @@ def _find_compiler() -> list[str]:
 
 @cache
 def _processor() -> str:
-    """Machines that share a home folder must not share code built for one processor's instructions."""
+    """The processor's instruction sets, so that machines which share a home folder share no code built for another."""
     try:
         with open("/proc/cpuinfo", encoding="utf-8") as lines:
             return next((line for line in lines if line.startswith(("flags", "Features"))), platform.machine())

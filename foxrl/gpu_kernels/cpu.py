@@ -39,7 +39,7 @@ def cores() -> int:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process: a forked child has none of its parent's threads."""
+    """The thread pool of one process: a forked child has none of its parent's threads."""
     return ThreadPoolExecutor(cores(), thread_name_prefix="foxrl")
 
 

@@ -50,7 +50,7 @@ class DeviceBuffer(Buffer):
             stream.synchronize()
 
     def copy_rows(self, source: Buffer, rows: NDArray[np.intp]) -> None:
-        """A copy for each run of neighbours. Indexing would have CuPy compile a kernel."""
+        """Copies the rows, with one call for each run of neighbours. Indexing would have CuPy compile a kernel."""
         assert isinstance(source, DeviceBuffer)
         size = self.nbytes // self.shape[0]
         with self._backend.current():
@@ -70,7 +70,7 @@ class DeviceBuffer(Buffer):
 
 
 class MappedBuffer(HostBuffer):
-    """Under unified addressing, pinned memory has the same address on the host and on the device."""
+    """A buffer in pinned memory, which under unified addressing has the same address on the host and on the device."""
 
     def __init__(self, shape: Shape, kind: DTypeLike, backend: "CudaBackend") -> None:
         self._backend = backend
@@ -89,7 +89,7 @@ class MappedBuffer(HostBuffer):
 
 
 def _build(source: str, architecture: str) -> Path:
-    """Through NVRTC itself: RawModule(code=...) can neither target Hopper's wgmma nor keep denormal numbers."""
+    """Compiles to the cache with NVRTC: RawModule(code=...) can neither target Hopper's wgmma nor keep denormals."""
     options, is_ptx = (*sources.NVRTC_OPTIONS, f"-arch={architecture}"), architecture.startswith("compute")
 
     def make(path: Path) -> None:
@@ -157,7 +157,7 @@ class CudaBackend(Backend):
 
     @contextmanager
     def current(self) -> Iterator[Any]:
-        """On this card, and on the stream that it gives: one being captured, or torch's once that shares a buffer."""
+        """Selects this card and yields the stream to use: one being captured, or torch's once that shares a buffer."""
         with cupy.cuda.Device(self.index):
             stream = cupy.cuda.get_current_stream()
             if self._follows_torch and not stream.ptr:
@@ -200,7 +200,7 @@ class CudaBackend(Backend):
         return replay
 
     def _capture_with_torch(self, launches: Callable[[], None]) -> Callable[[], None]:
-        """torch must know of a capture, to keep its own memory for it."""
+        """Captures the launches in a torch CUDA graph: torch must know of a capture, to keep its own memory for it."""
         import torch
 
         self.follow_torch()
@@ -228,7 +228,7 @@ class CudaBackend(Backend):
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """An earlier graph that was destroyed in the middle of a capture would end it."""
+    """Pauses garbage collection: an earlier graph that was destroyed in the middle of a capture would end it."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -26,7 +26,7 @@ class Device(NamedTuple):
     card: str = ""  # the GPU's model
 
     def backend(self) -> Backend:
-        """This machine's, of the same kind."""
+        """This machine's backend of the same kind."""
         return choose_backend(self.kind)[0]
 
 
@@ -75,7 +75,7 @@ def has_driver() -> bool:
 
 
 def gpu_obstacle() -> tuple[str, str] | None:
-    """What keeps the GPU backend from working, and the remedy."""
+    """What keeps the GPU backend from working, and the remedy. None if it works."""
     if not has_driver():
         return "no NVIDIA GPU driver was found", "Run on a machine with an NVIDIA GPU"
     if (version := torchs_cuda()) is None:
@@ -104,7 +104,7 @@ def gpu_obstacle() -> tuple[str, str] | None:
 
 
 def torchs_cuda() -> str | None:
-    """`torch.version.cuda`, without the seconds that importing torch takes."""
+    """Reads `torch.version.cuda` without the seconds that importing torch takes."""
     spec = find_spec("torch")
     return runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"] if spec and spec.origin else None
 

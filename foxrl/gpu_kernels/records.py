@@ -24,7 +24,7 @@ FLOATS = {name: float(value) for name, value in re.findall(r"constexpr float (\w
 
 
 def names_of(enum: str) -> tuple[str, ...]:
-    """In order and in lower case, without the prefix that they share."""
+    """The names of an enum's members, in order and in lower case, without the prefix that they share."""
     (body,) = re.findall(rf"enum {enum} \{{(.*?)\}};", _TEXT, flags=re.DOTALL)
     names = re.findall(r"\w+", body.lower())
     shared = len({name.partition("_")[0] for name in names}) == 1

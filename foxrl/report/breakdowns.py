@@ -1,4 +1,4 @@
-"""The figures of the report's tables that a summary does not hold as they are."""
+"""The metrics of the report's tables that a summary does not hold as they are."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ class Year(NamedTuple):
 
 
 def period_returns(times: Times, equity: Floats, unit: str) -> dict[int, float]:
-    """By the months ("M") or years ("Y") since 1970 in which a bar has a return. They compound to the total return."""
+    """The return of each month ("M") or year ("Y") that has one, numbered from 1970. They compound to the total."""
     periods = times[1:].astype(f"M8[{unit}]").view(np.int64)
     lasts = np.flatnonzero(np.diff(periods, append=periods[-1:] + 1))
     values = np.append(equity[0], equity[1:][lasts])
@@ -31,7 +31,7 @@ def period_returns(times: Times, equity: Floats, unit: str) -> dict[int, float]:
 
 
 def monthly_returns(split: Curves) -> dict[int, Year]:
-    """By year. Empty unless the returns fall in several months."""
+    """The monthly and whole returns of each year. Empty unless the returns fall in several months."""
     months = period_returns(split.times, split.equity["agent"], "M")
     if len(months) < 2:
         return {}

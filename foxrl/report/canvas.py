@@ -83,7 +83,7 @@ class Chart:
 
 @contextmanager
 def report_style() -> Iterator[None]:
-    """Draw inside this. matplotlib keeps its SVG options in global settings, so they are set here and put back."""
+    """Styles the charts that are drawn inside. matplotlib keeps its options in global settings, which are put back."""
     defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     settings: Any = defaults | _STYLE
     with _STYLE_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings():
@@ -93,7 +93,7 @@ def report_style() -> Iterator[None]:
 
 
 def draw(name: str, width: int, heights: Sequence[int], paint: Callable[..., None], note: str = "") -> Chart:
-    """Call `paint` with a stack of axes of the given heights. `name` must be unique on the page."""
+    """The chart that `paint` draws on a stack of axes of the given heights. `name` must be unique on the page."""
     compact = _svg(f"{name}-compact", HALF, heights, paint) if width == WIDE else ""
     return Chart(_svg(name, width, heights, paint), compact, note)
 
@@ -148,7 +148,7 @@ def tick_room(axes: Axes, pixels_each: int) -> int:
 
 
 def time_axis(axes: Axes, first: float, last: float) -> None:
-    """Span the x axis between two of matplotlib's date numbers."""
+    """Spans the x axis between two of matplotlib's date numbers."""
     axes.set_xlim((first, last) if last > first else (first - 1, first + 1))
     locator = AutoDateLocator(minticks=2, maxticks=tick_room(axes, 60))
     axes.xaxis.set_major_locator(locator)
@@ -156,7 +156,7 @@ def time_axis(axes: Axes, first: float, last: float) -> None:
 
 
 def stack_above(upper: Axes, lower: Axes, lower_title: str) -> None:
-    """The upper axes take the lower ones' span, and leave the labels of it to them."""
+    """Gives the upper axes the lower ones' span, which only the lower ones label."""
     upper.set(xlim=lower.get_xlim(), xticks=[])
     upper.spines["bottom"].set_visible(False)
     lower.set_title(lower_title, loc="left", fontsize=12, pad=7, y=1)

@@ -34,7 +34,7 @@ _MAX_MARKED_EPOCHS = 30
 
 
 def equity_chart(name: str, split: Curves, wide: bool) -> Chart:
-    """Growth of the account above its drawdown, on a scale of the split's own."""
+    """A chart of the account's growth above its drawdown, on a scale of the split's own."""
     days, curves = date2num(split.times), []
     for key, (_, colour) in LINES.items():
         if (equity := split.equity.get(key)) is not None:
@@ -79,7 +79,7 @@ def equity_chart(name: str, split: Curves, wide: bool) -> Chart:
 
 
 def _decades_axis(axes: Axes, low: float, high: float) -> None:
-    """Label base-10 logarithms as multiples. matplotlib's own log scale overflows on the gains of a planted edge."""
+    """Labels base-10 logarithms as multiples. matplotlib's own log scale overflows on the gains of a planted edge."""
     margin = 0.04 * (high - low)
     if high - low < 3:
         ticks = (np.arange(np.floor(low), high)[:, None] + np.log10([1, 3])).ravel()
@@ -91,7 +91,7 @@ def _decades_axis(axes: Axes, low: float, high: float) -> None:
 
 
 def exposure_chart(times: Times, exposures: Exposures) -> Chart:
-    """A shared account's gross and net exposure. With one symbol, its weight under its price."""
+    """A chart of a shared account's gross and net exposure. With one symbol, of its weight under its price."""
     days = date2num(times)
 
     def paint(*stack: Axes) -> None:
@@ -111,20 +111,20 @@ def exposure_chart(times: Times, exposures: Exposures) -> Chart:
 
 
 def learning_chart(epochs: Epochs, chosen: int | None) -> Chart:
-    """Training against validation Sharpe ratio, by epoch."""
+    """A chart of the training against the validation Sharpe ratio, by epoch."""
     styles = {"sharpe/train": ("grey", "s"), "sharpe/validation": ("blue", "o")}
     return canvas.draw("learning", WIDE, (200,), lambda axes: _paint_epochs(axes, epochs, chosen, styles))
 
 
 def reward_chart(epochs: Epochs, chosen: int | None, column: str) -> Chart:
-    """One column of the reward decomposition by epoch, with a line for each direction."""
+    """A chart of one column of the reward decomposition by epoch, with a line for each direction."""
     styles = {f"reward_decomp/{direction}/{column}": style for direction, style in DIRECTION_STYLES.items()}
     return canvas.draw(f"reward-{column}", THIRD, (130,), lambda axes: _paint_epochs(axes, epochs, chosen, styles))
 
 
 def _paint_epochs(axes: Axes, epochs: Epochs, chosen: int | None, styles: Mapping[str, tuple[str, str]]) -> None:
     for tag, (colour, marker) in styles.items():
-        x, y = canvas.thinned(axes, np.arange(len(epochs)) + 1, np.array([figures[tag] for figures in epochs]))
+        x, y = canvas.thinned(axes, np.arange(len(epochs)) + 1, np.array([metrics[tag] for metrics in epochs]))
         shown = marker if len(y) <= _MAX_MARKED_EPOCHS else None
         axes.plot(x, y, color=COLOURS[colour], linewidth=1.3, marker=shown, markersize=4)
     margin = max(0.5, 0.01 * (len(epochs) - 1))
@@ -138,7 +138,7 @@ def _paint_epochs(axes: Axes, epochs: Epochs, chosen: int | None, styles: Mappin
 
 
 def seed_chart(sharpes: Floats, ensemble: float | None) -> Chart:
-    """A dot for each agent's Sharpe ratio on the test bars."""
+    """A chart with a dot for each seed's Sharpe ratio on the test bars."""
     if not np.isfinite(sharpes).any():
         return Chart("", note="No seed has a Sharpe ratio to draw.")
 

@@ -13,7 +13,7 @@ _SECONDS_A_LINE = 60
 
 
 def printable(text: str) -> str:
-    """A symbol's or a column's name comes from a file, and must not be able to steer the terminal."""
+    """Replaces control characters: a symbol's or a column's name comes from a file, and must not steer the terminal."""
     return _CONTROL.sub("?", text)
 
 
@@ -34,14 +34,14 @@ class Console:
             print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
     def warn(self, text: str, stream: TextIO | None = None) -> None:
-        """A quiet caller gets it as one of Python's warnings."""
+        """Prints a warning. A quiet caller gets it as one of Python's warnings."""
         if self.quiet:
             warnings.warn(text, stacklevel=2)
         self.say(f"warning: {text}", stream)
 
     @contextmanager
     def progress(self, label: str) -> Iterator[Callable[[float], None]]:
-        """Gives a function that shows the share done and the time left: a bar, or in a log a line now and then."""
+        """Yields a function that shows the share done and the time left: a bar, or in a log a line now and then."""
         if self.quiet or not sys.stdout.isatty():
             yield self._lines(label)
             return
@@ -62,21 +62,21 @@ class Console:
 
         return show
 
-    def epoch(self, number: int, figures: Mapping[str, float]) -> None:
+    def epoch(self, number: int, metrics: Mapping[str, float]) -> None:
         self.say(
-            f"epoch {number}: passes={figures['train/passes']:.1f} loss={figures['train/loss']:.4f} "
-            f"epsilon={figures['train/epsilon']:.2f} sharpe[train={figures['sharpe/train']:.2f} "
-            f"validation={figures['sharpe/validation']:.2f}] "
-            f"{figures['speed/transitions_per_second']:,.0f} transitions/s"
+            f"epoch {number}: passes={metrics['train/passes']:.1f} loss={metrics['train/loss']:.4f} "
+            f"epsilon={metrics['train/epsilon']:.2f} sharpe[train={metrics['sharpe/train']:.2f} "
+            f"validation={metrics['sharpe/validation']:.2f}] "
+            f"{metrics['speed/transitions_per_second']:,.0f} transitions/s"
         )
-        if "dueling/value" not in figures:
+        if "dueling/value" not in metrics:
             return
 
         def pairs(prefix: str) -> str:
-            chosen = ((tag.removeprefix(prefix), value) for tag, value in figures.items() if tag.startswith(prefix))
+            chosen = ((tag.removeprefix(prefix), value) for tag, value in metrics.items() if tag.startswith(prefix))
             return " ".join(f"{name}={value:z.6f}" for name, value in chosen)
 
-        directions = dict.fromkeys(tag.split("/")[1] for tag in figures if tag.startswith("reward_decomp/"))
+        directions = dict.fromkeys(tag.split("/")[1] for tag in metrics if tag.startswith("reward_decomp/"))
         rows = " ".join(f"{name}({pairs(f'reward_decomp/{name}/')})" for name in directions)
         for name, text in (("dueling", pairs("dueling/")), ("reward_decomp", rows), ("emas", pairs("emas/"))):
             self.say(f"HEALTH_DIAG[{number}]: {name} [{text}]")

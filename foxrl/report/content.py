@@ -15,7 +15,7 @@ from foxrl.data.bars import Floats, Series
 from foxrl.wording import assignments
 
 Times = NDArray[np.datetime64]
-# An epoch's figures by their TensorBoard tags.
+# An epoch's metrics by their TensorBoard tags.
 Epochs = Sequence[Mapping[str, float]]
 
 MAX_TRADE_SYMBOLS = 3
@@ -48,7 +48,7 @@ class Page:
     # Separate accounts give their first MAX_TRADE_SYMBOLS symbols, each with its trades. A shared one gives exposures.
     trades: Sequence[tuple[Series, pd.DataFrame]] = ()
     exposures: Exposures | None = None
-    costs: Mapping[int, Mapping[str, Any]]  # the figures at each multiple of the costs
+    costs: Mapping[int, Mapping[str, Any]]  # the metrics at each multiple of the costs
     costs_text: str  # what one multiple is
     epochs: Epochs = ()
     null_description: str = ""

@@ -15,7 +15,7 @@ _BATCH_ROWS = 2**16
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write the frame's columns, without its index, as UTF-8.
+    """Writes the frame's columns, without its index, as UTF-8.
 
     Floats get the fewest digits that read back to the same value of their type, and missing values are empty. Times
     are ISO 8601, in UTC with a Z where they have a zone. Text that a spreadsheet would run as a formula gets a leading
@@ -39,7 +39,7 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _cells(column: pd.Series) -> pa.Array:
-    """Numbers as they are, and all else as a dictionary of texts."""
+    """A column as an Arrow array: numbers as they are, and all else as a dictionary of texts."""
     if pd.api.types.is_numeric_dtype(column.dtype):
         return pa.array(column, from_pandas=True)
     if pd.api.types.is_datetime64_any_dtype(column.dtype):

@@ -14,9 +14,9 @@ def hparams_summary(settings: Mapping[str, Any]) -> Any:
 
 
 def result_scalars(results: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
-    """An account that never traded has a Sharpe ratio of 0 here."""
+    """Each split's Sharpe ratio and return by tag. An account that never traded has a Sharpe ratio of 0 here."""
     names = ("sharpe", "total_return")
-    return {f"result/{split}_{name}": figures[name] or 0 for split, figures in results.items() for name in names}
+    return {f"result/{split}_{name}": metrics[name] or 0 for split, metrics in results.items() for name in names}
 
 
 def _plain(value: Any) -> bool | int | float | str:

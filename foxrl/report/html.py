@@ -17,7 +17,7 @@ _SCORE_LABEL = "Sharpe ratio of the timing part"
 
 
 def render_report(page: Page) -> str:
-    """The whole page. Save it as UTF-8. The same content always gives the same text."""
+    """The HTML of the whole page, to be saved as UTF-8. The same content always gives the same text."""
     summary, kind = page.summary, strategy_kind(page.summary)
     parts = {"page": page, "summary": summary, "test": summary["splits"]["test"], "kind": kind}
     with canvas.report_style():

@@ -10,7 +10,7 @@ UNDEFINED = "n/a"
 
 
 def number(value: float | None, decimals: int = 2, sign: str = "") -> str:
-    """Fixed decimals with a true minus sign. A value too small for them gets more digits rather than reading as 0."""
+    """Formats with fixed decimals and a true minus sign. A value too small for them gets more digits, not 0."""
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if value == 0:
@@ -44,22 +44,22 @@ def interval(bounds: Sequence[float] | None) -> str:
 
 
 def significant(value: float) -> str:
-    """Three significant digits, for figures of unknown scale."""
+    """Formats with three significant digits, for metrics of unknown scale."""
     return f"{value + 0.0:.3g}".replace("-", "−") if math.isfinite(value) else UNDEFINED
 
 
 def probability(value: float | None) -> str:
-    """Three decimals, but never rounded to certainty."""
+    """Formats a probability with three decimals, but never rounds it to certainty."""
     return "> 0.999" if value is not None and 0.999 < value < 1 else number(value, 3)
 
 
 def chance(value: float | None) -> str:
-    """A model's own probability, which deserves two decimals and no certainty."""
+    """Formats a model's own probability, which deserves two decimals and no certainty."""
     return "> 0.99" if value is not None and value > 0.99 else number(value)
 
 
 def moment(time: np.datetime64 | str) -> str:
-    """A date, with the time of day only where there is one."""
+    """Formats a date, with the time of day only where there is one."""
     stamp = pd.Timestamp(time)
     if stamp == stamp.normalize():
         return stamp.strftime("%Y-%m-%d")

@@ -55,7 +55,7 @@ def null_chart(real: float, null_scores: Sequence[float], label: str) -> Chart |
 
 
 def fold_chart(folds: Sequence[Mapping[str, Any]]) -> Chart:
-    """Each fold's training, validation and test windows along one time axis."""
+    """A chart of each fold's training, validation and test windows along one time axis."""
     ends = [fold[window][end] for fold in folds for window in Fold._fields for end in ("start", "end")]
     windows = date2num(pd.to_datetime(ends, format="ISO8601")).reshape(len(folds), 3, 2)
 

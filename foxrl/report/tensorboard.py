@@ -43,7 +43,7 @@ def event_files(folder: Path) -> list[Path]:
 
 
 class Board:
-    """Starts the folder's events afresh from `history`, so that a resumed run's curves have no gap and no repeat."""
+    """A writer of a folder's events. It restarts from `history`, so a resumed run's curves have no gap or repeat."""
 
     def __init__(self, folder: Path, history: Sequence[Mapping[str, float]]) -> None:
         stale = event_files(folder)
@@ -55,8 +55,8 @@ class Board:
         try:
             self._write(file_version="brain.Event:2")
             self._write(summary=_layout())
-            for number, figures in enumerate(history, 1):
-                self.log(number, figures)
+            for number, metrics in enumerate(history, 1):
+                self.log(number, metrics)
         except BaseException:
             self._writer.close()
             self._path.unlink()
@@ -64,22 +64,22 @@ class Board:
         for path in stale:
             path.unlink()
 
-    def log(self, step: int, figures: Mapping[str, float]) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in figures.items()]
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
         self._write(step=step, summary=Summary(value=values))
 
     def log_inputs(self, inputs: Sequence[Mapping[str, Any]]) -> None:
-        """The policy's, as summary.json has them. An importance is below zero where a higher input means a fall."""
+        """Logs the policy's inputs, as in summary.json. An importance is negative where a higher input means a fall."""
         for one in inputs:
             # A tag has to be UTF-8, and a column's name need not be.
             name, probability = one["name"].encode(errors="backslashreplace").decode(), one["probability"]
-            figures = {f"inputs/{name}": one["importance"] * (one["direction"] or 1)}
+            metrics = {f"inputs/{name}": one["importance"] * (one["direction"] or 1)}
             if probability is not None and math.isfinite(probability):
-                figures[f"inputs_probability/{name}"] = probability
-            self.log(0, figures)
+                metrics[f"inputs_probability/{name}"] = probability
+            self.log(0, metrics)
 
     def log_settings(self, settings: Mapping[str, Any], results: Mapping[str, Mapping[str, Any]]) -> None:
-        """For the HParams tab, which shows a run's last scalars beside them. `results` are figures by split."""
+        """Logs settings for the HParams tab, which shows a run's last scalars too. `results` are metrics by split."""
         self._write(summary=hparams_summary(settings))
         self.log(0, result_scalars(results))
 

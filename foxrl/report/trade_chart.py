@@ -13,7 +13,7 @@ MAX_TRADES = 40
 
 
 def trade_chart(name: str, series: Series, trades: pd.DataFrame) -> Chart:
-    """The close, with the latest `MAX_TRADES` of a backtest's trades: more would hide the price."""
+    """A chart of the close, with the latest `MAX_TRADES` of a backtest's trades: more would hide the price."""
     times, close, total, marks = series.time, series.close, len(trades), trades.tail(MAX_TRADES)
     marks = marks.assign(
         **{end: np.searchsorted(times, marks[f"{end}_time"].dt.tz_localize(None)) for end in ("entry", "exit")}

@@ -40,9 +40,10 @@ def sharpe_interval(returns: ArrayLike, bars_per_year: float = 1.0, seed: int = 
 
 
 def stationary_resamples(count: int, mean_block: int, seed: int) -> Iterator[NDArray[np.int64]]:
-    """Politis and Romano's: runs of indexes that start anywhere, wrap around, and end with a constant chance.
+    """Yields the indexes of resamples by Politis and Romano's stationary bootstrap.
 
-    These are the draws of `arch`'s StationaryBootstrap, whose import takes longer than a small study.
+    Runs start anywhere, wrap around, and end with a constant probability. These are the draws of `arch`'s
+    StationaryBootstrap, whose import takes longer than a small study.
     """
     generator, places = np.random.default_rng(seed), np.arange(count)
     while True:

@@ -13,13 +13,13 @@ _MAX_CHUNKS = 1000
 
 class Luck(NamedTuple):
     p_value: float
-    beyond: list[int]  # the columns that beat it, with a chance of LEVEL that any does so wrongly
+    beyond: list[int]  # the columns that beat it, with a probability of LEVEL that any does so wrongly
 
 
 def against_luck(returns: NDArray[np.float64]) -> Luck:
-    """Hansen's test of superior predictive ability, against cash. `returns` has a column for each, and each varies.
+    """Runs Hansen's test of superior predictive ability against cash. Each column is a strategy's returns, and varies.
 
-    The columns are scaled to one deviation, so the statistic is the best Sharpe ratio. They are resampled together, in
+    The columns are scaled to a std of 1, so the statistic is the best Sharpe ratio. They are resampled together, in
     the blocks and chunks of `sharpe_interval`, so strategies that are alike count as fewer tries.
     """
     from arch.bootstrap import SPA

@@ -1,4 +1,4 @@
-"""Figures of one equity curve. A figure that is undefined is None, never NaN or infinity."""
+"""Metrics of one equity curve. A metric that is undefined is None, never NaN or infinity."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# Equal returns computed from an equity curve still differ by rounding. A deviation below this share of the mean is
+# Equal returns computed from an equity curve still differ by rounding. A std below this share of the mean is
 # that rounding, and dividing by it would give a Sharpe ratio in the billions.
 ROUNDING_SHARE = 1e-8
 
@@ -27,26 +27,26 @@ def bar_returns(equity: ArrayLike) -> NDArray[np.float64]:
 
 
 def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
-    """Mean over sample deviation, times the root of `bars_per_year`, with no risk-free rate.
+    """The Sharpe ratio: mean over sample std, times the root of `bars_per_year`, with no risk-free rate.
 
     None with fewer than two returns, or if they do not vary.
     """
     values = np.asarray(returns, dtype=np.float64)
     if len(values) < 2 or not np.isfinite(values).all():
         return None
-    mean, deviation = values.mean(), values.std(ddof=1)
-    if deviation <= ROUNDING_SHARE * abs(mean):
+    mean, std = values.mean(), values.std(ddof=1)
+    if std <= ROUNDING_SHARE * abs(mean):
         return None
-    return finite_or_none(mean / deviation * math.sqrt(bars_per_year))
+    return finite_or_none(mean / std * math.sqrt(bars_per_year))
 
 
 def score(equity: ArrayLike) -> float:
-    """The Sharpe ratio of a bar; 0 for an account that never moved."""
+    """The per-bar Sharpe ratio; 0 for an account that never moved."""
     return sharpe(bar_returns(equity)) or 0.0
 
 
 def t_statistic(returns: NDArray[np.float64]) -> float:
-    """How many standard errors their mean is above 0."""
+    """The one-sample t-statistic: how many standard errors the mean return is above 0."""
     return (sharpe(returns) or 0.0) * math.sqrt(len(returns))
 
 
@@ -60,12 +60,12 @@ def sharpe_from_sums(
     mean = total / count
     spread = squares - total * mean
     varies = spread > 1e-12 * squares  # below this, the subtraction has left only rounding
-    deviation = np.sqrt(np.where(varies, spread, 1.0) / (count - 1))
-    return np.where(varies, mean / deviation, 0.0)
+    std = np.sqrt(np.where(varies, spread, 1.0) / (count - 1))
+    return np.where(varies, mean / std, 0.0)
 
 
 def total_return(equity: ArrayLike) -> float | None:
-    """Last equity over first, less one: 0.1 is 10%. None if the curve is empty or does not start above zero."""
+    """The last equity over the first, less one: 0.1 is 10%. None if the curve is empty or does not start above zero."""
     values = np.asarray(equity)
     if len(values) == 0 or not values[0] > 0:
         return None
@@ -73,7 +73,7 @@ def total_return(equity: ArrayLike) -> float | None:
 
 
 def drawdown(equity: ArrayLike) -> NDArray[np.float64]:
-    """At each bar, the share of the highest equity so far that has been lost. Above 1 where equity is negative."""
+    """The share of the highest equity so far that has been lost, at each bar. Above 1 where equity is negative."""
     values = np.asarray(equity, dtype=np.float64)
     peak = np.maximum.accumulate(values)
     return np.divide(peak - values, peak, out=np.zeros(len(values)), where=~(peak <= 0))

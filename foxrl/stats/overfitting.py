@@ -32,7 +32,7 @@ def skew_and_kurtosis(returns: ArrayLike) -> tuple[float, float] | None:
 def probabilistic_sharpe(
     sharpe: float | None, bars: int, *, benchmark: float = 0.0, skew: float = 0.0, kurtosis: float = 3.0
 ) -> float | None:
-    """The confidence that the true Sharpe ratio is above `benchmark`, given `sharpe` measured on `bars` returns."""
+    """The probabilistic Sharpe ratio: the confidence that the true one beats `benchmark`, from `bars` returns."""
     if sharpe is None or bars < 2:
         return None
     variance = (1 - skew * sharpe + (kurtosis - 1) / 4 * sharpe**2) / (bars - 1)
@@ -120,7 +120,7 @@ def interquartile_mean(values: ArrayLike | Sequence[float | None]) -> float | No
 
 
 def null_p_value(real: float | None, nulls: ArrayLike | Sequence[float | None]) -> float | None:
-    """(1 + nulls that score at least `real`) / (1 + nulls). None if `real` is undefined or there are no nulls.
+    """The Monte Carlo p-value, (1 + nulls that score at least `real`) / (1 + nulls); None with no nulls or no `real`.
 
     A null whose score is None or NaN counts against the real result, so a failure can never make it look better.
     """
