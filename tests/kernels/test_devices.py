@@ -1,9 +1,12 @@
 """What `device=` chooses and says on machines that lack something, each imitated with mocks."""
 
+import runpy
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -113,15 +116,12 @@ def test_a_fused_run_does_not_import_torch(tmp_path):
 
 
 def test_a_full_gpu_is_told_by_the_type_of_the_error(monkeypatch):
-    cupy = pytest.importorskip("cupy")
-    from foxrl.gpu_kernels.cuda import DeviceBuffer
-
-    def zeros(size, kind):
-        raise cupy.cuda.memory.OutOfMemoryError(size, 0)
-
-    monkeypatch.setattr(cupy, "zeros", zeros)
+    cupy = Mock(**{"zeros.side_effect": MemoryError, "cuda.memory.OutOfMemoryError": MemoryError})
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
+    cuda = runpy.run_path(str(Path(devices.__file__).with_name("cuda.py")))  # an import would keep the mock
     with pytest.raises(OutOfMemoryError, match=r"buffer of 4\.00 GB"):
-        DeviceBuffer(10**9, "float32", SimpleNamespace(current=nullcontext))
+        cuda["DeviceBuffer"](10**9, "float32", SimpleNamespace(current=nullcontext))
 
 
 def test_an_unknown_device():
