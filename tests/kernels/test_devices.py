@@ -1,12 +1,17 @@
 """What `device=` chooses and says on machines that lack something, each imitated with mocks."""
 
+import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from foxrl import FoxrlError
+from foxrl.errors import OutOfMemoryError
 from foxrl.gpu_kernels import cards, devices
 
 NVRTC_12, NVRTC_13 = (50, 60, 70, 75, 80, 90, 120), (75, 80, 90, 120)
@@ -108,6 +113,15 @@ def test_a_fused_run_does_not_import_torch(tmp_path):
     overrides = ["device=cuda", "data.bars=2000", "train.epochs=1", f"run_dir={tmp_path / 'run'}"]
     program = f"import sys, foxrl; foxrl.train(overrides={overrides!r}); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_full_gpu_is_told_by_the_type_of_the_error(monkeypatch):
+    cupy = Mock(**{"zeros.side_effect": MemoryError, "cuda.memory.OutOfMemoryError": MemoryError})
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
+    cuda = runpy.run_path(str(Path(devices.__file__).with_name("cuda.py")))  # an import would keep the mock
+    with pytest.raises(OutOfMemoryError, match=r"buffer of 4\.00 GB"):
+        cuda["DeviceBuffer"](10**9, "float32", SimpleNamespace(current=nullcontext))
 
 
 def test_an_unknown_device():

@@ -40,7 +40,7 @@ struct SignFlipJob {
     const FlippedSeries* series;  // by symbol
     const u8* coins;              // [markets, times]
     const i32* first_rows;        // by market, in `out`
-    i32 symbols, times, pinned;
+    i32 symbols, times;
 };
 
 // ---- Accounts
@@ -49,7 +49,7 @@ struct SignFlipJob {
 struct Part {
     i64 output;        // where they start in the arrays that hold one part after another
     i32 first, count;  // rows of the market
-    i32 backtest;      // the window's place
+    i32 backtest;      // the place of its window's Backtest
 };
 
 // An account for each part.
