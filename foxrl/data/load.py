@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data import audit
-from foxrl.data.bars import Bars, Note
+from foxrl.data.bars import Bars
 from foxrl.data.calendar import HOUR_NS, nanoseconds
 from foxrl.data.reading.blocks import split_blocks
 from foxrl.data.reading.files import Budget, read_files
@@ -46,29 +46,7 @@ def load_bars(source: _Unread | Bars, **options: Any) -> Bars:
     settings = check_options(options)
     if isinstance(source, Bars):
         return _narrow(source, settings)
-    bars = _read(source, settings)
-    if settings.corrections or not (change := _change_by_corrections(bars, source, settings)):
-        return bars
-    warning = (
-        "Warning: these bars were read as an earlier release read them (data.corrections=false), which is now known "
-        f"to be wrong. A new run, without that setting, is advised. {change}"
-    )
-    return bars.noting(Note(warning, "warning"))
-
-
-def _change_by_corrections(bars: Bars, source: _Unread, settings: Settings) -> str:
-    try:
-        right = _read(source, dataclasses.replace(settings, corrections=True))
-    except FoxrlError as error:
-        return f"Today they are refused: {error}"
-    if right.digest() == bars.digest():
-        return ""
-    subjects = {note.partition(":")[0] for note in bars.notes}
-    changes = [note for note in right.notes if note.partition(":")[0] not in subjects]
-    changes += [f"The {role} is {name}." for role, name in right.columns.items() if bars.columns.get(role) != name]
-    if len(right) != len(bars):
-        changes.append(f"There are {len(right):,} bars, not {len(bars):,}.")
-    return " ".join(("Today they are read otherwise.", *changes))
+    return _read(source, settings)
 
 
 def _read(source: _Unread, settings: Settings) -> Bars:
@@ -128,10 +106,7 @@ def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Tab
             notes.possible_cause = own_notes.possible_cause or notes.possible_cause
         notes.extend(own_notes)
         any_table = True
-        if settings.corrections:
-            tables = [block for table in tables for block in split_blocks(table, notes)]
-        else:
-            tables = [table[table.found_by_shape :] for table in tables]
+        tables = [block for table in tables for block in split_blocks(table, notes)]
         while tables:
             yield tables.pop(0), file.path
     if not any_table:
@@ -176,7 +151,7 @@ def _is_zoned(pieces: list[Piece]) -> bool:
 
 def _narrow(bars: Bars, settings: Settings) -> Bars:
     """Choose among bars that are already read. Their features stay unless others are asked for."""
-    if settings == check_options({"corrections": settings.corrections}):
+    if settings == check_options({}):
         return bars
     asked = {
         "columns": settings.columns,

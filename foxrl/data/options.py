@@ -46,5 +46,3 @@ class ReadOptions:
     day_starts: str | None = setting(None, None, "text")
     # Which to trust where the rows' order and their times disagree: time or file. None sorts, unless the prices object.
     order: str | None = setting(None, None, "of_one_file")
-    # False reads as the release that wrote format 1 did, so that its runs keep their bars, and warns of the difference.
-    corrections: bool = True

@@ -81,8 +81,6 @@ def test_rows_appended_under_a_header_in_another_order_are_refused(swapped, writ
     appended = FRAME[37:][[other.get(name, name) for name in FRAME]]
     file = write(FRAME[:37].to_csv(index=False) + appended.to_csv(index=False))
     assert_refused(file, "line 39", "another order")
-    if "Open" in swapped:  # an earlier run keeps its bars
-        assert_noted(load_bars(file, corrections=False), "Today they are refused")
     assert_holds(load_bars(write(FRAME[:37].to_csv(index=False) + FRAME[37:].to_csv(index=False))), FRAME)
 
 
@@ -114,6 +112,16 @@ def test_six_digit_dates_with_no_header(period, length, write):
     frame.loc[7, "Volume"] = 150_000_000  # as large as an epoch
     cells = frame.set_index(frame["Date"].dt.strftime(f"ABC;{period};%y%m%d;%H%M%S")).drop(columns="Date")
     assert_holds(load_bars(write(cells.to_csv(sep=";", header=False).replace('"', ""))), frame)
+
+
+def test_rows_above_a_volume_that_looks_like_an_epoch_are_kept(write):
+    frame = FRAME.assign(Volume=np.where(FRAME.index < 7, 500, 1_700_000_000))
+    path = write(frame.to_csv(index=False, header=False, date_format="%y%m%d"))
+    assert_holds(load_bars(path, time_format="%y%m%d", columns={"time": 1}), frame)
+
+
+def test_quantidade_is_a_volume(write):
+    assert_holds(load_bars(write(TEXT.replace("Volume", "Quantidade"))), FRAME)
 
 
 def test_months_with_a_short_year(write):

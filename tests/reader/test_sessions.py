@@ -27,6 +27,12 @@ def test_daily_bars_keep_their_date(zone, form, write):
     assert load_bars(source, resample="1mo", **options).series[0].open[5] == june["Open"].iloc[0]
 
 
+def test_midnights_of_utc_keep_their_date_in_a_western_zone(write):
+    bars = load_bars(write(in_zone("UTC").to_csv(index=False)), timezone="America/New_York")
+    assert bars.to_frame()["time"].tolist() == in_zone("America/New_York")["Date"].tolist()
+    assert any("keeps its date" in note for note in bars.notes)
+
+
 def test_times_that_are_on_their_date_stay_as_they_are():
     assert times_of(load_bars(in_zone("America/New_York")))[0] == "2021-01-04T05:00:00+00:00"
     assert times_of(load_bars(in_zone("Asia/Tokyo"), timezone="Asia/Tokyo"))[0] == "2021-01-03T15:00:00+00:00"

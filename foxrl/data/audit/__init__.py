@@ -34,7 +34,7 @@ def check_series(assembled: Assembled, settings: Settings, outliers: Outliers, n
     moves = Moves(assembled, outliers, notes)
     dates.check_era(moves)
     dates.check_holes(moves)
-    order.check_sorting(moves, assembled, refuse=settings.corrections and settings.order != "time")
+    order.check_sorting(moves, assembled, refuse=settings.order != "time")
     prices.check_repairs(moves)
     prices.check_digits(moves)
     prices.check_spikes(moves)

@@ -175,7 +175,7 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
         # Beside an intraday timestamp, a column of dates is not the bars' time.
         return max(stamps, key=lambda index: len(pc.unique(table.columns[index].slice(0, 5000).drop_null())))
     for index in names:
-        if settings.corrections and not table.names and index <= 2 and holds_packed_dates(table, index):
+        if not table.names and index <= 2 and holds_packed_dates(table, index):
             return index
         # A large number in a later column is more likely a turnover than an epoch.
         may_be_epoch = (
@@ -279,8 +279,6 @@ def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes)
 def _value_roles(table: Table, names: Names, features: list[int], settings: Settings, notes: Notes) -> dict[str, int]:
     roles = {role: index for role in _VALUE_ROLES if (index := _chosen(table, names, role, settings)) is not None}
     free = _without(names, roles.values())
-    if not settings.corrections:
-        free = {index: name for index, name in free.items() if not key(name).endswith("quantidade")}
     if not table.names and "close" not in roles:
         guessed = roles_by_contents(table, list(_without(names, features)), settings.decimal, notes)
         roles |= {role: index for role, index in guessed.items() if role not in settings.columns and index in free}
@@ -315,7 +313,7 @@ def _hints(
         hints["finished"] = last
     if hints.get("finished") in features:
         del hints["finished"]
-    return {hint: index for hint, index in hints.items() if settings.corrections or hint not in _CHANGING_HINTS}
+    return hints
 
 
 def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Names, settings: Settings) -> None:

@@ -206,7 +206,7 @@ def _table(body: _Body, header: Header, label: str, separator: str) -> Table:
         order = np.argsort(lines, kind="stable")
         cells, lines = cells.take(order), lines[order]
     table = Table(label, header.names, cells.columns, lines, tickers=header.tickers, titles=header.titles)
-    table.separator, table.overfull, table.found_by_shape = separator, body.overfull, header.found_by_shape
+    table.separator, table.overfull = separator, body.overfull
     return table
 
 

@@ -23,7 +23,6 @@ class Header:
     names: list[str] = field(default_factory=list)
     tickers: list[str] = field(default_factory=list)
     titles: list[str] = field(default_factory=list)
-    found_by_shape: int = 0
 
 
 def is_data_row(row: Row) -> bool:
@@ -40,7 +39,7 @@ def find_header(rows: list[Row], place: str, lines: list[int], notes: Notes) -> 
     # Where the times are unusual, a large volume may have passed for the first of them.
     while at is None and 0 < header.start < len(rows) and _shape(rows[header.start - 1]) == _shape(rows[data_start]):
         header.start -= 1
-    top, header.found_by_shape = header.start, data_start - header.start
+    top = header.start
     if at is not None:
         header.names, header.start, top = list(rows[at]), at + 1, at
         top = _read_tickers(rows, at, header)

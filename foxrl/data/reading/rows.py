@@ -148,7 +148,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
 
 
 def _own_dates(times: Times, settings: Settings) -> tuple[Integers | None, bool]:
-    if times.dates is None or not settings.corrections:
+    if times.dates is None:
         return None, False
     zone, known = settings.zone, times.values != NO_TIME
     wall = times.values if zone is None else to_wall_clock(times.values, zone)
@@ -215,8 +215,7 @@ def _read_values(
         values[role] = numbers_in(group.roles[role], True, f"data.columns={{{role}:NAME}} chooses another column.")
         if role == "close":
             screen.drop(np.isnan(values[role]), "Rows dropped because they have no close")
-    if settings.corrections:
-        _undo_vendor_codes(values, screen, table.name(layout.time), table.name(group.roles["close"]))
+    _undo_vendor_codes(values, screen, table.name(layout.time), table.name(group.roles["close"]))
     _check_prices(values, screen)
     if "adj_close" in values:
         adjusted = values["adj_close"]

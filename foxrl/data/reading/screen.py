@@ -93,7 +93,7 @@ def screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, set
     # Under a header whose names have changed places, each column would be read as another.
     used = {layout.time, *(index for group in layout.groups for index in group.roles.values())}
     names = {key(name): index for index, name in enumerate(table.names) if name}
-    for row in rows[~priced & ~empty][:_MOST_HEADERS].tolist() if settings.corrections and not table.tickers else ():
+    for row in rows[~priced & ~empty][:_MOST_HEADERS].tolist() if not table.tickers else ():
         places = {index: names.get(key(table.cell(index, row))) for index in used}
         if sum(place in used and place != index for index, place in places.items()) > 1:
             raise FoxrlError(

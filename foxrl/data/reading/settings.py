@@ -62,7 +62,6 @@ class Settings:
     duplicates: str
     drop_bad_rows: bool
     max_gb: float
-    corrections: bool
 
 
 def check_options(given: Mapping[str, Any]) -> Settings:
@@ -71,9 +70,8 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         if name not in known:
             raise FoxrlError(f"Unknown option {name!r}.{suggestion(name, known)} The options are {', '.join(known)}.")
     options = ReadOptions(**{name: value for name, value in given.items() if value is not None})
-    for name in ("adjust", "corrections"):
-        if not isinstance(value := getattr(options, name), bool):
-            raise FoxrlError(f"data.{name}={value!r} must be true or false.")
+    if not isinstance(options.adjust, bool):
+        raise FoxrlError(f"data.adjust={options.adjust!r} must be true or false.")
     if not isinstance(options.max_gb, int | float) or not options.max_gb > 0:
         raise FoxrlError(f"data.max_gb={options.max_gb!r} must be a number of gigabytes above zero.")
     return Settings(
@@ -94,7 +92,6 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         duplicates=_choice("duplicates", options.duplicates, ("refuse", "first", "last")),
         drop_bad_rows=_choice("bad_rows", options.bad_rows, ("refuse", "drop")) == "drop",
         max_gb=options.max_gb,
-        corrections=options.corrections,
     )
 
 

@@ -37,7 +37,6 @@ class Table:
     parts: list[int] = field(default_factory=list)  # columns that were joined into a later one
     overfull: list[int] = field(default_factory=list)  # lines with too many fields
     titles: list[str] = field(default_factory=list)  # the lines above the header
-    found_by_shape: int = 0  # first rows that are taken for data only because they look like the next
 
     def __len__(self) -> int:
         return len(self.lines)

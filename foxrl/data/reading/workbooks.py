@@ -97,13 +97,4 @@ def _sheet_table(cells: _Sheet, label: str, budget: Budget, notes: Notes) -> Tab
     notes.extend(sheet_notes)
     columns = [column_of([row.get(index) for row in rows[header.start :]]) for index in indices]
     names, numbers = header.names[: len(columns)], np.array(lines[header.start :])
-    return Table(
-        label,
-        names,
-        columns,
-        numbers,
-        "row",
-        header.tickers,
-        titles=header.titles,
-        found_by_shape=header.found_by_shape,
-    )
+    return Table(label, names, columns, numbers, "row", header.tickers, titles=header.titles)
