@@ -11,16 +11,20 @@ from tests.reader.samples import CLEAN, assert_holds, assert_noted, assert_refus
 
 FRAME = daily(300)
 GERMAN = "Datum,Eröffnung,Hoch,Tief,Schluss,Stücke"
-HEADERS = [
-    ("cp1252", GERMAN),
+DETECTED = [
     ("cp1252", "Fecha,Apertura,Máximo,Mínimo,Último,Volumen"),
+    *((encoding, GERMAN) for encoding in ("cp1252", "utf-16", "utf-32", "utf-32-le")),
+]
+TO_BE_NAMED = [
     ("cp1250", "Data,Otwarcie,Najwyższy,Najniższy,Zamknięcie,Wolumen"),
     ("cp1251", "Дата,Открытие,Максимум,Минимум,Закрытие,Объём"),
+    ("cp1253", "Date,Άνοιγμα,Υψηλό,Χαμηλό,Τελευταίο,Όγκος"),
     ("cp1254", "Tarih,Açılış,Yüksek,Düşük,Kapanış,Hacim"),
     ("gb18030", "日期,开盘价,最高价,最低价,收盘价,成交量"),
     ("cp932", "日付,始値,高値,安値,終値,出来高"),
     ("cp949", "일자,시가,고가,저가,종가,거래량"),
-    *((encoding, GERMAN) for encoding in ("mac_roman", "cp850", "utf-16", "utf-16-be", "utf-32", "utf-32-le")),
+    ("cp950", "日期,開盤價,最高價,最低價,收盤價,成交股數"),
+    *((encoding, GERMAN) for encoding in ("mac_roman", "cp850", "utf-16-le", "utf-16-be")),
 ]
 
 
@@ -32,7 +36,7 @@ def with_symbols(*symbols, frame=FRAME):
     return pd.concat(frame.assign(Symbol=symbol) for symbol in symbols).to_csv(index=False, lineterminator="\n")
 
 
-@pytest.mark.parametrize(("encoding", "header"), HEADERS)
+@pytest.mark.parametrize(("encoding", "header"), DETECTED)
 def test_a_detected_encoding_is_noted_and_a_named_one_is_not(encoding, header, write):
     path = write(headed(header).encode(encoding))
     detected, named = load_bars(path), load_bars(path, encoding=encoding)
@@ -52,17 +56,36 @@ def test_utf8_is_read_wherever_its_first_character_falls(encoding, symbol, write
         assert not any("UTF-8" in note for note in bars.notes)
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("cp1252", "Nestlé"), ("cp1251", "Газпром"), ("gb18030", "平安银行")])
-def test_a_code_page_is_detected_from_a_later_symbol(encoding, name, write):
-    assert load_bars(write(with_symbols("ABB", name).encode(encoding))).symbols == ("ABB", name)
+@pytest.mark.parametrize("rows", [3, 300])
+@pytest.mark.parametrize("name", ["Nestlé", "Açúcar Niño", "AÇÕES", "Größe", "Ørsted", "L’Oréal"])
+def test_western_text_is_detected_from_a_later_symbol(name, rows, write):
+    assert load_bars(write(with_symbols("ABB", name, frame=FRAME[:rows]).encode("cp1252"))).symbols == ("ABB", name)
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("cp1251", "Газпром"), ("gb18030", "平安银行")])
+def test_a_symbol_in_another_code_page_gets_a_note_with_the_remedy(encoding, name, write):
+    path = write(with_symbols("ABB", name).encode(encoding))
+    assert_noted(load_bars(path), "was read as cp1252", "data.encoding=")
+    assert load_bars(path, encoding=encoding).symbols == ("ABB", name)
 
 
 @pytest.mark.parametrize("shape", ["£{}", " £{} ", "{} £", "¥{}", "{} €", "€{}", "{}¢"])
 @pytest.mark.parametrize("separator", ",;")
-def test_a_spreadsheets_currency_signs_read_whichever_code_page_they_seem_to_be(shape, separator, write):
+def test_a_spreadsheets_currency_signs_are_read(shape, separator, write):
     rows = [(f"2024-01-{day}", *[shape.format(f"{100 + day / 4:.2f}")] * 4) for day in range(15, 20)]
     text = "".join(separator.join(row) + "\r\n" for row in [("Date", "Open", "High", "Low", "Close"), *rows])
     assert load_bars(write(text.encode("cp1252"))).series[0].close.tolist() == [103.75, 104, 104.25, 104.5, 104.75]
+
+
+def test_a_letter_is_not_a_currency_sign(write):
+    assert_refused(write(CLEAN.replace("12.75,200", "Ł12.75,200")), "line 3", "is not a number")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_after_a_megabyte_is_read(encoding, write):
+    text = with_symbols("ABB", "Niño", frame=walk(pd.date_range("2024-01-01", periods=20_000, freq="min")))
+    assert text.index("ñ") > 1 << 20
+    assert load_bars(write(text.encode(encoding))).symbols == ("ABB", "Niño")
 
 
 def test_a_late_accent_is_read_right_or_refused(write):
@@ -89,6 +112,13 @@ def test_a_byte_order_mark_is_not_part_of_the_text(written, named, write):
     assert_holds(load_bars(write(records.encode(written)), encoding=named), FRAME)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_the_byte_order_of_json_with_no_mark_is_not_guessed(encoding, write):
+    path = write(FRAME.to_json(orient="records", date_format="iso").encode(encoding))
+    assert_refused(path, "data.encoding=")
+    assert_holds(load_bars(path, encoding=encoding), FRAME)
+
+
 @pytest.mark.parametrize(("encoding", "lost"), [("utf-8", 2), ("utf-16", 3)])
 def test_a_download_may_be_cut_off_within_a_character(encoding, lost, write):
     bars = load_bars(write((with_symbols("平安") + "2030-01-01,1€,").encode(encoding)[:-lost]))
@@ -98,7 +128,12 @@ def test_a_download_may_be_cut_off_within_a_character(encoding, lost, write):
 
 def test_padding_after_the_last_line_is_ignored(write):
     for padding in ("\x1a", "\x00" * 500):
-        assert not load_bars(write(CLEAN + padding)).notes
+        assert not load_bars(write(FRAME.to_csv(index=False) + padding)).notes
+        assert not load_bars(write(CLEAN + padding), encoding="utf-8").notes
+
+
+def test_a_file_that_is_largely_padding_is_refused_with_the_remedy(write):
+    assert_refused(write(CLEAN + "\x00" * 500), "data.encoding=")
 
 
 @pytest.mark.parametrize("name", ["klingon", "base64", "", 7])
@@ -117,13 +152,10 @@ def test_binary_data_is_refused(name, write):
     assert_refused(write(bytes(range(256)) * 9), "bars.csv: is not CSV", "data.encoding=", encoding=name)
 
 
-@pytest.mark.parametrize(
-    ("encoding", "header"),
-    [("cp1253", "Date,Άνοιγμα,Υψηλό,Χαμηλό,Τελευταίο,Όγκος"), ("cp950", "日期,開盤價,最高價,最低價,收盤價,成交股數")],
-)
-def test_a_refusal_names_the_code_page_that_may_have_caused_it(encoding, header, write):
+@pytest.mark.parametrize(("encoding", "header"), TO_BE_NAMED)
+def test_a_header_in_another_encoding_is_refused_until_that_is_named(encoding, header, write):
     path = write(headed(header).encode(encoding))
-    assert_refused(path, "no column of closing prices", "was read as", "data.encoding=")
+    assert_refused(path, "data.encoding=")
     assert_holds(load_bars(path, encoding=encoding), FRAME)
 
 

@@ -64,7 +64,6 @@ SAVINGS = {
     "joined with itself": lambda: TEXT + TEXT,
     "remarks over two lines": lambda: FRAME.assign(Remark="one,\ntwo").to_csv(index=False),
     "utf-16": lambda: TEXT.encode("utf-16"),
-    "utf-16 with no mark": lambda: TEXT.encode("utf-16-le"),
     "gzip": lambda: gzip.compress(TEXT.encode()),
     "bzip2": lambda: bz2.compress(TEXT.encode()),
     "xz": lambda: lzma.compress(TEXT.encode()),

@@ -159,27 +159,23 @@ TEXTS = {
         (
             "Дата;Цена;Откр.;Макс.;Мин.;Объём\n"
             + rows("{t};{c};{o};{h};{l};{v}", "15 янв. 2024 г.", "16 янв. 2024 г.", ",")
-        ).encode("cp1251"),
+        ),
         DAYS,
     ),
     "japanese": (
-        ("日付,始値,高値,安値,終値,出来高\n" + rows(PLAIN, "2024年1月15日", "2024年1月16日")).encode("cp932"),
+        ("日付,始値,高値,安値,終値,出来高\n" + rows(PLAIN, "2024年1月15日", "2024年1月16日")),
         DAYS,
     ),
     "chinese": (
-        ("日期,开盘价,最高价,最低价,收盘价,成交量(手)\n" + rows(PLAIN, "2024/1/15", "2024/1/16")).encode("gbk"),
+        ("日期,开盘价,最高价,最低价,收盘价,成交量(手)\n" + rows(PLAIN, "2024/1/15", "2024/1/16")),
         DAYS,
     ),
     "korean": (
-        (
-            "날짜,시가,고가,저가,종가,거래량\n" + rows(PLAIN, "2024. 1. 15 오전 9:30:00", "2024. 1. 15 오전 9:31:00")
-        ).encode("cp949"),
+        ("날짜,시가,고가,저가,종가,거래량\n" + rows(PLAIN, "2024. 1. 15 오전 9:30:00", "2024. 1. 15 오전 9:31:00")),
         MINUTES,
     ),
     "turkish": (
-        (
-            "Tarih;Şimdi;Açılış;Yüksek;Düşük;Hac.\n" + rows("{t};{c};{o};{h};{l};{v}", "15.01.2024", "16.01.2024", ",")
-        ).encode("cp1254"),
+        ("Tarih;Şimdi;Açılış;Yüksek;Düşük;Hac.\n" + rows("{t};{c};{o};{h};{l};{v}", "15.01.2024", "16.01.2024", ",")),
         DAYS,
     ),
     "spanish": (
@@ -232,11 +228,11 @@ TEXTS = {
         "Date,Open,High,Low,Last,Settle,Volume\n" + rows("{t},{o},{h},{l},,{c},{v}", *DAYS),
         DAYS,
     ),
-    "netease, with a name that is a C in another code page": (
+    "netease": (
         (
             "日期,名称,简称,板块,备注,开盘价,最高价,最低价,收盘价,成交量\n"
             + rows("{t},平安,平安,平安,平安,{o},{h},{l},{c},{v}", *DAYS)
-        ).encode("gbk"),
+        ),
         DAYS,
     ),
     "naver": (
@@ -368,12 +364,26 @@ DOCUMENTS = {
         DAYS,
     ),
 }
+CODE_PAGES = {
+    "russian": "cp1251",
+    "japanese": "cp932",
+    "chinese": "gbk",
+    "korean": "cp949",
+    "turkish": "cp1254",
+    "netease": "gbk",
+}
+
+
+@pytest.mark.parametrize("vendor", CODE_PAGES)
+def test_an_export_in_a_code_page_that_is_not_named_is_refused(vendor, write):
+    assert_refused(write(TEXTS[vendor][0].encode(CODE_PAGES[vendor])), "data.encoding=")
 
 
 @pytest.mark.parametrize("vendor", TEXTS)
 def test_text_export(vendor, write):
     content, times = TEXTS[vendor]
-    bars = load_bars(write(content))
+    encoding = CODE_PAGES.get(vendor)
+    bars = load_bars(write(content.encode(encoding or "utf-8")), encoding=encoding)
     assert (times_of(bars), bar(bars, 0), bar(bars, 1)) == (times, FIRST, SECOND)
 
 

@@ -24,13 +24,9 @@ _NOT_READ = {
 _NOT_TEXT = f"is not {FORMATS}. Check data.path=; if it is text, name its encoding, as in data.encoding=utf-16-le."
 # Parsed JSON is Python objects, which take several times the memory of text in columns.
 _JSON_WEIGHT = 4
-# A table has few words to go by, so chardet chooses only among the encodings that exports come in.
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-# Big5 is left out, because chardet takes many Western headers for it.
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "cp932", "cp949", "mac_roman", "cp850")
-# chardet is shown the text around the first character that is not plain ASCII: rows of digits would drown its words.
-_NOT_ASCII = re.compile(rb"[\x80-\xff]|\x00[ -~]")
-_SHOWN_BEFORE, _SHOWN_BYTES = 16, 64
+# A table has so few words that chardet, if offered more, takes Western text for other code pages, and mistakes the
+# byte order of UTF-16 that has no mark.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
 _BLOCK = 1 << 22
 
 
@@ -52,18 +48,14 @@ def read_tables(file: File, encoding: str | None, budget: Budget, notes: Notes) 
 
 
 def _detect_encoding(data: bytes, label: str, notes: Notes) -> str:
-    # Most files are plain throughout, and this test is 200 times faster than the search.
-    first = None if data.isascii() and b"\x00" not in data else _NOT_ASCII.search(data, 0, _BLOCK)
-    start = max(first.start() - _SHOWN_BEFORE, 0) if first else 0
-    shown = data[start : start + 2 * _SHOWN_BYTES]  # more than it reads, so it knows that a character may be cut
-    found = chardet.detect(shown, max_bytes=_SHOWN_BYTES, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False)
+    found = chardet.detect(data, max_bytes=_BLOCK, include_encodings=_ENCODINGS, compat_names=False)
     if (encoding := found["encoding"]) is None:
         raise FoxrlError(f"{label}: {_NOT_TEXT}")
     if encoding in ("ascii", "utf-8", "utf-8-sig"):
         return "utf-8"
     sentence = f"The text is not UTF-8, and was read as {encoding}. If names look garbled, data.encoding= sets another."
     notes.say(sentence)
-    if encoding not in _UNICODE:
+    if encoding == "cp1252":
         notes.possible_cause = sentence
     return encoding
 

@@ -26,8 +26,7 @@ MISSING = (
     *("null", "none", "nan", "-nan", "nat", "na", "n/a", "n.a.", "n/d", "nd", "nil", "<na>", "\\n", "missing"),
     *(".", "..", "-", "--", "---", "–", "—", "?", "#n/a", "#n/a n/a", "#nv", "#n/d", "#value!", "#div/0!", "#num!"),
 )
-# The last nine are £, ¥ and ¢ as cp1250, cp1251 and cp850 show them: with no word beside it, a sign fits any code page.
-_SIGNS = "€£¥￥₹₩₽₺₿฿₪₫¢円元원ŁĄ˘ЈҐўúÑó"
+_SIGNS = "€£¥￥₹₩₽₺₿฿₪₫¢円元원"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[{_SIGNS}]|USDT?|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|BRL|PLN|SEK|Rs\.?|zł|kr\.?)"
 _SPACES = "[ \u00a0\u202f\u2009]"
 _GROUPING = "[ \u00a0\u202f\u2009'’_]"
