@@ -1,7 +1,7 @@
 """Dates that cut the bars, as `data.split` and `data.holdout` give them. Each is read as `data.start` would be."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from foxrl.data.bars import Bars, timeline
 from foxrl.data.calendar import iso_time, nanoseconds
 from foxrl.data.options import ReadOptions
 from foxrl.data.reading.periods import in_period
-from foxrl.data.reading.settings import Bound, check_options
+from foxrl.data.reading.settings import check_options, parse_bound
 from foxrl.data.splits import are_dates
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, PeriodError
 
 # A date and a time may be in zones, and on trading days, that are up to this far apart.
 _UNCERTAIN = pd.Timedelta(days=2)
@@ -22,9 +22,8 @@ _UNCERTAIN = pd.Timedelta(days=2)
 def times_before(bars: Bars, options: ReadOptions, key: str, date: Any) -> int:
     """How many of the bars' times come before the date that this key gives."""
     label = "start" if options.resample else options.label  # a resampled bar is named by its start
-    rules = {"timezone": options.timezone, "day_starts": options.day_starts, "label": label}
-    with _blamed_on(key):
-        later = in_period(nanoseconds(timeline(bars.series)), bars.zoned, check_options({"start": date, **rules}))
+    settings = check_options({"timezone": options.timezone, "day_starts": options.day_starts, "label": label})
+    later = in_period(nanoseconds(timeline(bars.series)), bars.zoned, replace(settings, start=parse_bound(key, date)))
     return int(np.count_nonzero(~later))
 
 
@@ -50,13 +49,12 @@ def split_shares(
 
 def end_before(holdout: Any, end: Any) -> Any:
     """The `data.end` that keeps no bar from `holdout` on, and none after `end`."""
-    with _blamed_on("data.holdout"):
-        sealed = _bound("start", holdout)
+    sealed = parse_bound("data.holdout", holdout)
     if end is not None:
-        given = _bound("end", end)
+        given = parse_bound("data.end", end, is_end=True)
         lead = sealed.instant.tz_localize(None) - given.instant.tz_localize(None)
         if (given.is_date, given.instant.tz) != (sealed.is_date, sealed.instant.tz) and abs(lead) < _UNCERTAIN:
-            raise FoxrlError(
+            raise PeriodError(
                 f"data.end={end} and data.holdout={holdout} are close, and are written in different ways. Give both "
                 "as dates, or both as times of one zone, or leave data.end out."
             )
@@ -64,16 +62,3 @@ def end_before(holdout: Any, end: Any) -> Any:
             return end
     last = sealed.instant - pd.Timedelta(1, "ns")
     return last.date().isoformat() if sealed.is_date else last.isoformat()
-
-
-def _bound(option: str, date: Any) -> Bound:
-    bound: Bound = getattr(check_options({option: date}), option)
-    return bound
-
-
-@contextmanager
-def _blamed_on(key: str) -> Iterator[None]:
-    try:
-        yield
-    except FoxrlError as error:
-        raise FoxrlError(str(error).replace("data.start", key)) from None

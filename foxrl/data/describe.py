@@ -40,8 +40,8 @@ def describe_text(bars: Bars) -> str:
         facts["Bars a year"] = f"{pace:,.1f} (a Sharpe ratio is annualised by {pace**0.5:.2f})"
     lines = [f"{name:<12} {value}" for name, value in facts.items() if value]
     lines += ["", *_symbol_table(summary["symbols"])]
-    warnings = summary["warnings"]
-    sections = {"Notes": [note for note in bars.notes if note not in warnings], "Doubts of every verdict": warnings}
+    others = [note.text for note in bars.remarks if note.kind != "warning"]
+    sections = {"Notes": others, "Doubts of every verdict": summary["warnings"]}
     for title, notes in sections.items():
         lines += ["", title, *map(_bullet, notes)] if notes else []
     return "\n".join(lines if bars.notes else [*lines, "", "Nothing was assumed or repaired."])

@@ -25,7 +25,7 @@ from foxrl.data.reading.series import assemble, empty_values, fill_features, fin
 from foxrl.data.reading.settings import Settings, check_options, check_symbols, is_wanted
 from foxrl.data.reading.symbols import group_by_symbol
 from foxrl.data.reading.table import Table
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, MissingFeatureError
 
 _Unread = str | os.PathLike[str] | pd.DataFrame
 
@@ -65,12 +65,13 @@ def _read(source: _Unread, settings: Settings) -> Bars:
     findings = Findings()
     try:
         pieces = _pieces(tables, settings, findings, notes)
+        pa.default_memory_pool().release_unused()
+        if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
+            raise empty_period(label, min(findings.span), max(findings.span))
+        by_symbol = group_by_symbol(pieces, label, settings, findings, notes)
     except FoxrlError as error:
-        raise FoxrlError(f"{error} {notes.possible_cause}".rstrip()) from None
-    pa.default_memory_pool().release_unused()
-    if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
-        raise empty_period(label, min(findings.span), max(findings.span))
-    by_symbol = group_by_symbol(pieces, label, settings, findings, notes)
+        error.args = (f"{error} {notes.possible_cause}".rstrip(),)  # in place, to keep its type and attributes
+        raise
     zoned = _is_zoned(pieces)
     del pieces
     share_dates(by_symbol, settings, notes)
@@ -168,7 +169,9 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
     settings = with_timing(settings, bars.timing)
     names = settings.features or bars.feature_names
     if missing := [name for name in names if name not in bars.feature_names]:
-        raise FoxrlError(f"{bars.source}: data.features= names {missing[0]!r}, but the bars were read without it.")
+        raise MissingFeatureError(
+            f"{bars.source}: data.features= names {missing[0]!r}, but the bars were read without it."
+        )
     positions = [bars.feature_names.index(name) for name in names]
 
     notes, series = Notes(), []

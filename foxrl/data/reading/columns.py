@@ -26,7 +26,7 @@ from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import Column, Table, as_text, column_of, matches, sample, sample_texts
 from foxrl.data.reading.vocabulary import has_close, hint_of, key, meaning, part_of, role_of, split_name, split_side
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, MissingFeatureError
 from foxrl.wording import counted
 
 _CHANGING_HINTS = ("factor", "finished")  # The others only inform the audit.
@@ -119,7 +119,8 @@ def _named(table: Table, names: Names, wanted: str, option: str) -> int:
             )
     if wanted in table.names and not table.tickers:
         raise FoxrlError(f"{table.label}: data.{option}= names {wanted!r}, which is already the time or the symbol.")
-    raise FoxrlError(
+    error = MissingFeatureError if option == "features" else FoxrlError
+    raise error(
         f"{table.label}: data.{option}= names {wanted!r}, but there is no such column."
         f"{suggestion(wanted, names.values())} {_all_names(table)}"
     )

@@ -11,7 +11,7 @@ from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.settings import WEEK_NS, Bound, Rule, Settings
 from foxrl.data.reading.table import Integers, Mask, Table, rows_by_symbol
 from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, midnights, to_wall_clock
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, PeriodError
 
 _FIRST_MONDAY_NS = 4 * DAY_NS
 _DAWN_NS = 7 * HOUR_NS
@@ -38,28 +38,28 @@ def day_rules(times: Integers, settings: Settings) -> tuple[int, int]:
 def in_period(times: Integers, zoned: bool, settings: Settings) -> Mask:
     inside = np.ones(len(times), dtype=bool)
     if settings.start is not None:
-        inside &= times >= _instant("start", settings.start, times, zoned, settings)
+        inside &= times >= _instant(settings.start, times, zoned, settings, is_start=True)
     if settings.end is not None:
-        inside &= times <= _instant("end", settings.end, times, zoned, settings)
+        inside &= times <= _instant(settings.end, times, zoned, settings, is_start=False)
     return inside
 
 
-def empty_period(source: str, first: int, last: int) -> FoxrlError:
+def empty_period(source: str, first: int, last: int) -> PeriodError:
     span = " to ".join(iso_time(np.datetime64(time, "ns"), zoned=False) for time in (first, last))
-    return FoxrlError(f"{source}: no bars are left between data.start= and data.end=. The data runs from {span}.")
+    return PeriodError(f"{source}: no bars are left between data.start= and data.end=. The data runs from {span}.")
 
 
-def _instant(option: str, bound: Bound, times: Integers, zoned: bool, settings: Settings) -> int:
+def _instant(bound: Bound, times: Integers, zoned: bool, settings: Settings, is_start: bool) -> int:
     instant = bound.instant
     if instant.tz is not None and not zoned:
-        raise FoxrlError(
-            f"data.{option}={instant.isoformat()} has a time zone, but the data's times have none. "
+        raise PeriodError(
+            f"{bound.key}={instant.isoformat()} has a time zone, but the data's times have none. "
             "Leave it out, or give theirs as data.timezone=."
         )
     if bound.is_date:
         instant += np.timedelta64(sum(day_rules(times, settings)), "ns")
     if instant.tz is None and settings.zone is not None:
-        instant = instant.tz_localize(settings.zone, ambiguous=option == "start", nonexistent="shift_forward")
+        instant = instant.tz_localize(settings.zone, ambiguous=is_start, nonexistent="shift_forward")
     return instant.value
 
 

@@ -28,6 +28,7 @@ from foxrl.data.reading.table import (
 from foxrl.data.reading.times import Times, parse_times
 from foxrl.data.reading.vocabulary import key
 from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, to_wall_clock
+from foxrl.errors import PeriodError
 
 _FIXED_POINT_SCALE = 1e9
 
@@ -271,6 +272,7 @@ def _check_prices(values: dict[str, Floats], screen: Screen) -> None:
             "a price of zero or less",
             lambda row: f"the {role} is {price[row]:.10g}, but prices must be above zero",  # noqa: B023
             "data.start= and data.end= choose another period.",
+            PeriodError,
         )
     unknown = {role: ~(values[role] > 0) for role in given if role != "close"}
     if unknown:

@@ -45,7 +45,9 @@ class Screen:
         self.report(rows, what, detail, kind)
         self.kept &= ~rows
 
-    def reject(self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str = "") -> None:
+    def reject(
+        self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str, error: type[FoxrlError] = FoxrlError
+    ) -> None:
         """Refuse the table for these rows, unless the user has asked to drop such rows and others remain."""
         rows = rows & self.kept
         if not rows.any():
@@ -56,8 +58,8 @@ class Screen:
             self.drop(rows, f"Rows dropped for {fault} (data.bad_rows=drop)")
             return
         others = f" ({counted(count, 'row')} are like this)" if count > 1 else ""
-        remedies = [remedy, "" if all_bad else "data.bad_rows=drop leaves such rows out."]
-        raise FoxrlError(f"{self.where(first)}: {cause(first)}{others}. {' '.join(filter(None, remedies))}".strip())
+        advice = remedy if all_bad else f"{remedy} data.bad_rows=drop leaves such rows out."
+        raise error(f"{self.where(first)}: {cause(first)}{others}. {advice}")
 
 
 def screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:

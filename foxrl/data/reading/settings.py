@@ -14,7 +14,7 @@ from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS
 from foxrl.data.options import ROLES, ReadOptions
 from foxrl.data.reading.notes import listing, suggestion
 from foxrl.data.reading.zones import find_zone
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, PeriodError
 
 _TIME_FORMATS = ("dayfirst", "monthfirst", "yearfirst", "s", "ms", "us", "ns", "excel")
 
@@ -39,6 +39,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Bound:
+    key: str  # the setting that gave it, as messages name it
     instant: pd.Timestamp
     is_date: bool  # so it moves with the start of the day
 
@@ -85,8 +86,8 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         labelled_by_end=_choice("label", options.label, ("start", "end")) == "end",
         day_start_ns=_day_start(options.day_starts),
         order=None if options.order is None else _choice("order", options.order, ("time", "file")),
-        start=_bound("start", options.start),
-        end=_bound("end", options.end),
+        start=None if options.start is None else parse_bound("data.start", options.start),
+        end=None if options.end is None else parse_bound("data.end", options.end, is_end=True),
         symbols=_names("symbols", options.symbols),
         adjust=options.adjust,
         duplicates=_choice("duplicates", options.duplicates, ("refuse", "first", "last")),
@@ -199,10 +200,8 @@ def _day_start(value: Any) -> int:
     return start if start < DAY_NS // 2 else start - DAY_NS
 
 
-def _bound(option: str, value: Any) -> Bound | None:
-    """The first instant of the period that `start` names, or the last of the one that `end` names."""
-    if value is None:
-        return None
+def parse_bound(key: str, value: Any, is_end: bool = False) -> Bound:
+    """The first instant of the period that the value names, or with `is_end` its last."""
     text = str(value).strip()
     if re.fullmatch(r"\d{8}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
@@ -210,13 +209,13 @@ def _bound(option: str, value: Any) -> Bound | None:
         if re.fullmatch(r"\d{4}(-\d\d?){0,2}", text):
             first = pd.Timestamp(text).as_unit("ns")
             length = (pd.DateOffset(years=1), pd.DateOffset(months=1), pd.DateOffset(days=1))[text.count("-")]
-            return Bound(first if option == "start" else first + length - pd.Timedelta(1, "ns"), is_date=True)
+            return Bound(key, first + length - pd.Timedelta(1, "ns") if is_end else first, is_date=True)
         if re.match(r"\d{4}-\d\d-\d\d[T ]\d", text):
-            return Bound(pd.Timestamp(text).as_unit("ns"), is_date=False)
+            return Bound(key, pd.Timestamp(text).as_unit("ns"), is_date=False)
     except (ValueError, OverflowError):
         pass
-    raise FoxrlError(
-        f"data.{option}={value} is not a date between 1678 and 2261, written year first: "
+    raise PeriodError(
+        f"{key}={value} is not a date between 1678 and 2261, written year first: "
         "2020, 2020-06, 2020-06-30 or 2020-06-30T16:00."
     )
 

@@ -10,7 +10,7 @@ from foxrl.data.reading.files import DATA_SUFFIXES
 from foxrl.data.reading.notes import Notes, listing
 from foxrl.data.reading.rows import Findings, Piece, contract_number
 from foxrl.data.reading.settings import Settings, check_symbols, is_wanted
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, PeriodError
 
 _DEFAULT_SYMBOL = "data"
 _MONTH = (
@@ -39,7 +39,9 @@ def group_by_symbol(
         check_symbols(findings.symbols | set(by_symbol), settings, source)
     by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
     if not by_symbol:
-        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.remarks(source)))))
+        remarks = notes.remarks(source)
+        error = PeriodError if any(note.kind == "cut" for note in remarks) else FoxrlError
+        raise error(" ".join((f"{source}: no bars are left.", *(note.text for note in remarks))))
     if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
         notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
     for symbol, own in by_symbol.items():
