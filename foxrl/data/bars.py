@@ -31,14 +31,14 @@ class Note(NamedTuple):
 
 
 class EmptyValues(NamedTuple):
-    """Where a symbol's feature had no value, so that the reader repeated the last one or dropped the bar."""
+    """The times at which a symbol's feature had no value, so that the reader repeated the last or dropped the bar."""
 
     feature: str
     symbol: str
     times: NDArray[np.datetime64]  # oldest first, and from before any resampling
 
 
-class Timing(NamedTuple):
+class BarTiming(NamedTuple):
     """What the reader was told of the bars' times, and whether it merged them."""
 
     labelled_by_end: bool = False
@@ -98,7 +98,7 @@ class Bars:
     source: str = "DataFrame"
     remarks: tuple[Note, ...] = ()
     columns: dict[str, str] = field(default_factory=dict)  # role -> the source's column
-    timing: Timing = field(default=Timing(), kw_only=True)
+    timing: BarTiming = field(default=BarTiming(), kw_only=True)
     empty_values: tuple[EmptyValues, ...] = field(default=(), kw_only=True)
 
     def __len__(self) -> int:
@@ -121,12 +121,12 @@ class Bars:
 
     @cached_property
     def bars_per_year(self) -> float:
-        """Measured on the times at which any symbol has a bar, which are the steps of a portfolio's equity."""
+        """Bars a year, counted on the times at which any symbol has a bar: the steps of a portfolio's equity."""
         return calendar.bars_per_year(timeline(self.series))
 
     @cached_property
     def symbol_bars_per_year(self) -> float:
-        """The median symbol's, for figures that pool the symbols' own returns."""
+        """The median symbol's bars a year, for metrics that pool the symbols' own returns."""
         measurable = [series for series in self.series if len(series) > 1] or self.series
         by_times = cache(lambda stamps: calendar.bars_per_year(np.frombuffer(stamps, "M8[ns]")))
         return float(np.median([by_times(calendar.nanoseconds(series.time).tobytes()) for series in measurable]))

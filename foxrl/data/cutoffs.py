@@ -30,7 +30,7 @@ def times_before(bars: Bars, options: ReadOptions, key: str, date: Any) -> int:
 def split_shares(
     bars: Bars, options: ReadOptions, split: Sequence[Any], folds: int = 1, gap: int = 0
 ) -> Sequence[float]:
-    """`data.split` as shares. Of a study, they put the first fold's windows on the dates, with a gap before each."""
+    """`data.split` as shares. In a study, they put the first fold's windows on the dates, with a gap before each."""
     if not are_dates(split):
         return split
     times = timeline(bars.series)

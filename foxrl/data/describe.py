@@ -28,7 +28,7 @@ def describe(bars: Bars) -> dict[str, Any]:
 
 
 def describe_text(bars: Bars) -> str:
-    """The same summary for a terminal: columns, span, bar length, gaps and repairs."""
+    """The summary of `describe` as text for a terminal: columns, span, bar length, gaps and repairs."""
     summary = describe(bars)
     facts = {
         "Source": bars.source,

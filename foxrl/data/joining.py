@@ -100,19 +100,19 @@ def join_bars(
         _check_overlap(own, source, may_be_cut_short=isinstance(bars, pd.DataFrame))
     settings = with_timing(settings, source.timing)
     lags = _lags(closes)
-    partners = _partners(own, source)
-    suffix = [source.symbols[0].lower() if len(source.series) == 1 else "other"] * (other is not None)
+    peers = _peers(own, source)
+    suffix = [] if other is None else [source.symbols[0].lower() if len(source.series) == 1 else "other"]
     suffix += [settings.resample.text] if settings.resample else []
 
-    computed = {one: _computed(source, one, settings, features, "_".join(suffix)) for one in dict.fromkeys(partners)}
+    computed = {one: _computed(source, one, settings, features, "_".join(suffix)) for one in dict.fromkeys(peers)}
     names = _checked_names(computed, [*map(str, bars.columns)] if isinstance(bars, pd.DataFrame) else own.feature_names)
     joined = []
-    for one, partner in zip(own.series, partners, strict=True):
-        now, (_, values, known) = nanoseconds(one.time), computed[partner]
+    for one, peer in zip(own.series, peers, strict=True):
+        now, (_, values, known) = nanoseconds(one.time), computed[peer]
         if other is not None:
-            now, known = now + lags[0], _closing_times(partner, known, lags[1], settings)
+            now, known = now + lags[0], _closing_times(peer, known, lags[1], settings)
             if not isinstance(closes, tuple | list):  # Only a pair allows for days that begin at different times.
-                now, known = now + one.day_offset_ns, known + partner.day_offset_ns
+                now, known = now + one.day_offset_ns, known + peer.day_offset_ns
         # The row of NaN is for bars before the first that was known.
         joined.append(np.vstack([np.full(len(names), np.nan), values])[np.searchsorted(known, now, side="right")])
 
@@ -121,12 +121,12 @@ def join_bars(
         table[np.concatenate(rows)] = np.concatenate(joined)
         return pd.DataFrame(table, bars.index, list(names))
     return _with_features(own, names, joined).noting(
-        *(() if other is None else _remarks(own, source, partners, closes, settings))
+        *(() if other is None else _remarks(own, source, peers, closes, settings))
     )
 
 
 def _of_frame(frame: pd.DataFrame) -> tuple[Bars, list[np.ndarray]]:
-    """Unlike the reader, keeps every row and every empty cell. Also gives each symbol's rows."""
+    """The frame as `Bars`, and each symbol's rows. Unlike the reader, it keeps every row and every empty cell."""
     remedy = "Give it foxrl.load_bars(frame) in its place."
     if missing := [name for name in FRAME_COLUMNS if name not in frame.columns]:
         raise FoxrlError(
@@ -180,7 +180,7 @@ def _lags(closes: Closes | None) -> tuple[int, int | None]:
     )
 
 
-def _partners(own: Bars, source: Bars) -> list[Series]:
+def _peers(own: Bars, source: Bars) -> list[Series]:
     if len(source.series) == 1:
         return [source.series[0]] * len(own.series)
     by_name = dict(zip(source.symbols, source.series, strict=True))
@@ -222,7 +222,7 @@ def _computed(source: Bars, one: Series, settings: Settings, features: Features 
 
 
 def _longer_bars(one: Series, source: str, settings: Settings) -> tuple[Series, Integers]:
-    """With the time of the bar that completes each. The last has none if it is unfinished.
+    """The resampled series, and the time of the bar that completes each. The last has none if it is unfinished.
 
     That is the bar that reaches the end of the period, or else the first of a later one. Whether a Friday is its week's
     last bar shows only afterwards, and must not be used.
@@ -250,15 +250,15 @@ def _closes_at_its_time(one: Series, settings: Settings) -> bool:
     return bool(day_rules(nanoseconds(one.time), settings)[1]) and bar_length_ns(one.time) < DAY_NS - HOUR_NS
 
 
-def _closing_times(partner: Series, times: Integers, lag: int | None, settings: Settings) -> Integers:
-    if lag is not None or _closes_at_its_time(partner, settings):
+def _closing_times(peer: Series, times: Integers, lag: int | None, settings: Settings) -> Integers:
+    if lag is not None or _closes_at_its_time(peer, settings):
         return times + (lag or 0)
-    stamps = nanoseconds(partner.time)
+    stamps = nanoseconds(peer.time)
     if len(stamps) < 2:
-        raise FoxrlError(f"{partner.symbol} has one bar, so its length is unknown. Say when it closes, with closes=.")
+        raise FoxrlError(f"{peer.symbol} has one bar, so its length is unknown. Say when it closes, with closes=.")
     # Months and days are not all as long as the usual one. And a bar is over when the next begins.
     steps = np.diff(stamps)
-    longest = steps[steps < 1.2 * bar_length_ns(partner.time)].max()
+    longest = steps[steps < 1.2 * bar_length_ns(peer.time)].max()
     following = np.append(stamps[1:], stamps[-1] + longest)[np.searchsorted(stamps, times)]
     return np.asarray(np.minimum(times + longest, following))
 
@@ -284,7 +284,7 @@ def _span(bars: Bars) -> tuple[np.datetime64, np.datetime64]:
 
 
 def _check_overlap(own: Bars, source: Bars, may_be_cut_short: bool) -> None:
-    """A feature function also runs on the first rows alone, which may all be older than the other market."""
+    """Refuse markets with no time in common. A feature function also runs on the first rows, which may all be older."""
     (first, last), (other_first, other_last) = _span(own), _span(source)
     other_end = other_last + np.timedelta64(bar_length_ns(source.series[0].time), "ns")
     if other_end < first or (last < other_first and not may_be_cut_short):
@@ -311,16 +311,16 @@ def _with_features(own: Bars, names: tuple[str, ...], joined: list[Floats]) -> B
     return own.noting(*notes.remarks(own.source))
 
 
-def _remarks(own: Bars, source: Bars, partners: list[Series], closes: Closes | None, settings: Settings) -> list[Note]:
+def _remarks(own: Bars, source: Bars, peers: list[Series], closes: Closes | None, settings: Settings) -> list[Note]:
     notes = [Note(f"{source.source}: {note.text}", note.kind) for note in source.remarks if note.kind == "warning"]
-    if closes is None and not _closes_at_its_time(partners[0], settings):
+    if closes is None and not _closes_at_its_time(peers[0], settings):
         notes.append(
             Note(f"Each bar of {source.source} was joined a whole bar after its time; closes= can bring it forward.")
         )
     stale = Notes()
-    for one, partner in zip(own.series, partners, strict=True):
-        stamps = nanoseconds(partner.time)
+    for one, peer in zip(own.series, peers, strict=True):
+        stamps = nanoseconds(peer.time)
         if nanoseconds(one.time)[-1] > stamps[-1] + 2 * np.diff(stamps).max(initial=0):
             what = f"symbols whose later bars repeat the last values of {source.source}, which ends before them"
-            stale.count(what, 1, f"{one.symbol}, after {iso_time(partner.time[-1], own.zoned)}", "warning")
+            stale.count(what, 1, f"{one.symbol}, after {iso_time(peer.time[-1], own.zoned)}", "warning")
     return [*notes, *stale.remarks(own.source)]

@@ -94,14 +94,14 @@ def _read(source: _Unread, settings: Settings) -> Bars:
 
 def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
     budget = Budget(settings.max_gb)
-    barren: dict[str, NoBarsError] = {}
+    without_bars: dict[str, NoBarsError] = {}
     any_table = False
     for file in read_files(source, budget, notes):
         own_notes = Notes()
         try:
             tables = read_tables(file, settings.encoding, budget, own_notes)
         except NoBarsError as error:
-            barren[file.path.name] = error
+            without_bars[file.path.name] = error
             continue
         finally:
             notes.possible_cause = own_notes.possible_cause or notes.possible_cause
@@ -111,15 +111,15 @@ def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Tab
         while tables:
             yield tables.pop(0), file.path
     if not any_table:
-        raise next(iter(barren.values()))
-    if barren:
-        notes.say(f"Files skipped because they hold no bars: {listing(list(barren))}.")
+        raise next(iter(without_bars.values()))
+    if without_bars:
+        notes.say(f"Files skipped because they hold no bars: {listing(list(without_bars))}.")
 
 
 def _pieces(
     tables: Iterator[tuple[Table, PurePath | None]], settings: Settings, findings: Findings, notes: Notes
 ) -> list[Piece]:
-    """A table that is ambiguous alone is read again last, when the others may have shown the vendor's habits."""
+    """The pieces of every table. One that is ambiguous alone is read again last, as the others may settle it."""
 
     def read(table: Table, path: PurePath | None) -> list[Piece]:
         own_notes = Notes()

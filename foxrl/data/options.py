@@ -10,7 +10,7 @@ ROLES = ("symbol", "date", "time", "open", "high", "low", "close", "adj_close", 
 
 @dataclass
 class ReadOptions:
-    """How to read bars. Each field is a `data.*` key and a keyword of `load_bars`; docs/data.md describes them."""
+    """The reader's options. Each field is a `data.*` key and a keyword of `load_bars`; docs/data.md describes them."""
 
     # The user's own columns, handed to the agent.
     features: list[str] = setting([], None)

@@ -55,7 +55,7 @@ class Packed(Sequence[Rows]):
 
 
 def table_of(window: Window) -> NDArray[np.int64]:
-    """[parts, 3]: each one's series, start and stop."""
+    """The window as an array of [parts, 3]: each part's series, start and stop."""
     if isinstance(window, Packed):
         return window.table
     return np.fromiter(chain.from_iterable(window), np.int64, 3 * len(window)).reshape(-1, 3)

@@ -30,17 +30,17 @@ class _Draw:
     shocks: Floats
     columns: dict[str, Floats] = field(default_factory=dict)
 
-    def slow_noise(self, persistence: float) -> Floats:
-        return _slow_noise(self.generator, len(self.shocks), persistence)
+    def ar1_noise(self, persistence: float) -> Floats:
+        return _ar1_noise(self.generator, len(self.shocks), persistence)
 
 
 def _filtered(values: Floats, persistence: float) -> Floats:
-    """y[t] = persistence * y[t - 1] + values[t]."""
+    """The values through an AR(1) filter: y[t] = persistence * y[t - 1] + values[t]."""
     taps = int(np.log(1e-7) / np.log(max(abs(persistence), 1e-7))) + 1
     return np.asarray(np.convolve(values, persistence ** np.arange(taps))[: len(values)], np.float64)
 
 
-def _slow_noise(generator: np.random.Generator, count: int, persistence: float) -> Floats:
+def _ar1_noise(generator: np.random.Generator, count: int, persistence: float) -> Floats:
     return _filtered(generator.standard_normal(count) * np.sqrt(1 - persistence**2), persistence)
 
 
@@ -65,9 +65,9 @@ def _drift(size: float) -> Edge:
 
 
 def _trend(draw: _Draw) -> tuple[Floats, Floats]:
-    """A hidden drift that wanders. The expectation is its steady-state Kalman filter."""
+    """The edge of a hidden AR(1) drift. The expectation is its steady-state Kalman filter."""
     persistence, size = 0.98, 0.15 * draw.strength
-    returns = size * draw.slow_noise(persistence) + draw.shocks
+    returns = size * draw.ar1_noise(persistence) + draw.shocks
     uncertainty = size**2
     for _ in range(2000):
         uncertainty = persistence**2 * uncertainty / (uncertainty + 1) + size**2 * (1 - persistence**2)
@@ -76,7 +76,7 @@ def _trend(draw: _Draw) -> tuple[Floats, Floats]:
 
 
 def _column(draw: _Draw) -> tuple[Floats, Floats]:
-    draw.columns = {"signal": 50 + 10 * draw.slow_noise(0.9), "decoy": draw.slow_noise(0.9)}
+    draw.columns = {"signal": 50 + 10 * draw.ar1_noise(0.9), "decoy": draw.ar1_noise(0.9)}
     expected = 0.1 * draw.strength * _delayed((draw.columns["signal"] - 50) / 10)
     return expected + draw.shocks, expected
 
@@ -88,7 +88,7 @@ def _time_of_day(draw: _Draw) -> tuple[Floats, Floats]:
 
 
 def _regime(draw: _Draw) -> tuple[Floats, Floats]:
-    """Calm spells reverse the last shock and stormy ones extend it. A spell lasts 500 bars on average."""
+    """A regime-switching edge: calm spells reverse the last shock, stormy ones extend it. Spells average 500 bars."""
     stormy = np.cumsum(draw.generator.random(len(draw.shocks)) < 1 / 500) % 2 == 1
     draw.volatility = draw.volatility * np.where(stormy, 1.6, 0.8)
     expected = np.where(stormy, 0.15, -0.15) * draw.strength * _delayed(draw.shocks)
@@ -129,13 +129,13 @@ _SEED_KEYS = {
 
 
 def market_label(name: str) -> str | None:
-    """None if no synthetic market has that name."""
+    """The description of the synthetic market of that name, or None if there is none."""
     recipe = RECIPES.get(name) or WEAK_RECIPES.get(name)
     return f"synthetic market, {recipe.label}" if recipe else None
 
 
 def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: float = 1.0) -> SyntheticMarket:
-    """`strength` multiplies the planted edge."""
+    """Generate the synthetic market of that name. `strength` multiplies the planted edge."""
     note = Note(f"This is a {market_label(name)}.")
     if name in WEAK_RECIPES:
         symbols, columns, *truth = make_weak_market(name, count, seed, strength)
@@ -144,7 +144,7 @@ def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: f
     generator = np.random.default_rng([seed, *_SEED_KEYS.get(name, name.encode())])
     volatility, spread = np.full(count, recipe.volatility), np.ones(count)
     if recipe.rough:
-        volatility *= np.exp(0.35 * _slow_noise(generator, count, 0.99))
+        volatility *= np.exp(0.35 * _ar1_noise(generator, count, 0.99))
         spread = np.sqrt(3 / generator.chisquare(5, count))  # Student's t with 5 degrees of freedom, variance 1
     draw = _Draw(generator, strength, volatility, spread, spread * generator.standard_normal(count))
     returns, expected = recipe.edge(draw)

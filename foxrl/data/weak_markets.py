@@ -14,7 +14,7 @@ _OVERNIGHT = 0.15
 
 
 @dataclass
-class Sketch:
+class _Draw:
     """A market under construction. Arrays are [bars, symbols], and returns are in units of the bar's volatility."""
 
     generator: np.random.Generator
@@ -23,88 +23,88 @@ class Sketch:
     volume: Floats
     columns: dict[str, Floats] = field(default_factory=dict)
 
-    def wandering(self, keeps: float) -> Floats:
-        """Of variance 1."""
+    def ar1_noise(self, keeps: float) -> Floats:
+        """AR(1) noise of variance 1."""
         return smoothed(self.generator.standard_normal(self.shocks.shape), keeps) * np.sqrt(1 - keeps**2)
 
     def add_columns(self, *names: str, keeps: float) -> list[Floats]:
-        self.columns |= {name: self.wandering(keeps) for name in names}
+        self.columns |= {name: self.ar1_noise(keeps) for name in names}
         return [self.columns[name] for name in names]
 
 
 def smoothed(values: Floats, keeps: float) -> Floats:
-    """y[t] = keeps * y[t - 1] + values[t]."""
+    """The values through an AR(1) filter: y[t] = keeps * y[t - 1] + values[t]."""
     from scipy.signal import lfilter
 
     return np.asarray(lfilter([1.0], [1.0, -keeps], values, axis=0))
 
 
 # An edge gives the next bar's expected return at each close, from what is known by then.
-Edge = Callable[[Sketch], Floats]
+Edge = Callable[[_Draw], Floats]
 
 
 def _trend(size: float, memory: float) -> Edge:
-    """Each return is expected to follow a slow average of the shocks before it."""
+    """An edge by which each return is expected to follow an exponential moving average of the shocks before it."""
     keeps = 1 - 1 / memory
-    return lambda sketch: size * smoothed(sketch.shocks, keeps) * np.sqrt(1 - keeps**2)
+    return lambda draw: size * smoothed(draw.shocks, keeps) * np.sqrt(1 - keeps**2)
 
 
-def _column(sketch: Sketch) -> Floats:
-    return 0.07 * sketch.add_columns("signal", "decoy_1", "decoy_2", "decoy_3", keeps=0.8)[0]
+def _column(draw: _Draw) -> Floats:
+    return 0.07 * draw.add_columns("signal", "decoy_1", "decoy_2", "decoy_3", keeps=0.8)[0]
 
 
-def _month_end(sketch: Sketch) -> Floats:
-    following = np.busday_offset(sketch.days, 1)
+def _month_end(draw: _Draw) -> Floats:
+    following = np.busday_offset(draw.days, 1)
     left = np.busday_count(following, (following.astype("M8[M]") + np.timedelta64(1, "M")).astype("M8[D]"))
-    return np.broadcast_to(0.17 * ((left >= 3) & (left <= 6))[:, None] - 0.031, sketch.shocks.shape)
+    return np.broadcast_to(0.17 * ((left >= 3) & (left <= 6))[:, None] - 0.031, draw.shocks.shape)
 
 
-def _volume(sketch: Sketch) -> Floats:
-    """The last week's move goes on in thin trading, and turns in heavy trading."""
-    heavy = sketch.wandering(0.7)
-    sketch.volume = sketch.volume * np.exp(0.5 * heavy)
-    return np.asarray(-0.08 * heavy * smoothed(sketch.shocks, 0.85) * np.sqrt(1 - 0.85**2))
+def _volume(draw: _Draw) -> Floats:
+    """An edge by which the last week's move goes on in thin trading, and turns in heavy trading."""
+    heavy = draw.ar1_noise(0.7)
+    draw.volume = draw.volume * np.exp(0.5 * heavy)
+    return np.asarray(-0.08 * heavy * smoothed(draw.shocks, 0.85) * np.sqrt(1 - 0.85**2))
 
 
 def _relative(size: float, memory: float) -> Edge:
-    def edge(sketch: Sketch) -> Floats:
-        apart = smoothed(sketch.shocks - sketch.shocks.mean(axis=1, keepdims=True), 1 - 1 / memory)
+    def edge(draw: _Draw) -> Floats:
+        apart = smoothed(draw.shocks - draw.shocks.mean(axis=1, keepdims=True), 1 - 1 / memory)
         return np.asarray(size * apart / max(apart.std(), 1e-12))
 
     return edge
 
 
-def _ranked(sketch: Sketch) -> Floats:
-    value = sketch.add_columns("value", "decoy", keeps=0.99)[0]
+def _ranked(draw: _Draw) -> Floats:
+    value = draw.add_columns("value", "decoy", keeps=0.99)[0]
     return np.asarray(0.012 * (value - value.mean(axis=1, keepdims=True)))
 
 
-def _agreement(sketch: Sketch) -> Floats:
-    first, second, _ = sketch.add_columns("first", "second", "decoy", keeps=0.7)
+def _agreement(draw: _Draw) -> Floats:
+    first, second, _ = draw.add_columns("first", "second", "decoy", keeps=0.7)
     return np.asarray(0.24 * np.tanh(1.5 * first) * np.tanh(1.5 * second))
 
 
-def _extremes(sketch: Sketch) -> Floats:
-    signal = sketch.add_columns("signal", "decoy", keeps=0.7)[0]
+def _extremes(draw: _Draw) -> Floats:
+    signal = draw.add_columns("signal", "decoy", keeps=0.7)[0]
     return np.asarray(0.25 * (np.minimum(np.abs(signal), 2) - 0.781))
 
 
-def _switch(sketch: Sketch) -> Floats:
-    state = sketch.add_columns("state", "decoy", keeps=0.95)[0]
-    return np.asarray(0.16 * np.sign(state) * np.clip(sketch.shocks, -2, 2))
+def _switch(draw: _Draw) -> Floats:
+    state = draw.add_columns("state", "decoy", keeps=0.95)[0]
+    return np.asarray(0.16 * np.sign(state) * np.clip(draw.shocks, -2, 2))
 
 
-def _large_moves(sketch: Sketch) -> Floats:
-    """Small moves go on by just as much as leaves no correlation."""
-    return np.asarray(0.3 * np.clip(sketch.shocks, -3, 3) * (0.546 - (np.abs(sketch.shocks) > 1.5)))
+def _large_moves(draw: _Draw) -> Floats:
+    """An edge by which large moves turn, and small ones go on by just as much as leaves no correlation."""
+    return np.asarray(0.3 * np.clip(draw.shocks, -3, 3) * (0.546 - (np.abs(draw.shocks) > 1.5)))
 
 
-def _wave(sketch: Sketch) -> Floats:
-    return np.asarray(0.2 * np.sin(3 * sketch.add_columns("signal", "decoy", keeps=0.7)[0]))
+def _wave(draw: _Draw) -> Floats:
+    return np.asarray(0.2 * np.sin(3 * draw.add_columns("signal", "decoy", keeps=0.7)[0]))
 
 
-def _nothing(sketch: Sketch) -> Floats:
-    return np.zeros(sketch.shocks.shape)
+def _nothing(draw: _Draw) -> Floats:
+    return np.zeros(draw.shocks.shape)
 
 
 @dataclass(frozen=True)
@@ -145,16 +145,14 @@ def make_weak_market(
     shape, days = (count, recipe.symbols), np.busday_offset(_FIRST_DAY, np.arange(count))
 
     def shocks() -> Floats:
-        """Student's t with 7 degrees of freedom, of variance 1, with a part that all symbols share."""
+        """Draws of Student's t with 7 degrees of freedom, of variance 1, with a part that all symbols share."""
         common, own = (generator.standard_t(7, size) * np.sqrt(5 / 7) for size in ((count, 1), shape))
         return np.asarray(np.sqrt(recipe.correlation) * common + np.sqrt(1 - recipe.correlation) * own)
 
     gaps, bodies = np.sqrt(_OVERNIGHT) * shocks(), np.sqrt(1 - _OVERNIGHT) * shocks()
-    sketch = Sketch(generator, days, gaps + bodies, generator.lognormal(12, 0.15, shape))
-    sigma = 0.011 * np.exp(
-        0.25 * sketch.wandering(0.98) + generator.uniform(-0.3, 0.3, recipe.symbols) * (shape[1] > 1)
-    )
-    expected = strength * recipe.edge(sketch)
+    draw = _Draw(generator, days, gaps + bodies, generator.lognormal(12, 0.15, shape))
+    sigma = 0.011 * np.exp(0.25 * draw.ar1_noise(0.98) + generator.uniform(-0.3, 0.3, recipe.symbols) * (shape[1] > 1))
+    expected = strength * recipe.edge(draw)
     bodies = bodies + np.concatenate([np.zeros((1, shape[1])), expected[:-1]])
     gap, body = (1 + np.maximum(move, -0.5) for move in (sigma * gaps, sigma * bodies + recipe.drift))
     close = 100 * np.cumprod(gap * body, axis=0)
@@ -164,15 +162,15 @@ def make_weak_market(
     up, down = np.sqrt(moves**2 + 2 * (1 - _OVERNIGHT) * sigma**2 * generator.standard_exponential((2, *shape)))
     high = np.maximum(opens * np.exp((moves + up) / 2), np.maximum(opens, close))
     low = np.minimum(opens * np.exp((moves - down) / 2), np.minimum(opens, close))
-    features = np.stack([*sketch.columns.values()], axis=-1) if sketch.columns else np.empty((*shape, 0))
+    features = np.stack([*draw.columns.values()], axis=-1) if draw.columns else np.empty((*shape, 0))
     times = days.astype("M8[ns]")
     series = tuple(
         Series(
             name if shape[1] == 1 else f"S{i + 1:02d}",
             times,
-            *(np.array(one[:, i]) for one in (opens, high, low, close, sketch.volume.round(), features)),
+            *(np.array(one[:, i]) for one in (opens, high, low, close, draw.volume.round(), features)),
         )
         for i in range(shape[1])
     )
     following = sigma[np.minimum(np.arange(1, count + 1), count - 1)]
-    return series, tuple(sketch.columns), (expected * following + recipe.drift).T.ravel(), following.T.ravel()
+    return series, tuple(draw.columns), (expected * following + recipe.drift).T.ravel(), following.T.ravel()

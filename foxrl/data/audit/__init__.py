@@ -1,4 +1,4 @@
-"""Whether what was read can be a market's bars. docs/audit.md lists the checks.
+"""Checks whether what was read can be a market's bars. docs/audit.md lists the checks.
 
 The audit changes no bar. It warns, which puts a doubt on every verdict, and refuses only times that the prices
 contradict. Sizes are judged against the symbol's own usual moves, so one rule serves minutes and months.
@@ -26,7 +26,7 @@ __all__ = ["Outliers", "check_series", "check_together"]
 
 
 def check_series(assembled: Assembled, settings: Settings, outliers: Outliers, notes: Notes) -> None:
-    """One symbol's bars, before they are resampled. A step that one check explains is not blamed on another cause."""
+    """Audit one symbol's bars, before any resampling. A step that one check explains is not blamed on another cause."""
     _check_features(assembled, settings.features, notes)
     if len(assembled.series) < 2:
         return

@@ -1,4 +1,4 @@
-"""Holes, stray dates and impossible eras."""
+"""Checks for holes, stray dates and impossible eras."""
 
 import numpy as np
 

@@ -1,8 +1,8 @@
-"""Lasting jumps that nobody could have earned: splits, rolls and changes of unit."""
+"""Checks for lasting jumps that nobody could have earned: splits, rolls and changes of unit."""
 
 import numpy as np
 
-from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, beside, percent, suspects
+from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, percent, side_medians, suspects
 from foxrl.data.audit.outliers import tail
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import DAY_NS
@@ -24,7 +24,7 @@ _ADJUST = "Give adjusted prices, or a column of adjusted closes."
 
 
 def check_rolls(moves: Moves) -> None:
-    """Where the rows pass from one contract to the next, the gap is between two things, and is no move of either."""
+    """Warn of unusual gaps where one contract follows another. Such a gap is no move of either contract."""
     if "contract" not in moves.hints:
         return
     is_roll = np.abs(np.diff(moves.hints["contract"], prepend=np.nan)) > 0
@@ -50,7 +50,7 @@ def check_rolls(moves: Moves) -> None:
 
 
 def check_stated_moves(moves: Moves) -> None:
-    """A file's own previous close, or its change, allows for the corporate actions that its prices do not."""
+    """Warn of moves that the file's own previous close or change contradicts: those allow for corporate actions."""
     series, hints = moves.series, moves.hints
     readings: list[Floats] = []
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -77,7 +77,7 @@ def check_stated_moves(moves: Moves) -> None:
 
 
 def check_jumps(moves: Moves) -> None:
-    """A crash comes with heavy trading and wild bars. After a split, trading goes on as before at another price."""
+    """Flag likely splits and changes of unit. Unlike a crash, they come with no heavy trading and no wild bars."""
     sizes = np.where(moves.explained, 0, np.abs(moves.move))
     rows = suspects(sizes, np.log(1.25) / 2)  # the least split, half undone within its bar
     if not len(rows):
@@ -86,7 +86,7 @@ def check_jumps(moves: Moves) -> None:
     in_gap = np.abs(move - gap) < np.abs(gap) / 2
     jump = np.where(in_gap, gap, move)
     has_volume, is_busy = _trading(moves, rows, jump, in_gap)
-    scale = np.maximum(np.fmax.reduce(beside(moves.move, rows, NEARBY, absolute=True)), moves.usual_move)
+    scale = np.maximum(np.fmax.reduce(side_medians(moves.move, rows, NEARBY, absolute=True)), moves.usual_move)
     # In usual moves, of which a few bars say nothing.
     size = np.abs(jump) / scale if len(moves) > _FEW and moves.usual_move else np.full(len(rows), np.inf)
     # With no open to show that nothing traded on the way, a jump must also dwarf the symbol's other large moves.
@@ -102,10 +102,10 @@ def check_jumps(moves: Moves) -> None:
     # Only a bar of several days can have a split within it, and the rest of its move is then an ordinary one.
     is_split &= in_gap | ((moves.bar_ns > 4 * DAY_NS) & (jump < -np.log(1.75)) & (misses.min(axis=1) < 3 * scale))
     terms = dict(zip(rows, nearest, strict=True))
-    chances = np.where(in_gap, tail(moves.gap, jump), tail(moves.move, jump)) * (np.abs(jump) <= NEVER_REAL)
+    p_values = np.where(in_gap, tail(moves.gap, jump), tail(moves.move, jump)) * (np.abs(jump) <= NEVER_REAL)
     moves.suspect(
         rows[is_split],
-        (chances * _likeness(moves, rows, jump, nearest))[is_split],
+        (p_values * _split_p_values(moves, rows, jump, nearest))[is_split],
         "likely splits, which the agent will trade as real moves",
         lambda row: "{}, like a {}-for-{} split,".format(percent(moves.move[row]), *_TERMS[terms[row]]),
         f"{_ADJUST} If there is one, it leaves this split in, or data.adjust is off.",
@@ -114,7 +114,7 @@ def check_jumps(moves: Moves) -> None:
     is_large |= np.abs(jump) > NEVER_REAL
     moves.suspect(
         rows[is_large & ~is_split],
-        chances[is_large & ~is_split],
+        p_values[is_large & ~is_split],
         "closes that about halve or double, or more, in one bar, unlike a crash",
         lambda row: percent(moves.move[row]),
         "The unit or the instrument may change there. Correct the prices, or keep one side with data.start= or "
@@ -122,12 +122,12 @@ def check_jumps(moves: Moves) -> None:
     )
 
 
-def _likeness(moves: Moves, rows: Integers, jump: Floats, nearest: Integers) -> Floats:
+def _split_p_values(moves: Moves, rows: Integers, jump: Floats, nearest: Integers) -> Floats:
     """The share of real jumps of this size that come as near to a split: in their ratio, and in the volumes after."""
     weights = np.where(nearest == _TERMS.index((2, 1)), _COMMONEST_WEIGHT, _OTHER_WEIGHT)
     miss = np.abs(jump - _SPLIT_MOVES[nearest])
     by_ratio = np.minimum(1, weights * 3 * miss / np.maximum(np.abs(jump), 1e-9))
-    before, after = beside(moves.series.volume, rows, NEARBY)
+    before, after = side_medians(moves.series.volume, rows, NEARBY)
     with np.errstate(divide="ignore", invalid="ignore"):
         follows = np.abs(np.log(after / before) + jump) < np.abs(jump) / 3
     return by_ratio * np.where(follows, np.where(np.abs(jump) > np.log(1.4), 0.003, 0.1), 1)
@@ -136,11 +136,11 @@ def _likeness(moves: Moves, rows: Integers, jump: Floats, nearest: Integers) -> 
 def _trading(moves: Moves, rows: Integers, jump: Floats, in_gap: Mask) -> tuple[Mask, Mask]:
     """Whether volumes are known, and whether the bar is as busy as news would make it: by volume, else by range."""
     volume = moves.series.volume
-    before = beside(volume, rows, NEARBY)[0]
+    before = side_medians(volume, rows, NEARBY)[0]
     has_volume = before > 0
     # A split itself multiplies the shares that are traded. Beyond that, larger news brings more of them.
     # With a wild range, less of that is enough.
-    by_range = in_gap & moves.has_ranges & (moves.range[rows] > 4 * beside(moves.range, rows, NEARBY)[0])
+    by_range = in_gap & moves.has_ranges & (moves.range[rows] > 4 * side_medians(moves.range, rows, NEARBY)[0])
     factor = np.where(by_range, 2, np.clip(8 * np.abs(jump), 2, 5))
     by_volume = volume[rows] > before * np.exp(np.clip(-jump, 0, NEVER_REAL)) * factor
     return has_volume, np.where(has_volume, by_volume, by_range)

@@ -19,7 +19,7 @@ NEVER_REAL = np.log(8)
 
 
 class Moves:
-    """Each array has a value for every bar. The first bar has none before it, and its move and gap are zero."""
+    """One symbol's log moves, a value a bar in each array. The first bar's move and gap are zero."""
 
     def __init__(self, assembled: Assembled, outliers: Outliers, notes: Notes) -> None:
         series, self._outliers = assembled.series, outliers
@@ -37,7 +37,7 @@ class Moves:
 
     @cached_property
     def wait_ns(self) -> Floats:
-        """Since the bar before. Unsigned, a wait of over 292 years does not overflow."""
+        """The time since the bar before. Taken unsigned, a wait of over 292 years does not overflow."""
         stamps = nanoseconds(self.series.time).view(np.uint64)
         return np.diff(stamps, prepend=stamps[0]).astype(np.float64)
 
@@ -51,21 +51,21 @@ class Moves:
 
     @cached_property
     def usual_range(self) -> float:
-        """For closes alone, the usual move stands in."""
+        """The usual size of a bar's range. For closes alone, the usual move stands in."""
         return max(usual(self.range), self.usual_move)
 
     def when(self, row: int) -> str:
         return iso_time(self.series.time[row], self._zoned).removesuffix("+00:00").removesuffix("T00:00:00")
 
     def warn(self, rows: Integers, what: str, detail: Callable[[int], str], advice: str) -> None:
-        """`detail` describes the first of the rows, between the symbol and the time."""
+        """Warn of these rows, if any. `detail` describes the first of them, between the symbol and the time."""
         if len(rows):
             self._notes.warn(what, len(rows), self._place(int(rows[0]), detail), advice)
 
-    def suspect(self, rows: Integers, chances: Floats, what: str, detail: Callable[[int], str], advice: str) -> None:
-        """Like `warn`, for what a sound market also does, with these chances at any one bar."""
-        for row, chance in zip(rows.tolist(), chances.tolist(), strict=True):
-            self._outliers.add(what, advice, chance, self._place(row, detail))
+    def suspect(self, rows: Integers, p_values: Floats, what: str, detail: Callable[[int], str], advice: str) -> None:
+        """Record rows to be judged as `Outliers`, each with its probability at any one bar of a sound market."""
+        for row, p_value in zip(rows.tolist(), p_values.tolist(), strict=True):
+            self._outliers.add(what, advice, p_value, self._place(row, detail))
 
     def _place(self, row: int, detail: Callable[[int], str]) -> str:
         return " ".join(filter(None, (self.series.symbol, detail(row), "on", self.when(row))))
@@ -76,7 +76,7 @@ class Moves:
 
 
 def usual(values: Floats) -> float:
-    """The median size of those that are not zero, since a quiet market's bars mostly are."""
+    """The median size of the values that are not zero, since a quiet market's bars mostly are."""
     sizes = np.abs(values[:: len(values) // _SAMPLE + 1])
     sizes = sizes[sizes > 1e-12]
     return float(np.median(sizes)) if len(sizes) else 0.0
@@ -88,7 +88,7 @@ def suspects(sizes: Floats, least: float) -> Integers:
     return np.sort(rows[np.argsort(sizes[rows])[-_MOST_SUSPECTS:]])
 
 
-def beside(values: Floats, rows: Integers, width: int, absolute: bool = False) -> Floats:
+def side_medians(values: Floats, rows: Integers, width: int, absolute: bool = False) -> Floats:
     """The medians of the values just before each row and just after it, as two rows. NaN where there are none."""
     reach = np.arange(1, width + 1)
     at = rows[:, None] + np.stack((-reach, reach))[:, None, :]

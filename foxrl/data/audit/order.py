@@ -1,4 +1,4 @@
-"""The rows' order against their times. Prices in their true order join up, each bar opening near the last close."""
+"""Checks the rows' order against their times. In their true order, each bar opens near the last close."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _LEAST_IN_SEQUENCE = 0.6  # of the steps from row to row; half go forward in a s
 
 
 def check_sorting(moves: Moves, assembled: Assembled, refuse: bool) -> None:
-    """Sorting parts some neighbours and makes others. If the times are right, those that it makes join better."""
+    """Refuse or warn if the neighbours that sorting makes join worse than those it parts, a sign of wrong times."""
     if assembled.source_rows is None:
         return
     series, in_file = moves.series, np.argsort(assembled.source_rows)
@@ -32,7 +32,7 @@ def check_sorting(moves: Moves, assembled: Assembled, refuse: bool) -> None:
     as_sorted = np.abs(moves.gap[made])
     as_filed = np.abs(np.log(series.open[in_file[parted + 1]]) - moves.level[in_file[parted]])
 
-    if as_sorted.mean() > 1.5 * as_filed.mean() and _rank_score(as_sorted, as_filed) > 3:
+    if as_sorted.mean() > 1.5 * as_filed.mean() and _mann_whitney_z(as_sorted, as_filed) > 3:
         if refuse:
             raise FoxrlError(
                 f"{assembled.label}: the times of {series.symbol} cannot be right. Sorted by them, prices jump by "
@@ -58,15 +58,15 @@ def _is_sorted(values: Floats) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
-def _rank_score(larger: Floats, smaller: Floats) -> float:
-    """Mann and Whitney's statistic, in standard errors."""
+def _mann_whitney_z(larger: Floats, smaller: Floats) -> float:
+    """The z-score of the Mann-Whitney U test."""
     ordered, pairs = np.sort(smaller), len(larger) * len(smaller)
     wins = (np.searchsorted(ordered, larger, "left").sum() + np.searchsorted(ordered, larger, "right").sum()) / 2
     return float((wins - pairs / 2) / np.sqrt(pairs * (len(larger) + len(smaller) + 1) / 12))
 
 
 def check_joins(moves: Moves) -> None:
-    """Wrong times in a file that is sorted already: many wide gaps that lead nowhere, since later ones undo them."""
+    """Warn of many wide gaps that later ones undo, a sign of wrong times in a sorted file: a variance ratio test."""
     rows = np.flatnonzero((np.abs(moves.gap) > 2 * moves.usual_range) & ~moves.explained)
     if len(rows) < 20 or not moves.has_ranges:
         return

@@ -1,4 +1,4 @@
-"""Which of a source's wild prices are too wild for chance. The more bars it has, the more of them a market makes."""
+"""Judges which of a source's wild prices are too wild for chance. The more bars, the more of them a market makes."""
 
 from typing import NamedTuple
 
@@ -27,27 +27,27 @@ def tail(values: Floats, sizes: Floats) -> Floats:
 
 
 class _Outlier(NamedTuple):
-    chance: float  # at any one bar of a sound file
+    p_value: float  # at any one bar of a sound file
     place: str
 
 
 class Outliers:
-    """Gathered over all the symbols, and then judged together."""
+    """The wild prices of all the symbols, gathered so that they are judged together."""
 
     def __init__(self) -> None:
         self.bars = 0
         self._found: dict[tuple[str, str], list[_Outlier]] = {}
 
-    def add(self, what: str, advice: str, chance: float, place: str) -> None:
-        self._found.setdefault((what, advice), []).append(_Outlier(chance, place))
+    def add(self, what: str, advice: str, p_value: float, place: str) -> None:
+        self._found.setdefault((what, advice), []).append(_Outlier(p_value, place))
 
     def report(self, notes: Notes) -> None:
-        """By Benjamini and Hochberg's rule, so that faults of one kind bear one another out."""
+        """Warn of those that the Benjamini-Hochberg procedure rejects, so faults of a kind bear one another out."""
         for (what, advice), found in self._found.items():
-            chances = np.sort([one.chance for one in found])
-            limit = chances[chances * self.bars <= _FALSE_ALARMS * np.arange(1, len(found) + 1)].max(initial=-1)
-            if faults := [one for one in found if one.chance <= limit]:
+            p_values = np.sort([one.p_value for one in found])
+            limit = p_values[p_values * self.bars <= _FALSE_ALARMS * np.arange(1, len(found) + 1)].max(initial=-1)
+            if faults := [one for one in found if one.p_value <= limit]:
                 notes.warn(what, len(faults), faults[0].place, advice)
-            if others := [one for one in found if one.chance > limit]:
+            if others := [one for one in found if one.p_value > limit]:
                 wild = "Wild prices that may be real among so many bars, or may be splits or bad prints"
                 notes.count(wild, len(others), others[0].place)

@@ -1,8 +1,8 @@
-"""Each price against its neighbours, opens against closes, and repaired ranges."""
+"""Checks each price against its neighbours, opens against closes, and repaired ranges."""
 
 import numpy as np
 
-from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, beside, percent, suspects
+from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, percent, side_medians, suspects
 from foxrl.data.audit.outliers import tail
 from foxrl.data.bars import Floats
 from foxrl.data.reading.table import Integers
@@ -21,7 +21,7 @@ _LEAST_BLOCK, _MOST_BLOCKS = 60, 50
 
 
 def check_repairs(moves: Moves) -> None:
-    """A settlement or a rounding puts a few closes just outside the range. Columns that do not match put many far."""
+    """Warn of many closes far outside the range, as mismatched columns give. Settling or rounding moves few, little."""
     if "widened" not in moves.hints:
         return
     widened = np.nan_to_num(moves.hints["widened"])
@@ -37,7 +37,7 @@ def check_repairs(moves: Moves) -> None:
 
 
 def check_digits(moves: Moves) -> None:
-    """1,425.49 without quotes is read as a close of 1 and a next column of 425.49."""
+    """Warn of closes cut off at a comma: 1,425.49 without quotes reads as a close of 1 and a next column of 425.49."""
     close, volume = moves.series.close, moves.series.volume
     if len(moves) < _LEAST_BARS or moves.range.any() or close.max() >= 1000 or (close % 1).any():
         return
@@ -52,18 +52,18 @@ def check_digits(moves: Moves) -> None:
 
 
 def check_spikes(moves: Moves) -> None:
-    """A price far from the closes before it and from those after it. A crash is near the ones after."""
+    """Flag prices that are far from the closes both before and after them. A crash is near the ones after."""
     reach = moves.range + np.abs(moves.gap)
     rows = suspects(np.maximum(reach, np.append(np.abs(moves.gap[1:]), 0)), max(np.log(1.03), 4 * moves.usual_range))
     if not len(rows):
         return
-    levels = beside(moves.level, rows, 5)
+    levels = side_medians(moves.level, rows, 5)
     levels = np.where(np.isnan(levels), moves.level[rows], levels)
-    scale = np.maximum(np.fmax.reduce(beside(reach, rows, NEARBY // 2)), moves.usual_range)
+    scale = np.maximum(np.fmax.reduce(side_medians(reach, rows, NEARBY // 2)), moves.usual_range)
     # Where the bars before and after differ, the market is on the move, and may overshoot.
     scale = np.maximum(scale, np.ptp(levels, axis=0) / 8)
-    culprit: dict[int, str] = {}
-    chances = np.ones(len(rows))
+    details: dict[int, str] = {}
+    p_values = np.ones(len(rows))
     for name, limits in _SPIKE_LIMITS.items():
         price = getattr(moves.series, name)
         # An open between the closes on either side of it is as sound as they are.
@@ -73,43 +73,43 @@ def check_spikes(moves: Moves) -> None:
         away = np.log(price[rows]) - np.clip(np.log(price[rows]), around.min(axis=0), around.max(axis=0))
         far = np.logical_or.reduce([np.abs(away) > np.maximum(np.log(least), n * scale) for least, n in limits])
         if far.any():
-            chances[far] = np.minimum(chances[far], _spike_chances(moves, name, rows[far], away[far]))
-        culprit |= {
+            p_values[far] = np.minimum(p_values[far], _spike_p_values(moves, name, rows[far], away[far]))
+        details |= {
             row: f"{name} of {price[row]:.8g}, {percent(size)}," for row, size in zip(rows[far], away[far], strict=True)
         }
-    spikes = np.array(sorted(row for row in culprit if not moves.explained[row]), dtype=np.int64)
+    spikes = np.array(sorted(row for row in details if not moves.explained[row]), dtype=np.int64)
     moves.suspect(
         spikes,
-        chances[np.searchsorted(rows, spikes)],
+        p_values[np.searchsorted(rows, spikes)],
         "bars with a price far from the prices before and after it",
-        culprit.__getitem__,
+        details.__getitem__,
         "It is probably a bad print or in another unit, and orders would fill at it. Correct it, or delete the row.",
     )
     moves.explained[spikes] = moves.explained[np.minimum(spikes + 1, len(moves) - 1)] = True
 
 
-def _spike_chances(moves: Moves, name: str, rows: Integers, away: Floats) -> Floats:
-    """A high or a low takes one wild move. An open or a close takes two, there and back, in any of a few bars."""
+def _spike_p_values(moves: Moves, name: str, rows: Integers, away: Floats) -> Floats:
+    """Each spike's probability. A wick takes one wild move; an open or close two, there and back, within a few bars."""
     series = moves.series
     if name in ("high", "low"):
         ends = (np.maximum if name == "high" else np.minimum)(series.open, series.close)
         wicks = np.log(getattr(series, name) / ends)
-        chances = tail(wicks, away) + 4 * tail(moves.move, away) ** 2
+        p_values = tail(wicks, away) + 4 * tail(moves.move, away) ** 2
     else:
-        chances = 4 * tail(moves.gap if name == "open" else moves.move, away) * tail(moves.move, away)
-        chances[rows == 0] = tail(moves.move, away[rows == 0])
-    return np.where(np.abs(away) > NEVER_REAL, 0, chances)
+        p_values = 4 * tail(moves.gap if name == "open" else moves.move, away) * tail(moves.move, away)
+        p_values[rows == 0] = tail(moves.move, away[rows == 0])
+    return np.where(np.abs(away) > NEVER_REAL, 0, p_values)
 
 
 def check_opens(moves: Moves) -> None:
-    """An open is nearer to the close before it than a close is to the open before it, and on no one side of it."""
+    """Warn if opens keep to one side of the closes, or follow the last close less well than closes do the last open."""
     if len(moves) < _LEAST_BARS or not moves.range.any() or np.array_equal(moves.series.open, moves.series.close):
         return
     body, gap = moves.move - moves.gap, moves.gap[1:]
     body[0] = moves.level[0] - np.log(moves.series.open[0])
     backward = moves.move[1:] + body[:-1]
     moves.warn(
-        _lopsided(np.abs(gap) - np.abs(backward), 0.7),
+        _sign_test(np.abs(gap) - np.abs(backward), 0.7),
         "symbols whose closes follow on from the open before, as opens should from the close before",
         lambda _: "beginning",
         "The open and the close are probably swapped, which shows each bar's future, or the times run backward. "
@@ -117,7 +117,7 @@ def check_opens(moves: Moves) -> None:
     )
     for side in (1, -1):
         moves.warn(
-            _lopsided(np.minimum(side * gap, -side * body[1:]) - moves.usual_move / 2, 0.7),
+            _sign_test(np.minimum(side * gap, -side * body[1:]) - moves.usual_move / 2, 0.7),
             "symbols whose opens keep to one side of the closes around them",
             lambda _: "beginning",
             "Opens and closes are probably not on one basis: adjusted and raw, or bid and ask. Choose columns that "
@@ -125,8 +125,8 @@ def check_opens(moves: Moves) -> None:
         )
 
 
-def _lopsided(values: Floats, share: float) -> Integers:
-    """The start of the first stretch in which this share of the values is above zero, beyond chance; or nothing."""
+def _sign_test(values: Floats, share: float) -> Integers:
+    """The start of the first block in which a sign test finds this share of the values above zero; or nothing."""
     blocks = int(np.clip(len(values) // _LEAST_BLOCK, 1, _MOST_BLOCKS))
     starts = np.arange(blocks) * len(values) // blocks
     above, below = (np.add.reduceat(flags, starts, dtype=np.int64) for flags in (values > 1e-12, values < -1e-12))

@@ -1,4 +1,4 @@
-"""The symbols against one another."""
+"""Checks the symbols against one another."""
 
 import itertools
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from foxrl.data.reading.vocabulary import key
 
 
 def check_together(series: list[Series], in_source: Iterable[str], notes: Notes) -> None:
-    """`in_source` has the symbols that were not asked for too, since one may be a misspelling of one that was."""
+    """Audit the symbols together. `in_source` also has those not asked for, which may misspell one that was."""
     _check_names([one.symbol for one in series], in_source, notes)
     if len(series) < 2:
         return
@@ -48,7 +48,7 @@ def _check_names(kept: list[str], in_source: Iterable[str], notes: Notes) -> Non
 
 
 def _check_stamps(series: list[Series], length_ns: int, notes: Notes) -> None:
-    """Days or weeks that are stamped differently for each symbol make the common clock tick several times a bar."""
+    """Warn of days or weeks that each symbol stamps differently, so that the common clock ticks several times a bar."""
     if all(not (nanoseconds(one.time) % DAY_NS).any() for one in series) and length_ns < 4 * DAY_NS:
         return
     times = timeline(series)

@@ -16,7 +16,7 @@ import numpy as np
 
 from foxrl.data.bars import Bars
 from foxrl.data.leaks.direct import direct_leaks
-from foxrl.data.leaks.evidence import Leak, Prices
+from foxrl.data.leaks.measures import Leak, LogPrices
 from foxrl.data.leaks.smoothed import smoothed_leaks
 from foxrl.data.leaks.stepped import stepped_leaks
 from foxrl.data.leaks.turning import turning_leaks
@@ -24,22 +24,22 @@ from foxrl.data.splits import Window, parts_of
 
 __all__ = ["Leak", "find_leaks"]
 
-# One piece of code makes a column for every symbol, so a few symbols are enough for the dearer scans.
+# One piece of code makes a column for every symbol, so a few symbols are enough for the slower scans.
 _MOST_SYMBOLS = 16
 
 
 def find_leaks(bars: Bars, window: Window) -> list[Leak]:
-    """At most one for each feature. Looks at the window's bars only."""
+    """The leaks that the window's bars show, at most one for each feature."""
     parts = [part for part in parts_of(bars.series, window) if len(part) > 10 and np.ptp(part.close) > 0]
     names = bars.feature_names
     if not parts or not names:
         return []
     longest = sorted(parts, key=len, reverse=True)[: max(len(parts) // 2, _MOST_SYMBOLS)]
     chosen = np.linspace(0, len(longest) - 1, min(len(longest), _MOST_SYMBOLS)).astype(int)
-    sample = [Prices.of(longest[index]) for index in chosen]
+    sample = [LogPrices.of(longest[index]) for index in chosen]
     found: dict[str, Leak] = {}
-    dearer = (partial(scan, sample) for scan in (stepped_leaks, smoothed_leaks, turning_leaks))
-    for scan in (partial(direct_leaks, parts), *dearer):
+    slower = (partial(scan, sample) for scan in (stepped_leaks, smoothed_leaks, turning_leaks))
+    for scan in (partial(direct_leaks, parts), *slower):
         if columns := {name: index for index, name in enumerate(names) if name not in found}:
             found |= {leak.feature: leak for leak in sorted(scan(columns), key=lambda leak: abs(leak.correlation))}
     return [found[name] for name in names if name in found]

@@ -1,4 +1,4 @@
-"""A column that holds later returns as it is, in its change, or in its ratio to the close. Scans every symbol."""
+"""Finds a column that holds later returns as it is, in its change, or in its ratio to the close. Scans every symbol."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,12 @@ import numpy as np
 import scipy
 
 from foxrl.data.bars import Floats, Series
-from foxrl.data.leaks.evidence import (
+from foxrl.data.leaks.measures import (
     FURTHEST_BAR,
     Leak,
     changes,
-    crowding,
-    fresh_returns,
+    design_effect,
+    innovations,
     later_return,
     ranked,
 )
@@ -30,10 +30,10 @@ def direct_leaks(parts: list[Series], columns: dict[str, int]) -> Iterator[Leak]
     share = max(_MOST_ROWS // len(parts), _LEAST_ROWS_EACH)
     parts = sorted((part[-share:] for part in parts), key=len)
     counts = np.array([len(part) for part in parts])
-    returns = [ranked(fresh_returns(part)) for part in parts]
+    returns = [ranked(innovations(part)) for part in parts]
     times = np.unique(np.concatenate([part.time for part in parts]), return_inverse=True)[1]
     # How many symbols move as one, in effect, beside each; and how many have a bar beside each.
-    alike, beside = (crowding(times, values) - 1 for values in (np.concatenate(returns), np.ones(len(times))))
+    alike, beside = (design_effect(times, values) - 1 for values in (np.concatenate(returns), np.ones(len(times))))
 
     # Symbols of one length go through NumPy as one array.
     batches = np.split(np.arange(len(parts)), np.flatnonzero(np.diff(counts)) + 1)
@@ -55,14 +55,14 @@ def direct_leaks(parts: list[Series], columns: dict[str, int]) -> Iterator[Leak]
         ahead[-1], moving[-1] = (np.average(values[:-1], axis=0, weights=counts) for values in (ahead, moving))
         noise = np.outer(_MIN_T / np.sqrt(np.append(counts, counts.mean())), np.ones(len(_VIEWS)))
         for view, values in enumerate(map(np.concatenate, views) if len(parts) > 1 else ()):
-            rows = len(times) / (1 + (crowding(times, values) - 1) * alike / max(beside, 1))
+            rows = len(times) / (1 + (design_effect(times, values) - 1) * alike / max(beside, 1))
             bias = _BIAS_T * max(float(np.mean(values[1:] * values[:-1])), 0.0) / np.sqrt(counts.mean())
             noise[-1, view] = min(noise[-1, view], _MIN_T / np.sqrt(rows) + bias)
         yield from _strongest(name, ahead, moving, noise)
 
 
 def _strongest(name: str, ahead: Floats, moving: Floats, noise: Floats) -> Iterator[Leak]:
-    """`ahead` is [groups of symbols, views, bars later]: the correlations with one bar's return."""
+    """Yield the strongest leak. `ahead` is [groups of symbols, views, bars later]: correlations with a bar's return."""
     peaks = np.abs(ahead).max(axis=2)
     found = np.cumsum(ahead, axis=2)[:, :, _HORIZONS - 1] / np.sqrt(_HORIZONS)
     found[:, :, 0] = np.take_along_axis(ahead, np.abs(ahead).argmax(axis=2)[:, :, None], axis=2)[:, :, 0]

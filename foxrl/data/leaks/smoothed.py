@@ -1,4 +1,4 @@
-"""A column that was smoothed over later bars as well as earlier ones.
+"""Finds a column that was smoothed over later bars as well as earlier ones.
 
 Each of its values holds only a little of any one later return. But smoothing can be undone: some mix of the column's
 last few values and of the past returns gives that return back. A regression finds the mix, whatever the filter was.
@@ -12,38 +12,38 @@ import numpy as np
 import scipy
 
 from foxrl.data.bars import Floats
-from foxrl.data.leaks.evidence import (
+from foxrl.data.leaks.measures import (
     FURTHEST_BAR,
     Integers,
     Leak,
-    Prices,
+    LogPrices,
     basis,
-    chance,
     changes,
+    f_test,
     independent_share,
     lagged,
     later_return,
     ranked,
+    residuals,
     trailing_size,
-    unexplained,
 )
 
 # An honest slow signal explains more of a long return than of one bar's, so it is given more room.
-_MIN_CORRELATION, _MIN_STRIDED_CORRELATION, _MOST_CHANCE = 0.45, 0.65, 1e-9
+_MIN_CORRELATION, _MIN_STRIDED_CORRELATION, _MAX_P_VALUE = 0.45, 0.65, 1e-9
 _STRIDES = (1, 4, 16, 64, 256, 1024)
 _COLUMN_LAGS, _RETURN_LAGS = 4, 8
 _LEAST_ROWS, _MOST_ROWS, _LEAST_ROWS_EACH = 60, 8000, 1000
 
 
 class _Sampled(NamedTuple):
-    prices: Prices
+    prices: LogPrices
     bars: Integers
     scale: Floats  # [rows, 1]; dividing each whole row by it evens out the volatility, and keeps a linear law exact
     known: Floats
     returns: Floats
 
 
-def smoothed_leaks(sample: list[Prices], columns: dict[str, int]) -> Iterator[Leak]:
+def smoothed_leaks(sample: list[LogPrices], columns: dict[str, int]) -> Iterator[Leak]:
     most = max(_MOST_ROWS // len(sample), _LEAST_ROWS_EACH)
     for stride in _STRIDES:
         parts = [_sampled(prices, stride, most) for prices in sample if len(prices.time) >= stride * _LEAST_ROWS]
@@ -59,22 +59,22 @@ def smoothed_leaks(sample: list[Prices], columns: dict[str, int]) -> Iterator[Le
         spectrum = scipy.fft.rfft(returns / (np.linalg.norm(returns) or 1.0), size)
         least = _MIN_CORRELATION if stride == 1 else _MIN_STRIDED_CORRELATION
         for name, index in columns.items():
-            own = basis(unexplained(_stacked([_recent(part, index) for part in parts], furthest), known)).T
+            own = basis(residuals(_stacked([_recent(part, index) for part in parts], furthest), known)).T
             ahead = scipy.fft.irfft(scipy.fft.rfft(own, size).conj() * spectrum, size)[:, 1 : furthest + 1]
             correlations = np.sqrt((ahead**2).sum(axis=0))
             later = int(correlations.argmax())
-            if correlations[later] > least and chance(correlations[later], len(own), rows) < _MOST_CHANCE:
+            if correlations[later] > least and f_test(correlations[later], len(own), rows) < _MAX_P_VALUE:
                 what = later_return(later * stride + 1, stride)
                 yield Leak(name, float(correlations[later]), "a mix of its latest values", what)
 
 
-def _sampled(prices: Prices, stride: int, most: int) -> _Sampled:
+def _sampled(prices: LogPrices, stride: int, most: int) -> _Sampled:
     bars = np.arange(len(prices.time) - 1, -1, -stride)[:most][::-1]
     past = changes(prices.log_close[bars])
     scale = trailing_size(past)[:, None]
     known = np.column_stack([lagged(past, _RETURN_LAGS) / scale, np.ones(len(bars))])
     known[:_RETURN_LAGS] = 0
-    return _Sampled(prices, bars, scale, known, ranked(changes(prices.unforeseen[bars]) / scale[:, 0]))
+    return _Sampled(prices, bars, scale, known, ranked(changes(prices.innovation_sum[bars]) / scale[:, 0]))
 
 
 def _recent(part: _Sampled, index: int) -> Floats:

@@ -1,4 +1,4 @@
-"""A figure of a longer bar that was joined onto that bar's own shorter ones.
+"""Finds a value of a longer bar that was joined onto that bar's own shorter ones.
 
 Such a column jumps at the longer bar's start, and the part of the jump that could not be foreseen is news of the rest
 of that bar. An honest one jumps on news of the bar before. Between jumps it stands still, or moves with the close
@@ -11,33 +11,33 @@ from typing import NamedTuple
 import numpy as np
 
 from foxrl.data.bars import Floats
-from foxrl.data.leaks.evidence import (
+from foxrl.data.leaks.measures import (
     Leak,
-    Prices,
+    LogPrices,
     basis,
-    chance,
     changes,
+    f_test,
     independent_share,
     lagged,
     ranked,
+    residuals,
     trailing_size,
-    unexplained,
 )
 from foxrl.data.leaks.stretches import LAGS, LEAST_STRETCHES, Stretches, calendar_stretches, own_stretches
 
-_MIN_CORRELATION, _MIN_RANGE_CORRELATION, _MOST_CHANCE = 0.4, 0.6, 1e-6
+_MIN_CORRELATION, _MIN_RANGE_CORRELATION, _MAX_P_VALUE = 0.4, 0.6, 1e-6
 _RETURN, _RANGE = "the return over the rest of that stretch", "that stretch's range"
 
 
 class _Jumps(NamedTuple):
-    """A row for each stretch."""
+    """A column's jumps, with a row for each stretch."""
 
     recent: Floats  # [rows, 1 + LAGS], in units of their usual size
     plain: Floats  # [rows, 2]: as a pure number and as a price, since the column's unit is unknown
     before: Floats  # the value that it jumped from, likewise
 
 
-class _Trial(NamedTuple):
+class _Regression(NamedTuple):
     columns: Floats
     known: Floats
     target: Floats
@@ -45,7 +45,7 @@ class _Trial(NamedTuple):
     what: str = _RETURN
 
 
-def stepped_leaks(sample: list[Prices], columns: dict[str, int]) -> Iterator[Leak]:
+def stepped_leaks(sample: list[LogPrices], columns: dict[str, int]) -> Iterator[Leak]:
     periods: dict[int, list[Stretches]] = {}
     for prices in sample:
         for period, stretches in calendar_stretches(prices, len(sample)):
@@ -54,14 +54,14 @@ def stepped_leaks(sample: list[Prices], columns: dict[str, int]) -> Iterator[Lea
     for name, index in columns.items():
         own = [stretches for prices in sample for stretches in own_stretches(prices, index, len(sample))]
         for parts, share in [(own, _share(own)), *calendar] if own else calendar:
-            for trial in _trials(parts, index):
-                left = unexplained(np.column_stack([trial.columns, trial.target]), trial.known)
+            for fit in _regressions(parts, index):
+                left = residuals(np.column_stack([fit.columns, fit.target]), fit.known)
                 own_part, target = basis(left[:, :-1]), left[:, -1]
                 correlation = float(np.linalg.norm(target @ own_part) / (np.linalg.norm(target) or 1.0))
-                rows = share * (len(target) - trial.known.shape[1])
-                if correlation > trial.least and chance(correlation, own_part.shape[1], rows) < _MOST_CHANCE:
+                rows = share * (len(target) - fit.known.shape[1])
+                if correlation > fit.least and f_test(correlation, own_part.shape[1], rows) < _MAX_P_VALUE:
                     of_what = f"its jump at the start of a stretch of about {parts[0].length:,} bars"
-                    yield Leak(name, correlation, of_what, trial.what)
+                    yield Leak(name, correlation, of_what, fit.what)
 
 
 def _share(parts: list[Stretches]) -> float:
@@ -84,7 +84,7 @@ def _jumps(stretches: Stretches, index: int) -> _Jumps:
     )
 
 
-def _trials(parts: list[Stretches], index: int) -> Iterator[_Trial]:
+def _regressions(parts: list[Stretches], index: int) -> Iterator[_Regression]:
     recent, plain, before = map(np.concatenate, zip(*(_jumps(part, index) for part in parts), strict=True))
     # Where the column kept its value it says little, and the first rows have no history.
     used = (np.abs(recent[:, 0]) > 0.01) & np.concatenate([np.arange(len(part.first)) >= LAGS for part in parts])
@@ -103,13 +103,13 @@ def _trials(parts: list[Stretches], index: int) -> Iterator[_Trial]:
     jump, earlier = recent[:, 0], recent[:, 1:]
 
     known = np.column_stack([returns, earlier])
-    news = ranked(unexplained(jump, known))
-    yield _Trial(news, known, rest)
+    news = ranked(residuals(jump, known))
+    yield _Regression(news, known, rest)
     # Which way a band or a width moves on a rise depends on the trend.
-    yield _Trial(np.column_stack([news, news[:, None] * trends]), np.column_stack([known, trends]), rest)
+    yield _Regression(np.column_stack([news, news[:, None] * trends]), np.column_stack([known, trends]), rest)
     # A high of many bars tells nothing when it falls, and a low nothing when it rises.
     for side in (jump > 0, jump < 0):
         if side.sum() >= LEAST_STRETCHES:
-            yield _Trial(ranked(plain[side].T).T, np.column_stack([known, before])[side], rest[side], 0.5)
+            yield _Regression(ranked(plain[side].T).T, np.column_stack([known, before])[side], rest[side], 0.5)
     known = np.column_stack([ranges, earlier])
-    yield _Trial(ranked(unexplained(jump, known)), known, range_, _MIN_RANGE_CORRELATION, _RANGE)
+    yield _Regression(ranked(residuals(jump, known)), known, range_, _MIN_RANGE_CORRELATION, _RANGE)

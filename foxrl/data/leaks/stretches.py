@@ -7,7 +7,7 @@ import numpy as np
 
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS, bar_length_ns
-from foxrl.data.leaks.evidence import Integers, Prices, changes, lagged, ranked, trailing_size
+from foxrl.data.leaks.measures import Integers, LogPrices, changes, lagged, ranked, trailing_size
 
 LAGS, LEAST_STRETCHES = 3, 16
 _MOST_STRETCHES, _LEAST_EACH = 2000, 300
@@ -19,7 +19,7 @@ _MOST_JUMPING = 0.7
 class Stretches(NamedTuple):
     """One symbol's longer bars, a row each."""
 
-    prices: Prices
+    prices: LogPrices
     length: int  # in bars, as a rule
     first: Integers  # the bar at which each begins
     scale: Floats  # the usual size of a stretch's return, by then
@@ -30,8 +30,8 @@ class Stretches(NamedTuple):
     range: Floats
 
 
-def calendar_stretches(prices: Prices, symbols: int) -> Iterator[tuple[int, Stretches]]:
-    """For each usual longer bar, from five minutes to a month, with its length in nanoseconds."""
+def calendar_stretches(prices: LogPrices, symbols: int) -> Iterator[tuple[int, Stretches]]:
+    """Yield the length in nanoseconds and the stretches of each usual longer bar, from five minutes to a month."""
     bar, time, most = bar_length_ns(prices.series.time), prices.time, _most(symbols)
     starts = {}
     for period in (60 * SECOND_NS * minutes for minutes in _MINUTES):
@@ -46,8 +46,8 @@ def calendar_stretches(prices: Prices, symbols: int) -> Iterator[tuple[int, Stre
             yield period, _stretches(prices, bars[-most:], usual=0.5)
 
 
-def own_stretches(prices: Prices, index: int, symbols: int) -> Iterator[Stretches]:
-    """From the bars at which the column jumps, since a longer bar may keep any calendar. None if most bars do."""
+def own_stretches(prices: LogPrices, index: int, symbols: int) -> Iterator[Stretches]:
+    """Yield the stretches between the column's jumps, which may keep any calendar. Yields none if most bars jump."""
     change = changes(prices.series.features[:, index])
     jumps = change != 0
     if jumps[prices.moved].mean() > _MOST_JUMPING:
@@ -70,8 +70,8 @@ def _turns(numbers: Integers) -> Integers:
     return np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
 
 
-def _stretches(prices: Prices, starts: Integers, usual: float) -> Stretches:
-    """`usual` is the quantile of the gaps between starts that is taken for a stretch's length."""
+def _stretches(prices: LogPrices, starts: Integers, usual: float) -> Stretches:
+    """The stretches with these starts. `usual` is the quantile of the gaps between them that is taken as the length."""
     starts, log_close = starts[starts > 3], prices.log_close
     first, gaps = starts[:-1], np.diff(starts)
     length = max(int(np.sort(gaps)[int(usual * len(gaps))]), 2)
@@ -84,7 +84,7 @@ def _stretches(prices: Prices, starts: Integers, usual: float) -> Stretches:
     before = np.append(0, (log_close[last] - log_close[first - 1])[:-1])
     returns = np.column_stack([since(1) / scale, lagged(before, LAGS) / scale[:, None], ones])
     trends = np.column_stack([np.tanh(since(count * length) / scale / np.sqrt(count)) for count in (4, 12)])
-    rest = ranked((prices.unforeseen[last] - prices.unforeseen[first]) / scale)
+    rest = ranked((prices.innovation_sum[last] - prices.innovation_sum[first]) / scale)
 
     edges, bars = np.column_stack([first, last + 1]).ravel()[:-1], prices.series[: last[-1] + 1]
     ranges = np.log(np.maximum.reduceat(bars.high, edges) / np.minimum.reduceat(bars.low, edges))[::2]

@@ -34,7 +34,7 @@ def split_blocks(table: Table, notes: Notes) -> list[Table]:
 
 
 def _subject(title: str) -> str:
-    """Digits may make a ticker, but among words they number a page or a period."""
+    """The title without its page or period. Digits may make a ticker, but among words they number one of those."""
     subject = without_period(title)
     return re.sub(r"[\W\d]", "", subject) if " " in title else subject
 

@@ -1,4 +1,4 @@
-"""Which column is which: from `data.columns`, then from names, then from contents."""
+"""Finds which column is which: from `data.columns`, then from names, then from contents."""
 
 import re
 from collections.abc import Container
@@ -263,7 +263,7 @@ def _qualified_labels(names: Names) -> dict[int, tuple[str, str]]:
 
 
 def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes) -> dict[int, tuple[str, str]]:
-    """A table of closes, with a column for each ticker."""
+    """Each column's field and ticker, if this is a table of closes with a column for each ticker."""
     tickers = {index: name for index, name in names.items() if name and name not in settings.features}
     # C, O, V and LOW are tickers too, so a few names of prices among many others prove nothing.
     known = [name for name in tickers.values() if role_of(name) in _VALUE_ROLES]
@@ -318,7 +318,7 @@ def _hints(
 
 
 def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Names, settings: Settings) -> None:
-    """A high and a low with no open, beside a price with an unknown name, most likely means that it is the open."""
+    """Refuse a price with an unknown name where one is missing: beside a high and a low, it is most likely the open."""
     missing = [role for role in PRICES if role not in roles and role not in settings.columns]
     if not 0 < len(missing) < 3:
         return
@@ -377,7 +377,7 @@ def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, S
         stamps = [table.columns[index] for index in whole if holds_times(table.columns[index])]
         timed = any(holds_clocks(table.columns[index], as_numbers=False) for index in whole)
         if date and not stamps:
-            days = _joined(table, date, "-", "-1" * (len(date) == 2))
+            days = _joined(table, date, "-", "-1" if len(date) == 2 else "")
             table, settings = _with_column(table, settings, "date", date, days)
             settings = replace(settings, time_format="yearfirst")
         if clock and not timed and all(map(is_midnight, stamps)):
@@ -391,7 +391,7 @@ def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, S
 
 
 def _holds_counts(column: Column) -> bool:
-    """Bands are also called up and down, but have decimals; flags have nothing above 1."""
+    """Whether a column holds counts. Bands, also called up and down, have decimals; flags have nothing above 1."""
     texts = sample_texts(column)
     return all(text.isdecimal() for text in texts) and any(int(text) > 1 for text in texts)
 

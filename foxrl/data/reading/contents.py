@@ -1,4 +1,4 @@
-"""What a column holds, judged by its cells, for tables whose names do not say."""
+"""Judges what a column holds by its cells, for tables whose names do not say."""
 
 import re
 from collections.abc import Callable
@@ -48,7 +48,7 @@ def holds_tickers(column: Column) -> bool:
 
 
 def holds_clocks(column: Column, as_numbers: bool) -> bool:
-    """`as_numbers` also admits 930, 093000 and a spreadsheet's fraction of a day."""
+    """Whether a column holds times of day. `as_numbers` also admits 930, 093000 and a spreadsheet's day fraction."""
     if pa.types.is_time(column.type):
         return True
     pattern = r"(1899-12-3\d|1900-01-01)[T ].*" + (r"|\d{1,6}|0[.,]\d+|\d\d?[.h]\d\d(\.\d\d)?" if as_numbers else "")
@@ -155,7 +155,7 @@ def _labels_bars(table: Table, index: int, following: int) -> bool:
 
 
 def _newest_first(table: Table) -> bool | None:
-    """None where the times would have to be parsed to tell."""
+    """Whether the rows run newest first. None where the times would have to be parsed to tell."""
     for column in table.columns[:3]:
         texts = [text for text in as_text(column.slice(0, 50)).to_pylist() if text]
         if len(texts) > 1 and all(re.match(r"\d{4}", text) and looks_like_time(text) for text in texts):
@@ -182,7 +182,7 @@ def _price_order(prices: Floats, newest_first: bool | None) -> dict[str, int] | 
 
 
 def _is_a_price(values: Floats, close: Floats) -> bool:
-    """A price keeps its ratio to the close from bar to bar; a volume does not."""
+    """Whether the values keep their ratio to the close from bar to bar, as a price does and a volume does not."""
     usable = (values > 0) & (close > 0)
     ratios = np.log(values[usable] / close[usable])
     if len(ratios) < 2 or np.ptp(values[usable]) == 0:

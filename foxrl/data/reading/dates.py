@@ -202,13 +202,13 @@ def _yearly(days: Integers) -> bool:
 
 
 def _in_order(days: Integers) -> bool:
-    """A handful of dates may be in order by chance."""
+    """Whether the days are in sequence. A handful always pass, since they may be in order by chance."""
     steps = np.diff(days)
     return len(days) < 8 or bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _evenly_spread(days: Integers) -> bool:
-    """Tells the first of each month from the first twelve days of each January. A year or less could be either."""
+    """Whether there is no long hole, unlike in the first twelve days of each January. Twelve dates or fewer pass."""
     steps = np.diff(np.unique(days))
     return len(steps) < 12 or bool(steps.max() < max(100, 3 * np.median(steps)))
 
@@ -235,7 +235,7 @@ def looks_like_clock(cell: str) -> bool:
 
 
 def parse_clocks(column: Column, own_column: bool) -> Clocks:
-    """Each distinct text is parsed once: a day has few of them however many rows there are."""
+    """Each cell's time of day and zone. Each distinct text is parsed once: a day has few, however many the rows."""
     if pa.types.is_timestamp(column.type):  # A spreadsheet's time of day, on a day of its choosing.
         column = column.cast(pa.time64("ns"))
     texts, codes = distinct(as_text(column))
@@ -250,7 +250,7 @@ def parse_clocks(column: Column, own_column: bool) -> Clocks:
 
 
 def _spell_out(texts: list[str]) -> list[str]:
-    """Clocks that were stored as numbers: 930 is 09:30 and 93000 is 09:30:00, as the longest of them shows."""
+    """Spell out clocks that were stored as numbers: 930 is 09:30 and 93000 is 09:30:00, as the longest one shows."""
     if fractions := {text: float(text.replace(",", ".")) for text in texts if re.fullmatch(r"0[.,]\d{3,}", text)}:
         fractions |= {text: float(text.replace(",", ".")) for text in texts if re.fullmatch(r"0([.,]\d+)?", text)}
         seconds = {text: round(share * 86400) for text, share in fractions.items()}

@@ -95,14 +95,14 @@ def read_text(data: bytes, label: str, budget: Budget, notes: Notes) -> Table:
 
 
 def _drop_empty_rows(table: Table) -> None:
-    """If they are most of it, since every later stage would spend memory on them. A few are not worth the copy."""
+    """Drop empty rows if they are most, since later stages would spend memory on them. A few are not worth the copy."""
     if all(2 * column.null_count > len(table) for column in table.columns):
         filled = np.logical_or.reduce([as_mask(column.is_valid()) for column in table.columns])
         table.columns, table.lines = [column.filter(filled) for column in table.columns], table.lines[filled]
 
 
 def _has_empty_margin(rows: list[Row]) -> bool:
-    """A spreadsheet saves every column that was ever formatted, which may be all 16,384."""
+    """Whether many empty columns end the rows. A spreadsheet saves each that was ever formatted, up to all 16,384."""
     widest = max(map(len, rows), default=0)
     return widest > _WIDE_MARGIN and not any(any(row[widest - _WIDE_MARGIN :]) for row in rows)
 
@@ -145,7 +145,7 @@ def _score(head: str, separator: str) -> tuple[int, int]:
 
 
 def _read_with_arrow(data: bytes, separator: str, first_line: int, width: int) -> _Body | None:
-    """The quick way, for files with one row a line and few ragged ones; None for the others."""
+    """The rows, read quickly by pyarrow. None unless the file has one row a line and few ragged ones."""
     offset = 0
     for _ in range(first_line - 1):
         offset = data.find(b"\n", offset) + 1
@@ -211,7 +211,7 @@ def _table(body: _Body, header: Header, label: str, separator: str) -> Table:
 
 
 def _drop_cut_off_line(table: Table, short: list[int], ends_cleanly: bool, notes: Notes) -> None:
-    """A download that stopped early ends in a row with fields missing, or in the middle of its last number."""
+    """Drop the last row of a download that stopped early: it lacks fields, or ends within its last number."""
     last = len(table) - 1
     if last < 1:
         return

@@ -41,7 +41,7 @@ def read_json(data: bytes, label: str) -> list[Table]:
 
 
 def _parse(text: str, label: str) -> Any:
-    """One value, or one a line."""
+    """The JSON value, or a list of them if there is one a line."""
     if re.match(r"\s*\[\s*\[\s*'", text):  # Naver's header row is in single quotes.
         text = text.replace("'", '"')
     decoder, values, position = json.JSONDecoder(), [], 0
@@ -59,7 +59,7 @@ def _parse(text: str, label: str) -> Any:
 
 
 def _search(node: Any, label: str, name: str | None, facts: dict[str, str], level: int) -> Iterator[_Found]:
-    """`name` is the key that led here, and `facts` are the symbol and zone that the objects above have stated."""
+    """Yield the tables in a node. `name` is the key that led here; `facts` are the symbol and zone stated above."""
     if level > _MOST_LEVELS or not isinstance(node, dict | list) or not node:
         return
     if isinstance(node, dict):
@@ -163,7 +163,7 @@ def _from_rows(names: list[str], rows: list[list[Any]]) -> Fields:
 
 
 def _from_pairs(node: dict[str, Any]) -> Fields | None:
-    """A list of [time, value] for each column, as CoinGecko has. Keys in capitals are tickers, not columns."""
+    """The fields of a list of [time, value] for each column, as CoinGecko has. Keys in capitals are tickers instead."""
     paired = {
         name: pairs
         for name, pairs in node.items()
@@ -181,7 +181,7 @@ def _from_pairs(node: dict[str, Any]) -> Fields | None:
 
 
 def _from_records(records: list[dict[str, Any]], level: int = 0) -> Fields:
-    """A nested object, such as OANDA's "mid", gives columns named mid.o, mid.h and so on."""
+    """The records as columns. A nested object, such as OANDA's "mid", gives columns named mid.o, mid.h and so on."""
     fields: Fields = {}
     for name in dict.fromkeys(name for record in records for name in record):
         values = [record.get(name) for record in records]

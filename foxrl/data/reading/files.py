@@ -1,4 +1,4 @@
-"""From a path, folder or glob to the unpacked bytes of each file, within the size limit."""
+"""Reads a path, folder or glob as the unpacked bytes of each file, within the size limit."""
 
 import bz2
 import glob
@@ -36,13 +36,13 @@ _STREAMS: dict[bytes, Callable[[io.BytesIO], Any]] = {
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _MOST_LAYERS = 4
 # Once this much is unpacked, the rate so far foretells the whole well enough to refuse a file far over the limit.
-_TRIAL_BYTES = 100_000_000
+_FORECAST_AFTER_BYTES = 100_000_000
 _FORECAST_SLACK = 1.25
 _EMPTY_CELL_BYTES = 64
 
 
 class Budget:
-    """How many more bytes may be read."""
+    """A count of how many more bytes may be read."""
 
     def __init__(self, max_gb: float) -> None:
         self._max_gb = max_gb
@@ -61,7 +61,7 @@ class Budget:
         self._left -= size
 
     def spend_on_empty_cells(self, count: int, label: str) -> None:
-        """Cells that a file leaves out take no room in it, but take as much time and memory as any."""
+        """Charge for cells that a file leaves out. They take no room in it, but as much time and memory as any."""
         size = max(0, count) * _EMPTY_CELL_BYTES
         self.check(size, label, "with its empty cells. Delete stray cells and empty rows and columns, if it has any")
         self._left -= size
@@ -126,17 +126,17 @@ def _is_data(path: PurePath, notes: Notes) -> bool:
 def _read(path: Path, budget: Budget) -> bytes:
     try:
         with path.open("rb") as stream:
-            return stream.read() if path.is_file() else _drain(stream, budget, str(path))
+            return stream.read() if path.is_file() else _read_stream(stream, budget, str(path))
     except OSError as error:
         raise FoxrlError(f"{path}: cannot be read ({error.strerror}). Check data.path=.") from None
 
 
-def _drain(stream: Any, budget: Budget, label: str, share_read: Callable[[], float] = lambda: 1) -> bytes:
-    """`share_read` tells how much of a compressed stream's input has been used."""
+def _read_stream(stream: Any, budget: Budget, label: str, share_read: Callable[[], float] = lambda: 1) -> bytes:
+    """A stream's bytes, within the budget. `share_read` tells how much of a compressed stream's input has been used."""
     unpacked = io.BytesIO()
     while block := stream.read(1 << 22):
         size = unpacked.tell() + len(block)
-        forecast = size / share_read() / _FORECAST_SLACK if size > _TRIAL_BYTES else 0
+        forecast = size / share_read() / _FORECAST_SLACK if size > _FORECAST_AFTER_BYTES else 0
         budget.check(max(size, int(forecast)), label)
         unpacked.write(block)
     return unpacked.getvalue()
@@ -145,11 +145,11 @@ def _drain(stream: Any, budget: Budget, label: str, share_read: Callable[[], flo
 def _decompress(file: File, opener: Callable[[io.BytesIO], Any], budget: Budget) -> bytes:
     packed = io.BytesIO(file.data)
     with opener(packed) as stream:
-        return _drain(stream, budget, file.label, lambda: packed.tell() / len(file.data))
+        return _read_stream(stream, budget, file.label, lambda: packed.tell() / len(file.data))
 
 
 def _unpack(file: File, budget: Budget, notes: Notes, layers: int) -> Iterator[File]:
-    """Formats are told by their first bytes, since downloads are often misnamed."""
+    """Yield the file, or those packed in it. Formats are told by their first bytes, as downloads are often misnamed."""
     if layers > _MOST_LAYERS:
         raise FoxrlError(f"{file.label}: is packed more than {_MOST_LAYERS} times over. Unpack it first.")
     opener = next((opener for magic, opener in _STREAMS.items() if file.data.startswith(magic)), None)
@@ -205,4 +205,4 @@ def _members(
     for name in names:
         label = f"{archive.label}, {name}"
         with open_member(name) as stream:
-            yield File(label, archive.path / name.lstrip("/"), _drain(stream, budget, label))
+            yield File(label, archive.path / name.lstrip("/"), _read_stream(stream, budget, label))

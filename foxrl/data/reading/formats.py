@@ -61,7 +61,7 @@ def _detect_encoding(data: bytes, label: str, notes: Notes) -> str:
 
 
 def _to_utf8(data: bytes, encoding: str, label: str) -> bytes:
-    """With plain line ends, and without the half character at which a download may be cut off."""
+    """The text as UTF-8, with plain line ends, and without the half character at which a download may be cut off."""
     try:
         if encoding != "utf-8" or not data.isascii():  # which spares most large files two copies
             data = codecs.getincrementaldecoder(encoding)().decode(data).encode()

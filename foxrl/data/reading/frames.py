@@ -26,7 +26,7 @@ _FRAME_MAGIC = (0xFD2FB528, 0x184D2204)  # of zstd and of LZ4
 
 
 def read_arrow(data: bytes, label: str, budget: Budget) -> Table:
-    """Parquet or Feather, counted at the size that it states before any of it is unpacked."""
+    """The table in a Parquet or Feather file, counted at the size that it states before any of it is unpacked."""
     name, read = ("Parquet", _parquet_parts) if data.startswith(b"PAR1") else ("Feather", _feather_parts)
     try:
         # Unlike a loop, map lets go of each part before the next is unpacked.
@@ -57,7 +57,7 @@ def _parquet_parts(data: bytes, label: str, budget: Budget) -> Iterator[pa.Table
 
 
 def _with_long_texts(data: bytes, columns: list[str]) -> list[str]:
-    """Short ones, such as times, are quicker to read as they are. A group's first row brings its whole dictionary."""
+    """The columns with long texts; short ones are quicker read as they are. A group's first row has its dictionary."""
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=columns)
     short = {name for name in columns if name in file.schema_arrow.names}
     for group in range(file.num_row_groups):
@@ -88,7 +88,7 @@ def _feather_parts(data: bytes, label: str, budget: Budget) -> Iterator[pa.Table
 
 
 def _with_short_texts(table: pa.Table, label: str, budget: Budget) -> pa.Table:
-    """With texts cut short and out of their dictionaries. Lists and records, which no bar needs, are emptied."""
+    """The table with texts cut short and decoded. Lists and records, which no bar needs, are emptied."""
     for index, column in enumerate(table.columns):
         if pa.types.is_nested(column.type):
             short = pa.chunked_array([pa.nulls(len(column), pa.string())])
@@ -116,7 +116,7 @@ def _cut_short(cells: Column) -> Column:
 
 
 def read_frame(frame: pd.DataFrame, label: str) -> Table:
-    """The index comes first, unless it only numbers the rows."""
+    """The table in a DataFrame. The index comes first, unless it only numbers the rows."""
     if frame.empty:
         raise NoBarsError(f"{label}: has no rows with a time and a price.")
     names, tickers = split_labels(list(frame.columns), label)

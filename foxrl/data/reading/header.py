@@ -32,7 +32,7 @@ def is_data_row(row: Row) -> bool:
 
 
 def find_header(rows: list[Row], place: str, lines: list[int], notes: Notes) -> Header:
-    """`place` and `lines` name each row in notes: "prices.csv, line" and its number."""
+    """The header among the first rows. `place` and `lines` name each in notes: "prices.csv, line" and its number."""
     rows = [[cell.strip(" \t\u00a0\ufeff\u200b") for cell in row] for row in rows]
     at, data_start = _locate(rows)
     header = Header(start=data_start, width=0)
@@ -146,7 +146,7 @@ def _read_tickers(rows: list[Row], at: int, header: Header) -> int:
 
 
 def _spread(cells: Row) -> Row:
-    """A merged cell's value belongs to the empty cells on its right."""
+    """The cells, forward filled: a merged cell's value belongs to the empty cells on its right."""
     spread: Row = []
     for cell in cells:
         spread.append(cell or (spread[-1] if spread else ""))
@@ -193,7 +193,7 @@ def split_labels(labels: list[Any], source: str) -> tuple[list[str], list[str]]:
 
 
 def _as_tuple(label: Hashable) -> Hashable:
-    """Formats with flat names keep a two-level label as the text of a tuple."""
+    """The tuple that a label spells, if any. Formats with flat names keep a two-level label as such text."""
     if isinstance(label, str) and label.startswith("('") and label.endswith("')"):
         try:
             return ast.literal_eval(label)

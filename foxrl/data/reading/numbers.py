@@ -97,7 +97,7 @@ def _parse_plain(cells: pa.Array, decimal: str) -> Floats | None:
 
 
 def _parse_grouped(cells: pa.Array, decimal: str) -> Floats | None:
-    """Padding, a currency sign and thousands marks, at a fraction of the cost of the full pattern."""
+    """Parse numbers with padding, a currency sign and thousands marks, at a fraction of the full pattern's cost."""
     mark = "." if decimal == "," else ","
     cells = pc.utf8_trim(cells, " $€£¥")
     pattern = rf"^-?(\d+|[1-9]\d{{0,2}}([{mark}]\d{{3}})+)([{decimal}]\d+)?$"
@@ -107,7 +107,7 @@ def _parse_grouped(cells: pa.Array, decimal: str) -> Floats | None:
 
 
 def _bare(cells: Column) -> Column:
-    """Without currency signs, and with any minus in front."""
+    """The cells without currency signs, and with any minus in front."""
     cells = pc.replace_substring_regex(as_text(cells), f"{_SPACES}*{_CURRENCY}{_SPACES}*", "")
     cells = pc.replace_substring(cells, "−", "-")
     return pc.replace_substring_regex(cells, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")
@@ -157,13 +157,13 @@ def settle_decimal(table: Table, prices: list[int], others: list[int], in_other_
             return mark
     if doubtful is None:
         return "."
-    return _settle_without_evidence(table, *doubtful, prices + others, in_other_files, notes)
+    return _settle_ambiguous(table, *doubtful, prices + others, in_other_files, notes)
 
 
-def _settle_without_evidence(
+def _settle_ambiguous(
     table: Table, column: int, cell: str, columns: list[int], in_other_files: set[str], notes: Notes
 ) -> str:
-    """Every mark is followed by three digits, as in the yen's 110.125 and the Bovespa's 114.984."""
+    """The decimal mark where three digits follow every mark, as in the yen's 110.125 and the Bovespa's 114.984."""
     if len(in_other_files) == 1:
         (mark,) = in_other_files
         notes.say(f"Some files leave the decimal mark open; the others have a decimal {MARK_NAMES[mark]}.")

@@ -1,14 +1,14 @@
-"""Which day or period a bar belongs to: for `start` and `end`, for resampling, and in a night session."""
+"""Finds which day or period a bar belongs to: for `start` and `end`, for resampling, and in a night session."""
 
 import datetime
 from dataclasses import replace
 
 import numpy as np
 
-from foxrl.data.bars import Series, Timing
+from foxrl.data.bars import BarTiming, Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.data.reading.notes import Notes
-from foxrl.data.reading.settings import WEEK_NS, Bound, Rule, Settings
+from foxrl.data.reading.settings import WEEK_NS, Bound, Frequency, Settings
 from foxrl.data.reading.table import Integers, Mask, Table, rows_by_symbol
 from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, midnights, to_wall_clock
 from foxrl.errors import FoxrlError, PeriodError
@@ -17,16 +17,16 @@ _FIRST_MONDAY_NS = 4 * DAY_NS
 _DAWN_NS = 7 * HOUR_NS
 
 
-def with_timing(settings: Settings, timing: Timing) -> Settings:
-    """What was said of bars when they were read still holds, unless the settings say more."""
+def with_timing(settings: Settings, timing: BarTiming) -> Settings:
+    """The settings, with what was said of the bars' times when they were read, unless the settings say more."""
     if timing.day_start_ns and not settings.day_start_ns:
         settings = replace(settings, day_start_ns=timing.day_start_ns, zone=settings.zone or timing.zone)
     return replace(settings, labelled_by_end=settings.labelled_by_end or timing.labelled_by_end)
 
 
-def timing_of(settings: Settings, resampled_before: bool = False) -> Timing:
+def timing_of(settings: Settings, resampled_before: bool = False) -> BarTiming:
     resampled = resampled_before or settings.resample is not None
-    return Timing(settings.labelled_by_end and not resampled, settings.day_start_ns, settings.zone, resampled)
+    return BarTiming(settings.labelled_by_end and not resampled, settings.day_start_ns, settings.zone, resampled)
 
 
 def day_rules(times: Integers, settings: Settings) -> tuple[int, int]:
@@ -85,8 +85,8 @@ def keep_order(table: Table, times: Integers, zoned: bool, symbol_codes: Integer
         notes.count(what, int(moved.sum()), table.where(rows[moved].min()))
 
 
-def resample(series: Series, rule: Rule, settings: Settings, source: str, notes: Notes) -> Series:
-    """Each new bar is made of the bars that start in its period, and of no others. Empty periods give no bar."""
+def resample(series: Series, rule: Frequency, settings: Settings, source: str, notes: Notes) -> Series:
+    """The series in longer bars, each made of just the bars that start in its period. Empty periods give no bar."""
     length = bar_length_ns(series.time)
     # An hour of slack lets days that are 25 hours apart at a change of the clocks count as daily.
     if length > rule.length_ns + (HOUR_NS if rule.length_ns >= DAY_NS else 0):
@@ -123,8 +123,8 @@ def resample(series: Series, rule: Rule, settings: Settings, source: str, notes:
     )
 
 
-def period_starts(times: Integers, rule: Rule, zone: datetime.tzinfo | None, day_start: int) -> Integers:
-    """A day or a longer period is named by its first date, at midnight, whenever its trading begins."""
+def period_starts(times: Integers, rule: Frequency, zone: datetime.tzinfo | None, day_start: int) -> Integers:
+    """The start of each time's period. A day or longer starts at its first date's midnight, whenever trading begins."""
     wall = times if zone is None else to_wall_clock(times, zone)
     if rule.months:
         months = (wall - day_start).view("datetime64[ns]").astype("datetime64[M]").view(np.int64)

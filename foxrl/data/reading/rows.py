@@ -13,7 +13,7 @@ from foxrl.data.reading.columns import Group, Layout, find_layout, join_parts
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import MARK_NAMES, parse_numbers, settle_decimal
 from foxrl.data.reading.periods import in_period
-from foxrl.data.reading.screen import Screen, screen_times
+from foxrl.data.reading.screen import RowFilter, screen_times
 from foxrl.data.reading.settings import Settings, is_wanted
 from foxrl.data.reading.table import (
     Integers,
@@ -86,7 +86,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
     times = parse_times(table, layout.time, layout.clock, codes, settings, findings.date_orders, notes)
     decimal = settings.decimal or _decimal(table, layout, findings, notes)
 
-    screen = Screen(table, np.ones(len(table), dtype=bool), settings.drop_bad_rows, notes)
+    screen = RowFilter(table, np.ones(len(table), dtype=bool), settings.drop_bad_rows, notes)
     screen_times(screen, layout, times, decimal, settings)
     if screen.kept.any():
         findings.span += [int(times.values[screen.kept].min()), int(times.values[screen.kept].max())]
@@ -169,8 +169,8 @@ def _decimal(table: Table, layout: Layout, findings: Findings, notes: Notes) -> 
     return settle_decimal(table, prices, others[:100], findings.decimals, notes)
 
 
-def _read_hints(screen: Screen, group: Group, decimal: str) -> dict[str, Floats]:
-    """A hint that is unreadable is merely absent."""
+def _read_hints(screen: RowFilter, group: Group, decimal: str) -> dict[str, Floats]:
+    """The values of the group's hint columns. One that is unreadable is merely absent."""
     hints = {}
     for hint, index in group.hints.items():
         column = screen.table.columns[index]
@@ -182,8 +182,8 @@ def _read_hints(screen: Screen, group: Group, decimal: str) -> dict[str, Floats]
     return hints
 
 
-def _drop_unfinished(screen: Screen, flags: Floats, times: Integers) -> None:
-    """Nearly every time has a finished bar. A column that says otherwise is of something else, such as a signal."""
+def _drop_unfinished(screen: RowFilter, flags: Floats, times: Integers) -> None:
+    """Drop bars flagged as unfinished, if nearly every time has a finished one. Otherwise the flag may be a signal."""
     finished, unfinished = times[screen.kept & (flags == 1)], times[screen.kept & (flags == 0)]
     if len(finished) and len(np.setdiff1d(unfinished, finished)) <= max(1, 0.05 * len(finished)):
         screen.drop(flags == 0, "Bars dropped because the file marks them as unfinished")
@@ -194,7 +194,7 @@ def contract_number(name: str) -> float:
 
 
 def _read_values(
-    screen: Screen, layout: Layout, group: Group, decimal: str, settings: Settings
+    screen: RowFilter, layout: Layout, group: Group, decimal: str, settings: Settings
 ) -> tuple[dict[str, Floats], Floats]:
     table = screen.table
 
@@ -235,7 +235,7 @@ def _read_values(
     return values, features
 
 
-def _undo_vendor_codes(values: dict[str, Floats], screen: Screen, time_name: str, close_name: str) -> None:
+def _undo_vendor_codes(values: dict[str, Floats], screen: RowFilter, time_name: str, close_name: str) -> None:
     if key(close_name) in ("prc", "dlyprc"):
         what = "Prices read without their minus sign, which in CRSP marks the midpoint of bid and ask"
         screen.report(values["close"] < 0, what)
@@ -251,7 +251,7 @@ def outside_range(top: _Price, bottom: _Price, high: _Price, low: _Price, slack:
     return np.asarray((top > high * (1 + slack)) | (bottom < low * (1 - slack)))
 
 
-def _check_prices(values: dict[str, Floats], screen: Screen) -> None:
+def _check_prices(values: dict[str, Floats], screen: RowFilter) -> None:
     """Leave four possible prices and a volume in every kept row. A repair uses the row's own prices and no other's."""
     close = values["close"]
     given = [role for role in PRICES if role in values]

@@ -1,4 +1,4 @@
-"""Which rows of a table are kept, and which are dropped or refused."""
+"""Decides which rows of a table are kept, and which are dropped or refused."""
 
 import re
 from collections.abc import Callable
@@ -22,8 +22,8 @@ _MOST_HEADERS = 1000
 
 
 @dataclass
-class Screen:
-    """Which rows of a table are still wanted, and the one place where a bad row is refused or dropped."""
+class RowFilter:
+    """A mask of the rows of a table that are still wanted, and the one place where a bad row is refused or dropped."""
 
     table: Table
     kept: Mask
@@ -62,8 +62,8 @@ class Screen:
         raise error(f"{self.where(first)}: {cause(first)}{others}. {advice}")
 
 
-def screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
-    """Rows without a time are empty lines, remarks such as a footer, or bars whose time is at fault."""
+def screen_times(screen: RowFilter, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
+    """Drop or refuse the rows without a time: empty lines, remarks such as a footer, or bars whose time is at fault."""
     table = screen.table
 
     def written(row: int) -> str:

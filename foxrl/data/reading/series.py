@@ -28,7 +28,7 @@ class Assembled:
 
 
 def share_dates(by_symbol: dict[str, list[Piece]], settings: Settings, notes: Notes) -> None:
-    """Daily bars stamped at their own zones' midnights are put on their dates, unless they are on them already."""
+    """Put daily bars that are stamped at their own zones' midnights on their dates, unless they are on them already."""
     daily = [piece for own in by_symbol.values() if all(piece.dates is not None for piece in own) for piece in own]
     dated = [(piece, piece.dates) for piece in daily if piece.dates is not None]
     if all(np.array_equal(piece.time, dates) for piece, dates in dated):
@@ -143,7 +143,7 @@ def _ordered_rows(
 def _adjustable_rows(
     symbol: str, pieces: list[Piece], rows: Integers, known: Mask, settings: Settings, notes: Notes
 ) -> Integers:
-    """Those of the rows whose adjusted close is known."""
+    """The rows whose adjusted close is known."""
     lacking, first = int((~known).sum()), _where(pieces, rows[known.argmin()])
     if known.mean() < 0.9 and not settings.drop_bad_rows:
         raise FoxrlError(
@@ -175,7 +175,7 @@ def _adjust_prices(series: Series, adjusted: Floats, notes: Notes) -> Series:
 
 
 def _apply_factor(series: Series, factor: Floats, notes: Notes) -> Series:
-    """A running factor, by which the prices are multiplied. The last bar stays as it was quoted."""
+    """The series with its prices multiplied by a running factor. The last bar stays as it was quoted."""
     known = factor > 0
     if not known.any():
         return series
@@ -194,7 +194,7 @@ def _apply_factor(series: Series, factor: Floats, notes: Notes) -> Series:
 
 
 def empty_values(series: Series, names: tuple[str, ...]) -> list[EmptyValues]:
-    """Those that `fill_features` fills, and those for which it drops the first bars."""
+    """The empty values that `fill_features` fills, and those for which it drops the first bars."""
     empty = ~np.isfinite(series.features)
     starts = empty.argmin(axis=0)
     start = starts.max(initial=0)

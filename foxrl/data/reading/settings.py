@@ -31,7 +31,7 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Rule:
+class Frequency:
     text: str
     length_ns: int  # the longest that a bar can be
     months: int  # 0 for bars of a fixed length
@@ -52,7 +52,7 @@ class Settings:
     time_format: str | None
     decimal: str | None  # "." or ","
     zone: datetime.tzinfo | None
-    resample: Rule | None
+    resample: Frequency | None
     labelled_by_end: bool
     day_start_ns: int  # from the midnight of the day's date; below zero for the evening before
     order: str | None
@@ -82,7 +82,7 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         time_format=_time_format(options.time_format),
         decimal=_decimal(options.decimal),
         zone=_zone(options.timezone),
-        resample=None if options.resample is None else _rule(str(options.resample)),
+        resample=None if options.resample is None else _frequency(str(options.resample)),
         labelled_by_end=_choice("label", options.label, ("start", "end")) == "end",
         day_start_ns=_day_start(options.day_starts),
         order=None if options.order is None else _choice("order", options.order, ("time", "file")),
@@ -178,7 +178,7 @@ def _zone(value: Any) -> datetime.tzinfo | None:
     return zone
 
 
-def _rule(text: str) -> Rule:
+def _frequency(text: str) -> Frequency:
     match = re.fullmatch(r"(\d{0,5})\s*([A-Za-z]+)", text.strip())
     if match and match[2] == "M":
         raise FoxrlError(f"data.resample={text} could be minutes or months: write {match[1]}min or {match[1]}mo.")
@@ -187,7 +187,7 @@ def _rule(text: str) -> Rule:
     count = int(match[1] or 1) if match else 0
     if not 0 < count * unit <= 120 * _MONTH_NS:
         raise FoxrlError(f"data.resample={text} is not a bar length such as 30s, 15min, 4h, 1d, 1w or 1mo.")
-    return Rule(text, count * unit, count if unit == _MONTH_NS else 0)
+    return Frequency(text, count * unit, count if unit == _MONTH_NS else 0)
 
 
 def _day_start(value: Any) -> int:
@@ -225,7 +225,7 @@ def is_wanted(symbol: str, settings: Settings) -> bool:
 
 
 class AbsentSymbolError(FoxrlError):
-    """`present` are the symbols that do have bars."""
+    """`data.symbols` names a symbol that has no bars. `present` are the symbols that do have some."""
 
     def __init__(self, message: str, present: Sequence[str] = ()) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
+"""Finds which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
 
 import os
 import re
@@ -59,7 +59,7 @@ def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
             piece.symbol = _stem(piece.path.name) if piece.path else _DEFAULT_SYMBOL
         return
     root = PurePath(os.path.commonpath(list(paths)))
-    parts = [_lasting_parts(piece, root) for piece in nameless]
+    parts = [_undated_parts(piece, root) for piece in nameless]
     # Folders are named only where they are what tells the files apart.
     stems = {own[-1] for own in parts if own}
     if len(stems) == len(set(parts)):
@@ -87,7 +87,7 @@ def _stem(name: str) -> str:
     return name
 
 
-def _lasting_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
+def _undated_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
     """The path below the root, without whatever names a period or a part."""
     assert piece.path is not None
     first, last = (

@@ -84,7 +84,7 @@ def matches(texts: Column, pattern: str) -> Mask:
 
 
 def as_floats(column: Column) -> Floats:
-    """NaN for null. Always a copy, since the column may be a view of the user's DataFrame."""
+    """The cells as floats, with NaN for null. Always a copy, since the column may be a view of the user's DataFrame."""
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).copy()
 
 
@@ -150,10 +150,10 @@ def text_of(value: Any) -> str | None:
 
 
 def _without_decimal_mark(value: float) -> str | None:
-    """1.25 as 125e-2, which means the same whatever decimal mark the text cells beside it use."""
+    """The number as text with no decimal mark: 125e-2 is 1.25 whatever mark the text cells beside it use."""
     if not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     if value.is_integer():
         return str(int(value))
     sign, digits, exponent = Decimal(repr(value)).as_tuple()
-    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+    return f"{'-' if sign else ''}{''.join(map(str, digits))}e{exponent}"

@@ -123,7 +123,7 @@ def parse_times(
 
 
 def _spelled_out(cells: Column) -> Column:
-    """Dates packed as 310124, 240131 or 01312024 with marks between their fields, and .NET's dates as epochs."""
+    """The cells with marks put into dates packed as 310124, 240131 or 01312024, and with .NET's dates as epochs."""
     if not (is_text(cells) or pa.types.is_integer(cells.type)):
         return cells
     texts = sample_texts(cells)
@@ -161,7 +161,7 @@ def _from_typed(cells: Column) -> Times:
 
 
 def _from_iso(cells: Column) -> Times | None:
-    """The quick way, if every cell is ISO 8601, and all have an offset or none has."""
+    """The times, by a quick cast. None unless every cell is ISO 8601, and all have an offset or none has."""
     for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
         try:
             sample(cells).cast(kind)  # Failing on the whole column is slow.
@@ -181,7 +181,7 @@ def _from_iso(cells: Column) -> Times | None:
 def _from_pattern(cells: Column, pattern: str) -> Times:
     texts, codes = distinct(as_text(cells))
     if re.fullmatch("(%[ymdHMSY])+", pattern):  # A number has lost the zero in front of 010220.
-        texts = [text.zfill(len(pattern) + 2 * ("%Y" in pattern)) for text in texts]
+        texts = [text.zfill(len(pattern) + (2 if "%Y" in pattern else 0)) for text in texts]
     zoned = bool(re.search("%[zZ]", pattern))
     parsed = pd.to_datetime([*texts, ""], format=pattern, errors="coerce", utc=zoned)
     times = Times(_from_typed(pa.chunked_array([pa.array(parsed)])).values[codes], zoned)
@@ -202,7 +202,7 @@ def _split(cells: Column) -> tuple[Column, Column]:
 
 
 def _split_by_position(cells: pa.Array) -> tuple[pa.Array, pa.Array] | None:
-    """Ten times quicker than a pattern, where the first space of every cell is the one that ends its date."""
+    """The cells split at their first space, if that ends each one's date. Ten times quicker than a pattern."""
     first = next(iter(cells.drop_null()), None)
     match = first and (re.match(PACKED_DATE_AND_CLOCK, first.as_py()) or re.match(DATE_AND_CLOCK, first.as_py()))
     if not match or not match["clock"] or match.string != f"{match['date']} {match['clock']}" or " " in match["date"]:
@@ -264,7 +264,7 @@ def _in_stated_zones(
 
 
 def _from_numbers(column: Column, time_format: str | None, notes: Notes) -> Times:
-    """Epochs, packed digits such as 20200131, and Excel's day counts."""
+    """The times that numbers stand for: epochs, packed digits such as 20200131, and Excel's day counts."""
     whole, fraction, known = _numbers(column)
     if not known.any():
         return Times(np.full(len(whole), NO_TIME), zoned=False)
@@ -289,7 +289,7 @@ def _from_numbers(column: Column, time_format: str | None, notes: Notes) -> Time
 
 
 def _numbers(column: Column) -> tuple[Integers, Floats | None, Mask]:
-    """Whole parts apart from fractions, because a float cannot hold an epoch in nanoseconds."""
+    """The whole parts, the fractions, and which are known. A single float cannot hold an epoch in nanoseconds."""
     try:
         integers = column.cast(pa.int64())
         return np.array(integers.fill_null(0), dtype=np.int64), None, as_mask(integers.is_valid())
@@ -322,7 +322,7 @@ def _scale(whole: Integers, fraction: Floats | None, known: Mask, unit_ns: int |
 
 
 def _epochs(whole: Integers, fraction: Floats | None, known: Mask, typical: float, notes: Notes) -> Integers:
-    """The unit is the one that puts the times before the year 2262."""
+    """The epochs in nanoseconds. Their unit is the one that puts the times before the year 2262."""
     limits = [10**10, 10**13, 10**16]
     names = list(_UNIT_NS)
     used = [int(np.searchsorted(limits, typical))]
@@ -342,7 +342,7 @@ def _epochs(whole: Integers, fraction: Floats | None, known: Mask, typical: floa
 
 
 def _unpack(whole: Integers, known: Mask, digits: int) -> Integers:
-    """YYYYMMDD, followed by as much of HHMMSS and milliseconds as there are digits."""
+    """The times of numbers packed as YYYYMMDD, followed by as much of HHMMSS and milliseconds as there are digits."""
     known = known & (whole >= 10 ** (digits - 1)) & (whole < 10**digits)
     date, clock = np.divmod(np.where(known, whole, 0) * 10 ** (17 - digits), 10**9)
     hour, minute, millisecond = clock // 10**7, clock // 10**5 % 100, clock % 10**5

@@ -66,13 +66,13 @@ def midnights(times: Integers, zone: datetime.tzinfo | None) -> Integers | None:
 
 
 def day_starts_to_utc(dates: Integers, zone: datetime.tzinfo) -> Integers:
-    """Where the clocks change at midnight, the day starts at its first instant."""
+    """The start of each date in UTC. Where the clocks change at midnight, the day starts at its first instant."""
     earlier = np.ones(len(dates), dtype=bool)
     return _integers(_index(dates).tz_localize(zone, ambiguous=earlier, nonexistent="shift_forward"))
 
 
 def to_utc(wall: Integers, zone: datetime.tzinfo, symbol_codes: Integers | None = None) -> Integers:
-    """NO_TIME for a time that the clocks skipped, or showed twice without the rows' order telling which is meant."""
+    """The times in UTC. NO_TIME for one that the clocks skipped, or showed twice with the rows' order no guide."""
     known = wall[wall != NO_TIME]
     if not (known % DAY_NS).any():
         return day_starts_to_utc(wall, zone)

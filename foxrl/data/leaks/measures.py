@@ -31,37 +31,37 @@ class Leak:
 
 
 @dataclass(frozen=True, eq=False)
-class Prices:
+class LogPrices:
     series: Series
     time: Integers
     log_close: Floats
     moved: Integers  # the bars whose close differs from the one before
-    unforeseen: Floats  # the running sum of `fresh_returns`
+    innovation_sum: Floats  # the running sum of `innovations`
 
     @classmethod
-    def of(cls, series: Series) -> "Prices":
+    def of(cls, series: Series) -> "LogPrices":
         log_close = np.log(series.close)
         moved = np.flatnonzero(changes(log_close))
-        return cls(series, nanoseconds(series.time), log_close, moved, np.cumsum(fresh_returns(series)))
+        return cls(series, nanoseconds(series.time), log_close, moved, np.cumsum(innovations(series)))
 
 
-def fresh_returns(series: Series) -> Floats:
-    """Less what the bars before explain: with a bid-ask bounce, an honest moving average predicts the next one well."""
+def innovations(series: Series) -> Floats:
+    """An autoregression's residual returns: with a bid-ask bounce, an honest moving average predicts raw ones well."""
     returns = changes(np.log(series.close))
     bound = 3 * np.quantile(np.abs(returns[-_FITTED_BARS:]), 0.95)
-    tamed = np.clip(returns, -bound, bound)
-    tamed -= tamed.mean()
+    clipped = np.clip(returns, -bound, bound)
+    clipped -= clipped.mean()
     lags = int(np.clip(len(returns) // 25, 1, _MOST_LAGS))
     # The close's place in its bar also tells on which side of the spread it was.
     others = (series.open, series.high, series.low) if len(returns) >= 100 else ()
     shapes = [np.clip(np.log(price / series.close), -bound, bound) for price in others]
     shapes = [np.append(0, shape[:-1] - shape.mean()) for shape in shapes]
-    latest = tamed[-_FITTED_BARS:]
+    latest = clipped[-_FITTED_BARS:]
     before = np.column_stack([lagged(latest, lags + 1)[:, 1:], *(shape[-_FITTED_BARS:] for shape in shapes)])
     # Shrunk a little, since an open that repeats the last close makes two of those columns the same.
-    weights = _fit(before, latest, shrinkage=1e-3)
-    foreseen = np.convolve(tamed, np.append(0, weights[:lags]))[: len(returns)]
-    return np.asarray(returns - foreseen - sum(w * shape for w, shape in zip(weights[lags:], shapes, strict=True)))
+    weights = _ridge_weights(before, latest, shrinkage=1e-3)
+    fitted = np.convolve(clipped, np.append(0, weights[:lags]))[: len(returns)]
+    return np.asarray(returns - fitted - sum(w * shape for w, shape in zip(weights[lags:], shapes, strict=True)))
 
 
 def changes(values: Floats) -> Floats:
@@ -69,7 +69,7 @@ def changes(values: Floats) -> Floats:
 
 
 def lagged(values: Floats, count: int) -> Floats:
-    """[rows, count]: each row's value, then those before it. Zero before the first."""
+    """The lag matrix, [rows, count]: each row's value, then those before it. Zero before the first."""
     padded = np.concatenate([np.zeros(count - 1), values])
     return np.column_stack([padded[count - 1 - lag : len(padded) - lag] for lag in range(count)])
 
@@ -97,43 +97,43 @@ def ranked(values: Floats) -> Floats:
     return np.asarray(ranks / np.maximum(ranks.std(axis=-1, keepdims=True), 1e-9))
 
 
-def _fit(known: Floats, values: Floats, shrinkage: float = 1e-10) -> Floats:
+def _ridge_weights(known: Floats, values: Floats, shrinkage: float = 1e-10) -> Floats:
     gram = known.T @ known
     return np.asarray(np.linalg.solve(gram + np.diag(shrinkage * np.diag(gram) + 1e-300), known.T @ values))
 
 
-def unexplained(values: Floats, known: Floats) -> Floats:
-    """What a linear fit to the known columns leaves. Zero where that is only rounding."""
-    left = values - known @ _fit(known, values)
+def residuals(values: Floats, known: Floats) -> Floats:
+    """The residuals of a least-squares fit to the known columns. Zero where they are only rounding."""
+    left = values - known @ _ridge_weights(known, values)
     return np.asarray(left * ((left**2).sum(axis=0) > 1e-14 * (values**2).sum(axis=0)))
 
 
 def basis(columns: Floats) -> Floats:
-    """Orthonormal columns that span the same."""
+    """An orthonormal basis of the columns' span."""
     columns = columns / np.maximum(np.sqrt((columns**2).sum(axis=0)), 1e-300)
     sizes, directions = np.linalg.eigh(columns.T @ columns)
     kept = sizes > 1e-12
     return np.asarray(columns @ (directions[:, kept] / np.sqrt(sizes[kept])))
 
 
-def chance(correlation: float, columns: int, rows: float) -> float:
-    """How often that many columns of noise would together correlate as well with so many rows: the F test."""
+def f_test(correlation: float, columns: int, rows: float) -> float:
+    """The F test's p-value: how often that many columns of noise would together correlate as well over so many rows."""
     if not columns or rows <= columns + 1:
         return 1.0
     return float(scipy.special.betainc((rows - columns) / 2, columns / 2, max(1 - correlation**2, 0.0)))
 
 
-def crowding(times: Integers, values: Floats) -> float:
-    """1 for symbols that move apart, and their number if they move as one. `times` are numbered from 0."""
+def design_effect(times: Integers, values: Floats) -> float:
+    """Kish's design effect: 1 for symbols that move apart, their number if they move as one. `times` count from 0."""
     sums = np.bincount(times, values)
     return max(float(sums @ sums / (values @ values or 1.0)), 1.0)
 
 
 def independent_share(times: Sequence[Integers], returns: Sequence[Floats]) -> float:
-    """Symbols that move together are worth fewer rows than they have."""
+    """The effective sample size as a share of the rows, since symbols that move together are worth fewer."""
     if len(times) == 1:
         return 1.0
-    return 1 / crowding(np.unique(np.concatenate(times), return_inverse=True)[1], np.concatenate(returns))
+    return 1 / design_effect(np.unique(np.concatenate(times), return_inverse=True)[1], np.concatenate(returns))
 
 
 def later_return(bars_later: int, length: int = 1) -> str:
