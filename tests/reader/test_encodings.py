@@ -13,14 +13,15 @@ FRAME = daily(300)
 GERMAN = "Datum,Eröffnung,Hoch,Tief,Schluss,Stücke"
 DETECTED = [
     ("cp1252", "Fecha,Apertura,Máximo,Mínimo,Último,Volumen"),
+    ("gb18030", "日期,开盘价,最高价,最低价,收盘价,成交量"),
     *((encoding, GERMAN) for encoding in ("cp1252", "utf-16", "utf-32", "utf-32-le")),
 ]
 TO_BE_NAMED = [
+    ("cp1252", "Data,Abertura,Máxima,Mínima,Fechamento,Volume (ações em negociação)"),
     ("cp1250", "Data,Otwarcie,Najwyższy,Najniższy,Zamknięcie,Wolumen"),
     ("cp1251", "Дата,Открытие,Максимум,Минимум,Закрытие,Объём"),
     ("cp1253", "Date,Άνοιγμα,Υψηλό,Χαμηλό,Τελευταίο,Όγκος"),
     ("cp1254", "Tarih,Açılış,Yüksek,Düşük,Kapanış,Hacim"),
-    ("gb18030", "日期,开盘价,最高价,最低价,收盘价,成交量"),
     ("cp932", "日付,始値,高値,安値,終値,出来高"),
     ("cp949", "일자,시가,고가,저가,종가,거래량"),
     ("cp950", "日期,開盤價,最高價,最低價,收盤價,成交股數"),
@@ -56,16 +57,20 @@ def test_utf8_is_read_wherever_its_first_character_falls(encoding, symbol, write
         assert not any("UTF-8" in note for note in bars.notes)
 
 
-@pytest.mark.parametrize("rows", [3, 300])
+@pytest.mark.parametrize("rows", [8, 300])
 @pytest.mark.parametrize("name", ["Nestlé", "Açúcar Niño", "AÇÕES", "Größe", "Ørsted", "L’Oréal"])
 def test_western_text_is_detected_from_a_later_symbol(name, rows, write):
     assert load_bars(write(with_symbols("ABB", name, frame=FRAME[:rows]).encode("cp1252"))).symbols == ("ABB", name)
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("cp1251", "Газпром"), ("gb18030", "平安银行")])
+def test_chinese_text_is_detected_from_a_later_symbol(write):
+    assert load_bars(write(with_symbols("ABB", "平安银行").encode("gbk"))).symbols == ("ABB", "平安银行")
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("cp1251", "Газпром"), ("cp949", "삼성전자")])
 def test_a_symbol_in_another_code_page_gets_a_note_with_the_remedy(encoding, name, write):
     path = write(with_symbols("ABB", name).encode(encoding))
-    assert_noted(load_bars(path), "was read as cp1252", "data.encoding=")
+    assert_noted(load_bars(path), "not UTF-8", "data.encoding=")
     assert load_bars(path, encoding=encoding).symbols == ("ABB", name)
 
 

@@ -167,7 +167,7 @@ TEXTS = {
         DAYS,
     ),
     "chinese": (
-        ("日期,开盘价,最高价,最低价,收盘价,成交量(手)\n" + rows(PLAIN, "2024/1/15", "2024/1/16")),
+        ("日期,开盘价,最高价,最低价,收盘价,成交量(手)\n" + rows(PLAIN, "2024/1/15", "2024/1/16")).encode("gbk"),
         DAYS,
     ),
     "korean": (
@@ -228,11 +228,11 @@ TEXTS = {
         "Date,Open,High,Low,Last,Settle,Volume\n" + rows("{t},{o},{h},{l},,{c},{v}", *DAYS),
         DAYS,
     ),
-    "netease": (
+    "netease, with a name that is a C in another code page": (
         (
             "日期,名称,简称,板块,备注,开盘价,最高价,最低价,收盘价,成交量\n"
             + rows("{t},平安,平安,平安,平安,{o},{h},{l},{c},{v}", *DAYS)
-        ),
+        ).encode("gbk"),
         DAYS,
     ),
     "naver": (
@@ -367,10 +367,8 @@ DOCUMENTS = {
 CODE_PAGES = {
     "russian": "cp1251",
     "japanese": "cp932",
-    "chinese": "gbk",
     "korean": "cp949",
     "turkish": "cp1254",
-    "netease": "gbk",
 }
 
 
@@ -383,7 +381,7 @@ def test_an_export_in_a_code_page_that_is_not_named_is_refused(vendor, write):
 def test_text_export(vendor, write):
     content, times = TEXTS[vendor]
     encoding = CODE_PAGES.get(vendor)
-    bars = load_bars(write(content.encode(encoding or "utf-8")), encoding=encoding)
+    bars = load_bars(write(content.encode(encoding) if encoding else content), encoding=encoding)
     assert (times_of(bars), bar(bars, 0), bar(bars, 1)) == (times, FIRST, SECOND)
 
 

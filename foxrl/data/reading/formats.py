@@ -26,7 +26,7 @@ _NOT_TEXT = f"is not {FORMATS}. Check data.path=; if it is text, name its encodi
 _JSON_WEIGHT = 4
 # A table has so few words that chardet, if offered more, takes Western text for other code pages, and mistakes the
 # byte order of UTF-16 that has no mark.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-32-le", "utf-32-be", "cp1252", "gb18030")
 _BLOCK = 1 << 22
 
 
@@ -55,7 +55,7 @@ def _detect_encoding(data: bytes, label: str, notes: Notes) -> str:
         return "utf-8"
     sentence = f"The text is not UTF-8, and was read as {encoding}. If names look garbled, data.encoding= sets another."
     notes.say(sentence)
-    if encoding == "cp1252":
+    if not encoding.startswith("utf"):
         notes.possible_cause = sentence
     return encoding
 
