@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data import audit
-from foxrl.data.bars import Bars, Note
+from foxrl.data.bars import Bars
 from foxrl.data.calendar import HOUR_NS, nanoseconds
 from foxrl.data.reading.blocks import split_blocks
 from foxrl.data.reading.files import Budget, read_files
@@ -25,7 +25,7 @@ from foxrl.data.reading.series import assemble, empty_values, fill_features, fin
 from foxrl.data.reading.settings import Settings, check_options, check_symbols, is_wanted
 from foxrl.data.reading.symbols import group_by_symbol
 from foxrl.data.reading.table import Table
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, MissingFeatureError
 
 _Unread = str | os.PathLike[str] | pd.DataFrame
 
@@ -46,29 +46,7 @@ def load_bars(source: _Unread | Bars, **options: Any) -> Bars:
     settings = check_options(options)
     if isinstance(source, Bars):
         return _narrow(source, settings)
-    bars = _read(source, settings)
-    if settings.corrections or not (change := _change_by_corrections(bars, source, settings)):
-        return bars
-    warning = (
-        "Warning: these bars were read as an earlier release read them (data.corrections=false), which is now known "
-        f"to be wrong. A new run, without that setting, is advised. {change}"
-    )
-    return bars.noting(Note(warning, "warning"))
-
-
-def _change_by_corrections(bars: Bars, source: _Unread, settings: Settings) -> str:
-    try:
-        right = _read(source, dataclasses.replace(settings, corrections=True))
-    except FoxrlError as error:
-        return f"Today they are refused: {error}"
-    if right.digest() == bars.digest():
-        return ""
-    subjects = {note.partition(":")[0] for note in bars.notes}
-    changes = [note for note in right.notes if note.partition(":")[0] not in subjects]
-    changes += [f"The {role} is {name}." for role, name in right.columns.items() if bars.columns.get(role) != name]
-    if len(right) != len(bars):
-        changes.append(f"There are {len(right):,} bars, not {len(bars):,}.")
-    return " ".join(("Today they are read otherwise.", *changes))
+    return _read(source, settings)
 
 
 def _read(source: _Unread, settings: Settings) -> Bars:
@@ -87,12 +65,13 @@ def _read(source: _Unread, settings: Settings) -> Bars:
     findings = Findings()
     try:
         pieces = _pieces(tables, settings, findings, notes)
+        pa.default_memory_pool().release_unused()
+        if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
+            raise empty_period(label, min(findings.span), max(findings.span))
+        by_symbol = group_by_symbol(pieces, label, settings, findings, notes)
     except FoxrlError as error:
-        raise FoxrlError(f"{error} {notes.possible_cause}".rstrip()) from None
-    pa.default_memory_pool().release_unused()
-    if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
-        raise empty_period(label, min(findings.span), max(findings.span))
-    by_symbol = group_by_symbol(pieces, label, settings, findings, notes)
+        error.args = (f"{error} {notes.possible_cause}".rstrip(),)  # in place, to keep its type and attributes
+        raise
     zoned = _is_zoned(pieces)
     del pieces
     share_dates(by_symbol, settings, notes)
@@ -115,35 +94,32 @@ def _read(source: _Unread, settings: Settings) -> Bars:
 
 def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
     budget = Budget(settings.max_gb)
-    barren: dict[str, NoBarsError] = {}
+    without_bars: dict[str, NoBarsError] = {}
     any_table = False
     for file in read_files(source, budget, notes):
         own_notes = Notes()
         try:
             tables = read_tables(file, settings.encoding, budget, own_notes)
         except NoBarsError as error:
-            barren[file.path.name] = error
+            without_bars[file.path.name] = error
             continue
         finally:
             notes.possible_cause = own_notes.possible_cause or notes.possible_cause
         notes.extend(own_notes)
         any_table = True
-        if settings.corrections:
-            tables = [block for table in tables for block in split_blocks(table, notes)]
-        else:
-            tables = [table[table.found_by_shape :] for table in tables]
+        tables = [block for table in tables for block in split_blocks(table, notes)]
         while tables:
             yield tables.pop(0), file.path
     if not any_table:
-        raise next(iter(barren.values()))
-    if barren:
-        notes.say(f"Files skipped because they hold no bars: {listing(list(barren))}.")
+        raise next(iter(without_bars.values()))
+    if without_bars:
+        notes.say(f"Files skipped because they hold no bars: {listing(list(without_bars))}.")
 
 
 def _pieces(
     tables: Iterator[tuple[Table, PurePath | None]], settings: Settings, findings: Findings, notes: Notes
 ) -> list[Piece]:
-    """A table that is ambiguous alone is read again last, when the others may have shown the vendor's habits."""
+    """The pieces of every table. One that is ambiguous alone is read again last, as the others may settle it."""
 
     def read(table: Table, path: PurePath | None) -> list[Piece]:
         own_notes = Notes()
@@ -176,7 +152,7 @@ def _is_zoned(pieces: list[Piece]) -> bool:
 
 def _narrow(bars: Bars, settings: Settings) -> Bars:
     """Choose among bars that are already read. Their features stay unless others are asked for."""
-    if settings == check_options({"corrections": settings.corrections}):
+    if settings == check_options({}):
         return bars
     asked = {
         "columns": settings.columns,
@@ -193,7 +169,9 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
     settings = with_timing(settings, bars.timing)
     names = settings.features or bars.feature_names
     if missing := [name for name in names if name not in bars.feature_names]:
-        raise FoxrlError(f"{bars.source}: data.features= names {missing[0]!r}, but the bars were read without it.")
+        raise MissingFeatureError(
+            f"{bars.source}: data.features= names {missing[0]!r}, but the bars were read without it."
+        )
     positions = [bars.feature_names.index(name) for name in names]
 
     notes, series = Notes(), []

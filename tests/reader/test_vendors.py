@@ -159,11 +159,11 @@ TEXTS = {
         (
             "Дата;Цена;Откр.;Макс.;Мин.;Объём\n"
             + rows("{t};{c};{o};{h};{l};{v}", "15 янв. 2024 г.", "16 янв. 2024 г.", ",")
-        ).encode("cp1251"),
+        ),
         DAYS,
     ),
     "japanese": (
-        ("日付,始値,高値,安値,終値,出来高\n" + rows(PLAIN, "2024年1月15日", "2024年1月16日")).encode("cp932"),
+        ("日付,始値,高値,安値,終値,出来高\n" + rows(PLAIN, "2024年1月15日", "2024年1月16日")),
         DAYS,
     ),
     "chinese": (
@@ -171,15 +171,11 @@ TEXTS = {
         DAYS,
     ),
     "korean": (
-        (
-            "날짜,시가,고가,저가,종가,거래량\n" + rows(PLAIN, "2024. 1. 15 오전 9:30:00", "2024. 1. 15 오전 9:31:00")
-        ).encode("cp949"),
+        ("날짜,시가,고가,저가,종가,거래량\n" + rows(PLAIN, "2024. 1. 15 오전 9:30:00", "2024. 1. 15 오전 9:31:00")),
         MINUTES,
     ),
     "turkish": (
-        (
-            "Tarih;Şimdi;Açılış;Yüksek;Düşük;Hac.\n" + rows("{t};{c};{o};{h};{l};{v}", "15.01.2024", "16.01.2024", ",")
-        ).encode("cp1254"),
+        ("Tarih;Şimdi;Açılış;Yüksek;Düşük;Hac.\n" + rows("{t};{c};{o};{h};{l};{v}", "15.01.2024", "16.01.2024", ",")),
         DAYS,
     ),
     "spanish": (
@@ -368,12 +364,24 @@ DOCUMENTS = {
         DAYS,
     ),
 }
+CODE_PAGES = {
+    "russian": "cp1251",
+    "japanese": "cp932",
+    "korean": "cp949",
+    "turkish": "cp1254",
+}
+
+
+@pytest.mark.parametrize("vendor", CODE_PAGES)
+def test_an_export_in_a_code_page_that_is_not_named_is_refused(vendor, write):
+    assert_refused(write(TEXTS[vendor][0].encode(CODE_PAGES[vendor])), "data.encoding=")
 
 
 @pytest.mark.parametrize("vendor", TEXTS)
 def test_text_export(vendor, write):
     content, times = TEXTS[vendor]
-    bars = load_bars(write(content))
+    encoding = CODE_PAGES.get(vendor)
+    bars = load_bars(write(content.encode(encoding) if encoding else content), encoding=encoding)
     assert (times_of(bars), bar(bars, 0), bar(bars, 1)) == (times, FIRST, SECOND)
 
 

@@ -1,4 +1,4 @@
-"""Which column is which: from `data.columns`, then from names, then from contents."""
+"""Finds which column is which: from `data.columns`, then from names, then from contents."""
 
 import re
 from collections.abc import Container
@@ -26,7 +26,7 @@ from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import Column, Table, as_text, column_of, matches, sample, sample_texts
 from foxrl.data.reading.vocabulary import has_close, hint_of, key, meaning, part_of, role_of, split_name, split_side
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, MissingFeatureError
 from foxrl.wording import counted
 
 _CHANGING_HINTS = ("factor", "finished")  # The others only inform the audit.
@@ -119,7 +119,8 @@ def _named(table: Table, names: Names, wanted: str, option: str) -> int:
             )
     if wanted in table.names and not table.tickers:
         raise FoxrlError(f"{table.label}: data.{option}= names {wanted!r}, which is already the time or the symbol.")
-    raise FoxrlError(
+    error = MissingFeatureError if option == "features" else FoxrlError
+    raise error(
         f"{table.label}: data.{option}= names {wanted!r}, but there is no such column."
         f"{suggestion(wanted, names.values())} {_all_names(table)}"
     )
@@ -175,7 +176,7 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
         # Beside an intraday timestamp, a column of dates is not the bars' time.
         return max(stamps, key=lambda index: len(pc.unique(table.columns[index].slice(0, 5000).drop_null())))
     for index in names:
-        if settings.corrections and not table.names and index <= 2 and holds_packed_dates(table, index):
+        if not table.names and index <= 2 and holds_packed_dates(table, index):
             return index
         # A large number in a later column is more likely a turnover than an epoch.
         may_be_epoch = (
@@ -262,7 +263,7 @@ def _qualified_labels(names: Names) -> dict[int, tuple[str, str]]:
 
 
 def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes) -> dict[int, tuple[str, str]]:
-    """A table of closes, with a column for each ticker."""
+    """Each column's field and ticker, if this is a table of closes with a column for each ticker."""
     tickers = {index: name for index, name in names.items() if name and name not in settings.features}
     # C, O, V and LOW are tickers too, so a few names of prices among many others prove nothing.
     known = [name for name in tickers.values() if role_of(name) in _VALUE_ROLES]
@@ -279,8 +280,6 @@ def _ticker_labels(table: Table, names: Names, settings: Settings, notes: Notes)
 def _value_roles(table: Table, names: Names, features: list[int], settings: Settings, notes: Notes) -> dict[str, int]:
     roles = {role: index for role in _VALUE_ROLES if (index := _chosen(table, names, role, settings)) is not None}
     free = _without(names, roles.values())
-    if not settings.corrections:
-        free = {index: name for index, name in free.items() if not key(name).endswith("quantidade")}
     if not table.names and "close" not in roles:
         guessed = roles_by_contents(table, list(_without(names, features)), settings.decimal, notes)
         roles |= {role: index for role, index in guessed.items() if role not in settings.columns and index in free}
@@ -315,11 +314,11 @@ def _hints(
         hints["finished"] = last
     if hints.get("finished") in features:
         del hints["finished"]
-    return {hint: index for hint, index in hints.items() if settings.corrections or hint not in _CHANGING_HINTS}
+    return hints
 
 
 def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Names, settings: Settings) -> None:
-    """A high and a low with no open, beside a price with an unknown name, most likely means that it is the open."""
+    """Refuse a price with an unknown name where one is missing: beside a high and a low, it is most likely the open."""
     missing = [role for role in PRICES if role not in roles and role not in settings.columns]
     if not 0 < len(missing) < 3:
         return
@@ -378,7 +377,7 @@ def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, S
         stamps = [table.columns[index] for index in whole if holds_times(table.columns[index])]
         timed = any(holds_clocks(table.columns[index], as_numbers=False) for index in whole)
         if date and not stamps:
-            days = _joined(table, date, "-", "-1" * (len(date) == 2))
+            days = _joined(table, date, "-", "-1" if len(date) == 2 else "")
             table, settings = _with_column(table, settings, "date", date, days)
             settings = replace(settings, time_format="yearfirst")
         if clock and not timed and all(map(is_midnight, stamps)):
@@ -392,7 +391,7 @@ def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, S
 
 
 def _holds_counts(column: Column) -> bool:
-    """Bands are also called up and down, but have decimals; flags have nothing above 1."""
+    """Whether a column holds counts. Bands, also called up and down, have decimals; flags have nothing above 1."""
     texts = sample_texts(column)
     return all(text.isdecimal() for text in texts) and any(int(text) > 1 for text in texts)
 

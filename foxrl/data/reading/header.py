@@ -23,7 +23,6 @@ class Header:
     names: list[str] = field(default_factory=list)
     tickers: list[str] = field(default_factory=list)
     titles: list[str] = field(default_factory=list)
-    found_by_shape: int = 0
 
 
 def is_data_row(row: Row) -> bool:
@@ -33,14 +32,14 @@ def is_data_row(row: Row) -> bool:
 
 
 def find_header(rows: list[Row], place: str, lines: list[int], notes: Notes) -> Header:
-    """`place` and `lines` name each row in notes: "prices.csv, line" and its number."""
+    """The header among the first rows. `place` and `lines` name each in notes: "prices.csv, line" and its number."""
     rows = [[cell.strip(" \t\u00a0\ufeff\u200b") for cell in row] for row in rows]
     at, data_start = _locate(rows)
     header = Header(start=data_start, width=0)
     # Where the times are unusual, a large volume may have passed for the first of them.
     while at is None and 0 < header.start < len(rows) and _shape(rows[header.start - 1]) == _shape(rows[data_start]):
         header.start -= 1
-    top, header.found_by_shape = header.start, data_start - header.start
+    top = header.start
     if at is not None:
         header.names, header.start, top = list(rows[at]), at + 1, at
         top = _read_tickers(rows, at, header)
@@ -147,7 +146,7 @@ def _read_tickers(rows: list[Row], at: int, header: Header) -> int:
 
 
 def _spread(cells: Row) -> Row:
-    """A merged cell's value belongs to the empty cells on its right."""
+    """The cells, forward filled: a merged cell's value belongs to the empty cells on its right."""
     spread: Row = []
     for cell in cells:
         spread.append(cell or (spread[-1] if spread else ""))
@@ -194,7 +193,7 @@ def split_labels(labels: list[Any], source: str) -> tuple[list[str], list[str]]:
 
 
 def _as_tuple(label: Hashable) -> Hashable:
-    """Formats with flat names keep a two-level label as the text of a tuple."""
+    """The tuple that a label spells, if any. Formats with flat names keep a two-level label as such text."""
     if isinstance(label, str) and label.startswith("('") and label.endswith("')"):
         try:
             return ast.literal_eval(label)

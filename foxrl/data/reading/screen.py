@@ -1,4 +1,4 @@
-"""Which rows of a table are kept, and which are dropped or refused."""
+"""Decides which rows of a table are kept, and which are dropped or refused."""
 
 import re
 from collections.abc import Callable
@@ -22,8 +22,8 @@ _MOST_HEADERS = 1000
 
 
 @dataclass
-class Screen:
-    """Which rows of a table are still wanted, and the one place where a bad row is refused or dropped."""
+class RowFilter:
+    """A mask of the rows of a table that are still wanted, and the one place where a bad row is refused or dropped."""
 
     table: Table
     kept: Mask
@@ -45,7 +45,9 @@ class Screen:
         self.report(rows, what, detail, kind)
         self.kept &= ~rows
 
-    def reject(self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str = "") -> None:
+    def reject(
+        self, rows: Mask, fault: str, cause: Callable[[int], str], remedy: str, error: type[FoxrlError] = FoxrlError
+    ) -> None:
         """Refuse the table for these rows, unless the user has asked to drop such rows and others remain."""
         rows = rows & self.kept
         if not rows.any():
@@ -56,12 +58,12 @@ class Screen:
             self.drop(rows, f"Rows dropped for {fault} (data.bad_rows=drop)")
             return
         others = f" ({counted(count, 'row')} are like this)" if count > 1 else ""
-        remedies = [remedy, "" if all_bad else "data.bad_rows=drop leaves such rows out."]
-        raise FoxrlError(f"{self.where(first)}: {cause(first)}{others}. {' '.join(filter(None, remedies))}".strip())
+        advice = remedy if all_bad else f"{remedy} data.bad_rows=drop leaves such rows out."
+        raise error(f"{self.where(first)}: {cause(first)}{others}. {advice}")
 
 
-def screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
-    """Rows without a time are empty lines, remarks such as a footer, or bars whose time is at fault."""
+def screen_times(screen: RowFilter, layout: Layout, times: Times, decimal: str, settings: Settings) -> None:
+    """Drop or refuse the rows without a time: empty lines, remarks such as a footer, or bars whose time is at fault."""
     table = screen.table
 
     def written(row: int) -> str:
@@ -93,7 +95,7 @@ def screen_times(screen: Screen, layout: Layout, times: Times, decimal: str, set
     # Under a header whose names have changed places, each column would be read as another.
     used = {layout.time, *(index for group in layout.groups for index in group.roles.values())}
     names = {key(name): index for index, name in enumerate(table.names) if name}
-    for row in rows[~priced & ~empty][:_MOST_HEADERS].tolist() if settings.corrections and not table.tickers else ():
+    for row in rows[~priced & ~empty][:_MOST_HEADERS].tolist() if not table.tickers else ():
         places = {index: names.get(key(table.cell(index, row))) for index in used}
         if sum(place in used and place != index for index, place in places.items()) > 1:
             raise FoxrlError(

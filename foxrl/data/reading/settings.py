@@ -14,7 +14,7 @@ from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS
 from foxrl.data.options import ROLES, ReadOptions
 from foxrl.data.reading.notes import listing, suggestion
 from foxrl.data.reading.zones import find_zone
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, PeriodError
 
 _TIME_FORMATS = ("dayfirst", "monthfirst", "yearfirst", "s", "ms", "us", "ns", "excel")
 
@@ -31,7 +31,7 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Rule:
+class Frequency:
     text: str
     length_ns: int  # the longest that a bar can be
     months: int  # 0 for bars of a fixed length
@@ -39,6 +39,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Bound:
+    key: str  # the setting that gave it, as messages name it
     instant: pd.Timestamp
     is_date: bool  # so it moves with the start of the day
 
@@ -51,7 +52,7 @@ class Settings:
     time_format: str | None
     decimal: str | None  # "." or ","
     zone: datetime.tzinfo | None
-    resample: Rule | None
+    resample: Frequency | None
     labelled_by_end: bool
     day_start_ns: int  # from the midnight of the day's date; below zero for the evening before
     order: str | None
@@ -62,7 +63,6 @@ class Settings:
     duplicates: str
     drop_bad_rows: bool
     max_gb: float
-    corrections: bool
 
 
 def check_options(given: Mapping[str, Any]) -> Settings:
@@ -71,9 +71,8 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         if name not in known:
             raise FoxrlError(f"Unknown option {name!r}.{suggestion(name, known)} The options are {', '.join(known)}.")
     options = ReadOptions(**{name: value for name, value in given.items() if value is not None})
-    for name in ("adjust", "corrections"):
-        if not isinstance(value := getattr(options, name), bool):
-            raise FoxrlError(f"data.{name}={value!r} must be true or false.")
+    if not isinstance(options.adjust, bool):
+        raise FoxrlError(f"data.adjust={options.adjust!r} must be true or false.")
     if not isinstance(options.max_gb, int | float) or not options.max_gb > 0:
         raise FoxrlError(f"data.max_gb={options.max_gb!r} must be a number of gigabytes above zero.")
     return Settings(
@@ -83,18 +82,17 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         time_format=_time_format(options.time_format),
         decimal=_decimal(options.decimal),
         zone=_zone(options.timezone),
-        resample=None if options.resample is None else _rule(str(options.resample)),
+        resample=None if options.resample is None else _frequency(str(options.resample)),
         labelled_by_end=_choice("label", options.label, ("start", "end")) == "end",
         day_start_ns=_day_start(options.day_starts),
         order=None if options.order is None else _choice("order", options.order, ("time", "file")),
-        start=_bound("start", options.start),
-        end=_bound("end", options.end),
+        start=None if options.start is None else parse_bound("data.start", options.start),
+        end=None if options.end is None else parse_bound("data.end", options.end, is_end=True),
         symbols=_names("symbols", options.symbols),
         adjust=options.adjust,
         duplicates=_choice("duplicates", options.duplicates, ("refuse", "first", "last")),
         drop_bad_rows=_choice("bad_rows", options.bad_rows, ("refuse", "drop")) == "drop",
         max_gb=options.max_gb,
-        corrections=options.corrections,
     )
 
 
@@ -180,7 +178,7 @@ def _zone(value: Any) -> datetime.tzinfo | None:
     return zone
 
 
-def _rule(text: str) -> Rule:
+def _frequency(text: str) -> Frequency:
     match = re.fullmatch(r"(\d{0,5})\s*([A-Za-z]+)", text.strip())
     if match and match[2] == "M":
         raise FoxrlError(f"data.resample={text} could be minutes or months: write {match[1]}min or {match[1]}mo.")
@@ -189,7 +187,7 @@ def _rule(text: str) -> Rule:
     count = int(match[1] or 1) if match else 0
     if not 0 < count * unit <= 120 * _MONTH_NS:
         raise FoxrlError(f"data.resample={text} is not a bar length such as 30s, 15min, 4h, 1d, 1w or 1mo.")
-    return Rule(text, count * unit, count if unit == _MONTH_NS else 0)
+    return Frequency(text, count * unit, count if unit == _MONTH_NS else 0)
 
 
 def _day_start(value: Any) -> int:
@@ -202,10 +200,8 @@ def _day_start(value: Any) -> int:
     return start if start < DAY_NS // 2 else start - DAY_NS
 
 
-def _bound(option: str, value: Any) -> Bound | None:
-    """The first instant of the period that `start` names, or the last of the one that `end` names."""
-    if value is None:
-        return None
+def parse_bound(key: str, value: Any, is_end: bool = False) -> Bound:
+    """The first instant of the period that the value names, or with `is_end` its last."""
     text = str(value).strip()
     if re.fullmatch(r"\d{8}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
@@ -213,13 +209,13 @@ def _bound(option: str, value: Any) -> Bound | None:
         if re.fullmatch(r"\d{4}(-\d\d?){0,2}", text):
             first = pd.Timestamp(text).as_unit("ns")
             length = (pd.DateOffset(years=1), pd.DateOffset(months=1), pd.DateOffset(days=1))[text.count("-")]
-            return Bound(first if option == "start" else first + length - pd.Timedelta(1, "ns"), is_date=True)
+            return Bound(key, first + length - pd.Timedelta(1, "ns") if is_end else first, is_date=True)
         if re.match(r"\d{4}-\d\d-\d\d[T ]\d", text):
-            return Bound(pd.Timestamp(text).as_unit("ns"), is_date=False)
+            return Bound(key, pd.Timestamp(text).as_unit("ns"), is_date=False)
     except (ValueError, OverflowError):
         pass
-    raise FoxrlError(
-        f"data.{option}={value} is not a date between 1678 and 2261, written year first: "
+    raise PeriodError(
+        f"{key}={value} is not a date between 1678 and 2261, written year first: "
         "2020, 2020-06, 2020-06-30 or 2020-06-30T16:00."
     )
 
@@ -229,7 +225,7 @@ def is_wanted(symbol: str, settings: Settings) -> bool:
 
 
 class AbsentSymbolError(FoxrlError):
-    """`present` are the symbols that do have bars."""
+    """`data.symbols` names a symbol that has no bars. `present` are the symbols that do have some."""
 
     def __init__(self, message: str, present: Sequence[str] = ()) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
+"""Finds which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from foxrl.data.reading.files import DATA_SUFFIXES
 from foxrl.data.reading.notes import Notes, listing
 from foxrl.data.reading.rows import Findings, Piece, contract_number
 from foxrl.data.reading.settings import Settings, check_symbols, is_wanted
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, PeriodError
 
 _DEFAULT_SYMBOL = "data"
 _MONTH = (
@@ -39,7 +39,9 @@ def group_by_symbol(
         check_symbols(findings.symbols | set(by_symbol), settings, source)
     by_symbol = {symbol: own for symbol, own in by_symbol.items() if is_wanted(symbol, settings)}
     if not by_symbol:
-        raise FoxrlError(" ".join((f"{source}: no bars are left.", *(note.text for note in notes.remarks(source)))))
+        remarks = notes.remarks(source)
+        error = PeriodError if any(note.kind == "cut" for note in remarks) else FoxrlError
+        raise error(" ".join((f"{source}: no bars are left.", *(note.text for note in remarks))))
     if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
         notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
     for symbol, own in by_symbol.items():
@@ -57,7 +59,7 @@ def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
             piece.symbol = _stem(piece.path.name) if piece.path else _DEFAULT_SYMBOL
         return
     root = PurePath(os.path.commonpath(list(paths)))
-    parts = [_lasting_parts(piece, root) for piece in nameless]
+    parts = [_undated_parts(piece, root) for piece in nameless]
     # Folders are named only where they are what tells the files apart.
     stems = {own[-1] for own in parts if own}
     if len(stems) == len(set(parts)):
@@ -85,7 +87,7 @@ def _stem(name: str) -> str:
     return name
 
 
-def _lasting_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
+def _undated_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
     """The path below the root, without whatever names a period or a part."""
     assert piece.path is not None
     first, last = (
