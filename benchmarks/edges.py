@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from foxrl.validation.procedure import run_shard
 
 import foxrl
 from benchmarks.trials import print_table
@@ -31,7 +32,6 @@ from foxrl.gpu_kernels.devices import DEVICES, choose_backend
 from foxrl.results.ranking import REAL
 from foxrl.stats.metrics import bar_returns, sharpe
 from foxrl.validation.design import make_design
-from foxrl.validation.procedure import run_shard
 
 BARS, FIRST_TEST_BAR = 7560, 3360
 STUDY = ["study.folds=5", "study.seeds=4"]

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from foxrl.stats.ridge import fit_ridge
 
 from foxrl.report.csv_text import write_csv
 from foxrl.stats.bootstrap import sharpe_interval
 from foxrl.stats.overfitting import overfitting_probability
-from foxrl.stats.ridge import fit_ridge
 from tests.report import samples
 
 MAX_BYTES, MAX_SECONDS = 5_000_000, 5.0

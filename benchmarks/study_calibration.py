@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from foxrl.validation.procedure import run_shard
 from scipy.stats import binom
 
 from benchmarks.calibration_markets import NO_EDGE, PLANTED, SLOW_BARS, families
@@ -39,7 +40,6 @@ from foxrl.results.split import SplitResult
 from foxrl.results.verdict import BEYOND_CHANCE, PROFITABLE
 from foxrl.sim.simulator import Ledger
 from foxrl.validation.design import Design, make_design
-from foxrl.validation.procedure import run_shard
 
 STUDY = ("study.folds=5", "study.seeds=1", "study.nulls=19")
 TINY = ("study.folds=2", "train.epochs=1", "train.epoch_steps=10")

@@ -1,10 +1,9 @@
 """Writing files so that a crash or a full disk never leaves half of one, and reading arrays back with a checksum."""
 
 import ast
-import shutil
-from numpy.lib.recfunctions import require_fields
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file

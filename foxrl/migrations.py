@@ -31,7 +31,7 @@ _MAX_DELAY, _MEMORY_FLOATS, _COLUMN_FLOATS = 32, 15, 5
 
 def config(content: Content, warn: Callable[[str], None]) -> Content:
     """Upgrade a config.yaml, without its version. `warn` is told of each retired setting that it asked for."""
-    upgraded = {key: dict(value) if isinstance(value, dict) else value for key, value in content.items()}
+    upgraded: Content = {key: dict(value) if isinstance(value, dict) else value for key, value in content.items()}
     if upgraded.pop("format_version", 2) >= 3:
         return upgraded
     if "portfolio" not in content:  # format 1
@@ -131,7 +131,10 @@ def live_state(content: Content, version: int, columns: int, delay: int) -> Cont
         position = {key: holding[key] for key in ("account", "wanted", "waits")}
         position |= {"started": holding["row"] >= 0, "weights": weights, "memory": _fields(own["leg"], "leg")}
         symbols.append(_symbol(name, own | {"ends_day": True}, columns, position))
-    return {"symbols": symbols, "totals": {"cash": content["cash"], "snapshot": _fields(content["standing"], "standing")}}
+    return {
+        "symbols": symbols,
+        "totals": {"cash": content["cash"], "snapshot": _fields(content["standing"], "standing")},
+    }
 
 
 def _symbol(name: str, old: Content, columns: int, position: Content) -> Content:
@@ -179,7 +182,12 @@ def _policy_of(old: Content, abstains: bool) -> Content:
         "sizes": {},
         "diversified": 1.0,
         "sizing": plan["sizing" if terms["shared"] else "prior"],
-        "trust": {"times": terms["trust"], "centre": 0.0, "size": terms["trusted_size"], "probability": terms["trust_probability"]},
+        "trust": {
+            "times": terms["trust"],
+            "centre": 0.0,
+            "size": terms["trusted_size"],
+            "probability": terms["trust_probability"],
+        },
         "expected_sharpe": terms["sharpe"],
     }
 

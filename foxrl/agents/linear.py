@@ -17,7 +17,8 @@ from foxrl.sim.options import TradingOptions
 
 
 class Linear(Strategy):
-    keys, agents_a_core = ("portfolio",), 32
+    keys: tuple[str, ...] = ("portfolio",)
+    agents_a_core = 32
 
     def __init__(self, trading: TradingOptions, portfolio: PortfolioOptions) -> None:
         self.trading, self.portfolio = trading, portfolio

@@ -1,6 +1,5 @@
 """What a strategy has learned: the one thing that backtests, `predict`, paper trading and live trading all call."""
 
-from foxrl.data.bars import Bars, Note
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.options import PortfolioOptions
+from foxrl.data.bars import Bars, Note
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.records import WARMUP, Record
 from foxrl.sim.batch import BatchBacktest, Segment

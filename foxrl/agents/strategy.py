@@ -49,6 +49,10 @@ class Job(NamedTuple):
     is_reported: bool = False  # each member's own policy is wanted too
     is_saved: bool = False
 
+    @property
+    def where(self) -> str:
+        return f"in {self.fold} of {self.market}"
+
 
 class Fit(NamedTuple):
     """A job's result. All but the policy is for the report, and is by member."""

@@ -1,14 +1,12 @@
 """`foxrl data`: what was read from a file, and what was assumed."""
 
 import json
-from dataclasses import replace
 
 from foxrl.commands.inputs import read_bars
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.data.describe import describe, describe_text
 from foxrl.files import strict
-from foxrl.sim.options import TradingOptions
 
 
 def show_data(overrides: Given) -> None:

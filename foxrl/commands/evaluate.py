@@ -1,7 +1,5 @@
 """`foxrl evaluate`: a trained policy on other bars, or at other costs."""
 
-from foxrl.sim.series import complete, first_columns
-from foxrl.sim.market import MarketData
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -28,8 +26,9 @@ from foxrl.results.publish import publish
 from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
-from foxrl.sim.market import usable_bars
+from foxrl.sim.market import MarketData, usable_bars
 from foxrl.sim.options import TradingOptions
+from foxrl.sim.series import first_columns
 from foxrl.store.folder import check_unused, open_run, stored_record
 from foxrl.store.growth import without_later_rows
 from foxrl.store.policy import StoredPolicy

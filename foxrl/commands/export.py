@@ -1,6 +1,5 @@
 """`foxrl export`: a run's policy as an ONNX model, and a description of it."""
 
-from foxrl.live.guards import ABSTAINS
 from foxrl.agents.sizing.actions import ActionPolicy
 from foxrl.commands.policy_inputs import named_run
 from foxrl.commands.request import Request
@@ -8,6 +7,7 @@ from foxrl.config.overrides import Given
 from foxrl.errors import FoxrlError
 from foxrl.files import replacing, write_json
 from foxrl.live.description import describe_model
+from foxrl.live.guards import ABSTAINS
 from foxrl.store.folder import stored_config
 from foxrl.store.policy import StoredPolicy, read_policy
 

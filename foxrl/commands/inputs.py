@@ -1,8 +1,5 @@
 """The bars that a config names, checked for use."""
 
-from foxrl.agents.user.features import Features
-from foxrl.commands.request import Request
-from foxrl.validation.design import Dataset
 import dataclasses
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from foxrl.agents.user.features import Features
+from foxrl.commands.request import Request
 from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.data.bars import Bars, Note
 from foxrl.data.calendar import iso_time
@@ -23,11 +22,11 @@ from foxrl.errors import FoxrlError, PeriodError
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
 from foxrl.sim.backtest import bars_to_trade
-from foxrl.sim.costs import check_costs
+from foxrl.sim.costs import MORE_CASH, check_costs, unaffordable
 from foxrl.sim.portfolio import check_same_closes
-from foxrl.sim.costs import MORE_CASH, unaffordable
 from foxrl.store.folder import RECORD
 from foxrl.store.growth import without_later_rows
+from foxrl.validation.design import Dataset
 from foxrl.wording import counted
 
 

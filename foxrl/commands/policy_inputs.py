@@ -154,7 +154,10 @@ def read_for_policy(stored: StoredPolicy, config: Config, request: Request) -> P
     wholes = [*map(complete, stored.extended(before, source.series))]
     if not (begun := [index for index, one in enumerate(wholes) if len(one)]):
         raise FoxrlError(f"{source.source} has too few bars for {stored.features} to give any value. Give more.")
-    series, names = tuple(wholes[index] for index in begun), source.feature_names + stored.feature_names[len(stored.columns) :]
+    series, names = (
+        tuple(wholes[index] for index in begun),
+        source.feature_names + stored.feature_names[len(stored.columns) :],
+    )
     counts = [len(source.series[index]) for index in begun]
     window = tuple(Rows(index, max(len(one) - counts[index], 0), len(one)) for index, one in enumerate(series))
     read = replace(source, series=tuple(parts_of(series, window)), feature_names=names)

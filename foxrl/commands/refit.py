@@ -1,18 +1,14 @@
 """`foxrl refit`: a run's settings on all the bars to date, by way of a study of one fold and no nulls."""
 
-from foxrl.commands.policy_inputs import named_run, open_policy, read_columns
-from foxrl.live.guards import ABSTAINS, other_bar_length
-from foxrl.live.bar import named_as
-from foxrl.validation.design import study_design
-from foxrl.validation.cross_validate import cross_validate
-from foxrl.agents.strategy import Monitor
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from foxrl.agents.run_stats import RunStats, throughput
+from foxrl.agents.strategy import Monitor
 from foxrl.commands.inputs import checked_bars, dataset, introduce
+from foxrl.commands.policy_inputs import named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
@@ -22,6 +18,8 @@ from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.files import replacing
 from foxrl.gpu_kernels.devices import find_device
+from foxrl.live.bar import named_as
+from foxrl.live.guards import ABSTAINS, other_bar_length
 from foxrl.live.paper.journal import JOURNAL, PAPER, STATE, locked_paper
 from foxrl.live.paper.trading import PaperTrading
 from foxrl.report.console import Console
@@ -31,6 +29,8 @@ from foxrl.results.verdict import of_a_refit
 from foxrl.store.folder import check_unused, open_run, stored_config
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.trials import earlier_trials
+from foxrl.validation.cross_validate import cross_validate
+from foxrl.validation.design import study_design
 from foxrl.validation.evidence import Evidence
 
 
@@ -84,12 +84,7 @@ def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
     folds = config.study.folds if config.study.window == "rolling" else 1
     seeds = config.train.agents if config.train.agents > 1 else config.study.seeds
     config.train.agents, config.train.stop_on_collapse, config.train.diagnostics = 1, False, False
-    return replace(
-        config,
-        run=None,
-        data=data,
-        study=replace(config.study, folds=folds, seeds=seeds, nulls=0)
-    )
+    return replace(config, run=None, data=data, study=replace(config.study, folds=folds, seeds=seeds, nulls=0))
 
 
 def _check_bars(old: StoredPolicy, bars: Bars, source: Path, console: Console) -> None:

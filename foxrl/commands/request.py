@@ -1,22 +1,21 @@
 """What a caller asks of a command, held against the keys that the command takes."""
 
-from foxrl.agents.strategy import Strategy
-from foxrl.agents.user.calling import callable_or_refuse, name_of
-from foxrl.config.strategies import STRATEGIES, ignores, own_features, own_strategy
 import os
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
+from foxrl.agents.strategy import Strategy
+from foxrl.agents.user.calling import callable_or_refuse, name_of
 from foxrl.commands.usage import COMMANDS
 from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_of
 from foxrl.config.resuming import PLACE_KEYS
 from foxrl.config.schema import FROM_PYTHON, Config
+from foxrl.config.strategies import STRATEGIES, ignores, own_features, own_strategy
 from foxrl.config.trust import CLUSTER, IMPORTING, OWN_CLUSTER, check_trusted
 from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError
-from foxrl.limits import is_among
 from foxrl.report.console import Console
 from foxrl.sim.weights import SEPARATE_OPTIONS
 from foxrl.store.folder import check_unused, stored_config
@@ -122,7 +121,9 @@ class Request(Overrides):
     def settle(self, config: Config) -> Config:
         """Import the code that the final config names, and warn of the keys that it leaves unused."""
         if market_label(config.data.name) is None:
-            self._name_unused("A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC])
+            self._name_unused(
+                "A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC]
+            )
         if not self._usage.uses("strategy"):
             return config
         self.features = config.features and own_features(self._objects.get("features", config.features))
@@ -145,7 +146,9 @@ class Request(Overrides):
             self._name_unused("portfolio=none", limits)
             return
         if "agent" not in self.strategy.keys:  # the DQN trains on separate accounts
-            self._name_unused("A shared account", [key for key in self.keys if key.removeprefix("env.") in SEPARATE_OPTIONS])
+            self._name_unused(
+                "A shared account", [key for key in self.keys if key.removeprefix("env.") in SEPARATE_OPTIONS]
+            )
         if limits and "portfolio" not in self.strategy.keys:
             self.warn(
                 f"The weights of strategy={config.strategy} are traded as they are. Only the linear strategy beside "

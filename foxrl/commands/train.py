@@ -108,7 +108,9 @@ def _publish(folder: Path, device: Device, conclusion: Conclusion, log: EpochLog
     verdict = judge(test, tries=tries, why_flat=why_flat, explain=partial(diagnose, symptoms))
     facts |= log.facts() | {"tries": tries, "agents": conclusion.real.agents}
     facts["diagnosis"] = {"collapses": [collapse.name for collapse in log.collapses]}
-    return publish(folder, config, design.strategy, device, splits, verdict, facts, conclusion.policy, epochs=log.history)
+    return publish(
+        folder, config, design.strategy, device, splits, verdict, facts, conclusion.policy, epochs=log.history
+    )
 
 
 def _linear_before_costs(conclusion: Conclusion, device: Device) -> list[Accounts]:
@@ -117,6 +119,8 @@ def _linear_before_costs(conclusion: Conclusion, device: Device) -> list[Account
     design = replace(conclusion.design.of(Linear(config.env, config.portfolio)), config=config)
     (real,) = cross_validate([(design, REAL)], device.backend()).details
     return [
-        split.simulator.run(split.market, split.window, conclusion.by_part(real.orders[split.name], split.name), config.env)
+        split.simulator.run(
+            split.market, split.window, conclusion.by_part(real.orders[split.name], split.name), config.env
+        )
         for split in conclusion.splits[1:]
     ]

@@ -3,8 +3,8 @@
 The file is read as data. Hydra is not handed it, since a `hydra.searchpath` in it would import modules.
 """
 
-from collections.abc import Sequence
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 

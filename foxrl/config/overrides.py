@@ -1,6 +1,5 @@
 """Hydra overrides, or a dict of the same, to a checked Config."""
 
-from foxrl.migrations import RETIRED
 import copy
 import dataclasses
 import difflib
@@ -32,6 +31,7 @@ from foxrl.config.trust import IMPORTING, check_trusted
 from foxrl.errors import FoxrlError
 from foxrl.files import strict
 from foxrl.limits import keys_with
+from foxrl.migrations import RETIRED
 
 # As a caller gives them: a list of `key=value`, or a dict.
 Given = Sequence[str] | Mapping[str, Any]
@@ -53,8 +53,8 @@ def key_of(override: str) -> str:
 class Overrides:
     """Composed once. `config` is the defaults, then each `experiment=` file, then the other overrides.
 
-    `typed` are the keys that the caller gave, and `keys` those with the files'. A key that `uses` turns down is left out,
-    and listed in `unused`. With `has_bars`, the caller has bars in place of those that a file names.
+    `typed` are the keys that the caller gave, and `keys` those with the files'. A key that `uses` turns down is left
+    out, and listed in `unused`. With `has_bars`, the caller has bars in place of those that a file names.
     """
 
     def __init__(self, given: Given, uses: Callable[[str], bool] = lambda key: True, has_bars: bool = False) -> None:

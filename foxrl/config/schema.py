@@ -1,21 +1,21 @@
 """The schema of every config key, and a config as a YAML file."""
 
-from foxrl import migrations
-from foxrl.files import FORMAT_VERSION, check_version
-from collections.abc import Callable
 import dataclasses
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from foxrl import migrations
 from foxrl.agents.dqn.options import AgentOptions, TrainOptions
 from foxrl.agents.options import PortfolioOptions
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import are_dates
 from foxrl.errors import FoxrlError
+from foxrl.files import FORMAT_VERSION, check_version
 from foxrl.gpu_kernels.devices import DEVICES
 from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
 from foxrl.sim.options import RewardOptions, TradingOptions
@@ -138,7 +138,12 @@ class Config:
         return found
 
     def to_yaml(self) -> str:
-        return yaml.dump({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+        return yaml.dump(
+            {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)},
+            Dumper=_Dumper,
+            sort_keys=False,
+            allow_unicode=True,
+        )
 
     @staticmethod
     def from_dict(content: dict[str, Any], path: Path, warn: Callable[[str], None]) -> "Config":

@@ -1,20 +1,20 @@
 """What `strategy=` and `features=` may name, and the kinds of policy."""
 
-from foxrl.agents.user.own import OwnStrategy
-from foxrl.agents.user.calling import users_code
-from foxrl.agents.policy import Policy
-from foxrl.agents.sizing.actions import ActionPolicy
-from foxrl.agents.sizing.weights import WeightPolicy
-from foxrl.agents.user.env_agent import PortfolioEnvPolicy, SymbolEnvPolicy
-from foxrl.agents.user.model import ModelPolicy
-from foxrl.agents.user.rule import RulePolicy
-from typing import Any
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from foxrl.agents.dqn.strategy import DQN
 from foxrl.agents.linear import Linear
+from foxrl.agents.policy import Policy
+from foxrl.agents.sizing.actions import ActionPolicy
+from foxrl.agents.sizing.weights import WeightPolicy
 from foxrl.agents.strategy import Strategy
+from foxrl.agents.user.calling import users_code
+from foxrl.agents.user.env_agent import PortfolioEnvPolicy, SymbolEnvPolicy
+from foxrl.agents.user.model import ModelPolicy
+from foxrl.agents.user.own import OwnStrategy
+from foxrl.agents.user.rule import RulePolicy
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.importing import imported_for_workers

@@ -1,11 +1,11 @@
 """The keys of a stored run or a config file that would run somebody's code. They count only if named again."""
 
-from foxrl.config.schema import Config
-from foxrl.config.strategies import STRATEGIES
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 
+from foxrl.config.schema import Config
+from foxrl.config.strategies import STRATEGIES
 from foxrl.errors import FoxrlError
 
 # Each key that can name a module to import, and whether a value of it does.

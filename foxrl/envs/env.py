@@ -1,6 +1,5 @@
 """`foxrl/Trading-v0` and `-v1` as single Gymnasium envs."""
 
-from foxrl.sim.observation import Inputs
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +11,7 @@ from foxrl.envs.conversion import keep_labels_unconverted
 from foxrl.envs.stepper import Stepper
 from foxrl.errors import FoxrlError
 from foxrl.sim.backtest import checked_actions
+from foxrl.sim.observation import Inputs
 
 Observation = NDArray[np.float32]
 

@@ -1,7 +1,5 @@
 """`foxrl/Portfolio-v0`: one account for many symbols, as a Gymnasium env."""
 
-from foxrl.sim.market import MarketData
-from foxrl.sim.observation import Inputs
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import date
@@ -17,10 +15,11 @@ from foxrl.data.synthetic import make_market
 from foxrl.envs.bounds import market_ranges
 from foxrl.envs.conversion import keep_labels_unconverted
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.limits import Number, whole
 from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.panel import Schedule
 from foxrl.sim.portfolio import SharedAccount, check_same_closes
 from foxrl.sim.weights import SEPARATE_OPTIONS, portfolio_options

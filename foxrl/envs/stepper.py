@@ -1,8 +1,5 @@
 """The accounts behind the Gymnasium envs, stepped by one kernel launch."""
 
-from foxrl.sim.market import MarketData
-from foxrl.sim.observation import Inputs
-from foxrl.sim.rules import reward_record, simulation
 from dataclasses import asdict, fields, replace
 from typing import Any
 
@@ -17,9 +14,11 @@ from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import COMPONENTS, WARMUP, blocks_for, record
 from foxrl.limits import whole
 from foxrl.sim.backtest import bars_to_trade
-from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import REWARDS, RewardOptions, trading_options
 from foxrl.sim.portfolio import check_same_closes
+from foxrl.sim.rules import reward_record, simulation
 
 
 def reward_options(reward: str | dict[str, Any]) -> RewardOptions:

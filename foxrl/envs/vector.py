@@ -1,6 +1,5 @@
 """`foxrl/Trading-v0` and `-v1` as native Gymnasium vector envs."""
 
-from foxrl.sim.observation import Inputs
 from typing import Any
 
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -10,6 +9,7 @@ from foxrl.envs.stepper import Stepper
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.sim.backtest import checked_actions
+from foxrl.sim.observation import Inputs
 
 
 class TradingVectorEnv(VectorEnv[Any, Any, Any]):

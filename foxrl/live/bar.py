@@ -1,6 +1,5 @@
 """Bars from a caller, in whatever form, checked and each made a Series of one row."""
 
-from foxrl.sim.series import first_columns, from_table
 import datetime
 import math
 import re
@@ -17,6 +16,7 @@ from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
 from foxrl.errors import FoxrlError
+from foxrl.sim.series import first_columns, from_table
 from foxrl.store.policy import StoredPolicy
 
 _INDEX = "Index"  # as `itertuples` calls it

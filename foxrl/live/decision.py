@@ -1,6 +1,5 @@
 """What a policy wants done after a bar, or after one time's bars, in a form for people and for programs."""
 
-from foxrl.wording import table
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from foxrl.files import strict
+from foxrl.wording import table
 
 
 class Fill(NamedTuple):

@@ -1,9 +1,9 @@
 """policy.json: what policy.onnx takes and gives."""
 
-from foxrl.data.calendar import SECOND_NS
 import dataclasses
 from typing import Any
 
+from foxrl.data.calendar import SECOND_NS
 from foxrl.files import FORMAT_VERSION
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.sim.observation import Inputs, ObservationSpec, observation_names

@@ -121,13 +121,14 @@ def hole_warning(stored: StoredPolicy, histories: Sequence[Series], only_new: bo
                 found.append(recent[holes[-1] : holes[-1] + 2])
     if not found:
         return None
-    pause, (start, stop) = int(np.diff(nanoseconds(found[0].time))[0]), found[0].time
+    pause = int(np.diff(nanoseconds(found[0].time))[0])
+    start, stop = (iso_time(time, stored.zoned) for time in found[0].time)
     length = f"{pause / DAY_NS:.0f} days" if pause > 2 * DAY_NS else duration_text(pause)
     others = f" Other symbols with holes: {len(found) - 1:,}." if found[1:] else ""
     return (
-        f"The history{_of(found[0])} has a hole: a gap of {length} with no bar, from {iso_time(start, stored.zoned)} to "
-        f"{iso_time(stop, stored.zoned)}, where the training bars had some. The policy takes it for one bar, so its "
-        f"inputs are off for a while. Give the missing bars.{others}"
+        f"The history{_of(found[0])} has a hole: a gap of {length} with no bar, from {start} to {stop}, where the "
+        "training bars had some. The policy takes it for one bar, so its inputs are off for a while. Give the missing "
+        f"bars.{others}"
     )
 
 
@@ -157,7 +158,9 @@ def is_short(stored: StoredPolicy, bars_seen: int) -> bool:
 
 def too_short(stored: StoredPolicy, seen: Mapping[str, int]) -> str | None:
     """Warn if the policy has seen too few bars of some symbols."""
-    if not (counts := [f"{name}: {bars:,}".removeprefix(": ") for name, bars in seen.items() if is_short(stored, bars)]):
+    if not (
+        counts := [f"{name}: {bars:,}".removeprefix(": ") for name, bars in seen.items() if is_short(stored, bars)]
+    ):
         return None
     return (
         f"With fewer than {stored.history_bars:,} bars ({some_of(counts)}), the policy's inputs use a shorter history "

@@ -1,9 +1,5 @@
 """A stored policy as an ONNX model, from unscaled observations to actions. It mirrors action_values.cuh."""
 
-from foxrl.agents.sizing.actions import ActionPolicy
-from foxrl.agents.qnet.ensemble import Ensemble
-from foxrl.sim.observation import ObservationSpec
-from foxrl.sim.options import TradingOptions
 from typing import Any
 
 import numpy as np
@@ -11,8 +7,12 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, checker, helper, numpy_helper
 
 from foxrl.agents.forecast.terms import SLOW
+from foxrl.agents.qnet.ensemble import Ensemble
 from foxrl.agents.qnet.heads import heads_of
+from foxrl.agents.sizing.actions import ActionPolicy
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN
+from foxrl.sim.observation import ObservationSpec
+from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import HOLD, closing_action
 from foxrl.version import __version__
 

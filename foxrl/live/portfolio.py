@@ -1,7 +1,6 @@
 """The live session of a portfolio, whose symbols share one account."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np

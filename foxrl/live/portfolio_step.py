@@ -70,7 +70,9 @@ class Step:
             for index, name in enumerate(self._names)
         }
         totals = np.array((account.arguments["rules"]["cash"], account.buffers["snapshot"].read()), TOTALS)
-        decision = portfolio_decision(self._stored, self._market, self._present, weights, held, positions, account.equity)
+        decision = portfolio_decision(
+            self._stored, self._market, self._present, weights, held, positions, account.equity
+        )
         return State(symbols, totals), decision, [] if report else self._fills(account)
 
     def _account(self) -> SharedAccount:
@@ -170,7 +172,11 @@ def portfolio_decision(
     equity: float,
 ) -> PortfolioDecision:
     """Describe a market's last time, given by symbol the units before the orders and the Positions after them."""
-    symbols, seen, last = market.source.symbols, market.state["symbol"]["bars"], market.bars.read()[market.starts[1:] - 1]
+    symbols, seen, last = (
+        market.source.symbols,
+        market.state["symbol"]["bars"],
+        market.bars.read()[market.starts[1:] - 1],
+    )
     goes_flat = (last["ends_day"] != 0) & (last["halted"] == 0) & present
     # An order that does not wait has filled at the close.
     filled = positions["account"]["units"] - held

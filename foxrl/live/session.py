@@ -99,13 +99,14 @@ class Session(ABC, Generic[D]):
 
         after = {key: state.symbols[key] for key in arrival.bars}
         short = {key for key, one in after.items() if stored.policy.warm_up < one.bars_seen < stored.history_bars}
-        held = [(after[key].history, one.units) for key, one in before.symbols.items() if key in after and not one.ends_day]
+        held = [
+            (after[key].history, one.units) for key, one in before.symbols.items() if key in after and not one.ends_day
+        ]
         _warn_of(
             *(guards.other_bar_length(stored, one.history) for one in after.values() if len(one.history) == WARMUP + 1),
             guards.hole_warning(stored, [one.history for one in after.values()], only_new=True),
             guards.overnight_warning(stored, held),
             self._too_short(after[key] for key in sorted(short - self._warned)),
-
         )
         kept = {key: replace(one, history=one.history[-stored.kept_bars :]) for key, one in state.symbols.items()}
         self._state, self.fills, self._warned = State(kept, state.totals), fills, self._warned | short
@@ -142,7 +143,10 @@ class Session(ABC, Generic[D]):
             self.restore(content, content["format_version"])
 
     def content(self) -> dict[str, Any]:
-        return {"symbols": [one.content() for one in self._state.symbols.values()], "totals": to_fields(self._state.totals)}
+        return {
+            "symbols": [one.content() for one in self._state.symbols.values()],
+            "totals": to_fields(self._state.totals),
+        }
 
     def restore(self, content: dict[str, Any], version: int) -> None:
         """Undo `content`. Call it within `reading_state`, which words whatever is wrong."""
@@ -174,10 +178,14 @@ class Session(ABC, Generic[D]):
         if begun := [index for index, one in enumerate(wholes) if len(complete(one))]:
             counts = [len(series[index]) for index in begun]
             states[begun] = stored.market([wholes[index] for index in begun], counts, states[begun]).state
-        histories = (one[-stored.kept_bars :] for one in wholes)
-        symbols = {key: self._starting(key, *own) for key, *own in zip(given, histories, states, strict=True)}
+        symbols = {
+            key: self._starting(key, whole[-stored.kept_bars :], features)
+            for key, whole, features in zip(given, wholes, states, strict=True)
+        }
         state = State(symbols | kept, self._state.totals)
-        current = {key: one for key, one in symbols.items() if key not in kept and one.history.time[-1] == state.last_time}
+        current = {
+            key: one for key, one in symbols.items() if key not in kept and one.history.time[-1] == state.last_time
+        }
         holes = guards.hole_warning(stored, [one.history for one in current.values()])
         _warn_of(*guards.unlike_training(stored, series), holes, self._too_short(current.values()))
         self._state, self._warned = state, self._warned & kept.keys() | current.keys()

@@ -36,9 +36,9 @@ class SymbolState:
         return float(self.position["account"]["units"])
 
     def content(self) -> dict[str, Any]:
-        content = series_content(self.history) | {"ends_day": self.ends_day}
+        content = series_content(self.history)
         # The times are text, because many JSON readers round whole numbers this large.
-        content["times_ns"] = [*map(str, content["times_ns"])]
+        content |= {"times_ns": [*map(str, content["times_ns"])], "ends_day": self.ends_day}
         return content | {"features": to_fields(self.features), "position": to_fields(self.position)}
 
     @staticmethod
@@ -49,7 +49,9 @@ class SymbolState:
             raise ValueError(IMPOSSIBLE)
         features = from_fields(content["features"], stored.feature_states.dtype)
         position = from_fields(content["position"], position_type)
-        return SymbolState(from_table(str(content["symbol"]), times, table), features, position, bool(content["ends_day"]))
+        return SymbolState(
+            from_table(str(content["symbol"]), times, table), features, position, bool(content["ends_day"])
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -127,12 +127,16 @@ class SymbolSession(Session[Decision]):
                 f"load_policy(..., symbol={bars.symbols[0]!r})."
             )
         # Without a column of symbols, the name is only the file's.
-        return {self._key: self._named(bars.series[0] if "symbol" in bars.columns else replace(bars.series[0], symbol=""))}
+        return {
+            self._key: self._named(bars.series[0] if "symbol" in bars.columns else replace(bars.series[0], symbol=""))
+        }
 
     def _named(self, series: Series) -> Series:
         own = self._state.symbols[self._key].history.symbol
         if own and series.symbol not in ("", own):
-            raise FoxrlError(f"This policy trades {own}, and was given {series.symbol}. Load one policy for each symbol.")
+            raise FoxrlError(
+                f"This policy trades {own}, and was given {series.symbol}. Load one policy for each symbol."
+            )
         return series if series.symbol else replace(series, symbol=own)
 
     def __reduce__(self) -> tuple[Any, ...]:

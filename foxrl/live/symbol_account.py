@@ -133,7 +133,9 @@ class SymbolAccount:
             )
         return np.array((account, due["orders"], HOLD), position.dtype)
 
-    def _run(self, kernel: str, account: Record, decided_at: PricedBar, now: PricedBar | None = None, **given: Any) -> Record:
+    def _run(
+        self, kernel: str, account: Record, decided_at: PricedBar, now: PricedBar | None = None, **given: Any
+    ) -> Record:
         """Launch one of live.cu's kernels, and give the LiveAccount that it leaves."""
         given |= {"decision": decided_at.bar, "decision_costs": decided_at.costs} | (now._asdict() if now else {})
         live = self._live.read()
@@ -146,7 +148,7 @@ class SymbolAccount:
         return [fill for fill in self._live.read()[["units", "price"]][1:].tolist() if fill[0]]
 
 
-def _waiting(position: Record) -> dict[str, Record]:
+def _waiting(position: Record) -> dict[str, Any]:
     return {"action": position["action"], "orders": position["orders"]}
 
 

@@ -25,7 +25,10 @@ class InformedRule:
         self._band = fit_band(self._signal[rows], close[rows + 1] / close[rows] - 1, cost)
 
     def trade(self, window: Window) -> Accounts:
-        signals, size = (self._signal[self._market.first_row(one) :][: one.bars] for one in window), max(self._trading.sizes)
+        signals, size = (
+            (self._signal[self._market.first_row(one) :][: one.bars] for one in window),
+            max(self._trading.sizes),
+        )
         positions = [size * banded_positions(signal, *self._band) for signal in signals]
         return hold_positions(self._market, window, positions, self._trading.plain([size]))
 

@@ -15,8 +15,8 @@ from foxrl.results.split import SplitResult
 from foxrl.results.timing import timing_of
 from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
 from foxrl.sim.accounts import Accounts
-from foxrl.sim.options import TradingOptions
 from foxrl.sim.costs import MORE_CASH, unaffordable
+from foxrl.sim.options import TradingOptions
 from foxrl.wording import decimal, percent
 
 # Any network scores a few standard errors on the bars that it was fitted to.
@@ -197,8 +197,8 @@ def _costs(e: Symptoms) -> Verdict | None:
     has_no_limits = not e.config.portfolio.shared and "limit" not in e.config.env.orders
     paid = [f"env.{name}" for name in _TRADING_COSTS if getattr(e.config.env, name)] or ["the costs"]
     sentences = [
-        f"Before costs, the linear strategy's profit on the validation and test bars is {e.linear_gross_t:.1f} standard "
-        f"errors beyond the drift. After them ({e.config.env.describe_costs()}) it is {e.linear_t:z.1f}.",
+        f"Before costs, the linear strategy's profit on the validation and test bars is {e.linear_gross_t:.1f} "
+        f"standard errors beyond the drift. After them ({e.config.env.describe_costs()}) it is {e.linear_t:z.1f}.",
         f"If you can trade for less, lower {' and '.join(paid)}. Otherwise try longer bars with data.resample"
         f"{', or env.orders=[market,limit]' * has_no_limits}.",
     ]

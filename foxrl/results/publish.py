@@ -1,6 +1,5 @@
 """The one writer of a run's results: its policy, its tables, the report and summary.json."""
 
-from foxrl.store.policy import StoredPolicy
 import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +25,7 @@ from foxrl.results.verdict import PROFITABLE, Verdict
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.portfolio import Portfolio
 from foxrl.store.folder import EQUITY, REPORT, SUMMARY, TRADES, stored_record
+from foxrl.store.policy import StoredPolicy
 from foxrl.store.seal import seal_remarks
 from foxrl.wording import counted
 

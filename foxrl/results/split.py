@@ -1,8 +1,5 @@
 """A policy's result on one split, beside its baselines."""
 
-from foxrl.sim.simulator import Orders, Simulator, buy_and_hold
-from foxrl.sim.market import MarketData
-from foxrl.results.timing import TimingScore, timing_of
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +10,11 @@ import numpy as np
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Window, bar_count
 from foxrl.gpu_kernels.cpu import cores
+from foxrl.results.timing import TimingScore, timing_of
 from foxrl.sim.accounts import Accounts
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
+from foxrl.sim.simulator import Orders, Simulator, buy_and_hold
 from foxrl.stats.bootstrap import sharpe_interval
 from foxrl.stats.metrics import t_statistic
 

@@ -31,4 +31,6 @@ def timing_from(totals: Totals) -> TimingScore:
     timed = totals.timed
     variance = max(timed.var(), _LEAST_VARIANCE * totals.earned.var()) * len(timed)
     # The weights of buy-and-hold wander with the prices, which is nobody's timing.
-    return TimingScore(timed[1:], 0.0 if totals.only_holds or not variance > 0 else float(timed.sum() / np.sqrt(variance)))
+    return TimingScore(
+        timed[1:], 0.0 if totals.only_holds or not variance > 0 else float(timed.sum() / np.sqrt(variance))
+    )

@@ -8,8 +8,8 @@ import numpy as np
 from foxrl.results.doubts import Doubt, probe, probe_clocks, probe_stops
 from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
-from foxrl.sim.portfolio import Portfolio
 from foxrl.sim.costs import MORE_CASH
+from foxrl.sim.portfolio import Portfolio
 from foxrl.wording import counted, decimal, percent
 
 # In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from

@@ -1,7 +1,5 @@
 """Given actions over given bars."""
 
-from foxrl.sim.market import MarketData
-from foxrl.sim.rules import simulation
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,11 +15,12 @@ from foxrl.data.load import load_bars
 from foxrl.data.splits import Window, parts_of, table_of, whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, names_of, record
 from foxrl.sim.copying import starts_of
-from foxrl.sim.costs import check_costs, flat_costs
+from foxrl.sim.costs import check_costs
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions, trading_options
+from foxrl.sim.rules import simulation
 from foxrl.wording import counted
 
 EXIT_REASONS = names_of("ExitReason")

@@ -89,7 +89,9 @@ class ActionBatch(BatchBacktest):
         closing, targets, counts = np.array(closing_action(self.trading), np.int32), [], []
         for segment in traded:
             whole = Segment(segment.backtest, self._windows[segment.backtest])
-            stops, ends = (self._addresses(one) + closing.itemsize * bars_by_part(one.window) for one in (segment, whole))
+            stops, ends = (
+                self._addresses(one) + closing.itemsize * bars_by_part(one.window) for one in (segment, whole)
+            )
             targets.append(stops[~np.isin(stops, ends)] - closing.itemsize)
             counts.append(np.ones_like(targets[-1]))
         # A limit order may go unfilled, so a segment that stays flat repeats it.

@@ -1,6 +1,5 @@
 """Costs as the kernels take them: one record, or a table with a row for each bar."""
 
-from foxrl.wording import some_of
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -14,6 +13,7 @@ from foxrl.errors import FoxrlError, MissingCostError
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record, record
 from foxrl.limits import Number
 from foxrl.sim.options import TradingOptions
+from foxrl.wording import some_of
 
 _LIMITS: dict[str, Number] = {
     field.name: field.metadata["limit"].number

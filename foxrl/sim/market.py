@@ -99,7 +99,9 @@ class MarketData:
         spans["first"], spans["last"] = self.starts[:-1] + self.history, self.starts[1:]
         before = {"spans": spans, "symbols": state["symbol"], "columns": state["columns"]}
         buffers = {name: backend.upload(np.ascontiguousarray(array)) for name, array in before.items()}
-        after = {f"{name}_out": backend.zeros(before[name].shape, before[name].dtype) for name in ("symbols", "columns")}
+        after = {
+            f"{name}_out": backend.zeros(before[name].shape, before[name].dtype) for name in ("symbols", "columns")
+        }
         across, module = self.spec.inputs == Inputs.CROSS_SECTION, backend.module("forecast/inputs.cu")
         sizes = {"stride": self.spec.stride, "user_columns": self.spec.columns, "across": across}
         job = record("InputJob", bars=self.bars, changes=changes, features=self.features, **sizes, **buffers, **after)

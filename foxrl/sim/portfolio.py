@@ -1,7 +1,5 @@
 """One account for many symbols, traded to target weights (docs/portfolios.md). ledger.cu does the arithmetic."""
 
-from foxrl.sim.market import MarketData
-from foxrl.sim.rules import simulation
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,9 +14,10 @@ from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARP, Record, names_of, record
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import BacktestResult
-from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, places_in
+from foxrl.sim.rules import simulation
 from foxrl.stats.metrics import performance
 
 CHARGES = names_of("Charge")
@@ -169,7 +168,12 @@ class Portfolio(Accounts):
 
 
 def trade_window(
-    market: MarketData, window: Window, weights: Sequence[Floats], trading: TradingOptions, fills: bool, by_bar: bool = True
+    market: MarketData,
+    window: Window,
+    weights: Sequence[Floats],
+    trading: TradingOptions,
+    fills: bool,
+    by_bar: bool = True,
 ) -> dict[str, Record]:
     """The buffers of a fresh account after a stretch of time. `weights` has an array for each part of the window."""
     panel = market.panel(window)
@@ -182,7 +186,9 @@ def trade_window(
     return {name: buffer.read() for name, buffer in account.buffers.items() if name != "weights"}
 
 
-def trade_portfolio(market: MarketData, window: Window, weights: Sequence[Floats], trading: TradingOptions) -> Portfolio:
+def trade_portfolio(
+    market: MarketData, window: Window, weights: Sequence[Floats], trading: TradingOptions
+) -> Portfolio:
     bars, panel, parts = market.source, market.panel(window), parts_of(market.series, window)
     out = trade_window(market, window, weights, trading, fills=False)
     positions, snapshots = out["positions"][[one.series - panel.first_series for one in window]], out["snapshots_out"]
@@ -196,4 +202,6 @@ def trade_portfolio(market: MarketData, window: Window, weights: Sequence[Floats
         each.append(BacktestResult(equity, weight, marks["held"], part, bars.zoned, listed, position["account"]))
         profits.append(marks["profit"][-1])
         units.append(marks["units"])
-    return Portfolio(parts, each, bars.bars_per_year, trading.cash, places, snapshots, np.array(profits), units, positions)
+    return Portfolio(
+        parts, each, bars.bars_per_year, trading.cash, places, snapshots, np.array(profits), units, positions
+    )

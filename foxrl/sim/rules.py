@@ -1,13 +1,13 @@
 """What an action means, and settings as the kernels take them."""
 
-from foxrl.sim.costs import flat_costs
-from foxrl.sim.market import MarketData
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from foxrl.gpu_kernels.records import DIRECTIONS, Record, fields_of, names_of, record
+from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import RewardOptions, TradingOptions
 
 HOLD, LONG, SHORT, FLAT = map(DIRECTIONS.index, ("hold", "long", "short", "flat"))

@@ -1,8 +1,5 @@
 """A user's table of weights, checked and laid against the bars, and `foxrl.backtest_portfolio`."""
 
-from foxrl.sim.market import MarketData
-from foxrl.sim.observation import Inputs
-from foxrl.wording import some_of
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -14,11 +11,13 @@ from foxrl.data.bars import Bars, Floats, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import Record, fields_of
 from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions, trading_options
 from foxrl.sim.portfolio import CHARGES, check_same_closes, held_weights, trade_window
+from foxrl.wording import some_of
 
 _SHAPE = "Give a DataFrame with the times as its index and a column for each symbol."
 _MOMENTS = pd.Index(["open", "close", "ruin"])

@@ -1,13 +1,11 @@
 """The two newest checkpoints of a run, and when to write the next."""
 
-from foxrl import migrations
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
+from foxrl import migrations
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, read_arrays, write_arrays
 

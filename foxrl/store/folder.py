@@ -1,6 +1,5 @@
 """A run's folder: claimed by one process, never overwritten, and with a record of what made it."""
 
-from foxrl import migrations
 import hashlib
 import itertools
 import platform
@@ -15,6 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from foxrl import migrations
 from foxrl.config.schema import Config
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import nanoseconds

@@ -107,7 +107,9 @@ class StoredPolicy:
         """Make the market that the policy decides on. Each series has that many bars after its feature state."""
         shown = tuple(map(complete, series))
         history = [max(len(one) - count, 0) for one, count in zip(shown, new_bars, strict=True)]
-        return MarketData(Bars(shown, self.feature_names, self.zoned), self.policy.inputs, history=history, state=states)
+        return MarketData(
+            Bars(shown, self.feature_names, self.zoned), self.policy.inputs, history=history, state=states
+        )
 
     def save(self, folder: Path) -> None:
         content = {name: getattr(self, name) for name in (*_PLAIN, "feature_names", "seen", "predecessors")}
@@ -128,7 +130,9 @@ class StoredPolicy:
         own = own_strategy(strategy or code["strategy"]) if "strategy" in code else None
         setup = Setup(trading, len(names), own, network if "agent.network" in code else None)
         # Features that are not given again have to come with the bars.
-        computed = Features.read(content["features"], own_features(features)) if content["features"] and features else None
+        computed = (
+            Features.read(content["features"], own_features(features)) if content["features"] and features else None
+        )
         policy = POLICIES[content["kind"]].load(content, setup)
         policy.verify()
         return StoredPolicy(
@@ -166,7 +170,9 @@ class StoredPolicy:
         starts = [test_starts.get(index, len(one) - 1) for index, one in enumerate(bars.series)]
         # With the first bars too, which only the features' own warm-up has read.
         wholes, kept = features.appended(source) if features else bars.series, _kept_bars(policy, features)
-        stops = [len(whole) - len(one) + start + 1 for whole, one, start in zip(wholes, bars.series, starts, strict=True)]
+        stops = [
+            len(whole) - len(one) + start + 1 for whole, one, start in zip(wholes, bars.series, starts, strict=True)
+        ]
         # A policy that has learned from the last bars has none to be tested on, so its validation bars stand in.
         watched = fold.test if any(rows.bars > 1 for rows in fold.test) else fold.validation
         firsts = {series: start for series, start, _ in watched}

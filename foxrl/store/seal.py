@@ -7,7 +7,7 @@ from pathlib import Path
 
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
-from foxrl.files import FORMAT_VERSION, read_json, write_json
+from foxrl.files import FORMAT_VERSION, write_json
 from foxrl.store.folder import stored_record
 from foxrl.store.sketch import share_prices
 from foxrl.store.trials import earlier_trials

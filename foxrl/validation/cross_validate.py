@@ -107,7 +107,9 @@ def _lay_out(
         walk, is_reported = design.walk, reported and number == REAL
         folds = [Fold(*map(place, fold)) for fold in (walk.fitted if is_reported else walk.folds)]
         for index, fold in enumerate(folds):
-            members = [Member(place(train), place(validation), seed) for train, validation, seed in design.members[index]]
+            members = [
+                Member(place(train), place(validation), seed) for train, validation, seed in design.members[index]
+            ]
             names, is_saved = (f"fold {index + 1}", market_name(number)), is_reported and index == len(folds) - 1
             past, reports = place(walk.pasts[index]), is_reported and bool(fold.test)
             jobs += [Job(members, past, setting, fold.test, *names, reports, is_saved) for setting in design.settings]

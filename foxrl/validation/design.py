@@ -127,7 +127,9 @@ def _members(seed: int, bars: Bars, walk: Walk, seeds: int, may_rotate: bool) ->
     found = []
     for index, (fold, past) in enumerate(zip(walk.fitted, walk.pasts, strict=True)):
         windows = rotations(bars.series, fold, past, seeds) if may_rotate and seeds > 1 else [fold[:2]] * seeds
-        found.append([Member(*own, derived_seed(seed, _AGENT_SEEDS, index, place)) for place, own in enumerate(windows)])
+        found.append(
+            [Member(*own, derived_seed(seed, _AGENT_SEEDS, index, place)) for place, own in enumerate(windows)]
+        )
     return found
 
 

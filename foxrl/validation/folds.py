@@ -1,16 +1,16 @@
 """Walk-forward folds: each has the proportions of `data.split`, and their test windows tile the end of the data."""
 
-from foxrl.sim.market import usable_bars
-from foxrl.gpu_kernels.records import WARMUP
-from foxrl.errors import FoxrlError
-from foxrl.data.bars import Bars, Series, timeline
-from foxrl.data.splits import Fold, Rows, Window, parts_of, split_by_time, window_between
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from foxrl.data.bars import Bars, Series, timeline
+from foxrl.data.splits import Fold, Rows, Window, parts_of, split_by_time, window_between
+from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.records import WARMUP
+from foxrl.sim.market import usable_bars
 
 _MOST_PARTS = 7
 # Fewer bars than these, after the warm-up, can neither train an agent nor judge one.

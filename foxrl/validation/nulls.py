@@ -10,7 +10,7 @@ from foxrl.data.bars import Series
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.records import DTYPES, record
 from foxrl.sim.panel import Schedule
-from foxrl.sim.surrogates import SurrogateSampler, Surrogate
+from foxrl.sim.surrogates import Surrogate, SurrogateSampler
 from foxrl.sim.table import Table
 
 

@@ -107,7 +107,9 @@ def load_shards(folder: Path, config: Config, say: Callable[[str], None]) -> lis
                     "or start a new study."
                 )
         scores, details = as_structs(content["scores"], SCORE), [RealMarket(**one) for one in content["details"]]
-        found.append(ShardResult(scores, details, RunStats(**content["stats"]), content["card"], content.get("retired", {})))
+        found.append(
+            ShardResult(scores, details, RunStats(**content["stats"]), content["card"], content.get("retired", {}))
+        )
     return found
 
 

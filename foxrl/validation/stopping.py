@@ -1,12 +1,13 @@
 """Stopping the null markets once the real one can no longer stand out (Besag and Clifford, 1991)."""
 
 from collections.abc import Sequence
-from foxrl.validation.design import Design
-from foxrl.validation.shards import ShardResult
+
 import numpy as np
 
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.ranking import REAL, SIGNIFICANCE
+from foxrl.validation.design import Design
+from foxrl.validation.shards import ShardResult
 
 # With fewer, p would say too little of how ordinary the result is.
 _LEAST_BEATING = 3

@@ -8,6 +8,7 @@ from dataclasses import replace
 import cupy
 import gymnasium
 import numpy as np
+from foxrl.validation.procedure import run_shard
 
 from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learners import FrozenLearner
@@ -19,7 +20,6 @@ from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.sim.backtest import run_account
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.simulator import trade
-from foxrl.validation.procedure import run_shard
 from tests.agents.builders import learner_for, market_of, member, run
 from tests.agents.panels import fit, ragged
 from tests.validation.builders import design_of

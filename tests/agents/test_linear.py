@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from foxrl.agents.sizing.usage import inputs_used
 
 import foxrl
 from foxrl.agents.linear import Linear
-from foxrl.agents.run_stats import RunStats
 from foxrl.agents.options import PortfolioOptions
-from foxrl.agents.sizing.usage import inputs_used
+from foxrl.agents.run_stats import RunStats
 from foxrl.agents.strategy import Job, Task
 from foxrl.cli import main
 from foxrl.data.splits import split_by_time

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from foxrl.agents.forecast.planned import forecasts_for
 
 from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.pairs import likely_pairs
-from foxrl.agents.forecast.planned import forecasts_for
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.strategy import Job
 from foxrl.data.splits import split_by_time

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from foxrl.live.history import other_bar_length
 
 import foxrl
 from foxrl import FoxrlError
 from foxrl.data.bars import Series
 from foxrl.data.calendar import bar_length_ns
-from foxrl.live.history import other_bar_length
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.trading_hours import trading_hours_of
 from tests.live.runs import FORMAT_1, PRICES

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from foxrl.validation.procedure import run_shard
 
 from foxrl.agents.strategy import Strategy
 from foxrl.data.synthetic import make_market
 from foxrl.results.split import SplitResult
 from foxrl.sim.simulator import Ledger
 from foxrl.validation.design import markets_at_once
-from foxrl.validation.procedure import run_shard
 from tests.validation.builders import design_of, two_symbols
 
 GRID = "study.grid={agent.learning_rate:[1e-9,3e-3]}"

@@ -3,8 +3,9 @@
 import sys
 import time
 
-from foxrl.report.console import Console
 from foxrl.validation.groundwork import Groundwork
+
+from foxrl.report.console import Console
 from tests.validation.builders import design_of, two_symbols
 
 

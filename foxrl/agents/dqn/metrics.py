@@ -1,10 +1,10 @@
 """An epoch's metrics by their TensorBoard tags, pooled over the agents that trained in it and weighted by count."""
 
-from foxrl.agents.strategy import Metrics
 import numpy as np
 
 from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.dqn.trainer import Epoch
+from foxrl.agents.strategy import Metrics
 from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTIONS, EMAS, Record
 
 

@@ -24,7 +24,7 @@ from foxrl.sim.options import RewardOptions, TradingOptions
 class DQN(Linear):
     """The forecast, and networks that learn what it leaves. With `agent.forecast=false` the forecast is empty."""
 
-    keys: tuple[str, ...] = ("portfolio", "agent", "reward", "train", "study.seeds")
+    keys = ("portfolio", "agent", "reward", "train", "study.seeds")
     agents_a_core = 4
     to_save_memory = "Lower train.replay, train.envs or train.batch, or take fewer bars."
 
@@ -73,13 +73,22 @@ class DQN(Linear):
         for job, (forecast, signals, agents, _) in zip(jobs, results, strict=True):
             alone = [agents[[row]] for row in range(len(agents))] if job.is_reported and len(agents) > 1 else []
             past, network = context.period(job.past), learner.shape.network
-            candidates.append([
-                Candidate(past, forecast, signals, one.ensemble(network), trust_in(one.evidence["sums"], self.trust))
-                for one in (agents.best(), *alone)
-            ])
+            candidates.append(
+                [
+                    Candidate(
+                        past, forecast, signals, one.ensemble(network), trust_in(one.evidence["sums"], self.trust)
+                    )
+                    for one in (agents.best(), *alone)
+                ]
+            )
         with monitor.stats.timing("sizing"):
             policies = iter(self.policy_type.size(context, [one for own in candidates for one in own], self.portfolio))
         return [
-            Fit(next(policies), [next(policies) for _ in own[1:]], curves, agents.progress[["epochs", "best_epoch"]].tolist())
+            Fit(
+                next(policies),
+                [next(policies) for _ in own[1:]],
+                curves,
+                agents.progress[["epochs", "best_epoch"]].tolist(),
+            )
             for own, (_, _, agents, curves) in zip(candidates, results, strict=True)
         ]

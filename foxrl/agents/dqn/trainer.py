@@ -1,10 +1,7 @@
 """One population's epochs: train, score on the validation bars, keep each agent's best weights, stop it early."""
 
-from foxrl.agents.forecast.residual import Residual, ResidualForecasts, added_sharpe
-from foxrl.agents.qnet.evaluation import Evaluation, Task, as_trained
-from foxrl.agents.dqn.trained import EVIDENCE, PROGRESS, TrainedAgents
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +12,10 @@ from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learners import Learner
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.population import AgentSpec
+from foxrl.agents.dqn.trained import EVIDENCE, PROGRESS, TrainedAgents
 from foxrl.agents.forecast.context import ForecastContext
+from foxrl.agents.forecast.residual import Residual, ResidualForecasts, added_sharpe
+from foxrl.agents.qnet.evaluation import Evaluation, Task, as_trained
 from foxrl.data.splits import Rows, Window, bar_count, in_pieces
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs

@@ -78,7 +78,9 @@ class TrainingRun:
             changes[group][name] = value
         reward, agent = replace(self._reward, **changes["reward"]), replace(self._agent, **changes["agent"])
         one_pass = -(-usable_bars(member.train) // self._train.envs)
-        steps = self._epoch_steps or self._train.epoch_steps or min(max(one_pass, _LEAST_EPOCH_STEPS), _MOST_EPOCH_STEPS)
+        steps = (
+            self._epoch_steps or self._train.epoch_steps or min(max(one_pass, _LEAST_EPOCH_STEPS), _MOST_EPOCH_STEPS)
+        )
         learned_from = member.train, member.validation, self._context.trading, reward, agent, steps, job.past
         return AgentSpec(member.seed, *learned_from, self._signals[place].address, self._forecasts[place].drift)
 

@@ -1,7 +1,5 @@
 """A market under some trading rules, as the forecast's kernels take it."""
 
-from foxrl.sim.market import TIMES_A_BLOCK, MarketData
-from foxrl.sim.rules import simulation
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -12,9 +10,10 @@ from foxrl.data.calendar import DAY_NS, nanoseconds
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, MARKET_FEATURES, WARP, Record, record, records
-from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import TIMES_A_BLOCK, MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, Schedule
+from foxrl.sim.rules import simulation
 
 # An in-sample backtest reads the latest bars of its period: no more than these, but at least that many times.
 _BACKTEST_TIMES, _BACKTEST_BARS, _LEAST_BACKTEST_TIMES = 20_000, 200_000, 500
@@ -42,7 +41,9 @@ class Period(NamedTuple):
 
     def in_sample(self) -> "Period":
         starts = self.panel.schedule.starts
-        by_bars = min(int(np.searchsorted(starts, starts[self.stop] - _BACKTEST_BARS)), self.stop - _LEAST_BACKTEST_TIMES)
+        by_bars = min(
+            int(np.searchsorted(starts, starts[self.stop] - _BACKTEST_BARS)), self.stop - _LEAST_BACKTEST_TIMES
+        )
         return self._replace(first=max(self.first, self.stop - _BACKTEST_TIMES, by_bars))
 
 
@@ -52,7 +53,9 @@ class ForecastContext:
         self._settled: dict[Schedule, tuple[np.ndarray, Buffer]] = {}
         self._periods: dict[Window, Period] = {}
         # Enough for deciding. To learn, a kernel needs `with_returns`.
-        self.record = record("ForecastContext", inputs=MARKET_FEATURES + market.spec.columns, **simulation(market, trading))
+        self.record = record(
+            "ForecastContext", inputs=MARKET_FEATURES + market.spec.columns, **simulation(market, trading)
+        )
 
     @cached_property
     def forward_returns(self) -> Buffer:

@@ -1,7 +1,5 @@
 """Forecasts for many stretches of many markets at once: the sums on the device, then the regression."""
 
-from foxrl.data.splits import Window, table_of
-from foxrl.sim.observation import Inputs
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,10 +14,11 @@ from foxrl.agents.forecast.regression import Fits, Sums, believed_drift, regress
 from foxrl.agents.forecast.terms import DRIFT, SIGNAL_GROUPS, SLOW, Terms, relative_terms, whole_terms
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns
+from foxrl.data.splits import Window, table_of
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record, records
-from foxrl.sim.panel import Panel
+from foxrl.sim.observation import Inputs
 
 # The folds of a market share the sums of the blocks of time that they have in common.
 _BLOCKS = 16
@@ -71,7 +70,9 @@ class Forecast:
     @staticmethod
     def read(content: Mapping[str, Any]) -> "Forecast":
         sizes = np.array([content["sizes"].get(name, 0.0) for name in SIGNAL_GROUPS])
-        return Forecast(as_structs(content["effects"], DTYPES["Effect"]), content["drift"], sizes, content["diversified"])
+        return Forecast(
+            as_structs(content["effects"], DTYPES["Effect"]), content["drift"], sizes, content["diversified"]
+        )
 
 
 NO_FORECAST = Forecast(np.zeros(0, DTYPES["Effect"]), 0.0, np.zeros(len(SIGNAL_GROUPS)))

@@ -5,15 +5,15 @@ the penalty on inputs keeps them so. So products and single inputs are screened 
 likeliest get hidden units of their own.
 """
 
-from foxrl.sim.market import usable_bars
-from foxrl.data.splits import Window
 from collections.abc import Sequence
 
 import numpy as np
 
 from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.qnet.network import Pairs
+from foxrl.data.splits import Window
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, Record, record
+from foxrl.sim.market import usable_bars
 
 # The standard errors that the likeliest must pass, and the next. Units that start on noise take from those that do not.
 _LEAST_TS = np.array([3.0, 4.0])

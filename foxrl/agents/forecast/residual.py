@@ -1,16 +1,16 @@
 """What networks add to the forecast, and how far bars that they have not seen bear it out."""
 
-from foxrl.agents.qnet.ensemble import Ensemble, Members, upload
-from foxrl.agents.forecast.fitting import Signals
-from itertools import compress
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.forecast.context import ForecastContext, Period
+from foxrl.agents.forecast.fitting import Signals
+from foxrl.agents.qnet.ensemble import Ensemble, Members, upload
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
 from foxrl.data.bars import Floats
@@ -40,7 +40,7 @@ class ResidualForecasts:
     def __init__(
         self, context: ForecastContext, network: Network, networks: Sequence[Buffer], residuals: Sequence[Residual]
     ) -> None:
-        backend, self._venue, self._network, self._residuals = context.backend, context, network, residuals
+        backend, self._context, self._network, self._residuals = context.backend, context, network, residuals
         self._starts = np.cumsum([0, *(one.period.bars for one in residuals)])
         self.buffers = dict(zip(("weights", "poparts", "scaling"), networks, strict=True))
         self.buffers["slopes"] = backend.zeros(int(self._starts[-1]), np.float32)
@@ -64,7 +64,7 @@ class ResidualForecasts:
         owners, firsts, counts = in_steps(bars, _TILE_ROWS * (int(bars.sum()) // (_TILE_ROWS * _BLOCKS) + 2))
         pieces = np.column_stack([chosen[owners], firsts, firsts + counts])
         self._launch(
-            "observe_residuals" if self._network.trunk else "read_slopes", self._venue.record, pieces, _THREADS
+            "observe_residuals" if self._network.trunk else "read_slopes", self._context.record, pieces, _THREADS
         )
         if self._network.trunk:
             self._run_with_torch(chosen)
@@ -79,15 +79,15 @@ class ResidualForecasts:
     def halves(self, wanted: NDArray[np.bool_]) -> Floats:
         """[wanted residuals, 2, SUMS]: over every other stretch of the period, and over the rest."""
         pieces = self._stretches[wanted].reshape(-1, 3)
-        sums = self._venue.backend.zeros((len(pieces), len(SUMS)), np.float64)
-        self._launch("sum_slopes", self._venue.with_returns, pieces, WARP, sums_out=sums)
+        sums = self._context.backend.zeros((len(pieces), len(SUMS)), np.float64)
+        self._launch("sum_slopes", self._context.with_returns, pieces, WARP, sums_out=sums)
         return np.asarray(sums.read().reshape(-1, _STRETCHES // 2, 2, len(SUMS)).sum(axis=1))
 
     def _launch(self, kernel: str, context: np.ndarray, pieces: NDArray[np.intp], threads: int, **more: Buffer) -> None:
-        self.buffers["pieces"] = self._venue.backend.upload(pieces.astype(np.int32).view(DTYPES["Piece"]))
+        self.buffers["pieces"] = self._context.backend.upload(pieces.astype(np.int32).view(DTYPES["Piece"]))
         job = record("SlopeJob", context=context, network=self._network.record(), **self.buffers, **more)
         self._module.launch(kernel, job, len(pieces), threads)
-        self._venue.backend.synchronize()
+        self._context.backend.synchronize()
 
     def _run_with_torch(self, chosen: NDArray[np.intp]) -> None:
         import torch
@@ -97,7 +97,7 @@ class ResidualForecasts:
         observations, slopes, weights = (
             self.buffers[name].tensor() for name in ("observations_out", "slopes", "weights")
         )
-        sizes = heads_of(self._venue.trading).sizes
+        sizes = heads_of(self._context.trading).sizes
         fit = torch.from_numpy((sizes - sizes.mean()) / (len(sizes) * sizes.var())).to(slopes)
         scales = torch.from_numpy(self.buffers["poparts"].read()["scale"].copy()).to(slopes)
         for index in chosen:
@@ -158,12 +158,14 @@ class _Trusting(Protocol):
 def trusted_residuals(
     context: ForecastContext, owners: Sequence[_Trusting], periods: Sequence[Period], signals: Sequence[Signals]
 ) -> tuple[list[int], Buffer | None]:
-    """Run each trusted ensemble over its period. Returns their slopes' addresses, 0 for the others, and their buffer."""
+    """Run each trusted ensemble over its period. Give the addresses of the results, or else 0, and their buffer."""
     is_trusted = [bool(one.trust.times) for one in owners]
     if not (ensembles := [one.ensemble for one in compress(owners, is_trusted)]):
         return [0] * len(owners), None
     buffers, members = upload(context.backend, ensembles)
-    asked = map(Residual, members, compress(periods, is_trusted), (one.address for one in compress(signals, is_trusted)))
+    asked = map(
+        Residual, members, compress(periods, is_trusted), (one.address for one in compress(signals, is_trusted))
+    )
     residuals = ResidualForecasts(context, ensembles[0].network, buffers, list(asked))
     residuals.run()
     addresses = map(residuals.address, range(len(ensembles)))

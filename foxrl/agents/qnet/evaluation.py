@@ -1,22 +1,21 @@
 """Runs greedy policies over windows of bars, on the market's device."""
 
-from foxrl.agents.qnet.ensemble import Members
-from foxrl.agents.qnet.heads import heads_of
-from foxrl.sim.market import MarketData
-from foxrl.sim.options import TradingOptions
-from foxrl.sim.rules import new_account, simulation
-from foxrl.data.splits import Window, table_of
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.qnet.ensemble import Members
+from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
+from foxrl.data.splits import Window, table_of
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, LANES, WARMUP, Record, fields_of, record
 from foxrl.sim.copying import starts_of
-from foxrl.sim.costs import flat_costs
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rules import new_account, simulation
 from foxrl.stats.metrics import sharpe_from_sums
 
 _THREADS = 128
@@ -116,7 +115,9 @@ class Evaluation:
         from foxrl.agents.qnet.in_torch import forward
 
         observations, outputs = self.buffers["observations_out"].tensor(), self.buffers["outputs"].tensor()
-        lanes = ensembles["first_stretch"][:, None] + np.minimum(np.arange(LANES), self._ensembles["stretches"][:, None] - 1)
+        lanes = ensembles["first_stretch"][:, None] + np.minimum(
+            np.arange(LANES), self._ensembles["stretches"][:, None] - 1
+        )
         rows = torch.from_numpy(np.repeat(lanes, ensembles["members"], axis=0)).to(observations.device)
         weights = self.buffers["weights"].tensor()[self.buffers["members"].tensor().long()]
         self.buffers["sums_out"].write(record("ReturnSums"))

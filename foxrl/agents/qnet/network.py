@@ -4,7 +4,6 @@ Each layer is a matrix stored [in, out] and then its bias. Hidden layers end in 
 ReLU. With `agent.network`, the user's torch module replaces the hidden layers and its parameters lead the vector.
 """
 
-from foxrl.sim.observation import ObservationSpec
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, Record, record
+from foxrl.sim.observation import ObservationSpec
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import head_actions
 

@@ -41,7 +41,9 @@ class ActionPolicy(ForecastPolicy):
     @classmethod
     def size(cls, context: ForecastContext, candidates: Sequence[Candidate], options: PortfolioOptions) -> list[Self]:
         if candidates[0].trust.is_given:  # the values are then the user's objective, and are followed as they are
-            return [cls._of(context, one, as_trained(one.forecast.drift, one.trust.times), 0, False) for one in candidates]
+            return [
+                cls._of(context, one, as_trained(one.forecast.drift, one.trust.times), 0, False) for one in candidates
+            ]
         return [
             cls._of(context, candidate, sizing, sharpe, not candidate.risk_scale(sharpe))
             for candidate, (sizing, sharpe) in zip(candidates, _best_sizings(context, candidates), strict=True)

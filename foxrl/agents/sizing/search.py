@@ -106,6 +106,9 @@ def _backtested(
     """Backtest every search's allocations in one launch."""
     results = zip(*in_sample_sharpes(allocate(context, [one for own in wanted for one in own])[1]), strict=True)
     return [
-        [_InSampleBacktest(one.sizing, sharpe * search.root, std) for one, (sharpe, std) in zip(own, results, strict=False)]
+        [
+            _InSampleBacktest(one.sizing, sharpe * search.root, std)
+            for one, (sharpe, std) in zip(own, results, strict=False)
+        ]
         for search, own in zip(searches, wanted, strict=True)
     ]

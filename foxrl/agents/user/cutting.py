@@ -1,15 +1,13 @@
 """The test of a user's function for look-ahead: on bars that are cut short, it must give the same earlier values."""
 
-from foxrl.agents.user.fingerprint import Compute, differs
-from foxrl.sim.series import between
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.user.fingerprint import Compute, differs
 from foxrl.data.bars import Bars, Floats, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
+from foxrl.sim.series import between
 
 Times = NDArray[np.datetime64]
 

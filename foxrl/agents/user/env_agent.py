@@ -54,16 +54,21 @@ class EnvAgent(LearningStrategy):
 
     def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
         """Fit each job, and let it trade before the next: `fit` may keep one model, which then learns the test bars."""
-        fits = []
+        fits, symbols = [], market.source.symbols
         with monitor.stats.timing("training"):
             for job in jobs:
-                known = {"where": f"in {job.fold} of {job.market}", "symbols": market.source.symbols}
-                policy = self.policy_type(inputs=self.inputs, strategy=self, learned=self.learn(market, job), **known)
+                policy = self.policy_type(
+                    inputs=self.inputs, strategy=self, where=job.where, symbols=symbols, learned=self.learn(market, job)
+                )
                 if job.is_saved:
                     policy = policy.for_saving(market, job, model=self.pack(policy.model, market, job))
                 train, validation, _ = job.members[0]
                 # Only the first fold's training bars are reported.
-                windows = [train, validation, job.test] if job.is_reported and job.fold == "fold 1" else [validation, job.test]
+                windows = (
+                    [train, validation, job.test]
+                    if job.is_reported and job.fold == "fold 1"
+                    else [validation, job.test]
+                )
                 played = {window: policy.decide(market, window, self.trading).orders for window in windows if window}
                 fits.append(Fit(replace(policy, learned=None, played=played)))
                 monitor.show(len(fits) / len(jobs))
@@ -73,7 +78,7 @@ class EnvAgent(LearningStrategy):
         setting: dict[str, Any] = {key.removeprefix("reward."): value for key, value in job.setting.items()}
         (*windows, seed), reward = job.members[0], replace(self.reward, **setting)
         envs = [self.policy_type.env(market, window, self.trading, reward) for window in windows]
-        with users_code(self, f"in {job.fold} of {job.market}"):
+        with users_code(self, job.where):
             act = self._fit(envs[0], envs[1], seed % 2**31)
         if not callable(act):
             raise FoxrlError(f"{self} returned {act!r:.60}. Return a function from observation to action.")
@@ -86,7 +91,9 @@ class EnvPolicy(LearnedPolicy):
     played: Mapping[Window, Orders] = field(default_factory=dict)  # on the market that it was fitted on
 
     @staticmethod
-    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> gymnasium.Env[Any, Any]:
+    def env(
+        market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions
+    ) -> gymnasium.Env[Any, Any]:
         """Make the env that trades a window."""
         raise NotImplementedError
 

@@ -42,7 +42,9 @@ class Features:
             raise FoxrlError(f"{features} gives the columns {', '.join(names)}. Give only new ones, each named once.")
         features._table(source)  # its labels can only be checked on all the bars
         compute = partial(features._table, where="on the real market, cut short to check it", is_cut=True)
-        for one, table in zip(source.series, by_symbol(check_causal(compute, source, features, names), source), strict=True):
+        for one, table in zip(
+            source.series, by_symbol(check_causal(compute, source, features, names), source), strict=True
+        ):
             if not (begun := np.isfinite(table).any(axis=0)).all():
                 raise FoxrlError(
                     f"{features} gives {one.symbol} no value of {names[begun.argmin()]!r}. Shorten its warm-up, or "
@@ -65,7 +67,10 @@ class Features:
     def on_null(self, source: Bars, real: Sequence[Series], where: str) -> list[Series]:
         """Add the columns to a null market, keeping the real one's rows. A column is zero until it begins."""
         kept = (one[len(one) - len(own) :] for one, own in zip(self.appended(source, where=where), real, strict=True))
-        return [replace(one, time=own.time, features=np.nan_to_num(one.features)) for one, own in zip(kept, real, strict=True)]
+        return [
+            replace(one, time=own.time, features=np.nan_to_num(one.features))
+            for one, own in zip(kept, real, strict=True)
+        ]
 
     def appended(self, new: Bars, histories: Sequence[Series] = (), where: str = "on these bars") -> list[Series]:
         """Add the columns to new bars, and join those to their symbols' histories, which have them already.
@@ -73,11 +78,15 @@ class Features:
         A hole repeats the last known value, and a column is NaN until it begins.
         """
         count, series = len(new.feature_names), []
-        histories = histories or [replace(one[:0], features=np.empty((0, count + len(self.names)))) for one in new.series]
+        histories = histories or [
+            replace(one[:0], features=np.empty((0, count + len(self.names)))) for one in new.series
+        ]
         for history, one in zip(histories, new.series, strict=True):
             series.append(joined(replace(history, features=history.features[:, :count]), one) if len(history) else one)
         whole, found = replace(new, series=tuple(series)), []
-        for history, one, table in zip(histories, series, by_symbol(self._table(whole, where, True), whole), strict=True):
+        for history, one, table in zip(
+            histories, series, by_symbol(self._table(whole, where, True), whole), strict=True
+        ):
             table = np.where(np.isfinite(table), table, np.nan)
             table[: len(history)] = history.features[:, count:]
             found.append(replace(one, features=np.hstack([one.features, pd.DataFrame(table).ffill().to_numpy()])))

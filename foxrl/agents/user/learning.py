@@ -21,7 +21,8 @@ from foxrl.data.splits import Packed, shifted, table_of
 from foxrl.errors import FoxrlError
 from foxrl.sim.market import MarketData
 
-Save, Load = Callable[[Any, Path], object], Callable[[Path], Any]
+Save = Callable[[Any, Path], object]
+Load = Callable[[Path], Any]
 
 
 class LearningStrategy(OwnStrategy):
@@ -43,7 +44,12 @@ class LearningStrategy(OwnStrategy):
             return {"archive": np.frombuffer(self._archive(self._save, model), np.uint8)}
         (train, validation, seed), shift = job.members[0], -market.panel(job.past).first_series
         windows = [table_of(shifted(window, shift)) for window in (train, validation, job.past)]
-        return {"bars": bars_content(bars_of(market, job.past)), "windows": windows, "seed": seed, "setting": job.setting}
+        return {
+            "bars": bars_content(bars_of(market, job.past)),
+            "windows": windows,
+            "seed": seed,
+            "setting": job.setting,
+        }
 
     def unpack(self, packed: Mapping[str, Any]) -> Any:
         if "archive" in packed:

@@ -59,7 +59,7 @@ class Model(LearningStrategy):
             for job in jobs:
                 candidate, model, worth = self._candidate(context, job)
                 candidates.append(candidate)
-                learned.append({"learned": model, "worth": worth, "where": _where(job)})
+                learned.append({"learned": model, "worth": worth, "where": job.where})
                 monitor.show(len(learned) / len(jobs))
         fits = []
         for job, sized, own in zip(jobs, WeightPolicy.size(context, candidates, self.portfolio), learned, strict=True):
@@ -71,7 +71,7 @@ class Model(LearningStrategy):
 
     def _candidate(self, context: ForecastContext, job: Job) -> tuple[Candidate, Any, float]:
         """Fit twice: the first fit shows on the validation bars what its forecasts are worth. The second has all."""
-        (train, validation, _), market, where = job.members[0], context.market, _where(job)
+        (train, validation, _), market, where = job.members[0], context.market, job.where
         model, rows = self._fitted(context, job, train), _known_rows(context, validation)
         said = self.predict(model, market, rows, where)
         if job.fold == "fold 1":
@@ -89,7 +89,7 @@ class Model(LearningStrategy):
 
     def _fitted(self, context: ForecastContext, job: Job, window: Window) -> Any:
         rows, returns = _known_rows(context, window), context.forward_returns.read()["own"]
-        with users_code(self, _where(job)):
+        with users_code(self, job.where):
             model = _seeded(self._regressor, job.members[0].seed % 2**31)
             model.fit(_frame(context.market, rows), returns[rows].astype(np.float64))
         return model
@@ -108,7 +108,9 @@ class Model(LearningStrategy):
         table["fast"][places] = table["total"][places] = worth * self.predict(model, market, rows, where)
         return signals
 
-    def _check_rows_alone(self, model: Any, market: MarketData, rows: NDArray[np.intp], said: Floats, where: str) -> None:
+    def _check_rows_alone(
+        self, model: Any, market: MarketData, rows: NDArray[np.intp], said: Floats, where: str
+    ) -> None:
         for words, part in _PARTS.items():
             if not np.allclose(self.predict(model, market, rows[part], where), said[part], 1e-3, 1e-2 * said.std()):
                 raise FoxrlError(
@@ -154,10 +156,6 @@ class ModelPolicy(LearnedPolicy, WeightPolicy):
 
     def history_bars(self, columns: int) -> int:
         return bars_needed(range(ObservationSpec(columns, self.inputs).size - ACCOUNT_FEATURES), columns)
-
-
-def _where(job: Job) -> str:
-    return f"in {job.fold} of {job.market}"
 
 
 def _frame(market: MarketData, rows: NDArray[np.intp]) -> pd.DataFrame:

@@ -1,17 +1,16 @@
 """Leaks in what a user's function looks up outside its frame, which cutting the frame short cannot show."""
 
-from foxrl.agents.user.fingerprint import Compute
-from foxrl.sim.series import between, by_symbol
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from foxrl.agents.user.fingerprint import Compute
 from foxrl.data.bars import Bars, Floats, Note, timeline
 from foxrl.data.leaks import Leak, find_leaks
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
+from foxrl.sim.series import between, by_symbol
 
 # After 28 years each date falls on the same weekday again.
 _SAME_CALENDAR = np.timedelta64(28 * 365 + 7, "D")
@@ -26,9 +25,7 @@ def leaks_in(values: Floats, bars: Bars, names: tuple[str, ...]) -> list[Leak]:
     return find_leaks(replace(bars, series=series, feature_names=names), whole_window(series))
 
 
-def outside_leaks(
-    compute: Compute, values: Floats, bars: Bars, who: object, names: tuple[str, ...]
-) -> list[Note]:
+def outside_leaks(compute: Compute, values: Floats, bars: Bars, who: object, names: tuple[str, ...]) -> list[Note]:
     """`compute` gave `values`, and passed the check on cut bars. So what it makes of the frame alone is no leak."""
     if not (leaks := leaks_in(values, bars, names)):
         return []

@@ -1,6 +1,5 @@
 """What the user's strategies, and their policies, have in common."""
 
-from foxrl.agents.user.calling import name_of
 import copy
 import hashlib
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ import numpy as np
 from foxrl.agents.options import PortfolioOptions
 from foxrl.agents.policy import FLAT_ACCOUNT, Content, Policy, Setup
 from foxrl.agents.strategy import Job, Strategy
+from foxrl.agents.user.calling import name_of
 from foxrl.agents.user.fingerprint import Fingerprint
 from foxrl.data.bars import Bars, Floats
 from foxrl.data.splits import Window, whole_window
@@ -78,7 +78,10 @@ class OwnPolicy(Policy):
                 "strategy that was trained."
             )
         settings = PortfolioOptions(**content["portfolio"]), RewardOptions(**content["reward"])
-        return super()._read(content, setup) | {"strategy": setup.strategy.under(setup.trading, *settings), "saved": content}
+        return super()._read(content, setup) | {
+            "strategy": setup.strategy.under(setup.trading, *settings),
+            "saved": content,
+        }
 
     def verify(self) -> None:
         assert self.saved is not None

@@ -1,22 +1,21 @@
 """Simulated accounts that follow a growing file: one for each symbol, or a portfolio's one."""
 
-from foxrl.sim.series import HISTORY
-from foxrl.live.decision import Decision, Fill, PortfolioDecision
-from foxrl.live.loading import open_session
-from foxrl.live.session import Arrival, Session
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from foxrl.data.audit.moves import usual
 from foxrl.data.bars import Series, timeline
 from foxrl.data.calendar import DAY_NS, iso_time
 from foxrl.errors import FoxrlError
+from foxrl.live.decision import Decision, Fill, PortfolioDecision
 from foxrl.live.guards import JumpError
+from foxrl.live.loading import open_session
+from foxrl.live.session import Arrival, Session
+from foxrl.sim.series import HISTORY
 from foxrl.store.policy import StoredPolicy
 
 PORTFOLIO = ""  # the name of a shared account

@@ -4,8 +4,6 @@ A call saves its state together with what it has yet to append and to print, doe
 them. Whenever it is killed, the next call either repeats its work or finishes it.
 """
 
-from foxrl.live.guards import ABSTAINS, JumpError, adjusted_warnings, other_bar_length, other_inputs
-from foxrl.live.bar import named_as, split_ratio
 import shlex
 import warnings
 from collections.abc import Callable, Mapping
@@ -19,6 +17,8 @@ from foxrl.config.schema import PaperOptions
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
+from foxrl.live.bar import named_as, split_ratio
+from foxrl.live.guards import ABSTAINS, JumpError, adjusted_warnings, other_bar_length, other_inputs
 from foxrl.live.paper.accounts import Declared, PaperAccounts, Stepped
 from foxrl.live.paper.journal import STATE, append_once, journal_size, journal_text
 from foxrl.live.paper.watch import (
