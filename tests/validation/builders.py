@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from foxrl.config.overrides import configure
+from foxrl.commands.inputs import dataset
+from foxrl.commands.request import Request
 from foxrl.data.bars import Bars
 from foxrl.data.synthetic import make_market
-from foxrl.validation.design import make_design
+from foxrl.validation.design import study_design
 
 QUICK = ("train.epochs=2", "train.epoch_steps=25", "train.envs=64", "train.batch=64", "train.replay=4096")
 # With next to no costs and no abstaining, even a barely trained policy trades: every market has a score to compare.
 COSTS = {"fee": 1e-7, "slippage": 0}
 EAGER = (
     *(f"env.{name}={cost}" for name, cost in COSTS.items()),
-    "train.min_validation_t=-1000",
     "agent.target_rate=0.5",
     "agent.trust=1",
 )
@@ -22,7 +22,9 @@ SMALL = (*QUICK, *EAGER, "data.bars=3000", "study.folds=2", "study.seeds=2", "st
 
 
 def design_of(bars, *overrides, device="cpu"):
-    return make_design(configure([*SMALL, *overrides]), bars, device)
+    request = Request("study", [*SMALL, *overrides], bars, quiet=True)
+    config = request.new_or_resumed()
+    return study_design(config, dataset(request, bars), request.strategy, device)
 
 
 def two_symbols(count=3000):
