@@ -1,11 +1,17 @@
-"""A scikit-learn regressor, with a feature of our own, on a synthetic market with a planted edge.
+"""A scikit-learn regressor with a feature of our own, from a file of bars to a verdict and a paper journal.
 
     pip install scikit-learn
-    python scikit_learn.py
+    python scikit_learn.py [FILE]
 
-Anything with `fit` and `predict` can take its place, such as LightGBM's LGBMRegressor.
+Without a file it makes up a market with a planted edge. Anything with `fit` and `predict` can take the regressor's
+place, such as LightGBM's LGBMRegressor.
 """
 
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -21,6 +27,17 @@ def features(frame: pd.DataFrame) -> pd.DataFrame:
 model = foxrl.Model(make_pipeline(StandardScaler(), Ridge(alpha=3000)))
 
 if __name__ == "__main__":
-    settings = {"data": "reversal", "data.bars": 3000, "study.folds": 2}
-    found = foxrl.study(strategy=model, overrides=settings, features=features).summary["study"]
-    print(f"verdict: {found['verdict']}, p = {found['p_value']:.2f}")
+    path = Path(sys.argv[1] if sys.argv[1:] else "reversal.csv").absolute()
+    if not sys.argv[1:]:
+        shocks = np.random.default_rng(0).normal(0, 0.01, 3001)
+        close = 100 * np.exp(np.cumsum(shocks[1:] - 0.25 * shocks[:-1]))  # each day partly reverses the one before
+        bars = pd.DataFrame({"open": np.append(100, close[:-1]), "close": close}, pd.bdate_range("2010", periods=3000))
+        bars.assign(high=bars.max(axis=1), low=bars.min(axis=1)).to_csv(path, index_label="date")
+    # The last 100 times are kept back, and stand for the bars that arrive later.
+    end = foxrl.load_bars(path).to_frame()["time"].drop_duplicates().nlargest(101).min()
+    run = foxrl.study(path, model, {"data.end": end.isoformat()}, features)
+    print(f"verdict: {run.summary['study']['verdict']}, p = {run.summary['study']['p_value']:.2f}")
+
+    code = ["strategy=scikit_learn:model", "features=scikit_learn:features"]
+    paper = ["paper", f"run={run.run_dir}", f"data.path={path}", *code]
+    subprocess.run([sys.executable, "-m", "foxrl", *paper], cwd=Path(__file__).parent, check=True)

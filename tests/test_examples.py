@@ -6,20 +6,22 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LAST_LINES = {
-    "moving_average.py": r"verdict: (edge|no_evidence), p = [\d.]+",
+    "moving_average.py": r"verdict: no_evidence, p = [\d.]+",
     "own_csv.py": r"next: sample_bars 2023-\S+ (hold,|go) .*",
     "paper_trading.py": r"equity after 300 bars: (?!25,000.00)[\d,.]+",
-    "scikit_learn.py": r"verdict: (edge|no_evidence), p = [\d.]+",
+    "scikit_learn.py": r"verdict: edge, p = [\d.]+",
     "stable_baselines.py": r"return on unseen bars, after costs: [+-][\d.]+%",
     "tuning.py": r"return on the sealed bars, after costs: [+-][\d.]+%",
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
 def test_an_example_runs_to_its_result(name, tmp_path, monkeypatch, capsys, request):
     if name == "tuning.py":
@@ -29,3 +31,7 @@ def test_an_example_runs_to_its_result(name, tmp_path, monkeypatch, capsys, requ
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert re.fullmatch(LAST_LINES[name], capsys.readouterr().out.splitlines()[-1])
+    if name in ("moving_average.py", "scikit_learn.py"):
+        (journal,) = tmp_path.glob("runs/*/paper/journal.csv")
+        events = pd.read_csv(journal)["event"].value_counts()
+        assert (events["equity"], events["fill"] > 0) == (101, True)

@@ -72,19 +72,19 @@ class Processes(Workers):
         self._executors = executors
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        return [future.result() for future in [one.submit(function, *arguments) for one in self._executors]]
+        with _reporting_death():
+            return [future.result() for future in [one.submit(function, *arguments) for one in self._executors]]
 
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         waiting, free, running = list(shards), list(self._executors), dict[Future[ShardResult], Executor]()
-        while waiting or running:
-            while waiting and free:
-                executor = free.pop()
-                running[executor.submit(work, design, kind, waiting.pop(0))] = executor
-            done = wait(running, return_when=FIRST_COMPLETED).done.pop()
-            free.append(running.pop(done))
-            with _reporting_death():
-                result = done.result()
-            yield result
+        with _reporting_death():
+            while waiting or running:
+                while waiting and free:
+                    executor = free.pop()
+                    running[executor.submit(work, design, kind, waiting.pop(0))] = executor
+                done = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                free.append(running.pop(done))
+                yield done.result()
 
 
 @contextmanager
@@ -96,8 +96,7 @@ def processes(environments: Sequence[dict[str, str]]) -> Iterator[Processes]:
     with ExitStack() as stack:
         for executor in executors:
             stack.callback(executor.shutdown, kill_workers=True)
-        with _reporting_death():
-            yield Processes(executors)
+        yield Processes(executors)
 
 
 def gpu_environments() -> list[dict[str, str]]:

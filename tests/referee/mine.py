@@ -62,7 +62,7 @@ class Threshold:
 
 def fit_threshold(train, validation, seed):
     observation, _ = train.reset(seed=seed)
-    level = 0.3 + np.random.default_rng(seed).uniform(0, 0.2) + np.abs(observation).mean() / 100
+    level = 0.3 + np.random.default_rng(seed).uniform(0, 0.2) + float(np.abs(observation).mean()) / 100
     return Threshold(level, *train.action_space.shape)
 
 
@@ -72,7 +72,7 @@ def save_threshold(act, folder):
 
 def load_threshold(folder):
     level, symbols = np.load(folder / "level.npy")
-    return Threshold(level, int(symbols))
+    return Threshold(float(level), int(symbols))
 
 
 rule, trend_rule, ranking_rule = foxrl.Rule(fade), foxrl.Rule(slow_trend), foxrl.Rule(ranked)

@@ -86,7 +86,7 @@ def test_the_time_is_that_of_the_value_that_changed():
 
 def test_a_rare_cheat_among_honest_features_is_named():
     with pytest.raises(foxrl.FoxrlError, match="Its value of 'bad'"):
-        Features(lambda f: pd.DataFrame({"good": f.close.diff(), "bad": CHEATS["slow"](f)}), ONE)
+        Features.checked(lambda f: pd.DataFrame({"good": f.close.diff(), "bad": CHEATS["slow"](f)}), ONE)
 
 
 @pytest.mark.parametrize("name", HONEST)
@@ -137,8 +137,8 @@ def test_a_rule_may_fill_every_calendar_day_and_name_a_symbol_that_starts_late()
 
 def test_features_with_a_column_for_each_symbol_are_refused():
     with pytest.raises(foxrl.FoxrlError, match="a column for each symbol"):
-        Features(wide, PANEL)
-    assert Features(lambda f: wide(f).stack().rename("own"), PANEL).bars.feature_names == ("own",)
+        Features.checked(wide, PANEL)
+    assert Features.checked(lambda f: wide(f).stack().rename("own"), PANEL).names == ("own",)
 
 
 NEXT_MOVE = by_time(ONE.to_frame()).diff().shift(-1)
@@ -155,8 +155,8 @@ NEXT_MOVE = by_time(ONE.to_frame()).diff().shift(-1)
 def test_a_leak_that_a_function_looks_up_elsewhere_is_doubted(looked_up):
     (note,) = foxrl.Rule(looked_up).examine(ONE)
     assert (note.kind, "outside its frame" in note.text) == ("lookahead", True)
-    features = Features(lambda f: pd.DataFrame({"honest": f.close.diff(), "early": looked_up(f)}), ONE)
-    assert ["'early'" in note.text for note in features.bars.remarks if note.kind == "lookahead"] == [True]
+    features = Features.checked(lambda f: pd.DataFrame({"honest": f.close.diff(), "early": looked_up(f)}), ONE)
+    assert ["'early'" in note.text for note in features.applied(ONE).remarks if note.kind == "lookahead"] == [True]
     assert foxrl.Rule(lambda f: looked_up(f).shift()).examine(ONE) == []
 
 

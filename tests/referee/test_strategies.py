@@ -85,11 +85,11 @@ def test_an_env_agent_acts_before_it_is_handed_later_bars(portfolio, capsys):
 
     run = study(PANEL, foxrl.EnvAgent(fit), quiet=False, portfolio=portfolio, **{"study.nulls": 0})
     fits = [place for place, event in enumerate(events) if event != "act"]
-    for place, fold in zip(fits, run.summary["study"]["folds"], strict=True):
+    for place, fold in zip(fits, [*run.summary["study"]["folds"], run.summary["policy"]], strict=True):
         assert events[place] == tuple(np.datetime64(fold[name]["end"]) for name in ("train", "validation"))
     # The second fold's own validation and test bars, and none of the first's.
     bars_then = sum(np.count_nonzero(one.time > events[fits[1]][0]) for one in PANEL.series)
-    assert 0 < len(events) - fits[1] <= (167 if portfolio == "shared" else bars_then)
+    assert 0 < fits[2] - fits[1] - 1 <= (167 if portfolio == "shared" else bars_then)
     assert run.summary["splits"]["test"]["trades"] > 0
     assert ("portfolio=shared trades them as one" in capsys.readouterr().out) == (portfolio == "none")
 
@@ -97,8 +97,9 @@ def test_an_env_agent_acts_before_it_is_handed_later_bars(portfolio, capsys):
 def test_a_strategy_of_one_account_gets_no_hint_and_no_grid(capsys):
     assert study(PANEL, FADE, quiet=False).summary["splits"]["test"]["portfolio"]["mean_gross"] > 0
     assert "portfolio=shared" not in capsys.readouterr().out
-    with pytest.raises(foxrl.FoxrlError, match="does not use"):
-        study(ONE, FADE, **{"study.grid": {"reward.drawdown": [0.0, 0.1]}})
+    with pytest.warns(UserWarning, match="does not use reward.drawdown"):
+        run = study(ONE, FADE, **{"study.grid": {"reward.drawdown": [0.0, 0.1]}})
+    assert run.summary["study"]["settings"] == []
 
 
 def test_an_exception_shows_the_users_traceback_and_the_fold():
@@ -172,10 +173,11 @@ def test_train_and_evaluate_count_tries_too():
     assert found == [1, 1, 2]
 
 
-def test_a_rules_study_does_not_send_its_user_to_a_policy_that_it_lacks():
-    run = study(ONE, FADE, **{"study.nulls": 0, "data.holdout": str(ONE.series[0].time[1500])[:10]})
+def test_a_study_of_weights_does_not_send_its_user_to_a_policy_that_it_lacks():
+    table = -np.sign(ONE.to_frame().pivot(index="time", columns="symbol", values="close").diff())
+    run = study(ONE, foxrl.Weights(table), **{"study.nulls": 0, "data.holdout": str(ONE.series[0].time[1500])[:10]})
     assert "unseal" not in " ".join(run.summary["diagnosis"]["sentences"])
-    with pytest.raises(foxrl.FoxrlError, match=r"a study of Rule\(<lambda>\) saves none"):
+    with pytest.raises(foxrl.FoxrlError, match=r"run of Weights\(DataFrame\) saved none"):
         foxrl.evaluate(run.run_dir, ONE)
 
 
@@ -208,9 +210,14 @@ def test_weights_are_cut_with_the_bars(cut):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda said: said.shift(-1, fill_value=0), lambda said: (said - said.mean()) / said.std()]
+    "change",
+    [
+        lambda said: said.shift(-1, fill_value=0),
+        lambda said: (said - said.mean()) / said.std(),
+        lambda said: said.ewm(span=2).mean(),
+    ],
 )
-def test_a_model_whose_forecast_needs_later_rows_is_refused(change):
+def test_a_model_whose_forecast_needs_other_rows_is_refused(change):
     class Changed(Ridge):
         def predict(self, inputs):
             return self.change(pd.Series(super().predict(inputs)))
@@ -218,7 +225,7 @@ def test_a_model_whose_forecast_needs_later_rows_is_refused(change):
     Changed.change = staticmethod(change)
     with pytest.raises(foxrl.FoxrlError, match="may look ahead"):
         study(ONE, foxrl.Model(Changed()))
-    Changed.change = staticmethod(lambda said: said.ewm(span=2).mean())
+    Changed.change = staticmethod(lambda said: said.clip(-1, 1))
     assert study(ONE, foxrl.Model(Changed())).summary["splits"]["test"]["total_return"] > 0
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from foxrl.commands.inputs import dataset
-from foxrl.commands.request import Request
+from foxrl.config.overrides import Overrides
+from foxrl.config.strategies import STRATEGIES
 from foxrl.data.bars import Bars
 from foxrl.data.synthetic import make_market
-from foxrl.validation.design import study_design
+from foxrl.validation.design import Dataset, study_design
 
 QUICK = ("train.epochs=2", "train.epoch_steps=25", "train.envs=64", "train.batch=64", "train.replay=4096")
 # With next to no costs and no abstaining, even a barely trained policy trades: every market has a score to compare.
@@ -21,10 +21,9 @@ EAGER = (
 SMALL = (*QUICK, *EAGER, "data.bars=3000", "study.folds=2", "study.seeds=2", "study.nulls=5")
 
 
-def design_of(bars, *overrides, device="cpu"):
-    request = Request("study", [*SMALL, *overrides], bars, quiet=True)
-    config = request.new_or_resumed()
-    return study_design(config, dataset(request, bars), request.strategy, device)
+def design_of(bars, *overrides, device="cpu", base=SMALL):
+    config = Overrides([*base, *overrides, "train.diagnostics=false"]).config
+    return study_design(config, Dataset(bars, bars), STRATEGIES[config.strategy](config), device)
 
 
 def two_symbols(count=3000):

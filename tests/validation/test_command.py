@@ -91,7 +91,11 @@ def test_the_out_of_sample_curve_is_one_account_that_pays_at_the_joins(unbroken)
 
 def test_the_policy_has_seen_the_latest_bars(unbroken):
     stored, series = StoredPolicy.load(unbroken.run_dir), make_market("synthetic", 3000).bars.series[0]
-    assert (stored.sha256, len(stored.weights), stored.abstains) == (unbroken.summary["weights_sha256"], 2, False)
+    assert (stored.sha256, len(stored.policy.ensemble), stored.policy.abstains) == (
+        unbroken.summary["weights_sha256"],
+        2,
+        False,
+    )
     assert stored.seen == {"synthetic": tuple(series.time[[0, -1]].view("i8"))}
 
 
@@ -183,16 +187,12 @@ def test_a_feature_that_looks_ahead_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [
-        (["train.agents=4"], "study.seeds"),
-        (["train.diagnostics=true"], "train.diagnostics"),
-        (["train.stop_on_collapse=true"], "train.stop_on_collapse"),
         (["study.window=sliding"], "expanding, rolling"),
         (["study.folds=0"], "study.folds=0"),
         (["study.cluster=slurm"], "tcp://HOST:PORT"),
         (["study.cluster=tcp://127.0.0.1:port"], "tcp://HOST:PORT"),
         (["agent.discount=0.5", "study.grid={agent.discount:[0.8]}"], "both set and in study.grid"),
         (["train.memory_gb=0.0001"], "Lower train.replay"),
-        (["format=json"], "does not use format"),
     ],
 )
 def test_bad_input_gets_one_line_and_no_folder(overrides, said, tmp_path, capsys):
@@ -200,3 +200,10 @@ def test_bad_input_gets_one_line_and_no_folder(overrides, said, tmp_path, capsys
     (line,) = capsys.readouterr().err.splitlines()
     assert said in line
     assert not (tmp_path / "run").exists()
+
+
+def test_the_keys_of_train_alone_are_named_and_change_nothing(unbroken, tmp_path, capsys, no_page):
+    unused = ["train.agents=4", "train.diagnostics=true", "train.stop_on_collapse=true"]
+    found = study(overrides=[*SMALL, *unused, "device=cpu", f"run_dir={tmp_path / 'run'}"])
+    assert "does not use train.agents, train.diagnostics, train.stop_on_collapse" in capsys.readouterr().out
+    assert findings(found.summary) == findings(unbroken.summary)

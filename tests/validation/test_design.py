@@ -3,17 +3,20 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from foxrl.agents.strategy import Fitted, Task, WalkForwardPath
+from foxrl.agents.policy import Decided, Policy
 from foxrl.config.grid import grid_settings
-from foxrl.config.overrides import Overrides, configure
+from foxrl.config.overrides import Overrides
 from foxrl.config.schema import Config
 from foxrl.data.splits import Rows, bar_count, split_by_time
 from foxrl.data.synthetic import make_market
 from foxrl.errors import FoxrlError
-from foxrl.sim.market import Market
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions
-from foxrl.validation.design import deal, make_design
+from foxrl.sim.simulator import SEPARATE
+from foxrl.validation.dealing import deal
 from foxrl.validation.folds import walk_forward
+from foxrl.validation.paths import WalkForwardPath, trade_paths
 from tests.validation.builders import design_of, two_symbols
 
 SHARES = [0.6, 0.2, 0.2]
@@ -54,12 +57,12 @@ def test_symbols_are_cut_at_the_same_times():
 
 
 def test_by_default_a_fold_learns_from_every_bar_before_its_test():
-    design = make_design(configure(["study.folds=5", "study.seeds=4"]), two_symbols(), "cpu")
+    design = design_of(two_symbols(), "study.folds=5", "study.seeds=4", base=())
     ends = [
         *(fold.test for fold in design.walk.folds),
         tuple(Rows(i, len(one), 0) for i, one in enumerate(design.bars.series)),
     ]
-    for past, seeds, test in zip(design.walk.pasts, design.windows, ends, strict=True):
+    for past, seeds, test in zip(design.walk.pasts, design.members, ends, strict=True):
         assert past == tuple(Rows(series, 0, start) for series, start, _ in test)
         trained, validated = ([rows_in(pair[part]) for pair in seeds] for part in (0, 1))
         assert all(not one & other for one, other in zip(trained, validated, strict=True))
@@ -67,14 +70,13 @@ def test_by_default_a_fold_learns_from_every_bar_before_its_test():
         assert sum(map(len, validated)) == bar_count(past)
 
 
-@pytest.mark.parametrize("override", ["train.min_validation_t=1", "study.grid={agent.discount:[0.8,0.9]}"])
-def test_validation_bars_that_decide_train_no_network(override):
-    design = make_design(configure([override]), two_symbols(), "cpu")
-    assert design.windows[0] == [design.walk.folds[0][:2]] * design.seeds
+def test_validation_bars_that_decide_train_no_network():
+    design = design_of(two_symbols(), "study.grid={agent.discount:[0.8,0.9]}", base=())
+    assert [member[:2] for member in design.members[0]] == [design.walk.folds[0][:2]] * 2
 
 
 def test_defaults_follow_the_device_and_say_so():
-    gpu, cpu = (make_design(Config(), noise(5000), device) for device in ("cuda", "cpu"))
+    gpu, cpu = (design_of(noise(5000), device=device, base=()) for device in ("cuda", "cpu"))
     assert (gpu.agents_a_market * (gpu.nulls + 1), gpu.nulls, gpu.notes) == (2000, 99, ())
     assert cpu.nulls == cpu.config.study.nulls == 19
     assert "study.nulls=19 (GPU: 99)" in cpu.notes[0]
@@ -115,7 +117,7 @@ def test_markets_are_dealt_evenly(markets, at_once, workers, sizes):
 )
 def test_ways_to_write_a_grid(overrides):
     wanted = [{"agent.discount": d, "agent.learning_rate": rate} for d in (0.9, 0.95) for rate in (1e-3, 3e-4)]
-    assert grid_settings(configure(overrides)) == wanted
+    assert grid_settings(Overrides(overrides).config) == wanted
     assert grid_settings(Overrides(overrides).over(Config())) == wanted
 
 
@@ -137,21 +139,24 @@ def test_ways_to_write_a_grid(overrides):
 )
 def test_a_bad_grid_is_refused_by_name(grid, said):
     with pytest.raises(FoxrlError, match=said):
-        grid_settings(configure([f"study.grid={grid}"]))
+        grid_settings(Overrides([f"study.grid={grid}"]).config)
 
 
 @pytest.mark.parametrize(
     ("orders", "flat", "idle"), [(["market"], 3, 0), (["limit", "market"], 7, 0), (["limit"], 3, 3)]
 )
 def test_a_fold_closes_its_position_unless_it_is_the_last(orders, flat, idle, backend):
-    series, long = noise(700).series, len(orders)
-    walk = walk_forward(series, SHARES, 3, 0, False)
+    bars, long = noise(700), len(orders)
+    walk = walk_forward(bars.series, SHARES, 3, 0, False)
 
-    class AlwaysLong(Fitted):
-        def decide(self, tasks):
-            return ([np.full(100, long)] for _ in tasks)
+    class AlwaysLong(Policy):
+        simulator = SEPARATE
+
+        def _decide(self, market, window, trading, account):
+            return Decided([np.full(100, long)])
 
     trading = TradingOptions(sizes=[1.0], stops=[0.0], orders=orders)
-    tasks = [Task((0,), fold.test, trading, n == 1, orders == ["limit"]) for n, fold in enumerate(walk.folds)]
-    ((_, blotters),) = AlwaysLong(Market(series, backend)).blotters([WalkForwardPath(walk.out_of_sample, tasks)])
-    assert blotters.orders(0).tolist() == [long] * 99 + [flat] + [idle] * 100 + [long] * 100
+    steps = [(AlwaysLong(inputs=Inputs.SIGMA, abstains=n == 1), fold.test) for n, fold in enumerate(walk.folds)]
+    paths = [WalkForwardPath(walk.out_of_sample, steps, keeps_orders=True)] * 32  # enough to stay on a GPU
+    for result in trade_paths(MarketData(bars, backend=backend), paths, trading):
+        assert result.orders.tolist() == [long] * 99 + [flat] + [idle] * 100 + [long] * 100

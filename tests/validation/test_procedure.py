@@ -2,26 +2,32 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from foxrl.validation.procedure import run_shard
 
 from foxrl.agents.strategy import Strategy
 from foxrl.data.synthetic import make_market
 from foxrl.results.split import SplitResult
-from foxrl.sim.simulator import Ledger
-from foxrl.validation.design import markets_at_once
+from foxrl.sim.market import MarketData
+from foxrl.sim.simulator import SEPARATE, SHARED
+from foxrl.validation.cross_validate import cross_validate
+from foxrl.validation.dealing import markets_at_once
 from tests.validation.builders import design_of, two_symbols
 
 GRID = "study.grid={agent.learning_rate:[1e-9,3e-3]}"
-UNGATED = "train.min_validation_t=null"
 EACH_STRATEGY = pytest.mark.parametrize(
     "own",
-    [(GRID,), ("strategy=linear",), ("portfolio=shared", UNGATED), (UNGATED,), ("agent.forecast=false",)],
-    ids=["grid", "linear", "shared", "ungated", "no-forecast"],
+    [(GRID,), ("strategy=linear",), ("portfolio=shared",), (), ("agent.forecast=false",)],
+    ids=["grid", "linear", "shared", "dqn", "no-forecast"],
 )
 
 
+@pytest.fixture
+def never_abstaining(monkeypatch):
+    """A linear policy finds too little on a null market, which leaves no score to compare."""
+    monkeypatch.setattr("foxrl.agents.sizing.policy.Candidate.risk_scale", lambda *_: 1.0)
+
+
 def run(design, markets, backend):
-    return run_shard([(design, market) for market in markets], backend)
+    return cross_validate([(design, market) for market in markets], backend)
 
 
 def assert_same_details(one, other):
@@ -29,16 +35,16 @@ def assert_same_details(one, other):
 
 
 @EACH_STRATEGY
-def test_a_market_does_not_depend_on_its_shard_or_its_wave(own, backend, monkeypatch):
+def test_a_market_does_not_depend_on_its_shard_or_its_wave(own, backend, never_abstaining, monkeypatch):
     design = design_of(two_symbols(), *own)
     together, alone = run(design, [2, 0, 1], backend), [run(design, [market], backend) for market in (2, 0, 1)]
     assert len(set(together.scores["sharpe"])) == 3
     np.testing.assert_array_equal(together.scores, np.concatenate([one.scores for one in alone]))
     assert_same_details(together.details[0], alone[1].details[0])
 
-    monkeypatch.setattr(Strategy, "jobs_at_once", lambda *_: 5)
-    monkeypatch.setattr("foxrl.agents.qnet.trained._BARS_AT_ONCE", 3000)
-    monkeypatch.setattr("foxrl.agents.strategy._LEAST_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(Strategy, "members_at_once", lambda *_: 5)
+    monkeypatch.setattr("foxrl.agents.sizing.actions._BARS_AT_ONCE", 3000)
+    monkeypatch.setattr("foxrl.validation.paths._LEAST_ROWS_AT_ONCE", 1)
     in_waves = run(design, [2, 0, 1], backend)
     np.testing.assert_array_equal(together.scores, in_waves.scores)
     assert_same_details(together.details[0], in_waves.details[0])
@@ -48,32 +54,30 @@ def test_a_market_does_not_depend_on_its_shard_or_its_wave(own, backend, monkeyp
 def test_the_real_markets_score_is_that_of_its_reported_accounts(own, backend):
     design = design_of(two_symbols(), "strategy=linear", *own)
     result, window = run(design, [1, 0], backend), design.walk.out_of_sample
-    actions = np.split(result.details[0].test_actions, [window[0].bars])
-    split = SplitResult("test", Ledger(design.bars), window, actions, design.config.env, 0)
-    figures = split.timing.z / np.sqrt(len(split.agent.equity)), split.agent.metrics["total_return"]
-    assert all(figures)
-    assert result.scores[1].item() == (0, *figures, split.agent.trade_count)
+    actions = np.split(result.details[0].orders["test"], [window[0].bars])
+    simulator = SHARED if design.config.portfolio.shared else SEPARATE
+    split = SplitResult("test", MarketData(design.bars), simulator, window, actions, design.config.env, 0)
+    metrics = split.timing.z / np.sqrt(len(split.agent.equity)), split.agent.metrics["total_return"]
+    assert all(metrics)
+    assert result.scores[1].item() == (0, *metrics, split.agent.trade_count)
 
 
-@pytest.mark.parametrize("own", [(), ("portfolio=shared", UNGATED)], ids=str)
+@pytest.mark.parametrize("own", [(), ("portfolio=shared",)], ids=str)
 def test_the_linear_baseline_on_a_shards_market_is_the_linear_strategy(own, backend):
-    beside = run(design_of(two_symbols(), *own), [1, 0], backend).details[0].linear_actions
+    beside = run(design_of(two_symbols(), *own), [1, 0], backend).details[0].linear_orders["test"]
     assert beside.any()
-    alone = run(design_of(two_symbols(), "strategy=linear", *own), [0], backend).details[0].test_actions
+    alone = run(design_of(two_symbols(), "strategy=linear", *own), [0], backend).details[0].orders["test"]
     np.testing.assert_array_equal(beside, alone)
 
 
 @EACH_STRATEGY
-def test_a_null_is_treated_exactly_as_the_real_market_is(own, backend):
-    design = design_of(two_symbols(), *own, "train.min_validation_t=-9")
-    as_real = [
-        design_of(replace(design.bars, series=tuple(design.series(n))), *own, "train.min_validation_t=-9")
-        for n in (1, 2, 3)
-    ]
-    nulls, reals = run(design, [1, 2, 3], backend), run_shard([(one, 0) for one in as_real], backend)
-    figures = ["sharpe", "total_return", "trades"]
+def test_a_null_is_treated_exactly_as_the_real_market_is(own, backend, never_abstaining):
+    design = design_of(two_symbols(), *own)
+    as_real = [design_of(replace(design.bars, series=tuple(design.series(n))), *own) for n in (1, 2, 3)]
+    nulls, reals = run(design, [1, 2, 3], backend), cross_validate([(one, 0) for one in as_real], backend)
+    metrics = ["sharpe", "total_return", "trades"]
     assert nulls.scores["trades"].any()
-    assert nulls.scores[figures].tolist() == reals.scores[figures].tolist()
+    assert nulls.scores[metrics].tolist() == reals.scores[metrics].tolist()
 
 
 @EACH_STRATEGY
@@ -92,32 +96,32 @@ def test_no_decision_depends_on_a_later_bar(own, backend):
     before = run(design, [0], backend).details[0]
     from_the_gap, midway = changed_from(design.walk.folds[0].validation[0].stop), changed_from(test.start + 200)
     for after in (from_the_gap, midway):
-        assert after.choices[0] == before.choices[0]
-        assert after.choices[1] != before.choices[1]
-        np.testing.assert_array_equal(after.validation_actions, before.validation_actions)
-    assert before.test_actions[:200].any()
-    np.testing.assert_array_equal(midway.test_actions[:200], before.test_actions[:200])
+        np.testing.assert_equal(after.choices[0], before.choices[0])
+        assert after.choices[1]["validation_t"] != before.choices[1]["validation_t"]
+        np.testing.assert_array_equal(after.orders["validation"], before.orders["validation"])
+    assert before.orders["test"][:200].any()
+    np.testing.assert_array_equal(midway.orders["test"][:200], before.orders["test"][:200])
 
 
 def test_validation_chooses_the_setting_that_learns(backend):
-    alone = "agent.forecast=false", "study.statistic=sharpe", "train.epoch_steps=150", "study.seeds=1"
+    alone = "agent.forecast=false", "train.epoch_steps=150", "study.seeds=1"
     design = design_of(make_market("reversal", 6000, strength=4).bars, GRID, *alone)
     result = run(design, [0], backend)
     (details,) = result.details
-    assert details.choices["setting"].tolist() == [1, 1, 1]
-    assert result.scores["sharpe"][0] == details.setting_sharpes[1] == details.seed_sharpes[0] > 0.2
-    assert details.overfitting_probability[0] == 0
+    assert [choice["setting"] for choice in details.choices] == [1, 1, 1]
+    assert details.setting_sharpes[1] == details.seed_sharpes[0] > 0.2
+    assert result.scores["sharpe"][0] > 0.2
+    assert details.overfitting == 0
 
 
-def test_a_policy_that_fails_validation_stays_flat_and_scores_zero(backend):
-    result = run(design_of(two_symbols(), "train.min_validation_t=1000"), [0, 1], backend)
+def test_a_policy_that_finds_too_little_stays_flat_and_scores_zero(backend):
+    result = run(design_of(make_market("noise", 3000).bars, "agent.trust=null", "env.fee=0.01"), [0, 1], backend)
     assert result.scores.tolist() == [(0, 0, 0, 0), (1, 0, 0, 0)]
-    assert result.details[0].choices["abstains"].all()
-    assert result.details[0].seed_sharpes.all()
+    assert all(choice["abstains"] for choice in result.details[0].choices)
 
 
 def test_a_shard_is_cut_to_the_memory(backend, monkeypatch):
-    monkeypatch.setattr("foxrl.validation.design.cores", lambda: 64)
+    monkeypatch.setattr("foxrl.validation.dealing.cores", lambda: 64)
     bars = make_market("noise", 3000).bars
     least, some, more = (
         markets_at_once(design_of(bars, f"train.memory_gb={gigabytes}"), backend) for gigabytes in (0.002, 0.02, 0.04)
