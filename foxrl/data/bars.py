@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+# warning: the audit doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
+# cut: earlier or later bars were left out.
+Kind = Literal["plain", "warning", "unfinished", "lookahead", "cut"]
 
 PRICES = ("open", "high", "low", "close")
 FRAME_COLUMNS = ("symbol", "time", *PRICES, "volume")
@@ -25,9 +30,7 @@ class Note(NamedTuple):
     """A sentence about the bars. Logic reads its kind, never its wording."""
 
     text: str
-    # warning: the audit doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
-    # cut: earlier or later bars were left out.
-    kind: Literal["plain", "warning", "unfinished", "lookahead", "cut"] = "plain"
+    kind: Kind = "plain"
 
 
 class EmptyValues(NamedTuple):
@@ -53,13 +56,13 @@ class Series:
 
     symbol: str
     time: NDArray[np.datetime64]  # datetime64[ns]; UTC if the Bars are zoned
-    open: NDArray[np.float64]
-    high: NDArray[np.float64]
-    low: NDArray[np.float64]
-    close: NDArray[np.float64]
-    volume: NDArray[np.float64]  # 0 where unknown
-    features: NDArray[np.float64]  # [bars, len(Bars.feature_names)], finite
-    unadjusted_close: NDArray[np.float64] | None = None  # the file's close; None if nothing was adjusted
+    open: Floats
+    high: Floats
+    low: Floats
+    close: Floats
+    volume: Floats  # 0 where unknown
+    features: Floats  # [bars, len(Bars.feature_names)], finite
+    unadjusted_close: Floats | None = None  # the file's close; None if nothing was adjusted
     # For daily or longer bars that were put on their dates: how long after `time` this symbol's own day begins. Of two
     # bars with one time, the one with the larger offset closes later.
     day_offset_ns: int = field(default=0, kw_only=True)
@@ -170,6 +173,10 @@ def timeline(series: Sequence[Series]) -> NDArray[np.datetime64]:
     return np.unique(np.concatenate([first, *others])) if others else first
 
 
-def _span(all_series: tuple[Series, ...], zoned: bool) -> str:
-    ends = [series.time[index] for series in all_series if len(series) for index in (0, -1)]
-    return f", {calendar.iso_time(min(ends), zoned)} to {calendar.iso_time(max(ends), zoned)}" if ends else ""
+def time_span(series: Sequence[Series]) -> tuple[np.datetime64, np.datetime64]:
+    return min(one.time[0] for one in series), max(one.time[-1] for one in series)
+
+
+def _span(series: Sequence[Series], zoned: bool) -> str:
+    filled = [one for one in series if len(one)]
+    return ", " + " to ".join(calendar.iso_time(time, zoned) for time in time_span(filled)) if filled else ""

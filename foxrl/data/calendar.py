@@ -1,6 +1,6 @@
 """What the times of a series say: its bar length, its bars a year, and how to print them."""
 
-from typing import Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from foxrl.errors import FoxrlError
 SECOND_NS = 10**9
 HOUR_NS = 3600 * SECOND_NS
 DAY_NS = 24 * HOUR_NS
+UNIT_NS: dict[Any, int] = {"s": SECOND_NS, "ms": 10**6, "us": 10**3, "ns": 1}
 _YEAR_DAYS = 365.25
 _EXCHANGE_DAYS = 252
 _LONG_HOLE_NS = 14 * DAY_NS  # longer than any exchange's holidays
@@ -94,13 +95,8 @@ def _trading_days(stamps: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray
 def iso_times(times: NDArray[np.datetime64], zoned: bool) -> NDArray[np.str_]:
     """ISO 8601 text, ending in +00:00 if zoned, with as many sub-second digits as the times need."""
     stamps = nanoseconds(times)
-    units: tuple[tuple[Literal["s", "ms", "us", "ns"], int, int], ...] = (
-        ("s", SECOND_NS, 19),
-        ("ms", 10**6, 23),
-        ("us", 10**3, 26),
-        ("ns", 1, 29),
-    )
-    unit, width = next((unit, width) for unit, size, width in units if not (stamps % size).any())
+    unit = next(unit for unit, size in UNIT_NS.items() if not (stamps % size).any())
+    width = len(str(np.datetime64(0, unit)))
     text = np.datetime_as_string(stamps.view("datetime64[ns]"), unit=unit).astype(f"U{width}")
     return np.char.add(text, "+00:00") if zoned else text
 

@@ -4,22 +4,22 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, overload
+from typing import NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import FRAME_COLUMNS, PRICES, Bars, Floats, Note, Series
+from foxrl.data.bars import FRAME_COLUMNS, PRICES, Bars, Floats, Integers, Note, Series, time_span
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, iso_time, nanoseconds
 from foxrl.data.load import load_bars
 from foxrl.data.reading.notes import Notes, listing
 from foxrl.data.reading.periods import day_rules, period_starts, with_timing
 from foxrl.data.reading.series import empty_values, fill_features, finish
 from foxrl.data.reading.settings import Settings, check_options
-from foxrl.data.reading.table import Integers
 from foxrl.errors import FoxrlError
 
 Source = str | os.PathLike[str] | Bars
+Other = Source | pd.DataFrame | None
 Features = Callable[[pd.DataFrame], pd.DataFrame]
 Closes = str | tuple[str, str]
 
@@ -32,33 +32,22 @@ class _Columns(NamedTuple):
     known: Integers  # for each, the time of the source's bar that completed it
 
 
+class _Options(TypedDict, total=False):
+    resample: str | None
+    features: Features | None
+    closes: Closes | None
+    timezone: str | None
+    label: str | None
+    day_starts: str | None
+
+
 @overload
-def join_bars(
-    bars: Source,
-    other: Source | pd.DataFrame | None = None,
-    *,
-    resample: str | None = None,
-    features: Features | None = None,
-    closes: Closes | None = None,
-    timezone: str | None = None,
-    label: str | None = None,
-    day_starts: str | None = None,
-) -> Bars: ...
+def join_bars(bars: Source, other: Other = None, **options: Unpack[_Options]) -> Bars: ...
 @overload
-def join_bars(
-    bars: pd.DataFrame,
-    other: Source | pd.DataFrame | None = None,
-    *,
-    resample: str | None = None,
-    features: Features | None = None,
-    closes: Closes | None = None,
-    timezone: str | None = None,
-    label: str | None = None,
-    day_starts: str | None = None,
-) -> pd.DataFrame: ...
+def join_bars(bars: pd.DataFrame, other: Other = None, **options: Unpack[_Options]) -> pd.DataFrame: ...
 def join_bars(
     bars: Source | pd.DataFrame,
-    other: Source | pd.DataFrame | None = None,
+    other: Other = None,
     *,
     resample: str | None = None,
     features: Features | None = None,
@@ -120,9 +109,8 @@ def join_bars(
         table = np.empty((len(bars), len(names)))
         table[np.concatenate(rows)] = np.concatenate(joined)
         return pd.DataFrame(table, bars.index, list(names))
-    return _with_features(own, names, joined).noting(
-        *(() if other is None else _remarks(own, source, peers, closes, settings))
-    )
+    remarks = [] if other is None else _remarks(own, source, peers, closes, settings)
+    return _with_features(own, names, joined).noting(*remarks)
 
 
 def _of_frame(frame: pd.DataFrame) -> tuple[Bars, list[np.ndarray]]:
@@ -260,7 +248,7 @@ def _closing_times(peer: Series, times: Integers, lag: int | None, settings: Set
     steps = np.diff(stamps)
     longest = steps[steps < 1.2 * bar_length_ns(peer.time)].max()
     following = np.append(stamps[1:], stamps[-1] + longest)[np.searchsorted(stamps, times)]
-    return np.asarray(np.minimum(times + longest, following))
+    return np.minimum(times + longest, following)
 
 
 def _checked_names(computed: dict[Series, _Columns], taken: Sequence[str]) -> tuple[str, ...]:
@@ -279,16 +267,12 @@ def _checked_names(computed: dict[Series, _Columns], taken: Sequence[str]) -> tu
     return names
 
 
-def _span(bars: Bars) -> tuple[np.datetime64, np.datetime64]:
-    return min(one.time[0] for one in bars.series), max(one.time[-1] for one in bars.series)
-
-
 def _check_overlap(own: Bars, source: Bars, may_be_cut_short: bool) -> None:
     """Refuse markets with no time in common. A feature function also runs on the first rows, which may all be older."""
-    (first, last), (other_first, other_last) = _span(own), _span(source)
+    (first, last), (other_first, other_last) = time_span(own.series), time_span(source.series)
     other_end = other_last + np.timedelta64(bar_length_ns(source.series[0].time), "ns")
     if other_end < first or (last < other_first and not may_be_cut_short):
-        spans = [" to ".join(iso_time(time, own.zoned) for time in _span(bars)) for bars in (own, source)]
+        spans = [" to ".join(iso_time(time, own.zoned) for time in time_span(bars.series)) for bars in (own, source)]
         raise FoxrlError(
             f"The bars run from {spans[0]} and the other market from {spans[1]}, so they have no time in common. Give "
             "data of the same period."

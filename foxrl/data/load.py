@@ -12,9 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data import audit
-from foxrl.data.bars import Bars
+from foxrl.data.bars import Bars, time_span
 from foxrl.data.calendar import HOUR_NS, nanoseconds
-from foxrl.data.reading.blocks import split_blocks
 from foxrl.data.reading.files import Budget, read_files
 from foxrl.data.reading.formats import read_tables
 from foxrl.data.reading.frames import read_frame
@@ -23,14 +22,12 @@ from foxrl.data.reading.periods import empty_period, in_period, timing_of, with_
 from foxrl.data.reading.rows import Findings, Piece, read_rows
 from foxrl.data.reading.series import assemble, empty_values, fill_features, finish, share_dates
 from foxrl.data.reading.settings import Settings, check_options, check_symbols, is_wanted
-from foxrl.data.reading.symbols import group_by_symbol
+from foxrl.data.reading.symbols import group_by_symbol, split_blocks
 from foxrl.data.reading.table import Table
 from foxrl.errors import FoxrlError, MissingFeatureError
 
-_Unread = str | os.PathLike[str] | pd.DataFrame
 
-
-def load_bars(source: _Unread | Bars, **options: Any) -> Bars:
+def load_bars(source: str | os.PathLike[str] | pd.DataFrame | Bars, **options: Any) -> Bars:
     """Read price bars.
 
     Args:
@@ -46,10 +43,6 @@ def load_bars(source: _Unread | Bars, **options: Any) -> Bars:
     settings = check_options(options)
     if isinstance(source, Bars):
         return _narrow(source, settings)
-    return _read(source, settings)
-
-
-def _read(source: _Unread, settings: Settings) -> Bars:
     notes = Notes()
     tables: Iterator[tuple[Table, PurePath | None]]
     if isinstance(source, pd.DataFrame | pd.Series):
@@ -67,7 +60,7 @@ def _read(source: _Unread, settings: Settings) -> Bars:
         pieces = _pieces(tables, settings, findings, notes)
         pa.default_memory_pool().release_unused()
         if not pieces and findings.span and not findings.symbols and (settings.start or settings.end):
-            raise empty_period(label, min(findings.span), max(findings.span))
+            raise empty_period(label, findings.span)
         by_symbol = group_by_symbol(pieces, label, settings, findings, notes)
     except FoxrlError as error:
         error.args = (f"{error} {notes.possible_cause}".rstrip(),)  # in place, to keep its type and attributes
@@ -141,7 +134,7 @@ def _pieces(
 
 
 def _is_zoned(pieces: list[Piece]) -> bool:
-    files = {piece.zoned: piece.label for piece in pieces}
+    files = {piece.zoned: piece.origin.label for piece in pieces}
     if len(files) > 1:
         raise FoxrlError(
             f"{files[False]}: the times have no zone, but those of {files[True]} have one. "
@@ -185,8 +178,7 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
                 roles = {index: name for index, name in enumerate(names) if name == "volume"}
                 series.append(finish(one, bars.source, settings, roles, notes))
     if not series:
-        ends = [int(nanoseconds(one.time)[index]) for one in bars.series for index in (0, -1)]
-        raise empty_period(bars.source, min(ends), max(ends))
+        raise empty_period(bars.source, time_span(bars.series))
     symbols = {one.symbol for one in series}
     empty = [
         one._replace(times=one.times[inside])

@@ -5,9 +5,8 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.data.bars import Series, timeline
+from foxrl.data.bars import Integers, Series, timeline
 
 
 class Rows(NamedTuple):
@@ -29,7 +28,7 @@ Window = Sequence[Rows]
 class Packed(Sequence[Rows]):
     """A window as one array, which a study of many symbols and markets can shift and look up with no loop."""
 
-    def __init__(self, table: NDArray[np.int64]) -> None:
+    def __init__(self, table: Integers) -> None:
         self.table, self._key = table, table.tobytes()
 
     def __len__(self) -> int:
@@ -54,7 +53,7 @@ class Packed(Sequence[Rows]):
         return isinstance(other, Packed) and self._key == other._key
 
 
-def table_of(window: Window) -> NDArray[np.int64]:
+def table_of(window: Window) -> Integers:
     """The window as an array of [parts, 3]: each part's series, start and stop."""
     if isinstance(window, Packed):
         return window.table
@@ -100,9 +99,9 @@ def shifted(window: Window, first_series: int) -> Window:
     return Packed(table_of(window) + np.array([first_series, 0, 0]))
 
 
-def bars_by_part(window: Window) -> NDArray[np.int64]:
+def bars_by_part(window: Window) -> Integers:
     _, start, stop = table_of(window).T
-    return np.asarray(stop - start)
+    return stop - start
 
 
 def bar_count(window: Window) -> int:

@@ -1,7 +1,7 @@
 """Made-up markets whose edge is known (docs/synthetic-markets.md)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,29 +19,28 @@ class SyntheticMarket:
     volatility: Floats  # of the next bar, likewise
 
 
-@dataclass
 class _Draw:
     """A market under construction. Returns, edges and shocks are in units of the bar's volatility."""
 
-    generator: np.random.Generator
-    strength: float
-    volatility: Floats
-    spread: Floats  # each bar's own multiple of it; unequal spreads give fat tails
-    shocks: Floats
-    columns: dict[str, Floats] = field(default_factory=dict)
+    def __init__(self, generator: np.random.Generator, count: int, strength: float, recipe: "_Recipe") -> None:
+        self.generator = generator
+        self.strength = strength
+        self.columns: dict[str, Floats] = {}
+        self.volatility = np.full(count, recipe.volatility)
+        self.spread = np.ones(count)  # each bar's own multiple of it; unequal spreads give fat tails
+        if recipe.rough:
+            self.volatility *= np.exp(0.35 * self.ar1_noise(0.99))
+            self.spread = np.sqrt(3 / generator.chisquare(5, count))  # Student's t, 5 degrees of freedom, variance 1
+        self.shocks = self.spread * generator.standard_normal(count)
 
     def ar1_noise(self, persistence: float) -> Floats:
-        return _ar1_noise(self.generator, len(self.shocks), persistence)
+        return _filtered(self.generator.standard_normal(len(self.spread)) * np.sqrt(1 - persistence**2), persistence)
 
 
 def _filtered(values: Floats, persistence: float) -> Floats:
     """The values through an AR(1) filter: y[t] = persistence * y[t - 1] + values[t]."""
     taps = int(np.log(1e-7) / np.log(max(abs(persistence), 1e-7))) + 1
     return np.asarray(np.convolve(values, persistence ** np.arange(taps))[: len(values)], np.float64)
-
-
-def _ar1_noise(generator: np.random.Generator, count: int, persistence: float) -> Floats:
-    return _filtered(generator.standard_normal(count) * np.sqrt(1 - persistence**2), persistence)
 
 
 def _delayed(values: Floats) -> Floats:
@@ -142,11 +141,7 @@ def make_market(name: str, count: int = DEFAULT_BARS, seed: int = 0, strength: f
         return SyntheticMarket(Bars(symbols, columns, False, f"data={name}", (note,)), *truth)
     recipe = RECIPES[name]
     generator = np.random.default_rng([seed, *_SEED_KEYS.get(name, name.encode())])
-    volatility, spread = np.full(count, recipe.volatility), np.ones(count)
-    if recipe.rough:
-        volatility *= np.exp(0.35 * _ar1_noise(generator, count, 0.99))
-        spread = np.sqrt(3 / generator.chisquare(5, count))  # Student's t with 5 degrees of freedom, variance 1
-    draw = _Draw(generator, strength, volatility, spread, spread * generator.standard_normal(count))
+    draw = _Draw(generator, count, strength, recipe)
     returns, expected = recipe.edge(draw)
 
     # Within a bar the price is a Brownian bridge, so that stops and limits find no edge that was not planted.

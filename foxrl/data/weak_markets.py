@@ -36,7 +36,7 @@ def smoothed(values: Floats, keeps: float) -> Floats:
     """The values through an AR(1) filter: y[t] = keeps * y[t - 1] + values[t]."""
     from scipy.signal import lfilter
 
-    return np.asarray(lfilter([1.0], [1.0, -keeps], values, axis=0))
+    return lfilter([1.0], [1.0, -keeps], values, axis=0)
 
 
 # An edge gives the next bar's expected return at each close, from what is known by then.
@@ -63,44 +63,44 @@ def _volume(draw: _Draw) -> Floats:
     """An edge by which the last week's move goes on in thin trading, and turns in heavy trading."""
     heavy = draw.ar1_noise(0.7)
     draw.volume = draw.volume * np.exp(0.5 * heavy)
-    return np.asarray(-0.08 * heavy * smoothed(draw.shocks, 0.85) * np.sqrt(1 - 0.85**2))
+    return -0.08 * heavy * smoothed(draw.shocks, 0.85) * np.sqrt(1 - 0.85**2)
 
 
 def _relative(size: float, memory: float) -> Edge:
     def edge(draw: _Draw) -> Floats:
         apart = smoothed(draw.shocks - draw.shocks.mean(axis=1, keepdims=True), 1 - 1 / memory)
-        return np.asarray(size * apart / max(apart.std(), 1e-12))
+        return size * apart / max(apart.std(), 1e-12)
 
     return edge
 
 
 def _ranked(draw: _Draw) -> Floats:
     value = draw.add_columns("value", "decoy", keeps=0.99)[0]
-    return np.asarray(0.012 * (value - value.mean(axis=1, keepdims=True)))
+    return 0.012 * (value - value.mean(axis=1, keepdims=True))
 
 
 def _agreement(draw: _Draw) -> Floats:
     first, second, _ = draw.add_columns("first", "second", "decoy", keeps=0.7)
-    return np.asarray(0.24 * np.tanh(1.5 * first) * np.tanh(1.5 * second))
+    return 0.24 * np.tanh(1.5 * first) * np.tanh(1.5 * second)
 
 
 def _extremes(draw: _Draw) -> Floats:
     signal = draw.add_columns("signal", "decoy", keeps=0.7)[0]
-    return np.asarray(0.25 * (np.minimum(np.abs(signal), 2) - 0.781))
+    return 0.25 * (np.minimum(np.abs(signal), 2) - 0.781)
 
 
 def _switch(draw: _Draw) -> Floats:
     state = draw.add_columns("state", "decoy", keeps=0.95)[0]
-    return np.asarray(0.16 * np.sign(state) * np.clip(draw.shocks, -2, 2))
+    return 0.16 * np.sign(state) * np.clip(draw.shocks, -2, 2)
 
 
 def _large_moves(draw: _Draw) -> Floats:
     """An edge by which large moves turn, and small ones go on by just as much as leaves no correlation."""
-    return np.asarray(0.3 * np.clip(draw.shocks, -3, 3) * (0.546 - (np.abs(draw.shocks) > 1.5)))
+    return 0.3 * np.clip(draw.shocks, -3, 3) * (0.546 - (np.abs(draw.shocks) > 1.5))
 
 
 def _wave(draw: _Draw) -> Floats:
-    return np.asarray(0.2 * np.sin(3 * draw.add_columns("signal", "decoy", keeps=0.7)[0]))
+    return 0.2 * np.sin(3 * draw.add_columns("signal", "decoy", keeps=0.7)[0])
 
 
 def _nothing(draw: _Draw) -> Floats:
@@ -147,7 +147,7 @@ def make_weak_market(
     def shocks() -> Floats:
         """Draws of Student's t with 7 degrees of freedom, of variance 1, with a part that all symbols share."""
         common, own = (generator.standard_t(7, size) * np.sqrt(5 / 7) for size in ((count, 1), shape))
-        return np.asarray(np.sqrt(recipe.correlation) * common + np.sqrt(1 - recipe.correlation) * own)
+        return np.sqrt(recipe.correlation) * common + np.sqrt(1 - recipe.correlation) * own
 
     gaps, bodies = np.sqrt(_OVERNIGHT) * shocks(), np.sqrt(1 - _OVERNIGHT) * shocks()
     draw = _Draw(generator, days, gaps + bodies, generator.lognormal(12, 0.15, shape))

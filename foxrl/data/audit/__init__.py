@@ -3,20 +3,17 @@
 The audit changes no bar. It warns, which puts a doubt on every verdict, and refuses only times that the prices
 contradict. Sizes are judged against the symbol's own usual moves, so one rule serves minutes and months.
 
-order    the rows' order against their times
-dates    holes, stray dates and impossible eras
+times    impossible eras, holes, stray dates, and the rows' order against their times
 prices   each price against its neighbours, opens against closes, and repaired ranges
 jumps    splits, rolls and changes of unit
 symbols  the symbols against one another
-moves    what the checks measure
-outliers which wild prices are too wild for chance
+moves    what the checks measure, and which wild prices are too wild for chance
 """
 
 import numpy as np
 
-from foxrl.data.audit import dates, jumps, order, prices
-from foxrl.data.audit.moves import Moves
-from foxrl.data.audit.outliers import Outliers
+from foxrl.data.audit import jumps, prices, times
+from foxrl.data.audit.moves import Moves, Outliers
 from foxrl.data.audit.symbols import check_together
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.series import Assembled
@@ -32,14 +29,14 @@ def check_series(assembled: Assembled, settings: Settings, outliers: Outliers, n
         return
     outliers.bars += len(assembled.series)
     moves = Moves(assembled, outliers, notes)
-    dates.check_era(moves)
-    dates.check_holes(moves)
-    order.check_sorting(moves, assembled, refuse=settings.order != "time")
+    times.check_era(moves)
+    times.check_holes(moves)
+    times.check_sorting(moves, assembled, refuse=settings.order != "time")
     prices.check_repairs(moves)
     prices.check_digits(moves)
     prices.check_spikes(moves)
     prices.check_opens(moves)
-    order.check_joins(moves)
+    times.check_joins(moves)
     jumps.check_rolls(moves)
     jumps.check_stated_moves(moves)
     jumps.check_jumps(moves)

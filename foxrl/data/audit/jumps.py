@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, percent, side_medians, suspects
-from foxrl.data.audit.outliers import tail
-from foxrl.data.bars import Floats
+from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, percent, side_medians, suspects, tail
+from foxrl.data.bars import Floats, Integers, Mask
 from foxrl.data.calendar import DAY_NS
-from foxrl.data.reading.table import Integers, Mask
 
 # Shares after to shares before, and how far the day's own move may take the price from that ratio.
 _SMALL_SPLITS = {(5, 4): 0.015, (4, 3): 0.015}
@@ -46,7 +44,8 @@ def check_rolls(moves: Moves) -> None:
         )
         moves.explained[rows] = True
     else:
-        moves.note(rows, "Changes of contract or symbol, whose gaps are like any others and are traded as moves")
+        what = "Changes of contract or symbol, whose gaps are like any others and are traded as moves"
+        moves.notes.count(what, len(rows), moves.place(rows[0]))
 
 
 def check_stated_moves(moves: Moves) -> None:

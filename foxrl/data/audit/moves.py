@@ -1,21 +1,41 @@
 """One symbol's moves, as logarithms, and the one way that a check reports on them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from foxrl.data.audit.outliers import Outliers
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Integers
 from foxrl.data.calendar import bar_length_ns, iso_time, nanoseconds
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.series import Assembled
-from foxrl.data.reading.table import Integers
 
 _SAMPLE = 100_000
 _MOST_SUSPECTS = 20_000
 NEARBY = 20  # bars on each side, which say what is usual at a place
 NEVER_REAL = np.log(8)
+_FALSE_ALARMS = 0.002  # of each kind of finding in a source
+_LEAST_BARS = 20
+
+
+@dataclass
+class Outliers:
+    """The wild prices of all the symbols, judged together: the more bars, the more of them a market makes."""
+
+    bars: int = 0
+    found: dict[tuple[str, str], list[tuple[float, str]]] = field(default_factory=dict)  # p-values and places, by kind
+
+    def report(self, notes: Notes) -> None:
+        """Warn of those that the Benjamini-Hochberg procedure rejects, so faults of a kind bear one another out."""
+        for (what, advice), found in self.found.items():
+            p_values = np.sort([p_value for p_value, _ in found])
+            limit = p_values[p_values * self.bars <= _FALSE_ALARMS * np.arange(1, len(found) + 1)].max(initial=-1)
+            if faults := [place for p_value, place in found if p_value <= limit]:
+                notes.count(what, len(faults), faults[0], "warning", advice)
+            if others := [place for p_value, place in found if p_value > limit]:
+                wild = "Wild prices that may be real among so many bars, or may be splits or bad prints"
+                notes.count(wild, len(others), others[0])
 
 
 class Moves:
@@ -23,7 +43,7 @@ class Moves:
 
     def __init__(self, assembled: Assembled, outliers: Outliers, notes: Notes) -> None:
         series, self._outliers = assembled.series, outliers
-        self.series, self.hints, self._zoned, self._notes = series, assembled.hints, assembled.zoned, notes
+        self.series, self.hints, self._zoned, self.notes = series, assembled.hints, assembled.zoned, notes
         self.level = np.log(series.close)
         self.move = np.diff(self.level, prepend=self.level[0])  # from the close before to the close
         self.gap = np.log(series.open) - self.level + self.move  # from the close before to the open
@@ -60,19 +80,15 @@ class Moves:
     def warn(self, rows: Integers, what: str, detail: Callable[[int], str], advice: str) -> None:
         """Warn of these rows, if any. `detail` describes the first of them, between the symbol and the time."""
         if len(rows):
-            self._notes.warn(what, len(rows), self._place(int(rows[0]), detail), advice)
+            self.notes.count(what, len(rows), self.place(rows[0], detail(rows[0])), "warning", advice)
 
     def suspect(self, rows: Integers, p_values: Floats, what: str, detail: Callable[[int], str], advice: str) -> None:
         """Record rows to be judged as `Outliers`, each with its probability at any one bar of a sound market."""
         for row, p_value in zip(rows.tolist(), p_values.tolist(), strict=True):
-            self._outliers.add(what, advice, p_value, self._place(row, detail))
+            self._outliers.found.setdefault((what, advice), []).append((p_value, self.place(row, detail(row))))
 
-    def _place(self, row: int, detail: Callable[[int], str]) -> str:
-        return " ".join(filter(None, (self.series.symbol, detail(row), "on", self.when(row))))
-
-    def note(self, rows: Integers, what: str) -> None:
-        if len(rows):
-            self._notes.count(what, len(rows), f"{self.series.symbol} on {self.when(int(rows[0]))}")
+    def place(self, row: int, detail: str = "") -> str:
+        return " ".join(filter(None, (self.series.symbol, detail, "on", self.when(row))))
 
 
 def usual(values: Floats) -> float:
@@ -102,3 +118,18 @@ def side_medians(values: Floats, rows: Integers, width: int, absolute: bool = Fa
 
 def percent(move: float) -> str:
     return f"{np.expm1(min(move, 100)):+,.{0 if abs(move) > 0.1 else 1}%}"
+
+
+def tail(values: Floats, sizes: Floats) -> Floats:
+    """The share of bars at which these values would pass each size, if their largest go on by the cubic law.
+
+    The chance of a market's move falls with the cube of its size. A few bars say nothing of it, and give zero.
+    """
+    count = len(values)
+    if count < _LEAST_BARS or not len(sizes) or not values.any():
+        return np.zeros(len(sizes))
+    values, rank = np.abs(values), max(count // 200, min(10, count // 10))
+    by_largest = 1.3 * rank / count * np.partition(values, -rank)[-rank] ** 3
+    # Many faults would pass for a fat tail. The median does not feel them.
+    by_median = 12 * np.median(values[values > 0]) ** 3
+    return min(by_largest, by_median) / np.maximum(np.abs(sizes), 1e-9) ** 3

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, percent, side_medians, suspects
-from foxrl.data.audit.outliers import tail
-from foxrl.data.bars import Floats
-from foxrl.data.reading.table import Integers
+from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, percent, side_medians, suspects, tail
+from foxrl.data.bars import Floats, Integers
 
 # A price is a spike if, for one of its pairs, it is this factor away from its neighbours and this many usual ranges.
 # Real highs and lows stray furthest. A bar is blamed on the last of these that is a spike.

@@ -17,7 +17,7 @@ def check_together(series: list[Series], in_source: Iterable[str], notes: Notes)
     # A file of the latest time alone has one bar of each.
     for one in series if any(len(one) > 1 for one in series) else ():
         advice = "It may be a mistyped symbol. Correct it, or choose the others with data.symbols=."
-        notes.warn("symbols with a single bar", int(len(one) == 1), one.symbol, advice)
+        notes.count("symbols with a single bar", int(len(one) == 1), one.symbol, "warning", advice)
     spans = sorted((one.time[0], one.time[-1]) for one in series)
     if all(earlier[1] < later[0] for earlier, later in itertools.pairwise(spans)):
         notes.say(
@@ -39,12 +39,9 @@ def _check_names(kept: list[str], in_source: Iterable[str], notes: Notes) -> Non
     for symbol in (*kept, *sorted(set(in_source) - wanted)):
         # They are kept apart, since BCpC and BCPC are different shares.
         if (other := alike.setdefault(key(symbol), symbol)) != symbol and other in wanted:
-            notes.warn(
-                "symbols that differ from another only in case, accents, punctuation or the width of their letters",
-                1,
-                f"{symbol} and {other}",
-                "They were read as two symbols, each without the other's bars. If they are one, spell them alike.",
-            )
+            what = "symbols that differ from another only in case, accents, punctuation or the width of their letters"
+            advice = "They were read as two symbols, each without the other's bars. If they are one, spell them alike."
+            notes.count(what, 1, f"{symbol} and {other}", "warning", advice)
 
 
 def _check_stamps(series: list[Series], length_ns: int, notes: Notes) -> None:

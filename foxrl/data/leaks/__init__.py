@@ -36,7 +36,7 @@ def find_leaks(bars: Bars, window: Window) -> list[Leak]:
         return []
     longest = sorted(parts, key=len, reverse=True)[: max(len(parts) // 2, _MOST_SYMBOLS)]
     chosen = np.linspace(0, len(longest) - 1, min(len(longest), _MOST_SYMBOLS)).astype(int)
-    sample = [LogPrices.of(longest[index]) for index in chosen]
+    sample = [LogPrices(longest[index]) for index in chosen]
     found: dict[str, Leak] = {}
     slower = (partial(scan, sample) for scan in (stepped_leaks, smoothed_leaks, turning_leaks))
     for scan in (partial(direct_leaks, parts), *slower):

@@ -6,15 +6,7 @@ import numpy as np
 import scipy
 
 from foxrl.data.bars import Floats, Series
-from foxrl.data.leaks.measures import (
-    FURTHEST_BAR,
-    Leak,
-    changes,
-    design_effect,
-    innovations,
-    later_return,
-    ranked,
-)
+from foxrl.data.leaks.measures import FURTHEST_BAR, Leak, changes, design_effect, innovations, later_return, ranked
 
 # A correlation is a leak if it is this large, and also this many standard errors from 0.
 _MIN_CORRELATION, _MIN_SLOW_CORRELATION, _MIN_T = 0.3, 0.5, 6.0

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
-from foxrl.data.bars import Floats, Series
+from foxrl.data.bars import Floats, Integers, Series
 from foxrl.data.calendar import nanoseconds
-
-Integers = NDArray[np.int64]
 
 FURTHEST_BAR = 256
 _MOST_LAGS, _FITTED_BARS, _SCALE_ROWS = 24, 20_000, 24
@@ -30,19 +27,13 @@ class Leak:
         )
 
 
-@dataclass(frozen=True, eq=False)
 class LogPrices:
-    series: Series
-    time: Integers
-    log_close: Floats
-    moved: Integers  # the bars whose close differs from the one before
-    innovation_sum: Floats  # the running sum of `innovations`
-
-    @classmethod
-    def of(cls, series: Series) -> "LogPrices":
-        log_close = np.log(series.close)
-        moved = np.flatnonzero(changes(log_close))
-        return cls(series, nanoseconds(series.time), log_close, moved, np.cumsum(innovations(series)))
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        self.time = nanoseconds(series.time)
+        self.log_close = np.log(series.close)
+        self.moved = np.flatnonzero(changes(self.log_close))  # the bars whose close differs from the one before
+        self.innovation_sum = np.cumsum(innovations(series))
 
 
 def innovations(series: Series) -> Floats:
@@ -61,7 +52,7 @@ def innovations(series: Series) -> Floats:
     # Shrunk a little, since an open that repeats the last close makes two of those columns the same.
     weights = _ridge_weights(before, latest, shrinkage=1e-3)
     fitted = np.convolve(clipped, np.append(0, weights[:lags]))[: len(returns)]
-    return np.asarray(returns - fitted - sum(w * shape for w, shape in zip(weights[lags:], shapes, strict=True)))
+    return returns - fitted - sum(w * shape for w, shape in zip(weights[lags:], shapes, strict=True))
 
 
 def changes(values: Floats) -> Floats:
@@ -79,7 +70,7 @@ def trailing_size(values: Floats) -> Floats:
     sums = np.cumsum(np.abs(values))
     sums[_SCALE_ROWS:] -= sums[:-_SCALE_ROWS].copy()
     sizes = sums / np.minimum(np.arange(1, len(values) + 1), _SCALE_ROWS)
-    return np.asarray(np.maximum(sizes, 0.01 * sizes.mean() or 1.0))
+    return np.maximum(sizes, 0.01 * sizes.mean() or 1.0)
 
 
 def ranked(values: Floats) -> Floats:
@@ -94,7 +85,7 @@ def ranked(values: Floats) -> Floats:
     ranks: Floats = np.empty(len(order))
     ranks[order] = np.repeat(starts % rows.shape[1] + (ties - rows.shape[1]) / 2, ties)
     ranks = ranks.reshape(values.shape)
-    return np.asarray(ranks / np.maximum(ranks.std(axis=-1, keepdims=True), 1e-9))
+    return ranks / np.maximum(ranks.std(axis=-1, keepdims=True), 1e-9)
 
 
 def _ridge_weights(known: Floats, values: Floats, shrinkage: float = 1e-10) -> Floats:
@@ -105,7 +96,7 @@ def _ridge_weights(known: Floats, values: Floats, shrinkage: float = 1e-10) -> F
 def residuals(values: Floats, known: Floats) -> Floats:
     """The residuals of a least-squares fit to the known columns. Zero where they are only rounding."""
     left = values - known @ _ridge_weights(known, values)
-    return np.asarray(left * ((left**2).sum(axis=0) > 1e-14 * (values**2).sum(axis=0)))
+    return left * ((left**2).sum(axis=0) > 1e-14 * (values**2).sum(axis=0))
 
 
 def basis(columns: Floats) -> Floats:
@@ -113,7 +104,7 @@ def basis(columns: Floats) -> Floats:
     columns = columns / np.maximum(np.sqrt((columns**2).sum(axis=0)), 1e-300)
     sizes, directions = np.linalg.eigh(columns.T @ columns)
     kept = sizes > 1e-12
-    return np.asarray(columns @ (directions[:, kept] / np.sqrt(sizes[kept])))
+    return columns @ (directions[:, kept] / np.sqrt(sizes[kept]))
 
 
 def f_test(correlation: float, columns: int, rows: float) -> float:

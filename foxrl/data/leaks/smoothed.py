@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Integers
 from foxrl.data.leaks.measures import (
     FURTHEST_BAR,
-    Integers,
     Leak,
     LogPrices,
     basis,

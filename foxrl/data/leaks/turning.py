@@ -10,8 +10,8 @@ from itertools import product
 import numpy as np
 import scipy
 
-from foxrl.data.bars import Floats
-from foxrl.data.leaks.measures import Integers, Leak, LogPrices, changes, later_return
+from foxrl.data.bars import Floats, Integers
+from foxrl.data.leaks.measures import Leak, LogPrices, changes, later_return
 
 _MOST_CHANGING, _LEAST_AGREEING, _MAX_P_VALUE = 0.5, 0.7, 1e-9
 _HORIZONS = (1, 2, 5, 20)
@@ -43,7 +43,7 @@ def turning_leaks(sample: list[LogPrices], columns: dict[str, int]) -> Iterator[
 def _marks(marked: np.ndarray, horizon: int) -> Integers:
     """The marked bars that have a whole move before and after, and whose later move does not overlap the last one's."""
     bars = np.flatnonzero(marked[:-horizon])
-    return np.asarray(bars[np.diff(bars, prepend=0) >= horizon])
+    return bars[np.diff(bars, prepend=0) >= horizon]
 
 
 def _moves(prices: LogPrices, rows: slice, horizon: int) -> tuple[Floats, Floats]:

@@ -1,8 +1,7 @@
 """The stages behind `foxrl.data.load.load_bars`. Each module imports only from those listed below it.
 
 series      a symbol's pieces as one series: sorted, adjusted and filled
-blocks      tables stacked under their own titles
-symbols     which pieces are of one symbol, and its name
+symbols     which pieces or stacked tables are of one symbol, and its name
 rows        a table's cells parsed and checked, as a piece for each symbol
 screen      which rows are kept, dropped or refused
 columns     which column is which

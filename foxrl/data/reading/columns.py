@@ -25,7 +25,7 @@ from foxrl.data.reading.notes import Notes, listing, quoted, suggestion
 from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import Column, Table, as_text, column_of, matches, sample, sample_texts
-from foxrl.data.reading.vocabulary import has_close, hint_of, key, meaning, part_of, role_of, split_name, split_side
+from foxrl.data.reading.vocabulary import HINT_OF, PART_OF, has_close, key, meaning, role_of, split_name, split_side
 from foxrl.errors import FoxrlError, MissingFeatureError
 from foxrl.wording import counted
 
@@ -304,7 +304,7 @@ def _value_roles(table: Table, names: Names, features: list[int], settings: Sett
 def _hints(
     table: Table, names: Names, roles: dict[str, int], features: list[int], settings: Settings
 ) -> dict[str, int]:
-    hints = {hint: index for index, name in reversed(names.items()) if (hint := hint_of(name))}
+    hints = {hint: index for index, name in reversed(names.items()) if (hint := HINT_OF.get(key(name)))}
     if settings.columns.get("symbol") is False and (symbols := _candidates(names, "symbol")):
         hints.setdefault("contract", symbols[0][1])
     if "adj_close" in roles or settings.columns.get("adj_close") is False or not settings.adjust:
@@ -363,8 +363,9 @@ def join_parts(table: Table, settings: Settings, notes: Notes) -> tuple[Table, S
     """The table with the joined columns at its end, and settings that give them their roles."""
     if len(table.names) != len(table.columns) or table.tickers:
         return table, settings
-    found = {part: index for index, name in enumerate(table.names) if (part := part_of(name))}
-    if {"year", "month"} <= set(found) and "date" in (keys := list(map(key, table.names))):
+    keys = list(map(key, table.names))
+    found = {PART_OF[name]: index for index, name in enumerate(keys) if name in PART_OF}
+    if {"year", "month"} <= set(found) and "date" in keys:
         found.setdefault("day", keys.index("date"))
 
     def run(*parts: str) -> list[int]:

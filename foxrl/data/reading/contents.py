@@ -71,7 +71,7 @@ def holds_packed_dates(table: Table, index: int) -> bool:
     column = table.columns[index]
     if index + 1 == len(table.columns) or not _all_match(column, r"\d{5,6}") or stays_near(table, index, index + 1):
         return False
-    if any(map(holds_times, table.columns[index + 1 : index + 2])):
+    if holds_times(table.columns[index + 1]):
         return False
     return all(looks_like_time("/".join(re.findall("..", text.zfill(6)))) for text in _texts(column))
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from foxrl.data.bars import Integers
 from foxrl.data.calendar import DAY_NS, SECOND_NS
 from foxrl.data.reading.notes import Notes, UndecidedError, quoted
-from foxrl.data.reading.table import Column, Integers, as_text, distinct
+from foxrl.data.reading.table import Column, as_text, distinct
 from foxrl.data.reading.vocabulary import key
 from foxrl.data.reading.zones import NO_TIME
 
@@ -34,6 +35,7 @@ DATE_AND_CLOCK = (
 )
 PACKED_DATE_AND_CLOCK = r"^(?P<date>\d{8}|\d{4}-\d\d-\d\d)[ T_-](?P<clock>\d{4}(?:\d\d)?(?:\D.*)?)$"
 ORDERS = {"dayfirst": "dmy", "monthfirst": "mdy", "yearfirst": "ymd"}
+_OPTIONS = {order: option for option, order in ORDERS.items()}
 
 _MONTH_NAMES = (
     "january januar janvier enero janeiro gennaio januari jänner styczeń stycznia ocak январь января",
@@ -189,7 +191,7 @@ def _settle_order(
     if left == ["dmy", "ymd"] and re.search(r"[^\W\d]", texts[example]):
         return _announce("dmy", "spreadsheets write them so, though the column would also fit year first", notes)
     choices = " or ".join(
-        f"data.time_format={_option(order)} for {np.datetime64(int(readings[order][example]), 'D')}" for order in left
+        f"data.time_format={_OPTIONS[order]} for {np.datetime64(int(readings[order][example]), 'D')}" for order in left
     )
     raise UndecidedError(
         f"{where(example)}: the date {quoted(texts[example])} is ambiguous, and no other date tells whether the day "
@@ -213,12 +215,8 @@ def _evenly_spread(days: Integers) -> bool:
     return len(steps) < 12 or bool(steps.max() < max(100, 3 * np.median(steps)))
 
 
-def _option(order: str) -> str:
-    return next(name for name, letters in ORDERS.items() if letters == order)
-
-
 def _announce(order: str, reason: str, notes: Notes) -> str:
-    option = _option(order)
+    option = _OPTIONS[order]
     notes.say(f"Dates were read {option.removesuffix('first')} first (data.time_format={option}): {reason}.")
     return order
 

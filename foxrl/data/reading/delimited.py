@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from foxrl.data.bars import Integers
 from foxrl.data.reading.dates import looks_like_time
 from foxrl.data.reading.files import Budget
 from foxrl.data.reading.header import HEAD_ROWS, Header, Row, find_header, is_data_row
 from foxrl.data.reading.notes import NoBarsError, Notes, quoted
 from foxrl.data.reading.numbers import looks_like_number
-from foxrl.data.reading.table import Integers, Table, as_mask
+from foxrl.data.reading.table import Table, as_mask
 from foxrl.data.reading.vocabulary import has_close
 from foxrl.errors import FoxrlError
 

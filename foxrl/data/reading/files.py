@@ -56,15 +56,14 @@ class Budget:
                 "memory), or give fewer files."
             )
 
-    def spend(self, size: int, label: str) -> None:
-        self.check(size, label)
-        self._left -= size
+    def spend(self, size: int, label: str, counted: str = "after decompression") -> None:
+        self.check(size, label, counted)
+        self._left -= max(0, size)
 
     def spend_on_empty_cells(self, count: int, label: str) -> None:
         """Charge for cells that a file leaves out. They take no room in it, but as much time and memory as any."""
-        size = max(0, count) * _EMPTY_CELL_BYTES
-        self.check(size, label, "with its empty cells. Delete stray cells and empty rows and columns, if it has any")
-        self._left -= size
+        counted = "with its empty cells. Delete stray cells and empty rows and columns, if it has any"
+        self.spend(count * _EMPTY_CELL_BYTES, label, counted)
 
 
 @dataclass

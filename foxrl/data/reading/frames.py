@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def _parquet_parts(data: bytes, label: str, budget: Budget) -> Iterator[pa.Table
     cells = about.num_rows * about.num_columns
     in_lists = sum(one.num_values for one in chunks) - cells
     stated = max(sum(group.total_byte_size for group in groups), cells * _CELL_BYTES + in_lists * _ITEM_BYTES)
-    budget.spend(max(0, stated - len(data)), label)
+    budget.spend(stated - len(data), label)
     # Text stays in its dictionary until it is cut short. Text that is stored by its differences has none.
     texts = [one for one in chunks if one.physical_type == "BYTE_ARRAY"]
     by_difference = {one.path_in_schema for one in texts if any(name.startswith("DELTA") for name in one.encodings)}
@@ -81,7 +82,7 @@ def _feather_parts(data: bytes, label: str, budget: Budget) -> Iterator[pa.Table
     sizes = words[:-1][np.isin(words.view("<u4")[2::2], _FRAME_MAGIC)]
     stated = int(sizes[(sizes > 0) & (sizes < 1 << 40)].sum())
     cells = fragment.count_rows() * len(fragment.physical_schema)
-    budget.spend(max(0, max(stated, cells * _CELL_BYTES) - len(data)), label)
+    budget.spend(max(stated, cells * _CELL_BYTES) - len(data), label)
     file = pa.ipc.open_file(pa.BufferReader(data))
     for index in range(file.num_record_batches):
         yield pa.Table.from_batches([file.get_batch(index)])
@@ -104,7 +105,7 @@ def _decoded(cells: pa.DictionaryArray, label: str, budget: Budget) -> pa.Array:
     values = _cut_short(cells.dictionary)
     if is_text(values) or pa.types.is_binary(values.type):
         size = pc.sum(pc.binary_length(values).take(cells.indices)).as_py() or 0
-        budget.spend(max(0, size - values.nbytes - len(cells) * _CELL_BYTES), label)
+        budget.spend(size - values.nbytes - len(cells) * _CELL_BYTES, label)
     return values.take(cells.indices)
 
 
@@ -135,12 +136,9 @@ def _only_counts(level: pd.Index) -> bool:
 def _column(values: "pd.Series[Any] | pd.Index[Any]") -> Column:
     if isinstance(values.dtype, pd.PeriodDtype):
         values = pd.PeriodIndex(values).to_timestamp()
-    if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype == object or values.dtype.kind in "mc":
-        return column_of(values.tolist())
-    try:
-        array = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError):
-        return column_of(values.tolist())
-    if pa.types.is_nested(array.type) or isinstance(array.type, pa.BaseExtensionType):
-        return column_of(values.tolist())
-    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+    if not (isinstance(values.dtype, pd.CategoricalDtype) or values.dtype == object or values.dtype.kind in "mc"):
+        with suppress(pa.ArrowException, TypeError):
+            array = pa.array(values, from_pandas=True)
+            if not (pa.types.is_nested(array.type) or isinstance(array.type, pa.BaseExtensionType)):
+                return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+    return column_of(values.tolist())

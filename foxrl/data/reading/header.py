@@ -129,13 +129,10 @@ def _read_tickers(rows: list[Row], at: int, header: Header) -> int:
         )
         if labelled or (_is_wordy(row) and (repeats or alone)):
             shared = role_of(row[0]) == "when"
-            header.tickers = ["", *_spread(row[1:])]
             header.names = [row[0] if shared else names[0] if role_of(names[0]) == "when" else "", *_spread(names[1:])]
             # reset_index() puts the time among the columns, with no ticker.
-            header.tickers = [
-                "" if role_of(name) == "when" else ticker
-                for name, ticker in zip(header.names, header.tickers, strict=True)
-            ]
+            pairs = zip(header.names, ["", *_spread(row[1:])], strict=True)
+            header.tickers = ["" if role_of(name) == "when" else ticker for name, ticker in pairs]
             top, header.start = min(at, index), max(at, index) + 1
             break
     following = rows[header.start] if header.start < len(rows) else []

@@ -3,12 +3,9 @@
 import difflib
 import os
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
-from foxrl.data.bars import Note
+from foxrl.data.bars import Kind, Note
 from foxrl.errors import FoxrlError
-
-Kind = Literal["plain", "warning", "unfinished", "cut"]
 
 
 class UndecidedError(FoxrlError):
@@ -29,15 +26,10 @@ class Notes:
     def say(self, sentence: str, kind: Kind = "plain") -> None:
         self._add((Note(sentence, kind), ""), 0, "")
 
-    def count(self, what: str, number: int, first: str, kind: Kind = "plain") -> None:
-        """Count `number` cases of `what`; `first` says where the first of them is."""
+    def count(self, what: str, number: int, first: str, kind: Kind = "plain", advice: str = "") -> None:
+        """Count `number` cases of `what`. `first` says where the first is, and `advice` gives the cause and remedy."""
         if number:
-            self._add((Note(what, kind), ""), number, first)
-
-    def warn(self, what: str, number: int, first: str, advice: str) -> None:
-        """Count cases of something that casts doubt on every result. `advice` gives the cause and the remedy."""
-        if number:
-            self._add((Note(what, "warning"), advice), number, first)
+            self._add((Note(what, kind), advice), number, first)
 
     def extend(self, other: "Notes") -> None:
         for note, (number, first) in other._entries.items():

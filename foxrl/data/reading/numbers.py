@@ -7,20 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Mask
 from foxrl.data.reading.notes import Notes, UndecidedError, quoted
-from foxrl.data.reading.table import (
-    Column,
-    Mask,
-    Table,
-    as_floats,
-    as_mask,
-    as_text,
-    is_number,
-    is_text,
-    matches,
-    sample,
-)
+from foxrl.data.reading.table import Column, Table, as_floats, as_mask, as_text, is_number, is_text, matches, sample
 
 MISSING = (
     *("null", "none", "nan", "-nan", "nat", "na", "n/a", "n.a.", "n/d", "nd", "nil", "<na>", "\\n", "missing"),

@@ -1,15 +1,17 @@
 """Finds which day or period a bar belongs to: for `start` and `end`, for resampling, and in a night session."""
 
 import datetime
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from foxrl.data.bars import BarTiming, Series
+from foxrl.data.bars import BarTiming, Integers, Mask, Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.settings import WEEK_NS, Bound, Frequency, Settings
-from foxrl.data.reading.table import Integers, Mask, Table, rows_by_symbol
+from foxrl.data.reading.table import Table, rows_by_symbol
 from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, midnights, to_wall_clock
 from foxrl.errors import FoxrlError, PeriodError
 
@@ -44,8 +46,8 @@ def in_period(times: Integers, zoned: bool, settings: Settings) -> Mask:
     return inside
 
 
-def empty_period(source: str, first: int, last: int) -> PeriodError:
-    span = " to ".join(iso_time(np.datetime64(time, "ns"), zoned=False) for time in (first, last))
+def empty_period(source: str, times: Sequence[Any]) -> PeriodError:
+    span = " to ".join(iso_time(np.datetime64(time, "ns"), zoned=False) for time in (min(times), max(times)))
     return PeriodError(f"{source}: no bars are left between data.start= and data.end=. The data runs from {span}.")
 
 

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from foxrl.data.bars import PRICES, Floats
+from foxrl.data.bars import PRICES, Floats, Integers, Mask
 from foxrl.data.calendar import DAY_NS
 from foxrl.data.reading.columns import Group, Layout, find_layout, join_parts
 from foxrl.data.reading.notes import Notes, quoted
@@ -15,16 +15,7 @@ from foxrl.data.reading.numbers import MARK_NAMES, parse_numbers, settle_decimal
 from foxrl.data.reading.periods import in_period
 from foxrl.data.reading.screen import RowFilter, screen_times
 from foxrl.data.reading.settings import Settings, is_wanted
-from foxrl.data.reading.table import (
-    Integers,
-    Mask,
-    Table,
-    as_text,
-    distinct,
-    is_text,
-    rows_by_symbol,
-    sample_texts,
-)
+from foxrl.data.reading.table import Table, as_text, distinct, is_text, rows_by_symbol, sample_texts
 from foxrl.data.reading.times import Times, parse_times
 from foxrl.data.reading.vocabulary import key
 from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, to_wall_clock
@@ -47,9 +38,7 @@ class Piece:
 
     symbol: str  # empty until the file's name gives one
     path: PurePath | None
-    label: str  # the table's, as is the unit
-    unit: str
-    lines: Integers
+    origin: Table  # these rows of it without their cells, to name places in messages
     time: Integers
     zoned: bool
     values: dict[str, Floats]  # the prices, the volume, and the adjusted close if there is one
@@ -60,9 +49,6 @@ class Piece:
     dates: Integers | None  # of daily bars with a zone: the start of each one's own date, where days are counted
     off_date: bool  # whether some of them fall on another date there
     day_offset_ns: int = 0
-
-    def where(self, row: int) -> str:
-        return f"{self.label}, {self.unit} {self.lines[row]}"
 
 
 @dataclass
@@ -114,11 +100,9 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
         hints = _read_hints(own, group, decimal)
         if "finished" in hints:
             _drop_unfinished(own, hints.pop("finished"), times.values)
-        values, features = _read_values(own, layout, group, decimal, settings)
+        values, features = _read_values(own, layout, group, decimal, settings, hints)
         if table.symbol and not stated:
             hints.setdefault("contract", np.broadcast_to(contract_number(table.symbol), len(table)))
-        if (widened := values.pop("widened", None)) is not None:
-            hints["widened"] = widened
         if codes is not None and symbols:
             own.reject(
                 codes < 0,
@@ -130,9 +114,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
             piece = Piece(
                 symbols[code] if code >= 0 else stated or "",
                 path,
-                table.label,
-                table.unit,
-                table.lines[rows],
+                Table(table.label, [], [], table.lines[rows], table.unit),
                 times.values[rows],
                 times.zoned,
                 {role: column[rows] for role, column in values.items()},
@@ -194,7 +176,7 @@ def contract_number(name: str) -> float:
 
 
 def _read_values(
-    screen: RowFilter, layout: Layout, group: Group, decimal: str, settings: Settings
+    screen: RowFilter, layout: Layout, group: Group, decimal: str, settings: Settings, hints: dict[str, Floats]
 ) -> tuple[dict[str, Floats], Floats]:
     table = screen.table
 
@@ -217,7 +199,7 @@ def _read_values(
         if role == "close":
             screen.drop(np.isnan(values[role]), "Rows dropped because they have no close")
     _undo_vendor_codes(values, screen, table.name(layout.time), table.name(group.roles["close"]))
-    _check_prices(values, screen)
+    _check_prices(values, hints, screen)
     if "adj_close" in values:
         adjusted = values["adj_close"]
         screen.reject(
@@ -251,7 +233,7 @@ def outside_range(top: _Price, bottom: _Price, high: _Price, low: _Price, slack:
     return np.asarray((top > high * (1 + slack)) | (bottom < low * (1 - slack)))
 
 
-def _check_prices(values: dict[str, Floats], screen: RowFilter) -> None:
+def _check_prices(values: dict[str, Floats], hints: dict[str, Floats], screen: RowFilter) -> None:
     """Leave four possible prices and a volume in every kept row. A repair uses the row's own prices and no other's."""
     close = values["close"]
     given = [role for role in PRICES if role in values]
@@ -301,7 +283,7 @@ def _check_prices(values: dict[str, Floats], screen: RowFilter) -> None:
     )
     if (outside := outside_range(top, bottom, high, low) & screen.kept).any():
         screen.report(outside, "Bars whose range was widened to take in their open and close")
-        values["widened"] = np.divide(np.fmax(top - high, low - bottom), close, out=np.zeros(len(close)), where=outside)
+        hints["widened"] = np.divide(np.fmax(top - high, low - bottom), close, out=np.zeros(len(close)), where=outside)
     values.update(open=open_, high=np.fmax(high, top, out=top), low=np.fmin(low, bottom, out=bottom))
 
     if "volume" not in values:

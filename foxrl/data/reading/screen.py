@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from foxrl.data.bars import Kind, Mask
 from foxrl.data.reading.columns import Layout
-from foxrl.data.reading.notes import Kind, Notes, quoted
+from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
-from foxrl.data.reading.table import Mask, Table, as_mask, as_text, matches
+from foxrl.data.reading.table import Table, as_mask, as_text, matches
 from foxrl.data.reading.times import Times
 from foxrl.data.reading.vocabulary import key
 from foxrl.data.reading.zones import NO_TIME

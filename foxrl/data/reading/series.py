@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import PRICES, EmptyValues, Floats, Series
+from foxrl.data.bars import PRICES, EmptyValues, Floats, Integers, Mask, Series
 from foxrl.data.calendar import iso_time
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.periods import resample
 from foxrl.data.reading.rows import Piece
 from foxrl.data.reading.settings import Settings
-from foxrl.data.reading.table import Integers, Mask
+from foxrl.data.reading.table import Table
 from foxrl.errors import FoxrlError
 from foxrl.wording import counted
 
@@ -51,7 +51,7 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
             if (steps <= 0).all():
                 notes.say("The rows run newest first, and were reversed.")
             else:
-                first = piece.where(int(back.argmax()) + 1)
+                first = piece.origin.where(int(back.argmax()) + 1)
                 notes.count("Rows that were earlier than the row before, and were sorted", int(back.sum()), first)
     time = _join([piece.time for piece in pieces])
     features = _join([piece.features for piece in pieces])
@@ -79,7 +79,7 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
         series = _adjust_prices(series, values["adj_close"], notes)
     elif "factor" in hints:
         series = _apply_factor(series, hints["factor"], notes)
-    return Assembled(series, pieces[0].zoned, rows, hints, pieces[0].label)
+    return Assembled(series, pieces[0].zoned, rows, hints, pieces[0].origin.label)
 
 
 def _join_columns(pieces: list[Piece], columns: list[dict[str, Floats]]) -> dict[str, Floats]:
@@ -94,17 +94,17 @@ def _join(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _locate(pieces: list[Piece], row: int) -> tuple[Piece, int]:
-    """The piece that a row of the joined pieces came from, and its row there."""
+def _locate(pieces: list[Piece], row: int) -> tuple[Table, int]:
+    """The table that a row of the joined pieces came from, and its row there."""
     for piece in pieces:
         if row < len(piece.time):
             break
         row -= len(piece.time)
-    return piece, row
+    return piece.origin, row
 
 
 def _where(pieces: list[Piece], row: int) -> str:
-    return Piece.where(*_locate(pieces, row))
+    return Table.where(*_locate(pieces, row))
 
 
 def _ordered_rows(
@@ -126,10 +126,10 @@ def _ordered_rows(
         at = int(differs.argmax())
         if settings.duplicates == "refuse":
             when = iso_time(np.datetime64(int(time[later[at]]), "ns"), pieces[0].zoned)
-            (piece, row), (twin, twin_row) = _locate(pieces, later[at]), _locate(pieces, earlier[at])
-            there = f"{twin.unit} {twin.lines[twin_row]}" if twin.label == piece.label else twin.where(twin_row)
+            (table, row), (twin, twin_row) = _locate(pieces, later[at]), _locate(pieces, earlier[at])
+            there = f"{twin.unit} {twin.lines[twin_row]}" if twin.label == table.label else twin.where(twin_row)
             raise FoxrlError(
-                f"{piece.where(row)}: {symbol} at {when} is repeated, with other values than at {there} "
+                f"{table.where(row)}: {symbol} at {when} is repeated, with other values than at {there} "
                 f"(conflicting rows of this symbol: {differs.sum():,}). "
                 "data.duplicates=first or data.duplicates=last keeps one of "
                 "each. If a column tells the rows apart, name it, as in data.columns={symbol:NAME} or "

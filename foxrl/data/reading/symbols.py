@@ -1,15 +1,20 @@
-"""Finds which pieces are of one symbol. Files that state none are a symbol each, unless only their periods differ."""
+"""Names the symbols that no column states: by their files, unless only their periods differ, or by their titles."""
 
+import itertools
 import os
 import re
+from dataclasses import replace
 from pathlib import PurePath
 
 import numpy as np
+import pyarrow.compute as pc
 
 from foxrl.data.reading.files import DATA_SUFFIXES
+from foxrl.data.reading.header import is_data_row
 from foxrl.data.reading.notes import Notes, listing
 from foxrl.data.reading.rows import Findings, Piece, contract_number
 from foxrl.data.reading.settings import Settings, check_symbols, is_wanted
+from foxrl.data.reading.table import Table, as_mask, as_text
 from foxrl.errors import FoxrlError, PeriodError
 
 _DEFAULT_SYMBOL = "data"
@@ -74,11 +79,6 @@ def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
         piece.symbol = "/".join(own) or _stem(root.name) or _DEFAULT_SYMBOL
 
 
-def without_period(name: str) -> str:
-    """A title without whatever names a period or a page."""
-    return _PART.sub("", _DATE.sub("", name)).strip()
-
-
 def _stem(name: str) -> str:
     # Bytes of a file's name that are not UTF-8 arrive as lone surrogates, which no table can hold.
     name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
@@ -116,3 +116,35 @@ def _undated_parts(piece: Piece, root: PurePath) -> tuple[str, ...]:
         if name and name not in parts:
             parts.append(name)
     return tuple(parts)
+
+
+def split_blocks(table: Table, notes: Notes) -> list[Table]:
+    """Split tables stacked under their own titles, which become their symbols. Alike titles, as on pages, do not."""
+    named = [index for index, name in enumerate(table.names[: len(table.columns)]) if name][:2]
+    if not table.titles or table.tickers or not named:
+        return [table]
+    repeats = np.logical_and.reduce([as_mask(pc.equal(as_text(table.columns[at]), table.names[at])) for at in named])
+    headers = np.flatnonzero(repeats).tolist()
+    titles = [table.titles, *(_lines_above(table, row, len(table.titles)) for row in headers)]
+    # From the header upward, the first line of the titles that tells the blocks apart.
+    for names in zip(*map(reversed, titles), strict=False):
+        subjects = set(map(_subject, names))
+        if len(subjects) > 1 and all(subjects):
+            notes.say(f"Blocks under their own titles were read as a symbol each: {listing(names)}.")
+            ends = itertools.pairwise([-1, *headers, len(table)])
+            return [
+                replace(table[above + 1 : stop], symbol=name) for (above, stop), name in zip(ends, names, strict=True)
+            ]
+    return [table]
+
+
+def _subject(title: str) -> str:
+    """The title without its page or period. Digits may make a ticker, but among words they number one of those."""
+    subject = _PART.sub("", _DATE.sub("", title)).strip()
+    return re.sub(r"[\W\d]", "", subject) if " " in title else subject
+
+
+def _lines_above(table: Table, header: int, most: int) -> list[str]:
+    rows = (table.cells(row) for row in range(header - 1, -1, -1))
+    filled = filter(any, itertools.takewhile(lambda row: not is_data_row(row), rows))
+    return [" ".join(filter(None, row)) for row in itertools.islice(filled, most)][::-1]

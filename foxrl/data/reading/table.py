@@ -12,13 +12,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Integers, Mask
 
 Column: TypeAlias = pa.ChunkedArray
-Mask: TypeAlias = NDArray[np.bool_]
-Integers: TypeAlias = NDArray[np.int64]
 
 _PADDING = " \t\r\n\u00a0\u202f\u2009\u200b\u200e\u200f\ufeff\"'="
 
@@ -59,12 +56,12 @@ class Table:
 
 
 def is_text(column: Column) -> bool:
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
 def is_number(column: Column) -> bool:
     kind = column.type
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def as_text(column: Column) -> Column:

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from foxrl.data.bars import Floats
-from foxrl.data.calendar import DAY_NS, SECOND_NS
+from foxrl.data.bars import Floats, Integers, Mask
+from foxrl.data.calendar import DAY_NS, SECOND_NS, UNIT_NS
 from foxrl.data.reading.dates import (
     DATE_AND_CLOCK,
     ORDERS,
@@ -25,8 +25,6 @@ from foxrl.data.reading.periods import keep_order
 from foxrl.data.reading.settings import Settings
 from foxrl.data.reading.table import (
     Column,
-    Integers,
-    Mask,
     Table,
     as_floats,
     as_mask,
@@ -43,7 +41,6 @@ from foxrl.errors import FoxrlError
 
 _NUMERIC = r"^-?\d+(?:[.,]\d*)?(?:[eE][-+]?\d{1,2})?$"
 _ISO_MIDNIGHT = r"^.{11}[0:.]+[Z+-]"
-_UNIT_NS = {"s": SECOND_NS, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _LARGEST_NS = 9.2e18
 _EXCEL_1970 = 25569
@@ -79,7 +76,7 @@ def parse_times(
             parts = [as_text(part).cast(pa.string()) for part in (cells, clock_cells)]
             cells, clock_cells = pc.binary_join_element_wise(*parts, " "), None
         times = _from_pattern(cells, time_format)
-    elif time_format in (*_UNIT_NS, "excel") or _is_numeric(cells):
+    elif time_format in (*UNIT_NS, "excel") or _is_numeric(cells):
         times = _from_numbers(cells, time_format, notes)
     elif iso := _from_iso(cells):
         times = iso
@@ -156,7 +153,7 @@ def _is_numeric(cells: Column) -> bool:
 def _from_typed(cells: Column) -> Times:
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("ms"))
-    values = _scale(*_numbers(cells), _UNIT_NS[cells.type.unit])
+    values = _scale(*_numbers(cells), UNIT_NS[cells.type.unit])
     return Times(values, zoned=bool(cells.type.tz), zone=find_zone(cells.type.tz) if cells.type.tz else None)
 
 
@@ -184,10 +181,10 @@ def _from_pattern(cells: Column, pattern: str) -> Times:
         texts = [text.zfill(len(pattern) + (2 if "%Y" in pattern else 0)) for text in texts]
     zoned = bool(re.search("%[zZ]", pattern))
     parsed = pd.to_datetime([*texts, ""], format=pattern, errors="coerce", utc=zoned)
-    times = Times(_from_typed(pa.chunked_array([pa.array(parsed)])).values[codes], zoned)
+    times = Times(_from_typed(pa.array(parsed)).values[codes], zoned)
     if pattern.endswith("%z"):
         wall = pd.to_datetime([*texts, ""], format=pattern.removesuffix("%z"), errors="coerce", exact=False)
-        times.dates = midnights(_from_typed(pa.chunked_array([pa.array(wall)])).values[codes], None)
+        times.dates = midnights(_from_typed(pa.array(wall)).values[codes], None)
     return times
 
 
@@ -268,8 +265,8 @@ def _from_numbers(column: Column, time_format: str | None, notes: Notes) -> Time
     whole, fraction, known = _numbers(column)
     if not known.any():
         return Times(np.full(len(whole), NO_TIME), zoned=False)
-    if time_format in _UNIT_NS:
-        return Times(_scale(whole, fraction, known, _UNIT_NS[time_format]), zoned=True)
+    if time_format in UNIT_NS:
+        return Times(_scale(whole, fraction, known, UNIT_NS[time_format]), zoned=True)
     sizes = np.abs(whole[known][:: max(1, len(whole) // 1000)].astype(float))
     typical = float(np.quantile(sizes, 0.6, method="higher"))
     if time_format == "excel" or 10_000 <= typical < 80_000:
@@ -324,14 +321,14 @@ def _scale(whole: Integers, fraction: Floats | None, known: Mask, unit_ns: int |
 def _epochs(whole: Integers, fraction: Floats | None, known: Mask, typical: float, notes: Notes) -> Integers:
     """The epochs in nanoseconds. Their unit is the one that puts the times before the year 2262."""
     limits = [10**10, 10**13, 10**16]
-    names = list(_UNIT_NS)
+    names = list(UNIT_NS)
     used = [int(np.searchsorted(limits, typical))]
-    units: int | Integers = _UNIT_NS[names[used[0]]]
+    units: int | Integers = UNIT_NS[names[used[0]]]
     sizes = np.abs(whole[known])
     if np.searchsorted(limits, sizes.min()) != np.searchsorted(limits, sizes.max()):
         # Vendors have changed their unit in the middle of a history. The size of each number tells, from 1990 on.
         own = np.searchsorted(limits, np.abs(whole))
-        own_units = np.array(list(_UNIT_NS.values()))[own]
+        own_units = np.array(list(UNIT_NS.values()))[own]
         if (whole[known] * own_units[known].astype(np.float64) > 20 * 365 * DAY_NS).all():
             used, units = np.unique(own[known]).tolist(), own_units
     spelled = " and ".join(_UNIT_NAMES[names[index]] for index in used)

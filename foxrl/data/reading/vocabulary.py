@@ -111,8 +111,8 @@ def key(name: str) -> str:
 _RANKS = {
     key(name): (role, rank) for role, names in _NAMES.items() for rank, name in reversed(list(enumerate(names.split())))
 }
-_PART_OF = {key(name): part for part, names in _PARTS.items() for name in names.split()}
-_HINT_OF = {key(name): hint for hint, names in _HINTS.items() for name in names.split()}
+PART_OF = {key(name): part for part, names in _PARTS.items() for name in names.split()}
+HINT_OF = {key(name): hint for hint, names in _HINTS.items() for name in names.split()}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -138,14 +138,6 @@ def is_known(name: str) -> bool:
 
 def has_close(names: Iterable[str]) -> bool:
     return any(role_of(name) in ("close", "adj_close") for name in names)
-
-
-def part_of(name: str) -> str | None:
-    return _PART_OF.get(key(name))
-
-
-def hint_of(name: str) -> str | None:
-    return _HINT_OF.get(key(name))
 
 
 def split_side(name: str) -> tuple[str, str] | None:

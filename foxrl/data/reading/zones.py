@@ -8,8 +8,8 @@ import zoneinfo
 import numpy as np
 import pandas as pd
 
+from foxrl.data.bars import Integers
 from foxrl.data.calendar import DAY_NS
-from foxrl.data.reading.table import Integers
 
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT
 
