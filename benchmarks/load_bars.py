@@ -21,7 +21,8 @@ import pyarrow.csv
 
 from foxrl.data.load import load_bars
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.sim.market import Market
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 
 FEATURES = ["signal", "spread"]
 BATCH_ROWS = 500_000
@@ -51,7 +52,7 @@ def write_bars(path: Path, rows: int, european: bool) -> None:
 def measure(path: Path) -> dict[str, float]:
     started = time.perf_counter()
     bars = load_bars(path, features=FEATURES)
-    Market(bars.series, cpu_backend())
+    MarketData(bars, Inputs.V0, cpu_backend())
     seconds = time.perf_counter() - started
     usage = resource.getrusage(resource.RUSAGE_SELF)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
