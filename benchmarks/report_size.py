@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from foxrl.stats.ridge import fit_ridge
 
 from foxrl.report.csv_text import write_csv
 from foxrl.stats.bootstrap import sharpe_interval
@@ -63,13 +62,10 @@ def measure_reports() -> bool:
 
 
 def measure_statistics() -> None:
-    rng, rows = np.random.default_rng(0), np.arange(MILLION)
-    returns, features = rng.normal(0, 0.01, MILLION), rng.standard_normal((MILLION, 56), dtype=np.float32)
-    train, validation = rows < 600_000, (rows >= 600_000) & (rows < 800_000)
+    rng = np.random.default_rng(0)
+    returns, trials = rng.normal(0, 0.01, MILLION), rng.standard_normal((100_000, 56), dtype=np.float32)
     show("sharpe_interval: 1,000,000 bars", seconds(lambda: sharpe_interval(returns)))
-    parts = [(features[part], returns[part]) for part in (train, validation)]
-    show("a ridge forecast: 1,000,000 x 56", seconds(lambda: fit_ridge(*parts).forecast(features)))
-    show("overfitting_probability: 100,000 x 56", seconds(lambda: overfitting_probability(features[:100_000])))
+    show("overfitting_probability: 100,000 x 56", seconds(lambda: overfitting_probability(trials)))
 
 
 def measure_csv() -> None:

@@ -11,7 +11,7 @@ from foxrl import FoxrlError
 from foxrl.gpu_kernels.cpu import CpuBackend
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.sim.options import trading_options
-from tests.envs.cases import random_bars
+from tests.sim.cases import random_bars
 
 BARS = random_bars(40)
 

@@ -11,7 +11,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from foxrl.gpu_kernels.records import WARMUP
-from tests.envs.cases import random_bars
+from tests.sim.cases import random_bars
 
 BARS = random_bars(300)
 ACTIONS = np.random.default_rng(0).integers(16, size=60)

@@ -15,7 +15,7 @@ import foxrl
 from foxrl import FoxrlError
 from foxrl.data.bars import Bars
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP
-from tests.envs.cases import as_numpy, bars_of, random_bars, random_ohlc, sigma_of, wild_markets
+from tests.sim.cases import as_numpy, bars_of, random_bars, random_ohlc, sigma_of, wild_markets
 
 A, B, C = (bars_of(random_ohlc(120, seed), symbol=name).series[0] for seed, name in enumerate("ABC"))
 BARS = Bars((A, B[45:], C[:100]))

@@ -7,7 +7,7 @@ import pytest
 from foxrl.gpu_kernels.expression import VARIABLES
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, WARMUP
 from foxrl.sim.options import REWARDS
-from tests.envs.cases import SEEDS, as_numpy, assert_close, bars_of, flat_bars, random_case, sigma_of
+from tests.sim.cases import SEEDS, as_numpy, assert_close, bars_of, flat_bars, random_case, sigma_of
 
 # The kernels work in float32.
 RTOL, ATOL = 1e-5, 1e-6

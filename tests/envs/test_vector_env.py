@@ -9,10 +9,10 @@ import pytest
 from gymnasium.wrappers import vector as wrappers
 
 from foxrl import FoxrlError
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, BLOCK, WARMUP
-from foxrl.sim.market import Market
-from tests.envs.cases import as_numpy, assert_close, random_bars
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
+from tests.sim.cases import as_numpy, assert_close, random_bars
 
 BARS = random_bars(WARMUP + 21, volatility=0.03)
 
@@ -53,7 +53,7 @@ def test_the_step_after_an_ending_resets_and_ignores_its_action(device):
 
 
 def test_episodes_start_evenly_over_the_bars_that_leave_them_room(device):
-    features = Market(BARS.series, cpu_backend()).features.read()
+    features = MarketData(BARS, Inputs.V0).features.read()
     observations = as_numpy(make_vec(3200, device=device, episode_bars=5).reset(seed=0)[0])
     matches = (observations[:, None, ACCOUNT_FEATURES:] == features).all(axis=2).sum(axis=0)
     assert np.flatnonzero(matches).tolist() == list(range(WARMUP, WARMUP + 16))

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import wrappers
 
 from foxrl.gpu_kernels.records import OBSERVATION_NAMES
-from tests.envs.cases import as_numpy, random_bars, wild_markets
+from tests.sim.cases import as_numpy, random_bars, wild_markets
 
 ID, COUNT = "foxrl/Trading-v0", 400
 

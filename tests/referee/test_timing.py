@@ -11,12 +11,13 @@ from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
 from foxrl.results.doubts import probe
 from foxrl.results.split import SplitResult
-from foxrl.results.timing import timing
+from foxrl.results.timing import timing_of
 from foxrl.results.verdict import PROFITABLE, judge
-from foxrl.sim.batch import outcome_of
+from foxrl.sim.batch import totals_of
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import LONG, SHORT, encode_action
-from foxrl.sim.simulator import Ledger
+from foxrl.sim.simulator import SEPARATE, SHARED
 
 FREE = TradingOptions(fee=0, slippage=0, borrow_rate=0)
 
@@ -39,11 +40,12 @@ def walk(seed, count, drift=0.0):
 
 
 def timed(bars, orders, trading=FREE):
-    return timing(Ledger(bars), whole_window(bars.series), orders, trading)
+    market, window = MarketData(bars), whole_window(bars.series)
+    return timing_of(SHARED.run(market, window, orders, trading), market, window, trading)
 
 
 def doubts(bars, orders, trading=FREE, tries=1):
-    test = SplitResult("test", Ledger(bars), whole_window(bars.series), [orders], trading, 0)
+    test = SplitResult("test", MarketData(bars), SHARED, whole_window(bars.series), [orders], trading, 0)
     assert test.timing.z > PROFITABLE
     return dict(probe(test, tries))
 
@@ -76,7 +78,7 @@ def test_it_agrees_with_numpy():
     # Filled at the close and for nothing, the weights held are the weights asked for.
     found = timed(bars, [*weights], replace(FREE, fill="close", funding=1e-4))
     held, returns = weights[:, :-1], closes[:, 1:] * (1 - 1e-4) / closes[:, :-1] - 1
-    sigmas = Ledger(bars).prices.bars.read()["sigma"].astype(float).reshape(2, -1)[:, :-1]
+    sigmas = MarketData(bars).bars.read()["sigma"].astype(float).reshape(2, -1)[:, :-1]
     expected = ((held - [*map(hedges, held, sigmas)]) * returns).sum(axis=0)
     np.testing.assert_allclose(found.returns, expected, atol=1e-9)
     assert found.z == pytest.approx(expected.sum() / np.r_[0, expected].std() / 200**0.5)
@@ -127,7 +129,7 @@ def test_a_stop_that_fills_at_its_level_is_not_skill():
     trading, generator = replace(FREE, stops=[0.5]), np.random.default_rng(0)
     bars = of_closes(walk(0, 6000))
     actions = encode_action(trading, generator.choice([LONG, SHORT], 6000), len(trading.sizes) - 1).astype(np.int32)
-    test = SplitResult("test", Ledger(bars), whole_window(bars.series), [actions], trading, 0)
+    test = SplitResult("test", MarketData(bars), SEPARATE, whole_window(bars.series), [actions], trading, 0)
     assert test.t > 6
     assert abs(test.timing.z) < 3
     verdict = judge(test)
@@ -182,9 +184,8 @@ def test_opens_that_repeat_the_close_but_for_rounding_are_stale():
 def lookahead_of(*series, trading=FREE):
     bars = Bars(tuple(replace(one, symbol=name) for one, name in zip(series, "AB", strict=True)))
     orders = [np.ones(len(one)) / 2 for one in series]
-    return dict(judge(SplitResult("test", Ledger(bars), whole_window(bars.series), orders, trading, 0)).doubts).get(
-        "lookahead"
-    )
+    test = SplitResult("test", MarketData(bars), SHARED, whole_window(bars.series), orders, trading, 0)
+    return dict(judge(test).doubts).get("lookahead")
 
 
 def test_longer_bars_beside_shorter_ones_know_the_future_and_missing_ones_do_not():
@@ -210,8 +211,8 @@ def test_a_return_pays_for_a_fill_at_the_very_first_close(shared):
     bars = Bars((flat, replace(flat[10:], symbol="Y")))
     first, later = (0.5, np.nan) if shared else (encode_action(trading, LONG), 0)
     orders = [np.array([first] + [later] * (len(one) - 1), float if shared else np.int32) for one in bars.series]
-    ledger = Ledger(bars)
-    accounts = ledger.trade(whole_window(bars.series), orders, trading)
+    market, window = MarketData(bars), whole_window(bars.series)
+    accounts = (SHARED if shared else SEPARATE).run(market, window, orders, trading)
     # The shared account buys half of 10,000, and then of 9,950. A separate one's size allows for its fee.
     lost = 0.005 + 0.005 * 0.995 if shared else 1 - 1 / 1.01
     assert accounts.metrics["total_return"] == pytest.approx(-lost)
@@ -219,5 +220,5 @@ def test_a_return_pays_for_a_fill_at_the_very_first_close(shared):
     each = [one["total_return"] for one in accounts.by_symbol]
     assert sum(each) / (1 if shared else 2) == pytest.approx(-lost)
     # Flat prices leave the hedge nothing. Each cost is a share of an equity that may be net of it.
-    outcome = outcome_of(accounts, ledger.prices, whole_window(bars.series), trading)
-    assert outcome.timed.sum() == pytest.approx(-lost, rel=2 * trading.fee)
+    totals = totals_of(accounts, market, window, trading)
+    assert totals.timed.sum() == pytest.approx(-lost, rel=2 * trading.fee)

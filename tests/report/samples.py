@@ -9,7 +9,7 @@ from foxrl.data.bars import Series
 from foxrl.data.calendar import iso_time
 from foxrl.files import strict
 from foxrl.gpu_kernels.records import DECOMPOSITION_COLUMNS, DIRECTIONS
-from foxrl.report.content import MAX_TRADE_SYMBOLS, Book, Curves, Page
+from foxrl.report.content import MAX_TRADE_SYMBOLS, Curves, Exposures, Page
 from foxrl.stats import metrics
 
 BARS_PER_YEAR = 8760
@@ -28,7 +28,7 @@ def series(symbol, times, close):
 
 
 def curves(rng, times, log_gain):
-    gains = {"agent": log_gain, "buy_and_hold": 0, "random": -0.1, "ridge": 0.1}
+    gains = {"agent": log_gain, "buy_and_hold": 0, "random": -0.1, "linear": 0.1}
     return Curves(times, {name: walk(rng, len(times), gain / len(times)) for name, gain in gains.items()})
 
 
@@ -66,6 +66,7 @@ def page(splits, symbols=("ACME",), trades=12, command="evaluate", **facts):
     """`splits` are Curves by name, and `facts` further keys of the summary."""
     rng = np.random.default_rng(0)
     summary = {
+        "strategy": "dqn",
         "diagnosis": {"tone": "neutral", "headline": "Nothing found", "sentences": ["These figures are made up."]},
         "doubts": [],
         "data": {"synthetic": None, "notes": []},
@@ -147,7 +148,7 @@ def shared_content(bars, symbols):
     }
     exposures, close = {"gross": gross, "net": rng.normal(0, 0.1, bars)}, walk(rng, bars) if len(symbols) == 1 else None
     weights = dict(zip(symbols, rng.normal(0, 0.01, len(symbols)).tolist(), strict=True))
-    return replace(content, trades=(), book=Book(exposures, weights, close))
+    return replace(content, trades=(), exposures=Exposures(exposures, weights, close))
 
 
 def study_content(bars=20_000, folds=5, nulls=99, strategy="dqn", **changes):
@@ -173,7 +174,6 @@ def study_content(bars=20_000, folds=5, nulls=99, strategy="dqn", **changes):
     scores = rng.normal(-0.2, 0.8, nulls)
     study = {
         "verdict": "edge",
-        "statistic": "timing",
         "predictable": True,
         "profitable": False,
         "timing_z": 1.52,

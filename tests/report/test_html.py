@@ -38,6 +38,20 @@ def test_a_large_training_report_is_small_and_says_what_it_leaves_out():
     assert_no_undefined_number(page)
 
 
+@pytest.mark.parametrize(("strategy", "subject"), [("linear", "Linear strategy"), ("Rule(f)", "Your strategy")])
+def test_a_strategy_that_is_not_the_dqn_has_no_agent_and_no_training(strategy, subject):
+    content = replace(samples.train_content(bars=500, agents=0), epochs=())
+    content.summary.update(samples.policy_facts(), strategy=strategy)
+    content.summary["policy"]["trust"] = None
+    page = render_report(content)
+    text = sections(page)
+    assert f"{subject} Buy and hold" in text["equity"]
+    assert not re.search("agent|training|learned from|epoch|trust|DQN", text["equity"] + text["splits"], re.IGNORECASE)
+    assert "Trust" not in text["inputs"]
+    assert not {"seeds", "learning", "rewards"} & set(text)
+    assert_no_undefined_number(page)
+
+
 def test_one_agents_chosen_epoch_is_marked_and_its_rewards_are_shown():
     content = samples.train_content(bars=500, agents=1)
     text = sections(render_report(content))
@@ -72,7 +86,7 @@ def test_a_study_report():
 
 
 def test_a_study_without_an_edge_claims_no_confidence():
-    changes = {"verdict": "no_evidence", "predictable": False, "p_value": None, "statistic": "sharpe"}
+    changes = {"verdict": "no_evidence", "predictable": False, "p_value": None}
     text = sections(render_report(samples.study_content(bars=200, nulls=0, **changes)))
     assert "Predictable Untested" in text["tests"]
     assert "nulls" not in text
@@ -80,17 +94,16 @@ def test_a_study_without_an_edge_claims_no_confidence():
 
 
 @pytest.mark.parametrize(
-    ("strategy", "expected", "gated", "shown"),
+    ("strategy", "expected", "shown"),
     [
-        ("dqn", 0.5, False, ["expected_sharpe", "trust"]),
-        ("dqn", 0.5, True, ["validation_sharpe", "expected_sharpe", "trust"]),
-        ("dqn", None, False, ["validation_sharpe"]),
-        ("linear", 0.5, False, ["expected_sharpe"]),
-        ("Rule(f)", None, False, []),
+        ("dqn", 0.5, ["expected_sharpe", "trust"]),
+        ("dqn", None, ["validation_sharpe"]),
+        ("linear", 0.5, ["expected_sharpe"]),
+        ("Rule(f)", None, []),
     ],
 )
-def test_a_fold_shows_its_validation_score_only_where_that_is_out_of_sample(strategy, expected, gated, shown):
-    assert fold_figures({"strategy": strategy, "study": {"folds": [{"expected_sharpe": expected}]}}, gated) == shown
+def test_a_fold_shows_its_validation_score_only_where_that_is_out_of_sample(strategy, expected, shown):
+    assert fold_figures({"strategy": strategy, "study": {"folds": [{"expected_sharpe": expected}]}}) == shown
 
 
 def test_a_shared_account_of_500_symbols():

@@ -13,8 +13,9 @@ import foxrl
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
 from foxrl.results.split import SplitResult
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import Ledger
+from foxrl.sim.simulator import SHARED
 from tests.report.test_html import assert_no_undefined_number, sections
 
 SYMBOLS = {"007": slice(0, 900), "@A,B": slice(0, 800), "late": slice(650, 900)}
@@ -76,7 +77,7 @@ def test_the_folder_reads_back(study):
 def test_alpha_and_beta_are_those_of_a_regression():
     bars = make_market("noise", 800, 0).bars
     weights = np.random.default_rng(0).uniform(-0.5, 1, 800)
-    result = SplitResult("test", Ledger(bars), whole_window(bars.series), [weights], TradingOptions(), 0)
+    result = SplitResult("test", MarketData(bars), SHARED, whole_window(bars.series), [weights], TradingOptions(), 0)
     fit, found = linregress(result.baselines["buy_and_hold"].returns, result.agent.returns), result.against_holding()
     assert (found["beta"], found["alpha"]) == pytest.approx((fit.slope, fit.intercept * bars.bars_per_year))
     assert found["alpha_t"] == pytest.approx(fit.intercept / fit.intercept_stderr, 0.01)

@@ -12,8 +12,9 @@ from foxrl.data.synthetic import make_market
 from foxrl.results.ranking import SCORE, Ranking
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import Ledger
+from foxrl.sim.simulator import SEPARATE
 
 QUICK = {"device": "cpu", "train.epochs": 4}
 HINT = {"data.features": ["hint"], "data.allow_lookahead": True}
@@ -47,7 +48,7 @@ def result(bars, sign=1, note=None):
     market = make_market("noise", bars).bars.noting(*[note] * (note is not None))
     moves = sign * np.diff(market.series[0].close, append=0)
     actions = np.select([moves > 0, moves < 0], [LONG, SHORT]).astype(np.int32)
-    return SplitResult("test", Ledger(market), (Rows(0, 0, bars),), [actions], TradingOptions(), 0)
+    return SplitResult("test", MarketData(market), SEPARATE, (Rows(0, 0, bars),), [actions], TradingOptions(), 0)
 
 
 def ranking(real, nulls):
@@ -71,7 +72,8 @@ def test_a_leak_is_a_doubt_of_all_three_and_rules_out_an_edge(capsys):
 
 
 def test_a_leak_is_a_doubt_though_nothing_is_earned(no_page):
-    run = foxrl.train(leaking(), QUICK | HINT | {"train.epochs": 1, "train.min_validation_t": 1e6}, quiet=True)
+    run = foxrl.train(leaking(), QUICK | HINT | {"train.epochs": 1, "env.fee": 0.5}, quiet=True)
+    assert not run.summary["splits"]["test"]["trades"]
     assert codes(run)[0] != "lookahead"
     assert codes(run)[1] == ["lookahead"]
 
@@ -114,7 +116,7 @@ def test_a_profit_that_is_the_markets_drift_is_not_one():
     """Long on four days in five, at random: well above zero, but only by the drift."""
     bars = make_market("rough_noise", 3000, strength=60).bars
     actions = np.where(np.random.default_rng(0).random(60) < 0.8, LONG, 12).repeat(50).astype(np.int32)
-    test = SplitResult("test", Ledger(bars), (Rows(0, 0, 3000),), [actions], TradingOptions(), 0)
+    test = SplitResult("test", MarketData(bars), SEPARATE, (Rows(0, 0, 3000),), [actions], TradingOptions(), 0)
     assert test.t > 5
     assert judge(test).code == "not_confirmed"
 

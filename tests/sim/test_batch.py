@@ -1,18 +1,18 @@
-"""BatchBacktest, which trade many windows on a backend, against the plain accounts of one window on the host."""
+"""BatchBacktest, which trades many windows on a backend, against the plain accounts of one window on the host."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from foxrl.data.bars import Bars
 from foxrl.data.splits import bars_by_part, shifted, window_between
 from foxrl.data.synthetic import make_market
-from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.sim.batch import BatchBacktest, outcome_of
-from foxrl.sim.copying import gathered, scatter
-from foxrl.sim.market import Contents, Market
+from foxrl.sim.batch import Segment, totals_of
+from foxrl.sim.copying import gathered
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import trade
+from foxrl.sim.simulator import SEPARATE, SHARED
 
 SYMBOLS = 70  # more than two warps
 RULES = [{}, {"delay": 1, "funding": 1e-4, "margin_rate": 0.05, "impact": 0.1}, {"fill": "close", "sizes": [60.0]}]
@@ -34,29 +34,30 @@ def series():
     return ragged(0) + ragged(1)
 
 
-@pytest.mark.parametrize("shared", [False, True], ids=["separate", "shared"])
+@pytest.mark.parametrize("simulator", [SEPARATE, SHARED], ids=["separate", "shared"])
 @pytest.mark.parametrize("rules", RULES, ids=str)
-def test_many_windows_on_a_backend_give_the_bits_of_each_alone_on_the_host(series, rules, shared, backend, monkeypatch):
+def test_many_windows_on_a_backend_give_the_bits_of_each_on_the_host(series, rules, simulator, backend, monkeypatch):
     monkeypatch.setattr("foxrl.sim.backtest._BLOCKS", 12)  # so that accounts share a block
     trading, generator, times = TradingOptions(**rules), np.random.default_rng(1), series[0].time
-    host, market = (Market(series, one, False, Contents(groups=[SYMBOLS] * 2)) for one in (cpu_backend(), backend))
+    markets, shared = [series[:SYMBOLS], series[SYMBOLS:]], simulator.shared
+    host, market = (MarketData(Bars(tuple(markets[0])), backend=one, markets=markets) for one in (None, backend))
     long, short = (window_between(series[:SYMBOLS], times[first], times[-1]) for first in (40, 300))
     windows = [shifted(long, SYMBOLS), short, long] + [long[1:4:2], long[1:2]] * (not shared)
-    blotters, orders = BatchBacktest(market, windows, shared), []
-    for blotter, window in enumerate(windows):
+    batch, orders = simulator.batch(market, windows, trading), []
+    for index, window in enumerate(windows):
         counts = bars_by_part(window)
         weights = generator.normal(0, max(trading.sizes) / 20, counts.sum())
         orders.append(weights if shared else generator.integers(0, trading.action_count, counts.sum(), np.int32))
-        scatter(backend.upload(orders[-1]), backend, blotters.addresses(blotter, window), counts)
-    for blotter, (window, own, found) in enumerate(zip(windows, orders, blotters.trade(trading), strict=True)):
-        np.testing.assert_array_equal(blotters.orders(blotter), own)
-        plain = trade(host, window, np.split(own, np.cumsum(bars_by_part(window))[:-1]), trading)
+        batch.write([Segment(index, window)], orders[-1])
+    for index, (window, own, found) in enumerate(zip(windows, orders, batch.trade(trading), strict=True)):
+        np.testing.assert_array_equal(batch.orders(index), own)
+        plain = simulator.run(host, window, np.split(own, np.cumsum(bars_by_part(window))[:-1]), trading)
         np.testing.assert_array_equal(found.equity, plain.equity)
         assert found.trades == plain.trade_count > 0
-        np.testing.assert_equal(tuple(found), tuple(outcome_of(plain, host, window, trading)))
+        np.testing.assert_equal(tuple(found), tuple(totals_of(plain, host, window, trading)))
         earned = np.zeros(len(plain.times))
-        for index, part in enumerate(plain.parts):
-            earned[np.searchsorted(plain.times, part.time)] += plain.stakes(index)[0]
+        for symbol, part in enumerate(plain.parts):
+            earned[np.searchsorted(plain.times, part.time)] += plain.stakes(symbol)[0]
         np.testing.assert_array_equal(found.earned, earned)
 
 

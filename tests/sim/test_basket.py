@@ -4,13 +4,14 @@ import pytest
 
 import foxrl
 from foxrl.data.splits import whole_window
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import Ledger
+from foxrl.sim.simulator import buy_and_hold
 
 
 def held(*frames):
     bars = foxrl.load_bars(pd.concat(frames))
-    return Ledger(bars).buy_and_hold(whole_window(bars.series), TradingOptions())
+    return buy_and_hold(MarketData(bars), whole_window(bars.series), TradingOptions())
 
 
 def daily(symbol, hour, seed):

@@ -5,10 +5,11 @@ import pytest
 
 import foxrl
 from foxrl.data.splits import whole_window
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import Ledger
-from tests.envs.cases import FREE, ONE_CHOICE, assert_close, bars_of, flat_bars
-from tests.envs.ledger import FLAT, HOLD, LONG, SHORT
+from foxrl.sim.simulator import buy_and_hold
+from tests.sim.cases import FREE, ONE_CHOICE, assert_close, bars_of, flat_bars
+from tests.sim.ledger import FLAT, HOLD, LONG, SHORT
 
 TRADED, FILLER, RESUMED = [10, 10.1, 9.9, 10], [10] * 4, [7, 7.1, 6.9, 7]
 HALT = [TRADED, TRADED, FILLER, FILLER, RESUMED]
@@ -73,5 +74,5 @@ def test_the_further_costs_and_rules(closes, actions, options, equity):
 
 def test_buy_and_hold_misses_a_fall_that_no_policy_could_trade():
     bars = bars_of(flat_bars([100] * 10 + [50] * 30 + [55]))
-    held = Ledger(bars).buy_and_hold(whole_window(bars.series), TradingOptions(**FREE))
+    held = buy_and_hold(MarketData(bars), whole_window(bars.series), TradingOptions(**FREE))
     assert held.equity[-1] == pytest.approx(1100)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import Bars
-from tests.envs.cases import DAY, LARGEST_COSTS, bars_of, oracle_bars, pick, random_ohlc, sigma_of
-from tests.envs.portfolio_ledger import PortfolioLedger
+from tests.sim.cases import DAY, LARGEST_COSTS, bars_of, oracle_bars, pick, random_ohlc, sigma_of
+from tests.sim.portfolio_ledger import PortfolioLedger
 
 SEEDS = range(120)
 START = np.datetime64("2020-01-06", "ns")

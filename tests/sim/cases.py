@@ -6,10 +6,9 @@ from functools import cache, partial
 import numpy as np
 
 from foxrl.data.bars import Bars, Series
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import WARMUP
-from foxrl.sim.market import Market
-from tests.envs.ledger import Bar, Ledger
+from foxrl.sim.market import MarketData
+from tests.sim.ledger import Bar, Ledger
 
 # The first 300 leave the further costs and rules unset, and have no halts.
 SEEDS, FURTHER_FROM = range(500), 300
@@ -80,7 +79,7 @@ def ohlc_of(series):
 
 
 def sigma_of(series):
-    return Market([series], cpu_backend(), with_features=False).bars.read()["sigma"].copy()
+    return MarketData(Bars((series,))).bars.read()["sigma"].copy()
 
 
 def oracle_bars(series, sigma):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import foxrl
-from tests.envs.cases import assert_close, bars_of, random_ohlc
+from tests.sim.cases import assert_close, bars_of, random_ohlc
 
 CASH, FEE, SIZES = 100_000.0, 0.001, [0.3, 0.6]
 

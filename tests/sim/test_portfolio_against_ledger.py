@@ -10,12 +10,12 @@ import pandas as pd
 
 import foxrl
 from foxrl.data.splits import whole_window
-from foxrl.sim.market import Contents, Market
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import trading_options
 from foxrl.sim.portfolio import trade_portfolio, trade_window
-from tests.envs.cases import assert_close
-from tests.envs.portfolio_cases import SEEDS, random_portfolio
-from tests.envs.portfolio_ledger import KINDS
+from tests.sim.cases import assert_close
+from tests.sim.portfolio_cases import SEEDS, random_portfolio
+from tests.sim.portfolio_ledger import KINDS
 
 BRANCHES = {
     *KINDS, "late start", "early end", "missing bar", "order waits in a halt", "flat overnight", "short barred",
@@ -62,14 +62,15 @@ def test_backtest_portfolio():
 
 def test_the_kernel_and_what_the_reports_read_of_it(backend):
     for case, ledger in cases():
-        market = Market(case.bars.series, backend, False, Contents(case.bars.feature_names))
+        market = MarketData(case.bars, backend=backend)
         given = market, whole_window(case.bars.series), case.weights, trading_options(**case.options)
-        account = trade_portfolio(*given, 252.0, False)
+        account = trade_portfolio(*given)
         assert_money(account.equity, ledger.equity, case)
         assert_money(account.profits, list(ledger.profits.values()), case)
         assert_money([one.trade_records["profit"].sum() for one in account.each], account.profits, case)
-        assert_money(sum(account.by_side().values()), ledger.equity[-1] - case.options["cash"], case)
-        paid = account.by_kind()
+        breakdown = account.breakdown()["portfolio"]
+        assert_money(sum(breakdown["profit_by_side"].values()), ledger.equity[-1] - case.options["cash"], case)
+        paid = breakdown["costs"]
         assert_money(
             [paid[kind] for kind in KINDS], [sum(own[kind] for own in ledger.costs.values()) for kind in KINDS], case
         )

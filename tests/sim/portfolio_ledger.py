@@ -6,7 +6,7 @@ Unlike the kernel, it has one sum of cash, and takes the steps of docs/portfolio
 import math
 from collections import Counter
 
-from tests.envs.ledger import sign
+from tests.sim.ledger import sign
 
 KINDS = ("fee", "commission", "slippage", "impact", "borrow", "margin", "funding")
 DEFAULTS = {

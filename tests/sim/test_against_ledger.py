@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import foxrl
-from foxrl.agents.qnet.evaluation import Evaluation
+from foxrl.agents.qnet.evaluation import Evaluation, Task
 from foxrl.agents.qnet.network import make_network
-from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows
 from foxrl.gpu_kernels.records import WARMUP, record
-from foxrl.sim.backtest import run_account
-from foxrl.sim.market import Contents, Market
+from foxrl.sim.backtest import run_accounts
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import trading_options
-from foxrl.sim.simulator import Ledger
-from tests.envs.cases import ONE_CHOICE, SEEDS, as_numpy, assert_close, random_case, run_ledger
+from foxrl.sim.simulator import buy_and_hold
+from tests.sim.cases import ONE_CHOICE, SEEDS, as_numpy, assert_close, random_case, run_ledger
 
 BRANCHES = {
     "entry", "exit", "resize", "reversal", "repeat", "short acts as flat", "borrow",
@@ -54,8 +54,9 @@ def test_backtest():
 
 def test_the_kernel_and_its_trades(backend):
     for case in map(random_case, SEEDS):
-        market = Market([case.series], backend, False, Contents(case.bars.feature_names))
-        result = run_account(market, Rows(0, 0, len(case.series)), case.actions, trading_options(**case.options))
+        market = MarketData(case.bars, backend=backend)
+        window = (Rows(0, 0, len(case.series)),)
+        (result,) = run_accounts(market, window, [case.actions], trading_options(**case.options))
         assert_money(result.equity, [equity for equity, _ in case.ledger.after_orders], case)
 
         trades, expected, time = result.trades, case.ledger.trades, case.series.time
@@ -104,20 +105,22 @@ def test_evaluation(backend):
     events = Counter()
     for case in map(random_case, SEEDS[::5]):
         trading, count = trading_options(**case.options), len(case.series)
-        market = Market([case.series], backend, True, Contents(case.bars.feature_names))
-        network = make_network([16, 16], None, len(case.bars.feature_names), trading)
+        market = MarketData(case.bars, Inputs.V0, backend)
+        network = make_network([16, 16], None, market.spec, trading)
         window = (Rows(0, 0, count), Rows(0, 50, count - 5))
         weights = np.random.default_rng(case.seed).standard_normal((2, network.parameters), np.float32)
         poparts = np.stack([record("PopArt", square=1, scale=1)] * 2)
-        scaling = np.stack([market.fit_scaling(window[:1])] * 2)
-        tasks = [Task((0,), window, trading), Task((0, 1), window[1:], trading)]
-        evaluation = Evaluation(market, network, [*map(backend.upload, (weights, poparts, scaling))], tasks, True)
+        scaling = market.fit_scalings([window[:1]] * 2)
+        tasks = [Task((0,), window), Task((0, 1), window[1:])]
+        networks = [*map(backend.upload, (weights, poparts, scaling))]
+        evaluation = Evaluation(market, trading, network, networks, tasks, keep_bars=True)
         evaluation.run()
-        for task, equities, actions in zip(tasks, evaluation.equities(), evaluation.actions(), strict=True):
-            for (_, start, stop), equity, chosen in zip(task.window, equities, actions, strict=True):
-                ledger = run_ledger(case.series, case.sigma, chosen, case.options, slice(start, stop))
-                assert_money(equity, [equity for equity, _ in ledger.after_orders], case)
-                events += ledger.events
+        parts, actions = [rows for task in tasks for rows in task.window], evaluation.actions()
+        equities = np.split(evaluation.buffers["equity_out"].read(), np.cumsum([*map(len, actions)])[:-1])
+        for (_, start, stop), equity, chosen in zip(parts, equities, actions, strict=True):
+            ledger = run_ledger(case.series, case.sigma, chosen, case.options, slice(start, stop))
+            assert_money(equity, [equity for equity, _ in ledger.after_orders], case)
+            events += ledger.events
     assert {"reversal", "resize", "stop traded through", "limit traded through", "ruin within the bar"} <= set(events)
 
 
@@ -125,7 +128,7 @@ def test_evaluation(backend):
 @pytest.mark.parametrize("start", [10, 40])
 def test_buy_and_hold_pays_the_same_costs_from_the_first_possible_fill_and_ignores_the_other_rules(seed, start):
     case = random_case(seed)
-    result = Ledger(case.bars).buy_and_hold((Rows(0, start, 70),), trading_options(**case.options))
+    result = buy_and_hold(MarketData(case.bars), (Rows(0, start, 70),), trading_options(**case.options))
     plain = case.options | ONE_CHOICE | {"take_profit": 0, "lot": 0, "flat_overnight": False}
     actions = np.arange(start, 70) == max(start, WARMUP)
     expected = run_ledger(case.series, case.sigma, actions, plain, slice(start, 70))

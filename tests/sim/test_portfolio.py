@@ -12,7 +12,7 @@ import pytest
 import foxrl
 from foxrl import FoxrlError
 from foxrl.data.bars import Bars
-from tests.envs.cases import assert_close, bars_of, random_ohlc
+from tests.sim.cases import assert_close, bars_of, random_ohlc
 
 NAN = np.nan
 FREE = {"cash": 1000, "fee": 0, "slippage": 0, "borrow_rate": 0}

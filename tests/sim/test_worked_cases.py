@@ -6,11 +6,11 @@ import pytest
 
 import foxrl
 from foxrl.data.splits import Rows
-from foxrl.sim.backtest import run_account
-from foxrl.sim.market import Market
+from foxrl.sim.backtest import run_accounts
+from foxrl.sim.market import MarketData
 from foxrl.sim.options import trading_options
-from tests.envs.cases import FREE, ONE_CHOICE, assert_close, bars_of, run_ledger
-from tests.envs.ledger import FLAT, HOLD, LONG, SHORT
+from tests.sim.cases import FREE, ONE_CHOICE, assert_close, bars_of, run_ledger
+from tests.sim.ledger import FLAT, HOLD, LONG, SHORT
 
 # name: (bars, actions, options, equity)
 CASES = {
@@ -138,11 +138,10 @@ def test_backtest(name):
 
 def test_the_kernel(backend):
     for name, (bars, actions, options, equity) in CASES.items():
-        market = Market(bars_of(prices_of(bars)).series, backend, with_features=False)
+        market = MarketData(bars_of(prices_of(bars)), backend=backend)
         trading = trading_options(**(FREE | ONE_CHOICE | options))
-        assert_close(
-            run_account(market, Rows(0, 0, len(bars)), np.array(actions), trading).equity, equity, 0, 1e-9, name
-        )
+        (result,) = run_accounts(market, (Rows(0, 0, len(bars)),), [np.array(actions)], trading)
+        assert_close(result.equity, equity, 0, 1e-9, name)
 
 
 # The ledger cuts to lots with no allowance for rounding.

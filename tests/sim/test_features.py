@@ -6,11 +6,13 @@ import gymnasium
 import numpy as np
 import pytest
 
+from foxrl.data.bars import Bars
 from foxrl.data.splits import Rows
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, LOOKBACK, MARKET_FEATURES, WARMUP
-from foxrl.sim.market import Market
-from tests.envs.cases import as_numpy, assert_close, bars_of, flat_bars, random_bars
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
+from tests.sim.cases import as_numpy, assert_close, bars_of, flat_bars, random_bars
 
 COUNT = 300
 MARKETS = {
@@ -28,9 +30,10 @@ MARKETS = {
 }
 
 
-def described(series, backend, **options):
+def described(series, backend):
     """A row a bar: sigma, then the features."""
-    market = Market(series, backend, **options)
+    columns = tuple(f"own{index}" for index in range(series[0].features.shape[1]))
+    market = MarketData(Bars(tuple(series), feature_names=columns), Inputs.V0, backend)
     return np.column_stack([market.bars.read()["sigma"], market.features.read()])
 
 
@@ -156,8 +159,9 @@ def test_the_env_shows_the_features_of_the_bar_just_closed_and_the_users_columns
 
 def test_scaling_is_fitted_on_the_decision_bars_of_its_window_alone(backend):
     own = np.column_stack([np.random.default_rng(0).normal(50, 10, 5000), np.full(5000, 7.3)])
-    market = Market(random_bars(5000, features=own).series, backend)
-    scaling, fitted = market.fit_scaling((Rows(0, 0, 4500),)), market.features.read()[WARMUP:4499].astype(np.float64)
+    market = MarketData(random_bars(5000, features=own), Inputs.V0, backend)
+    (scaling,) = market.fit_scalings([(Rows(0, 0, 4500),)])
+    fitted = market.features.read()[WARMUP:4499].astype(np.float64)
     varying = MARKET_FEATURES + 1
     assert_close(scaling["centre"], fitted.mean(axis=0), 1e-6, 1e-9)
     assert_close(scaling["factor"][:varying], 1 / fitted[:, :varying].std(axis=0), 1e-6, 0)
