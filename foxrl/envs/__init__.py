@@ -1,1 +1,1 @@
-"""The trading rules as Python sees them: Gymnasium envs and the backtest."""
+"""The simulator as Gymnasium envs."""

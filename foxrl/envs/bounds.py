@@ -32,7 +32,7 @@ _LIMITED = (-4.0, 4.0)
 
 
 def market_ranges(spec: ObservationSpec) -> list[tuple[float, float]]:
-    """They do not depend on the bars, so one model fits the envs of all periods.
+    """Bound the market's features without a look at the bars, so that one model fits the envs of all periods.
 
     The user's columns are therefore unbounded: their range in the data would tell a wrapper of later bars.
     """

@@ -1,19 +1,21 @@
 """`foxrl/Trading-v0` and `-v1` as single Gymnasium envs."""
 
-from functools import cached_property
+import sys
+from functools import cache, cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.envs.conversion import keep_labels_unconverted
 from foxrl.envs.stepper import Stepper
 from foxrl.errors import FoxrlError
 from foxrl.sim.backtest import checked_actions
 from foxrl.sim.observation import Inputs
 
 Observation = NDArray[np.float32]
+# Wrappers' modules with a single-dispatch function of their own name: the first from Gymnasium 1.2 on.
+_CONVERTERS = {f"gymnasium.wrappers.{name}": name for name in ("array_conversion", "numpy_to_torch")}
 
 
 class TradingEnv(gymnasium.Env[Observation, np.int64]):
@@ -57,7 +59,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
 
     @cached_property
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        """The stepper's own memory."""
+        """View the stepper's own memory."""
         return {name: buffer.read() for name, buffer in self._stepper.buffers.items()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -119,3 +121,19 @@ def checked_action(action: Any, count: int) -> int:
     if (chosen := checked_actions(action, count)).size != 1:
         raise FoxrlError(f"The env takes one action a step, not {chosen.size}. For many, use gymnasium.make_vec.")
     return int(chosen.item())
+
+
+def keep_labels_unconverted() -> None:
+    """Let `info` pass through wrappers such as NumpyToTorch, which fail on a datetime64 and garble a str.
+
+    It acts only where a wrapper has loaded its converter: importing one takes torch or a package that may be missing.
+    """
+    for module, name in _CONVERTERS.items():
+        if module in sys.modules:
+            _register(getattr(sys.modules[module], name, None))
+
+
+@cache
+def _register(converter: Any) -> None:
+    for kind in (np.datetime64, str) if hasattr(converter, "register") else ():
+        converter.register(kind, lambda value, *_, **__: value)

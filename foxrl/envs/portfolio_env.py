@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from foxrl.data.bars import Bars, Floats
 from foxrl.data.synthetic import make_market
 from foxrl.envs.bounds import market_ranges
-from foxrl.envs.conversion import keep_labels_unconverted
+from foxrl.envs.env import keep_labels_unconverted
+from foxrl.envs.stepper import check_keyword
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.limits import Number, whole
@@ -29,18 +30,6 @@ Vector = NDArray[np.float32]
 _SHOWN_WEIGHT = 4
 
 
-def _check_keywords(max_weight: float, episode_bars: int | None, render_mode: None) -> None:
-    limits = {
-        "max_weight": (max_weight, Number(above=0, at_most=100)),
-        "episode_bars": (1 if episode_bars is None else episode_bars, whole(1)),
-    }
-    for name, (value, limit) in limits.items():
-        if not limit.allows(value):
-            raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
-    if render_mode is not None:
-        raise FoxrlError("The portfolio's env does not render. Leave render_mode out.")
-
-
 def _checked_symbols(bars: Bars, given: Sequence[str] | None) -> tuple[str, ...]:
     symbols = bars.symbols if given is None else tuple(given)
     if missing := set(bars.symbols) - set(symbols):
@@ -51,7 +40,7 @@ def _checked_symbols(bars: Bars, given: Sequence[str] | None) -> tuple[str, ...]
 
 
 def _first_time(schedule: Schedule, start: Any) -> int:
-    """The place of the first time, from `start` on, at which some symbol has warmed up."""
+    """Find the place of the first time, from `start` on, at which some symbol has warmed up."""
     warm = min((places[WARMUP] for places in schedule.places if len(places) > WARMUP), default=len(schedule))
     if start is None:
         return int(warm)
@@ -91,14 +80,18 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         render_mode: None = None,
         **options: Any,
     ) -> None:
-        _check_keywords(max_weight, episode_bars, render_mode)
+        check_keyword("max_weight", max_weight, Number(above=0, at_most=100))
+        check_keyword("episode_bars", 1 if episode_bars is None else episode_bars, whole(1))
+        if render_mode is not None:
+            raise FoxrlError("The portfolio's env does not render. Leave render_mode out.")
         trading = portfolio_options(**options)
         bars = bars_to_trade(make_market("synthetic").bars if data is None else data, trading)
         check_same_closes(bars.series, trading)
         self.symbols = _checked_symbols(bars, symbols)
         self._market = MarketData(bars, Inputs.CROSS_SECTION)
         (panel,) = self._market.panels
-        self._schedule, self._places = panel.schedule, np.array([self.symbols.index(name) for name in bars.symbols])
+        self._schedule = panel.schedule
+        self._places = np.array([self.symbols.index(name) for name in bars.symbols])
         self._first, self._episode_bars = _first_time(panel.schedule, start), episode_bars
         if self._first >= len(panel.schedule) - 1:
             raise FoxrlError(
@@ -117,7 +110,7 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         self._recipe = {"data": bars, "max_weight": max_weight, "episode_bars": episode_bars, "start": start, **kept}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy builds its own buffers and takes over their contents: the kernel's arguments are raw addresses."""
+        """Give a copy the buffers' contents, to put into its own: the kernel's arguments are raw addresses."""
         plain = {name: value for name, value in vars(self).items() if name not in ("_market", "_account", "_schedule")}
         return plain | {"contents": {name: buffer.read() for name, buffer in self._account.buffers.items()}}
 
@@ -155,7 +148,8 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
     def _observe(self) -> tuple[Vector, dict[str, Any]]:
         keep_labels_unconverted()
         entries, weights = self._schedule.at(self._time), np.zeros(len(self.symbols))
-        weights[self._places], present = self._account.held_weights(), self._places[entries["symbol"]]
+        weights[self._places] = self._account.held_weights()
+        present = self._places[entries["symbol"]]
         self._latest[present] = self._market.features.read()[entries["row"], : self._latest.shape[1]]
         info = {"equity": self._account.equity, "weights": weights, "time": self._schedule.times[self._time]}
         return portfolio_observation(weights, present, self._latest, self._max_weight), info

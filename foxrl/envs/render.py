@@ -18,7 +18,7 @@ _BARS_SHOWN = 200
 def draw_episode(
     market: MarketData, index: int, first_bar: int, actions: Sequence[int], options: TradingOptions
 ) -> NDArray[np.uint8]:
-    """The latest prices with the trades on them, above the equity, as an RGB array."""
+    """Draw the latest prices with the trades on them, above the equity, as an RGB array."""
     series, stop = market.series[index], first_bar + len(actions) + 1
     result = run_accounts(market, [Rows(index, first_bar, stop)], [np.array([*actions, 0])], options)[0]
     shown = np.arange(max(stop - _BARS_SHOWN, 0), stop)

@@ -1,6 +1,6 @@
 """The accounts behind the Gymnasium envs, stepped by one kernel launch."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict
 from typing import Any
 
 import gymnasium
@@ -12,26 +12,18 @@ from foxrl.envs.bounds import observation_space
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import COMPONENTS, WARMUP, blocks_for, record
-from foxrl.limits import whole
+from foxrl.limits import Number, whole
 from foxrl.sim.backtest import bars_to_trade
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
-from foxrl.sim.options import REWARDS, RewardOptions, trading_options
+from foxrl.sim.options import reward_options, trading_options
 from foxrl.sim.portfolio import check_same_closes
 from foxrl.sim.rules import reward_record, simulation
 
 
-def reward_options(reward: str | dict[str, Any]) -> RewardOptions:
-    """From a name, or from a dict of `reward.*` keys whose `name` is the set of weights to start from."""
-    given = dict(reward) if isinstance(reward, dict) else {"name": reward}
-    if not isinstance(name := given.pop("name", "shaped"), str) or name not in REWARDS:
-        raise FoxrlError(f"reward={name!r} is not known. Use one of {', '.join(REWARDS)}.")
-    known = [field.name for field in fields(RewardOptions)]
-    if unknown := sorted(set(given) - set(known)):
-        raise FoxrlError(f"{unknown[0]} is not a reward option. They are: {', '.join(known)}.")
-    options = replace(REWARDS[name], **given)
-    options.check("reward.")
-    return options
+def check_keyword(name: str, value: Any, limit: Number) -> None:
+    if not limit.allows(value):
+        raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
 
 
 class Stepper:
@@ -45,10 +37,10 @@ class Stepper:
         options: dict[str, Any],
         inputs: Inputs,
     ) -> None:
-        self.options, rewards = trading_options(**options), reward_options(reward)
-        for name, value in (("num_envs", envs), ("episode_bars", 1 if episode_bars is None else episode_bars)):
-            if not whole(1).allows(value):
-                raise FoxrlError(f"{name}={value} is out of range. Set it to {whole(1)}.")
+        self.options = trading_options(**options)
+        rewards = reward_options(reward)
+        check_keyword("num_envs", envs, whole(1))
+        check_keyword("episode_bars", 1 if episode_bars is None else episode_bars, whole(1))
         self.bars = bars_to_trade(make_market("synthetic").bars if data is None else data, self.options)
         if inputs == Inputs.CROSS_SECTION:
             check_same_closes(self.bars.series, self.options)
@@ -94,7 +86,7 @@ class Stepper:
         self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options), inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy builds its own buffers and takes over their contents: the kernel's arguments are raw addresses."""
+        """Give a copy the buffers' contents, to put into its own: the kernel's arguments are raw addresses."""
         contents = {name: buffer.read() for name, buffer in self.buffers.items()}
         return Stepper, self._recipe, (contents, int(self._arguments["seed"]), self._started)
 
@@ -112,7 +104,7 @@ class Stepper:
         self._arguments["reset"] = 0
 
     def step(self) -> None:
-        """With the actions that are in the buffer."""
+        """Take the actions that are in the buffer."""
         if not self._started:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
         self._module.launch("vector_step", self._arguments, self._blocks)

@@ -21,7 +21,7 @@ class Year(NamedTuple):
 
 
 def period_returns(times: Times, equity: Floats, unit: str) -> dict[int, float]:
-    """The return of each month ("M") or year ("Y") that has one, numbered from 1970. They compound to the total."""
+    """Give each month's ("M") or year's ("Y") return, if it has one, numbered from 1970. They compound to the total."""
     periods = times[1:].astype(f"M8[{unit}]").view(np.int64)
     lasts = np.flatnonzero(np.diff(periods, append=periods[-1:] + 1))
     values = np.append(equity[0], equity[1:][lasts])
@@ -31,7 +31,7 @@ def period_returns(times: Times, equity: Floats, unit: str) -> dict[int, float]:
 
 
 def monthly_returns(split: Curves) -> dict[int, Year]:
-    """The monthly and whole returns of each year. Empty unless the returns fall in several months."""
+    """Give the monthly and whole returns of each year, or none unless the returns fall in several months."""
     months = period_returns(split.times, split.equity["agent"], "M")
     if len(months) < 2:
         return {}
@@ -63,12 +63,12 @@ def largest_holdings(weights: Mapping[str, float]) -> dict[str, float]:
 
 
 def span(values: Iterable[float | None]) -> tuple[float, float]:
-    """The lowest and the highest of zero and the finite values. They always differ."""
+    """Give the lowest and the highest of zero and the finite values. They always differ."""
     known = [0.0, *(value for value in values if value is not None and math.isfinite(value))]
     return (min(known), max(known)) if any(known) else (0.0, 1.0)
 
 
 def bar_place(value: float | None, ends: tuple[float, float]) -> tuple[float, float]:
-    """Where a bar from zero to the value starts within a `span`, and its length, both in percent."""
+    """Find where a bar from zero to the value starts within a `span`, and its length, both in percent."""
     (low, high), known = ends, value if value is not None and math.isfinite(value) else 0.0
     return (min(known, 0) - low) / (high - low) * 100, abs(known) / (high - low) * 100

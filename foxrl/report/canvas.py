@@ -83,7 +83,7 @@ class Chart:
 
 @contextmanager
 def report_style() -> Iterator[None]:
-    """Styles the charts that are drawn inside. matplotlib keeps its options in global settings, which are put back."""
+    """Style the charts that are drawn inside. matplotlib keeps its options in global settings, which are put back."""
     defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     settings: Any = defaults | _STYLE
     with _STYLE_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings():
@@ -93,7 +93,7 @@ def report_style() -> Iterator[None]:
 
 
 def draw(name: str, width: int, heights: Sequence[int], paint: Callable[..., None], note: str = "") -> Chart:
-    """The chart that `paint` draws on a stack of axes of the given heights. `name` must be unique on the page."""
+    """Let `paint` draw a chart on a stack of axes of the given heights. `name` must be unique on the page."""
     compact = _svg(f"{name}-compact", HALF, heights, paint) if width == WIDE else ""
     return Chart(_svg(name, width, heights, paint), compact, note)
 
@@ -143,12 +143,12 @@ def zero_line(axes: Axes) -> None:
 
 
 def tick_room(axes: Axes, pixels_each: int) -> int:
-    """How many labels of the given width fit along the axes."""
+    """Count the labels of the given width that fit along the axes."""
     return max(2, int(axes.bbox.width // pixels_each))
 
 
 def time_axis(axes: Axes, first: float, last: float) -> None:
-    """Spans the x axis between two of matplotlib's date numbers."""
+    """Span the x axis between two of matplotlib's date numbers."""
     axes.set_xlim((first, last) if last > first else (first - 1, first + 1))
     locator = AutoDateLocator(minticks=2, maxticks=tick_room(axes, 60))
     axes.xaxis.set_major_locator(locator)
@@ -156,24 +156,25 @@ def time_axis(axes: Axes, first: float, last: float) -> None:
 
 
 def stack_above(upper: Axes, lower: Axes, lower_title: str) -> None:
-    """Gives the upper axes the lower ones' span, which only the lower ones label."""
+    """Give the upper axes the lower ones' span, which only the lower ones label."""
     upper.set(xlim=lower.get_xlim(), xticks=[])
     upper.spines["bottom"].set_visible(False)
     lower.set_title(lower_title, loc="left", fontsize=12, pad=7, y=1)
 
 
 def thin(values: Floats, buckets: int) -> NDArray[np.intp]:
-    """The ascending indexes to draw: both ends, and the lowest and highest finite value of each of `buckets` runs."""
+    """Choose the indexes to draw: both ends, and the lowest and highest finite value of each of `buckets` runs."""
     if len(values) <= 2 * buckets:
         return np.arange(len(values))
     size = -(-len(values) // buckets)
     rows = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
     finite, starts = np.isfinite(rows), np.arange(len(rows)) * size
-    lowest, highest = np.where(finite, rows, np.inf).argmin(axis=1), np.where(finite, rows, -np.inf).argmax(axis=1)
+    lowest = np.where(finite, rows, np.inf).argmin(axis=1)
+    highest = np.where(finite, rows, -np.inf).argmax(axis=1)
     return np.unique(np.concatenate([[0, len(values) - 1], starts + lowest, starts + highest]))
 
 
 def thinned(axes: Axes, x: NDArray[Any], values: Floats) -> tuple[NDArray[Any], Floats]:
-    """A curve's x and y, with about one point for each pixel of the axes' width."""
+    """Thin a curve's x and y to about one point for each pixel of the axes' width."""
     kept = thin(values, int(axes.bbox.width) // 2)
     return x[kept], values[kept]

@@ -13,7 +13,7 @@ _SECONDS_A_LINE = 60
 
 
 def printable(text: str) -> str:
-    """Replaces control characters: a symbol's or a column's name comes from a file, and must not steer the terminal."""
+    """Replace control characters: a symbol's or a column's name comes from a file, and must not steer the terminal."""
     return _CONTROL.sub("?", text)
 
 
@@ -34,14 +34,14 @@ class Console:
             print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
     def warn(self, text: str, stream: TextIO | None = None) -> None:
-        """Prints a warning. A quiet caller gets it as one of Python's warnings."""
+        """Print a warning. A quiet caller gets it as one of Python's warnings."""
         if self.quiet:
             warnings.warn(text, stacklevel=2)
         self.say(f"warning: {text}", stream)
 
     @contextmanager
     def progress(self, label: str) -> Iterator[Callable[[float], None]]:
-        """Yields a function that shows the share done and the time left: a bar, or in a log a line now and then."""
+        """Yield a function that shows the share done and the time left: a bar, or in a log a line now and then."""
         if self.quiet or not sys.stdout.isatty():
             yield self._lines(label)
             return

@@ -4,7 +4,7 @@ Strings are plain text, which the page escapes. Give curves whole: the charts th
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -54,8 +54,8 @@ class Page:
     null_description: str = ""
     most_p: float  # what a study's two tests ask for
     least_z: float
-    settings: Mapping[str, str] = field(default_factory=dict)
-    provenance: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str]
+    provenance: Mapping[str, str]
 
 
 def strategy_kind(summary: Mapping[str, Any]) -> Literal["dqn", "linear", "own"]:
@@ -67,15 +67,11 @@ def fold_choice(fold: Mapping[str, Any]) -> str:
     return "stays flat" if fold["abstains"] else assignments(fold["setting"]) or "trades"
 
 
-def fold_figures(summary: Mapping[str, Any]) -> list[str]:
-    """The keys of a study's folds that say what was known before their test bars.
+def fold_metrics(summary: Mapping[str, Any]) -> list[str]:
+    """List the keys of a study's folds that say what was known before their test bars.
 
-    A forecast learns from the validation bars too, so its Sharpe ratio on them would flatter it.
+    A policy learns from the validation bars too, so its Sharpe ratio on them would flatter it.
     """
-    kind, expects = strategy_kind(summary), any(one["expected_sharpe"] is not None for one in summary["study"]["folds"])
-    applies = {
-        "validation_sharpe": kind == "dqn" and not expects,
-        "expected_sharpe": expects,
-        "trust": expects and kind == "dqn",
-    }
-    return [key for key, shown in applies.items() if shown]
+    if all(fold["expected_sharpe"] is None for fold in summary["study"]["folds"]):
+        return []
+    return ["expected_sharpe", "trust"] if strategy_kind(summary) == "dqn" else ["expected_sharpe"]

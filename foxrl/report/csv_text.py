@@ -15,7 +15,7 @@ _BATCH_ROWS = 2**16
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Writes the frame's columns, without its index, as UTF-8.
+    """Write the frame's columns, without its index, as UTF-8.
 
     Floats get the fewest digits that read back to the same value of their type, and missing values are empty. Times
     are ISO 8601, in UTC with a Z where they have a zone. Text that a spreadsheet would run as a formula gets a leading
@@ -39,24 +39,16 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _cells(column: pd.Series) -> pa.Array:
-    """A column as an Arrow array: numbers as they are, and all else as a dictionary of texts."""
+    """Convert a column to Arrow: numbers as they are, and times and text as a dictionary."""
     if pd.api.types.is_numeric_dtype(column.dtype):
         return pa.array(column, from_pandas=True)
     if pd.api.types.is_datetime64_any_dtype(column.dtype):
         # Symbols share their times, so each is worded once.
         times = pa.array(column, from_pandas=True).dictionary_encode()
         return pa.DictionaryArray.from_arrays(times.indices, _iso_times(times.dictionary))
-    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
-        # Factorising mixed values would merge 1, 1.0 and True.
-        texts = [None if missing else _cell(value) for value, missing in zip(column, column.isna(), strict=True)]
-        return pa.array(texts, pa.large_string()).dictionary_encode()
     codes, values = pd.factorize(column)
-    distinct = pa.array([_cell(value) for value in values], pa.large_string())
+    distinct = pa.array([as_text(value) for value in values], pa.large_string())
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), distinct)
-
-
-def _cell(value: object) -> str:
-    return as_text(value) if isinstance(value, str) else str(value)
 
 
 def as_text(text: str) -> str:

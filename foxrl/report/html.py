@@ -1,5 +1,6 @@
 """report.html: one file with no script, which asks nothing of the network."""
 
+import inspect
 from functools import cache
 from typing import Any
 
@@ -7,17 +8,15 @@ import jinja2
 import numpy as np
 
 from foxrl.data.bars import Floats
-from foxrl.report import breakdowns, canvas, charts, page_text, study_charts
-from foxrl.report.content import DIRECTIONS, Page, fold_choice, fold_figures, strategy_kind
-from foxrl.report.trade_chart import trade_chart
+from foxrl.report import breakdowns, canvas, charts, page_text
+from foxrl.report.content import DIRECTIONS, Page, fold_choice, fold_metrics, strategy_kind
 from foxrl.wording import counted
 
 _SUBJECTS = {"dqn": "Agent", "linear": "Linear strategy", "own": "Your strategy"}
-_SCORE_LABEL = "Sharpe ratio of the timing part"
 
 
 def render_report(page: Page) -> str:
-    """The HTML of the whole page, to be saved as UTF-8. The same content always gives the same text."""
+    """Render the whole page as HTML, to be saved as UTF-8. The same content always gives the same text."""
     summary, kind = page.summary, strategy_kind(page.summary)
     parts = {"page": page, "summary": summary, "test": summary["splits"]["test"], "kind": kind}
     with canvas.report_style():
@@ -35,7 +34,9 @@ def _results(page: Page) -> dict[str, Any]:
             name: charts.equity_chart(f"equity-{index}", page.curves[name], wide=name == "test")
             for index, name in enumerate(sorted(page.curves, key=lambda name: name != "test"))
         },
-        "trade_charts": {one.symbol: trade_chart(f"trades-{i}", one, own) for i, (one, own) in enumerate(page.trades)},
+        "trade_charts": {
+            one.symbol: charts.trade_chart(f"trades-{i}", one, own) for i, (one, own) in enumerate(page.trades)
+        },
         "exposure_chart": exposures and charts.exposure_chart(test.times, exposures),
         "holdings": exposures and breakdowns.largest_holdings(exposures.last_weights),
         "years": breakdowns.monthly_returns(test),
@@ -61,9 +62,9 @@ def _study(page: Page) -> dict[str, Any]:
         return {"study": None}
     return {
         "study": study,
-        "null_chart": study_charts.null_chart(study["real_score"], study["null_scores"], _SCORE_LABEL),
-        "fold_chart": study_charts.fold_chart(study["folds"]),
-        "fold_figures": fold_figures(page.summary),
+        "null_chart": charts.null_chart(study["real_score"], study["null_scores"]) if study["null_scores"] else None,
+        "fold_chart": charts.fold_chart(study["folds"]),
+        "fold_metrics": fold_metrics(page.summary),
     }
 
 
@@ -100,16 +101,8 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=page_text.number,
-        percent=page_text.percent,
-        gain=page_text.gain,
-        whole=page_text.count,
+        inspect.getmembers(page_text, inspect.isfunction),
         counted=counted,
-        interval=page_text.interval,
-        significant=page_text.significant,
-        probability=page_text.probability,
-        chance=page_text.chance,
-        moment=page_text.moment,
         of=lambda key, mapping: mapping[key],
         span=breakdowns.span,
         bar_place=breakdowns.bar_place,

@@ -1,4 +1,4 @@
-"""Numbers and times as the report prints them."""
+"""Numbers and times as the report prints them. Each function is a filter of its templates."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ UNDEFINED = "n/a"
 
 
 def number(value: float | None, decimals: int = 2, sign: str = "") -> str:
-    """Formats with fixed decimals and a true minus sign. A value too small for them gets more digits, not 0."""
+    """Format with fixed decimals and a true minus sign. A value too small for them gets more digits, not 0."""
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if value == 0:
@@ -35,7 +35,7 @@ def gain(share: float | None) -> str:
     return percent(share, "+")
 
 
-def count(value: int | None) -> str:
+def whole(value: int | None) -> str:
     return UNDEFINED if value is None else f"{value:,}"
 
 
@@ -44,22 +44,22 @@ def interval(bounds: Sequence[float] | None) -> str:
 
 
 def significant(value: float) -> str:
-    """Formats with three significant digits, for metrics of unknown scale."""
+    """Format with three significant digits, for metrics of unknown scale."""
     return f"{value + 0.0:.3g}".replace("-", "−") if math.isfinite(value) else UNDEFINED
 
 
 def probability(value: float | None) -> str:
-    """Formats a probability with three decimals, but never rounds it to certainty."""
+    """Format a probability with three decimals, but never rounds it to certainty."""
     return "> 0.999" if value is not None and 0.999 < value < 1 else number(value, 3)
 
 
-def chance(value: float | None) -> str:
-    """Formats a model's own probability, which deserves two decimals and no certainty."""
+def posterior(value: float | None) -> str:
+    """Format a model's own probability, which deserves two decimals and no certainty."""
     return "> 0.99" if value is not None and value > 0.99 else number(value)
 
 
 def moment(time: np.datetime64 | str) -> str:
-    """Formats a date, with the time of day only where there is one."""
+    """Format a date, with the time of day only where there is one."""
     stamp = pd.Timestamp(time)
     if stamp == stamp.normalize():
         return stamp.strftime("%Y-%m-%d")

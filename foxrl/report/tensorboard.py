@@ -1,5 +1,6 @@
 """TensorBoard events, with a laid-out dashboard under its Custom Scalars tab. Written without importing torch."""
 
+import json
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -10,12 +11,13 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from foxrl.files import write_error
-from foxrl.report.hparams import hparams_summary, result_scalars
 
 _PREFIX = "events.out.tfevents."
+_NO_SETTINGS = ("run_dir", "resume", "run", "runs", "unseal", "format")
 # Category -> chart -> a pattern of tags.
 _DASHBOARD = {
     "Result": {"Sharpe ratio": "sharpe/.*", "Greedy policy on validation bars": "validation/.*"},
@@ -69,19 +71,21 @@ class Board:
         self._write(step=step, summary=Summary(value=values))
 
     def log_inputs(self, inputs: Sequence[Mapping[str, Any]]) -> None:
-        """Logs the policy's inputs, as in summary.json. An importance is negative where a higher input means a fall."""
+        """Log the policy's inputs, as in summary.json. An importance is negative where a higher input means a fall."""
         for one in inputs:
-            # A tag has to be UTF-8, and a column's name need not be.
-            name, probability = one["name"].encode(errors="backslashreplace").decode(), one["probability"]
+            name, probability = _plain(one["name"]), one["probability"]
             metrics = {f"inputs/{name}": one["importance"] * (one["direction"] or 1)}
             if probability is not None and math.isfinite(probability):
                 metrics[f"inputs_probability/{name}"] = probability
             self.log(0, metrics)
 
     def log_settings(self, settings: Mapping[str, Any], results: Mapping[str, Mapping[str, Any]]) -> None:
-        """Logs settings for the HParams tab, which shows a run's last scalars too. `results` are metrics by split."""
-        self._write(summary=hparams_summary(settings))
-        self.log(0, result_scalars(results))
+        """Log settings for the HParams tab, which shows a run's last scalars too. `results` are metrics by split."""
+        shown = {key: _plain(value) for key, value in settings.items() if key not in _NO_SETTINGS}
+        self._write(summary=hparams_pb(shown))
+        names = ("sharpe", "total_return")
+        # An account that never traded has a Sharpe ratio of 0 here.
+        self.log(0, {f"result/{split}_{name}": own[name] or 0 for split, own in results.items() for name in names})
 
     def _write(self, **fields: Any) -> None:
         try:
@@ -94,6 +98,13 @@ class Board:
 
     def __exit__(self, *_: object) -> None:
         self._writer.close()
+
+
+def _plain(value: Any) -> bool | int | float | str:
+    if isinstance(value, bool | int | float):
+        return value
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text.encode("utf-8", "backslashreplace").decode()  # a file's or column's name need not be valid UTF-8
 
 
 def _layout() -> Any:

@@ -1,1 +1,1 @@
-"""From actions to figures, one verdict and a run's result files."""
+"""From actions to metrics, one verdict and a run's result files."""

@@ -25,16 +25,14 @@ class InformedRule:
         self._band = fit_band(self._signal[rows], close[rows + 1] / close[rows] - 1, cost)
 
     def trade(self, window: Window) -> Accounts:
-        signals, size = (
-            (self._signal[self._market.first_row(one) :][: one.bars] for one in window),
-            max(self._trading.sizes),
-        )
+        signals = (self._signal[self._market.first_row(one) :][: one.bars] for one in window)
+        size = max(self._trading.sizes)
         positions = [size * banded_positions(signal, *self._band) for signal in signals]
         return hold_positions(self._market, window, positions, self._trading.plain([size]))
 
 
 def banded_positions(signal: Floats, enter: float, leave: float) -> Floats:
-    """Long above `enter` and short below -`enter`. A position is kept until the signal for it is under `leave`."""
+    """Go long above `enter` and short below -`enter`, and keep a position until its signal is under `leave`."""
 
     def side(strength: Floats) -> Floats:
         latest = np.maximum.accumulate(np.where((strength > enter) | (strength < leave), np.arange(len(signal)), -1))
@@ -44,7 +42,7 @@ def banded_positions(signal: Floats, enter: float, leave: float) -> Floats:
 
 
 def fit_band(signal: Floats, next_returns: Floats, cost: float) -> tuple[float, float]:
-    """The band with the best Sharpe ratio on these bars after `cost` for each unit traded; infinite if none gains."""
+    """Find the band with the best Sharpe ratio after `cost` for each unit traded. It is infinite if none gains."""
     best, band = 0.0, (np.inf, np.inf)
     unit = float(np.sqrt(np.mean(signal**2)))
     for enter in unit * np.array([0.1, 0.3, 0.5, 0.75, 1.0, 1.5]):

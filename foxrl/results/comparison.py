@@ -23,7 +23,7 @@ from foxrl.store.folder import PORTFOLIO, SUMMARY, stored_config, stored_record
 from foxrl.store.sketch import share_prices
 from foxrl.wording import counted, decimal
 
-_FIGURES = ("total_return", "sharpe", "max_drawdown")
+_METRICS = ("total_return", "sharpe", "max_drawdown")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Entry:
 
 
 def read_entry(folder: Path) -> Entry:
-    """Imports nothing that the folder names, and reads no bars."""
+    """Read a run's results, with no import of what the folder names, and no bars."""
     config, run, record = stored_config(folder, "runs"), load_run(folder), stored_record(folder)
     try:
         facts, equity = _facts(run.summary), _test_equity(run)
@@ -64,7 +64,7 @@ def _facts(summary: Mapping[str, Any]) -> dict[str, Any]:
         "test": {
             "start": str(test["start"]),
             "end": str(test["end"]),
-            **{name: number(test[name]) for name in _FIGURES},
+            **{name: number(test[name]) for name in _METRICS},
             "trades": int(test["trades"]),
             "buy_and_hold_return": number(test["buy_and_hold"]["total_return"]),
         },
@@ -72,7 +72,7 @@ def _facts(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _test_equity(run: Run) -> "pd.Series[float]":
-    """The curve that the figures in the run's summary describe."""
+    """Read the curve that the metrics in the run's summary describe."""
     if run.summary.get("portfolio") == "shared":
         rows = pd.read_csv(run.run_dir / PORTFOLIO, converters={"equity": float}).query("split == 'test'")
         curve = rows["equity"].set_axis(pd.DatetimeIndex(pd.to_datetime(rows["time"], format="ISO8601")))
@@ -85,7 +85,7 @@ def _test_equity(run: Run) -> "pd.Series[float]":
 
 
 def compare(entries: Mapping[str, Entry], settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """`entries` are by name, and `settings` are those that each one used. docs/comparing.md describes the result."""
+    """Compare runs, as docs/comparing.md describes. `entries` are by name, and `settings` are those that each used."""
     keys, digests = _differing(settings), [entry.record["data"]["sha256"] for entry in entries.values()]
     runs = [
         {
@@ -109,7 +109,7 @@ def compare(entries: Mapping[str, Entry], settings: Sequence[Mapping[str, Any]])
 
 
 def _differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Among the runs that use a key. A reward's name stands for the weights that come with it."""
+    """List the keys that differ among the runs that use them. A reward's name stands for its own weights."""
 
     def follows_reward(key: str, own: Mapping[str, Any]) -> bool:
         group, _, name = key.partition(".")
@@ -138,7 +138,7 @@ def _other_bars(entries: Sequence[Entry]) -> Iterator[str]:
 
 
 def _ranking(ranked: Sequence[tuple[dict[str, Any], Entry]]) -> dict[str, Any]:
-    """Fills in each run's `shared` and `beats_luck`."""
+    """Rank the runs on the times that they share, and fill in each one's `shared` and `beats_luck`."""
     curves = [entry.equity for _, entry in ranked]
     times = reduce(np.intersect1d, [curve.index.to_numpy("datetime64[ns]") for curve in curves]) if curves else ()
     if len(times) <= MIN_RETURNS:

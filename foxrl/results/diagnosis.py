@@ -1,4 +1,4 @@
-"""Why `foxrl train` made no profit: the cause, the figures that show it, and what to try."""
+"""Why `foxrl train` made no profit: the cause, the evidence for it, and what to try."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -54,7 +54,7 @@ class Symptoms:
         return self._timing([result.baselines["linear"] for result in (self.validation, self.test)], self.config.env)
 
     def _timing(self, traded: Sequence[Accounts], trading: TradingOptions) -> float:
-        """Apart from the drift, which a regression also finds, and which is no edge."""
+        """Score a profit apart from the drift, which a regression also finds, and which is no edge."""
         pairs = zip(traded, (self.validation, self.test), strict=True)
         return self._together([timing_of(own, split.market, split.window, trading).z for own, split in pairs])
 
@@ -64,8 +64,8 @@ class Symptoms:
 
 
 def diagnose(e: Symptoms, verdict: Verdict) -> Verdict:
-    """The first cause that applies, in place of a verdict that is no profit."""
-    if not e.history:  # the other causes are those of a training
+    """Give the first cause that applies, in place of a verdict that is no profit."""
+    if not e.history:  # the other causes are the DQN's
         return _too_little_cash(e) or verdict
     if found := _diverged(e):
         return found
@@ -97,7 +97,7 @@ def _too_little_cash(e: Symptoms) -> Verdict | None:
 
 
 def _a_fill(e: Symptoms, *components: str) -> float:
-    """In the first epoch, when exploration makes trades of every kind."""
+    """Add up reward components for each fill of the first epoch, when exploration makes trades of every kind."""
     first = e.history[0]
     fills = first.get("actions/fill_rate", 0.0)
     return sum(first[f"reward/{name}"] for name in components) / fills if fills > 0.01 else 0.0
@@ -167,10 +167,11 @@ def _memorised_last_epoch(e: Symptoms) -> Verdict | None:
     )
 
 
-def _memorised(e: Symptoms, figures: str, by_network: bool = True) -> Verdict:
-    penalty, passes = max(2 * e.config.agent.input_penalty, 2), max(e.history[-1]["train/passes"] // 4, 1)
+def _memorised(e: Symptoms, evidence: str, by_network: bool = True) -> Verdict:
+    penalty = max(2 * e.config.agent.input_penalty, 2)
+    passes = max(e.history[-1]["train/passes"] // 4, 1)
     sentences = [
-        f"{figures} Either it learned the training bars' noise, or the pattern in them has ended.",
+        f"{evidence} Either it learned the training bars' noise, or the pattern in them has ended.",
         f"Try agent.input_penalty={penalty:g}, train.max_passes={passes:g}, or more bars or symbols."
         if by_network
         else "The policy is its forecast alone. Try more bars or symbols, or `foxrl study`, which shows each period.",

@@ -23,7 +23,7 @@ _BEST_SHARE = 0.01
 _GONE_SHARE, _WITHIN_LUCK = 0.25, 2.0
 # Bounce is doubted from this share of the profit, if this share of the value traded goes against the last move.
 _BOUNCE_SHARE, _FADING_SHARE = 0.5, 0.6
-_CLEAR_LEANING = 3.0  # standard errors
+_CLEAR_TILT = 3.0  # standard errors
 # Of the mean move. Rounding and adjusting leave such gaps where an open repeats the close.
 _STALE_GAP = 0.01
 _FEW_BARS = 10
@@ -35,7 +35,7 @@ class Doubt(NamedTuple):
 
 
 def probe(test: SplitResult, tries: int) -> list[Doubt]:
-    """`tries` counts this one."""
+    """List the doubts of a profit. `tries` counts this one."""
     found = {
         "bounce": _bounce(test),
         "fragile": _fragile(test),
@@ -46,13 +46,13 @@ def probe(test: SplitResult, tries: int) -> list[Doubt]:
 
 
 def probe_stops(test: SplitResult) -> list[Doubt]:
-    """For a return that is no timing: the fills of its stops may be all that there is to it."""
+    """Doubt a return that is no timing, if the fills of its stops may be all that there is to it."""
     text = _gone([*_losses(test, _worst_stops(test))])
     return [Doubt("fragile", text)] if text else []
 
 
 def probe_clocks(test: SplitResult) -> list[Doubt]:
-    """A shared account decides on all the bars of a time at once, so they must have closed before its orders fill."""
+    """Doubt a shared account that decides on all the bars of a time, if some close only after its orders fill."""
     bars, parts = test.bars, [part for part in test.agent.parts if len(part) > _FEW_BARS]
     if not test.simulator.shared or len(parts) < 2:
         return []
@@ -80,20 +80,21 @@ def probe_clocks(test: SplitResult) -> list[Doubt]:
 
 
 def _stale_opens(part: Series) -> NDArray[np.bool_]:
-    """For each bar but the first, whether it opens at the last close."""
+    """Say, for each bar but the first, whether it opens at the last close."""
     moves, gaps = (np.abs(np.log(later[1:] / part.close[:-1])) for later in (part.close, part.open))
     return np.asarray(gaps <= _STALE_GAP * moves.mean())
 
 
 def _bounce(test: SplitResult) -> str | None:
-    """A close that printed at the bid is followed by a rise. Only an order that fills at that very print gains it.
+    """Look for bid-ask bounce: a close at the bid is followed by a rise, which only a fill at that very print gains.
 
     So the profit is doubted if such orders go against the last move, and earn it in the bar after the print.
     """
     at_close, found = test.trading.fill == "close", []
     for index, part in enumerate(test.agent.parts):
         if len(part) > 2:
-            returns, (_, held) = part.close[1:] / part.close[:-1] - 1, test.agent.stakes(index)
+            returns = part.close[1:] / part.close[:-1] - 1
+            _, held = test.agent.stakes(index)
             repeats = at_close | _stale_opens(part)[1:]
             returns -= returns.mean()
             found.append(
@@ -104,8 +105,8 @@ def _bounce(test: SplitResult) -> str | None:
     if gained < _BOUNCE_SHARE * profit:
         return None
     fading = np.abs(traded) @ (traded * last < 0) / max(np.abs(traded) @ (last != 0), 1e-300)
-    # Closing a winner goes against the last move too, so the positions themselves must lean that way.
-    if fading < _FADING_SHARE or tilt @ np.sign(last) > -_CLEAR_LEANING * np.linalg.norm(tilt):
+    # Closing a winner goes against the last move too, so the positions themselves must tilt that way.
+    if fading < _FADING_SHARE or tilt @ np.sign(last) > -_CLEAR_TILT * np.linalg.norm(tilt):
         return None
     fills = "Orders fill at the close" if at_close else f"{stale.mean():.0%} of the opens repeat the last close"
     return (
@@ -161,10 +162,10 @@ def _implausible(test: SplitResult) -> str | None:
 
 
 def _tries(test: SplitResult, tries: int) -> str | None:
-    chance = 1 - NormalDist().cdf(test.timing.z) ** tries
-    if tries < 2 or chance <= SIGNIFICANCE:
+    probability = 1 - NormalDist().cdf(test.timing.z) ** tries
+    if tries < 2 or probability <= SIGNIFICANCE:
         return None
     return (
         f"These prices have had {tries:,} tries. If none had an edge, the best would reach {test.timing.z:.1f} "
-        f"standard errors up to {chance:.0%} of the time. Confirm it on bars that no try has seen."
+        f"standard errors up to {probability:.0%} of the time. Confirm it on bars that no try has seen."
     )

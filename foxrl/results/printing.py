@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from foxrl.report.console import Console
-from foxrl.report.content import DIRECTIONS, fold_choice, fold_figures, strategy_kind
-from foxrl.report.page_text import chance
+from foxrl.report.content import DIRECTIONS, fold_choice, fold_metrics, strategy_kind
+from foxrl.report.page_text import posterior
 from foxrl.results.run import Run
 from foxrl.store.folder import REPORT
 from foxrl.wording import decimal, percent, table
 
 _SYMBOLS_PRINTED, _INPUTS_PRINTED = 20, 6
-_FOLD_HEADINGS = {"validation_sharpe": "validation", "expected_sharpe": "expected", "trust": "trust"}
 
 
 def print_run(console: Console, run: Run) -> None:
@@ -37,14 +36,13 @@ def print_run(console: Console, run: Run) -> None:
 
 
 def _splits(splits: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """Each split, then the test by symbol."""
-    symbols = [(f"  {symbol}", figures) for symbol, figures in splits["test"]["symbols"].items()]
+    """Tabulate each split, then the test by symbol."""
+    symbols = [(f"  {symbol}", metrics) for symbol, metrics in splits["test"]["symbols"].items()]
     rows: list[Sequence[str]] = [["after costs", "bars", "return", "Sharpe", "max drawdown", "trades", "buy-and-hold"]]
     for name, one in (*splits.items(), *(symbols[:_SYMBOLS_PRINTED] if len(symbols) > 1 else ())):
         earned = percent(one["total_return"]), decimal(one["sharpe"]), percent(one["max_drawdown"]).lstrip("+")
-        rows.append(
-            [name, f"{one['bars']:,}", *earned, f"{one['trades']:,}", percent(one["buy_and_hold"]["total_return"])]
-        )
+        held = percent(one["buy_and_hold"]["total_return"])
+        rows.append([name, f"{one['bars']:,}", *earned, f"{one['trades']:,}", held])
     more = len(symbols) - _SYMBOLS_PRINTED
     return [table(rows), *[f"  and {more} more symbols in summary.json"] * (more > 0)]
 
@@ -72,14 +70,14 @@ def _beside(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _policy(summary: Mapping[str, Any]) -> list[str]:
-    """What it uses and what it expects, unless it stays flat."""
+    """Say what the policy uses and what it expects, unless it stays flat."""
     policy, inputs, lines = summary["policy"], summary.get("inputs", []), []
     name = "saved policy" if "study" in summary else "policy"
     if policy.get("abstains"):
         return []
     if inputs:
         rows = [
-            [one["name"], DIRECTIONS[one["direction"]], f"{one['importance']:.0%}", chance(one["probability"])]
+            [one["name"], DIRECTIONS[one["direction"]], f"{one['importance']:.0%}", posterior(one["probability"])]
             for one in inputs[:_INPUTS_PRINTED]
         ]
         lines.append(table([[f"the {name}'s inputs", "direction", "importance", "probability"], *rows], left=2))
@@ -93,8 +91,8 @@ def _policy(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _study(summary: Mapping[str, Any]) -> list[str]:
-    study, known = summary["study"], fold_figures(summary)
-    rows = [["fold", "test from", *(_FOLD_HEADINGS[key] for key in known)]]
+    study, known = summary["study"], fold_metrics(summary)
+    rows = [["fold", "test from", *(key.removesuffix("_sharpe") for key in known)]]
     rows[0] += ["return", "Sharpe", "trades", "buy-and-hold", "choice"]
     rows += [
         [

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from foxrl.agents.run_stats import Stopwatch
@@ -19,12 +20,13 @@ from foxrl.limits import is_among
 from foxrl.report.content import MAX_TRADE_SYMBOLS, Curves, Exposures, Page, strategy_kind
 from foxrl.report.csv_text import write_csv
 from foxrl.results.ranking import SIGNIFICANCE
-from foxrl.results.run import Run, tables
+from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import PROFITABLE, Verdict
 from foxrl.sim.accounts import Accounts
+from foxrl.sim.backtest import trade_table
 from foxrl.sim.portfolio import Portfolio
-from foxrl.store.folder import EQUITY, REPORT, SUMMARY, TRADES, stored_record
+from foxrl.store.folder import EQUITY, PORTFOLIO, REPORT, SUMMARY, TRADES, WEIGHTS, stored_record
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.seal import seal_remarks
 from foxrl.wording import counted
@@ -68,7 +70,7 @@ def publish(
             "doubts": [doubt._asdict() for doubt in verdict.doubts],
             "splits": {split.name: split.summary() for split in splits},
         }
-        summary, frames = strict(summary), tables(splits)
+        summary, frames = strict(summary), _tables(splits)
     # A folder with a summary is a whole one. Arrow writes without Python's lock, so beside the report's drawing.
     with replacing_together(folder, SUMMARY) as stage, ThreadPoolExecutor(len(frames)) as threads:
         writing = [threads.submit(_write_table, stage / name, frame) for name, frame in frames.items()]
@@ -85,6 +87,41 @@ def publish(
             summary["seconds"] = strict(facts["seconds"])
         write_json(stage / SUMMARY, summary)
     return Run(folder, summary, frames[EQUITY], frames[TRADES])
+
+
+def _tables(results: Sequence[SplitResult]) -> dict[str, pd.DataFrame]:
+    """Make the run's tables, by the names of their files."""
+    each = [_tables_of(result) for result in results]
+    return {
+        name: pd.concat([own[name] for own in each if len(own[name])] or [each[0][name]], ignore_index=True)
+        for name in each[0]
+    }
+
+
+def _tables_of(result: SplitResult) -> dict[str, pd.DataFrame]:
+    agent, zone = result.agent, "UTC" if result.bars.zoned else None
+    symbols, orders = pd.Index([part.symbol for part in agent.parts]), np.concatenate(result.orders)
+    bars = pd.DataFrame(
+        {
+            "split": result.name,
+            "symbol": symbols.repeat([*map(len, agent.parts)]),
+            "time": pd.DatetimeIndex(np.concatenate([part.time for part in agent.parts]), tz=zone),
+            **{name: np.concatenate([getattr(one, name) for one in agent.each]) for name in ("equity", "position")},
+        },
+        copy=False,
+    )
+    trades = trade_table(agent.each, zone)
+    trades.insert(0, "symbol", symbols.repeat([one.trade_count for one in agent.each]))
+    trades.insert(0, "split", result.name)
+    if not isinstance(agent, Portfolio):
+        return {EQUITY: bars.assign(action=orders.astype("i8")), TRADES: trades}
+    account = {"split": result.name, "time": pd.DatetimeIndex(agent.times, tz=zone), "equity": agent.equity}
+    return {
+        EQUITY: bars,
+        TRADES: trades,
+        PORTFOLIO: pd.DataFrame(account | agent.exposures()),
+        WEIGHTS: bars[["split", "time", "symbol"]].assign(weight=orders),
+    }
 
 
 def _write_table(path: Path, frame: pd.DataFrame) -> None:
@@ -126,21 +163,21 @@ def _page(
 
 
 def _curves(split: SplitResult, is_linear: bool) -> Curves:
-    """The linear strategy is no baseline to itself."""
+    """Gather a split's equity curves. The linear strategy is no baseline to itself."""
     beside = {name: one.curve for name, one in split.baselines.items() if not (is_linear and name == "linear")}
     return Curves(split.agent.times, {"agent": split.agent.curve, **beside})
 
 
 def _positions(accounts: Accounts) -> dict[str, Any]:
-    pairs = list(zip(accounts.parts, accounts.each, strict=True))
-    if not isinstance(accounts, Portfolio):
-        return {"trades": [(part, one.trades) for part, one in pairs[:MAX_TRADE_SYMBOLS]]}
-    last = dict(zip((part.symbol for part in accounts.parts), accounts.weights()[-1].tolist(), strict=True))
-    return {"exposures": Exposures(accounts.exposures(), last, accounts.parts[0].close if len(pairs) == 1 else None)}
+    if isinstance(accounts, Portfolio):
+        close = accounts.parts[0].close if len(accounts.parts) == 1 else None
+        return {"exposures": Exposures(accounts.exposures(), accounts.last_weights(), close)}
+    shown = zip(accounts.parts, accounts.each[:MAX_TRADE_SYMBOLS], strict=False)
+    return {"trades": [(part, one.trades) for part, one in shown]}
 
 
 def _settings(config: Config, strategy: Strategy, is_study: bool) -> dict[str, str]:
-    """Those that the run has read."""
+    """List the settings that the run has read."""
     unshown = ["run_dir", "resume", "format", *(() if is_study else ("study",))]
     unshown += [] if config.portfolio.shared else ["portfolio"]
     return {

@@ -1,12 +1,10 @@
-"""A finished run in Python: made from its results, or read back from its folder."""
+"""A finished run in Python: as a command returns it, or read back from its folder."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -14,10 +12,7 @@ import pyarrow.csv
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, read_json
 from foxrl.report.csv_text import as_text
-from foxrl.results.split import SplitResult
-from foxrl.sim.backtest import trade_table
-from foxrl.sim.portfolio import Portfolio
-from foxrl.store.folder import EQUITY, PORTFOLIO, SUMMARY, TRADES, WEIGHTS, stored_config
+from foxrl.store.folder import EQUITY, SUMMARY, TRADES, stored_config
 
 # Of the two tables' columns, but for the times. Inference would take the symbol 007 for a number.
 _FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
@@ -38,43 +33,8 @@ class Run:
         return f"Run({self.run_dir}: {self.summary['diagnosis']['headline']})"
 
 
-def tables(results: Sequence[SplitResult]) -> dict[str, pd.DataFrame]:
-    """By the names of their files."""
-    each = [_tables_of(result) for result in results]
-    return {
-        name: pd.concat([own[name] for own in each if len(own[name])] or [each[0][name]], ignore_index=True)
-        for name in each[0]
-    }
-
-
-def _tables_of(result: SplitResult) -> dict[str, pd.DataFrame]:
-    agent, zone = result.agent, "UTC" if result.bars.zoned else None
-    symbols, orders = pd.Index([part.symbol for part in agent.parts]), np.concatenate(result.orders)
-    bars = pd.DataFrame(
-        {
-            "split": result.name,
-            "symbol": symbols.repeat([*map(len, agent.parts)]),
-            "time": pd.DatetimeIndex(np.concatenate([part.time for part in agent.parts]), tz=zone),
-            **{name: np.concatenate([getattr(one, name) for one in agent.each]) for name in ("equity", "position")},
-        },
-        copy=False,
-    )
-    trades = trade_table(agent.each, zone)
-    trades.insert(0, "symbol", symbols.repeat([one.trade_count for one in agent.each]))
-    trades.insert(0, "split", result.name)
-    if not isinstance(agent, Portfolio):
-        return {EQUITY: bars.assign(action=orders.astype("i8")), TRADES: trades}
-    account = {"split": result.name, "time": pd.DatetimeIndex(agent.times, tz=zone), "equity": agent.equity}
-    return {
-        EQUITY: bars,
-        TRADES: trades,
-        PORTFOLIO: pd.DataFrame(account | agent.exposures()),
-        WEIGHTS: bars[["split", "time", "symbol"]].assign(weight=orders),
-    }
-
-
 def load_run(run_dir: str | os.PathLike[str]) -> Run:
-    """What `train`, `study` or `evaluate` returned when it wrote that folder. Nothing is imported or changed."""
+    """Read back what `train`, `study` or `evaluate` returned for that folder. Nothing is imported or changed."""
     folder = Path(run_dir).expanduser().absolute()
     stored_config(folder, "run_dir")  # refuses what is not a run
     if not (folder / SUMMARY).is_file():

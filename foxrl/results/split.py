@@ -52,7 +52,7 @@ class SplitResult:
 
     @cached_property
     def t(self) -> float:
-        """The mean return, in standard errors."""
+        """Give the mean return, in standard errors."""
         return t_statistic(self.agent.returns)
 
     @cached_property
@@ -64,7 +64,7 @@ class SplitResult:
         return len(self.agent.returns) / self.agent.bars_per_year
 
     def against_holding(self) -> dict[str, float | None]:
-        """The regression of its returns on buy-and-hold's. `alpha` is a year's."""
+        """Regress its returns on buy-and-hold's. `alpha` is a year's."""
         own, held = self.agent.returns, self.baselines["buy_and_hold"].returns
         if len(own) < 3:
             return dict.fromkeys(("alpha", "alpha_t", "beta"))
@@ -84,12 +84,11 @@ class SplitResult:
 
     @cached_property
     def by_costs(self) -> dict[int, dict[str, Any]]:
-        """The same actions, at multiples of the costs."""
-        others = [multiple for multiple in COST_MULTIPLES if multiple != 1]
-        with ThreadPoolExecutor(min(cores(), len(others))) as threads:
-            traded = threads.map(lambda multiple: self.under(self.trading.with_costs(multiple)).metrics, others)
-            found = dict(zip(others, traded, strict=True)) | {1: self.agent.metrics}
-        return {multiple: found[multiple] for multiple in COST_MULTIPLES}
+        """Measure the same orders at multiples of the costs."""
+        scaled = [self.trading.with_costs(multiple) for multiple in COST_MULTIPLES]
+        with ThreadPoolExecutor(min(cores(), len(scaled))) as threads:
+            found = threads.map(lambda one: (self.agent if one.cost_multiple == 1 else self.under(one)).metrics, scaled)
+            return dict(zip(COST_MULTIPLES, found, strict=True))
 
     def summary(self) -> dict[str, Any]:
         zoned, held = self.bars.zoned, self.baselines["buy_and_hold"]

@@ -1,6 +1,6 @@
 """The verdict's statistic: the profit after costs and apart from the drift, in standard errors (docs/verdict.md)."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from foxrl.sim.options import TradingOptions
 _LEAST_VARIANCE = 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class TimingScore:
+class TimingScore(NamedTuple):
     returns: Floats  # by time
     z: float
 
@@ -31,6 +30,5 @@ def timing_from(totals: Totals) -> TimingScore:
     timed = totals.timed
     variance = max(timed.var(), _LEAST_VARIANCE * totals.earned.var()) * len(timed)
     # The weights of buy-and-hold wander with the prices, which is nobody's timing.
-    return TimingScore(
-        timed[1:], 0.0 if totals.only_holds or not variance > 0 else float(timed.sum() / np.sqrt(variance))
-    )
+    z = 0.0 if totals.only_holds or not variance > 0 else float(timed.sum() / np.sqrt(variance))
+    return TimingScore(timed[1:], z)

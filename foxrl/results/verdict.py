@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
         return self._replace(sentences=[*self.sentences, *sentences])
 
     def after_a_study(self) -> "Verdict":
-        """Without the advice to run one."""
+        """Leave out the advice to run a study."""
         return self._replace(sentences=[one for one in self.sentences if one not in (_STUDY_A_PROFIT, _STUDY_ONE_SIDE)])
 
 
@@ -64,7 +64,7 @@ def judge(
     why_flat: str = "",
     explain: Callable[[Verdict], Verdict] = lambda verdict: verdict,
 ) -> Verdict:
-    """A study gives its `ranking`. `explain` may name the cause of a result that is no profit, but cannot make one."""
+    """Give the verdict. A study gives its `ranking`. `explain` may name why there is no profit, but cannot make one."""
     remarks = test.bars.remarks
     doubts = [Doubt(code, note.text) for kind, code in _DOUBTS.items() for note in remarks if note.kind == kind]
     doubts += probe_clocks(test)
@@ -77,16 +77,17 @@ def judge(
     if ranking and (times := len(test.agent.times)) < LEAST_TEST_TIMES:
         need = (
             f"There are {times:,} out-of-sample bars, and a verdict needs {LEAST_TEST_TIMES}. Give a longer history or "
-            "shorter bars; the figures that follow are mostly noise."
+            "shorter bars; the results that follow are mostly noise."
         )
         return Verdict("too_little_data", "neutral", "Too little data to tell", [need, result, *among_nulls], doubts)
+    errors = PROFITABLE if ranking else BEYOND_CHANCE
     if seen_bars:
         found = Verdict("seen_bars", "bad", "Not a test on unseen bars: they overlap the training period")
-    elif not _stands_out(test, ranking):
+    elif not is_profitable(test, errors) or (ranking and not ranking.significant):
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
         # Then it is not the bars that failed to show an edge.
         if found.code not in _SAYING_NOTHING and not (ranking and ranking.has_too_few and is_profitable(test)):
-            found = found._replace(sentences=[_what_could_show(test, ranking), *found.sentences])
+            found = found._replace(sentences=[_what_could_show(detectable_sharpe(test, errors)), *found.sentences])
     elif any(doubt.code == "lookahead" for doubt in doubts):
         advice = "Make sure that what the doubt names is known at each bar's close, or leave it out."
         found = Verdict("lookahead", "bad", "A profit, but with a feature that seems to know the future", [advice])
@@ -100,9 +101,9 @@ def judge(
 
 
 def of_a_refit(test: SplitResult, doubts: Sequence[Doubt]) -> Verdict:
-    """In place of the verdict of a study with no nulls, which could only say that it has too few."""
+    """Describe a refit, in place of the verdict of a study with no nulls, which could only say that it has too few."""
     said = (
-        "These figures are those of the same settings trained without the latest bars, and are the range that "
+        "These results are those of the same settings trained without the latest bars, and are the range that "
         "`foxrl paper` watches. Only `foxrl study` judges the edge."
     )
     sentences = [_describe(test, ""), *[_AT_THE_CLOSE] * (test.trading.fill == "close"), said]
@@ -110,21 +111,16 @@ def of_a_refit(test: SplitResult, doubts: Sequence[Doubt]) -> Verdict:
 
 
 def is_profitable(test: SplitResult, errors: float = PROFITABLE) -> bool:
-    """After costs, and by that many standard errors apart from the drift."""
+    """Say whether there is a profit after costs, by that many standard errors apart from the drift."""
     return (test.agent.metrics["total_return"] or 0) > 0 and test.timing.z >= errors
 
 
 def detectable_sharpe(test: SplitResult, errors: float = PROFITABLE) -> float:
-    """The least yearly Sharpe ratio, apart from the drift, that these bars would show 4 times in 5."""
+    """Give the least yearly Sharpe ratio, apart from the drift, that these bars would show 4 times in 5."""
     return float((errors + _USUALLY) / max(test.years, 1e-12) ** 0.5)
 
 
-def _stands_out(test: SplitResult, ranking: Ranking | None) -> bool:
-    return is_profitable(test) and ranking.significant if ranking else is_profitable(test, BEYOND_CHANCE)
-
-
-def _what_could_show(test: SplitResult, ranking: Ranking | None) -> str:
-    least = detectable_sharpe(test, PROFITABLE if ranking else BEYOND_CHANCE)
+def _what_could_show(least: float) -> str:
     return (
         f"This does not show that there is no edge. Four times in five the test bars would reveal a Sharpe ratio of "
         f"{decimal(least)}, and they are likely to miss a much smaller one."
@@ -144,11 +140,6 @@ def _cut_by_lots(test: SplitResult) -> list[str]:
     return [f"Cutting to whole lots of {lot:g} left out {lost / asked:.0%} of what the weights asked for. {MORE_CASH}"]
 
 
-def _one_side(test: SplitResult) -> tuple[str, float] | None:
-    shares = {"long": test.agent.share(1), "short": test.agent.share(-1)}
-    return next(((side, share) for side, share in shares.items() if share >= _ONE_SIDED), None)
-
-
 def _profit(test: SplitResult) -> Verdict:
     sentences = [
         "The same positions at other times made "
@@ -162,13 +153,11 @@ def _profit(test: SplitResult) -> Verdict:
 def _no_profit(test: SplitResult) -> Verdict:
     if not test.agent.metrics["trades"]:
         return Verdict("no_trades", "neutral", "The policy stayed flat")
-    if found := _one_side(test):
-        side, share = found
-        sentences = [
-            f"It is {side} on {share:.0%} of the test bars, so its result is the market's drift, not timing.",
-            _STUDY_ONE_SIDE,
-        ]
-        return Verdict("one_side", "neutral", f"No evidence of an edge: the agent just stays {side}", sentences)
+    for side, sign in (("long", 1), ("short", -1)):
+        if (share := test.agent.share(sign)) >= _ONE_SIDED:
+            said = f"It is {side} on {share:.0%} of the test bars, so its result is the market's drift, not timing."
+            headline = f"No evidence of an edge: the policy just stays {side}"
+            return Verdict("one_side", "neutral", headline, [said, _STUDY_ONE_SIDE])
     return NOT_CONFIRMED
 
 

@@ -14,7 +14,7 @@ from foxrl.stats.metrics import bar_returns, performance
 
 
 def basket(parts: Sequence[Series], equities: Sequence[Floats]) -> Floats:
-    """The mean of the accounts at each time of `timeline(parts)`. Nothing is moved between them.
+    """Average the accounts at each time of `timeline(parts)`. Nothing is moved between them.
 
     A symbol's account is cash until its first bar, and keeps its last value over a missing one.
     """
@@ -46,11 +46,11 @@ class Accounts:
 
     @cached_property
     def curve(self) -> Floats:
-        """The equity that the figures are of."""
+        """Give the equity curve that the metrics describe."""
         return basket(self.parts, [self._from_cash(account.equity) for account in self.each])
 
     def _from_cash(self, equity: Floats) -> Floats:
-        """With `fill=close` the first equity has paid for a fill already. That cost counts with the next bar."""
+        """Start a curve from the opening cash, so that with `fill=close` a first fill costs in the next bar."""
         return equity if equity[0] == self.cash else np.append(self.cash, equity[1:])
 
     @property
@@ -70,26 +70,30 @@ class Accounts:
         return [*map(self.symbol_metrics, range(len(self.parts)))]
 
     def symbol_metrics(self, index: int) -> dict[str, Any]:
-        account, own = self.each[index], self.parts[index].time
-        # A symbol may have bars at only some of the basket's times.
+        account = self.each[index]
+        metrics = performance(self._from_cash(account.equity), self._own_bars_per_year(index))
+        return metrics | {"trades": account.trade_count}
+
+    def _own_bars_per_year(self, index: int) -> float:
+        """Count a symbol's bars a year. It may have bars at only some of the basket's times."""
+        own = self.parts[index].time
         first, last = np.searchsorted(self.times, own[[0, -1]])
-        own_rate = self.bars_per_year * ((len(own) - 1) / max(last - first, 1))
-        return performance(self._from_cash(account.equity), own_rate) | {"trades": account.trade_count}
+        return self.bars_per_year * ((len(own) - 1) / max(last - first, 1))
 
     @property
     def ruined(self) -> int:
-        """How many accounts were."""
+        """Count the accounts that were ruined."""
         return sum(bool(account.equity.min() <= 0) for account in self.each)
 
     def stakes(self, index: int) -> tuple[Floats, Floats]:
-        """In each of a symbol's bars: what it earned and what it held, as shares of the whole equity before."""
+        """Give what a symbol earned and what it held in each of its bars, as shares of the whole equity before."""
         account, close, before = self.each[index], self.parts[index].close, self._equity_before(index)
         share = np.divide(1, before, out=np.zeros(len(before)), where=before > 0)
         earned = np.diff(self._from_cash(account.equity), prepend=self.cash)
         return earned * share, account.held * np.r_[0, close[:-1]] * share
 
     def _equity_before(self, index: int) -> Floats:
-        """As if the basket were rebalanced, so that one lucky account does not drown the others."""
+        """Scale up one account's equity, as if the basket were rebalanced, so that a lucky one drowns no other."""
         return np.r_[0, self.each[index].equity[:-1]] * len(self.each)
 
     def breakdown(self) -> dict[str, Any]:
@@ -97,5 +101,5 @@ class Accounts:
         return {}
 
     def share(self, side: int) -> float:
-        """Of the bars on which the position is long (+1) or short (-1)."""
+        """Give the share of the bars on which the position is long (+1) or short (-1)."""
         return float(np.mean(np.concatenate([np.sign(account.position) == side for account in self.each])))

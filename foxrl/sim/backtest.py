@@ -24,6 +24,7 @@ from foxrl.sim.rules import simulation
 from foxrl.wording import counted
 
 EXIT_REASONS = names_of("ExitReason")
+_TRADE_NUMBERS = ("bars_held", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
 _BLOCKS = 1024
 
 
@@ -44,18 +45,17 @@ class BacktestResult:
 
     @cached_property
     def trades(self) -> pd.DataFrame:
-        """A row a trade, from leaving flat to being flat again or reversed (docs/trading-rules.md)."""
+        """List the trades, each from leaving flat to being flat again or reversed (docs/trading-rules.md)."""
         return trade_table([self], "UTC" if self._zoned else None)
 
 
 def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.DataFrame:
-    """The trades of one account after those of another."""
+    """List the trades of one account after those of another."""
     trades = np.concatenate([one.trade_records for one in accounts])
 
     def times(name: str) -> pd.DatetimeIndex:
-        return pd.DatetimeIndex(
-            np.concatenate([one._series.time[one.trade_records[name]] for one in accounts]), tz=zone
-        )
+        stamps = [one._series.time[one.trade_records[name]] for one in accounts]
+        return pd.DatetimeIndex(np.concatenate(stamps), tz=zone)
 
     reasons = np.array(EXIT_REASONS)[trades["exit_reason"]]
     return pd.DataFrame(
@@ -63,10 +63,7 @@ def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.Data
             "side": np.where(trades["side"] > 0, "long", "short"),
             "entry_time": times("entry_bar"),
             "exit_time": times("exit_bar"),
-            **{
-                name: trades[name]
-                for name in ("bars_held", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
-            },
+            **{name: trades[name] for name in _TRADE_NUMBERS},
             "exit_reason": reasons,
             "open": reasons == "open",
         }
@@ -74,7 +71,7 @@ def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.Data
 
 
 def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
-    """Trades one symbol's bars (Bars, a path or a DataFrame). `actions[t]` is decided at the close of bar t."""
+    """Trade one symbol's bars (Bars, a path or a DataFrame). `actions[t]` is decided at the close of bar t."""
     trading = trading_options(**options)
     bars = bars_to_trade(bars, trading)
     if len(bars.series) > 1:
@@ -92,7 +89,7 @@ def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
 
 
 def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
-    """`load_bars`, with the columns that the costs name after the other features."""
+    """Call `load_bars`, with the columns that the costs name after the other features."""
     columns = trading.cost_columns
     named = list(reading.get("features") or getattr(data, "feature_names", ()))
     if missing := [column for column in columns if column not in named]:
@@ -112,7 +109,7 @@ def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
 
 
 def _check_cost_columns(bars: Bars, trading: TradingOptions) -> None:
-    """The reader fills a feature's holes and resamples it by its last value. For a cost, either would be a guess."""
+    """Refuse a cost's column that the reader filled or resampled by its last value: either would be a guess."""
     columns = trading.cost_columns
     if empty := next((one for one in bars.empty_values if one.feature in columns), None):
         raise FoxrlError(
@@ -144,20 +141,18 @@ def checked_actions(actions: ArrayLike, count: int) -> NDArray[np.int32]:
 
 
 def parts_record(market: MarketData, windows: Sequence[Window]) -> Record:
-    """A Part for each of the windows' Rows."""
+    """Make a Part for each of the windows' Rows."""
     series, start, stop = np.concatenate([*map(table_of, windows)]).T
     parts = np.zeros(len(series), DTYPES["Part"])
-    parts["first"], parts["count"], parts["output"] = (
-        market.starts[series] + start,
-        stop - start,
-        starts_of(stop - start),
-    )
+    parts["first"] = market.starts[series] + start
+    parts["count"] = stop - start
+    parts["output"] = starts_of(parts["count"])
     parts["backtest"] = np.repeat(np.arange(len(windows)), [*map(len, windows)])
     return parts
 
 
 def spread_parts(job: Record, count: int) -> int:
-    """Gives the job's blocks. A warp's accounts wait at each other's branches, so few share one if there is room."""
+    """Count the job's blocks. A warp's accounts wait at each other's branches, so few share one if there is room."""
     job["part_count"], job["parts_a_block"] = count, (each := min(count // _BLOCKS + 1, WARP))
     return -(-count // each)
 
@@ -165,7 +160,7 @@ def spread_parts(job: Record, count: int) -> int:
 def run_backtests(
     market: MarketData, parts: Buffer, actions: Buffer, options: TradingOptions, in_detail: bool
 ) -> dict[str, Buffer]:
-    """The outputs of a BacktestJob. Each part has a fresh account, and earlier bars still count toward sigma."""
+    """Run a BacktestJob for its outputs. Each part has a fresh account, and earlier bars still count toward sigma."""
     backend, count = market.backend, parts.shape[0]
     by_bar: dict[str, DTypeLike] = {"equity_out": np.float64, "held_out": np.float64}
     by_part: dict[str, DTypeLike] = {"trade_counts_out": np.int32}
@@ -183,16 +178,16 @@ def run_backtests(
 def run_accounts(
     market: MarketData, window: Window, actions: Sequence[NDArray[np.integer]], options: TradingOptions
 ) -> list[BacktestResult]:
-    """One for each part of the window."""
+    """Trade a fresh account on each part of the window."""
     backend, parts = market.backend, parts_record(market, [window])
     if [*map(len, actions)] != parts["count"].tolist():
         raise ValueError("Each part needs an action for each of its bars.")
     joined = backend.upload(np.concatenate(actions).astype(np.int32, copy=False))
     buffers = run_backtests(market, backend.upload(parts), joined, options, in_detail=True)
-    out, found = {name.removesuffix("_out"): buffer.read() for name, buffer in buffers.items()}, []
-    for index, (series, first) in enumerate(
-        zip(parts_of(market.series, window), parts["output"].tolist(), strict=True)
-    ):
+    out = {name.removesuffix("_out"): buffer.read() for name, buffer in buffers.items()}
+    found = []
+    for index, series in enumerate(parts_of(market.series, window)):
+        first = int(parts["output"][index])
         equity, position, held = (out[name][first : first + len(series)] for name in ("equity", "position", "held"))
         trades = out["trades"][first : first + out["trade_counts"][index]].copy()
         account, orders = out["accounts"][index, ...], out["orders"][index, ...]

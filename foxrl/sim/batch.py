@@ -13,7 +13,7 @@ from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import BLOCK, DTYPES, WARP, Record, blocks_for, record, records
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import parts_record, run_backtests, spread_parts
-from foxrl.sim.copying import Integers, copy, gathered, scatter, starts_of
+from foxrl.sim.copying import Integers, copy, gathered, starts_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.portfolio import Portfolio, portfolio_run
@@ -46,7 +46,8 @@ class BatchBacktest(ABC):
 
     def __init__(self, market: MarketData, windows: Sequence[Window], trading: TradingOptions) -> None:
         self.market, self.trading, self._windows, self._backend = market, trading, windows, market.backend
-        self._parts, self._firsts = parts_record(market, windows), np.cumsum([0, *map(len, windows)])
+        self._parts = parts_record(market, windows)
+        self._firsts = np.cumsum([0, *map(len, windows)])
 
     def write(self, segments: Sequence[Segment], orders: Buffer | NDArray[Any]) -> None:
         """Take the segments' orders, which lie part after part."""
@@ -54,7 +55,8 @@ class BatchBacktest(ABC):
         if orders.shape != (counts.sum(),):
             raise ValueError("A policy must give each part an order for each of its bars.")
         source = orders if isinstance(orders, Buffer) else self._backend.upload(orders.astype(self._orders.dtype))
-        scatter(source, self._backend, np.concatenate([*map(self._addresses, segments)]), counts)
+        targets = np.concatenate([*map(self._addresses, segments)])
+        copy(self._backend, _at(source, starts_of(counts)), targets, source.dtype.itemsize * counts)
 
     def orders(self, backtest: int) -> NDArray[Any]:
         """Read one backtest's orders, part after part."""
@@ -70,7 +72,8 @@ class BatchBacktest(ABC):
 
     def _addresses(self, segment: Segment) -> Integers:
         """Locate the first order of each of a segment's parts."""
-        whole, (series, start, _) = table_of(self._windows[segment.backtest]), table_of(segment.window).T
+        whole = table_of(self._windows[segment.backtest])
+        series, start, _ = table_of(segment.window).T
         order = np.argsort(whole[:, 0], kind="stable")
         own = order[np.searchsorted(whole[order, 0], series)]
         return _at(self._orders, self._places[self._firsts[segment.backtest] + own] + start - whole[own, 1])
@@ -134,8 +137,10 @@ class WeightBatch(BatchBacktest):
         marks = backend.zeros(self._orders.shape, "Mark")
         snapshots = backend.zeros(backtests["times"].sum(), "AccountSnapshot")
         runs = records("PortfolioRun", [portfolio_run(self.market, panel, trading) for panel in self._panels])
-        runs["weights"], runs["marks_out"] = _at(self._orders, self._rows[:-1]), _at(marks, self._rows[:-1])
-        runs["positions"], runs["snapshot"] = _at(positions, starts_of(symbols)), _at(latest, np.arange(len(runs)))
+        runs["weights"] = _at(self._orders, self._rows[:-1])
+        runs["marks_out"] = _at(marks, self._rows[:-1])
+        runs["positions"] = _at(positions, starts_of(symbols))
+        runs["snapshot"] = _at(latest, np.arange(len(runs)))
         runs["snapshots_out"] = backtests["snapshots"] = _at(snapshots, backtests["first_total"])
         runs["first_time"], runs["finishes"] = backtests["first_time"], True
         runs["first_half"] = 2 * backtests["first_time"]
@@ -180,7 +185,8 @@ def _backtests(market: MarketData, windows: Sequence[Window]) -> Record:
 def _totals(
     market: MarketData, backtests: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
 ) -> list[Totals]:
-    backend, count, blocks = market.backend, parts.shape[0], blocks_for(int(backtests["times"].max()))
+    backend, count = market.backend, parts.shape[0]
+    blocks = blocks_for(int(backtests["times"].max()))
     buffers = {
         "backtests": backend.upload(backtests),
         "timed_out": backend.zeros(parts.read()["count"].sum(dtype=np.int64), np.float64),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foxrl.gpu_kernels.backend import Backend, Buffer
+from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.records import DTYPES, record
 
 _WORD, _BYTES_A_BLOCK, _THREADS = 4, 2**16, 128
@@ -14,12 +14,12 @@ Integers = NDArray[np.int64]
 
 
 def starts_of(counts: ArrayLike) -> Integers:
-    """Of stretches that lie one after another."""
+    """Find where stretches of these lengths start, if they lie one after another."""
     return np.cumsum(counts, dtype=np.int64) - np.asarray(counts, np.int64)
 
 
 def in_steps(counts: Integers, longest: int) -> tuple[Integers, Integers, Integers]:
-    """Stretches cut into pieces: each piece's stretch, its offset in that, and its length."""
+    """Cut stretches into pieces, and give each piece's stretch, its offset in that, and its length."""
     pieces = -(-counts // longest)
     owners = np.repeat(np.arange(len(counts)), pieces)
     offsets = (np.arange(len(owners)) - starts_of(pieces)[owners]) * longest
@@ -27,7 +27,7 @@ def in_steps(counts: Integers, longest: int) -> tuple[Integers, Integers, Intege
 
 
 def copy(backend: Backend, sources: ArrayLike, targets: ArrayLike, sizes: ArrayLike) -> None:
-    """Addresses and bytes, all multiples of four. No two targets may overlap. It has finished when this returns."""
+    """Copy between addresses, and wait. Addresses and byte sizes are multiples of four, and no targets overlap."""
     source, target, size = (np.ravel(one).astype(np.int64) for one in np.broadcast_arrays(sources, targets, sizes))
     owners, offsets, lengths = in_steps(size, _BYTES_A_BLOCK)
     copies = np.zeros(len(owners), DTYPES["Copy"])
@@ -39,14 +39,8 @@ def copy(backend: Backend, sources: ArrayLike, targets: ArrayLike, sizes: ArrayL
 
 
 def gathered(backend: Backend, sources: Integers, counts: Integers, kind: Any) -> NDArray[Any]:
-    """So many values from each address, one stretch after another."""
+    """Read so many values from each address, one stretch after another."""
     found = backend.zeros(int(counts.sum()), kind)
     size = found.dtype.itemsize
     copy(backend, sources, found.address + size * starts_of(counts), size * counts)
     return found.read()
-
-
-def scatter(source: Buffer, backend: Backend, targets: Integers, counts: Integers) -> None:
-    """The reverse of `gathered`."""
-    size = source.dtype.itemsize
-    copy(backend, source.address + size * starts_of(counts), targets, size * counts)

@@ -11,27 +11,22 @@ from foxrl.data.bars import Floats, Series
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError, MissingCostError
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record, record
-from foxrl.limits import Number
 from foxrl.sim.options import TradingOptions
 from foxrl.wording import some_of
 
-_LIMITS: dict[str, Number] = {
-    field.name: field.metadata["limit"].number
-    for field in fields(TradingOptions)
-    if field.name in TradingOptions().costs
-}
+_LIMITS = {field.name: field.metadata["limit"] for field in fields(TradingOptions)}
 MORE_CASH = "Raise env.cash, or lower env.lot."
 
 
 def flat_costs(trading: TradingOptions) -> Record:
-    """Zero if they vary, since the kernels then read the table."""
+    """Give the Costs of every bar. They are zero if they vary, since the kernels then read the table."""
     if trading.costs_vary:
         return record("Costs")
     return record("Costs", **{name: _scaled(trading, name, cost) for name, cost in trading.costs.items()})
 
 
 def cost_rows(trading: TradingOptions, series: Series, columns: Sequence[str]) -> Record:
-    """A Costs for each bar. `columns` names the series' features."""
+    """Give a Costs for each bar. `columns` names the series' features."""
     table = np.zeros(len(series), DTYPES["Costs"])
     for name, cost in trading.costs.items():
         table[name] = _scaled(trading, name, _values(name, cost, series, columns))
@@ -42,7 +37,7 @@ def cost_rows(trading: TradingOptions, series: Series, columns: Sequence[str]) -
 
 
 def usual_rate(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> float:
-    """The mean fee, slippage and commission, as a share of the value traded. It is an estimate, for baselines."""
+    """Estimate, for baselines, the mean fee, slippage and commission as a share of the value traded."""
     if not trading.costs_vary and not trading.commission:
         return float(flat_costs(trading)["fee"] + flat_costs(trading)["slippage"])
     tables = ((cost_rows(trading, one, columns), one.close) for one in series)
@@ -56,7 +51,8 @@ def unaffordable(series: Sequence[Series], columns: Sequence[str], trading: Trad
         one.symbol: np.count_nonzero(one.close * trading.lot * (1 + cost_rows(trading, one, columns)["fee"]) > budget)
         for one in (series if trading.lot else ())
     }
-    count, names = int(sum(counts.values())), [name for name, own in counts.items() if own]
+    count = int(sum(counts.values()))
+    names = [name for name, own in counts.items() if own]
     return count / bars, (
         f"On {count:,} of {bars:,} bars ({some_of(names, 3)}), one env.lot={trading.lot:g} costs more than the "
         f"{budget:,.2f} that the largest position starts with, so a new account cannot trade there."
@@ -64,7 +60,7 @@ def unaffordable(series: Sequence[Series], columns: Sequence[str], trading: Trad
 
 
 def check_costs(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> None:
-    """Refuses costs that these bars cannot supply."""
+    """Refuse costs that these bars cannot supply."""
     for one in series if trading.costs_vary else series[:1]:
         if np.any(_values("impact", trading.impact, one, columns)):
             _check_volumes(one)
@@ -77,7 +73,7 @@ def check_costs(trading: TradingOptions, series: Sequence[Series], columns: Sequ
 
 
 def _check_volumes(series: Series) -> None:
-    """Impact is measured against the mean volume, so where that is zero an order would have none."""
+    """Refuse a mean volume of zero: impact is measured against it, so an order would have none."""
     first = min(LOOKBACK, len(series)) - 1
     if (silent := _mean_volume(series)[first:] == 0).any():
         until = iso_time(series.time[first + silent.argmax()], False)
@@ -102,7 +98,7 @@ def _values(name: str, cost: Any, series: Series, columns: Sequence[str]) -> flo
             f"env.{name} names the column {cost!r}, which the bars were read without. Read them with "
             f"features=[{cost!r}], or give a number."
         )
-    values, limit = series.features[:, list(columns).index(cost)], _LIMITS[name]
+    values, limit = series.features[:, list(columns).index(cost)], _LIMITS[name].number
     for row in (values.argmin(), values.argmax()):
         if not limit.allows(values[row]):
             raise FoxrlError(
@@ -113,15 +109,15 @@ def _values(name: str, cost: Any, series: Series, columns: Sequence[str]) -> flo
 
 
 def _scaled(trading: TradingOptions, name: str, values: float | Floats) -> Floats:
-    """Rebates and funding go with the costs at a multiple of 0, but do not grow with them. A share stays below 1."""
+    """Scale a cost by `cost_multiple`. Rebates and funding shrink but never grow, and a share stays below 1."""
     multiple, given = trading.cost_multiple, np.asarray(values, np.float64)
     if multiple == 1:
         return given
     scaled = given * np.where((given < 0) | (name == "funding"), min(multiple, 1), multiple)
-    return np.asarray(np.minimum(scaled, 0.999 if math.isfinite(_LIMITS[name].below) else math.inf))
+    return np.asarray(np.minimum(scaled, 0.999 if math.isfinite(_LIMITS[name].number.below) else math.inf))
 
 
 def _mean_volume(series: Series) -> Floats:
-    """Over the latest LOOKBACK bars up to each."""
+    """Average the volume over the latest LOOKBACK bars up to each."""
     sums = np.convolve(series.volume, np.ones(LOOKBACK))[: len(series)]
     return np.asarray(sums / np.minimum(np.arange(1, len(series) + 1), LOOKBACK))

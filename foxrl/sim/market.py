@@ -21,7 +21,7 @@ from foxrl.sim.observation import Inputs, ObservationSpec, feature_state_type
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, panels_of
 from foxrl.sim.surrogates import Markets
-from foxrl.sim.table import FEATURE_INPUTS, Table, price_table
+from foxrl.sim.table import FEATURE_INPUTS, Table, filled_table
 
 TIMES_A_BLOCK = 64
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -59,16 +59,16 @@ class MarketData:
         history: Sequence[int] = (),
         state: Record | None = None,
     ) -> None:
-        self.source, self.backend, self.series = source, backend or cpu_backend(), Markets(markets or [source.series])
+        self.source, self.backend = source, backend or cpu_backend()
+        self.series = Markets(markets or [source.series])
         self.spec = ObservationSpec(len(source.feature_names), inputs)
         self.starts = np.cumsum([0, *map(len, self.series.outlines)])
         self.history = list(history) or [0] * len(self.series)
         # For what is worth keeping as long as the market, such as a fitted forecast.
         self.cache: dict[Hashable, Any] = {}
-        self._cost_tables: dict[str, Buffer] = {}
         self.features = self.backend.zeros((int(self.starts[-1]), self.spec.stride), np.float32)
         if inputs == Inputs.PRICES:
-            self.bars = price_table(source.series, self.backend)
+            self.bars = filled_table([source.series], self.backend, bars_only=True)["bars"]
             return
         table = self.series.table(self.backend)
         self.bars = table["bars"]
@@ -95,7 +95,8 @@ class MarketData:
         return after
 
     def _compute_further(self, changes: Buffer, state: Record) -> tuple[Record, Record]:
-        backend, count, spans = self.backend, len(self.series), np.zeros(len(self.series), DTYPES["Span"])
+        backend, count = self.backend, len(self.series)
+        spans = np.zeros(count, DTYPES["Span"])
         spans["first"], spans["last"] = self.starts[:-1] + self.history, self.starts[1:]
         before = {"spans": spans, "symbols": state["symbol"], "columns": state["columns"]}
         buffers = {name: backend.upload(np.ascontiguousarray(array)) for name, array in before.items()}
@@ -116,7 +117,7 @@ class MarketData:
 
     @cached_property
     def panels(self) -> list[Panel]:
-        return panels_of(self.series.outlines, self.series.groups, self.history)
+        return panels_of(self.series.by_market, self.history)
 
     def panel(self, window: Window) -> Panel:
         return self.panels[bisect_right(self.panels, window[0].series, key=lambda one: one.first_series) - 1]
@@ -125,7 +126,7 @@ class MarketData:
     def on_host(self) -> "MarketData":
         """Copy a GPU's market to the CPU, where one long account runs faster. Both devices give the same bits."""
         host = copy.copy(self)
-        host.backend, host.panels, host.cache, host._cost_tables = cpu_backend(), self.panels, {}, {}
+        host.backend, host.panels, host.cache = cpu_backend(), self.panels, {}
         host.bars, host.features = (host.backend.upload(buffer.read()) for buffer in (self.bars, self.features))
         return host
 
@@ -133,13 +134,13 @@ class MarketData:
         """Give each bar's Costs, or None if all bars cost the same."""
         if not trading.costs_vary:
             return None
-        if (key := repr((trading.costs, trading.cost_multiple))) not in self._cost_tables:
+        if (key := repr((trading.costs, trading.cost_multiple))) not in self.cache:
             table = self.backend.zeros(self.bars.shape, "Costs")
             with table.filling() as rows:
                 for one, (start, stop) in zip(self.series.outlines, pairwise(self.starts), strict=True):
                     rows[start:stop] = cost_rows(trading, one, self.source.feature_names)
-            self._cost_tables.setdefault(key, table)
-        return self._cost_tables[key]
+            self.cache.setdefault(key, table)
+        return self.cache[key]
 
     def record(self, trading: TradingOptions) -> Record:
         """Give the Market of records.cuh, under these costs."""
@@ -154,13 +155,15 @@ class MarketData:
         """Find where an agent can decide: after each symbol's warm-up, and with the next bar still in the window."""
         series, start, stop = table_of(window).T
         spans = np.zeros(len(window), DTYPES["Span"])
-        spans["first"], spans["last"] = self.starts[series] + np.maximum(start, WARMUP), self.starts[series] + stop - 1
+        spans["first"] = self.starts[series] + np.maximum(start, WARMUP)
+        spans["last"] = self.starts[series] + stop - 1
         return spans[spans["last"] > spans["first"]]
 
     def fit_scalings(self, windows: Sequence[Window]) -> Record:
         """Standardise a network's inputs over each window, as [windows, inputs]. A constant one becomes 0."""
         if new := [window for window in dict.fromkeys(windows) if ("scaling", window) not in self.cache]:
-            pieces, market = [_in_pieces(self.spans(window)) for window in new], self.record(TradingOptions())
+            pieces = [_in_pieces(self.spans(window)) for window in new]
+            market = self.record(TradingOptions())
             spans = self.backend.upload(np.concatenate(pieces))
             sums = self.backend.zeros((spans.shape[0], 2, int(market["width"])), np.float64)
             job = record("FeatureSums", market=market, spans=spans, sums_out=sums)
@@ -175,7 +178,8 @@ class MarketData:
         varies = std > np.maximum(1e-6 * np.abs(mean), 1e-30)
         varies[self.spec.network_size - ACCOUNT_FEATURES :] = False
         scaling = np.zeros(len(mean), DTYPES["Scaling"])
-        scaling["centre"], scaling["factor"] = mean, np.divide(1, std, out=np.zeros(len(mean)), where=varies)
+        scaling["centre"] = mean
+        scaling["factor"] = np.divide(1, std, out=np.zeros(len(mean)), where=varies)
         return scaling
 
     def drifts(self, windows: Sequence[Window]) -> list[float]:

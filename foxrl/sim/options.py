@@ -50,7 +50,7 @@ class Cost:
 
 
 def _plain_cost(cost: Any) -> Any:
-    """Numbers become floats, also those that YAML or a shell left as text, and symbols become text."""
+    """Turn numbers into floats, also those that YAML or a shell left as text, and symbols into text."""
     if isinstance(cost, Mapping):
         return {str(symbol): _plain_cost(value) for symbol, value in cost.items()}
     if isinstance(cost, str | Real) and not isinstance(cost, bool):
@@ -82,6 +82,7 @@ class TradingOptions:
     fill: str = setting("open", OneOf("open", "close"))
     stop_fill: str = setting("level", OneOf(*names_of("StopFill")))
     flat_overnight: bool = setting(False, _FLAG)
+    cost_multiple = 1.0  # no setting: see `with_costs`
 
     def __post_init__(self) -> None:
         for name in fields_of("Costs"):
@@ -97,36 +98,33 @@ class TradingOptions:
 
     @property
     def costs(self) -> dict[str, Any]:
-        """The fields of Costs in costs.cuh, as they were given."""
+        """Give the fields of Costs in costs.cuh, as they were set."""
         given = {name: getattr(self, name) for name in fields_of("Costs")}
         return given | {"maker_fee": self.fee if self.maker_fee is None else self.maker_fee}
 
     @property
     def cost_columns(self) -> dict[str, str]:
-        """From each column that a cost names to that cost."""
+        """Map each column that a cost names to that cost."""
         return {cost: name for name, cost in reversed(self.costs.items()) if isinstance(cost, str)}
 
     @property
-    def cost_multiple(self) -> float:
-        return 1.0
-
-    @property
     def costs_vary(self) -> bool:
-        """From bar to bar. Impact does, through the volume."""
+        """Say whether a cost differs from bar to bar. Impact does, through the volume."""
         return bool(self.impact) or any(isinstance(cost, str | Mapping) for cost in self.costs.values())
 
     @property
     def is_basic(self) -> bool:
-        """Whether the kernels can do without their further costs."""
+        """Say whether the kernels can do without their further costs."""
         further = [cost for name, cost in self.costs.items() if name not in _BASIC_COSTS]
         plain_fills = self.fill == "open" and self.stop_fill == "level"
         return plain_fills and not any([*further, self.costs_vary, self.delay, self.flat_overnight])
 
     def with_costs(self, multiple: float) -> "TradingOptions":
-        return _Dearer(**{field.name: getattr(self, field.name) for field in fields(TradingOptions)}, multiple=multiple)
+        settings = {field.name: getattr(self, field.name) for field in fields(TradingOptions)}
+        return _ScaledCosts(**settings, cost_multiple=multiple)
 
     def plain(self, sizes: list[float], order: str = "market") -> "TradingOptions":
-        """For a baseline: the same account and costs, with one type of order and no stop or target."""
+        """Give a baseline's rules: the same account and costs, with one type of order and no stop or target."""
         return replace(self, sizes=sizes, orders=[order], stops=[0.0], take_profit=0.0)
 
     def check(self, prefix: str = "") -> None:
@@ -145,12 +143,8 @@ class TradingOptions:
 
 
 @dataclass
-class _Dearer(TradingOptions):
-    multiple: float = 1.0
-
-    @property
-    def cost_multiple(self) -> float:
-        return self.multiple
+class _ScaledCosts(TradingOptions):
+    cost_multiple: float = 1.0
 
 
 def _worded(name: str, cost: Any) -> str:
@@ -189,10 +183,25 @@ REWARDS = {
 
 
 def trading_options(**options: Any) -> TradingOptions:
-    """From the keywords of `gymnasium.make` or `backtest`."""
-    known = [field.name for field in fields(TradingOptions)]
-    if unknown := sorted(set(options) - set(known)):
-        raise FoxrlError(f"{unknown[0]} is not a trading option. They are: {', '.join(known)}.")
+    """Check the keywords of `gymnasium.make` or `backtest`."""
+    _refuse_unknown(options, TradingOptions, "trading")
     result = TradingOptions(**options)
     result.check()
     return result
+
+
+def reward_options(reward: str | dict[str, Any]) -> RewardOptions:
+    """Check a reward's name, or a dict of `reward.*` keys whose `name` is the set of weights to start from."""
+    given = dict(reward) if isinstance(reward, dict) else {"name": reward}
+    if not isinstance(name := given.pop("name", "shaped"), str) or name not in REWARDS:
+        raise FoxrlError(f"reward={name!r} is not known. Use one of {', '.join(REWARDS)}.")
+    _refuse_unknown(given, RewardOptions, "reward")
+    options = replace(REWARDS[name], **given)
+    options.check("reward.")
+    return options
+
+
+def _refuse_unknown(given: Mapping[str, Any], options: type, kind: str) -> None:
+    known = [field.name for field in fields(options)]
+    if unknown := sorted(set(given) - set(known)):
+        raise FoxrlError(f"{unknown[0]} is not a {kind} option. They are: {', '.join(known)}.")

@@ -15,23 +15,22 @@ from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
 
 
 def dates_of(times: NDArray[np.datetime64]) -> Record:
-    """A month's parts are its weekdays, counted from its nearer end, so that its turn is the same every month."""
+    """Give each time's Date. A month's parts are its weekdays, counted from its nearer end, so that turns align."""
     days, parts = times.astype("M8[D]"), CONSTANTS["MONTH_PARTS"]
     months = days.astype("M8[M]")
-    since, until = (
-        np.busday_count(months.astype("M8[D]"), days),
-        np.busday_count(days, (months + np.timedelta64(1, "M")).astype("M8[D]")),
-    )
+    since = np.busday_count(months.astype("M8[D]"), days)
+    until = np.busday_count(days, (months + np.timedelta64(1, "M")).astype("M8[D]"))
     dates = np.zeros(len(days), DTYPES["Date"])
     dates["hour"] = nanoseconds(times) % DAY_NS // HOUR_NS
-    dates["weekday"], dates["month"] = (days.view(np.int64) + 3) % 7, months.view(np.int64) % 12
+    dates["weekday"] = (days.view(np.int64) + 3) % 7
+    dates["month"] = months.view(np.int64) % 12
     dates["month_part"] = part = np.where(since < parts // 2, since, np.maximum(parts - until, parts // 2) % parts)
     dates["month_sine"], dates["month_cosine"] = (wave(2 * np.pi * part / parts).round(6) for wave in (np.sin, np.cos))
     return dates
 
 
 def places_in(times: NDArray[np.datetime64], own: NDArray[np.datetime64]) -> NDArray[np.intp]:
-    """Of some of the times, among all."""
+    """Find the places of some of the times among all."""
     return np.arange(len(times)) if len(own) == len(times) else np.searchsorted(times, own)
 
 
@@ -55,10 +54,11 @@ class Schedule:
 
     @cached_property
     def by_row(self) -> NDArray[np.int32]:
-        """Each row's place. History has that of its series' first other bar."""
+        """Give each row's place among the times. History has that of its series' first other bar."""
         found = np.zeros(self.rows[-1], np.int32)
         for places, skipped, (start, stop) in zip(self.places, self.history, pairwise(self.rows), strict=True):
-            found[start : start + skipped], found[start + skipped : stop] = places[0] if len(places) else 0, places
+            found[start : start + skipped] = places[0] if len(places) else 0
+            found[start + skipped : stop] = places
         return found
 
     @cached_property
@@ -70,10 +70,12 @@ class Schedule:
 
     @cached_property
     def entries(self) -> Record:
-        entries, free = np.zeros(self.starts[-1], DTYPES["Entry"]), self.starts[:-1].copy()
+        entries = np.zeros(self.starts[-1], DTYPES["Entry"])
+        free = self.starts[:-1].copy()
         if all(places is self._all for places in self.places):
             grid = entries.reshape(len(self), len(self.places))
-            grid["symbol"], grid["row"] = np.arange(len(self.places)), self.rows[1:] - len(self) + self._all[:, None]
+            grid["symbol"] = np.arange(len(self.places))
+            grid["row"] = self.rows[1:] - len(self) + self._all[:, None]
             return entries
         for symbol, (places, stop) in enumerate(zip(self.places, self.rows[1:], strict=True)):
             slots = free[places]
@@ -89,14 +91,14 @@ class Schedule:
         return self.entries[self.starts[time] : self.starts[time + 1]]
 
     def buffer(self, backend: Backend, name: str) -> Buffer:
-        """One of its arrays, uploaded once."""
+        """Upload one of its arrays, only once."""
         if (backend, name) not in self._uploaded:
             self._uploaded.setdefault((backend, name), backend.upload(getattr(self, name)))
         return self._uploaded[backend, name]
 
     @cached_property
     def days(self) -> NDArray[np.float64]:
-        """Since the time before."""
+        """Count the days from each time back to the one before."""
         stamps = nanoseconds(self.times)
         return np.diff(stamps, prepend=stamps[0]) / DAY_NS
 
@@ -114,7 +116,7 @@ class Schedule:
         return self._rates[first, stop]
 
     def settled(self, bars: int) -> NDArray[np.int32]:
-        """For each time, the time by which all its symbols have had that many more bars."""
+        """Find, for each time, the time by which all its symbols have had that many more bars."""
         latest = np.arange(len(self), dtype=np.int32)
         for places in {id(places): places for places in self.places}.values():
             later = places[np.minimum(np.arange(len(places)) + bars, len(places) - 1)]
@@ -139,25 +141,24 @@ class Panel:
         return record("Panel", starts=starts, entries=entries, first_row=self.first_row, symbols=self.symbols)
 
     def times_of(self, window: Window) -> tuple[int, int]:
-        """The first of a window's times, and the one after its last."""
+        """Find the first of a window's times, and the one after its last."""
         series, start, stop = table_of(window).T
         firsts, places = self.schedule.rows[series - self.first_series], self.schedule.by_row
         return int(places[firsts + start].min()), int(places[firsts + stop - 1].max()) + 1
 
     def rows_of(self, series: int, start: int, stop: int) -> slice:
-        """In an array that has an element for each of the panel's rows."""
+        """Locate some bars in an array that has an element for each of the panel's rows."""
         first = int(self.schedule.rows[series - self.first_series])
         return slice(first + start, first + stop)
 
 
-def panels_of(series: Sequence[Series], groups: Sequence[int], history: Sequence[int]) -> list[Panel]:
-    """`groups` gives each market's number of symbols."""
+def panels_of(markets: Sequence[Sequence[Series]], history: Sequence[int]) -> list[Panel]:
     panels, first_series, first_row = [], 0, 0
     schedules: dict[tuple[int, ...], Schedule] = {}
-    for count in groups:
-        own, skipped = series[first_series : first_series + count], history[first_series : first_series + count]
+    for own in markets:
+        skipped = history[first_series : first_series + len(own)]
         if (key := (*(id(one.time) for one in own), *skipped)) not in schedules:
             schedules[key] = Schedule(own, skipped)
         panels.append(Panel(schedules[key], first_series, first_row))
-        first_series, first_row = first_series + count, first_row + panels[-1].bars
+        first_series, first_row = first_series + len(own), first_row + panels[-1].bars
     return panels

@@ -24,7 +24,7 @@ CHARGES = names_of("Charge")
 
 
 def check_same_closes(series: Sequence[Series], trading: TradingOptions) -> None:
-    """For whatever decides on all symbols at once. Daily bars of several exchanges share a time, but not a close."""
+    """Refuse to fill all symbols at one close if they do not share it, as daily bars of several exchanges do not."""
     early, late = (pick(series, key=lambda one: one.day_offset_ns) for pick in (min, max))
     if trading.fill == "close" and not trading.delay and early.day_offset_ns < late.day_offset_ns:
         raise FoxrlError(
@@ -34,19 +34,8 @@ def check_same_closes(series: Sequence[Series], trading: TradingOptions) -> None
 
 
 def share_of(values: Floats, equity: Floats) -> Floats:
-    """Zero once the account is ruined."""
+    """Divide by the equity, or give zero once the account is ruined."""
     return np.asarray(values / np.where(equity > 0, equity, np.inf) + 0.0)
-
-
-def held_weights(
-    series: Sequence[Series], units: Sequence[Floats], places: Sequence[NDArray[np.intp]], equity: Floats
-) -> Floats:
-    """[times, symbols]: the weights at each close. A symbol with no bar is valued at its last one."""
-    weights = np.zeros((len(equity), len(series)), order="F")
-    for column, one, held, own in zip(weights.T, series, units, places, strict=True):
-        values = np.repeat(held * one.close, np.diff(own, append=len(equity)))
-        column[own[0] :] = share_of(values, equity[own[0] :])
-    return weights
 
 
 def portfolio_run(market: MarketData, panel: Panel, trading: TradingOptions, **fields: Any) -> Record:
@@ -104,11 +93,12 @@ class SharedAccount:
 
     def held_weights(self) -> Floats:
         """Give each symbol's weight at its latest close."""
-        positions, closes = self.buffers["positions"].read(), self._market.bars.read()["close"][self._first_row :]
+        positions = self.buffers["positions"].read()
+        closes = self._market.bars.read()["close"][self._first_row :]
         return share_of(positions["account"]["units"] * closes[positions["row"]], np.array(self.equity))
 
     def run(self, first_half: int, stop_half: int, finishes: bool = False) -> None:
-        """Time t's bars pass in half 2 t, and its orders are placed in the next."""
+        """Run some half-steps: time t's bars pass in half 2 t, and its orders are placed in the next."""
         arguments = self.arguments
         arguments["first_half"], arguments["stop_half"], arguments["finishes"] = first_half, stop_half, finishes
         self.module.launch("trade_portfolio", arguments, 1, WARP)
@@ -120,8 +110,6 @@ class Portfolio(Accounts):
 
     places: Sequence[NDArray[np.intp]]  # of each symbol's bars among the times
     snapshots: Record  # by time
-    profits: Floats  # by symbol
-    units: Sequence[Floats]  # by symbol, at each of its closes
     positions: Record  # by symbol, at the end
 
     @cached_property
@@ -137,7 +125,7 @@ class Portfolio(Accounts):
         return int(self.equity.min() <= 0)
 
     def exposures(self) -> dict[str, Floats]:
-        """By time, as shares of the equity."""
+        """Give the gross and net exposure by time, as shares of the equity."""
         equity, longs, shorts = (self.snapshots[name] for name in ("equity", "longs", "shorts"))
         return {"gross": share_of(longs + shorts, equity), "net": share_of(longs - shorts, equity)}
 
@@ -145,12 +133,10 @@ class Portfolio(Accounts):
         return self.equity[np.maximum(self.places[index] - 1, 0)]
 
     def symbol_metrics(self, index: int) -> dict[str, Any]:
-        """Of what it added to the account's returns. Its `total_return` is its profit over the opening cash."""
-        own, places = self.each[index], self.places[index]
-        rate = self.bars_per_year * ((len(places) - 1) / max(places[-1] - places[0], 1))
-        profit = float(self.profits[index])
-        figures = performance(np.cumprod(1 + self.stakes(index)[0]), rate)
-        return figures | {"total_return": profit / self.cash, "profit": profit, "trades": own.trade_count}
+        """Measure what a symbol added to the returns. Its `total_return` is its profit over the opening cash."""
+        profit = float(self.positions["account"]["equity"][index])
+        metrics = performance(np.cumprod(1 + self.stakes(index)[0]), self._own_bars_per_year(index))
+        return metrics | {"total_return": profit / self.cash, "profit": profit, "trades": self.each[index].trade_count}
 
     def breakdown(self) -> dict[str, Any]:
         trades, returns = np.concatenate([one.trade_records for one in self.each]), self.returns
@@ -163,22 +149,18 @@ class Portfolio(Accounts):
         }
         return {"portfolio": metrics}
 
-    def weights(self) -> Floats:
-        return held_weights(self.parts, self.units, self.places, self.equity)
+    def last_weights(self) -> dict[str, float]:
+        values = self.positions["account"]["units"] * [part.close[-1] for part in self.parts]
+        return dict(zip((part.symbol for part in self.parts), share_of(values, self.equity[-1]).tolist(), strict=True))
 
 
 def trade_window(
-    market: MarketData,
-    window: Window,
-    weights: Sequence[Floats],
-    trading: TradingOptions,
-    fills: bool,
-    by_bar: bool = True,
+    market: MarketData, window: Window, weights: Sequence[Floats], trading: TradingOptions, **kept: bool
 ) -> dict[str, Record]:
-    """The buffers of a fresh account after a stretch of time. `weights` has an array for each part of the window."""
+    """Trade a fresh SharedAccount, and read its buffers. `weights` has an array for each part of the window."""
     panel = market.panel(window)
     first, stop = panel.times_of(window)
-    account = SharedAccount(market, panel, trading, first, stop, fills, by_bar)
+    account = SharedAccount(market, panel, trading, first, stop, **kept)
     with account.buffers["weights"].filling() as table:
         for rows, given in zip(window, weights, strict=True):
             table[panel.rows_of(*rows)] = given
@@ -191,17 +173,15 @@ def trade_portfolio(
 ) -> Portfolio:
     bars, panel, parts = market.source, market.panel(window), parts_of(market.series, window)
     out = trade_window(market, window, weights, trading, fills=False)
-    positions, snapshots = out["positions"][[one.series - panel.first_series for one in window]], out["snapshots_out"]
+    positions = out["positions"][[one.series - panel.first_series for one in window]]
+    snapshots = out["snapshots_out"]
     times = panel.schedule.times[slice(*panel.times_of(window))]
     places = [places_in(times, part.time) for part in parts]
-    each, profits, units = [], [], []
+    each = []
     for part, rows, own, position in zip(parts, window, places, positions, strict=True):
         marks, trades = (out[name][panel.rows_of(*rows)] for name in ("marks_out", "trades_out"))
-        equity, weight = trading.cash + marks["profit"], share_of(marks["units"] * part.close, snapshots["equity"][own])
+        equity = trading.cash + marks["profit"]
+        weight = share_of(marks["units"] * part.close, snapshots["equity"][own])
         listed = trades[: position["trades"]].copy()
         each.append(BacktestResult(equity, weight, marks["held"], part, bars.zoned, listed, position["account"]))
-        profits.append(marks["profit"][-1])
-        units.append(marks["units"])
-    return Portfolio(
-        parts, each, bars.bars_per_year, trading.cash, places, snapshots, np.array(profits), units, positions
-    )
+    return Portfolio(parts, each, bars.bars_per_year, trading.cash, places, snapshots, positions)

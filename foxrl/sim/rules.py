@@ -25,7 +25,7 @@ def _shape(options: TradingOptions) -> tuple[int, ...]:
 
 
 def encode_action(options: TradingOptions, direction: ArrayLike, size: ArrayLike = 0, order: int = 0) -> NDArray:
-    """From places in DIRECTIONS, `sizes` and `orders`, with the first of the stops."""
+    """Make actions of places in DIRECTIONS, `sizes` and `orders`, with the first of the stops."""
     places = np.asarray(direction), np.asarray(size), order, 0
     return np.asarray(np.ravel_multi_index(places, _shape(options)), np.int32)
 
@@ -38,12 +38,12 @@ def decode_action(options: TradingOptions, action: int) -> Action:
 
 
 def closing_action(options: TradingOptions) -> int:
-    """Flat, by a market order if there is one."""
+    """Give the action Flat, by a market order if there is one."""
     return int(encode_action(options, FLAT, order=options.orders.index(options.surest_order)))
 
 
 def head_actions(options: TradingOptions) -> list[int]:
-    """The actions that differ in effect, other than Hold: Flat by each order type, then every Long and every Short."""
+    """List the actions that differ in effect, but for Hold: Flat by each order type, then every Long and Short."""
     flat = [int(encode_action(options, FLAT, order=order)) for order in range(len(options.orders))]
     return [*flat, *range(encode_action(options, LONG), encode_action(options, FLAT if options.allow_short else SHORT))]
 

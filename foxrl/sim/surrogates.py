@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from foxrl.data.bars import PRICES, Series
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.sim.copying import scatter
+from foxrl.sim.copying import copy
 from foxrl.sim.table import Table, blank_table, filled_table
 
 
@@ -27,13 +27,13 @@ class SurrogateSampler(ABC):
 
     @cached_property
     def rows(self) -> dict[str, NDArray[Any]]:
-        """The real market's Table."""
-        table = filled_table(self.real, [len(self.real)], cpu_backend())
+        """Make the real market's Table, on the host."""
+        table = filled_table([self.real], cpu_backend())
         return {name: buffer.read() for name, buffer in table.items()}
 
     @abstractmethod
     def write(self, backend: Backend, real: Table, out: Table, markets: dict[int, NDArray[Any]]) -> None:
-        """`markets` has each one's first row in `out`, and its draws. It has finished when this returns."""
+        """Draw markets into `out`, and wait for it. `markets` maps each one's first row to its draws."""
 
 
 class _Lazy(Sequence[Series]):
@@ -77,11 +77,10 @@ class Markets(_Lazy):
     """The series of some markets, one market after another."""
 
     def __init__(self, markets: Sequence[Sequence[Series]]) -> None:
-        self._markets, self.groups = markets, [*map(len, markets)]
-        self._firsts = [0, *accumulate(self.groups)]
+        self._markets, self._firsts = markets, [0, *accumulate(map(len, markets))]
         # Right in all but their prices, which for a surrogate would have to be drawn again on the host.
-        outlines = (own.sampler.real if isinstance(own, Surrogate) else own for own in markets)
-        self.outlines = tuple(one for own in outlines for one in own)
+        self.by_market = [own.sampler.real if isinstance(own, Surrogate) else own for own in markets]
+        self.outlines = tuple(one for own in self.by_market for one in own)
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -100,20 +99,12 @@ class Markets(_Lazy):
             else:
                 given[first] = market
         if not drawn:
-            return filled_table(self.outlines, self.groups, backend)
-        table = blank_table(starts[-1], backend)
+            return filled_table(self._markets, backend)
+        table, uploaded = blank_table(starts[-1], backend), {}
         for sampler, markets in drawn.items():
-            real = {name: backend.upload(array) for name, array in sampler.rows.items()}
+            uploaded[id(sampler.real)] = real = {name: backend.upload(array) for name, array in sampler.rows.items()}
             sampler.write(backend, real, table, markets)
-            for first in [first for first, market in given.items() if market is sampler.real]:
-                _place(real, table, first, backend)
-                del given[first]
         for first, market in given.items():
-            _place(filled_table(market, [len(market)], backend), table, first, backend)
+            for name, part in (uploaded.get(id(market)) or filled_table([market], backend)).items():
+                copy(backend, part.address, table[name].address + first * part.dtype.itemsize, part.nbytes)
         return table
-
-
-def _place(part: Table, whole: Table, first_row: int, backend: Backend) -> None:
-    for name, buffer in part.items():
-        target = whole[name].address + first_row * buffer.dtype.itemsize
-        scatter(buffer, backend, np.array([target]), np.array(buffer.shape))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +22,7 @@ Table = dict[str, Buffer]
 
 
 def halts(one: Series) -> NDArray[np.bool_]:
-    """Fillers: bars with no volume and no range, in a series that has had both.
+    """Find the fillers: bars with no volume and no range, in a series that has had both.
 
     One counts if it repeats the last close or follows a real bar. So a stretch of closes alone still trades.
     """
@@ -34,8 +33,10 @@ def halts(one: Series) -> NDArray[np.bool_]:
     return empty & np.logical_or.accumulate(real) & np.r_[False, real[:-1] | (one.close[1:] == one.close[:-1])]
 
 
-def write_bars(one: Series, rows: Record) -> None:
-    """Puts a series into as many Bars, all but their `sigma` and `ends_early`."""
+def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
+    """Put a series into a table of Bars, from row `start` on, and into the FEATURE_INPUTS if `inputs` has them."""
+    stop = start + len(one)
+    rows = table[start:stop]
     for name in PRICES:
         rows[name] = getattr(one, name)
     stamps = nanoseconds(one.time)
@@ -43,35 +44,11 @@ def write_bars(one: Series, rows: Record) -> None:
     rows["ends_day"][:-1] = np.diff(stamps // DAY_NS) != 0
     rows["is_warm"] = np.arange(len(one)) >= WARMUP
     rows["halted"] = halts(one)
-
-
-def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
-    """Puts a series into a table of Bars and into the FEATURE_INPUTS, from row `start` on."""
-    stop = start + len(one)
-    write_bars(one, table[start:stop])
-    inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
-    inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
-    inputs["seconds"][start:stop] = nanoseconds(one.time) // 10**9
-    inputs["ages"][start:stop] = np.arange(stop - start)
-
-
-def mark_early_ends(series: Sequence[Series], groups: Sequence[int], table: Record) -> None:
-    """`groups` gives each market's number of symbols."""
-    stops = np.cumsum([*map(len, series)])
-    for first, stop in pairwise(np.cumsum([0, *groups])):
-        ends = np.array([one.time[-1] for one in series[first:stop]])
-        table["ends_early"][stops[first:stop] - 1] = ends < ends.max()
-
-
-def price_table(series: Sequence[Series], backend: Backend) -> Buffer:
-    """Make one market's Bars with no `sigma`, which is much quicker than a whole Table."""
-    starts = np.cumsum([0, *map(len, series)])
-    bars = backend.zeros(starts[-1], "Bar")
-    with bars.filling() as rows:
-        for one, (start, stop) in zip(series, pairwise(starts), strict=True):
-            write_bars(one, rows[start:stop])
-        mark_early_ends(series, [len(series)], rows)
-    return bars
+    if "changes" in inputs:
+        inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
+        inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
+        inputs["seconds"][start:stop] = stamps // 10**9
+        inputs["ages"][start:stop] = np.arange(stop - start)
 
 
 def blank_table(rows: int, backend: Backend) -> Table:
@@ -79,13 +56,17 @@ def blank_table(rows: int, backend: Backend) -> Table:
     return {"bars": backend.zeros(rows, "Bar"), **inputs}
 
 
-def filled_table(series: Sequence[Series], groups: Sequence[int], backend: Backend) -> Table:
-    """All but the bars' `sigma`."""
-    starts = np.cumsum([0, *map(len, series)]).tolist()
-    table = blank_table(starts[-1], backend)
+def filled_table(markets: Sequence[Sequence[Series]], backend: Backend, bars_only: bool = False) -> Table:
+    """Make the Table of some markets, complete but for the bars' `sigma`. With `bars_only` that is much quicker."""
+    series = [one for market in markets for one in market]
+    starts = np.cumsum([0, *map(len, series)])
+    table = {"bars": backend.zeros(starts[-1], "Bar")} if bars_only else blank_table(starts[-1], backend)
+    ends = [np.array([one.time[-1] for one in market]) for market in markets]
+    workers = 1 if bars_only else min(cores(), starts[-1] // _ROWS_A_THREAD + 1)
     with ExitStack() as stack:
         arrays = {name: stack.enter_context(buffer.filling()) for name, buffer in table.items()}
-        with ThreadPoolExecutor(min(cores(), starts[-1] // _ROWS_A_THREAD + 1)) as threads:
-            list(threads.map(lambda one, start: write_rows(one, start, arrays["bars"], arrays), series, starts))
-        mark_early_ends(series, groups, arrays["bars"])
+        with ThreadPoolExecutor(workers) as threads:
+            each = threads.map if workers > 1 else map
+            list(each(lambda one, start: write_rows(one, start, arrays["bars"], arrays), series, starts))
+        arrays["bars"]["ends_early"][starts[1:] - 1] = np.concatenate([own < own.max() for own in ends])
     return table

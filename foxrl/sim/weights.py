@@ -16,7 +16,7 @@ from foxrl.sim.backtest import bars_to_trade
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions, trading_options
-from foxrl.sim.portfolio import CHARGES, check_same_closes, held_weights, trade_window
+from foxrl.sim.portfolio import CHARGES, check_same_closes, share_of, trade_window
 from foxrl.wording import some_of
 
 _SHAPE = "Give a DataFrame with the times as its index and a column for each symbol."
@@ -26,7 +26,7 @@ SEPARATE_OPTIONS = {"sizes": None, "orders": ["market"], "stops": [0], "take_pro
 
 
 def weights_by_symbol(bars: Bars, table: Any, times: np.ndarray | None = None) -> list[Floats]:
-    """For each series, a weight a bar. Times and symbols that the table leaves out are NaN, which gives no order.
+    """Give each series a weight a bar. Times and symbols that the table leaves out are NaN, which gives no order.
 
     `times` is the bars' timeline, if it is at hand.
     """
@@ -101,7 +101,7 @@ def _places(bars: Bars, frame: pd.DataFrame, times: np.ndarray) -> np.ndarray:
 
 
 def portfolio_options(**options: Any) -> TradingOptions:
-    """From the keywords of `backtest_portfolio` or of the portfolio's env."""
+    """Check the keywords of `backtest_portfolio` or of the portfolio's env."""
     trading = trading_options(**options)
     for name, idle in SEPARATE_OPTIONS.items():
         if name in options and not np.array_equal(options[name], np.asarray(idle)):
@@ -128,18 +128,22 @@ class PortfolioResult:
 
     @cached_property
     def _by_bar(self) -> dict[str, Record]:
-        """From trading again, since it takes more memory than all the rest."""
+        """Trade again for the records of each bar, which take more memory than all the rest."""
         return self._trade(fills=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the records in place of the kernel's buffers."""
+        """Give a copy the records in place of the kernel's buffers."""
         return {name: value for name, value in vars(self).items() if name != "_trade"} | {"_by_bar": self._by_bar}
 
     @cached_property
     def weights(self) -> pd.DataFrame:
         units = np.split(self._by_bar["marks_out"]["units"], self._rows[1:-1])
-        held = held_weights(self._series, units, self._places, self.equity)
-        return pd.DataFrame(held, self.times, self._symbols)
+        weights = np.zeros((len(self.times), len(self._symbols)), order="F")
+        for column, one, held, places in zip(weights.T, self._series, units, self._places, strict=True):
+            # A symbol with no bar is valued at its last one.
+            values = np.repeat(held * one.close, np.diff(places, append=len(self.times)))
+            column[places[0] :] = share_of(values, self.equity[places[0] :])
+        return pd.DataFrame(weights, self.times, self._symbols)
 
     @cached_property
     def fills(self) -> pd.DataFrame:
@@ -159,7 +163,7 @@ class PortfolioResult:
 
 
 def backtest_portfolio(bars: Any, weights: Any, **options: Any) -> PortfolioResult:
-    """Trades the symbols of some bars (Bars, a path or a DataFrame) on one account.
+    """Trade the symbols of some bars (Bars, a path or a DataFrame) on one account.
 
     `weights` has a row for each time and a column for each symbol: the share of the equity wanted at that close.
     """

@@ -15,7 +15,7 @@ _MAX_CHUNKS = 2000
 
 
 def sharpe_interval(returns: ArrayLike, bars_per_year: float = 1.0, seed: int = 0) -> tuple[float, float] | None:
-    """The 95% percentile interval of the annualised Sharpe ratio, from 1,000 stationary-bootstrap resamples.
+    """Give the 95% percentile interval of the annualised Sharpe ratio, from 1,000 stationary-bootstrap resamples.
 
     Blocks average the cube root of the number of returns. A long series is first summed into at most 2,000 chunks of
     consecutive bars, which are resampled whole: the Sharpe ratio needs only their sums, so the cost stops growing.
@@ -40,7 +40,7 @@ def sharpe_interval(returns: ArrayLike, bars_per_year: float = 1.0, seed: int = 
 
 
 def stationary_resamples(count: int, mean_block: int, seed: int) -> Iterator[NDArray[np.int64]]:
-    """Yields the indexes of resamples by Politis and Romano's stationary bootstrap.
+    """Yield the indexes of resamples by Politis and Romano's stationary bootstrap.
 
     Runs start anywhere, wrap around, and end with a constant probability. These are the draws of `arch`'s
     StationaryBootstrap, whose import takes longer than a small study.

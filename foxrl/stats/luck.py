@@ -17,10 +17,10 @@ class Luck(NamedTuple):
 
 
 def against_luck(returns: NDArray[np.float64]) -> Luck:
-    """Runs Hansen's test of superior predictive ability against cash. Each column is a strategy's returns, and varies.
+    """Run Hansen's test of superior predictive ability (SPA) against cash. Each column is one strategy's returns.
 
-    The columns are scaled to a std of 1, so the statistic is the best Sharpe ratio. They are resampled together, in
-    the blocks and chunks of `sharpe_interval`, so strategies that are alike count as fewer tries.
+    The columns must vary. They are scaled to a std of 1, so the statistic is the best Sharpe ratio, and resampled
+    together in the blocks and chunks of `sharpe_interval`, so strategies that are alike count as fewer tries.
     """
     from arch.bootstrap import SPA
 

@@ -12,12 +12,12 @@ ROUNDING_SHARE = 1e-8
 
 
 def finite_or_none(value: float) -> float | None:
-    """The value as a Python float, or None if it is NaN or infinite."""
+    """Give the value as a Python float, or None if it is NaN or infinite."""
     return float(value) if math.isfinite(value) else None
 
 
 def bar_returns(equity: ArrayLike) -> NDArray[np.float64]:
-    """The simple return of each bar: one fewer than there are equity values.
+    """Give the simple return of each bar: one fewer than there are equity values.
 
     The bar that takes equity to zero or less keeps its loss, which may exceed 100%. Every later return is 0.
     """
@@ -27,7 +27,7 @@ def bar_returns(equity: ArrayLike) -> NDArray[np.float64]:
 
 
 def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
-    """The Sharpe ratio: mean over sample std, times the root of `bars_per_year`, with no risk-free rate.
+    """Give the Sharpe ratio: mean over sample std, times the root of `bars_per_year`, with no risk-free rate.
 
     None with fewer than two returns, or if they do not vary.
     """
@@ -41,19 +41,19 @@ def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
 
 
 def score(equity: ArrayLike) -> float:
-    """The per-bar Sharpe ratio; 0 for an account that never moved."""
+    """Give the per-bar Sharpe ratio; 0 for an account that never moved."""
     return sharpe(bar_returns(equity)) or 0.0
 
 
 def t_statistic(returns: NDArray[np.float64]) -> float:
-    """The one-sample t-statistic: how many standard errors the mean return is above 0."""
+    """Give the one-sample t-statistic: how many standard errors the mean return is above 0."""
     return (sharpe(returns) or 0.0) * math.sqrt(len(returns))
 
 
 def sharpe_from_sums(
     count: NDArray[np.float64], total: NDArray[np.float64], squares: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Per-bar Sharpe ratios of many samples, from each one's count, sum and sum of squares.
+    """Give the per-bar Sharpe ratios of many samples, from each one's count, sum and sum of squares.
 
     For resampling, where every sample needs a rank: one that does not vary scores 0.
     """
@@ -65,7 +65,7 @@ def sharpe_from_sums(
 
 
 def total_return(equity: ArrayLike) -> float | None:
-    """The last equity over the first, less one: 0.1 is 10%. None if the curve is empty or does not start above zero."""
+    """Give the last equity over the first, less one. None if the curve is empty or does not start above zero."""
     values = np.asarray(equity)
     if len(values) == 0 or not values[0] > 0:
         return None
@@ -73,14 +73,14 @@ def total_return(equity: ArrayLike) -> float | None:
 
 
 def drawdown(equity: ArrayLike) -> NDArray[np.float64]:
-    """The share of the highest equity so far that has been lost, at each bar. Above 1 where equity is negative."""
+    """Give the share of the highest equity so far that has been lost, at each bar. Above 1 where equity is negative."""
     values = np.asarray(equity, dtype=np.float64)
     peak = np.maximum.accumulate(values)
     return np.divide(peak - values, peak, out=np.zeros(len(values)), where=~(peak <= 0))
 
 
 def max_drawdown(equity: ArrayLike) -> float | None:
-    """The deepest drawdown as a positive share: 0.1 is 10%. None if the curve is empty or does not start above zero."""
+    """Give the deepest drawdown as a positive share. None if the curve is empty or does not start above zero."""
     values = np.asarray(equity)
     if len(values) == 0 or not values[0] > 0:
         return None

@@ -15,12 +15,12 @@ from foxrl.errors import FoxrlError
 from foxrl.stats import metrics
 
 _NORMAL = NormalDist()
-_MAX_BLOCKS = 20  # 184,756 halvings; each two more blocks cost four times as much
+_BLOCKS = 16  # 12,870 halvings; each two more blocks cost four times as much
 _CELLS_PER_BATCH = 1 << 19
 
 
 def skew_and_kurtosis(returns: ArrayLike) -> tuple[float, float] | None:
-    """The third and fourth standardised moments, or None where the Sharpe ratio is undefined."""
+    """Give the third and fourth standardised moments, or None where the Sharpe ratio is undefined."""
     values = np.asarray(returns, dtype=np.float64)
     if metrics.sharpe(values) is None:
         return None
@@ -32,7 +32,7 @@ def skew_and_kurtosis(returns: ArrayLike) -> tuple[float, float] | None:
 def probabilistic_sharpe(
     sharpe: float | None, bars: int, *, benchmark: float = 0.0, skew: float = 0.0, kurtosis: float = 3.0
 ) -> float | None:
-    """The probabilistic Sharpe ratio: the confidence that the true one beats `benchmark`, from `bars` returns."""
+    """Give the probabilistic Sharpe ratio of `bars` returns: the confidence that the true one beats `benchmark`."""
     if sharpe is None or bars < 2:
         return None
     variance = (1 - skew * sharpe + (kurtosis - 1) / 4 * sharpe**2) / (bars - 1)
@@ -42,7 +42,7 @@ def probabilistic_sharpe(
 
 
 def deflation_threshold(trials: int, trial_variance: float) -> float | None:
-    """The Sharpe ratio that the best of `trials` independent trials is expected to reach with no skill.
+    """Give the Sharpe ratio that the best of `trials` independent trials is expected to reach with no skill.
 
     `trial_variance` is the variance of the trials' Sharpe ratios. One trial involves no selection, and gives 0.
     """
@@ -57,17 +57,17 @@ def deflation_threshold(trials: int, trial_variance: float) -> float | None:
 def deflated_sharpe(
     sharpe: float | None, bars: int, *, trials: int, trial_variance: float, skew: float = 0.0, kurtosis: float = 3.0
 ) -> float | None:
-    """The probabilistic Sharpe ratio against `deflation_threshold` (Bailey and López de Prado, 2014): 0 to 1."""
+    """Give the probabilistic Sharpe ratio against `deflation_threshold` (Bailey and López de Prado, 2014): 0 to 1."""
     threshold = deflation_threshold(trials, trial_variance)
     if threshold is None:
         return None
     return probabilistic_sharpe(sharpe, bars, benchmark=threshold, skew=skew, kurtosis=kurtosis)
 
 
-def overfitting_probability(returns: ArrayLike, blocks: int = 16) -> float | None:
-    """The probability of backtest overfitting, by combinatorially symmetric cross-validation.
+def overfitting_probability(returns: ArrayLike) -> float | None:
+    """Give the probability of backtest overfitting, by combinatorially symmetric cross-validation.
 
-    `returns` is [bars, trials]. The bars are cut into `blocks` runs. For every way of taking half of the runs, the
+    `returns` is [bars, trials]. The bars are cut into 16 runs. For every way of taking half of the runs, the
     trial with the best Sharpe ratio on that half is ranked on the other; the result is how often it falls below the
     median. Exactly at the median counts as half, so that noise gives 0.5 with an odd number of trials too. Trials
     tied for best share the halving equally, and a trial whose returns do not vary on a half scores 0 there.
@@ -77,20 +77,17 @@ def overfitting_probability(returns: ArrayLike, blocks: int = 16) -> float | Non
     values = np.asarray(returns)
     if values.ndim != 2:
         raise FoxrlError(f"returns must be a [bars, trials] matrix, not of shape {values.shape}")
-    if blocks % 2 or not 2 <= blocks <= _MAX_BLOCKS:
-        raise FoxrlError(f"blocks must be an even number from 2 to {_MAX_BLOCKS}, not {blocks}")
     bars, trials = values.shape
-    if bars < 2 * blocks or not np.isfinite(values).all() or (values == values[:, :1]).all():
+    if bars < 2 * _BLOCKS or not np.isfinite(values).all() or (values == values[:, :1]).all():
         return None
 
     from scipy.stats import rankdata
 
-    moments = np.empty((3, blocks, trials))
-    for index, block in enumerate(np.array_split(values, blocks)):
+    moments = np.empty((3, _BLOCKS, trials))
+    for index, block in enumerate(np.array_split(values, _BLOCKS)):
         block = block.astype(np.float64)
         moments[:, index] = np.full(trials, len(block)), block.sum(axis=0), (block * block).sum(axis=0)
-    halves = np.zeros((math.comb(blocks, blocks // 2), blocks))
-    np.put_along_axis(halves, np.array(list(combinations(range(blocks), blocks // 2))), 1.0, axis=1)
+    halves = np.eye(_BLOCKS)[list(combinations(range(_BLOCKS), _BLOCKS // 2)), :].sum(axis=1)
 
     below_median = 0.0
     batch = max(1, _CELLS_PER_BATCH // trials)
@@ -110,7 +107,7 @@ def _sharpe_of_halves(halves: NDArray[np.float64], moments: NDArray[np.float64])
 
 
 def interquartile_mean(values: ArrayLike | Sequence[float | None]) -> float | None:
-    """The mean after dropping the lowest and highest quarter (rounded down). Undefined values are left out first."""
+    """Average all but the lowest and highest quarter (rounded down). Undefined values are left out first."""
     scores = np.asarray(values, dtype=np.float64).ravel()
     scores = np.sort(scores[np.isfinite(scores)])
     if len(scores) == 0:
@@ -120,7 +117,7 @@ def interquartile_mean(values: ArrayLike | Sequence[float | None]) -> float | No
 
 
 def null_p_value(real: float | None, nulls: ArrayLike | Sequence[float | None]) -> float | None:
-    """The Monte Carlo p-value, (1 + nulls that score at least `real`) / (1 + nulls); None with no nulls or no `real`.
+    """Give the Monte Carlo p-value, (1 + nulls that reach `real`) / (1 + nulls); None with no nulls or no `real`.
 
     A null whose score is None or NaN counts against the real result, so a failure can never make it look better.
     """

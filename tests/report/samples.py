@@ -67,7 +67,7 @@ def page(splits, symbols=("ACME",), trades=12, command="evaluate", **facts):
     rng = np.random.default_rng(0)
     summary = {
         "strategy": "dqn",
-        "diagnosis": {"tone": "neutral", "headline": "Nothing found", "sentences": ["These figures are made up."]},
+        "diagnosis": {"tone": "neutral", "headline": "Nothing found", "sentences": ["These results are made up."]},
         "doubts": [],
         "data": {"synthetic": None, "notes": []},
         "splits": {name: split_summary(split, symbols, trades) for name, split in splits.items()},

@@ -6,9 +6,8 @@ import pytest
 from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 
-from foxrl.report import canvas, charts, page_text, study_charts
+from foxrl.report import canvas, charts, page_text
 from foxrl.report.content import Curves
-from foxrl.report.trade_chart import trade_chart
 from tests.report import samples
 
 
@@ -77,7 +76,7 @@ def test_trades_are_marked_at_their_bars_and_prices(painted, zone):
             "open": [False, True],
         }
     )
-    trade_chart("x", samples.series("x", times, np.arange(10.0, 20)), trades)
+    charts.trade_chart("x", samples.series("x", times, np.arange(10.0, 20)), trades)
     marks = {
         marker: [
             point for line in painted[0].lines if line.get_marker() == marker for point in line.get_xydata().tolist()
@@ -89,7 +88,7 @@ def test_trades_are_marked_at_their_bars_and_prices(painted, zone):
 
 def test_the_bars_right_of_the_real_score_are_the_nulls_that_reach_it(painted):
     scores = samples.study_content(bars=200).summary["study"]["null_scores"]
-    study_charts.null_chart(real := sorted(scores)[-7], scores, "Score")
+    charts.null_chart(real := sorted(scores)[-7], scores)
     assert sum(bar.get_height() for bar in painted[0].patches) == 99
     assert sum(bar.get_height() for bar in painted[0].patches if bar.get_x() >= real) == 7
 

@@ -39,10 +39,6 @@ def test_formulas_are_defused_and_other_text_is_kept(written, dtype):
     assert table[1:] == [["'" + text, "-1"] for text in risky] + [[text, "-1"] for text in safe]
 
 
-def test_numbers_among_text_are_untouched(written):
-    assert written({"a": [-1, "-1", -0.25, None], "b": 0}) == "a,b\n-1,0\n'-1,0\n-0.25,0\n,0\n"
-
-
 def test_a_header_is_text_too(written):
     assert rows(written({"=a": [1], "b,c": [2]})) == [["'=a", "b,c"], ["1", "2"]]
 

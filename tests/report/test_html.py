@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from foxrl.report.content import fold_figures
+from foxrl.report.content import fold_metrics
 from foxrl.report.html import render_report
 from tests.report import samples
 
@@ -50,6 +50,14 @@ def test_a_strategy_that_is_not_the_dqn_has_no_agent_and_no_training(strategy, s
     assert "Trust" not in text["inputs"]
     assert not {"seeds", "learning", "rewards"} & set(text)
     assert_no_undefined_number(page)
+
+
+def test_a_model_whose_inputs_are_not_listed_is_not_said_to_use_none():
+    content = replace(samples.train_content(bars=500, agents=0), epochs=())
+    content.summary.update(samples.policy_facts(), strategy="Model(Ridge)", inputs=[])
+    said = sections(render_report(content))["inputs"]
+    assert "is not examined" in said
+    assert "No input" not in said
 
 
 def test_one_agents_chosen_epoch_is_marked_and_its_rewards_are_shown():
@@ -97,13 +105,13 @@ def test_a_study_without_an_edge_claims_no_confidence():
     ("strategy", "expected", "shown"),
     [
         ("dqn", 0.5, ["expected_sharpe", "trust"]),
-        ("dqn", None, ["validation_sharpe"]),
+        ("dqn", None, []),
         ("linear", 0.5, ["expected_sharpe"]),
         ("Rule(f)", None, []),
     ],
 )
-def test_a_fold_shows_its_validation_score_only_where_that_is_out_of_sample(strategy, expected, shown):
-    assert fold_figures({"strategy": strategy, "study": {"folds": [{"expected_sharpe": expected}]}}) == shown
+def test_a_fold_shows_what_its_policy_expected_if_any_did(strategy, expected, shown):
+    assert fold_metrics({"strategy": strategy, "study": {"folds": [{"expected_sharpe": expected}]}}) == shown
 
 
 def test_a_shared_account_of_500_symbols():
@@ -140,7 +148,7 @@ def test_degenerate_nulls(real, nulls, expected):
 def test_doubts_stand_between_the_headline_and_its_sentences():
     content = samples.evaluate_content(bars=100)
     content.summary["doubts"].append({"code": "lookahead", "text": "It knows."})
-    assert "Nothing found Doubt (lookahead): It knows. These figures" in sections(render_report(content))["verdict"]
+    assert "Nothing found Doubt (lookahead): It knows. These results" in sections(render_report(content))["verdict"]
 
 
 def test_agents_that_never_trade():

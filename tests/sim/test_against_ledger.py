@@ -37,6 +37,7 @@ def assert_money(actual, expected, case):
     assert_close(actual, expected, 1e-9, 1e-9 * case.options["cash"], f"seed {case.seed}")
 
 
+@pytest.mark.slow
 def test_the_cases_reach_every_branch_of_the_rules():
     events = sum((random_case(seed).ledger.events for seed in SEEDS), Counter())
     assert set(events) == BRANCHES
@@ -52,6 +53,7 @@ def test_backtest():
         assert_money(result.trades["profit"].sum(), result.equity[-1] - result.equity[0], case)
 
 
+@pytest.mark.slow
 def test_the_kernel_and_its_trades(backend):
     for case in map(random_case, SEEDS):
         market = MarketData(case.bars, backend=backend)

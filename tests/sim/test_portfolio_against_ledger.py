@@ -66,15 +66,18 @@ def test_the_kernel_and_what_the_reports_read_of_it(backend):
         given = market, whole_window(case.bars.series), case.weights, trading_options(**case.options)
         account = trade_portfolio(*given)
         assert_money(account.equity, ledger.equity, case)
-        assert_money(account.profits, list(ledger.profits.values()), case)
-        assert_money([one.trade_records["profit"].sum() for one in account.each], account.profits, case)
+        profits = [one["profit"] for one in account.by_symbol]
+        assert_money(profits, list(ledger.profits.values()), case)
+        assert_money([one.trade_records["profit"].sum() for one in account.each], profits, case)
         breakdown = account.breakdown()["portfolio"]
         assert_money(sum(breakdown["profit_by_side"].values()), ledger.equity[-1] - case.options["cash"], case)
         paid = breakdown["costs"]
         assert_money(
             [paid[kind] for kind in KINDS], [sum(own[kind] for own in ledger.costs.values()) for kind in KINDS], case
         )
-        assert_close(account.weights(), ledger.weights, 1e-8, 1e-9, case.seed)
+        for one, places, weights in zip(account.each, account.places, np.transpose(ledger.weights), strict=True):
+            assert_close(one.position, weights[places], 1e-8, 1e-9, case.seed)
+        assert_close(list(account.last_weights().values()), ledger.weights[-1], 1e-8, 1e-9, case.seed)
         assert_close(account.exposures()["gross"], np.abs(ledger.weights).sum(axis=1), 1e-8, 1e-9, case.seed)
         assert_close(account.exposures()["net"], np.sum(ledger.weights, axis=1), 1e-8, 1e-8, case.seed)
         assert account.ruined == (min(ledger.equity) <= 0)

@@ -20,6 +20,11 @@ def noise(seed, bars=1000, trials=10):
     return np.random.default_rng(seed).normal(0, 0.01, (bars, trials))
 
 
+@pytest.fixture
+def eight_blocks(monkeypatch):
+    monkeypatch.setattr("foxrl.stats.overfitting._BLOCKS", 8)
+
+
 @pytest.mark.parametrize(("trials", "expected"), [(100, 0.900397), (46, 0.950502)])
 def test_deflated_sharpe_oracle(trials, expected):
     result = deflated_sharpe(2.5 / 250**0.5, 1250, trials=trials, trial_variance=0.5 / 250, skew=-3, kurtosis=10)
@@ -68,12 +73,12 @@ def test_demeaned_noise_is_always_overfitted():
 
 
 @pytest.mark.parametrize("trials", [2, 3, 10])
-def test_plain_noise_is_overfitted_half_the_time(trials):
-    draws = [overfitting_probability(noise(seed, 200, trials), blocks=8) for seed in range(200)]
+def test_plain_noise_is_overfitted_half_the_time(trials, eight_blocks):
+    draws = [overfitting_probability(noise(seed, 200, trials)) for seed in range(200)]
     assert np.mean(draws) == pytest.approx(0.5, abs=4 * np.std(draws) / len(draws) ** 0.5)
 
 
-def test_block_sums_give_the_same_as_the_bars_themselves():
+def test_block_sums_give_the_same_as_the_bars_themselves(eight_blocks):
     returns = noise(1, bars=203, trials=6)
     blocks = np.array_split(returns, 8)
     failures = []
@@ -82,7 +87,7 @@ def test_block_sums_give_the_same_as_the_bars_themselves():
         outside = np.vstack([blocks[i] for i in range(8) if i not in half])
         scores = outside.mean(axis=0) / outside.std(axis=0, ddof=1)
         failures.append(scores[np.argmax(inside.mean(axis=0) / inside.std(axis=0, ddof=1))] < np.median(scores))
-    assert overfitting_probability(returns, blocks=8) == pytest.approx(np.mean(failures))
+    assert overfitting_probability(returns) == pytest.approx(np.mean(failures))
 
 
 def test_the_order_of_tied_trials_does_not_matter():
@@ -101,8 +106,6 @@ def test_an_undefined_overfitting_probability_is_none(returns):
 
 
 def test_bad_overfitting_arguments_are_refused():
-    with pytest.raises(FoxrlError, match="even"):
-        overfitting_probability(noise(0), blocks=7)
     with pytest.raises(FoxrlError, match="matrix"):
         overfitting_probability(np.zeros(100))
 
