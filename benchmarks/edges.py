@@ -19,19 +19,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from foxrl.validation.procedure import run_shard
 
 import foxrl
-from benchmarks.trials import print_table
+from benchmarks.trials import print_table, study_results
 from foxrl.config.overrides import configure
+from foxrl.config.strategies import STRATEGIES
 from foxrl.data.bars import Bars, Floats
 from foxrl.data.synthetic import make_market
 from foxrl.data.weak_markets import WEAK_RECIPES
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.devices import DEVICES, choose_backend
-from foxrl.results.ranking import REAL
 from foxrl.stats.metrics import bar_returns, sharpe
-from foxrl.validation.design import make_design
+from foxrl.validation.design import Dataset, study_design
 
 BARS, FIRST_TEST_BAR = 7560, 3360
 STUDY = ["study.folds=5", "study.seeds=4"]
@@ -45,11 +44,14 @@ class Planted(NamedTuple):
 
 
 def sharpes(markets: Sequence[Bars], overrides: Sequence[str], backend: Backend) -> Floats:
-    """Of a study's test bars. Market i has the training seed i."""
-    config = configure([*STUDY, "study.statistic=sharpe", *overrides])
-    designs = [make_design(replace(config, seed=seed), bars, backend.kind) for seed, bars in enumerate(markets)]
-    scores = run_shard([(design, REAL) for design in designs], backend, detailed=False).scores
-    return np.asarray(scores["sharpe"] * np.sqrt([bars.bars_per_year for bars in markets]))
+    """Give the Sharpe ratio of each study's test bars. Market i has the training seed i."""
+    config = configure([*STUDY, *overrides])
+    strategy = STRATEGIES[config.strategy](config)
+    designs = [
+        study_design(replace(config, seed=seed), Dataset(bars, bars), strategy, backend.kind)
+        for seed, bars in enumerate(markets)
+    ]
+    return np.array([test.agent.metrics["sharpe"] or 0.0 for test in study_results(designs, backend)])
 
 
 def own_market(name: str, seed: int, strength: float = 1.0) -> Planted:
@@ -110,13 +112,13 @@ def real(folder: Path, nulls: int, backend: Backend, names: Sequence[str]) -> No
             max(task[k]["sharpe"] for k in ("yardstick", "foxrl_013d33f")),
         )
         shares.append(test["sharpe"] / before)
-        figures = [f"{value:.2f}" for value in (task["published_rule"]["sharpe"], before, test["sharpe"])]
-        figures += [f"{seeds.mean():.2f} ± {seeds.std(ddof=1):.2f}", f"{test['linear']['sharpe']:.2f}"]
+        cells = [f"{value:.2f}" for value in (task["published_rule"]["sharpe"], before, test["sharpe"])]
+        cells += [f"{seeds.mean():.2f} ± {seeds.std(ddof=1):.2f}", f"{test['linear']['sharpe']:.2f}"]
         doubts = "".join(f", {doubt['code']}" for doubt in summary["doubts"])
         rows.append(
             [
                 f"`{task['name']}`",
-                *figures,
+                *cells,
                 f"{study['timing_z']:.1f}",
                 f"{study['p_value']:.3f}",
                 study["verdict"] + doubts,

@@ -31,7 +31,6 @@ NETWORK_ALONE = (
     "agent.target_rate=0.007",
     "agent.aux_weight=1",
     "train.patience=10",
-    "train.min_validation_t=1",
 )
 REWARDS = (
     "reward=shaped",

@@ -23,11 +23,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from foxrl.validation.procedure import run_shard
 from scipy.stats import binom
 
 from benchmarks.calibration_markets import NO_EDGE, PLANTED, SLOW_BARS, families
+from benchmarks.trials import study_results
 from foxrl.agents.user.rule import Rule
+from foxrl.config import strategies
 from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
 from foxrl.gpu_kernels.backend import Backend
@@ -36,10 +37,9 @@ from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.doubts import probe
 from foxrl.results.ranking import REAL, SIGNIFICANCE
-from foxrl.results.split import SplitResult
 from foxrl.results.verdict import BEYOND_CHANCE, PROFITABLE
-from foxrl.sim.simulator import Ledger
-from foxrl.validation.design import Design, make_design
+from foxrl.validation.cross_validate import cross_validate
+from foxrl.validation.design import Dataset, Design, study_design
 
 STUDY = ("study.folds=5", "study.seeds=1", "study.nulls=19")
 TINY = ("study.folds=2", "train.epochs=1", "train.epoch_steps=10")
@@ -80,13 +80,17 @@ def designs_of(given: argparse.Namespace, piece: Piece, device: str) -> Iterator
         shared = ("portfolio=shared",) * (rule is not None or len(bars.series) > 1)
         settings = (*STUDY, *TINY * given.tiny, *shared, *family.overrides, *given.overrides)
         config = replace(_config(settings), seed=seed, strategy=piece.strategy)
-        yield make_design(config, bars, device, rule and Rule(rule).under(config.env, config.portfolio, config.reward))
+        if rule:
+            strategy = Rule(rule).under(config.env, config.portfolio, config.reward)
+        else:
+            strategy = strategies.STRATEGIES[piece.strategy](config)
+        yield study_design(config, Dataset(bars, bars), strategy, device)
 
 
 def scores_of(markets: Sequence[tuple[Design, int]], backend: Backend) -> Record:
     size = max(_SHARD_BARS // len(markets[0][0].bars), 1)
     shards = [markets[first : first + size] for first in range(0, len(markets), size)]
-    return np.concatenate([run_shard(shard, backend, detailed=False).scores for shard in shards])
+    return np.concatenate([cross_validate(shard, backend, reported=False).scores for shard in shards])
 
 
 def beat_their_nulls(designs: Sequence[Design], real: Record, running: np.ndarray, backend: Backend) -> np.ndarray:
@@ -102,11 +106,7 @@ def beat_their_nulls(designs: Sequence[Design], real: Record, running: np.ndarra
 
 
 def bounces(designs: Sequence[Design], backend: Backend) -> Iterator[bool]:
-    details = run_shard([(design, REAL) for design in designs], backend).details if designs else []
-    for design, real in zip(designs, details, strict=True):
-        window = design.walk.out_of_sample
-        actions = np.split(real.test_actions, np.cumsum([rows.bars for rows in window])[:-1])
-        test = SplitResult("test", Ledger(design.bars), window, actions, design.config.env, design.config.seed)
+    for test in study_results(designs, backend):
         yield any(doubt.code == "bounce" for doubt in probe(test, tries=1))
 
 
@@ -165,8 +165,8 @@ def print_table(given: argparse.Namespace, counts: dict[tuple[str, str], np.ndar
 def too_high(given: argparse.Namespace, counts: dict[tuple[str, str], np.ndarray]) -> list[tuple[str, str]]:
     """If every level were 5%, some cell would be named 1 time in 20."""
     levels = {cell: found for cell, found in counts.items() if families(given.edges)[cell[0]].kind == NO_EDGE}
-    chances = {cell: binom.sf(found[0] - 1, found[3], SIGNIFICANCE) for cell, found in levels.items()}
-    return [cell for cell, chance in chances.items() if chance < 0.05 / len(chances)]
+    p_values = {cell: binom.sf(found[0] - 1, found[3], SIGNIFICANCE) for cell, found in levels.items()}
+    return [cell for cell, p_value in p_values.items() if p_value < 0.05 / len(p_values)]
 
 
 def main() -> int:

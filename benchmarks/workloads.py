@@ -16,7 +16,8 @@ from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.backend import Backend
-from foxrl.sim.market import Market
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import REWARDS, TradingOptions
 
 BARS = 2**20
@@ -49,15 +50,14 @@ WORKLOADS = {
 
 
 @cache
-def _market(backend: Backend) -> Market:
-    return Market(make_market("synthetic", BARS).bars.series, backend)
+def _market(backend: Backend) -> MarketData:
+    return MarketData(make_market("synthetic", BARS).bars, Inputs.V0, backend)
 
 
 def make_collector(backend: Backend, work: Workload, diagnostics: bool = True, learner: str = "fused") -> Collector:
     market, trading = _market(backend), TradingOptions()
-    shape = PopulationShape(
-        make_network([128, 128], None, 0, trading), work.envs, work.envs, work.replay, 1, 512, False
-    )
+    network = make_network([128, 128], None, market.spec, trading)
+    shape = PopulationShape(network, work.envs, work.envs, work.replay, n_step=1, episode_bars=512, further_costs=False)
     # Mostly greedy from the start, as the peers are.
     agent, window = AgentOptions(epsilon_start=0.1, epsilon_end=0.1), whole_window(market.series)
     members = [

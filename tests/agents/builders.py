@@ -9,16 +9,20 @@ from foxrl.agents.dqn.learner_choice import choose_learner
 from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.agents.qnet.network import make_network
+from foxrl.data.bars import Bars
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
-from foxrl.sim.market import Market
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import REWARDS, TradingOptions
 
 
 def market_of(backend, user_features=0, bars=3000, seeds=(0,)):
     series = [make_market("reversal", bars, seed).bars.series[0] for seed in seeds]
     columns = np.random.default_rng(1).normal(3, 2, (bars, user_features))
-    return Market([dataclasses.replace(one, features=columns) for one in series], backend)
+    names = tuple(f"column_{index}" for index in range(user_features))
+    source = Bars(tuple(dataclasses.replace(one, features=columns) for one in series), names)
+    return MarketData(source, Inputs.V0, backend)
 
 
 def member(seed=1, series=0, trading=None, reward=REWARDS["reference"], epoch_steps=20, **agent):
@@ -27,8 +31,7 @@ def member(seed=1, series=0, trading=None, reward=REWARDS["reference"], epoch_st
 
 
 def learner_for(market, first, hidden=(64, 64), envs=64, batch=64, n_step=1, learner="fused", episode_bars=16):
-    features = market.series[0].features.shape[1]
-    network = make_network(hidden, first.agent.network, features, first.trading)
+    network = make_network(hidden, first.agent.network, market.spec, first.trading)
     shape = PopulationShape(network, envs, batch, 32 * envs, n_step, episode_bars)
     return choose_learner(market.backend, shape, first.reward.custom, learner)
 

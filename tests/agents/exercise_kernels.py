@@ -8,18 +8,18 @@ from dataclasses import replace
 import cupy
 import gymnasium
 import numpy as np
-from foxrl.validation.procedure import run_shard
 
 from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.learners import FrozenLearner
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.trainer import Trainer
+from foxrl.agents.forecast.context import ForecastContext
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.devices import choose_backend
-from foxrl.sim.backtest import run_account
+from foxrl.sim.backtest import run_accounts
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import trade
+from foxrl.validation.cross_validate import cross_validate
 from tests.agents.builders import learner_for, market_of, member, run
 from tests.agents.panels import fit, ragged
 from tests.validation.builders import design_of
@@ -42,13 +42,14 @@ def main():
         validation = (Rows(0, 2000, 2020), Rows(0, 2980, 3000))
         members = [replace(member(seed, trading=trading, epoch_steps=9), validation=validation) for seed in (1, 2)]
         learner = learner_for(market, members[0], **shape)
-        epoch = Trainer(market, learner, members, TrainOptions(), score_training=True).run_epoch()
+        context = ForecastContext(market, members[0].trading)
+        epoch = Trainer(context, learner, members, TrainOptions(), score_training=True).run_epoch()
         assert epoch.readout["state"]["updates"].min() > 0
         print(f"{type(learner).__name__}: ran", flush=True)
     market = market_of(backend)
     shape = learner_for(market, member(), envs=150).shape
     run(Collector(market, FrozenLearner(backend, shape, None, ""), [member(epoch_steps=3)]), 3)
-    run_account(market, Rows(0, 2900, 3000), np.arange(100) % 16, TradingOptions())
+    run_accounts(market, (Rows(0, 2900, 3000),), [np.arange(100) % 16], TradingOptions())
     envs = gymnasium.make_vec("foxrl/Trading-v0", 300, data=make_market("noise", 40).bars, device="cuda")
     envs.reset(seed=0)
     for _ in range(12):
@@ -56,14 +57,13 @@ def main():
     print("collection, the backtest and the vector env: ran", flush=True)
     small = ("agent.trust=1", "train.epochs=1", "train.epoch_steps=9", "train.envs=45", "train.batch=50")
     for overrides in (("portfolio=shared", "env.delay=2", "env.impact=0.1"), ("env.fill=close",), ("strategy=linear",)):
-        fitted, task = fit(ragged(bars=400), backend, *small, *overrides)
-        actions = next(fitted.actions([task]))
-        trade(fitted.market, task.window, actions, task.trading)
+        fitted = fit(ragged(bars=400), backend, *small, *overrides)
+        fitted.policy.simulator.run(fitted.market, fitted.splits.test, fitted.orders(), fitted.trading)
     backend.synchronize()
-    print("the forecast, the plans and the shared account: ran", flush=True)
+    print("the forecast, the sizing and the shared account: ran", flush=True)
     for overrides in (("portfolio=shared",), ("env.stops=[1]",)):
         design = design_of(ragged(bars=700), *small, "study.seeds=1", *overrides, device="cuda")
-        run_shard([(design, market) for market in (1, 0, 2)], backend)
+        cross_validate([(design, market) for market in (1, 0, 2)], backend)
     print("null markets, and their accounts and scores: ran")
 
 

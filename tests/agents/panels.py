@@ -1,17 +1,20 @@
 """Small panels, and strategies fitted on them."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from foxrl.agents.policy import Policy
 from foxrl.agents.run_stats import RunStats
-from foxrl.agents.strategy import Job, Task
+from foxrl.agents.strategy import Job, Member, Monitor
 from foxrl.config.overrides import configure
 from foxrl.config.strategies import STRATEGIES
 from foxrl.data.bars import PRICES
-from foxrl.data.splits import split_by_time
+from foxrl.data.splits import Fold, split_by_time
 from foxrl.data.synthetic import make_market
-from foxrl.sim.market import Contents
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
 
 
 def ragged(name="panel_value", bars=1200, seed=0, strength=8, symbols=6):
@@ -35,21 +38,34 @@ def changed_from(bars, time, seed=99):
     return replace(bars, series=tuple(series))
 
 
-def fit(bars, backend, *overrides, seeds=1):
-    """The fitted strategy, and its task on the test bars."""
+class Fitted(NamedTuple):
+    policy: Policy
+    market: MarketData
+    splits: Fold
+    trading: TradingOptions
+
+    def orders(self):
+        return self.policy.decide(self.market, self.splits.test, self.trading).orders
+
+    def traded(self):
+        """Decide on the test bars, and keep the accounts on the CPU."""
+        return self.policy.simulator.run(MarketData(self.market.source), self.splits.test, self.orders(), self.trading)
+
+
+def fit(bars, backend, *overrides):
     config = configure(overrides)
     strategy, splits = STRATEGIES[config.strategy](config), split_by_time(bars.series, config.data.split)
-    market = strategy.market(bars.series, backend, Contents(bars.feature_names))
-    jobs = [Job(splits.train, splits.validation, seed, {}) for seed in range(seeds)]
-    fitted = strategy.fit(market, jobs, seeds, RunStats(backend.kind, ""), lambda share: None)
-    return fitted, Task(tuple(range(seeds)), splits.test, config.env)
+    market = MarketData(bars, strategy.inputs, backend)
+    job = Job([Member(splits.train, splits.validation, 0)], splits.train, {})
+    (result,) = strategy.fit(market, [job], 1, Monitor(RunStats()))
+    return Fitted(result.policy, market, splits, config.env)
 
 
-def weights_of(fitted, task):
-    """[times, symbols], NaN where a symbol has no bar."""
-    series = fitted.market.series
-    times = np.unique(np.concatenate([series[index].time[start:stop] for index, start, stop in task.window]))
+def weights_of(fitted):
+    """Give the test bars' times, and their weights as [times, symbols]: NaN where a symbol has no bar."""
+    series, window = fitted.market.series, fitted.splits.test
+    times = np.unique(np.concatenate([series[index].time[start:stop] for index, start, stop in window]))
     table = np.full((len(times), len(series)), np.nan)
-    for (index, start, stop), own in zip(task.window, next(fitted.actions([task])), strict=True):
+    for (index, start, stop), own in zip(window, fitted.orders(), strict=True):
         table[np.searchsorted(times, series[index].time[start:stop]), index] = own
     return times, table

@@ -6,10 +6,9 @@ import pytest
 import torch
 
 from foxrl.agents.dqn.reference import head_values
-from foxrl.agents.qnet.evaluation import Evaluation, ForecastOffset
+from foxrl.agents.qnet.evaluation import Evaluation, Task
 from foxrl.agents.qnet.in_torch import forward
 from foxrl.agents.qnet.network import make_network
-from foxrl.agents.strategy import Task
 from foxrl.data.splits import Rows, in_pieces
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
@@ -23,15 +22,19 @@ POPARTS = np.array([(0.1, 0, 0.5), (-0.2, 0, 2.0), (0.0, 0, 1.0)], DTYPES["PopAr
 HIDDEN = pytest.mark.parametrize("hidden", [(64, 64), (128, 128), (37, 70, 9)], ids=str)
 
 
-def evaluated(backend, hidden, **prior):
+def evaluated(backend, hidden, **sizing):
     """An ensemble on 11 stretches, and one agent on a long one."""
-    market, network = market_of(backend, user_features=2), make_network(hidden, None, 2, TRADING)
+    market = market_of(backend, user_features=2)
+    network = make_network(hidden, None, market.spec, TRADING)
     weights = np.random.default_rng(0).normal(0, 0.2, (3, network.parameters)).astype(np.float32)
     whole = (Rows(0, 0, 3000),)
-    buffers = [*map(backend.upload, (weights, POPARTS, np.tile(market.fit_scaling(whole), (3, 1))))]
-    tasks = [Task((0, 1, 2), in_pieces(whole, 280), TRADING), Task((1,), whole, TRADING)]
-    offsets = [ForecastOffset(0, record("ActionSizing", **prior))] * len(tasks) if prior else ()
-    evaluation = Evaluation(market, network, buffers, tasks, keep_bars=True, offsets=offsets)
+    buffers = [*map(backend.upload, (weights, POPARTS, market.fit_scalings([whole] * 3)))]
+    tasks = [Task((0, 1, 2), in_pieces(whole, 280)), Task((1,), whole)]
+    if sizing:
+        tasks = [task._replace(sizing=record("ActionSizing", **sizing)) for task in tasks]
+    evaluation = Evaluation(market, TRADING, network, buffers, tasks, keep_bars=True)
+    observations = evaluation.buffers["observations_out"] = backend.zeros((12, network.observations), np.float32)
+    evaluation._arguments["observations_out"] = observations.address
     evaluation.run()
     found = {name: buffer.read() for name, buffer in evaluation.buffers.items()}
     # The kernel gives the account's part of each stretch's last observation.
@@ -56,7 +59,7 @@ def test_its_values_are_the_mean_of_the_torch_networks(backend, hidden):
     np.testing.assert_allclose(found["values_out"][:11], mean_values(network, weights, found)[0], atol=1e-4)
 
 
-def test_under_a_plan_the_slope_gives_the_size_and_the_values_the_order_and_stop(backend):
+def test_under_a_sizing_the_slope_gives_the_size_and_the_values_the_order_and_stop(backend):
     network, weights, found = evaluated(backend, (64, 64), trust=0.5, aversion=0.25)
     values, sizes = mean_values(network, weights, found)
     for row, own, observation in zip(values, found["values_out"], found["observations_out"], strict=False):
@@ -68,10 +71,10 @@ def test_under_a_plan_the_slope_gives_the_size_and_the_values_the_order_and_stop
 
 @pytest.mark.gpu
 @HIDDEN
-@pytest.mark.parametrize("prior", [{}, {"trust": 0.5, "aversion": 0.25}], ids=["whole", "planned"])
-def test_the_gpu_gives_the_bits_of_the_cpu(hidden, prior):
+@pytest.mark.parametrize("sizing", [{}, {"trust": 0.5, "aversion": 0.25}], ids=["whole", "sized"])
+def test_the_gpu_gives_the_bits_of_the_cpu(hidden, sizing):
     backends = choose_backend("cuda")[0], cpu_backend()
-    on_gpu, on_cpu = (evaluated(backend, hidden, **prior)[2] for backend in backends)
+    on_gpu, on_cpu = (evaluated(backend, hidden, **sizing)[2] for backend in backends)
     assert np.count_nonzero(on_cpu["actions_out"]) > 100
     for name in ("actions_out", "equity_out", "observations_out", "values_out"):
         np.testing.assert_array_equal(on_gpu[name], on_cpu[name])

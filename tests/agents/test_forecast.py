@@ -12,8 +12,8 @@ from foxrl.agents.forecast.residual import added_sharpe, trust_in
 from foxrl.agents.forecast.terms import RELATIVE, Columns, bars_needed, relative_terms, term_name, whole_terms
 from foxrl.data.calendar import DAY_NS, HOUR_NS
 from foxrl.gpu_kernels.records import DTYPES, WARMUP
-from foxrl.sim.market import Contents
-from foxrl.sim.observation import WideMarket
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions
 from tests.agents.panels import changed_from, ragged
 
@@ -35,13 +35,11 @@ def fitted(x, y, times=None, blends=()):
     )
     given = Sums(sum(grams), np.stack(sums), np.array(grams)[:, :, 0, 0])
     fits = regress(given, np.r_[0, np.ones(x.shape[1])], blends)
-    return fits.slopes[0, 1:], fits.chances[0, 1:]
+    return fits.slopes[0, 1:], fits.probabilities[0, 1:]
 
 
-def venue_of(bars, backend, **rules):
-    return ForecastContext(
-        WideMarket(bars.series, backend, Contents(bars.feature_names), True), TradingOptions(**rules)
-    )
+def context_of(bars, backend, **rules):
+    return ForecastContext(MarketData(bars, Inputs.CROSS_SECTION, backend), TradingOptions(**rules))
 
 
 def test_it_finds_the_few_terms_that_matter_in_their_own_units():
@@ -49,10 +47,10 @@ def test_it_finds_the_few_terms_that_matter_in_their_own_units():
     x = generator.standard_normal((20_000, 60))
     y = 0.08 * x[:, 3] - 0.05 * x[:, 17] + 0.3 + generator.standard_normal(len(x))
     x[:, 3], x[:, 40] = 100 * x[:, 3] + 500, 7
-    slopes, chances = fitted(x, y)
+    slopes, probabilities = fitted(x, y)
     np.testing.assert_allclose([100 * slopes[3], slopes[17]], [0.08, -0.05], atol=3 / np.sqrt(len(x)))
-    assert chances[[3, 17]].min() > 0.99
-    assert slopes[40] == chances[40] == 0
+    assert probabilities[[3, 17]].min() > 0.99
+    assert slopes[40] == probabilities[40] == 0
     assert np.linalg.norm(np.delete(slopes, [3, 17])) < 0.2 * np.sqrt(58 / len(x))  # which least squares would leave
 
 
@@ -98,15 +96,15 @@ def test_a_blend_of_noise_costs_little():
 
 @pytest.mark.parametrize("strength", [0, 2])
 def test_a_blend_takes_hours_that_add_up_to_one_and_differ_in_volatility(strength):
-    deviations, errors = np.linspace(0.4, 1.7, 24), []
-    means = strength * np.resize([1, -1], 24) * deviations * np.sqrt(24 / 5000)
+    stds, errors = np.linspace(0.4, 1.7, 24), []
+    means = strength * np.resize([1, -1], 24) * stds * np.sqrt(24 / 5000)
     for seed in range(20):
         generator = np.random.default_rng(seed)
         hours = generator.integers(24, size=5000)
-        x, y = np.eye(24)[hours], generator.normal(means[hours], deviations[hours])
+        x, y = np.eye(24)[hours], generator.normal(means[hours], stds[hours])
         errors.append(len(y) * np.var(x @ fitted(x, y, blends=[range(1, 25)])[0] - means[hours]))
     # Each hour's own mean would be off by the sum of the variances.
-    assert np.mean(errors) < (1 if strength else 0.05) * (deviations @ deviations)
+    assert np.mean(errors) < (1 if strength else 0.05) * (stds @ stds)
 
 
 def test_symbols_that_move_together_count_as_one():
@@ -129,7 +127,7 @@ def test_a_drift_counts_as_far_as_the_years_show_it():
 @pytest.mark.parametrize("relative", [False, True])
 def test_the_kernels_sums_are_numpys(backend, relative):
     bars = ragged(bars=500)
-    context, stop = venue_of(bars, backend), 420
+    context, stop = context_of(bars, backend), 420
     market, (panel,) = context.market, context.market.panels
     terms = relative_terms(2) if relative else whole_terms(2, DAY_NS, across=True)
     rows, at = np.c_[market.features.read().astype(np.float64), np.ones(len(bars))], Columns(2)
@@ -165,7 +163,7 @@ def test_a_forecast_learns_nothing_from_after_its_past(backend, rules):
     bars = ragged(bars=700)
     found = []
     for one in (bars, changed_from(bars, bars.series[-1].time[500])):
-        context = venue_of(one, backend, **rules)
+        context = context_of(one, backend, **rules)
         found.append(fitting.fit_forecasts(context, [Period(context.market.panels[0], 0, stop) for stop in (500, 510)]))
     assert len(found[0][0].effects)
     assert found[0][0].effects.tobytes() == found[1][0].effects.tobytes()
@@ -181,7 +179,7 @@ def test_a_symbols_own_volume_may_tell_its_return_beside_the_others(backend):
     closes = 100 * np.cumprod(1 + own + 0.02 * generator.standard_normal((shape[0], 1)), axis=0)
     index = pd.MultiIndex.from_product([pd.bdate_range("2000", periods=shape[0]), [*"ABCDEFGHIJ"]])
     frame = pd.DataFrame({"close": closes.ravel(), "volume": 1e6 * np.exp(0.3 * busy.ravel())}, index)
-    context = venue_of(load_bars(frame.reset_index(names=["time", "symbol"])), backend, fill="close")
+    context = context_of(load_bars(frame.reset_index(names=["time", "symbol"])), backend, fill="close")
     (forecast,) = fitting.fit_forecasts(context, [Period(context.market.panels[0], 0, shape[0])])
     first, *_ = forecast.effects[forecast.effects["group"] == RELATIVE]
     assert term_name(first["term"], []) == "volume"

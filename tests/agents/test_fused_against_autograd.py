@@ -181,10 +181,10 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
 @pytest.mark.parametrize("name", SHAPES)
 def test_collection_is_the_same_where_the_network_does_not_decide(backend, name):
     fused, reference = pair(backend, name, epsilon_end=1.0)
-    figures, expected = run(fused, 8), run(reference, 8)
+    readout, expected = run(fused, 8), run(reference, 8)
     for buffer in ("replay", "envs"):
         assert read(fused, buffer).tobytes() == read(reference, buffer).tobytes()
-    assert figures["sums"]["directions"].tobytes() == expected["sums"]["directions"].tobytes()
+    assert readout["sums"]["directions"].tobytes() == expected["sums"]["directions"].tobytes()
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -1,5 +1,7 @@
 """The further inputs, against pandas."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,15 +11,15 @@ from foxrl.cli import main
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP
-from foxrl.sim.market import Contents, network_inputs
-from foxrl.sim.observation import Memories, WideMarket, observation_names
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs, ObservationSpec, observation_names
 from foxrl.sim.panel import dates_of
 from tests.agents.panels import changed_from, ragged
 
 
-def table_of(bars, backend, across=True):
-    market = WideMarket(bars.series, backend, Contents(bars.feature_names), across)
-    names = observation_names(bars.feature_names, wide=True)[ACCOUNT_FEATURES:]
+def table_of(bars, backend):
+    market = MarketData(bars, Inputs.CROSS_SECTION, backend)
+    names = observation_names(bars.feature_names)[ACCOUNT_FEATURES:]
     inputs = pd.DataFrame(market.features.read()[:, : len(names)].astype(np.float64), columns=names)
     return inputs.assign(**bars.to_frame()[["symbol", "time"]], sigma=market.bars.read()["sigma"])
 
@@ -80,29 +82,27 @@ def test_no_input_depends_on_a_later_bar(backend):
 
 def test_the_markets_of_one_batch_do_not_see_each_other(backend):
     markets = [ragged(bars=300, seed=seed, symbols=4 + seed) for seed in (0, 1)]
-    contents = Contents(groups=[len(one.series) for one in markets])
-    together = WideMarket([one for bars in markets for one in bars.series], backend, contents, True).features.read()
-    alone = [WideMarket(bars.series, cpu_backend(), Contents(), True).features.read() for bars in markets]
+    together = MarketData(markets[0], Inputs.CROSS_SECTION, backend, [bars.series for bars in markets]).features.read()
+    alone = [MarketData(bars, Inputs.CROSS_SECTION, cpu_backend()).features.read() for bars in markets]
     np.testing.assert_array_equal(together, np.concatenate(alone))
 
 
 def test_without_the_other_symbols_a_symbol_sees_itself_alone(backend):
     bars = ragged(bars=300)
-    together = WideMarket(bars.series, backend, Contents(), False).features.read()
-    alone = [WideMarket([one], backend, Contents(), False).features.read() for one in bars.series]
+    together = MarketData(bars, Inputs.V1, backend).features.read()
+    alone = [MarketData(replace(bars, series=(one,)), Inputs.V1, backend).features.read() for one in bars.series]
     np.testing.assert_array_equal(together, np.concatenate(alone))
 
 
-@pytest.mark.parametrize("across", [False, True])
-def test_a_memory_and_a_window_stand_for_all_earlier_bars(backend, across):
+@pytest.mark.parametrize("inputs", [Inputs.V1, Inputs.CROSS_SECTION])
+def test_a_feature_state_and_a_window_stand_for_all_earlier_bars(backend, inputs):
     bars = ragged(bars=900)
-    whole = WideMarket(bars.series, backend, Contents(), across)
+    whole = MarketData(bars, inputs, backend)
     cuts = [int(np.searchsorted(one.time, bars.series[-1].time[700])) for one in bars.series]
-    before = WideMarket([one[:cut] for one, cut in zip(bars.series, cuts, strict=True)], backend, Contents(), across)
-    rest = [one[cut - 128 :] for one, cut in zip(bars.series, cuts, strict=True)]
-    after = WideMarket(
-        rest, backend, Contents(history=[128] * len(rest)), across, Memories.from_table(before.memories().table())
-    )
+    earlier = tuple(one[:cut] for one, cut in zip(bars.series, cuts, strict=True))
+    rest = tuple(one[cut - 128 :] for one, cut in zip(bars.series, cuts, strict=True))
+    before = MarketData(replace(bars, series=earlier), inputs, backend)
+    after = MarketData(replace(bars, series=rest), inputs, backend, history=[128] * len(rest), state=before.state)
     for index, cut in enumerate(cuts):
         expected = whole.features.read()[whole.starts[index] + cut : whole.starts[index + 1]]
         np.testing.assert_array_equal(
@@ -112,8 +112,8 @@ def test_a_memory_and_a_window_stand_for_all_earlier_bars(backend, across):
 
 @pytest.mark.parametrize(("columns", "inputs"), [(0, 44), (20, 64), (26, 64), (32, 64), (33, 77), (480, 512)])
 def test_the_further_inputs_never_take_a_network_past_a_limit(columns, inputs):
-    assert network_inputs(columns, wide=True) == inputs
-    assert network_inputs(columns) == 32 + columns
+    assert ObservationSpec(columns, Inputs.V1).network_size == inputs
+    assert ObservationSpec(columns, Inputs.V0).network_size == 32 + columns
 
 
 @pytest.mark.parametrize("columns", [26, 32])

@@ -2,38 +2,37 @@
 
 import numpy as np
 import pytest
-from foxrl.agents.sizing.usage import inputs_used
 
 import foxrl
-from foxrl.agents.linear import Linear
-from foxrl.agents.options import PortfolioOptions
-from foxrl.agents.run_stats import RunStats
-from foxrl.agents.strategy import Job, Task
+from foxrl.agents.forecast.context import ForecastContext
+from foxrl.agents.qnet.ensemble import upload
+from foxrl.agents.qnet.evaluation import Evaluation, Task
 from foxrl.cli import main
-from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
-from foxrl.results.baselines import informed_forecaster
-from foxrl.sim.market import Contents
-from foxrl.sim.options import TradingOptions
-from foxrl.sim.simulator import Ledger
+from foxrl.results.baselines import InformedRule
+from foxrl.sim.batch import Segment
+from foxrl.sim.market import MarketData
+from tests.agents.panels import fit
 
 
-def fitted_on(bars, backend, trading):
-    splits = split_by_time(bars.series, [0.6, 0.2, 0.2])
-    jobs, stats = [Job(splits.train, splits.validation, 0, {})], RunStats(backend.kind, "")
-    linear = Linear(trading, PortfolioOptions())
-    fitted = linear.fit(linear.market(bars.series, backend, Contents(bars.feature_names)), jobs, 1, stats, print)
-    return fitted, splits, Task((0,), splits.test, trading)
+def fitted_on(bars, backend, **rules):
+    return fit(
+        bars,
+        backend,
+        "strategy=linear",
+        "data.split=[0.6,0.2,0.2]",
+        *(f"env.{key}={value}" for key, value in rules.items()),
+    )
 
 
 @pytest.mark.parametrize("name", ["reversal", "trend", "column", "time_of_day"])
 def test_it_finds_most_of_a_linear_edge(backend, name):
-    market, trading = make_market(name), TradingOptions()
-    fitted, splits, task = fitted_on(market.bars, backend, trading)
-    ledger = Ledger(market.bars)
-    found = ledger.trade(splits.test, next(fitted.actions([task])), trading)
-    informed = informed_forecaster(ledger, market, splits.train).trade(splits.test, trading)
-    assert found.metrics["sharpe"] > 0.8 * informed.metrics["sharpe"]
+    market = make_market(name)
+    fitted = fitted_on(market.bars, backend)
+    informed = InformedRule(MarketData(market.bars), market, fitted.splits.train, fitted.trading).trade(
+        fitted.splits.test
+    )
+    assert fitted.traded().metrics["sharpe"] > 0.8 * informed.metrics["sharpe"]
 
 
 @pytest.mark.parametrize(
@@ -45,26 +44,26 @@ def test_it_forecasts_the_return_that_an_order_can_earn(backend, rules, useful):
     frame = make_market("noise", 3000).bars.to_frame()[["time", "close"]]
     hints = {f"in_{bars}": frame["close"].pct_change().shift(-bars) for bars in (1, 2, 3)}
     bars = foxrl.load_bars(frame.assign(**hints).dropna(), features=list(hints))
-    fitted, _, _ = fitted_on(bars, backend, TradingOptions(**rules))
-    ((plan, _),) = fitted.plans([(0,)])
-    first, *_ = inputs_used(plan, None, fitted.agents.weights, fitted.agents.scaling[0], bars.feature_names)
+    first, *_ = fitted_on(bars, backend, **rules).policy.inputs_used(bars.feature_names)
     assert (first["name"], first["direction"]) == (useful, 1)
     assert first["importance"] > 0.8
 
 
 @pytest.mark.parametrize("allow_short", [True, False])
 def test_it_keeps_to_the_action_space_and_the_kernels_equity_is_the_ledgers(backend, allow_short):
-    bars, trading = (
-        make_market("reversal", 5000, strength=3).bars,
-        TradingOptions(sizes=[2, 0.5], allow_short=allow_short),
-    )
-    fitted, splits, task = fitted_on(bars, backend, trading)
-    (account,) = Ledger(bars).trade(splits.test, next(fitted.actions([task])), trading).each
+    bars = make_market("reversal", 5000, strength=3).bars
+    fitted = fitted_on(bars, backend, sizes=[2, 0.5], allow_short=allow_short)
+    (policy, market, (_, _, test), trading), (account,) = fitted, fitted.traded().each
     assert set(account.position) == ({-2, -0.5, 0, 0.5, 2} if allow_short else {0, 0.5, 2})
-    np.testing.assert_array_equal(next(fitted.curves([task])), account.equity)
-    evaluation = fitted.evaluation([task])
+    batch = policy.simulator.batch(market, [test], trading)
+    policy.decide_batch(batch, [policy], [Segment(0, test)])
+    np.testing.assert_array_equal(batch.trade(trading)[0].equity, account.equity)
+    networks, (members,) = upload(backend, [policy.ensemble])
+    signals = policy.signals(ForecastContext(market, trading), test)
+    task = Task(members, test, signals.address, policy.sizing)
+    evaluation = Evaluation(market, trading, policy.ensemble.network, networks, [task], keep_bars=True)
     evaluation.run()
-    np.testing.assert_array_equal(evaluation.equities()[0][0], account.equity)
+    np.testing.assert_array_equal(evaluation.buffers["equity_out"].read(), account.equity)
 
 
 def test_a_study_finds_a_planted_edge_and_none_in_noise(device, tmp_path):

@@ -2,26 +2,25 @@
 
 import numpy as np
 import pytest
-from foxrl.agents.forecast.planned import forecasts_for
 
 from foxrl.agents.forecast.context import ForecastContext
+from foxrl.agents.forecast.fitting import forecasts_for
 from foxrl.agents.forecast.pairs import likely_pairs
 from foxrl.agents.qnet.network import make_network
-from foxrl.agents.strategy import Job
 from foxrl.data.splits import split_by_time
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
-from foxrl.sim.market import Contents
-from foxrl.sim.observation import WideMarket, observation_names
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs, ObservationSpec, observation_names
 from foxrl.sim.options import TradingOptions
 from tests.agents.panels import changed_from
 
 
 def screened(bars, backend):
-    context = ForecastContext(WideMarket(bars.series, backend, Contents(bars.feature_names), False), TradingOptions())
-    splits = split_by_time(bars.series, [0.6, 0.2, 0.2])
-    jobs, names = [Job(splits.train, splits.validation, 0, {})], observation_names(bars.feature_names, True)
-    (pairs,) = likely_pairs(context, jobs, forecasts_for(context, jobs))
+    context = ForecastContext(MarketData(bars, Inputs.V1, backend), TradingOptions())
+    train, names = split_by_time(bars.series, [0.6, 0.2, 0.2]).train, observation_names(bars.feature_names)
+    signals = forecasts_for(context, [train])[0].signals(context, train)
+    (pairs,) = likely_pairs(context, [(train, train, signals.address)])
     return [tuple(names[ACCOUNT_FEATURES + place] for place in pair) for pair in pairs]
 
 
@@ -51,7 +50,7 @@ def test_later_bars_change_nothing(backend):
 
 @pytest.mark.parametrize("width", [16, 64])
 def test_a_single_inputs_units_bend_on_both_sides_and_take_half_the_layer_at_most(width):
-    network = make_network([width], None, 0, TradingOptions(), True)
+    network = make_network([width], None, ObservationSpec(0, Inputs.V1), TradingOptions())
     matrix, bias, shape = network.layers()[0]
     plain, started = (network.initial_weights(0, pairs) for pairs in ((), ((3, 3), (1, 2), (4, 4))))
     assert np.count_nonzero((started - plain)[matrix].reshape(shape).any(axis=0)) == width // 2

@@ -5,14 +5,14 @@ import pytest
 
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.fitting import fit_forecasts
-from foxrl.agents.forecast.residual import Reading, ResidualForecasts
+from foxrl.agents.forecast.residual import Residual, ResidualForecasts
 from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import whole_window
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES
-from foxrl.sim.market import Contents
-from foxrl.sim.observation import WideMarket
+from foxrl.sim.market import MarketData
+from foxrl.sim.observation import Inputs, ObservationSpec
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import rules_record
 from tests.validation.builders import two_symbols
@@ -21,20 +21,20 @@ from tests.validation.builders import two_symbols
 FREE = TradingOptions(fee=0, slippage=0)
 
 
-def venue_on(backend, bars):
-    return ForecastContext(WideMarket(two_symbols(bars).series, backend, Contents(), True), FREE)
+def context_on(backend, bars):
+    return ForecastContext(MarketData(two_symbols(bars), Inputs.CROSS_SECTION, backend), FREE)
 
 
 @pytest.mark.parametrize("hidden", [[64, 64], [512, 30], [130], []], ids=str)
 def test_slopes_are_those_of_the_networks_outputs(hidden, backend):
-    network, found = make_network(hidden, None, 0, FREE, True), []
+    network, found = make_network(hidden, None, ObservationSpec(0, Inputs.CROSS_SECTION), FREE), []
     weights = np.random.default_rng(0).normal(0, 0.2, (2, network.parameters)).astype(np.float32)
-    for context in (venue_on(backend, 400), venue_on(cpu_backend(), 400)):
+    for context in (context_on(backend, 400), context_on(cpu_backend(), 400)):
         market, period = context.market, Period(context.market.panels[0], 3, 390)
         scaling = market.fit_scalings([whole_window(market.series)] * 2)
         buffers = [*map(context.backend.upload, (weights, np.ones(2, DTYPES["PopArt"]), scaling))]
         slopes = ResidualForecasts(
-            context, network, buffers, [Reading((1,), period._replace(stop=9), 0), Reading((0, 1), period, 0)]
+            context, network, buffers, [Residual((1,), period._replace(stop=9), 0), Residual((0, 1), period, 0)]
         )
         slopes.run()
         found.append(slopes.buffers["slopes"].read())
@@ -42,7 +42,7 @@ def test_slopes_are_those_of_the_networks_outputs(hidden, backend):
 
     schedule, rules = period.panel.schedule, rules_record(FREE)
     rows = schedule.entries["row"][schedule.starts[period.first] : schedule.starts[period.stop]]
-    scaled = (market.features.read()[rows, : market.width] - scaling[0]["centre"]) * scaling[0]["factor"]
+    scaled = (market.features.read()[rows, : scaling.shape[1]] - scaling[0]["centre"]) * scaling[0]["factor"]
     x = np.pad(scaled.clip(-5, 5), ((0, 0), (ACCOUNT_FEATURES, 0))).astype(np.float64)
     for layer, (matrix, bias, shape) in enumerate(network.layers()):
         if layer:
@@ -56,7 +56,7 @@ def test_slopes_are_those_of_the_networks_outputs(hidden, backend):
 @pytest.mark.gpu
 def test_forecasts_have_the_same_bits_on_the_gpu():
     found = []
-    for context in (venue_on(choose_backend("cuda")[0], 20_000), venue_on(cpu_backend(), 20_000)):
+    for context in (context_on(choose_backend("cuda")[0], 20_000), context_on(cpu_backend(), 20_000)):
         pasts = [Period(context.market.panels[0], *times) for times in ((0, 20_000), (41, 9003))]
         found.append([(one.effects, one.drift, one.diversified) for one in fit_forecasts(context, pasts)])
     assert len(found[0][0][0])

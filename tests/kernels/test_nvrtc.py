@@ -12,14 +12,17 @@ from foxrl.agents.dqn.learners import shape_defines
 from foxrl.agents.qnet.network import make_network
 from foxrl.gpu_kernels import sources
 from foxrl.gpu_kernels.expression import FUNCTIONS
+from foxrl.sim.observation import Inputs, ObservationSpec
 from foxrl.sim.options import TradingOptions
 
 WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
 FILES = sorted(str(path.relative_to(sources.FOLDER)) for path in sources.FOLDER.rglob("*.cu"))
 FUSED = [file for file in FILES if "FOX_HIDDEN" in sources.program(file)]
 SHAPES = (
-    shape_defines(make_network([128, 128], None, 0, TradingOptions())),
-    shape_defines(make_network([64, 64], None, 3, TradingOptions(orders=["market", "limit"]))),
+    shape_defines(make_network([128, 128], None, ObservationSpec(0, Inputs.V0), TradingOptions())),
+    shape_defines(
+        make_network([64, 64], None, ObservationSpec(3, Inputs.V0), TradingOptions(orders=["market", "limit"]))
+    ),
 )
 EVERY_FUNCTION = " + ".join(f"{name}({', '.join(['profit ** 2'] * count)})" for name, (_, count) in FUNCTIONS.items())
 
@@ -85,7 +88,9 @@ def test_a_fused_kernel(file, major):
 
 @pytest.mark.parametrize(("compact", "architecture", "limit"), [(False, "90a", 227), (True, 86, 99)])
 def test_the_largest_shape_fits_in_shared_memory(compact, architecture, limit):
-    shape = shape_defines(make_network([128, 128], None, 32, TradingOptions(orders=["market", "limit"])))
+    shape = shape_defines(
+        make_network([128, 128], None, ObservationSpec(32, Inputs.V0), TradingOptions(orders=["market", "limit"]))
+    )
     assert (shape["FOX_OBSERVATIONS"], shape["FOX_OUTPUTS"]) == (64, 32)
     source = sources.program("dqn/train_wide.cu", None, shape | {"FOX_ROWS": 64, "FOX_COMPACT": compact})
     assert_compiles(13, source + f"static_assert(sizeof(TrainMemory) <= {limit} * 1024);", architecture)
