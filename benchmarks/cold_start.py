@@ -10,11 +10,32 @@ import time
 import psutil
 
 from benchmarks.trials import Launch, Trial, informed_sharpe
+from foxrl.agents.dqn.strategy import TrainingRun
+from foxrl.agents.run_stats import RunStats
+from foxrl.agents.strategy import Monitor
 from foxrl.config.schema import Config
-from foxrl.data.synthetic import make_market
+from foxrl.data.synthetic import SyntheticMarket, make_market
 from foxrl.gpu_kernels.devices import choose_backend, gpu_obstacle
 
 GOAL = 0.85
+
+
+class UntilGoal(Monitor):
+    """Tests the policy after each epoch, and stops once it has reached the goal."""
+
+    def __init__(self, launch: Launch, market: SyntheticMarket, config: Config) -> None:
+        super().__init__(RunStats())
+        self._launch, self._market, self._config = launch, market, config
+        self.share, self.epochs = 0.0, 0
+
+    def follow(self, training: TrainingRun) -> None:
+        self.ready = time.time()
+        informed = informed_sharpe(self._market, self._config)
+        while self.share < GOAL and training.advance():
+            training.run_epoch()
+            self.epochs += 1
+            self.share = self._launch.results(training.fits(training.trainer.best()))[0]["sharpe"] / informed
+        self.done = time.time()
 
 
 def main(device: str) -> None:
@@ -23,15 +44,9 @@ def main(device: str) -> None:
     imported = time.time()
     market, config = make_market("reversal"), Config()
     launch = Launch([Trial(market.bars, config)], choose_backend(device)[0])
-    course = launch.dqn.course(launch.market, launch.jobs)
-    waves = course.waves(1)
-    ready = time.time()
-    informed, share, epochs = informed_sharpe(market, config), 0.0, 0
-    while share < GOAL and waves.advance():
-        epochs = waves.trainer.run_epoch().number
-        share = launch.results(course.fitted(waves.best()))[0]["sharpe"] / informed
-    seconds = {"imports": imported - born, "to_first_epoch": ready - imported, "total": time.time() - born}
-    print(json.dumps({**seconds, "epochs": epochs, "share": share}))
+    launch.run(monitor := UntilGoal(launch, market, config))
+    seconds = {"imports": imported - born, "to_first_epoch": monitor.ready - imported, "total": monitor.done - born}
+    print(json.dumps({**seconds, "epochs": monitor.epochs, "share": monitor.share}))
 
 
 if __name__ == "__main__":

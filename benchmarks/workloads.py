@@ -8,10 +8,9 @@ from functools import cache
 import numpy as np
 
 from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.learner_choice import choose_learner
-from foxrl.agents.dqn.learners import FrozenLearner
+from foxrl.agents.dqn.learners import FusedLearner, choose_learner
 from foxrl.agents.dqn.options import AgentOptions
-from foxrl.agents.dqn.population import AgentSpec, PopulationShape
+from foxrl.agents.dqn.population import AgentSpec, Population, PopulationShape
 from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
@@ -47,6 +46,16 @@ WORKLOADS = {
     "collect-wide": Workload(1, 65536, 2**20, False, 2560),
     "cpu": Workload(1, 4096, 2**20, True, 32),
 }
+
+
+class FrozenLearner(FusedLearner):
+    """A learner that only collects."""
+
+    kernel = "collect"
+
+    def launch_chunk(self, population: Population) -> None:
+        blocks = len(population) * self.collect_blocks(population)
+        self.module().launch(self.kernel, population.arguments, blocks, 2 * self.hidden)
 
 
 @cache

@@ -33,7 +33,7 @@ class RunStats(Stopwatch):
     warm_seconds: float = 0.0
 
     def count(self, epochs: Sequence[tuple[float, float]]) -> None:
-        """One population's transitions and seconds by epoch. The first is its warm-up, where it has another."""
+        """Add one population's transitions and seconds by epoch. The first is its warm-up, where it has another."""
         self.transitions += int(sum(transitions for transitions, _ in epochs))
         for transitions, seconds in epochs[1:] or epochs:
             self.warm_transitions += int(transitions)
@@ -41,7 +41,7 @@ class RunStats(Stopwatch):
 
 
 def throughput(runs: Sequence[RunStats]) -> dict[str, float | None]:
-    """As summary.json has it."""
+    """Give the transitions and their rate, as summary.json has them."""
     seconds = sum(one.warm_seconds for one in runs)
     return {
         "transitions": sum(one.transitions for one in runs),

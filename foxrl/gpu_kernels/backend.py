@@ -19,7 +19,7 @@ Shape = int | tuple[int, ...]
 
 
 def as_dtype(kind: DTypeLike) -> np.dtype[Any]:
-    """The dtype of a NumPy type, or of a struct in records.cuh that is given by its name."""
+    """Give the dtype of a NumPy type, or of a struct in records.cuh that is given by its name."""
     return DTYPES[kind] if isinstance(kind, str) and kind in DTYPES else np.dtype(kind)
 
 
@@ -35,14 +35,14 @@ class Buffer(ABC):
 
     @abstractmethod
     def read(self) -> NDArray[Any]:
-        """The contents once earlier launches have finished. This may be the buffer's own memory: copy it to keep it."""
+        """Give the contents once earlier launches have finished. This may be its own memory: copy it to keep it."""
 
     @abstractmethod
     def write(self, values: ArrayLike) -> None: ...
 
     @contextmanager
     def filling(self) -> Iterator[NDArray[Any]]:
-        """Yields zeros to fill in, which become a new buffer's contents. On the CPU they are its own memory."""
+        """Yield zeros to fill in, which become a new buffer's contents. On the CPU they are its own memory."""
         staged = np.zeros(self.shape, self.dtype)
         yield staged
         self.write(staged)
@@ -52,10 +52,10 @@ class Buffer(ABC):
 
     @abstractmethod
     def raw_tensor(self) -> "torch.Tensor":
-        """The same memory as a flat tensor of bytes."""
+        """View the same memory as a flat tensor of bytes."""
 
     def tensor(self, kind: DTypeLike | None = None) -> "torch.Tensor":
-        """The same memory as a tensor. With `kind`, each element (a struct, say) is seen as a row of that type."""
+        """View the same memory as a tensor. With `kind`, each element (a struct, say) is a row of that type."""
         import torch
 
         dtype = self.dtype if kind is None else np.dtype(kind)
@@ -72,7 +72,7 @@ class Module(ABC):
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None: ...
 
     def launch_together(self, kernel: str, arguments: Record, most_blocks: int, threads: int) -> None:
-        """Launches cooperatively: as many blocks as can run at the same time, so that they may wait for each other."""
+        """Launch cooperatively: as many blocks as can run at the same time, so that they may wait for each other."""
         self.launch(kernel, arguments, 1, threads)
 
 
@@ -88,9 +88,9 @@ class Backend(ABC):
     @abstractmethod
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer: ...
 
-    @abstractmethod
     def mapped(self, shape: Shape, kind: DTypeLike) -> Buffer:
-        """A zeroed buffer in host memory that kernels write directly, so reading it needs no copy from the device."""
+        """Allocate zeros in host memory that kernels write directly, so reading them needs no copy from the device."""
+        return self.zeros(shape, kind)
 
     @abstractmethod
     def compile(self, source: str) -> Module: ...
@@ -103,7 +103,7 @@ class Backend(ABC):
 
     @abstractmethod
     def capture(self, launches: Callable[[], None], with_torch: bool = False) -> Callable[[], None]:
-        """A function that repeats `launches`. They run once first as a warm-up, so call this while they do nothing."""
+        """Give a function that repeats `launches`. They run once as a warm-up, so call this while they do nothing."""
 
     @abstractmethod
     def free_bytes(self) -> int: ...

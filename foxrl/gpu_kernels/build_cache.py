@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def cached(key: Sequence[str], suffix: str, make: Callable[[Path], object]) -> Path:
-    """The path of `key`'s file. If it is missing, `make` writes it in a scratch folder, so it appears atomically."""
+    """Give the path of `key`'s file. If it is missing, `make` writes it in a scratch folder: it appears atomically."""
     name = hashlib.sha256("\0".join(key).encode()).hexdigest()[:32] + suffix
     try:
         return _stored(cache_folder() / name, make)
@@ -46,7 +46,7 @@ def _stored(path: Path, make: Callable[[Path], object]) -> Path:
 
 @cache
 def _temporary_cache(cause: str) -> tempfile.TemporaryDirectory[str]:
-    """A cache folder that is private to this process, since code is loaded from it, and deleted when it ends."""
+    """Make a cache folder that is private to this process, since code is loaded from it, and deleted at its end."""
     folder = tempfile.TemporaryDirectory(prefix="foxrl-")
     atexit.register(folder.cleanup)
     print(f"warning: {cause} They are built again at each start. {_REMEDY}", file=sys.stderr)

@@ -16,7 +16,7 @@ class UnsupportedCard(FoxrlError):
 
 
 def architecture(card: str, capability: tuple[int, int], of_nvrtc: Sequence[int], of_torch: Sequence[str]) -> str:
-    """NVRTC's name for the target. `of_nvrtc` and `of_torch` are the architectures that each library serves."""
+    """Give NVRTC's name for the target. `of_nvrtc` and `of_torch` are the architectures that each library serves."""
     number = 10 * capability[0] + capability[1]
     in_torch = [int(re.sub(r"\D", "", name)) for name in of_torch]
     too_old = {"NVRTC": number < max(of_nvrtc) and number not in of_nvrtc, "torch": number < min(in_torch, default=0)}

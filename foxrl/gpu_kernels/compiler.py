@@ -19,7 +19,7 @@ _REMEDY = "Install one (Debian, Ubuntu: apt install g++; macOS: xcode-select --i
 
 
 def build(source: str) -> Path:
-    """The shared library for this source, from the cache if it is there."""
+    """Give the shared library for this source, from the cache if it is there."""
 
     def make(library: Path) -> None:
         text = library.with_suffix(".cpp")
@@ -59,7 +59,7 @@ def _find_compiler() -> list[str]:
 
 @cache
 def _processor() -> str:
-    """The processor's instruction sets, so that machines which share a home folder share no code built for another."""
+    """List the processor's instruction sets, so that machines which share a home share no code built for another."""
     try:
         with open("/proc/cpuinfo", encoding="utf-8") as lines:
             return next((line for line in lines if line.startswith(("flags", "Features"))), platform.machine())

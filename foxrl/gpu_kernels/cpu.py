@@ -39,7 +39,7 @@ def cores() -> int:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """The thread pool of one process: a forked child has none of its parent's threads."""
+    """Give one process's thread pool: a forked child has none of its parent's threads."""
     return ThreadPoolExecutor(cores(), thread_name_prefix="foxrl")
 
 
@@ -106,9 +106,6 @@ class CpuBackend(Backend):
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:
         return HostBuffer(shape, kind)
 
-    def mapped(self, shape: Shape, kind: DTypeLike) -> Buffer:
-        return HostBuffer(shape, kind)
-
     def compile(self, source: str) -> Module:
         return CpuModule(source)
 
@@ -120,6 +117,4 @@ class CpuBackend(Backend):
         return host_memory.free_bytes()
 
 
-@cache
-def cpu_backend() -> CpuBackend:
-    return CpuBackend()
+cpu_backend = cache(CpuBackend)

@@ -50,7 +50,7 @@ class DeviceBuffer(Buffer):
             stream.synchronize()
 
     def copy_rows(self, source: Buffer, rows: NDArray[np.intp]) -> None:
-        """Copies the rows, with one call for each run of neighbours. Indexing would have CuPy compile a kernel."""
+        """Copy the rows, with one call for each run of neighbours. Indexing would have CuPy compile a kernel."""
         assert isinstance(source, DeviceBuffer)
         size = self.nbytes // self.shape[0]
         with self._backend.current():
@@ -89,7 +89,7 @@ class MappedBuffer(HostBuffer):
 
 
 def _build(source: str, architecture: str) -> Path:
-    """Compiles to the cache with NVRTC: RawModule(code=...) can neither target Hopper's wgmma nor keep denormals."""
+    """Compile to the cache with NVRTC: RawModule(code=...) can neither target Hopper's wgmma nor keep denormals."""
     options, is_ptx = (*sources.NVRTC_OPTIONS, f"-arch={architecture}"), architecture.startswith("compute")
 
     def make(path: Path) -> None:
@@ -157,7 +157,7 @@ class CudaBackend(Backend):
 
     @contextmanager
     def current(self) -> Iterator[Any]:
-        """Selects this card and yields the stream to use: one being captured, or torch's once that shares a buffer."""
+        """Select this card and yield the stream to use: one being captured, or torch's once that shares a buffer."""
         with cupy.cuda.Device(self.index):
             stream = cupy.cuda.get_current_stream()
             if self._follows_torch and not stream.ptr:
@@ -200,7 +200,7 @@ class CudaBackend(Backend):
         return replay
 
     def _capture_with_torch(self, launches: Callable[[], None]) -> Callable[[], None]:
-        """Captures the launches in a torch CUDA graph: torch must know of a capture, to keep its own memory for it."""
+        """Capture the launches in a torch CUDA graph: torch must know of a capture, to keep its own memory for it."""
         import torch
 
         self.follow_torch()
@@ -228,7 +228,7 @@ class CudaBackend(Backend):
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Pauses garbage collection: an earlier graph that was destroyed in the middle of a capture would end it."""
+    """Pause garbage collection: an earlier graph that was destroyed in the middle of a capture would end it."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -238,6 +238,4 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-@cache
-def cuda_backend(index: int) -> CudaBackend:
-    return CudaBackend(index)
+cuda_backend = cache(CudaBackend)

@@ -2,6 +2,7 @@
 
 import ctypes
 import runpy
+from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,7 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.version import __version__
 
 DEVICES = ("auto", "cpu", "cuda")
+_CUPYS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 
 
 class Device(NamedTuple):
@@ -26,7 +28,7 @@ class Device(NamedTuple):
     card: str = ""  # the GPU's model
 
     def backend(self) -> Backend:
-        """This machine's backend of the same kind."""
+        """Give this machine's backend of the same kind."""
         return choose_backend(self.kind)[0]
 
 
@@ -37,7 +39,7 @@ def find_device(device: str) -> Device:
 
 
 def choose_backend(device: str) -> tuple[Backend, str]:
-    """The backend and the reason for it. Of several GPUs, it takes the current one."""
+    """Give the backend and the reason for it. Of several GPUs, it takes the current one."""
     if device not in DEVICES:
         raise FoxrlError(f"device={device} is not known. Use one of {', '.join(DEVICES)}.")
     if device == "cpu":
@@ -66,22 +68,20 @@ def gpu_count() -> int:
 
 def has_driver() -> bool:
     for name in ("libcuda.so.1", "nvcuda.dll"):
-        try:
+        with suppress(OSError):
             ctypes.CDLL(name)
-        except OSError:
-            continue
-        return True
+            return True
     return False
 
 
 def gpu_obstacle() -> tuple[str, str] | None:
-    """What keeps the GPU backend from working, and the remedy. None if it works."""
+    """Say what keeps the GPU backend from working, and the remedy. None if it works."""
     if not has_driver():
         return "no NVIDIA GPU driver was found", "Run on a machine with an NVIDIA GPU"
     if (version := torchs_cuda()) is None:
         return "the installed torch is a CPU build, which cannot use the GPU", "Install a CUDA build of torch"
     major = version.split(".")[0]
-    wanted, installed = f"cupy-cuda{major}x", installed_cupys()
+    wanted, installed = f"cupy-cuda{major}x", [name for name in _CUPYS if any(metadata.distributions(name=name))]
     if wrong := [name for name in installed if name not in (wanted, "cupy")]:
         return (
             f"{wrong[0]} is installed, but torch drives the GPU with CUDA {major}",
@@ -104,17 +104,6 @@ def gpu_obstacle() -> tuple[str, str] | None:
 
 
 def torchs_cuda() -> str | None:
-    """Reads `torch.version.cuda` without the seconds that importing torch takes."""
+    """Read `torch.version.cuda` without the seconds that importing torch takes."""
     spec = find_spec("torch")
     return runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"] if spec and spec.origin else None
-
-
-def installed_cupys() -> list[str]:
-    found = []
-    for name in ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x"):
-        try:
-            metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-        found.append(name)
-    return found

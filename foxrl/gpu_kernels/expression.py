@@ -35,7 +35,7 @@ def reward_to_cpp(text: str) -> str:
 
 
 def _depth(node: ast.AST) -> int:
-    """The depth of a syntax tree, found without recursion, so that it can guard the functions that recurse."""
+    """Measure a syntax tree's depth without recursion, so that it can guard the functions that recurse."""
     depth, level = 0, [node]
     while level := [child for parent in level for child in ast.iter_child_nodes(parent)]:
         depth += 1

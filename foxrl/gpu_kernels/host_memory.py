@@ -13,7 +13,7 @@ _process_limit = 0
 
 
 def limit_process(limit: int) -> None:
-    """Sets a memory limit in bytes that only the program around foxrl knows, such as a Dask worker's. 0 is none."""
+    """Set a memory limit in bytes that only the program around foxrl knows, such as a Dask worker's. 0 is none."""
     global _process_limit
     _process_limit = limit
 
@@ -28,7 +28,7 @@ def free_bytes() -> int:
 
 
 def _cgroup_limits() -> Iterator[tuple[int, int]]:
-    """Yields each cgroup's memory limit, and what all the processes under it use.
+    """Yield each cgroup's memory limit, and what all the processes under it use.
 
     Slurm and systemd set it on a group above the process's own. A container may see its own group as the root.
     """
@@ -45,7 +45,7 @@ def _cgroup_limits() -> Iterator[tuple[int, int]]:
 
 
 def _slurm_limit() -> int:
-    """The Slurm job's memory limit in bytes, or 0. A site without cgroups enforces it by watching the job."""
+    """Give the Slurm job's memory limit in bytes, or 0. A site without cgroups enforces it by watching the job."""
     node, per_cpu, cpus = (
         int(value) if (value := os.environ.get(f"SLURM_{name}", "")).isdigit() else 0
         for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")

@@ -24,7 +24,7 @@ FLOATS = {name: float(value) for name, value in re.findall(r"constexpr float (\w
 
 
 def names_of(enum: str) -> tuple[str, ...]:
-    """The names of an enum's members, in order and in lower case, without the prefix that they share."""
+    """List an enum's members, in order and in lower case, without the prefix that they share."""
     (body,) = re.findall(rf"enum {enum} \{{(.*?)\}};", _TEXT, flags=re.DOTALL)
     names = re.findall(r"\w+", body.lower())
     shared = len({name.partition("_")[0] for name in names}) == 1
@@ -65,7 +65,7 @@ POSITION_FEATURE, COST_FEATURE = OBSERVATION_NAMES.index("position"), OBSERVATIO
 
 
 def record(struct: str, /, **fields: Any) -> Record:
-    """One struct, zero but for the given fields. A buffer stands for its address; it must outlive the record's use."""
+    """Make a struct, zero but for the given fields. A buffer stands for its address, and must outlive its use."""
     result = np.zeros((), DTYPES[struct])
     for name, value in fields.items():
         if value is None:
@@ -82,7 +82,7 @@ def blocks_for(items: int) -> int:
 
 
 def records(struct: str, rows: Sequence[Record]) -> Record:
-    """An array of structs. NumPy's own stacking would drop their padding."""
+    """Make an array of structs. NumPy's own stacking would drop their padding."""
     result = np.zeros(len(rows), DTYPES[struct])
     for index, row in enumerate(rows):
         result[index] = row
@@ -90,7 +90,7 @@ def records(struct: str, rows: Sequence[Record]) -> Record:
 
 
 def size_checks(source: str) -> str:
-    """C++ that fails to compile if a compiler lays one of the source's structs out otherwise than NumPy does."""
+    """Give C++ that fails to compile if a compiler lays one of the source's structs out otherwise than NumPy does."""
     declared = set(re.findall(r"^struct (?:alignas\(\d+\) )?(\w+) \{", source, flags=re.MULTILINE))
     sizes = {name: dtype.itemsize for name, dtype in DTYPES.items() if name in declared}
     return "".join(f'static_assert(sizeof({name}) == {size}, "{name}");\n' for name, size in sizes.items())

@@ -14,10 +14,6 @@ def program(file: str, custom_reward: str | None = None, defines: Mapping[str, i
     lines = [f"#define {name} {value:d}\n" for name, value in (defines or {}).items()]
     if custom_reward is not None:
         lines.append(f"#define FOX_CUSTOM_REWARD {reward_to_cpp(custom_reward)}\n")
-    return "".join(lines) + _pasted(file)
-
-
-def _pasted(file: str) -> str:
     seen: set[str] = set()
 
     def paste(name: str) -> str:
@@ -28,4 +24,4 @@ def _pasted(file: str) -> str:
         return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.MULTILINE)
 
     source = paste(file)
-    return source + size_checks(source)
+    return "".join(lines) + source + size_checks(source)

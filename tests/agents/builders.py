@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.learner_choice import choose_learner
+from foxrl.agents.dqn.learners import choose_learner
 from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.dqn.population import AgentSpec, PopulationShape
 from foxrl.agents.qnet.network import make_network

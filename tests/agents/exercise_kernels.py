@@ -9,8 +9,8 @@ import cupy
 import gymnasium
 import numpy as np
 
+from benchmarks.workloads import FrozenLearner
 from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.learners import FrozenLearner
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.trainer import Trainer
 from foxrl.agents.forecast.context import ForecastContext

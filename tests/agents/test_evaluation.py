@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 import torch
 
-from foxrl.agents.dqn.reference import head_values
+from foxrl.agents.dqn.torch_learner import head_values
 from foxrl.agents.qnet.evaluation import Evaluation, Task
-from foxrl.agents.qnet.in_torch import forward
 from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import Rows, in_pieces
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -49,7 +48,7 @@ def mean_values(network, weights, found):
     observations = torch.from_numpy(found["observations_out"][:11]).expand(3, -1, -1)
     sizes = torch.tensor(rules_record(TRADING)["head_size"][: network.heads])
     mean, scale = (torch.tensor(POPARTS[name].tolist()) for name in ("mean", "scale"))
-    values = head_values(forward(network, torch.from_numpy(weights), observations), observations, sizes, mean, scale)
+    values = head_values(network.forward(torch.from_numpy(weights), observations), observations, sizes, mean, scale)
     return values.mean(0).numpy(), sizes.numpy()
 
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from foxrl.agents.dqn import reference as dqn
-from foxrl.agents.dqn import torch_learner
 from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.reference import dqn_loss, forward, head_values
+from foxrl.agents.dqn.torch_learner import dqn_loss, head_values
+from foxrl.agents.qnet.network import Network
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.sim.options import TradingOptions
 from tests.agents.builders import collector_of, copy_state, learner_for, market_of, member, read, run
@@ -44,7 +43,7 @@ def backend(request):
 
 
 def rounded_forward(network, weights, observations):
-    """`forward`, rounding where the GPU's does. A ReLU or a tie that falls the other way is a jump in the gradient."""
+    """Round as the GPU's forward pass does. A ReLU or a tie that falls the other way is a jump in the gradient."""
 
     def bf16(x):
         return x + (x.bfloat16().float() - x).detach()
@@ -94,8 +93,7 @@ def next_gradient(collector):
 @pytest.mark.parametrize("name", SHAPES)
 def test_gradient(backend, name, monkeypatch):
     if backend.kind == "cuda":
-        for module in (torch_learner, dqn):
-            monkeypatch.setattr(module, "forward", rounded_forward)
+        monkeypatch.setattr(Network, "forward", rounded_forward)
     fused, reference = pair(backend, name, max_gradient_norm=1e9)
     (found, loss), (expected, expected_loss) = next_gradient(fused), next_gradient(reference)
     tolerance = GRADIENT_TOLERANCE[backend.kind]
@@ -157,7 +155,7 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
         with torch.no_grad():
             weights[0, inputs] = torch.nn.functional.softshrink(weights[0, inputs], 1e-3 * float(own["input_l1"]))
             target.lerp_(weights, 0.1)
-            before = head_values(forward(network, target, batch.observations), batch.observations, sizes, mean, scale)
+            before = head_values(network.forward(target, batch.observations), batch.observations, sizes, mean, scale)
             new_mean = mean.lerp(sums[:, 0] / sampler.learner.shape.batch, 0.05)
             square = square.lerp(sums[:, 1] / sampler.learner.shape.batch, 0.05)
             new_scale = (square - new_mean**2).sqrt()
@@ -166,7 +164,7 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
                 vector[0, bias][:-1] *= scale / new_scale
                 vector[0, bias][-2] += ((mean - new_mean) / new_scale)[0]
             mean, scale = new_mean, new_scale
-            after = head_values(forward(network, target, batch.observations), batch.observations, sizes, mean, scale)
+            after = head_values(network.forward(target, batch.observations), batch.observations, sizes, mean, scale)
             torch.testing.assert_close(after, before, rtol=1e-4, atol=1e-4)
 
     # Errors are measured against how far the weights moved, not against the weights.

@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
+from benchmarks.workloads import FrozenLearner
 from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.learners import BlockLearner, CompactLearner, FrozenLearner, WideLearner
+from foxrl.agents.dqn.learners import BlockLearner, CompactLearner, WideLearner
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import WARMUP

@@ -16,18 +16,21 @@ from foxrl.data.weak_markets import WEAK_RECIPES
 @pytest.mark.parametrize(
     ("name", "least"), [("reversal", 0.85), ("trend", 0.85), ("column", 0.85), ("time_of_day", 0.7), ("regime", 0.7)]
 )
+@pytest.mark.slow
 def test_it_finds_most_of_a_planted_edge(backend, name, least):
     found = on_synthetic(name, 5, [Config()], backend)
     assert np.median(found["sharpe"][0] / found["informed"]) >= least
 
 
 @pytest.mark.parametrize("name", ["noise", "small_edge"])
+@pytest.mark.slow
 def test_it_hardly_trades_where_no_edge_pays(backend, name):
     found = on_synthetic(name, 3, [Config()], backend)
     assert found["t"].max() < 3
     assert found["order_rate"].max() < 0.03
 
 
+@pytest.mark.slow
 def test_the_forecast_finds_most_of_a_weak_edge(backend):
     shares = []
     for name in ("weak_reversal", "weak_trend", "weak_column", "weak_calendar", "weak_volume"):
@@ -38,6 +41,7 @@ def test_the_forecast_finds_most_of_a_weak_edge(backend):
 
 
 @pytest.mark.parametrize("name", ["agreement", "switch", "wave"])
+@pytest.mark.slow
 def test_the_network_learns_what_the_forecast_cannot(backend, name):
     market = edges.own_market(name, 0, strength=1.5)
     small = [*market.overrides, "study.folds=2", "study.seeds=2"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from foxrl.agents.dqn.diagnostics import Diagnostics, diagnostics_layout
-from foxrl.gpu_kernels.records import DTYPES
+from foxrl.gpu_kernels.records import DIRECTIONS, DTYPES
 
 
 class Rig(Diagnostics):
@@ -12,7 +12,7 @@ class Rig(Diagnostics):
     def __init__(self, backend, n=1, sizes=(2, 1, 2), steps=1, agents=1):
         layout = diagnostics_layout(n, steps, True) | {"states": ((), "AgentState")}
         self.buffers = {name: backend.zeros((agents, *shape), kind) for name, (shape, kind) in layout.items()}
-        super().__init__(backend, self.buffers, n, *sizes, steps)
+        super().__init__(backend, self.buffers, n, sizes, steps)
         self.steps = steps
 
     def load(self, made=None, **inputs):
@@ -23,6 +23,12 @@ class Rig(Diagnostics):
         states["stop_step"] = states["step"] + (self.steps if made is None else made)
         self.buffers["states"].write(states)
         return self
+
+    def reward_decomp_diag(self):
+        self._module.launch("reward_decomp_diag", self._arguments, self._rows * len(DIRECTIONS))
+
+    def emas_compute(self):
+        self._module.launch("emas_compute", self._arguments, self._agents)
 
     def read(self, name):
         return self.buffers[name].read().copy()

@@ -25,11 +25,6 @@ def machine(monkeypatch):
             if not driver:
                 raise OSError(name)
 
-        def version_of(name):
-            if name not in cupys:
-                raise devices.metadata.PackageNotFoundError(name)
-            return "14.0"
-
         def nvrtc_version():
             if cupy_error:
                 raise cupy_error
@@ -50,7 +45,7 @@ def machine(monkeypatch):
         for name, module in modules.items():
             monkeypatch.setitem(sys.modules, name, module)
         monkeypatch.setattr(devices, "ctypes", SimpleNamespace(CDLL=load_library))
-        monkeypatch.setattr(devices.metadata, "version", version_of)
+        monkeypatch.setattr(devices.metadata, "distributions", lambda name: [name] if name in cupys else [])
 
     return imitate
 

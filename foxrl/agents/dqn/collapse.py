@@ -16,7 +16,7 @@ class Collapse(NamedTuple):
 
 
 def find_collapses(history: Sequence[Metrics], discount: float) -> list[Collapse]:
-    """Those that hold in the newest epoch, and did in the ones just before it."""
+    """Give the collapses that hold in the newest epoch, and did in the ones just before it."""
     if len(history) < EPOCHS_IN_A_ROW:
         return []
     *earlier, newest = (_symptoms(metrics, discount) for metrics in history[-EPOCHS_IN_A_ROW:])

@@ -1,17 +1,46 @@
-"""Runs a population's epochs as replays of one captured chunk of steps."""
+"""Runs a population's epochs as replays of one captured chunk of a learner's steps."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.dqn.diagnostics import Diagnostics, diagnostics_layout
-from foxrl.agents.dqn.learners import Learner
-from foxrl.agents.dqn.population import STATE, AgentSpec, Population, layout_bytes
-from foxrl.gpu_kernels.backend import Buffer
+from foxrl.agents.dqn.population import STATE, AgentSpec, BufferLayout, Population, PopulationShape, layout_bytes
+from foxrl.agents.run_stats import Progress
+from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import Record
 from foxrl.sim.market import MarketData
+
+
+@dataclass
+class Learner(ABC):
+    """A device's implementation of the training step, which it launches in chunks."""
+
+    backend: Backend
+    shape: PopulationShape
+    custom_reward: str | None
+    description: str
+
+    # The steps, and the transitions, that may wait for the diagnostics kernels. Results depend on neither.
+    longest_chunk, chunk_transitions = 128, 2**23
+    sums_by_warp = uses_torch = False
+
+    def layout(self) -> BufferLayout:
+        """Give the buffers that it needs for each agent."""
+        return {}
+
+    def working_bytes(self) -> int:
+        """Estimate what it takes for each agent beyond its buffers."""
+        return 0
+
+    def prepare(self, population: Population) -> None:
+        population.allocate(self.layout())
+
+    @abstractmethod
+    def launch_chunk(self, population: Population) -> None: ...
 
 
 def chunk_steps(learner: Learner, agents: int, epoch_steps: int) -> int:
@@ -22,16 +51,8 @@ def chunk_steps(learner: Learner, agents: int, epoch_steps: int) -> int:
 
 def collector_bytes(learner: Learner, agents: int, diagnostics: bool) -> int:
     shape, steps = learner.shape, chunk_steps(learner, agents, 2**30)
-    layout = (
-        shape.layout() | learner.layout() | diagnostics_layout(shape.envs, steps, diagnostics, learner.sums_by_warp)
-    )
-    return agents * (layout_bytes(layout) + learner.working_bytes())
-
-
-def _launch_chunk(learner: Learner, population: Population, diagnostics: Diagnostics) -> None:
-    """Not a method: a collector that referred to itself would hold its buffers until the garbage collector ran."""
-    learner.launch_chunk(population)
-    diagnostics.end_chunk()
+    observed = diagnostics_layout(shape.envs, steps, diagnostics, learner.sums_by_warp)
+    return agents * (layout_bytes(shape.layout() | learner.layout() | observed) + learner.working_bytes())
 
 
 class Collector:
@@ -39,30 +60,35 @@ class Collector:
         self, market: MarketData, learner: Learner, members: Sequence[AgentSpec], diagnostics: bool = True
     ) -> None:
         self.learner = learner
-        self.population = population = Population(market, learner.shape, members)
+        backend, shape = market.backend, learner.shape
+        self.population = population = Population(market, shape, members)
         self._chunk_steps = steps = chunk_steps(learner, len(members), max(member.epoch_steps for member in members))
         population.arguments["steps"] = steps
         learner.prepare(population)
-        population.allocate(diagnostics_layout(learner.shape.envs, steps, diagnostics, learner.sums_by_warp))
-        b1, b2, b3 = (int(population.arguments["rules"][name]) for name in ("n_sizes", "n_order_types", "n_stops"))
-        self.diagnostics = Diagnostics(market.backend, population.buffers, learner.shape.envs, b1, b2, b3, steps)
+        population.allocate(diagnostics_layout(shape.envs, steps, diagnostics, learner.sums_by_warp))
+        self.diagnostics = sums = Diagnostics(backend, population.buffers, shape.envs, shape.network.choices, steps)
+
+        # Not a method: a collector that referred to itself would hold its buffers until the garbage collector ran.
+        def launch_chunk() -> None:
+            learner.launch_chunk(population)
+            sums.end_chunk()
+
         # No agent has steps to make yet, so this compiles and warms the kernels and changes nothing.
-        chunk = partial(_launch_chunk, learner, population, self.diagnostics)
-        self._run_chunk = market.backend.capture(chunk, learner.uses_torch)
+        self._run_chunk = backend.capture(launch_chunk, learner.uses_torch)
 
     @property
     def state(self) -> dict[str, Buffer]:
-        """The buffers that carry everything from one epoch to the next."""
+        """Give the buffers that carry everything from one epoch to the next."""
         return {name: self.population.buffers[name] for name in (*STATE, "emas")}
 
-    def run_epoch(self, steps: NDArray[np.integer], on_chunk: Callable[[float], None] | None = None) -> Record:
-        """Lets each agent make its number of steps, and gives each agent's Readout."""
+    def run_epoch(self, steps: NDArray[np.integer], on_chunk: Progress | None = None) -> Record:
+        """Let each agent make its number of steps, and give each agent's Readout."""
         buffer = self.population.buffers["states"]
         states = buffer.read()
         states["stop_step"] = states["step"] + steps
         buffer.write(states)
         chunks = -(-int(steps.max()) // self._chunk_steps)
-        # The host neither waits for the device nor copies to or from it until the epoch's figures are ready.
+        # The host neither waits for the device nor copies to or from it until the epoch's metrics are ready.
         for chunk in range(chunks):
             self._run_chunk()
             if on_chunk:

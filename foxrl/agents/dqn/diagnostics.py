@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from foxrl.agents.dqn.population import BufferPlan
+from foxrl.agents.dqn.population import BufferLayout
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTIONS, WARP, Record, fields_of, record
 
 
-def diagnostics_layout(n: int, steps: int, enabled: bool, by_warp: bool = False) -> BufferPlan:
-    """For each agent, with `n` envs and chunks of `steps`. `by_warp` is for a kernel that sums each warp's envs."""
-    kept: BufferPlan = {"emas": ((), "EmaState"), "epoch_sums": ((), "EpochSums")}
+def diagnostics_layout(n: int, steps: int, enabled: bool, by_warp: bool = False) -> BufferLayout:
+    """Give one agent's buffers, for `n` envs and chunks of `steps`. `by_warp` is for a kernel that sums each warp."""
+    kept: BufferLayout = {"emas": ((), "EmaState"), "epoch_sums": ((), "EpochSums")}
     if not enabled:
         return kept
-    by_env: BufferPlan = {
+    by_env: BufferLayout = {
         "components": ((steps, n, len(COMPONENTS)), np.float32),
         "actions": ((steps, n), np.int32),
         "outcomes": ((steps, n), "Outcome"),
@@ -27,13 +27,13 @@ def diagnostics_layout(n: int, steps: int, enabled: bool, by_warp: bool = False)
 
 
 class Diagnostics:
-    """`buffers` are the agents' states and those of `diagnostics_layout`."""
+    """The kernels that observe training. `buffers` are the agents' states and those of `diagnostics_layout`."""
 
-    def __init__(self, backend: Backend, buffers: dict[str, Buffer], n: int, b1: int, b2: int, b3: int, steps: int):
+    def __init__(self, backend: Backend, buffers: dict[str, Buffer], n: int, choices: tuple[int, ...], steps: int):
         self._agents, self._rows = buffers["states"].shape[0], buffers["states"].shape[0] * steps
         self._buffers = dict(buffers)  # the arguments hold only their addresses
         self._module = backend.module("dqn/diagnostics.cu")
-        # The newest step's decomposition, and the last epoch's figures.
+        # The newest step's decomposition, and the last epoch's metrics.
         self.decomposition = backend.mapped((self._agents, len(DIRECTIONS), len(DECOMPOSITION_COLUMNS)), np.float32)
         self.readout = backend.mapped(self._agents, "Readout")
         self._arguments = record(
@@ -41,32 +41,24 @@ class Diagnostics:
             decomposition_out=self.decomposition,
             readout_out=self.readout,
             n=n,
-            b1=b1,
-            b2=b2,
-            b3=b3,
             steps=steps,
+            **dict(zip(("b1", "b2", "b3"), choices, strict=True)),
             **{name: buffer for name, buffer in buffers.items() if name in fields_of("Diagnostics")},
         )
-
-    def reward_decomp_diag(self) -> None:
-        self._module.launch("reward_decomp_diag", self._arguments, self._rows * len(DIRECTIONS))
-
-    def emas_compute(self) -> None:
-        self._module.launch("emas_compute", self._arguments, self._agents)
 
     def end_chunk(self) -> None:
         if "warp_traces" in self._buffers:
             self._module.launch("reduce_warps", self._arguments, self._rows)
             self._module.launch("fold_components", self._arguments, self._rows)
-            self.emas_compute()
+            self._module.launch("emas_compute", self._arguments, self._agents)
         elif "components" in self._buffers:
-            self.reward_decomp_diag()
+            self._module.launch("reward_decomp_diag", self._arguments, self._rows * len(DIRECTIONS))
             self._module.launch("fold_components", self._arguments, self._rows)
             self._module.launch("reduce_step", self._arguments, self._rows)
-            self.emas_compute()
+            self._module.launch("emas_compute", self._arguments, self._agents)
         self._module.launch("end_chunk", self._arguments, self._agents, threads=64)
 
     def end_epoch(self) -> Record:
-        """Waits for the device, and gives each agent's Readout."""
+        """Wait for the device, and give each agent's Readout."""
         self._module.launch("end_epoch", self._arguments, self._agents, threads=64)
         return self.readout.read().copy()

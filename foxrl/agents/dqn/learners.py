@@ -1,50 +1,22 @@
-"""What a learner is, and the fused ones."""
-
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+"""The fused learners, and which learner serves a shape on a device."""
 
 import numpy as np
 
-from foxrl.agents.dqn.population import BufferPlan, Population, PopulationShape
+from foxrl.agents.dqn.collector import Learner
+from foxrl.agents.dqn.population import BufferLayout, Population, PopulationShape
 from foxrl.agents.qnet.network import Network
+from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend, Module
+from foxrl.gpu_kernels.cards import LEAST_FUSED
 from foxrl.gpu_kernels.records import CONSTANTS, WARP
 
 # An agent of at most this many envs and samples a step runs in one block.
-ONE_BLOCK = 512
+_ONE_BLOCK = 512
 # The gradient's parts, and so the order of its sum, depend on the agent's shape alone: not on the card or on how many
 # agents there are.
 _MOST_PARTS = 128
 # Of a multiprocessor. More would be taken from its cache, where loads wait while they are under way.
 _MOST_SHARED_BYTES = 196 * 1024
-
-
-@dataclass
-class Learner(ABC):
-    """Launches a chunk of training steps."""
-
-    backend: Backend
-    shape: PopulationShape
-    custom_reward: str | None
-    description: str
-
-    # The steps, and the transitions, that may wait for the diagnostics kernels. Results depend on neither.
-    longest_chunk, chunk_transitions = 128, 2**23
-    sums_by_warp = uses_torch = False
-
-    def layout(self) -> BufferPlan:
-        """The buffers that it needs for each agent."""
-        return {}
-
-    def working_bytes(self) -> int:
-        """About what it takes for each agent beyond its buffers."""
-        return 0
-
-    def prepare(self, population: Population) -> None:
-        population.allocate(self.layout())
-
-    @abstractmethod
-    def launch_chunk(self, population: Population) -> None: ...
 
 
 class CpuLearner(Learner):
@@ -56,9 +28,9 @@ class CpuLearner(Learner):
 class WideCpuLearner(Learner):
     @property
     def parts(self) -> int:
-        return min(-(-max(self.shape.envs, self.shape.batch) // ONE_BLOCK), _MOST_PARTS)
+        return min(-(-max(self.shape.envs, self.shape.batch) // _ONE_BLOCK), _MOST_PARTS)
 
-    def layout(self) -> BufferPlan:
+    def layout(self) -> BufferLayout:
         return {
             "float_parts": ((self.parts, self.shape.network.parameters), np.float32),
             "batch_sums": ((self.parts,), "BatchSums"),
@@ -74,7 +46,7 @@ class WideCpuLearner(Learner):
 
 
 def shape_defines(network: Network) -> dict[str, int]:
-    """What a fused GPU kernel is built for."""
+    """Give the macros that build a fused GPU kernel for this network."""
     names = ("OBSERVATIONS", "HIDDEN", "OUTPUTS", "HEADS", "B1", "B2", "B3")
     values = (network.observations, network.widths[1], network.outputs, network.heads, *network.choices)
     return {f"FOX_{name}": value for name, value in zip(names, values, strict=True)}
@@ -96,11 +68,8 @@ class FusedLearner(Learner):
     def module(self) -> Module:
         return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **self.defines())
 
-    def launch(self, population: Population, blocks_an_agent: int) -> None:
-        self.module().launch(self.kernel, population.arguments, len(population) * blocks_an_agent, 2 * self.hidden)
-
     def collect_warps(self, agents: int) -> int:
-        """With few envs, each warp gets one of a multiprocessor's four schedulers to itself."""
+        """Count a block's collecting warps. With few envs, each gets one of a multiprocessor's four schedulers."""
         return self.hidden // 16 if agents * self.shape.envs > 8192 else 4
 
     def collect_blocks(self, population: Population) -> int:
@@ -112,12 +81,12 @@ class BlockLearner(FusedLearner):
     kernel = "train_agent"
 
     def defines(self) -> dict[str, int]:
-        """Registers allow two blocks of the width 64 on a multiprocessor, and the driver keeps 1 KB for each."""
+        """Add a block's shared memory. Registers allow two blocks of the width 64, and the driver keeps 1 KB each."""
         blocks, offered = 128 // self.hidden, min(self.backend.max_shared_bytes + 1024, _MOST_SHARED_BYTES)
         return super().defines() | {"FOX_SHARED_BYTES": offered // blocks - 1024}
 
     def launch_chunk(self, population: Population) -> None:
-        self.launch(population, 1)
+        self.module().launch(self.kernel, population.arguments, len(population), 2 * self.hidden)
 
 
 class WideLearner(FusedLearner):
@@ -138,7 +107,7 @@ class WideLearner(FusedLearner):
     def defines(self) -> dict[str, int]:
         return super().defines() | {"FOX_ROWS": self.tile_rows, "FOX_COMPACT": False}
 
-    def layout(self) -> BufferPlan:
+    def layout(self) -> BufferLayout:
         size = self.module().image_size
         return {
             "arrivals": ((3, WARP), np.uint32),
@@ -157,7 +126,7 @@ class WideLearner(FusedLearner):
 
 
 class CompactLearner(WideLearner):
-    """A width of 128 in under 99 KB of shared memory a block, for an agent of any size."""
+    """A learner for a width of 128 in under 99 KB of shared memory a block, for an agent of any size."""
 
     remark = " with little shared memory"
 
@@ -172,10 +141,44 @@ class CompactLearner(WideLearner):
         return 4
 
 
-class FrozenLearner(FusedLearner):
-    """Collects without learning."""
+def choose_learner(
+    backend: Backend, shape: PopulationShape, custom_reward: str | None, wanted: str = "auto"
+) -> Learner:
+    """Choose the fastest learner that serves the shape. `wanted` is `train.learner`: auto, fused or torch."""
+    obstacle = "train.learner=torch" if wanted == "torch" else _obstacle(backend, shape)
+    is_wide = max(shape.envs, shape.batch) > _ONE_BLOCK
+    if obstacle is None and backend.kind == "cpu":
+        return (WideCpuLearner if is_wide else CpuLearner)(backend, shape, custom_reward, "fused C++")
+    if obstacle is None:
+        kinds: list[type[FusedLearner]] = [WideLearner if is_wide else BlockLearner]
+        if shape.network.widths[1] == 128:
+            kinds.append(CompactLearner)
+        for kind in kinds:
+            learner = kind(backend, shape, custom_reward, f"fused on tensor cores{kind.remark}, in a CUDA graph")
+            needed, offered = learner.module().shared_bytes, backend.max_shared_bytes
+            if needed <= offered:
+                return learner
+        obstacle = f"this shape needs {needed // 1024} KB of shared memory a block, and the card has {offered // 1024}"
+    if wanted == "fused":
+        raise FoxrlError(f"train.learner=fused cannot be used: {obstacle}. Set train.learner=auto.")
+    from foxrl.agents.dqn.torch_learner import TorchLearner
 
-    kernel = "collect"
+    graphed = ", in a CUDA graph" if backend.kind == "cuda" else ""
+    return TorchLearner(backend, shape, custom_reward, f"torch autograd{graphed} ({obstacle})")
 
-    def launch_chunk(self, population: Population) -> None:
-        self.launch(population, self.collect_blocks(population))
+
+def _obstacle(backend: Backend, shape: PopulationShape) -> str | None:
+    network = shape.network
+    if network.trunk:
+        return "agent.network is a torch module"
+    if backend.kind == "cpu":
+        return None
+    if backend.capability < LEAST_FUSED:
+        return "the fused kernels need compute capability 8.0 or later"
+    if network.widths[1:-1] not in ((64, 64), (128, 128)):
+        return "the fused kernels serve agent.hidden=[64,64] and [128,128]"
+    if network.observations > 64:
+        return "the fused kernels serve at most 64 observations"
+    if network.outputs > 32:
+        return "the fused kernels serve at most 30 distinct actions"
+    return None

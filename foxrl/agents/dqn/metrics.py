@@ -9,10 +9,10 @@ from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTI
 
 
 def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metrics:
-    """`member` is any one of the agents, which differ in their seeds alone."""
+    """Give a logged epoch's metrics. `member` is any one of the agents, which differ in their seeds alone."""
     state, greedy, agent = epoch.readout["state"], epoch.validation_sums, member.agent
     assert greedy is not None
-    assert epoch.validation is not None
+    validation, train = epoch.sharpes
     steps = epoch.number - 1 + np.arange(member.epoch_steps) / member.epoch_steps
     metrics = {
         "train/loss": _ratio(state["loss_sum"].sum(), state["updates"].sum()),
@@ -21,7 +21,7 @@ def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metr
         "train/agents": len(state),
         "train/transitions": epoch.transitions,
         "train/popart_scale": state["popart"]["scale"].mean(),
-        "sharpe/validation": epoch.validation.mean() * np.sqrt(bars_per_year),
+        "sharpe/validation": validation.mean() * np.sqrt(bars_per_year),
         "validation/long_share": _ratio(greedy["longs"].sum(), greedy["count"].sum()),
         "validation/short_share": _ratio(greedy["shorts"].sum(), greedy["count"].sum()),
         "validation/order_rate": _ratio(greedy["orders"].sum(), greedy["count"].sum()),
@@ -30,8 +30,7 @@ def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metr
     }
     if member.signals:
         metrics["sharpe/chosen_by"] = epoch.score.mean() * np.sqrt(bars_per_year)
-    if epoch.train is not None:
-        metrics["sharpe/train"] = epoch.train.mean() * np.sqrt(bars_per_year)
+    metrics["sharpe/train"] = train.mean() * np.sqrt(bars_per_year)
     if epoch.readout["sums"]["directions"]["count"].any():
         metrics |= _diagnostics(epoch.readout)
     return {tag: float(value) for tag, value in metrics.items()}
@@ -48,7 +47,7 @@ def _diagnostics(readout: Record) -> Metrics:
             metrics[f"reward_decomp/{direction}/{column}"] = _ratio(total, row["count"].sum())
         metrics[f"actions/{direction}"] = row["count"].sum() / count
     for slot, name in enumerate(EMAS):
-        # The mean of the values that the EMA took in this epoch; its standing value if nothing updated it.
+        # The mean of the values that the EMA took in this epoch; its current value if nothing updated it.
         updates = sums["ema_counts"][:, slot].sum()
         metrics[f"emas/{name}"] = (
             sums["ema_sums"][:, slot].sum() / updates if updates else readout["emas"][:, slot].mean()

@@ -18,7 +18,7 @@ from foxrl.sim.market import MarketData
 from foxrl.sim.options import RewardOptions, TradingOptions
 from foxrl.sim.rules import new_account, reward_record, rules_record
 
-BufferPlan = dict[str, tuple[tuple[int, ...], DTypeLike]]
+BufferLayout = dict[str, tuple[tuple[int, ...], DTypeLike]]
 
 # What a checkpoint keeps. The other buffers are settings, or scratch within a step.
 STATE = ("states", "envs", "replay", "weights", "target_weights", "first_moments", "second_moments")
@@ -59,8 +59,8 @@ class PopulationShape:
     def replay_steps(self) -> int:
         return max(self.replay // self.envs, self.n_step + 1)
 
-    def layout(self) -> BufferPlan:
-        """Each buffer's shape for one agent."""
+    def layout(self) -> BufferLayout:
+        """Give each buffer's shape for one agent."""
         parameters = (self.network.parameters,)
         vectors = ("weights", "target_weights", "first_moments", "second_moments", "gradients")
         return {
@@ -75,7 +75,7 @@ class PopulationShape:
         }
 
 
-def layout_bytes(layout: BufferPlan) -> int:
+def layout_bytes(layout: BufferLayout) -> int:
     return sum(math.prod(shape) * as_dtype(kind).itemsize for shape, kind in layout.values())
 
 
@@ -128,7 +128,7 @@ class Population:
         self._start_weights()
 
     def _start_weights(self) -> None:
-        """The markets of a study share their seeds, so few agents start differently."""
+        """Draw each distinct start once, and copy it: the markets of a study share their seeds."""
         starts = [(one.seed, one.pairs) for one in self.members]
         places = {start: place for place, start in enumerate(dict.fromkeys(starts))}
         initial = self.backend.upload(np.stack([self.shape.network.initial_weights(*start) for start in places]))
@@ -140,8 +140,8 @@ class Population:
     def __len__(self) -> int:
         return len(self.members)
 
-    def allocate(self, layout: BufferPlan) -> None:
-        """Adds buffers, and hands the kernels those that they know."""
+    def allocate(self, layout: BufferLayout) -> None:
+        """Add buffers, and hand the kernels those that they know."""
         for name, (shape, kind) in layout.items():
             self.buffers[name] = self.backend.zeros((len(self), *shape), kind)
             if name in (self.arguments.dtype.names or ()):
@@ -172,7 +172,7 @@ def _settings(member: AgentSpec, shape: PopulationShape, first_span: int, spans:
 
 
 def _spread_envs(spans: Record, envs: int, seed: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-    """The span and bar of each env: evenly spaced over the spans, from a start that depends on the seed."""
+    """Give each env's span and bar: evenly spaced over the spans, from a start that depends on the seed."""
     ends = np.cumsum(spans["last"] - spans["first"], dtype=np.int64)
     places = (np.arange(envs) * ends[-1] // envs + seed % int(ends[-1])) % ends[-1]
     span = np.searchsorted(ends, places, side="right")

@@ -1,22 +1,86 @@
-"""The learner for any network: torch runs it and finds its gradient, and the kernels do the rest of the step."""
+"""The learner for any network: torch runs it and finds its gradient, and the kernels do the rest of the step.
+
+Its dueling Double DQN loss is the reference for the fused learners. Every tensor has a leading agent axis.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from foxrl.agents.dqn.learners import Learner
-from foxrl.agents.dqn.population import BufferPlan, Population
-from foxrl.agents.dqn.reference import Batch, dqn_loss
-from foxrl.agents.qnet.in_torch import forward
+from foxrl.agents.dqn.collector import Learner
+from foxrl.agents.dqn.population import BufferLayout, Population
+from foxrl.agents.qnet.network import Network
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import DTYPES, blocks_for, record
+from foxrl.gpu_kernels.records import (
+    AUX_COLUMN,
+    COST_FEATURE,
+    DTYPES,
+    POSITION_FEATURE,
+    VALUE_COLUMN,
+    blocks_for,
+    record,
+)
 
 _EXCHANGED = ("observations", "outputs", "batch_observations", "batch_next", "batch_columns")
+
+
+class Batch(NamedTuple):
+    observations: torch.Tensor
+    next_observations: torch.Tensor
+    heads: torch.Tensor
+    rewards: torch.Tensor  # of n steps, with the first action's known cost given back
+    discounts: torch.Tensor  # 0 after ruin
+    directions: torch.Tensor  # 1 if the next close is higher, 0 if lower, 0.5 if equal
+
+
+def normalised_values(outputs: torch.Tensor, heads: int) -> torch.Tensor:
+    advantages = outputs[..., :heads]
+    return outputs[..., VALUE_COLUMN, None] + advantages - advantages.mean(-1, keepdim=True)
+
+
+def head_values(
+    outputs: torch.Tensor, observations: torch.Tensor, head_sizes: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor
+) -> torch.Tensor:
+    """Undo PopArt, by its `mean` and `scale`, and subtract the known cost of reaching each head's size."""
+    cost = observations[..., COST_FEATURE, None] * (head_sizes - observations[..., POSITION_FEATURE, None]).abs()
+    return mean[:, None, None] + scale[:, None, None] * normalised_values(outputs, len(head_sizes)) - cost
+
+
+def dqn_loss(
+    network: Network,
+    weights: torch.Tensor,
+    target_weights: torch.Tensor,
+    batch: Batch,
+    head_sizes: torch.Tensor,
+    mean: torch.Tensor,
+    scale: torch.Tensor,
+    aux_weights: torch.Tensor,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Add up the Double DQN losses, and give each agent's sums of its targets, their squares and its value loss."""
+
+    def next_values(of: torch.Tensor) -> torch.Tensor:
+        outputs = network.forward(of, batch.next_observations)
+        return head_values(outputs, batch.next_observations, head_sizes, mean, scale)
+
+    with torch.no_grad():
+        best = next_values(weights).argmax(-1, keepdim=True)
+        targets = batch.rewards + batch.discounts * next_values(target_weights).gather(-1, best)[..., 0]
+
+    outputs = network.forward(weights, batch.observations)
+    chosen = normalised_values(outputs, len(head_sizes)).gather(-1, batch.heads[..., None])[..., 0]
+    # Squared error: a robust loss would estimate something nearer the median, and overrate a trade that rarely crashes.
+    value_loss = 0.5 * (chosen - (targets - mean[:, None]) / scale[:, None]) ** 2
+    aux_loss = functional.binary_cross_entropy_with_logits(outputs[..., AUX_COLUMN], batch.directions, reduction="none")
+    loss = (value_loss + aux_weights[:, None] * aux_loss).mean(1).sum()
+    return loss, torch.stack([targets, targets**2, value_loss.detach()], -1).sum(1)
 
 
 class TorchLearner(Learner):
     longest_chunk, uses_torch = 8, True
 
-    def layout(self) -> BufferPlan:
+    def layout(self) -> BufferLayout:
         shape, network = self.shape, self.shape.network
         return {
             "observations": ((shape.envs, network.observations), np.float32),
@@ -47,7 +111,7 @@ class TorchLearner(Learner):
         buffers = population.buffers
         self._launch("observe_envs", population, self.shape.envs)
         with torch.no_grad():
-            outputs = forward(self.shape.network, buffers["weights"].tensor(), buffers["observations"].tensor())
+            outputs = self.shape.network.forward(buffers["weights"].tensor(), buffers["observations"].tensor())
         buffers["outputs"].tensor().copy_(outputs)
         self._launch("act_envs", population, self.shape.envs)
 
@@ -90,7 +154,7 @@ class TorchLearner(Learner):
 
 
 def _float_field(buffer: Buffer, *path: str) -> torch.Tensor:
-    """One float of each of the buffer's structs, in the same memory."""
+    """View one float of each of the buffer's structs, in the same memory."""
     dtype, offset = buffer.dtype, 0
     for name in path:
         assert dtype.fields is not None

@@ -1,41 +1,82 @@
 """One population's epochs: train, score on the validation bars, keep each agent's best weights, stop it early."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.learners import Learner
+from foxrl.agents.dqn.collector import Collector, Learner
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.population import AgentSpec
-from foxrl.agents.dqn.trained import EVIDENCE, PROGRESS, TrainedAgents
 from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.residual import Residual, ResidualForecasts, added_sharpe
+from foxrl.agents.qnet.ensemble import Ensemble
 from foxrl.agents.qnet.evaluation import Evaluation, Task, as_trained
+from foxrl.agents.qnet.network import Network
+from foxrl.agents.run_stats import Progress
 from foxrl.data.splits import Rows, Window, bar_count, in_pieces
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import Record
+from foxrl.gpu_kernels.records import DTYPES, Record, fields_of
+from foxrl.stats.metrics import sharpe_from_sums
 
 # Validation bars are scored in pieces of about this length, side by side, each with a fresh account.
 _PIECE_BARS = 1024
+PROGRESS = np.dtype(
+    [("epochs", "i8"), ("best_epoch", "i8"), ("best_score", "f8"), ("best_popart", DTYPES["PopArt"])], align=True
+)
+# For each half of an agent's validation bars: its SlopeSums there, in the epoch that scored best on the other half.
+# So the choice of an epoch does not flatter them.
+EVIDENCE = np.dtype([("other_score", "f8"), ("sums", "f8", len(fields_of("SlopeSums")))])
+# Each member costs a forward pass a bar, and averaging more of them changes little.
+_LARGEST_ENSEMBLE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedAgents:
+    """Arrays with a row an agent. The fields' names are keys in checkpoints."""
+
+    weights: NDArray[np.float32]
+    scaling: Record
+    progress: Record  # PROGRESS
+    evidence: Record  # EVIDENCE, as [agents, 2]
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: Any) -> "TrainedAgents":
+        return TrainedAgents(self.weights[rows], self.scaling[rows], self.progress[rows], self.evidence[rows])
+
+    def best(self) -> "TrainedAgents":
+        """Keep those that scored best on the validation bars, as many as an ensemble takes."""
+        return self[np.sort(np.argsort(-self.progress["best_score"], kind="stable")[:_LARGEST_ENSEMBLE])]
+
+    def ensemble(self, network: Network) -> Ensemble:
+        return Ensemble(network, self.weights, self.progress["best_popart"].copy(), self.scaling[0])
+
+    @staticmethod
+    def joined(parts: Sequence["TrainedAgents"]) -> "TrainedAgents":
+        return TrainedAgents(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+
+    @staticmethod
+    def read(content: Mapping[str, NDArray[Any]]) -> "TrainedAgents":
+        types = {"scaling": DTYPES["Scaling"], "progress": PROGRESS, "evidence": EVIDENCE}
+        return TrainedAgents(content["weights"], *(as_structs(content[name], kind) for name, kind in types.items()))
 
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
-    """Arrays have a row for each agent that trained in it."""
+    """One epoch's results. Arrays have a row for each agent that trained in it."""
 
     number: int
     readout: Record
     score: NDArray[np.float64]  # by which the epoch is chosen. It is a Sharpe ratio a bar, as are the next
-    validation: NDArray[np.float64] | None
+    sharpes: list[NDArray[np.float64]]  # on the validation bars and then on the training bars, as far as scored
     validation_sums: Record | None  # ReturnSums
-    train: NDArray[np.float64] | None
     passes: NDArray[np.float64]
     transitions: int
     training_seconds: float
@@ -95,7 +136,7 @@ class Trainer:
             active &= epochs * self._passes_an_epoch < options.max_passes
         return np.asarray(active)
 
-    def run_epoch(self, on_chunk: Callable[[float], None] | None = None) -> Epoch:
+    def run_epoch(self, on_chunk: Progress | None = None) -> Epoch:
         active, progress, started = self.active, self.progress, time.perf_counter()
         readout = self.collector.run_epoch(self._epoch_steps * active, on_chunk)
         trained = time.perf_counter()
@@ -107,8 +148,9 @@ class Trainer:
         score, sharpes, sums = np.zeros(len(active)), [], None
         if self._scoring:
             self._scoring.run(np.resize(active, len(self._scoring.tasks)))
-            sharpes = list(self._scoring.sharpes().reshape(-1, len(active))[:, active])
-            sums = self._scoring.totals()[: len(active)][active]
+            totals = self._scoring.totals().reshape(-1, len(active))[:, active]
+            sharpes = list(sharpe_from_sums(np.maximum(totals["count"], 2), totals["sum"], totals["square"]))
+            sums = totals[0]
         if self._residuals:
             score[active] = self._weigh(self._residuals, active)
         if self._by_profit:
@@ -121,9 +163,8 @@ class Trainer:
             number,
             readout[active],
             score[active],
-            sharpes[0] if sharpes else None,
+            sharpes,
             sums,
-            sharpes[1] if len(sharpes) > 1 else None,
             (progress["epochs"] * self._passes_an_epoch)[active],
             int(self._epoch_steps[active].sum()) * self.collector.learner.shape.envs,
             trained - started,
@@ -131,7 +172,7 @@ class Trainer:
         )
 
     def _weigh(self, residuals: ResidualForecasts, active: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """What each active agent adds to its forecast on the validation bars."""
+        """Measure what each active agent adds to its forecast on the validation bars."""
         residuals.run(active)
         halves, evidence = residuals.halves(active), self.evidence[active]
         others = added_sharpe(halves)[:, ::-1]
@@ -146,7 +187,7 @@ class Trainer:
 
     @property
     def buffers(self) -> dict[str, Buffer]:
-        """With `progress` and `evidence`, all that one epoch hands to the next."""
+        """Give all that one epoch hands to the next, besides `progress` and `evidence`."""
         return self.collector.state | {"best_weights": self._best_weights}
 
     def state(self) -> dict[str, NDArray[Any]]:
@@ -154,7 +195,7 @@ class Trainer:
         return {name: buffer.read() for name, buffer in self.buffers.items()} | kept
 
     def restore(self, stored: Mapping[str, Any]) -> None:
-        """From `state` as files.py reads it back."""
+        """Go on from a `state`, as files.py reads it back."""
         for name, buffer in self.buffers.items():
             values = as_structs(stored[name], buffer.dtype)
             if values.shape != buffer.shape:
@@ -174,6 +215,6 @@ class Trainer:
 
 
 def _latest(window: Window, bars: int) -> Window:
-    """About that many bars from the end of the window."""
+    """Take about that many bars from the end of the window."""
     share = min(bars / bar_count(window), 1.0)
     return tuple(Rows(rows.series, rows.stop - round(rows.bars * share), rows.stop) for rows in window)

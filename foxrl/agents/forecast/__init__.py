@@ -4,6 +4,6 @@
 |---|---|
 | `context` | A market, its costs and the returns to forecast, as the kernels take them |
 | `terms`, `regression`, `fitting` | What the regression may use; its fit from sums; the sums and forecasts |
-| `blends`, `fading`, `odds` | Terms that matter as a whole; each effect's latest strength; probabilities |
+| `blends` | Terms that matter as a whole |
 | `pairs`, `residual` | The inputs that a network starts on; what it adds, and how far it is trusted |
 """

@@ -59,7 +59,7 @@ class ForecastContext:
 
     @cached_property
     def forward_returns(self) -> Buffer:
-        """The return that follows each bar."""
+        """Compute the return that follows each bar."""
         context, forward_returns = self.record.copy(), self.backend.zeros(self.market.bars.shape, "ForwardReturn")
         context["forward_returns"], module = forward_returns.address, self.backend.module("forecast/regression.cu")
         for panel in self.market.panels:
@@ -86,14 +86,14 @@ class ForecastContext:
         return self._periods[window]
 
     def settled(self, schedule: Schedule) -> tuple[np.ndarray, Buffer]:
-        """For each time, when the returns of all its orders are known."""
+        """Give, for each time, when the returns of all its orders are known."""
         if schedule not in self._settled:
             times = schedule.settled(self.trading.delay + 2)
             self._settled[schedule] = times, self.backend.upload(times)
         return self._settled[schedule]
 
     def period_records(self, periods: Sequence[Period]) -> Record:
-        """No return counts that ends after its period."""
+        """Give the periods as the kernels take them. No return counts that ends after its period."""
         table, panels = np.zeros(len(periods), DTYPES["Period"]), [one.panel for one in periods]
         places = {panel: place for place, panel in enumerate(dict.fromkeys(panels))}
         table["panel"] = records("Panel", [one.record(self.backend) for one in places])[[places[one] for one in panels]]

@@ -116,7 +116,7 @@ def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[For
 
 
 def _blocks(context: ForecastContext, past: Period) -> Iterator[tuple[Period, int]]:
-    """Each with the time before which its returns must be known."""
+    """Cut the past into blocks, each with the time before which its returns must be known."""
     schedule = past.panel.schedule
     length, settled = -(-len(schedule) // _BLOCKS), context.settled(schedule)[0]
     for first, stop in pairwise(
@@ -126,7 +126,7 @@ def _blocks(context: ForecastContext, past: Period) -> Iterator[tuple[Period, in
 
 
 def _fits(context: ForecastContext, pasts: Sequence[Period], terms: Terms, relative: bool) -> list[Fits]:
-    """In groups of _FITS_A_THREAD."""
+    """Fit the regression on each past, in groups of _FITS_A_THREAD."""
     grams, sums, members = _block_sums(context, pasts, terms, relative)
     groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
@@ -136,7 +136,7 @@ def _fits(context: ForecastContext, pasts: Sequence[Period], terms: Terms, relat
 def _block_sums(
     context: ForecastContext, pasts: Sequence[Period], terms: Terms, relative: bool
 ) -> tuple[NDArray[np.float32], Record, list[list[int]]]:
-    """Each block's Gram matrix and TermSums, and each past's blocks."""
+    """Compute each block's Gram matrix and TermSums, and list each past's blocks."""
     backend, count = context.backend, len(terms.terms)
     places: dict[tuple[Period, int], int] = {}
     members = [[places.setdefault(block, len(places)) for block in _blocks(context, past)] for past in pasts]
@@ -161,7 +161,7 @@ def _sums(grams: NDArray[np.float32], sums: Record, members: Sequence[list[int]]
 
 
 def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:
-    """The terms that matter, the largest first, and the size of each group's forecast."""
+    """Give the terms that matter, the largest first, and the size of each group's forecast."""
     sizes, correlations = fits.sizes[row], fits.correlations[row]
     kept = np.argsort(-np.abs(sizes), kind="stable")[:_MOST_EFFECTS]
     kept = kept[np.abs(sizes[kept]) > _LEAST_SHARE * np.abs(sizes).max()]

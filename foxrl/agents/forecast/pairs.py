@@ -43,7 +43,7 @@ def likely_pairs(context: ForecastContext, agents: Sequence[tuple[Window, Window
 
 
 def _unevenness(levels: Record) -> np.ndarray:
-    """How far the mean error differs between an input's levels: a chi-square, made normal by its cube root."""
+    """Score how the mean error differs between an input's levels: a chi-square, made normal by Wilson-Hilferty."""
     count, total, square = (levels[name].astype(np.float64) for name in ("count", "sum", "square"))
     mean = total.sum(axis=-1, keepdims=True) / np.maximum(count.sum(axis=-1, keepdims=True), 1)
     chi = ((total - count * mean) ** 2 / (square + count * mean**2 + 1e-30)).sum(axis=-1)

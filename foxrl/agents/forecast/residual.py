@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.forecast.context import ForecastContext, Period
-from foxrl.agents.forecast.fitting import Signals
-from foxrl.agents.qnet.ensemble import Ensemble, Members, upload
+from foxrl.agents.qnet.ensemble import Members
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
 from foxrl.data.bars import Floats
@@ -35,7 +33,7 @@ class Residual(NamedTuple):
 
 
 class ResidualForecasts:
-    """Built once, and run as often as the weights change. `networks` are the weights, PopArts and scaling."""
+    """The networks' slopes, run as often as the weights change. `networks` are the weights, PopArts and scaling."""
 
     def __init__(
         self, context: ForecastContext, network: Network, networks: Sequence[Buffer], residuals: Sequence[Residual]
@@ -44,10 +42,11 @@ class ResidualForecasts:
         self._starts = np.cumsum([0, *(one.period.bars for one in residuals)])
         self.buffers = dict(zip(("weights", "poparts", "scaling"), networks, strict=True))
         self.buffers["slopes"] = backend.zeros(int(self._starts[-1]), np.float32)
+        self.addresses = (self.buffers["slopes"].address + 4 * self._starts[:-1]).tolist()
         firsts = np.cumsum([0, *(len(one.members) for one in residuals)])
         table = np.zeros(len(residuals), DTYPES["Residual"])
         table["period"] = context.period_records([one.period for one in residuals])
-        table["signals"], table["slopes"] = [one.signals for one in residuals], self.address(0) + 4 * self._starts[:-1]
+        table["signals"], table["slopes"] = [one.signals for one in residuals], self.addresses
         table["first_member"], table["members"] = firsts[:-1], np.diff(firsts)
         self.buffers["residuals"] = backend.upload(table)
         self.buffers["members"] = backend.upload(np.array([job for one in residuals for job in one.members], np.int32))
@@ -55,29 +54,26 @@ class ResidualForecasts:
             self.buffers["observations_out"] = backend.zeros((int(self._starts[-1]), network.observations), np.float32)
         self._module = backend.module("forecast/residual.cu")
 
-    def address(self, residual: int) -> int:
-        return self.buffers["slopes"].address + 4 * int(self._starts[residual])
-
     def run(self, wanted: NDArray[np.bool_] | None = None) -> None:
         chosen = np.arange(len(self._residuals)) if wanted is None else np.flatnonzero(wanted)
         bars = np.diff(self._starts)[chosen]
         owners, firsts, counts = in_steps(bars, _TILE_ROWS * (int(bars.sum()) // (_TILE_ROWS * _BLOCKS) + 2))
         pieces = np.column_stack([chosen[owners], firsts, firsts + counts])
-        self._launch(
-            "observe_residuals" if self._network.trunk else "read_slopes", self._context.record, pieces, _THREADS
-        )
         if self._network.trunk:
+            self._launch("observe_residuals", self._context.record, pieces, _THREADS)
             self._run_with_torch(chosen)
+        else:
+            self._launch("read_slopes", self._context.record, pieces, _THREADS)
 
     @cached_property
     def _stretches(self) -> NDArray[np.intp]:
-        """[residuals, _STRETCHES, 3]: Pieces."""
+        """Cut each period into Pieces, as [residuals, _STRETCHES, 3]."""
         first, stop = np.array([(one.period.first, one.period.stop) for one in self._residuals]).T
         ends = np.linspace(first, stop, _STRETCHES + 1, axis=1).astype(int)
         return np.stack(np.broadcast_arrays(np.arange(len(ends))[:, None], ends[:, :-1], ends[:, 1:]), axis=-1)
 
     def halves(self, wanted: NDArray[np.bool_]) -> Floats:
-        """[wanted residuals, 2, SUMS]: over every other stretch of the period, and over the rest."""
+        """Sum over every other stretch of each period, and over the rest, as [wanted residuals, 2, SUMS]."""
         pieces = self._stretches[wanted].reshape(-1, 3)
         sums = self._context.backend.zeros((len(pieces), len(SUMS)), np.float64)
         self._launch("sum_slopes", self._context.with_returns, pieces, WARP, sums_out=sums)
@@ -92,8 +88,6 @@ class ResidualForecasts:
     def _run_with_torch(self, chosen: NDArray[np.intp]) -> None:
         import torch
 
-        from foxrl.agents.qnet.in_torch import forward
-
         observations, slopes, weights = (
             self.buffers[name].tensor() for name in ("observations_out", "slopes", "weights")
         )
@@ -105,12 +99,12 @@ class ResidualForecasts:
             for first in range(self._starts[index], self._starts[index + 1], _TORCH_ROWS):
                 rows = slice(first, min(first + _TORCH_ROWS, self._starts[index + 1]))
                 with torch.no_grad():
-                    outputs = forward(self._network, weights[members], observations[rows].expand(len(members), -1, -1))
+                    outputs = self._network.forward(weights[members], observations[rows].expand(len(members), -1, -1))
                     slopes[rows] = (outputs[..., : len(fit)] @ fit * scales[members, None]).mean(0)
 
 
 class _Regression(NamedTuple):
-    """Of the forecast's error on the slope, each about its mean. The last three are sums."""
+    """A regression of the forecast's error on the slope, each about its mean. The last three are sums."""
 
     bars: Floats
     centre: Floats
@@ -127,7 +121,7 @@ def _fit(sums: Floats) -> _Regression:
 
 
 def added_sharpe(sums: Floats) -> Floats:
-    """About the Sharpe ratio a bar of trading the slopes, before costs. A slope gets no credit for being too timid."""
+    """Estimate the Sharpe ratio a bar of trading the slopes, before costs. Being too timid earns no credit."""
     fit = _fit(sums)
     root = np.sqrt(np.maximum(fit.square * fit.bars, 1e-30))
     timid = np.sqrt(
@@ -139,7 +133,7 @@ def added_sharpe(sums: Floats) -> Floats:
 class Trust(NamedTuple):
     times: float  # that the slope counts
     centre: float
-    size: float  # the deviation of the slope, once trusted
+    size: float  # the std of the slope, once trusted
     probability: float
     is_given: bool = False  # by the user, and above zero
 
@@ -147,33 +141,8 @@ class Trust(NamedTuple):
 NO_TRUST = Trust(0.0, 0.0, 0.0, 0.0)
 
 
-class _Trusting(Protocol):
-    @property
-    def ensemble(self) -> Ensemble: ...
-
-    @property
-    def trust(self) -> Trust: ...
-
-
-def trusted_residuals(
-    context: ForecastContext, owners: Sequence[_Trusting], periods: Sequence[Period], signals: Sequence[Signals]
-) -> tuple[list[int], Buffer | None]:
-    """Run each trusted ensemble over its period. Give the addresses of the results, or else 0, and their buffer."""
-    is_trusted = [bool(one.trust.times) for one in owners]
-    if not (ensembles := [one.ensemble for one in compress(owners, is_trusted)]):
-        return [0] * len(owners), None
-    buffers, members = upload(context.backend, ensembles)
-    asked = map(
-        Residual, members, compress(periods, is_trusted), (one.address for one in compress(signals, is_trusted))
-    )
-    residuals = ResidualForecasts(context, ensembles[0].network, buffers, list(asked))
-    residuals.run()
-    addresses = map(residuals.address, range(len(ensembles)))
-    return [next(addresses) if trusted else 0 for trusted in is_trusted], residuals.buffers["slopes"]
-
-
 def trust_in(sums: Floats, given: float | None = None) -> Trust:
-    """The posterior mean, from any number of stretches' SUMS. It is zero unless the evidence favours the network."""
+    """Give the posterior trust, from some stretches' SUMS. It is zero unless the evidence favours the network."""
     fit = _fit(sums.reshape(-1, len(SUMS)))
     count, square, product, noise = (float(one.sum()) for one in (fit.bars, *fit[2:]))
     if square <= 1e-12 * count:

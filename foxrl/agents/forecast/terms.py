@@ -1,4 +1,4 @@
-"""The terms of the two regressions, each with its prior chance of mattering."""
+"""The terms of the two regressions, each with its prior probability of mattering."""
 
 import calendar
 from collections.abc import Iterable, Sequence
@@ -28,7 +28,7 @@ _CONSTANT: Term = (-1, -1, 0)
 
 
 class Terms(NamedTuple):
-    """The first is the constant."""
+    """A regression's terms, of which the first is the constant."""
 
     terms: Record
     priors: Floats
@@ -50,7 +50,7 @@ class Columns:
         return self._first + len(INPUTS) + len(COLUMN_FORMS) * column + COLUMN_FORMS.index(form)
 
     def owner(self, place: int) -> int | None:
-        """The user's column that this is, or is a form of."""
+        """Give the user's column that this is, or is a form of."""
         if MARKET_FEATURES <= place < self._first:
             return place - MARKET_FEATURES
         past = place - self._first - len(INPUTS)
@@ -69,14 +69,14 @@ class Columns:
         return [(self.form(column, form), -1, 0) for column in range(self.count) for form in forms]
 
     def windows(self, name: str, *shapes: tuple[int, int]) -> list[Term]:
-        """Flags for stretches of a cycle. A shape is a width, and the step between two starts."""
+        """Make flags for stretches of a cycle. A shape is a width, and the step between two starts."""
         cycle = _CYCLES[name]
         starts = [(start, width) for width, step in shapes for start in range(0, cycle, step)]
         return [(self[name], -1, sum(1 << (start + i) % cycle for i in range(width))) for start, width in starts]
 
 
 def whole_terms(columns: int, bar_ns: int, across: bool) -> Terms:
-    """For a symbol's whole return. Each family has its share of the prior, however many terms it holds."""
+    """List the terms for a symbol's whole return. Each family has its share of the prior, whatever its size."""
     at, trends = Columns(columns), [f"trend_{2**power}" for power in range(2, 10)]
     forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(columns, 1), 3), 1)]
     families = [
@@ -101,7 +101,7 @@ def whole_terms(columns: int, bar_ns: int, across: bool) -> Terms:
 
 
 def relative_terms(columns: int) -> Terms:
-    """For its return beside the other symbols'."""
+    """List the terms for a symbol's return beside the other symbols'."""
     at = Columns(columns)
     trends = at.plain("relative_return", *(f"relative_trend_{2**power}" for power in range(1, 9)))
     bar = at.plain("gap", "close_in_range", "range", "sigma_root", *_STATES)
@@ -130,7 +130,7 @@ def _gathered(
 
 
 def term_name(term: np.void, columns: Sequence[str]) -> str:
-    """The forms of a user's column all go by its name."""
+    """Name a term in words. The forms of a user's column all go by its name."""
     at, (a, b, mask) = Columns(len(columns)), term.item()
     if (owner := at.owner(a)) is not None:
         return columns[owner]
@@ -150,7 +150,7 @@ def term_name(term: np.void, columns: Sequence[str]) -> str:
 
 
 def bars_needed(places: Iterable[int], columns: int) -> int:
-    """The history after which these columns of a row are about as they would be with all earlier bars."""
+    """Count the bars after which these columns of a row are about as they would be with all earlier ones."""
     at = Columns(columns)
     memories = (_MEMORIES.get(at.built_in(place), 0) if at.owner(place) is None else _COLUMN_MEMORY for place in places)
     return max(LOOKBACK + 1, 2 * max(memories, default=0))

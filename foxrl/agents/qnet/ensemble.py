@@ -1,7 +1,7 @@
 """Trained networks whose action values are averaged."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -36,9 +36,6 @@ class Ensemble:
         weights, poparts = np.zeros((0, network.parameters), np.float32), np.zeros(0, DTYPES["PopArt"])
         return Ensemble(network, weights, poparts, np.zeros(spec.padded_size - ACCOUNT_FEATURES, DTYPES["Scaling"]))
 
-    def without_members(self) -> "Ensemble":
-        return replace(self, weights=self.weights[:0], poparts=self.poparts[:0])
-
     def content(self) -> dict[str, Any]:
         hidden = self.network.widths[1:-1]
         return {"hidden": hidden, "weights": self.weights, "poparts": self.poparts, "scaling": self.scaling}
@@ -54,5 +51,5 @@ def upload(backend: Backend, ensembles: Sequence[Ensemble]) -> tuple[list[Buffer
     distinct = list(dict.fromkeys(ensembles))
     stops = dict(zip(distinct, accumulate(map(len, distinct)), strict=True))
     arrays = zip(*((one.weights, one.poparts, np.tile(one.scaling, (len(one), 1))) for one in distinct), strict=True)
-    rows = [range(stops[one] - len(one), stops[one]) for one in ensembles]
-    return [backend.upload(np.concatenate(parts)) for parts in arrays], list(rows)
+    rows: list[Members] = [range(stops[one] - len(one), stops[one]) for one in ensembles]
+    return [backend.upload(np.concatenate(parts)) for parts in arrays], rows

@@ -16,7 +16,6 @@ from foxrl.sim.copying import starts_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import new_account, simulation
-from foxrl.stats.metrics import sharpe_from_sums
 
 _THREADS = 128
 
@@ -39,7 +38,7 @@ _NO_ORDERS = record("Orders")
 
 
 class Evaluation:
-    """Built once and run as often as the weights change. With `keep_bars` it records each bar's equity and action.
+    """Greedy backtests, run as often as the weights change. `keep_bars` records each bar's equity and action.
 
     `networks` are the weights, PopArts and scaling, and a task's members are rows of those. Their action values are
     averaged, and they share the first's scaling.
@@ -112,8 +111,6 @@ class Evaluation:
     def _run_with_torch(self, ensembles: Record) -> None:
         import torch
 
-        from foxrl.agents.qnet.in_torch import forward
-
         observations, outputs = self.buffers["observations_out"].tensor(), self.buffers["outputs"].tensor()
         lanes = ensembles["first_stretch"][:, None] + np.minimum(
             np.arange(LANES), self._ensembles["stretches"][:, None] - 1
@@ -129,23 +126,18 @@ class Evaluation:
                 self._arguments["offset"] = offset
                 self._module.launch("evaluate_observe", self._arguments, len(ensembles), 32)
                 with torch.no_grad():
-                    outputs.copy_(forward(self._network, weights, observations[rows]))
+                    outputs.copy_(self._network.forward(weights, observations[rows]))
                 self._module.launch("evaluate_act", self._arguments, len(ensembles), 32)
         finally:
             torch.set_num_threads(threads)
 
     def totals(self) -> Record:
-        """Each task's ReturnSums, over all its parts."""
+        """Add up each task's ReturnSums over all its parts."""
         sums, totals = self.buffers["sums_out"].read(), np.zeros(len(self.tasks), DTYPES["ReturnSums"])
         tasks = np.repeat(np.arange(len(self.tasks)), np.diff(self._first_stretches))
         for name in fields_of("ReturnSums"):
             totals[name] = np.bincount(tasks, sums[name], len(self.tasks))
         return totals
-
-    def sharpes(self) -> NDArray[np.float64]:
-        """Each task's Sharpe ratio a bar, over the returns of all its parts; 0 if it never held a position."""
-        totals = self.totals()
-        return sharpe_from_sums(np.maximum(totals["count"], 2), totals["sum"], totals["square"])
 
     def actions(self) -> list[NDArray[np.int32]]:
         """Give the actions of every task's parts, one after another."""

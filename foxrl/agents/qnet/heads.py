@@ -16,7 +16,7 @@ class Heads(NamedTuple):
     is_hold: NDArray[np.bool_]  # by action
 
     def q_values(self, values: NDArray[np.float32], position: float) -> NDArray[np.float32]:
-        """Every action that trades nothing is worth the best head of the present size; -inf if no head has it."""
+        """Give each action's value. One that trades nothing has that of the best head of the present size, or -inf."""
         stays = self.sizes == np.float32(position)
         hold = values.max(where=stays, initial=-np.inf)
         return np.where(self.is_hold | stays[self.of_action], hold, values[self.of_action])

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, Record, record
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, FLOATS, Record, record
 from foxrl.sim.observation import ObservationSpec
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import head_actions
 
 if TYPE_CHECKING:
+    import torch
+
     from foxrl.agents.qnet.trunk import Trunk
 
 # The first layer starts small beside its bias, and the last one at nearly nothing: the network begins almost linear
@@ -45,16 +47,12 @@ class Network:
         return self.widths[-1]
 
     @property
-    def trunk_parameters(self) -> int:
-        return self.trunk.parameters if self.trunk else 0
-
-    @property
     def parameters(self) -> int:
-        return self.trunk_parameters + sum((depth + 1) * width for depth, width in pairwise(self.widths))
+        return self.layers()[-1][1].stop
 
     def layers(self) -> list[tuple[slice, slice, tuple[int, int]]]:
-        """Where each layer's matrix and bias are, and the matrix's shape."""
-        found, start = [], self.trunk_parameters
+        """Give the places of each layer's matrix and bias, and the matrix's shape."""
+        found, start = [], self.trunk.parameters if self.trunk else 0
         for depth, width in pairwise(self.widths):
             bias = start + depth * width
             found.append((slice(start, bias), slice(bias, bias + width), (depth, width)))
@@ -74,6 +72,17 @@ class Network:
             output_offset=layers[-1][0].start,
         )
 
+    def forward(self, weights: "torch.Tensor", observations: "torch.Tensor") -> "torch.Tensor":
+        """Run it in torch, for a user's own trunk or for autograd. Every tensor has a leading agent axis."""
+        import torch
+
+        x = self.trunk(weights, observations) if self.trunk else observations
+        for index, (matrix, bias, shape) in enumerate(self.layers()):
+            if index:
+                x = torch.nn.functional.layer_norm(x, x.shape[-1:], eps=FLOATS["NORM_EPSILON"]).relu()
+            x = torch.baddbmm(weights[:, None, bias], x, weights[:, matrix].unflatten(1, shape))
+        return x
+
     def initial_weights(self, seed: int, pairs: Pairs = ()) -> NDArray[np.float32]:
         generator = np.random.default_rng(seed)
         weights = np.zeros(self.parameters, np.float32)
@@ -84,14 +93,14 @@ class Network:
             if index == 0 and not self.trunk:
                 weights[bias] = generator.standard_normal(width, np.float32) * _INPUT_BIAS_SCALE
         if self.trunk:
-            weights[: self.trunk_parameters] = self.trunk.initial_weights(seed)
+            weights[: self.trunk.parameters] = self.trunk.initial_weights(seed)
         else:
             _start_on(pairs, weights[layers[0][0]].reshape(layers[0][2])[ACCOUNT_FEATURES:], weights[layers[0][1]])
         return weights
 
 
 def _start_on(pairs: Pairs, matrix: NDArray[np.float32], biases: NDArray[np.float32]) -> None:
-    """Gives them up to half of the first layer's units. `matrix` has the rows of the market's features."""
+    """Give the pairs up to half of the first layer's units. `matrix` has the rows of the market's features."""
     units = [(pair, place) for pair in pairs for place in range(len(_PAIR_WEIGHTS))]
     for unit, ((one, other), place) in enumerate(units[: len(biases) // 2]):
         if one == other:

@@ -42,7 +42,7 @@ class Trunk:
         return torch.cat([torch.zeros(0), *parts]).numpy()
 
     def __call__(self, weights: torch.Tensor, observations: torch.Tensor) -> torch.Tensor:
-        """[agents, parameters] and [agents, rows, observations] to [agents, rows, width]."""
+        """Map [agents, parameters] and [agents, rows, observations] to [agents, rows, width]."""
         if weights.device not in self._modules:
             self._modules[weights.device] = copy.deepcopy(self._modules[torch.device("cpu")]).to(weights.device)
         module, sizes = self._modules[weights.device], [shape.numel() for shape in self._shapes.values()]

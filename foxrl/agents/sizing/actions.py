@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,13 +10,12 @@ import numpy as np
 
 from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.fitting import Signals
-from foxrl.agents.forecast.residual import trusted_residuals
 from foxrl.agents.forecast.terms import DRIFT, FAST, NETWORK, SIGNAL_GROUPS, SLOW
 from foxrl.agents.options import PortfolioOptions
 from foxrl.agents.policy import AccountState, Decided
 from foxrl.agents.qnet.ensemble import Ensemble, upload
 from foxrl.agents.qnet.evaluation import Evaluation, Task, as_trained
-from foxrl.agents.sizing.policy import Candidate, ForecastPolicy, in_sample_sharpes
+from foxrl.agents.sizing.policy import Candidate, ForecastPolicy, in_sample_sharpes, trusted_residuals
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window, bar_count
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record
@@ -41,13 +40,12 @@ class ActionPolicy(ForecastPolicy):
     @classmethod
     def size(cls, context: ForecastContext, candidates: Sequence[Candidate], options: PortfolioOptions) -> list[Self]:
         if candidates[0].trust.is_given:  # the values are then the user's objective, and are followed as they are
+            sizings = [as_trained(one.forecast.drift, one.trust.times) for one in candidates]
             return [
-                cls._of(context, one, as_trained(one.forecast.drift, one.trust.times), 0, False) for one in candidates
+                replace(cls._of(context, *pair, 0), abstains=False) for pair in zip(candidates, sizings, strict=True)
             ]
-        return [
-            cls._of(context, candidate, sizing, sharpe, not candidate.risk_scale(sharpe))
-            for candidate, (sizing, sharpe) in zip(candidates, _best_sizings(context, candidates), strict=True)
-        ]
+        best = _best_sizings(context, candidates)
+        return [cls._of(context, one, *own) for one, own in zip(candidates, best, strict=True)]
 
     def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         # A live market's bars are rewritten in place, and building the buffers anew would take longer than deciding.
@@ -82,7 +80,8 @@ class ActionPolicy(ForecastPolicy):
     @cached_property
     def followed(self) -> Ensemble:
         """Give the networks whose values count."""
-        return self.ensemble if self.sizing["trust"] else self.ensemble.without_members()
+        whole = self.ensemble
+        return whole if self.sizing["trust"] else replace(whole, weights=whole.weights[:0], poparts=whole.poparts[:0])
 
     def _group_shares(self) -> Floats:
         shares = np.ones(len(SIGNAL_GROUPS))

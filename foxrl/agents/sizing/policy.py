@@ -10,16 +10,17 @@ import numpy as np
 
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.fitting import Forecast, Signals
-from foxrl.agents.forecast.residual import NO_TRUST, Trust
+from foxrl.agents.forecast.residual import NO_TRUST, Residual, ResidualForecasts, Trust
 from foxrl.agents.forecast.terms import NETWORK, bars_needed
 from foxrl.agents.options import PortfolioOptions
 from foxrl.agents.policy import Content, Policy, Setup
-from foxrl.agents.qnet.ensemble import Ensemble
+from foxrl.agents.qnet.ensemble import Ensemble, upload
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.sizing.importance import inputs_used
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window
 from foxrl.files import as_structs
+from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record
 from foxrl.sim.observation import Inputs, ObservationSpec
 
@@ -71,9 +72,9 @@ class ForecastPolicy(Policy):
         """Choose each one's sizing by backtests on its own past."""
 
     @classmethod
-    def _of(cls, context: ForecastContext, candidate: Candidate, sizing: Record, sharpe: float, abstains: bool) -> Self:
+    def _of(cls, context: ForecastContext, candidate: Candidate, sizing: Record, sharpe: float) -> Self:
         learned = {name: getattr(candidate, name) for name in ("forecast", "ensemble", "trust")}
-        inputs = context.market.spec.inputs
+        inputs, abstains = context.market.spec.inputs, not candidate.risk_scale(sharpe)
         return cls(inputs=inputs, sizing=sizing, expected_sharpe=sharpe, abstains=abstains, **learned)
 
     @abstractmethod
@@ -133,6 +134,24 @@ class ForecastPolicy(Policy):
         if self.abstains:
             return []
         return inputs_used(self.forecast, self.ensemble, self.trust, self._group_shares(), columns)
+
+
+def trusted_residuals(
+    context: ForecastContext,
+    policies: Sequence[Candidate | ForecastPolicy],
+    periods: Sequence[Period],
+    signals: Sequence[Signals],
+) -> tuple[list[int], Buffer | None]:
+    """Run each trusted ensemble over its period. Give the addresses of the results, or else 0, and their buffer."""
+    trusted = [place for place, one in enumerate(policies) if one.trust.times]
+    if not trusted:
+        return [0] * len(policies), None
+    buffers, members = upload(context.backend, [policies[place].ensemble for place in trusted])
+    asked = [Residual(own, periods[place], signals[place].address) for own, place in zip(members, trusted, strict=True)]
+    residuals = ResidualForecasts(context, policies[0].ensemble.network, buffers, asked)
+    residuals.run()
+    addresses = dict(zip(trusted, residuals.addresses, strict=True))
+    return [addresses.get(place, 0) for place in range(len(policies))], residuals.buffers["slopes"]
 
 
 def in_sample_sharpes(sums: Record) -> tuple[Floats, Floats]:
