@@ -95,8 +95,8 @@ def planted(makers: dict[str, Callable[[int], Planted]], seeds: int, backend: Ba
 
 
 def real(folder: Path, nulls: int, backend: Backend, names: Sequence[str]) -> None:
-    """`Best before` is the better of a plain NumPy learner's Sharpe ratio and that of the agent without a forecast."""
-    rows = [["Task", "The paper's rule", "Best before", "Default agent", "5 seeds", "Linear", "z", "p", "Verdict"]]
+    """Print each task's study beside the paper's rule and the task's yardstick, a sparse regression in NumPy."""
+    rows = [["Task", "The paper's rule", "Yardstick", "Default agent", "5 seeds", "Linear", "z", "p", "Verdict"]]
     shares = []
     for task in json.loads((folder / "tasks.json").read_text(encoding="utf-8")):
         if names and task["name"] not in names:
@@ -107,12 +107,9 @@ def real(folder: Path, nulls: int, backend: Backend, names: Sequence[str]) -> No
             summary = foxrl.study(folder / task["file"], overrides=settings, quiet=True).summary
         test, study = summary["splits"]["test"], summary["study"]
         bars = foxrl.load_bars(folder / task["file"], features=configure(overrides).data.features)
-        seeds, before = (
-            sharpes([bars] * 5, overrides, backend),
-            max(task[k]["sharpe"] for k in ("yardstick", "foxrl_013d33f")),
-        )
-        shares.append(test["sharpe"] / before)
-        cells = [f"{value:.2f}" for value in (task["published_rule"]["sharpe"], before, test["sharpe"])]
+        seeds, yardstick = sharpes([bars] * 5, overrides, backend), task["yardstick"]["sharpe"]
+        shares.append(test["sharpe"] / yardstick)
+        cells = [f"{value:.2f}" for value in (task["published_rule"]["sharpe"], yardstick, test["sharpe"])]
         cells += [f"{seeds.mean():.2f} ± {seeds.std(ddof=1):.2f}", f"{test['linear']['sharpe']:.2f}"]
         doubts = "".join(f", {doubt['code']}" for doubt in summary["doubts"])
         rows.append(
@@ -125,7 +122,7 @@ def real(folder: Path, nulls: int, backend: Backend, names: Sequence[str]) -> No
             ]
         )
     print_table(rows)
-    print(f"The default agent over the best before: a mean of {np.mean(shares):.0%}, and at least {min(shares):.0%}.")
+    print(f"The default agent over the yardstick: a mean of {np.mean(shares):.0%}, and at least {min(shares):.0%}.")
 
 
 def main() -> None:
