@@ -66,6 +66,7 @@ def test_it_keeps_to_the_action_space_and_the_kernels_equity_is_the_ledgers(back
     np.testing.assert_array_equal(evaluation.buffers["equity_out"].read(), account.equity)
 
 
+@pytest.mark.slow
 def test_a_study_finds_a_planted_edge_and_none_in_noise(device, tmp_path):
     for name, verdict in (("reversal", "edge"), ("noise", "no_evidence")):
         settings = {"device": device, "study.nulls": 19, "run_dir": tmp_path / name}

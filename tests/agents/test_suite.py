@@ -50,6 +50,7 @@ def test_the_network_learns_what_the_forecast_cannot(backend, name):
     assert found - linear > 0.3 * market.informed
 
 
+@pytest.mark.slow
 def test_the_inputs_name_what_the_network_uses(device, tmp_path):
     overrides = {"device": device, "run_dir": tmp_path, "portfolio": "shared"}
     summary = train(make_market("agreement", 8000, strength=2).bars, overrides, quiet=True).summary
