@@ -81,7 +81,8 @@ def gpu_obstacle() -> tuple[str, str] | None:
     if (version := torchs_cuda()) is None:
         return "the installed torch is a CPU build, which cannot use the GPU", "Install a CUDA build of torch"
     major = version.split(".")[0]
-    wanted, installed = f"cupy-cuda{major}x", [name for name in _CUPYS if any(metadata.distributions(name=name))]
+    wanted = f"cupy-cuda{major}x"
+    installed = [name for name in _CUPYS if any(metadata.distributions(name=name))]
     if wrong := [name for name in installed if name not in (wanted, "cupy")]:
         return (
             f"{wrong[0]} is installed, but torch drives the GPU with CUDA {major}",

@@ -113,7 +113,8 @@ class TrainingRun:
             self.trainer.restore(saved)
 
     def _spec(self, place: int, member: Member) -> AgentSpec:
-        dqn, job, changes = self._dqn, self._jobs[place], defaultdict[str, dict[str, Any]](dict)
+        dqn = self._dqn
+        job, changes = self._jobs[place], defaultdict[str, dict[str, Any]](dict)
         for key, value in job.setting.items():
             group, _, name = key.partition(".")
             changes[group][name] = value
@@ -179,11 +180,11 @@ class TrainingRun:
 
     def fits(self, agents: TrainedAgents) -> list[Fit]:
         """Size each job's agents into a policy."""
-        dqn, curves = self._dqn, np.reshape(self._curves, (-1, len(agents), 2)).swapaxes(0, 1)
+        curves = np.reshape(self._curves, (-1, len(agents), 2)).swapaxes(0, 1)
         by_job = [slice(*ends) for ends in pairwise(accumulate((len(job.members) for job in self._jobs), initial=0))]
         candidates = [self._candidates(place, agents[rows]) for place, rows in enumerate(by_job)]
         with self._monitor.stats.timing("sizing"):
-            policies = iter(dqn.policy_type.size(self._context, [*chain(*candidates)], dqn.portfolio))
+            policies = iter(self._dqn.policy_type.size(self._context, [*chain(*candidates)], self._dqn.portfolio))
         best_epochs = agents.progress[["epochs", "best_epoch"]].tolist()
         return [
             Fit(next(policies), [next(policies) for _ in own[1:]], curves[rows], best_epochs[rows])

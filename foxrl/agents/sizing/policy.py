@@ -74,7 +74,8 @@ class ForecastPolicy(Policy):
     @classmethod
     def _of(cls, context: ForecastContext, candidate: Candidate, sizing: Record, sharpe: float) -> Self:
         learned = {name: getattr(candidate, name) for name in ("forecast", "ensemble", "trust")}
-        inputs, abstains = context.market.spec.inputs, not candidate.risk_scale(sharpe)
+        inputs = context.market.spec.inputs
+        abstains = not candidate.risk_scale(sharpe)
         return cls(inputs=inputs, sizing=sizing, expected_sharpe=sharpe, abstains=abstains, **learned)
 
     @abstractmethod
