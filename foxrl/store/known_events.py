@@ -18,11 +18,16 @@ EVENT = np.dtype([("time", "<i8"), ("prices", "<f8", 4), ("ends_symbol", "<i4"),
 # No smaller move is ever refused. It is a logarithm.
 LEAST_JUMP = float(np.log(1.2))
 # A number that went through a CSV parser may differ in its last digits.
-SAME_PRICE = 1e-12
+_SAME_PRICE = 1e-12
 
 
 def price_table(series: Series) -> Floats:
     return np.column_stack([getattr(series, name) for name in PRICES])
+
+
+def has_prices(series: Series, prices: Floats) -> bool:
+    """Say whether the series' last bar has this open, high, low and close."""
+    return np.allclose(prices, price_table(series[-1:])[0], rtol=_SAME_PRICE, atol=0)
 
 
 def known_events_of(series: Sequence[Series], test: Window, hours: TradingHours, flat_overnight: bool) -> Record:
@@ -51,6 +56,6 @@ def known_event(events: Record, series: Series) -> Record | None:
     stamp = nanoseconds(series.time)[-1]
     times = events["time"]
     for place in range(bisect_left(times, stamp), bisect_right(times, stamp)):
-        if np.allclose(events["prices"][place], price_table(series[-1:])[0], rtol=SAME_PRICE, atol=0):
+        if has_prices(series, events["prices"][place]):
             return events[place, ...]
     return None

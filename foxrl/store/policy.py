@@ -14,7 +14,7 @@ from foxrl.agents.user.features import Features
 from foxrl.agents.user.fingerprint import bars_to_keep
 from foxrl.config.strategies import POLICIES, own_features, own_strategy
 from foxrl.config.trust import check_trusted
-from foxrl.data.bars import PRICES, Bars, Floats, Note, Series
+from foxrl.data.bars import Bars, Floats, Note, Series
 from foxrl.data.calendar import bar_length_ns
 from foxrl.data.splits import Fold, parts_of
 from foxrl.errors import FoxrlError
@@ -24,7 +24,7 @@ from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, feature_state_type
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.series import HISTORY, complete, first_columns, joined, no_bars, read_series, series_content
-from foxrl.store.known_events import EVENT, LEAST_JUMP, SAME_PRICE, known_events_of
+from foxrl.store.known_events import EVENT, LEAST_JUMP, has_prices, known_events_of, price_table
 from foxrl.store.ranges import input_ranges
 from foxrl.store.trading_hours import TradingHours, dating_of, trading_hours_of
 
@@ -90,11 +90,12 @@ class StoredPolicy:
 
     def lead_in(self, series: Series) -> tuple[Series, Record]:
         """Give the history and feature state before a series: the stored ones if it begins with a first test bar."""
-        starting = [place for place, known in enumerate(self.lead_ins) if known.time[-1] == series.time[0]]
-        for place in sorted(starting, key=lambda place: self.lead_ins[place].symbol != series.symbol):
-            known = self.lead_ins[place]
-            if all(abs(getattr(series, name)[0] / getattr(known, name)[-1] - 1) <= SAME_PRICE for name in PRICES):
-                return replace(known[:-1], symbol=series.symbol), self.feature_states[place, ...]
+        first, seen = series[:1], self.feature_states["symbol"]["bars"]
+        for place, known in sorted(enumerate(self.lead_ins), key=lambda pair: pair[1].symbol != series.symbol):
+            # If its computed features begin only among the test bars, the first of those is earlier in the lead-in.
+            row = len(known) - 1 if seen[place] else int(np.searchsorted(known.time[:-1], first.time[0]))
+            if known.time[row] == first.time[0] and has_prices(first, price_table(known)[row]):
+                return replace(known[:row], symbol=series.symbol), self.feature_states[place, ...]
         return no_bars(series.symbol, len(self.feature_names)), np.zeros((), self.feature_states.dtype)
 
     def extended(self, histories: Sequence[Series], new: Sequence[Series]) -> list[Series]:
