@@ -1,6 +1,6 @@
-"""The time of one `step` of a live policy on the CPU, by the form of the bar and the size of the ensemble.
+"""The time of one `step` of a live policy on the CPU, by the form of the bar, the ensemble's size and the account.
 
-python benchmarks/policy_latency.py --agents 1 16
+python benchmarks/policy_latency.py --agents 1 16 --symbols 10
 """
 
 import argparse
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import foxrl
 from foxrl.data.synthetic import make_market
@@ -29,10 +30,22 @@ def microseconds(step: Callable[[Any], object], bars: Sequence[Any]) -> str:
     return f"median {median:5.0f} µs, 99th percentile {slow:5.0f} µs"
 
 
+def time_portfolio(symbols: int, bars: int) -> str:
+    markets = (make_market("reversal", TRAINING_BARS + bars, seed).bars.to_frame() for seed in range(symbols))
+    frame = pd.concat(market.assign(symbol=f"S{number}") for number, market in enumerate(markets))
+    history, feed = frame[frame.index < TRAINING_BARS], frame[frame.index >= TRAINING_BARS]
+    with tempfile.TemporaryDirectory() as folder:
+        run = foxrl.train(history, ["train.epochs=1", "portfolio=shared", f"run_dir={Path(folder, 'run')}"], quiet=True)
+        policy = foxrl.load_policy(run.run_dir)
+    policy.warm_up(history)
+    return microseconds(policy.step, [rows.to_dict("records") for _, rows in feed.groupby("time")])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--bars", type=int, default=2_000)
+    parser.add_argument("--symbols", type=int, nargs="*", default=[10], help="of each portfolio")
     arguments = parser.parse_args()
     frame = make_market("reversal", TRAINING_BARS + arguments.bars).bars.to_frame()
     history, feed = frame.iloc[:TRAINING_BARS], frame.iloc[TRAINING_BARS:]
@@ -44,12 +57,14 @@ def main() -> None:
     }
     for agents in arguments.agents:
         with tempfile.TemporaryDirectory() as folder:
-            settings = ["train.epochs=3", "train.min_validation_t=-1000", f"train.agents={agents}"]
+            settings = ["train.epochs=3", f"train.agents={agents}"]
             run = foxrl.train(history, [*settings, f"run_dir={Path(folder, 'run')}"], quiet=True)
             for form, bars in forms.items():
                 policy = foxrl.load_policy(run.run_dir)
                 policy.warm_up(history)
                 print(f"{agents:3} agents, {form:18}{microseconds(policy.step, bars)}")
+    for symbols in arguments.symbols:
+        print(f"{symbols:3} symbols, {'list of dicts':17}{time_portfolio(symbols, arguments.bars)}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def rich(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def abstaining(tmp_path_factory, plain):
-    return trained(tmp_path_factory.mktemp("abstaining"), plain.frame, "train.min_validation_t=1000")
+    return plain.with_policy(tmp_path_factory.mktemp("abstaining"), abstains=True)
 
 
 @pytest.fixture(scope="session")

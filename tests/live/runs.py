@@ -10,11 +10,10 @@ import pandas as pd
 import foxrl
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
-from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
-from foxrl.sim.market import Contents, checked_splits
-from foxrl.sim.simulator import Ledger
+from foxrl.sim.market import MarketData
 from foxrl.store.policy import StoredPolicy
+from foxrl.validation.folds import checked_splits
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 BARS, FIRST_TEST_BAR = 3000, 2400
@@ -94,28 +93,27 @@ class Trained:
         replace(stored, trading=replace(stored.trading, **rules)).save(folder)
         return replace(self, folder=folder)
 
+    def with_policy(self, folder, **changes):
+        """With other fields of its policy."""
+        stored, folder = StoredPolicy.load(self.folder), shutil.copytree(self.folder, folder / "changed")
+        replace(stored, policy=replace(stored.policy, **changes)).save(folder)
+        return replace(self, folder=folder)
+
     def batch(self):
         """The orders and the accounts of the test bars, as an evaluation finds them."""
         stored = StoredPolicy.load(self.folder)
         bars = foxrl.load_bars(self.frame, features=list(stored.feature_names))
         window = checked_splits(bars, [0.6, 0.2, 0.2]).test
-        market = stored.market(bars.series, cpu_backend(), Contents(bars.feature_names))
-        (orders,) = stored.networks(market).actions([stored.task(window)])
-        return orders, Ledger(bars, market).trade(window, orders, stored.trading)
+        market = MarketData(bars, stored.policy.inputs)
+        orders = stored.policy.decide(market, window, stored.trading).orders
+        return orders, stored.policy.simulator.run(market, window, orders, stored.trading)
 
 
 def trained(folder, frame, *overrides):
     file = folder / "bars.csv"
     frame.to_csv(file, index=False)
     settings = dict(
-        override.split("=", 1)
-        for override in (
-            "train.epochs=4",
-            "agent.hidden=[32,32]",
-            "train.min_validation_t=-1000",
-            "device=cpu",
-            *overrides,
-        )
+        override.split("=", 1) for override in ("train.epochs=4", "agent.hidden=[32,32]", "device=cpu", *overrides)
     )
     run = foxrl.train(file, [f"run_dir={folder / 'run'}", *(f"{key}={value}" for key, value in settings.items())])
     return Trained(run.run_dir, file, frame, run.equity, run.summary)
@@ -130,9 +128,13 @@ def observations(run, symbol, bars):
     """What the batch evaluation, over the whole file, observes at each of the first test bars."""
     stored = StoredPolicy.load(run.folder)
     read = foxrl.load_bars(run.file, features=list(stored.feature_names))
-    market, index = stored.market(read.series, cpu_backend(), Contents()), read.symbols.index(symbol)
-    tasks = [stored.task((Rows(index, FIRST_TEST_BAR, FIRST_TEST_BAR + count),)) for count in range(1, bars + 1)]
-    evaluation = stored.networks(market).evaluation(tasks)
+    policy, index = stored.policy, read.symbols.index(symbol)
+    market = MarketData(read, policy.inputs)
+    windows = [(Rows(index, FIRST_TEST_BAR, FIRST_TEST_BAR + count),) for count in range(1, bars + 1)]
+    evaluation, _signals = policy._evaluation(market, stored.trading, [policy] * bars, windows)
+    # The kernel writes each window's last observation only if it is given a place for it.
+    observed = market.backend.zeros((bars, market.spec.padded_size), np.float32)
+    evaluation._arguments["observations_out"] = observed.address
     evaluation.run()
-    features = market.features.read()[market.first_row(tasks[0].window[0]) :][:bars]
-    return np.hstack([evaluation.buffers["observations_out"].read()[:, :ACCOUNT_FEATURES], features])
+    features = market.features.read()[market.first_row(windows[0][0]) :][:bars]
+    return np.hstack([observed.read()[:, :ACCOUNT_FEATURES], features])

@@ -86,7 +86,7 @@ def test_a_bad_bar_is_refused_and_changes_nothing(rich, case):
 def test_a_policy_trained_on_bare_closes_needs_no_more(plain, tmp_path):
     closes = plain.frame.assign(time=plain.frame["time"].dt.tz_localize(None))[["symbol", "time", "close"]]
     # Orders fill at the next close here, too late for the planted edge, so trading has to be free for there to be any.
-    run = trained(tmp_path, closes, "env.fee=0", "env.slippage=0", "reward=pnl", "train.min_validation_t=null")
+    run = trained(tmp_path, closes, "env.fee=0", "env.slippage=0", "reward=pnl")
     assert run.evaluated()["action"].any()
     assert [one.action for one in replayed(run.folder, run.rows())] == run.evaluated()["action"].tolist()
     with pytest.raises(FoxrlError, match="has a zone"):
@@ -116,8 +116,10 @@ def test_a_state_of_another_policy_or_symbol_or_a_damaged_one_is_refused(plain, 
         foxrl.load_policy(rich.folder, symbol="BBB").load_state(path)
 
     saved = json.loads(path.read_text())
-    changes = [{"action": 99}, {"bars": saved["bars"][1:]}, {"account": {}}, {"times_ns": saved["times_ns"][::-1]}]
-    for text in ("", "[]", *(json.dumps(saved | change) for change in changes)):
+    (own,) = saved["symbols"]
+    changes = [{"position": own["position"] | change} for change in ({"action": 99}, {"account": {}})]
+    changes += [{"bars": own["bars"][1:]}, {"times_ns": own["times_ns"][::-1]}]
+    for text in ("", "[]", *(json.dumps(saved | {"symbols": [own | change]}) for change in changes)):
         path.write_text(text)
         with pytest.raises(FoxrlError, match="cannot be read as a policy's state"):
             policy.load_state(path)

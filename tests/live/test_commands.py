@@ -77,12 +77,12 @@ def test_higher_costs_are_paid_and_the_policy_trades_less(plain, tmp_path):
 
 
 def test_riding_a_drift_is_not_called_an_edge(plain, tmp_path):
-    stored = StoredPolicy.load(plain.folder)
-    weights, (_, bias, _) = np.zeros_like(stored.weights), stored.network().layers()[-1]
+    policy = StoredPolicy.load(plain.folder).policy
+    weights, (_, bias, _) = np.zeros_like(policy.ensemble.weights), policy.ensemble.network.layers()[-1]
     weights[:, bias.start + 3] = 100  # the head of Long 100% with no stop
-    always_long = replace(plain, folder=shutil.copytree(plain.folder, tmp_path / "long"))
-    stored.plan.terms["prior"]["trust"] = 1
-    replace(stored, weights=weights).save(always_long.folder)
+    sizing = policy.sizing.copy()
+    sizing["trust"] = 1
+    always_long = plain.with_policy(tmp_path, sizing=sizing, ensemble=replace(policy.ensemble, weights=weights))
     rising = plain.bars().copy()
     rising[["open", "high", "low", "close"]] *= np.exp(0.001 * np.arange(len(rising)))[:, None]
     summary, _ = evaluated(always_long, tmp_path / "out", saved(rising, tmp_path / "rising.csv"))
@@ -242,9 +242,6 @@ def test_an_abstaining_policy_trades_nothing_and_says_so(abstaining, tmp_path, c
         ("evaluate run={run} env.stops=[0,5]", "env.stops"),
         ("evaluate run={run} env.orders=[limit]", "env.orders"),
         ("evaluate run={run} env.allow_short=false", "env.allow_short"),
-        ("evaluate run={run} train.epochs=3", "does not use train.epochs"),
-        ("evaluate run={run} data.split=[0.5,0.3,0.2]", "does not use data.split"),
-        ("evaluate run={run} agent.network=a:b", "built-in network"),
         ("evaluate run={run} run_dir={run}/inner", "left as it is"),
         ("evaluate run={run} run_dir={tmp}", "never overwritten"),
         ("evaluate run={run} data.path={tmp}/short.csv", "too few bars"),
@@ -252,9 +249,7 @@ def test_an_abstaining_policy_trades_nothing_and_says_so(abstaining, tmp_path, c
         ("evaluate run={run} data.features=[]", "trained with ['signal']"),
         ("predict run={run}", "data.path=FILE"),
         ("predict run={run} data.path={tmp}/short.csv", "too few bars"),
-        ("predict run={run} data.path={tmp}/short.csv env.fee=0", "does not use env.fee"),
         ("export run={tmp}", "not a run"),
-        ("export run={run} format=json", "does not use format"),
     ],
 )
 def test_bad_input_is_refused_by_name_and_writes_nothing(rich, tmp_path, capsys, monkeypatch, arguments, message):
@@ -267,6 +262,27 @@ def test_bad_input_is_refused_by_name_and_writes_nothing(rich, tmp_path, capsys,
     assert message in printed.err
     assert printed.out == ""
     assert set(contents(tmp_path)) == {"short.csv", "bare.csv"}
+
+
+def test_unused_keys_are_named_and_change_nothing(rich, tmp_path, capsys):
+    summary, _ = evaluated(rich, tmp_path / "out", "train.epochs=3", "data.split=[0.5,0.3,0.2]", "agent.network=a:b")
+    assert summary["splits"]["test"].items() <= rich.summary["splits"]["test"].items()
+    printed = capsys.readouterr().out
+    assert "does not use train.epochs, data.split" in printed
+    assert "does not use agent.network" in printed
+
+    file = saved(rich.bars(), tmp_path / "test.csv")
+    expected = predicted(capsys, rich, file)
+    assert main(["predict", f"run={rich.folder}", "format=json", file, "env.fee=0"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out) == expected
+    assert "does not use env.fee" in printed.err
+
+
+def test_export_names_a_key_that_it_does_not_use(plain, tmp_path, capsys):
+    pytest.importorskip("onnx")
+    assert main(["export", f"run={shutil.copytree(plain.folder, tmp_path / 'copy')}", "format=json"]) == 0
+    assert "does not use format" in capsys.readouterr().err
 
 
 def test_a_studys_policy_is_evaluated_and_predicts(plain, tmp_path, capsys):
@@ -297,7 +313,7 @@ def test_a_policy_with_computed_features_says_which_columns_it_needs(plain, tmp_
     study = foxrl.study(plain.file, "linear", settings, features, quiet=True).run_dir
     for name in ("evaluate", "refit"):
         assert main([name, f"run={study}", f"run_dir={tmp_path / name}"]) == 2
-        assert "reads the columns swing. If a study's features= computed" in capsys.readouterr().err
+        assert "reads the columns swing. If the run's features= computed" in capsys.readouterr().err
     assert main(["study", f"resume={study}"]) == 2
     assert "If it had features=" in capsys.readouterr().err
     assert main(["predict", f"run={study}", saved(plain.frame.join(features(plain.frame)), tmp_path / "all.csv")]) == 0

@@ -229,6 +229,7 @@ def test_a_refit_learns_to_date_and_takes_over_the_journal_and_any_saved_state(d
         foxrl.load_policy(old).load_state(tmp_path / "new.json")
 
 
+@pytest.mark.slow
 def test_a_linear_studys_refit_is_the_policy_that_a_study_of_those_bars_saves(plain, tmp_path, capsys):
     settings = {"study.nulls": 0, "study.folds": 1, "device": "cpu"}
     files = [tmp_path / "early.csv", tmp_path / "all.csv"]
@@ -271,7 +272,7 @@ def test_the_runs_choice_of_symbols_holds_for_a_later_file_that_may_lack_some(sh
 def test_only_symbols_that_are_traded_are_said_to_be_unwatched(shared, tmp_path, capsys):
     desk, rows = Desk(shared, tmp_path, capsys), shared.frame.query("symbol == 'AAA'")
     desk.frame = pd.concat([desk.frame, rows[:50].assign(symbol="OLD"), rows[800:].assign(symbol="NEW")])
-    assert "The test bars give no range to watch for NEW." in desk.call(FIRST)["notes"]
+    assert "The run has stored no range of inputs to watch for NEW." in desk.call(FIRST)["notes"]
 
 
 def test_a_run_that_is_trained_further_keeps_its_journal(shared, tmp_path, capsys):
@@ -383,7 +384,7 @@ def test_a_lone_symbols_later_files_under_other_names(plain, tmp_path, capsys):
     assert (status, "whether the last is finished" in said) == (2, True)
     assert command("refit", "a", slice(2409), columns, "device=cpu", f"run_dir={tmp_path / 'b'}")[0] == 0
     status, said = command("paper", "b", slice(2412), columns)
-    assert (status, "1 new bar" in said, "no range to watch" in said) == (0, True, False)
+    assert (status, "1 new bar" in said, "no range of inputs to watch" in said) == (0, True, False)
 
 
 def test_a_traded_day_under_a_later_stamp_is_not_traded_again(plain, tmp_path, capsys):

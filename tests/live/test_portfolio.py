@@ -72,7 +72,7 @@ def test_real_positions_are_traded_to_the_weights_and_closed_when_their_symbol_e
     )
     units = pd.Series({"AAA": 30, "CCC": -7})
     decision = policy.step(first, units=units, equity=50_000)
-    assert (decision.equity, decision.units) == (50_000, {"AAA": 30, "CCC": -7})
+    assert (decision.equity, decision.units) == (50_000, {"AAA": 30, "BBB": 0, "CCC": -7})
     wanted = np.trunc(decision.weights["AAA"] * 50_000 / first[0]["close"])
     assert decision.orders["AAA"] == wanted - 30
     assert policy.step(second, units=units, ended=["CCC"]).orders["CCC"] == 7
@@ -160,7 +160,12 @@ def test_a_restored_policy_goes_on_as_an_unbroken_one(shared, tmp_path):
     assert restored == unpickled == unbroken
 
     saved = json.loads(path.read_text())
-    for change in ({"cash": None}, {"standing": [1]}, {"symbols": {"AAA": saved["symbols"]["AAA"] | {"leg": []}}}):
+    totals, symbol = saved["totals"], saved["symbols"][0]
+    for change in (
+        {"totals": totals | {"cash": None}},
+        {"totals": totals | {"snapshot": [1]}},
+        {"symbols": [symbol | {"position": symbol["position"] | {"memory": []}}]},
+    ):
         path.write_text(json.dumps(saved | change))
         with pytest.raises(FoxrlError, match="cannot be read as a policy's state"):
             second.load_state(path)

@@ -92,7 +92,7 @@ def test_a_cold_policy_holds_through_the_warm_up_and_then_sees_what_the_env_show
     env = gymnasium.make("foxrl/Trading-v1", data=plain.bars(start=100, stop=400))
     shown = [env.reset()[0], *(env.step(decision.action)[0] for decision in decisions[32:-1])]
     # Only a portfolio reads the inputs across symbols.
-    own = [not name.startswith(("market_", "relative_")) for name in observation_names([], wide=True)]
+    own = [not name.startswith(("market_", "relative_")) for name in observation_names([])]
     assert np.array_equal(np.array(shown)[:, own], [decision.observation[own] for decision in decisions[32:]])
 
 
@@ -156,7 +156,7 @@ def test_a_format_1_policy_keeps_a_daily_bars_time(plain):
     days = pd.bdate_range("2019-01-01", periods=3, tz="Europe/Berlin")
     policy, bars = foxrl.load_policy(FORMAT_1 / "run"), plain.bars(start=0, stop=3).assign(time=days, signal=1.0)
     policy.warm_up(bars.iloc[:2])
-    assert days[1].tz_convert("UTC").isoformat() in repr(policy)
+    assert "2019-01-02T00:00:00+00:00" in repr(policy)  # the reader puts every file's daily bars on their dates
     assert policy.step(bars.iloc[2]).time == days[2]
 
 
@@ -244,4 +244,4 @@ def test_a_users_network_is_imported_only_when_named(plain, tmp_path, capsys):
     assert main([*command, f"agent.network={network}"]) == 0
     assert pd.read_csv(tmp_path / "out" / "equity.csv")["action"].tolist() == run.evaluated()["action"].tolist()
     assert main(["export", f"run={run.folder}"]) == 2
-    assert "only the built-in network can be exported" in capsys.readouterr().err
+    assert "only foxrl's built-in network and forecast can be exported" in capsys.readouterr().err

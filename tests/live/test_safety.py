@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from foxrl.live.history import other_bar_length
 
 import foxrl
 from foxrl import FoxrlError
 from foxrl.data.bars import Series
-from foxrl.data.calendar import bar_length_ns
+from foxrl.data.calendar import SECOND_NS, bar_length_ns
+from foxrl.live.guards import other_bar_length
 from foxrl.store.policy import StoredPolicy
-from foxrl.store.trading_hours import trading_hours_of
+from foxrl.store.trading_hours import TradingHours, trading_hours_of
 from tests.live.runs import FORMAT_1, PRICES
 
 
@@ -195,5 +195,6 @@ def test_two_bars_a_day_have_their_length_whichever_the_file_begins_with(plain, 
     stored, bars = StoredPolicy.load(plain.folder), foxrl.load_bars(plain.frame[:40]).series[0]
     times = [day + pd.Timedelta(hours=hour) for day in pd.bdate_range("2021-01-04", periods=21) for hour in (8, 12)]
     series = replace(bars, time=np.array(times[first : first + 40], "datetime64[ns]"))
-    assert other_bar_length(replace(stored, bar_seconds=4 * 3600), series) is None
-    assert "trained on 1h bars" in other_bar_length(replace(stored, bar_seconds=3600), series)
+    hour = 3600 * SECOND_NS
+    assert other_bar_length(replace(stored, hours=TradingHours(4 * hour)), series) is None
+    assert "trained on 1h bars" in other_bar_length(replace(stored, hours=TradingHours(hour)), series)
