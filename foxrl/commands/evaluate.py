@@ -9,12 +9,12 @@ import numpy as np
 
 from foxrl.agents.run_stats import throughput
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
-from foxrl.commands.policy_inputs import named_run, open_policy, read_for_policy
+from foxrl.commands.policy_inputs import check_destination, named_run, open_policy, read_for_policy
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
 from foxrl.data.bars import Bars, timeline
-from foxrl.data.calendar import iso_time, nanoseconds
+from foxrl.data.calendar import iso_time
 from foxrl.data.cutoffs import times_before
 from foxrl.data.splits import Window, bar_count, parts_of, window_between
 from foxrl.errors import FoxrlError
@@ -29,7 +29,7 @@ from foxrl.results.verdict import judge
 from foxrl.sim.market import MarketData, usable_bars
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.series import first_columns
-from foxrl.store.folder import check_unused, open_run, stored_record
+from foxrl.store.folder import open_run, stored_record
 from foxrl.store.growth import without_later_rows
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.seal import record_opening
@@ -57,16 +57,18 @@ def evaluate(
     """
     request = Request("evaluate", overrides, data, quiet, run=run_dir, strategy=strategy, features=features)
     (stored, config), source, console = open_policy(request), named_run(request), request.console
-    _check_settings(stored, config, source)
+    _check_actions(stored, config)
+    check_destination(config, source)
     as_trained, stored = stored.trading == config.env, replace(stored, trading=config.env)
     device = find_device(config.device)
-    given = read_for_policy(stored, config, request)
-    bars, window, warnings = given.bars, given.window, given.warnings
+    backend = None if request.strategy.on_host else device.backend()
+    read, market, window, warnings = read_for_policy(stored, config, request, backend)
+    bars = market.source
     own_data = request.data is None and not any(is_among(key, ["data"]) for key in request.keys)
     # A study's policy has seen its data to the end, and then every bar is evaluated.
     unseen = _unseen(stored, bars) if own_data else ()
     window = _sealed(config, bars, window) if config.unseal else unseen or window
-    gained, changed = _since_the_run(_as_the_run_read(stored, given.read, config), source) if own_data else (0, False)
+    gained, changed = _since_the_run(stored, read, config, source) if own_data else (0, False)
     only_gained = bar_count(window) <= gained
     if changed:
         warnings.append(f"{bars.source} has changed since the run, so these are not exactly the run's own bars.")
@@ -78,7 +80,7 @@ def evaluate(
     # Computed columns are judged by their function, as in the run.
     remarks = checked_bars(first_columns(bars, len(stored.columns)), config, window).remarks
     bars = replace(bars, remarks=(*remarks, *stored.examine(bars)))
-    read, policy = replace(given.read, remarks=bars.remarks), stored.policy
+    read, policy = replace(read, remarks=bars.remarks), stored.policy
     overlap, overlap_warning = _overlap(stored, bars, window)
     warnings = [*overlap_warning, *warnings]
 
@@ -89,7 +91,6 @@ def evaluate(
         console.say(f"run: {folder}")
         if config.unseal:
             record_opening(source, config, folder)
-        market = given.market(stored, None if request.strategy.on_host else device.backend())
         orders = policy.decide(market, window, config.env).orders
         test = SplitResult("test", MarketData(bars), policy.simulator, window, orders, config.env, config.seed)
         # Every run on these prices has tried the run's own test bars. Other bars were tried by evaluations alone.
@@ -109,28 +110,20 @@ def evaluate(
         return run
 
 
-def _check_settings(stored: StoredPolicy, config: Config, source: Path) -> None:
+def _check_actions(stored: StoredPolicy, config: Config) -> None:
     for name in keys_with(TradingOptions, "of_actions"):
         if (wanted := getattr(config.env, name)) != (trained := getattr(stored.trading, name)):
             raise FoxrlError(
                 f"env.{name}={wanted} would change what the policy's actions mean: it was trained with {trained}. "
                 "Leave it out, or train a new policy with it."
             )
-    if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
-        raise FoxrlError(f"The results would go inside {source}, which is left as it is. Set run_dir to another place.")
-    check_unused(config.run_dir)
 
 
-def _as_the_run_read(stored: StoredPolicy, read: Bars, config: Config) -> Bars:
-    """Read the bars under their seal again, if that may have cut a resampled bar short."""
-    if not config.unseal or not config.data.resample:
-        return read
-    sealed = read_bars(replace(config, unseal=False))
-    return stored.features.applied(sealed) if stored.features else sealed
-
-
-def _since_the_run(read: Bars, source: Path) -> tuple[int, bool]:
-    """How many bars the data has gained at its end, and whether it has changed otherwise."""
+def _since_the_run(stored: StoredPolicy, read: Bars, config: Config, source: Path) -> tuple[int, bool]:
+    """Count the bars that the data has gained at its end, and say whether it has changed otherwise."""
+    if config.unseal and config.data.resample:  # the seal may have cut one of the run's bars short
+        sealed = read_bars(replace(config, unseal=False))
+        read = stored.features.applied(sealed) if stored.features else sealed
     own = without_later_rows(read, source)
     changed = own.digest() != stored_record(source)["data"]["sha256"]
     return (0 if changed else len(read) - len(own)), changed
@@ -149,16 +142,16 @@ def _sealed(config: Config, bars: Bars, read: Window) -> Window:
 
 
 def _unseen(stored: StoredPolicy, bars: Bars) -> Window:
-    first = np.datetime64(max(last for _, last in stored.seen.values()) + 1, "ns")
+    first = stored.seen_span[1] + np.timedelta64(1, "ns")
     return window_between(bars.series, first, max(one.time[-1] for one in bars.series))
 
 
 def _overlap(stored: StoredPolicy, bars: Bars, window: Window) -> tuple[int, list[str]]:
     """By time alone: a file or a symbol may have been renamed, and markets move together."""
-    first, last = min(first for first, _ in stored.seen.values()), max(last for _, last in stored.seen.values())
-    times = np.concatenate([nanoseconds(part.time) for part in parts_of(bars.series, window)])
+    first, last = stored.seen_span
+    times = np.concatenate([part.time for part in parts_of(bars.series, window)])
     count = int(np.count_nonzero((first <= times) & (times <= last)))
-    start, end = (iso_time(np.datetime64(time, "ns"), stored.zoned) for time in (first, last))
+    start, end = iso_time(first, stored.zoned), iso_time(last, stored.zoned)
     warning = (
         f"{count:,} of the {len(times):,} bars overlap in time the bars that trained or chose the policy ({start} to "
         f"{end}). Even another symbol shares the market's moves of that time, so the result may flatter the policy. "

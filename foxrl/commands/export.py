@@ -6,7 +6,6 @@ from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.errors import FoxrlError
 from foxrl.files import replacing, write_json
-from foxrl.live.description import describe_model
 from foxrl.live.guards import ABSTAINS
 from foxrl.store.folder import stored_config
 from foxrl.store.policy import StoredPolicy, read_policy
@@ -29,7 +28,7 @@ def export(overrides: Given) -> None:
             "has no ONNX form. Use foxrl.load_policy, or train with portfolio=none."
         )
     try:
-        from foxrl.live.onnx_graph import build_model
+        from foxrl.live.onnx_graph import build_model, describe_model
     except ImportError as error:
         raise FoxrlError(f"Export needs onnx ({error}). Run `pip install onnx` (the extra onnx).") from None
 

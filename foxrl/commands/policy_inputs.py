@@ -1,8 +1,9 @@
 """A finished run's policy with other bars: which of the run's settings carry over, and what to warn of."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,23 +19,29 @@ from foxrl.data.splits import Rows, Window, parts_of
 from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError, MissingCostError, MissingFeatureError
 from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.records import Record
 from foxrl.limits import is_among, keys_with
 from foxrl.live.guards import ABSTAINS, unlike_training
 from foxrl.sim.market import MarketData
 from foxrl.sim.series import complete, first_columns
-from foxrl.store.folder import stored_config
+from foxrl.store.folder import check_unused, stored_config
 from foxrl.store.policy import StoredPolicy
 
 _NEW_COSTS = "The run's costs change only in `foxrl refit`. Until then, leave the symbol out with data.symbols."
 # Their file is the run's market at a later date, whatever it is called.
 _GOING_ON = ("paper", "refit")
+_GIVING_ORDERS = ("predict", "paper")
 
 
 def named_run(request: Request) -> Path:
     if request.config.run is None:
         raise FoxrlError(f"`foxrl {request.command}` needs a trained policy. Name its folder with run=DIR.")
     return Path(request.config.run)
+
+
+def check_destination(config: Config, source: Path) -> None:
+    if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
+        raise FoxrlError(f"The results would go inside {source}, which is left as it is. Set run_dir to another place.")
+    check_unused(config.run_dir)
 
 
 def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
@@ -95,23 +102,19 @@ def _check_renaming(given: list[str], trained: list[str]) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class PolicyBars:
+class PolicyBars(NamedTuple):
     read: Bars
     # As the policy sees them. A symbol that begins with the run's first test bar has the stored history before it,
     # as it has in a live policy.
-    bars: Bars
-    window: Window  # the rows of `bars` that were read
+    market: MarketData
+    window: Window  # the rows of the market that were read
     warnings: list[str]
-    states: Record  # of the features, from before those rows
-
-    def market(self, stored: StoredPolicy, backend: Backend | None = None) -> MarketData:
-        history = [rows.start for rows in self.window]
-        return MarketData(self.bars, stored.policy.inputs, backend, history=history, state=self.states)
 
 
 def read_columns(stored: StoredPolicy, config: Config, request: Request) -> Bars:
     """The bars, with as many features as the policy has."""
+    if request.command in _GIVING_ORDERS and not request.names_bars:
+        raise FoxrlError(f"`foxrl {request.command}` needs the latest bars. Name their file with data.path=FILE.")
     needs = (
         f"The policy reads the columns {', '.join(stored.columns)}. If the run's features= computed some of "
         "them, name that function again, or give bars to which they have been added."
@@ -121,7 +124,7 @@ def read_columns(stored: StoredPolicy, config: Config, request: Request) -> Bars
     except MissingFeatureError as error:
         raise FoxrlError(f"{error} {needs}") from None
     except MissingCostError as error:
-        if request.command not in ("predict", "paper"):
+        if request.command not in _GIVING_ORDERS:
             raise
         raise FoxrlError(f"{error} {_NEW_COSTS}") from None
     if not stored.columns and not config.env.cost_columns:
@@ -148,16 +151,14 @@ def _present_symbols(config: Config, request: Request) -> Bars:
     return read_bars(replace(config, data=replace(config.data, symbols=kept)), request.data)
 
 
-def read_for_policy(stored: StoredPolicy, config: Config, request: Request) -> PolicyBars:
+def read_for_policy(stored: StoredPolicy, config: Config, request: Request, backend: Backend | None) -> PolicyBars:
     source = read_columns(stored, config, request)
     before, states = zip(*map(stored.lead_in, source.series), strict=True)
     wholes = [*map(complete, stored.extended(before, source.series))]
     if not (begun := [index for index, one in enumerate(wholes) if len(one)]):
         raise FoxrlError(f"{source.source} has too few bars for {stored.features} to give any value. Give more.")
-    series, names = (
-        tuple(wholes[index] for index in begun),
-        source.feature_names + stored.feature_names[len(stored.columns) :],
-    )
+    series = tuple(wholes[index] for index in begun)
+    names = source.feature_names + stored.feature_names[len(stored.columns) :]
     counts = [len(source.series[index]) for index in begun]
     window = tuple(Rows(index, max(len(one) - counts[index], 0), len(one)) for index, one in enumerate(series))
     read = replace(source, series=tuple(parts_of(series, window)), feature_names=names)
@@ -179,5 +180,6 @@ def read_for_policy(stored: StoredPolicy, config: Config, request: Request) -> P
             "their zone as data.timezone."
         )
     found += [ABSTAINS] * stored.policy.abstains
-    bars = replace(read, series=series).noting(*map(Note, notes))
-    return PolicyBars(read, bars, window, found, np.stack(states)[begun])
+    bars, history = replace(read, series=series).noting(*map(Note, notes)), [rows.start for rows in window]
+    market = MarketData(bars, stored.policy.inputs, backend, history=history, state=np.stack(states)[begun])
+    return PolicyBars(read, market, window, found)

@@ -1,18 +1,25 @@
 """`foxrl predict`: the action to take after a file's last bar."""
 
 import json
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from foxrl.commands.policy_inputs import open_policy, read_for_policy
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION
+from foxrl.gpu_kernels.records import record
 from foxrl.live import guards
-from foxrl.live.decision import Decision, describe_size
-from foxrl.live.loading import open_session
+from foxrl.live.decision import Decision, PortfolioDecision, describe_size
+from foxrl.live.portfolio_step import portfolio_decision
+from foxrl.live.symbol_account import SymbolAccount
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.market import MarketData
+from foxrl.sim.portfolio import Portfolio
+from foxrl.sim.simulator import Orders
 from foxrl.store.policy import StoredPolicy
 
 _ASSUMED = (
@@ -27,37 +34,62 @@ _UNFINISHED = (
 
 def predict(overrides: Given) -> None:
     request = Request("predict", overrides)
-    (stored, config), console = open_policy(request), request.console
-    if not request.names_bars:
-        raise FoxrlError("`foxrl predict` needs the latest bars. Name their file with data.path=FILE.")
-    given = read_for_policy(stored, config, request)
-    if (longest := max(map(len, given.bars.series))) <= (warm_up := stored.policy.warm_up):
+    stored, config = open_policy(request)
+    read, market, window, warnings = read_for_policy(stored, config, request, backend=None)
+    bars, policy = market.source, stored.policy
+    if (longest := max(map(len, bars.series))) <= policy.warm_up:
         raise FoxrlError(
-            f"{given.bars.source} has too few bars ({longest}): the policy first decides at bar {warm_up + 1}. Give it "
-            f"{stored.history_bars:,} or more, which is what its inputs look back on."
+            f"{bars.source} has too few bars ({longest}): the policy first decides at bar {policy.warm_up + 1}. Give "
+            f"it {stored.history_bars:,} or more, which is what its inputs look back on."
         )
-    market, policy, series = given.market(stored), stored.policy, given.bars.series
     # No later bar shows whether the last one ends its day.
-    market.bars.read()["ends_day"][market.starts[1:] - 1] = [guards.closes_day(stored, one) for one in series]
-    orders = policy.decide(market, given.window, stored.trading).orders
-    traded = policy.simulator.run(market, given.window, orders, stored.trading)
-    decisions = open_session(stored).last_decisions(market, orders, traded)
-    warnings = given.warnings + _warnings(stored, market, traded) + guards.adjusted_warnings(given.read.series)
-    by_symbol = [one for one in decisions if isinstance(one, Decision)]
+    market.bars.read()["ends_day"][market.starts[1:] - 1] = [guards.closes_day(stored, one) for one in bars.series]
+    orders = policy.decide(market, window, stored.trading).orders
+    traded = policy.simulator.run(market, window, orders, stored.trading)
+    warnings += _warnings(stored, market, traded) + guards.adjusted_warnings(read.series)
 
-    if config.format == "json":
-        content: dict[str, Any] = decisions[0].to_dict() if len(decisions) == 1 else {}
-        content |= {"symbols": {one.symbol: one.to_dict() for one in by_symbol}} if by_symbol else {}
-        said = {"assumed": _ASSUMED, "warnings": warnings, "notes": given.bars.notes}
-        console.say(json.dumps({"format_version": FORMAT_VERSION, **content, **said}, indent=2, allow_nan=False))
+    if isinstance(traded, Portfolio):
+        decision = _last_of_portfolio(stored, market, orders, traded)
+        content, lines = decision.to_dict(), [str(decision), _ASSUMED]
+    else:
+        decisions = _last_of_symbols(stored, market, traded)
+        content = decisions[0].to_dict() if len(decisions) == 1 else {}
+        content["symbols"] = {one.symbol: one.to_dict() for one in decisions}
+        lines = [*map(_with_position, decisions), _ASSUMED]
+        if any(one.order for one in decisions):
+            lines.append("Units, stops and targets depend on the fill, and are estimated from the last close.")
+    print_answer(request, content | {"assumed": _ASSUMED, "warnings": warnings, "notes": bars.notes}, lines)
+
+
+def print_answer(request: Request, content: dict[str, Any], lines: list[str]) -> None:
+    """Print `content` as JSON, or else its notes and warnings and then the lines."""
+    console = request.console
+    if request.config.format == "json":
+        console.say(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False))
         return
-    for note in given.bars.notes:
+    for note in content["notes"]:
         console.say(f"note: {note}")
-    for warning in warnings:
+    for warning in content["warnings"]:
         console.warn(warning)
-    console.say("\n".join([*map(_with_position, by_symbol), _ASSUMED] if by_symbol else [str(decisions[0]), _ASSUMED]))
-    if any(one.order for one in by_symbol):
-        console.say("Units, stops and targets depend on the fill, and are estimated from the last close.")
+    console.say("\n".join(lines))
+
+
+def _last_of_symbols(stored: StoredPolicy, market: MarketData, traded: Accounts) -> list[Decision]:
+    account, found = SymbolAccount(stored), []
+    for index, (series, own) in enumerate(zip(market.series, traded.each, strict=True)):
+        decision = account.decide(market, index, series, record("LiveAccount", account=own.account, orders=own.orders))
+        found.append(replace(decision, equity=float(own.equity[-1])))  # after any fill at the close
+    return found
+
+
+def _last_of_portfolio(
+    stored: StoredPolicy, market: MarketData, orders: Orders, traded: Portfolio
+) -> PortfolioDecision:
+    present = np.array([one.time[-1] == traded.times[-1] for one in market.series])
+    weights = np.where(present, [own[-1] for own in orders], np.nan)
+    reached = present & ~market.bars.read()["ends_day"][market.starts[1:] - 1].astype(bool)
+    held = np.where(reached, [own.held[-1] for own in traded.each], traded.positions["account"]["units"])
+    return portfolio_decision(stored, market, weights, held, traded.positions, traded.equity[-1])
 
 
 def _with_position(decision: Decision) -> str:

@@ -8,25 +8,23 @@ from pathlib import Path
 from foxrl.agents.run_stats import RunStats, throughput
 from foxrl.agents.strategy import Monitor
 from foxrl.commands.inputs import checked_bars, dataset, introduce
-from foxrl.commands.policy_inputs import named_run, open_policy, read_columns
+from foxrl.commands.policy_inputs import check_destination, named_run, open_policy, read_columns
 from foxrl.commands.request import Request
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
-from foxrl.data.bars import Bars
-from foxrl.data.calendar import iso_time, nanoseconds
+from foxrl.data.bars import Bars, timeline
+from foxrl.data.calendar import iso_time
 from foxrl.data.splits import whole_window
-from foxrl.errors import FoxrlError
 from foxrl.files import replacing
 from foxrl.gpu_kernels.devices import find_device
-from foxrl.live.bar import named_as
-from foxrl.live.guards import ABSTAINS, other_bar_length
+from foxrl.live.guards import ABSTAINS, continuation
 from foxrl.live.paper.journal import JOURNAL, PAPER, STATE, locked_paper
 from foxrl.live.paper.trading import PaperTrading
 from foxrl.report.console import Console
 from foxrl.results.publish import publish
 from foxrl.results.ranking import REAL
 from foxrl.results.verdict import of_a_refit
-from foxrl.store.folder import check_unused, open_run, stored_config
+from foxrl.store.folder import open_run, stored_config
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.trials import earlier_trials
 from foxrl.validation.cross_validate import cross_validate
@@ -38,11 +36,13 @@ def refit(overrides: Given) -> None:
     request = Request("refit", overrides)
     (old, config), source, console = open_policy(request), named_run(request), request.console
     config = _as_a_study(config, stored_config(source, "run"), request)
-    if Path(config.run_dir or "runs").resolve().is_relative_to(source.resolve()):
-        raise FoxrlError(f"The new run would go inside {source}, which is left as it is. Set run_dir to another place.")
-    check_unused(config.run_dir)
-    device, bars = find_device(config.device), named_as(read_columns(old, config, request), old.seen)
-    _check_bars(old, bars, source, console)
+    check_destination(config, source)
+    device, bars = find_device(config.device), continuation(old, read_columns(old, config, request), old.seen)
+    (first, last), times = old.seen_span, timeline(bars.series)
+    if times[0] > first or times[-1] < last:
+        console.warn(
+            f"{bars.source} lacks some of the time that {source} learned from, and the refit learns from it alone."
+        )
     bars = checked_bars(bars, config, whole_window(bars.series))
     design = study_design(config, dataset(request, bars), request.strategy, device.kind)
 
@@ -64,9 +64,9 @@ def refit(overrides: Given) -> None:
         verdict = of_a_refit(evidence.splits[-1], evidence.verdict.doubts)
         publish(folder, design.config, design.strategy, device, evidence.splits, verdict, facts, policy)
 
-    last = iso_time(max(one.time[-1] for one in bars.series), bars.zoned)
     if policy.policy.learns:
-        console.say(f"The new policy has learned from the bars up to {last}, so it has no test result of its own.")
+        latest = iso_time(times[-1], bars.zoned)
+        console.say(f"The new policy has learned from the bars up to {latest}, so it has no test result of its own.")
     console.say(f"It takes over the states that the old one saved{', and its paper journal' * bool(papers)}.")
     console.say(f"From now on, name this folder: run={folder}")
     if policy.policy.abstains:
@@ -85,23 +85,6 @@ def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
     seeds = config.train.agents if config.train.agents > 1 else config.study.seeds
     config.train.agents, config.train.stop_on_collapse, config.train.diagnostics = 1, False, False
     return replace(config, run=None, data=data, study=replace(config.study, folds=folds, seeds=seeds, nulls=0))
-
-
-def _check_bars(old: StoredPolicy, bars: Bars, source: Path, console: Console) -> None:
-    """The new policy must be able to go on with the old one's history."""
-    if bars.zoned != old.zoned:
-        raise FoxrlError(
-            f"The times of {bars.source} have {'a' if bars.zoned else 'no'} zone, unlike those of {source}. Give them "
-            "as that run had them, or train a new run."
-        )
-    if other := other_bar_length(old, max(bars.series, key=len)):
-        raise FoxrlError(other)
-    stamps = [nanoseconds(one.time) for one in bars.series]
-    firsts, lasts = zip(*old.seen.values(), strict=True)
-    if min(own[0] for own in stamps) > min(firsts) or max(own[-1] for own in stamps) < max(lasts):
-        console.warn(
-            f"{bars.source} lacks some of the time that {source} learned from, and the refit learns from it alone."
-        )
 
 
 def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, console: Console) -> dict[str, bytes]:

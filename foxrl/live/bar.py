@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -16,10 +16,12 @@ from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
 from foxrl.errors import FoxrlError
+from foxrl.live.guards import check_zone
 from foxrl.sim.series import first_columns, from_table
 from foxrl.store.policy import StoredPolicy
 
 _INDEX = "Index"  # as `itertuples` calls it
+_BAR_TYPES = (Mapping, pd.Series, pd.DataFrame, tuple)
 _ISO_DATE, _TIME_OF_DAY = re.compile(r"\s*\d{4}-\d\d-\d\d"), re.compile(r"\s*\d\d?:\d\d")
 
 
@@ -79,19 +81,8 @@ def read_history(bars: Any, stored: StoredPolicy) -> Bars:
     # So that they get the times that `read_bar` would give them.
     zone = None if isinstance(bars, Bars) or stored.hours.date_zone == "UTC" else stored.hours.date_zone
     read = load_bars(bars, features=list(stored.columns), timezone=zone)
-    if read.zoned != stored.zoned:
-        raise FoxrlError(
-            f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
-            + ("Give them on the clock of the training bars." if read.zoned else "Use load_bars(..., timezone=).")
-        )
+    check_zone(stored, read)
     return first_columns(read, len(stored.columns))
-
-
-def named_as(bars: Bars, known: Collection[str]) -> Bars:
-    """A lone symbol that is named after its file is the one that is known, whatever the file is called."""
-    if len(bars.series) == len(known) == 1 and "symbol" not in bars.columns:
-        return replace(bars, series=(replace(bars.series[0], symbol=min(known)),))
-    return bars
 
 
 def finite_number(value: Any, what: str) -> float:
@@ -119,15 +110,11 @@ def _labelled(bars: Any) -> list[tuple[str, Any]]:
             return [("", {"Index": time, **row}) for time, row in rows]
         roles = {found[0] for name in frame.columns if (found := meaning(str(name)))}
         return [(label if isinstance(label, str) and "symbol" not in roles else "", row) for label, row in rows]
-    if isinstance(bars, Mapping) and all(map(_is_bar, bars.values())):
+    if isinstance(bars, Mapping) and all(isinstance(bar, _BAR_TYPES) for bar in bars.values()):
         return [(str(label), bar) for label, bar in bars.items()]
     if isinstance(bars, list) or (isinstance(bars, tuple) and not hasattr(bars, "_asdict")):
         return [("", bar) for bar in bars]
     return [("", bars)]
-
-
-def _is_bar(value: Any) -> bool:
-    return isinstance(value, Mapping | pd.Series | pd.DataFrame | tuple)
 
 
 def _fields(bar: Any) -> Mapping[Any, Any]:

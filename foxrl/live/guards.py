@@ -1,12 +1,12 @@
 """What a live session refuses or warns of: bars that cannot follow the last, and bars unlike those of training."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from foxrl.data.bars import PRICES, Series
+from foxrl.data.bars import PRICES, Bars, Series
 from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.errors import FoxrlError
 from foxrl.live.state import SymbolState
@@ -29,6 +29,7 @@ _WANDERING = 4.0
 _CLOCK_SLACK = np.timedelta64(32, "D")
 # A fill may lie outside a vendor's range, but not by this factor.
 _FILL_SLACK = 1.5
+ENOUGH_BARS = 5  # to show their usual length, and how many go into a resampled one
 
 
 class JumpError(FoxrlError):
@@ -72,6 +73,27 @@ def _check_date(stored: StoredPolicy, history: Series, new: Series) -> None:
             f"The bar{_of(new)} at {iso_time(times[1], stored.zoned)} is dated in the "
             f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct it."
         )
+
+
+def check_zone(stored: StoredPolicy, bars: Bars) -> None:
+    if bars.zoned != stored.zoned:
+        raise FoxrlError(
+            f"The times of {bars.source} have a zone, unlike the policy's. Give them on the clock of the training bars."
+            if bars.zoned
+            else f"The times of {bars.source} have no zone, unlike the policy's. Give it as data.timezone, or as "
+            "load_bars(..., timezone=)."
+        )
+
+
+def continuation(stored: StoredPolicy, bars: Bars, known: Collection[str]) -> Bars:
+    """Give a later file of the `known` symbols under their names. Refuse bars that could not go on with a history."""
+    check_zone(stored, bars)
+    if len(longest := max(bars.series, key=len)) >= ENOUGH_BARS and (other := other_bar_length(stored, longest)):
+        raise FoxrlError(other)
+    # A lone symbol that is named after its file is the one that is known, whatever the file is called.
+    if len(bars.series) == len(known) == 1 and "symbol" not in bars.columns:
+        return replace(bars, series=(replace(longest, symbol=min(known)),))
+    return bars
 
 
 def check_fill_price(price: float, last_close: float, low: float, high: float, what: str = "fill_price") -> None:
@@ -158,9 +180,8 @@ def is_short(stored: StoredPolicy, bars_seen: int) -> bool:
 
 def too_short(stored: StoredPolicy, seen: Mapping[str, int]) -> str | None:
     """Warn if the policy has seen too few bars of some symbols."""
-    if not (
-        counts := [f"{name}: {bars:,}".removeprefix(": ") for name, bars in seen.items() if is_short(stored, bars)]
-    ):
+    counts = [f"{name}: {bars:,}".removeprefix(": ") for name, bars in seen.items() if is_short(stored, bars)]
+    if not counts:
         return None
     return (
         f"With fewer than {stored.history_bars:,} bars ({some_of(counts)}), the policy's inputs use a shorter history "

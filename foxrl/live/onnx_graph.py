@@ -1,5 +1,6 @@
-"""A stored policy as an ONNX model, from unscaled observations to actions. It mirrors action_values.cuh."""
+"""A policy as an ONNX model from unscaled observations to actions, which mirrors action_values.cuh, and policy.json."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ from foxrl.agents.forecast.terms import SLOW
 from foxrl.agents.qnet.ensemble import Ensemble
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.sizing.actions import ActionPolicy
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN
-from foxrl.sim.observation import ObservationSpec
+from foxrl.data.calendar import SECOND_NS
+from foxrl.files import FORMAT_VERSION
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN, WARMUP
+from foxrl.sim.observation import Inputs, ObservationSpec, observation_names
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.rules import HOLD, closing_action
+from foxrl.sim.rules import HOLD, closing_action, decode_action
+from foxrl.store.policy import StoredPolicy
 from foxrl.version import __version__
 
 # The oldest that have LayerNormalization, so that old runtimes load the model.
@@ -80,6 +84,47 @@ def build_model(policy: ActionPolicy, trading: TradingOptions, columns: int) -> 
     return model
 
 
+def describe_model(stored: StoredPolicy) -> dict[str, Any]:
+    trading, facts, inputs = stored.trading, stored.policy.facts(), stored.policy.inputs
+    columns = observation_names(stored.feature_names)[: ObservationSpec(len(stored.feature_names), inputs).size]
+    return {
+        "format_version": FORMAT_VERSION,
+        "weights_sha256": stored.sha256,
+        "members": facts["members"],
+        "abstains": facts["abstains"],
+        "inputs": [
+            {
+                "name": "observation",
+                "type": "float32",
+                "shape": ["rows", len(columns)],
+                "columns": columns,
+                "env": f"foxrl/Trading-v{int(inputs >= Inputs.V1)}",
+                "meaning": "As Decision.observation and that Gymnasium env give it (docs/observations.md). The model "
+                "scales it. Hold is chosen only if the position is exactly 0, or plus or minus one of trading.sizes.",
+            }
+        ],
+        "outputs": [
+            {"name": "action", "type": "int64", "shape": ["rows"], "meaning": "An index into `actions`."},
+            {
+                "name": "q_values",
+                "type": "float32",
+                "shape": ["rows", trading.action_count],
+                "meaning": "Each action's value in reward units, after its known cost.",
+            },
+        ],
+        "actions": [
+            {"action": action, **decode_action(trading, action)._asdict()} for action in range(trading.action_count)
+        ],
+        "bars": {
+            "seconds": stored.hours.bar_ns / SECOND_NS,
+            "zoned": stored.zoned,
+            "warm_up": WARMUP,
+            "history": stored.history_bars,
+        },
+        "trading": asdict(trading),
+    }
+
+
 def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
     apart = sizes - sizes.mean()
     line = node("MatMul", values, np.outer(apart / (apart @ apart), sizes))
@@ -95,9 +140,8 @@ def _forecast_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float
         a, b, mask = effect["term"].item()
         value = node("Gather", "observation", [ACCOUNT_FEATURES + a], axis=1)
         if mask:
-            value = node(
-                "Gather", [float(mask >> bit & 1) for bit in range(32)], node("Cast", value, to=TensorProto.INT64)
-            )
+            bits = [float(mask >> bit & 1) for bit in range(32)]
+            value = node("Gather", bits, node("Cast", value, to=TensorProto.INT64))
         elif b >= 0:
             value = node("Mul", value, node("Gather", "observation", [ACCOUNT_FEATURES + b], axis=1))
         slope = effect["slope"] * sizing["slow" if effect["group"] == SLOW else "fast"]

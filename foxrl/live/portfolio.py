@@ -11,14 +11,10 @@ from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import DTYPES, Record
 from foxrl.live.bar import finite_number, read_bars, split_ratio
 from foxrl.live.decision import Fill, PortfolioDecision
-from foxrl.live.portfolio_step import TOTALS, Step, portfolio_decision
+from foxrl.live.portfolio_step import TOTALS, Step
 from foxrl.live.session import Arrival, Report, Session
 from foxrl.live.state import State, SymbolState
-from foxrl.sim.accounts import Accounts
-from foxrl.sim.market import MarketData
-from foxrl.sim.portfolio import Portfolio
 from foxrl.sim.series import complete
-from foxrl.sim.simulator import Orders
 
 
 class PortfolioSession(Session[PortfolioDecision]):
@@ -54,14 +50,6 @@ class PortfolioSession(Session[PortfolioDecision]):
         ended = _among(ended, [*new, *self._state.symbols], "ended")
         return self.advance(Arrival(new, splits, accepted, ended, ends_day, _report(units, fill_prices, equity)))
 
-    def last_decisions(self, market: MarketData, orders: Orders, traded: Accounts) -> list[PortfolioDecision]:
-        assert isinstance(traded, Portfolio)
-        present = np.array([one.time[-1] == traded.times[-1] for one in market.series])
-        weights = np.where(present, [own[-1] for own in orders], np.nan)
-        reached = present & ~market.bars.read()["ends_day"][market.starts[1:] - 1].astype(bool)
-        held = np.where(reached, [own.held[-1] for own in traded.each], traded.positions["account"]["units"])
-        return [portfolio_decision(self._stored, market, present, weights, held, traded.positions, traded.equity[-1])]
-
     def _trade(self, before: State, now: State, arrival: Arrival) -> tuple[State, PortfolioDecision, list[Fill]]:
         if any(len(complete(now.symbols[name].history)) for name in arrival.bars):
             return Step(self._stored, now, arrival).run()
@@ -81,16 +69,13 @@ class PortfolioSession(Session[PortfolioDecision]):
                 state.symbols.setdefault(lead_in.symbol, self._starting(lead_in.symbol, history, features))
         return state
 
-    def _flat_position(self, cash: float) -> Record:
-        """Give a flat position, with the weights that env.delay holds back and the policy's own memory."""
+    def _flat_account(self, cash: float) -> tuple[Record, Record]:
+        """Lay a position out with the weights that env.delay holds back, and with the policy's own memory."""
         memory, delay = self._stored.policy.memory_type(len(self._stored.feature_names)), self._stored.trading.delay
         fields = [("account", DTYPES["Account"]), ("wanted", "f8"), ("waits", "i4"), ("started", "?")]
         position = np.zeros((), [*fields, ("weights", "f8", (delay,)), ("memory", memory)])
         position["weights"] = np.nan
-        return position
-
-    def _flat_totals(self, cash: float) -> Record:
-        return np.array((cash, (cash, 0, 0)), TOTALS)
+        return position, np.array((cash, (cash, 0, 0)), TOTALS)
 
     def _has_order(self, position: Record) -> bool:
         return bool(position["waits"] and position["wanted"])

@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from foxrl.agents.policy import AccountState
 from foxrl.data.bars import Floats
@@ -38,7 +38,9 @@ class Step:
         begun = [name for name, one in state.symbols.items() if len(complete(one.history))]
         self._names = names = sorted(begun, key=lambda name: (places.get(name, len(places)), name))
         symbols, self._present = [state.symbols[name] for name in names], np.isin(names, list(arrival.bars))
-        states, self._kept = (np.stack([getattr(one, name) for one in symbols]) for name in ("features", "position"))
+        # np.stack would take a millisecond to compare the structs' types.
+        states = np.array([one.features for one in symbols], stored.feature_states.dtype)
+        self._kept = np.array([one.position for one in symbols], symbols[0].position.dtype)
         self._market = market = stored.market([one.history for one in symbols], self._present.tolist(), states)
         self._rows, self._bars = market.starts[1:] - 1, market.bars.read()
         events = {name: known_event(stored.events, bar) for name, bar in arrival.bars.items()}
@@ -70,9 +72,7 @@ class Step:
             for index, name in enumerate(self._names)
         }
         totals = np.array((account.arguments["rules"]["cash"], account.buffers["snapshot"].read()), TOTALS)
-        decision = portfolio_decision(
-            self._stored, self._market, self._present, weights, held, positions, account.equity
-        )
+        decision = portfolio_decision(self._stored, self._market, weights, held, positions, account.equity)
         return State(symbols, totals), decision, [] if report else self._fills(account)
 
     def _account(self) -> SharedAccount:
@@ -163,20 +163,13 @@ class Step:
 
 
 def portfolio_decision(
-    stored: StoredPolicy,
-    market: MarketData,
-    present: NDArray[np.bool_],
-    weights: Floats,
-    held: Floats,
-    positions: Record,
-    equity: float,
+    stored: StoredPolicy, market: MarketData, weights: Floats, held: Floats, positions: Record, equity: float
 ) -> PortfolioDecision:
     """Describe a market's last time, given by symbol the units before the orders and the Positions after them."""
-    symbols, seen, last = (
-        market.source.symbols,
-        market.state["symbol"]["bars"],
-        market.bars.read()[market.starts[1:] - 1],
-    )
+    symbols, seen = market.source.symbols, market.state["symbol"]["bars"]
+    last = market.bars.read()[market.starts[1:] - 1]
+    time = market.panels[0].schedule.times[-1]
+    present = np.array([one.time[-1] == time for one in market.series])
     goes_flat = (last["ends_day"] != 0) & (last["halted"] == 0) & present
     # An order that does not wait has filled at the close.
     filled = positions["account"]["units"] - held
@@ -186,7 +179,7 @@ def portfolio_decision(
         return tuple(compress(symbols, present & np.asarray(chosen)))
 
     return PortfolioDecision(
-        time=pd.Timestamp(market.panels[0].schedule.times[-1], tz="UTC" if stored.zoned else None),
+        time=pd.Timestamp(time, tz="UTC" if stored.zoned else None),
         weights=dict(compress(zip(symbols, weights.tolist(), strict=True), ~np.isnan(weights))),
         orders=dict(compress(zip(symbols, orders.tolist(), strict=True), orders)),
         units=dict(zip(symbols, held.tolist(), strict=True)),

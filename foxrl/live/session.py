@@ -20,10 +20,7 @@ from foxrl.live import guards
 from foxrl.live.bar import finite_number, read_history
 from foxrl.live.decision import Decision, Fill, PortfolioDecision
 from foxrl.live.state import State, SymbolState, from_fields, reading_state, write_state
-from foxrl.sim.accounts import Accounts
-from foxrl.sim.market import MarketData
 from foxrl.sim.series import complete, no_bars
-from foxrl.sim.simulator import Orders
 from foxrl.store.policy import StoredPolicy
 
 D = TypeVar("D", Decision, PortfolioDecision)
@@ -61,14 +58,13 @@ class Session(ABC, Generic[D]):
 
     def __init__(self, stored: StoredPolicy) -> None:
         self._stored, self._warned = stored, frozenset[str]()  # of a short history
-        self._state = self._flat({}, stored.trading.cash)
+        self._flat_position, totals = self._flat_account(stored.trading.cash)
+        self._state = State({}, totals)
         self.fills: list[Fill] = []  # those that the latest step simulated
 
     @abstractmethod
-    def _flat_position(self, cash: float) -> Record: ...
-
-    @abstractmethod
-    def _flat_totals(self, cash: float) -> Record: ...
+    def _flat_account(self, cash: float) -> tuple[Record, Record]:
+        """Give a symbol's position and the totals, with nothing held or ordered."""
 
     @abstractmethod
     def _has_order(self, position: Record) -> bool: ...
@@ -76,10 +72,6 @@ class Session(ABC, Generic[D]):
     @abstractmethod
     def _trade(self, before: State, now: State, arrival: Arrival) -> tuple[State, D, list[Fill]]:
         """Settle the last orders in the new bars, and decide at their close. `now` is `before` with those bars."""
-
-    @abstractmethod
-    def last_decisions(self, market: MarketData, orders: Orders, traded: Accounts) -> list[D]:
-        """Give the decisions at the last bars of a backtest, as if it had stepped through them."""
 
     @property
     def history_bars(self) -> int:
@@ -150,7 +142,7 @@ class Session(ABC, Generic[D]):
 
     def restore(self, content: dict[str, Any], version: int) -> None:
         """Undo `content`. Call it within `reading_state`, which words whatever is wrong."""
-        stored, position_type = self._stored, self._flat_position(1).dtype
+        stored, position_type = self._stored, self._flat_position.dtype
         content = migrations.live_state(content, version, len(stored.feature_names), stored.trading.delay)
         symbols = [SymbolState.read(one, stored, position_type) for one in content["symbols"]]
         self._state = State(self._keyed(symbols), from_fields(content["totals"], self._state.totals.dtype))
@@ -163,13 +155,13 @@ class Session(ABC, Generic[D]):
         return {one.symbol: one for one in bars.series}
 
     def _flat(self, symbols: Mapping[str, SymbolState], cash: float) -> State:
-        emptied = {key: replace(one, position=self._flat_position(cash)) for key, one in symbols.items()}
-        return State(emptied, self._flat_totals(cash))
+        position, totals = self._flat_account(cash)
+        return State({key: replace(one, position=position) for key, one in symbols.items()}, totals)
 
     def _starting(self, key: str, history: Series, features: Record) -> SymbolState:
         """Give a symbol this history. It keeps its account, if it has one."""
         known, ends_day = self._state.symbols.get(key), bool(len(history)) and guards.closes_day(self._stored, history)
-        return SymbolState(history, features, known.position if known else self._flat_position(0), ends_day)
+        return SymbolState(history, features, known.position if known else self._flat_position, ends_day)
 
     def _warm_up(self, given: Mapping[str, Series], kept: dict[str, SymbolState]) -> None:
         stored, series = self._stored, list(given.values())

@@ -9,22 +9,56 @@ import numpy as np
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.records import DTYPES, Record
+from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.records import DTYPES, Record, record
 from foxrl.live.bar import finite_number, read_bar, split_ratio
 from foxrl.live.decision import Decision, Fill
-from foxrl.live.rolling_market import RollingMarket
 from foxrl.live.session import Arrival, Report, Session
 from foxrl.live.state import IMPOSSIBLE, State, SymbolState
-from foxrl.live.symbol_account import SymbolAccount, priced_bar
-from foxrl.sim.accounts import Accounts
-from foxrl.sim.market import MarketData
-from foxrl.sim.rules import new_account
-from foxrl.sim.series import complete, no_bars
-from foxrl.sim.simulator import Orders
+from foxrl.live.symbol_account import SymbolAccount
+from foxrl.sim.costs import cost_rows
+from foxrl.sim.market import MarketData, user_columns
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.panel import dates_of
+from foxrl.sim.rules import HOLD, new_account
+from foxrl.sim.series import HISTORY, complete, from_table, no_bars
+from foxrl.sim.table import blank_table, write_rows
 from foxrl.store.policy import StoredPolicy
 
 # At the last close: the account, the action decided there, and the earlier ones that are delayed or waiting.
 _POSITION = np.dtype([("account", DTYPES["Account"]), ("orders", DTYPES["Orders"]), ("action", "i4")])
+# The last bar, and the history of the one before it.
+_ROWS = HISTORY + 1
+
+
+class RollingMarket(MarketData):
+    """One symbol's latest bars in buffers that are built once, which keeps a step short.
+
+    The bars end at its last row, however few they are. Its `series` is only a stand-in for them.
+    """
+
+    def __init__(self, stored: StoredPolicy) -> None:
+        columns, self._trading = len(stored.feature_names), stored.trading
+        blank = from_table("", range(_ROWS), np.ones((_ROWS, 5 + columns)))
+        super().__init__(Bars((blank,), stored.feature_names), stored.policy.inputs, history=[_ROWS - 1])
+        self._table = blank_table(_ROWS, self.backend) | {"bars": self.bars}
+        self._table["columns"] = self.backend.zeros((_ROWS, columns), np.float32)
+        self._costs = self.backend.zeros(_ROWS, "Costs") if stored.trading.costs_vary else None
+
+    def cost_table(self, trading: TradingOptions) -> Buffer | None:
+        return self._costs
+
+    def show(self, history: Series, end_days: tuple[bool, bool], state: Record) -> None:
+        """Compute the last bar's features, given whether it and the one before end their days, and the state before."""
+        history, arrays = history[-_ROWS:], {name: buffer.read() for name, buffer in self._table.items()}
+        first = _ROWS - len(history)
+        arrays["bars"]["elapsed_days"][first] = arrays["changes"][first] = 0  # a first bar has none
+        write_rows(history, first, arrays["bars"], arrays)
+        arrays["bars"]["ends_day"][-2:], arrays["columns"][-1] = end_days, user_columns(history.features[-1])
+        if self._costs:
+            self._costs.read()[first:] = cost_rows(self._trading, history, self.source.feature_names)
+        self.panels[0].schedule.buffer(self.backend, "dates").write(dates_of(history.time[-1:]))
+        self.state = self._compute(self._table, np.reshape(state, 1))
 
 
 class SymbolSession(Session[Decision]):
@@ -34,7 +68,7 @@ class SymbolSession(Session[Decision]):
         super().__init__(stored)
         self._key, self._market, self._account = symbol, RollingMarket(stored), SymbolAccount(stored)
         blank = no_bars(symbol, len(stored.feature_names)), np.zeros((), stored.feature_states.dtype)
-        self._state.symbols[symbol] = SymbolState(*blank, self._flat_position(stored.trading.cash))
+        self._state.symbols[symbol] = SymbolState(*blank, self._flat_position)
 
     def step(
         self,
@@ -67,44 +101,30 @@ class SymbolSession(Session[Decision]):
         bars, splits = {key: self._named(new)}, {} if split is None else {key: split_ratio(split)}
         return self.advance(Arrival(bars, splits, [key] if accept_jump else [], (), ends_day, report))
 
-    def last_decisions(self, market: MarketData, orders: Orders, traded: Accounts) -> list[Decision]:
-        found = []
-        for index, (series, own) in enumerate(zip(market.series, traded.each, strict=True)):
-            assert own.orders is not None
-            decision = self._account.decide(market, index, series, own.account, own.orders)
-            found.append(replace(decision, equity=float(own.equity[-1])))  # after any fill at the close
-        return found
-
     def _trade(self, before: State, now: State, arrival: Arrival) -> tuple[State, Decision, list[Fill]]:
-        key, market, trading, books = self._key, self._market, self._stored.trading, self._account
-        last, one, report = before.symbols[key], now.symbols[key], arrival.report
+        key, market, account, report = self._key, self._market, self._account, arrival.report
+        last, one = before.symbols[key], now.symbols[key]
         begun = complete(one.history)
         # Until its computed features have begun, each bar stands alone, and the policy is warming up.
         shown = begun or replace(one.history[-1:], features=np.nan_to_num(one.history.features[-1:]))
         market.show(shown, (last.ends_day, one.ends_day), one.features)
-        bar = priced_bar(market, trading, -1)
-        earlier = priced_bar(market, trading, -2) if len(shown) > 1 else bar
-        if report is None:
-            position, fills = books.simulated(last.position, earlier, bar) if len(shown) > 1 else (last.position, [])
-        else:
-            given = report.units[key], report.prices.get(key), report.equity, key in arrival.accepted
-            position, fills = books.reported(last.position, earlier, bar, *given), []
-        decision = books.decide(market, 0, shown, position["account"], position["orders"])
-        position = position.copy()
-        position["action"] = decision.action
-        if report is None and trading.fill == "close":
-            equity, at_close = books.filled_at_close(position, bar)
-            decision, fills = replace(decision, equity=equity), fills + at_close
+        bar = account.priced_bar(market, -1)
+        earlier = account.priced_bar(market, -2) if len(shown) > 1 else bar
+        position, fills = last.position, []
+        if report is not None:
+            position = account.reported(position, earlier, bar, report, key in arrival.accepted)
+        elif len(shown) > 1:
+            position, fills = account.run("advance_account", position, earlier, bar), account.fills(shown.symbol)
+        decision = account.decide(market, 0, shown, position)
+        position = np.array((position["account"], position["orders"], decision.action), _POSITION)
+        if report is None and self._stored.trading.fill == "close":
+            equity = float(account.run("preview_close", position, bar)["account"]["equity"])
+            decision, fills = replace(decision, equity=equity), fills + account.fills(shown.symbol)
         after = replace(one, features=market.state[0] if begun else one.features, position=position)
-        return State({key: after}, now.totals), decision, [Fill(one.history.symbol, *fill) for fill in fills]
+        return State({key: after}, now.totals), decision, fills
 
-    def _flat_position(self, cash: float) -> Record:
-        position = np.zeros((), _POSITION)
-        position["account"] = new_account(cash)
-        return position
-
-    def _flat_totals(self, cash: float) -> Record:
-        return np.zeros((), np.dtype([]))
+    def _flat_account(self, cash: float) -> tuple[Record, Record]:
+        return np.array((new_account(cash), record("Orders"), HOLD), _POSITION), np.zeros((), np.dtype([]))
 
     def _has_order(self, position: Record) -> bool:
         return bool(position["action"] or position["orders"]["due"] or position["orders"]["delayed"].any())
@@ -127,9 +147,8 @@ class SymbolSession(Session[Decision]):
                 f"load_policy(..., symbol={bars.symbols[0]!r})."
             )
         # Without a column of symbols, the name is only the file's.
-        return {
-            self._key: self._named(bars.series[0] if "symbol" in bars.columns else replace(bars.series[0], symbol=""))
-        }
+        series = bars.series[0] if "symbol" in bars.columns else replace(bars.series[0], symbol="")
+        return {self._key: self._named(series)}
 
     def _named(self, series: Series) -> Series:
         own = self._state.symbols[self._key].history.symbol

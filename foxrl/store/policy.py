@@ -68,6 +68,11 @@ class StoredPolicy:
         """Name the features that the bars have to bring."""
         return self.feature_names[: len(self.feature_names) - len(self.features.names if self.features else ())]
 
+    @property
+    def seen_span(self) -> tuple[np.datetime64, np.datetime64]:
+        firsts, lasts = np.array(list(self.seen.values()), "M8[ns]").T
+        return firsts.min(), lasts.max()
+
     @cached_property
     def history_bars(self) -> int:
         """Count the bars that it needs of a symbol, which is no more than it had in training."""
@@ -108,9 +113,8 @@ class StoredPolicy:
         """Make the market that the policy decides on. Each series has that many bars after its feature state."""
         shown = tuple(map(complete, series))
         history = [max(len(one) - count, 0) for one, count in zip(shown, new_bars, strict=True)]
-        return MarketData(
-            Bars(shown, self.feature_names, self.zoned), self.policy.inputs, history=history, state=states
-        )
+        bars = Bars(shown, self.feature_names, self.zoned)
+        return MarketData(bars, self.policy.inputs, history=history, state=states)
 
     def save(self, folder: Path) -> None:
         content = {name: getattr(self, name) for name in (*_PLAIN, "feature_names", "seen", "predecessors")}
@@ -131,9 +135,8 @@ class StoredPolicy:
         own = own_strategy(strategy or code["strategy"]) if "strategy" in code else None
         setup = Setup(trading, len(names), own, network if "agent.network" in code else None)
         # Features that are not given again have to come with the bars.
-        computed = (
-            Features.read(content["features"], own_features(features)) if content["features"] and features else None
-        )
+        described = content["features"]
+        computed = Features.read(described, own_features(features)) if described and features else None
         policy = POLICIES[content["kind"]].load(content, setup)
         policy.verify()
         return StoredPolicy(

@@ -44,8 +44,9 @@ class TradingHours:
     def holes(self, times: NDArray[np.datetime64]) -> NDArray[np.bool_]:
         """For each time but the first, whether bars are missing before it."""
         stamps = nanoseconds(times)
-        if not self.open_slots:
-            return np.diff(stamps) > max(_WEEK_NS, 1.6 * self.bar_ns)
+        steps = stamps[1:] - stamps[:-1]
+        if not self.open_slots or steps.max(initial=0) <= self.bar_ns:  # bars in a row pass over no slot
+            return steps > max(_WEEK_NS, 1.6 * self.bar_ns)
         return self._missed(stamps) > np.where(_same_date(stamps), self.missed_within, self.missed_across)
 
     def ends_day(self, times: NDArray[np.datetime64]) -> NDArray[np.bool_]:

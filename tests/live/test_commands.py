@@ -315,7 +315,7 @@ def test_a_policy_with_computed_features_says_which_columns_it_needs(plain, tmp_
         assert main([name, f"run={study}", f"run_dir={tmp_path / name}"]) == 2
         assert "reads the columns swing. If the run's features= computed" in capsys.readouterr().err
     assert main(["study", f"resume={study}"]) == 2
-    assert "If it had features=" in capsys.readouterr().err
+    assert "Give it again: as features=module:name" in capsys.readouterr().err
     assert main(["predict", f"run={study}", saved(plain.frame.join(features(plain.frame)), tmp_path / "all.csv")]) == 0
 
 

@@ -111,7 +111,7 @@ def test_a_killed_call_loses_nothing_and_repeats_nothing(shared, moment, monkeyp
             append(arguments[0], arguments[1][:100], arguments[2])
         raise KeyboardInterrupt
 
-    places = {"before saving": (paper_trading, "write_state"), "before printing": (paper, "_print_text")}
+    places = {"before saving": (paper_trading, "write_state"), "before printing": (paper, "print_answer")}
     with monkeypatch.context() as patch:
         patch.setattr(*places.get(moment, (paper_trading, "append_once")), kill)
         assert killed.command("paper", FIRST + 3) == 130

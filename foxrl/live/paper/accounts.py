@@ -1,21 +1,22 @@
 """Simulated accounts that follow a growing file: one for each symbol, or a portfolio's one."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from foxrl.config.schema import PaperOptions
 from foxrl.data.audit.moves import usual
-from foxrl.data.bars import Series, timeline
+from foxrl.data.bars import Bars, Series, timeline
 from foxrl.data.calendar import DAY_NS, iso_time
 from foxrl.errors import FoxrlError
 from foxrl.live.decision import Decision, Fill, PortfolioDecision
 from foxrl.live.guards import JumpError
 from foxrl.live.loading import open_session
 from foxrl.live.session import Arrival, Session
-from foxrl.sim.series import HISTORY
+from foxrl.sim.series import HISTORY, between
 from foxrl.store.policy import StoredPolicy
 
 PORTFOLIO = ""  # the name of a shared account
@@ -25,15 +26,6 @@ _ROUNDING = 1e-5
 _SAME_MOVES = 1 / 3
 _ENOUGH_TO_COMPARE = 8
 _LEAST_DAY = np.timedelta64(18, "h")  # from one daily bar to the next, if an exchange closes early
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What the user says of some symbols' new bars."""
-
-    accepted: Collection[str] = ()
-    splits: Mapping[str, float] = field(default_factory=dict)
-    ended: Collection[str] = ()
 
 
 class Stepped(NamedTuple):
@@ -67,23 +59,19 @@ class PaperAccounts:
     def last_time(self) -> np.datetime64 | None:
         return max((one.time[-1] for one in self.histories().values()), default=None)
 
-    def follow(self, series: Sequence[Series], start: np.datetime64, declared: Declared) -> Iterator[Stepped]:
+    def follow(self, series: Sequence[Series], start: np.datetime64, declared: PaperOptions) -> Iterator[Stepped]:
         """Steps through the bars that are new, in the order of their times. The first call's begin at `start`."""
         firsts = self._first_new_rows(series, start)
         self._warm_up([one[:first] for one, first in zip(series, firsts, strict=True) if first])
-        splits = self._splits(series, firsts, declared.splits)
-        new = [one[first:] for one, first in zip(series, firsts, strict=True) if first < len(one)]
-        last_times, rows = {one.symbol: one.time[-1] for one in new}, {one.symbol: 0 for one in new}
-        to_accept, to_end = set(declared.accepted), set(declared.ended)
-        for time in timeline(new) if new else ():
-            given = {}
-            for one in new:
-                if time <= one.time[-1] and one.time[rows[one.symbol]] == time:
-                    given[one.symbol] = one[rows[one.symbol] : rows[one.symbol] + 1]
-                    rows[one.symbol] += 1
-            ratios = {name: splits[name, time] for name in given if (name, time) in splits}
+        splits = self._splits(series, firsts, declared.split)
+        new = Bars(tuple(one[first:] for one, first in zip(series, firsts, strict=True) if first < len(one)))
+        last_times = {one.symbol: one.time[-1] for one in new.series}
+        to_accept, to_end = set(declared.accept), set(declared.ended)
+        for time in timeline(new.series) if new else ():
+            given = between(new, time, time)
+            ratios = {name: splits[name, time] for name in given.symbols if (name, time) in splits}
             ended = {name for name in to_end if last_times.get(name, time) <= time}
-            for account, own in self._by_account(given.values()).items():
+            for account, own in self._by_account(given.series).items():
                 arrival = Arrival({one.symbol: one for one in own}, ratios, ended=ended)
                 yield self._step(account, arrival, to_accept)
             to_end -= ended
@@ -95,7 +83,7 @@ class PaperAccounts:
             self._sessions[account] = open_session(self._stored, account)
         return self._sessions[account]
 
-    def _by_account(self, series: Iterable[Series]) -> dict[str, list[Series]]:
+    def _by_account(self, series: Sequence[Series]) -> dict[str, list[Series]]:
         return {PORTFOLIO: list(series)} if self._stored.shared else {one.symbol: [one] for one in series}
 
     def _step(self, account: str, arrival: Arrival, to_accept: set[str]) -> Stepped:

@@ -60,10 +60,8 @@ def append_once(folder: Path, text: str, offset: int) -> None:
 
 def journal_text(stepped: Stepped) -> str:
     account, decision, fills, arrival = stepped
-    splits = {name: ratio for name, ratio in arrival.splits.items() if name in arrival.bars}
-    rows: list[dict[str, Any]] = [
-        {"event": "split", "symbol": name, "detail": f"{ratio:.10g} for 1"} for name, ratio in splits.items()
-    ]
+    splits = {name: f"{ratio:.10g} for 1" for name, ratio in arrival.splits.items() if name in arrival.bars}
+    rows: list[dict[str, Any]] = [{"event": "split", "symbol": name, "detail": text} for name, text in splits.items()]
     rows += [{"event": "fill", **fill._asdict()} for fill in fills]
     rows += [{"event": "equity", "symbol": account, "equity": decision.equity}]
     if isinstance(decision, Decision):

@@ -6,6 +6,7 @@ them. Whenever it is killed, the next call either repeats its work or finishes i
 
 import shlex
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,25 +18,18 @@ from foxrl.config.schema import PaperOptions
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
-from foxrl.live.bar import named_as, split_ratio
-from foxrl.live.guards import ABSTAINS, JumpError, adjusted_warnings, other_bar_length, other_inputs
-from foxrl.live.paper.accounts import Declared, PaperAccounts, Stepped
+from foxrl.live.bar import split_ratio
+from foxrl.live.guards import ABSTAINS, ENOUGH_BARS, JumpError, adjusted_warnings, continuation, other_inputs
+from foxrl.live.paper import watch
+from foxrl.live.paper.accounts import PaperAccounts
 from foxrl.live.paper.journal import STATE, append_once, journal_size, journal_text
-from foxrl.live.paper.watch import (
-    Tally,
-    Tested,
-    end_and_leaks,
-    input_warnings,
-    result_warnings,
-    tested_accounts,
-    unwatched_notes,
-)
+from foxrl.live.paper.watch import Tally, Tested
 from foxrl.live.state import reading_state, write_state
+from foxrl.sim.series import between
 from foxrl.store.policy import StoredPolicy
 
 _FINISHING = "The last call was stopped before it had finished, so this includes what it had yet to print."
 _UNFINISHED = "The last resampled bar holds fewer bars than usual, so it waits until it is full or a later one comes."
-_ENOUGH = 5  # bars, to show their usual length and how many go into a resampled one
 
 
 class Answer(NamedTuple):
@@ -67,7 +61,6 @@ class PaperTrading:
         self._accounts, self._unprinted = PaperAccounts(stored), Answer(None, 0, {}, {}, [], [])
         self._tallies: dict[str, Tally] = {}
         self._tested: dict[str, Tested] | None = None
-        self._was_stopped = False
         if (folder / STATE).exists():
             self._load()
         elif journal_size(folder):
@@ -77,7 +70,7 @@ class PaperTrading:
         """If a bar is refused, those before it are traded and kept."""
         bars, notes = _finished(self._named(read))
         if self._tested is None:
-            self._tested = tested_accounts(self._run, self._stored.shared)
+            self._tested = watch.tested_accounts(self._run, self._stored.shared)
         rows, answer, refusal = self._trade(bars, self._declared(options, bars))
         answer = self._unprinted.then(answer._replace(notes=answer.notes + notes))
         if rows:
@@ -86,7 +79,7 @@ class PaperTrading:
             append_once(self._folder, rows, offset)
         if answer.new_bars or refusal is None:
             show(answer)
-        if rows or self._was_stopped:
+        if answer.new_bars:  # this call's, or those of one that was stopped
             self._save(None)
         if refusal is not None:
             raise refusal
@@ -106,7 +99,6 @@ class PaperTrading:
             if pending := content["pending"]:
                 append_once(self._folder, pending["rows"], int(pending["offset"]))
                 self._unprinted = Answer(**pending["answer"])._replace(notes=[_FINISHING])
-                self._was_stopped = True
 
     def _save(self, pending: dict[str, Any] | None) -> None:
         content = {
@@ -120,43 +112,35 @@ class PaperTrading:
     def _named(self, bars: Bars) -> Bars:
         """The bars under the journal's names. What is traded cannot be undone, so unlike bars are refused."""
         known = list(self._accounts.histories() or self._stored.seen)
-        bars = named_as(bars, known)
+        bars = continuation(self._stored, bars, known)
         if self._accounts.histories() and not set(known) & set(bars.symbols):
             raise FoxrlError(
                 f"{bars.source} has none of the journal's symbols, such as {known[0]}. Name the right file, or move "
                 f"{self._folder} away to start a new journal."
             )
-        if bars.zoned != self._stored.zoned:
-            raise FoxrlError(
-                f"The times of {bars.source} have {'a' if bars.zoned else 'no'} zone, unlike the policy's. "
-                + ("Give them on the clock of the training bars." if bars.zoned else "Give it as data.timezone.")
-            )
-        if len(longest := max(bars.series, key=len)) >= _ENOUGH and (other := other_bar_length(self._stored, longest)):
-            raise FoxrlError(other)
         return replace(bars, feature_names=self._stored.columns)
 
-    def _declared(self, options: PaperOptions, bars: Bars) -> Declared:
+    def _declared(self, options: PaperOptions, bars: Bars) -> PaperOptions:
         if not isinstance(splits := options.split or {}, Mapping):
             example = shlex.quote(f"paper.split={{{bars.symbols[0]}:2}}")
             raise FoxrlError(f"paper.split={splits} names no symbol. Give it by symbol, as in {example}.")
         ratios = {str(name): split_ratio(ratio, f"paper.split for {name}") for name, ratio in splits.items()}
-        declared = Declared(options.accept, ratios, options.ended if self._stored.shared else ())
         if unknown := {*options.accept, *ratios, *options.ended} - {*bars.symbols, *self._accounts.histories()}:
             raise FoxrlError(f"{min(unknown)} is not a symbol of {bars.source}. Correct it in the paper.* keys.")
-        return declared
+        return PaperOptions(options.accept, ratios, options.ended if self._stored.shared else [])
 
     def _start(self, bars: Bars) -> tuple[np.datetime64, list[str]]:
         """With warnings. A new journal begins at the run's last bar, or at the file's if that is earlier."""
         said: list[str] = []
         if (start := self._accounts.last_time()) is None:
-            tested, said = end_and_leaks(self._run)
+            tested, said = watch.end_and_leaks(self._run)
             start = min(tested, max(one.time[-1] for one in bars.series))
             if max(np.searchsorted(one.time, start, "right") for one in bars.series) < self._stored.history_bars:
                 said.append(
                     f"The journal starts with fewer than the {self._stored.history_bars:,} bars of history that the "
                     f"policy needs, and takes no earlier ones later. Move {self._folder} away, and give a longer file."
                 )
-        learned = np.datetime64(max(last for _, last in self._stored.seen.values()), "ns")
+        learned = self._stored.seen_span[1]
         if any(((start < one.time) & (one.time < learned)).any() for one in bars.series):
             said.append(
                 f"The bars up to {iso_time(learned, self._stored.zoned)} trained or chose the policy, so the journal's "
@@ -164,36 +148,31 @@ class PaperTrading:
             )
         return start, said
 
-    def _trade(self, bars: Bars, declared: Declared) -> tuple[str, Answer, FoxrlError | None]:
+    def _trade(self, bars: Bars, declared: PaperOptions) -> tuple[str, Answer, FoxrlError | None]:
         """The journal's new rows, what to print, and why it could not go on."""
-        rows, latest, new_bars, refusal = [], {}, dict.fromkeys(bars.symbols, 0), None
-        start, doubts = self._start(bars)
+        rows, latest, new_bars, refusal = [], {}, Counter[str](), None
+        (start, doubts), cash = self._start(bars), self._stored.trading.cash
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
                 for stepped in self._accounts.follow(bars.series, start, declared):
                     rows.append(journal_text(stepped))
                     latest[stepped.account] = stepped.decision
-                    self._count(stepped, new_bars)
+                    self._tallies.setdefault(stepped.account, Tally(cash, cash)).add(stepped.decision.equity)
+                    new_bars.update(stepped.arrival.bars.keys())
             except JumpError as error:
                 refusal = _refusal(error)
         said = doubts + [str(one.message) for one in caught if one.category is UserWarning] + self._accounts.warnings
         last = self._accounts.last_time()
         answer = Answer(
             None if last is None else iso_time(last, self._stored.zoned),
-            sum(new_bars.values()),
+            new_bars.total(),
             {account: decision.to_dict() for account, decision in latest.items()},
             {account: str(decision) for account, decision in latest.items()},
             said + (self._cautions(bars, new_bars) if rows else []),
-            unwatched_notes(self._stored, [name for name, count in new_bars.items() if count]) if rows else [],
+            watch.unwatched_notes(self._stored, list(new_bars)),
         )
         return "".join(rows), answer, refusal
-
-    def _count(self, stepped: Stepped, new_bars: dict[str, int]) -> None:
-        decision, cash = stepped.decision, self._stored.trading.cash
-        self._tallies.setdefault(stepped.account, Tally(cash, cash)).add(decision.equity)
-        for symbol in stepped.arrival.bars:
-            new_bars[symbol] += 1
 
     def _cautions(self, bars: Bars, new_bars: Mapping[str, int]) -> list[str]:
         stored, histories, latest = self._stored, self._accounts.histories(), self._accounts.last_time()
@@ -202,7 +181,7 @@ class PaperTrading:
             for one in bars.series
             if new_bars[one.symbol]
         ]
-        unlike = dict.fromkeys(filter(None, (other_inputs(stored, one) for one in traded)))
+        unlike = filter(None, (other_inputs(stored, one) for one in traded))
         found = [*[ABSTAINS] * stored.policy.abstains, *unlike, *adjusted_warnings(traded)]
         for symbol in self._accounts.holding():
             last = histories[symbol].time[-1]
@@ -210,29 +189,26 @@ class PaperTrading:
                 remedy = f" If it has ended, close it with {shlex.quote(f'paper.ended=[{symbol}]')}." * stored.shared
                 found.append(f"{symbol} is held, and has had no bar since {iso_time(last, stored.zoned)}.{remedy}")
         # The histories, since the file may hold only the new bars, or a split that was declared.
-        inputs = input_warnings(stored, [histories[one.symbol] for one in traded], new_bars)
-        return found + result_warnings(self._tallies, self._tested or {}) + inputs
+        inputs = watch.input_warnings(stored, [histories[one.symbol] for one in traded], new_bars)
+        return found + watch.result_warnings(self._tallies, self._tested or {}) + inputs
 
 
 def _finished(bars: Bars) -> tuple[Bars, list[str]]:
     """Without a last resampled bar that may yet change, and with notes. The audit's doubts are among them."""
     notes = [note.text for note in bars.remarks if note.kind == "warning"]
-    if bars.timing.resampled and max(map(len, bars.series)) < _ENOUGH:
+    if bars.timing.resampled and max(map(len, bars.series)) < ENOUGH_BARS:
         raise FoxrlError(
             f"{bars.source} makes too few resampled bars to tell whether the last is finished. Give it with earlier "
-            f"bars, for {_ENOUGH} periods or more."
+            f"bars, for {ENOUGH_BARS} periods or more."
         )
     if not any(note.kind == "unfinished" for note in bars.remarks):
         return bars, notes
     latest = max(one.time[-1] for one in bars.series)
-    series = [one[: np.searchsorted(one.time, latest)] for one in bars.series]
-    return replace(bars, series=tuple(one for one in series if len(one))), [*notes, _UNFINISHED]
+    return between(bars, last=latest - np.timedelta64(1, "ns")), [*notes, _UNFINISHED]
 
 
 def _refusal(error: JumpError) -> FoxrlError:
-    accept, split = (
-        shlex.quote(key) for key in (f"paper.accept=[{error.symbol}]", f"paper.split={{{error.symbol}:2}}")
-    )
+    accept, split = shlex.quote(f"paper.accept=[{error.symbol}]"), shlex.quote(f"paper.split={{{error.symbol}:2}}")
     return FoxrlError(
         f"{error.fact} The journal ends before it. Correct the file; or call `foxrl paper` once with {accept} if the "
         f"move is real, or with the new shares for each old one, as in {split}."

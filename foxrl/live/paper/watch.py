@@ -98,7 +98,7 @@ def input_warnings(stored: StoredPolicy, series: Sequence[Series], new_bars: Map
     """Of each series' last bars."""
     ranges, found = dict(zip((one.symbol for one in stored.lead_ins), stored.ranges, strict=True)), []
     for one in series:
-        if one.symbol not in ranges or not new_bars.get(one.symbol):
+        if one.symbol not in ranges:
             continue
         if phrases := out_of_range(ranges[one.symbol], one, new_bars[one.symbol], stored.feature_names):
             found.append(
