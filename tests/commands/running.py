@@ -5,17 +5,20 @@ import io
 import json
 import math
 import os
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from foxrl.cli import main
 from foxrl.config.overrides import _compose, key_of
 from foxrl.data.synthetic import make_market
+from foxrl.report.console import Console
+from foxrl.store.policy import StoredPolicy
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm", "OMP_NUM_THREADS": "1"}
@@ -106,6 +109,10 @@ class Folder:
         return {path.name: path.read_bytes() for path in self.path.iterdir()}
 
 
+def ensemble_of(run):
+    return StoredPolicy.load(run.path).policy.ensemble
+
+
 def train(path, *overrides):
     return finished(path, command("train", *small(*overrides), f"run_dir={path}"))
 
@@ -117,6 +124,21 @@ def resume(path, *overrides):
 def finished(path, result):
     assert (result.status, result.err) == (0, ""), result.err
     return Folder(path, result.out)
+
+
+@contextmanager
+def after_epoch(epoch, action):
+    """Does something as that epoch is printed."""
+    shown = Console.epoch
+
+    def show(self, number, metrics):
+        shown(self, number, metrics)
+        if number == epoch:
+            action()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Console, "epoch", show)
+        yield
 
 
 def assert_same_run(found, expected):

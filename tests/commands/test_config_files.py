@@ -16,7 +16,7 @@ from tests.commands.running import ROOT, SMALL, assert_refused, assert_same_run,
 def shown(*arguments):
     result = command(*arguments, "--cfg", "job")
     assert result.status == 0, result.err
-    return Config.from_dict(yaml.safe_load(result.out))
+    return Config.from_dict(yaml.safe_load(result.out), Path("shown"), pytest.fail)
 
 
 def write(name, text):
@@ -57,8 +57,8 @@ def test_a_config_of_format_1_keeps_its_agent(tmp_path):
     stored = json.loads(Path("old/run/summary.json").read_text())
     assert (run.summary["transitions"], run.summary["policy"]["members"]) == (stored["transitions"], 2)
     config = Config.read(run.path / "config.yaml")
-    assert (config.agent.forecast, config.agent.learning_rate, config.data.corrections) == (False, 0.005, True)
-    assert shown("study", "-cp", "old/study").study.null == "mirror"
+    assert (config.agent.forecast, config.agent.learning_rate) == (False, 0.005)
+    assert shown("study", "-cp", "old/study").study.null == "pinned"
     assert "does not use study.folds" in command("train", "-cp", "old/study", "--cfg=job").err
 
 

@@ -9,7 +9,7 @@ from tests.commands.running import assert_same_run, bars_frame, command, finishe
 
 SEEDS = (0, 1)
 # The forecast would make up for most of these faults of the network.
-NETWORK_ALONE = "agent.forecast=false train.min_validation_t=1"
+NETWORK_ALONE = "agent.forecast=false"
 RUNAWAY = "agent.learning_rate=100 agent.weight_decay=0 agent.input_penalty=0 agent.popart_rate=1e-9 agent.discount=0.5"
 
 
@@ -66,7 +66,7 @@ def test_noise_is_blamed_on_nothing(tmp_path, market, seed):
 
 
 def test_staying_flat_is_not_called_proof_that_there_is_nothing(tmp_path):
-    folder = run(tmp_path / "run", "data=noise train.min_validation_t=4")
+    folder = run(tmp_path / "run", "data=noise")
     assert folder.summary["diagnosis"]["code"] == "nothing_found"
     assert "This does not show that there is no edge" in folder.out
     assert "a signal of your own" in folder.out
@@ -74,7 +74,7 @@ def test_staying_flat_is_not_called_proof_that_there_is_nothing(tmp_path):
 
 def test_somebody_who_gave_signals_is_not_told_to_try_one(tmp_path):
     bars = saved(bars_frame(3000, "column", strength=0), tmp_path / "bars.parquet")
-    folder = run(tmp_path / "run", f"{bars} data.features=[signal,decoy] train.min_validation_t=4 train.epochs=1")
+    folder = run(tmp_path / "run", f"{bars} data.features=[signal,decoy] train.epochs=1")
     assert "Try other columns in data.features" in folder.summary["diagnosis"]["sentences"][-1]
 
 
@@ -106,8 +106,6 @@ def test_a_real_edge_is_a_profit_and_no_collapse(tmp_path, strong_edge):
 
 def test_a_rising_market_is_not_called_an_edge(tmp_path):
     rising = saved(bars_frame(6000, "rough_noise", strength=100), tmp_path / "rising.parquet")
-    flat = run(tmp_path / "flat", f"{rising} train.epochs=1 train.min_validation_t=1000").summary
-    assert flat["diagnosis"]["code"] == "nothing_found"
     summary = run(tmp_path / "run", f"{rising} {NETWORK_ALONE}").summary
     assert summary["splits"]["test"]["total_return"] > 1
     assert summary["diagnosis"]["code"] == "one_side"
@@ -126,7 +124,7 @@ def test_an_edge_that_ends_before_the_test_bars_is_not_confirmed(tmp_path):
 
 
 def test_a_collapse_can_stop_the_run_and_the_run_can_go_on(tmp_path):
-    churning = "data=noise data.bars=3000 reward.custom=turnover train.min_validation_t=null"
+    churning = "data=noise data.bars=3000 reward.custom=turnover"
     whole, stopped = run(tmp_path / "whole", churning), run(tmp_path / "run", f"{churning} train.stop_on_collapse=true")
     assert whole.out.count("COLLAPSE") == 1
     assert stopped.summary["epochs"] == announced(stopped)["churning"] == announced(whole)["churning"] < 8

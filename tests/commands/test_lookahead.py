@@ -7,8 +7,7 @@ import pytest
 import foxrl
 from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import Rows, in_pieces, whole_window
-from foxrl.store.policy import StoredPolicy
-from tests.commands.running import BY_EVIDENCE, assert_refused, bars_frame, command, saved, small, train
+from tests.commands.running import BY_EVIDENCE, assert_refused, bars_frame, command, ensemble_of, saved, small, train
 
 CHANGED = ["open", "high", "low", "close", "volume", "signal"]
 
@@ -41,7 +40,7 @@ def test_test_bars_change_no_weight_and_no_earlier_action(tmp_path, original, fi
 
 def test_validation_bars_change_neither_the_scaling_nor_the_training(tmp_path, original):
     changed = run_on(tmp_path, 1800)
-    assert StoredPolicy.load(changed.path).scaling.tobytes() == StoredPolicy.load(original.path).scaling.tobytes()
+    assert ensemble_of(changed).scaling.tobytes() == ensemble_of(original).scaling.tobytes()
     ours, theirs = changed.curves(), original.curves()
     # The inputs are those of the policy that the validation bars chose.
     differing = {tag for tag in ours if not tag.startswith(("validation/", "inputs")) and ours[tag] != theirs[tag]}

@@ -28,7 +28,7 @@ DIRECTIONS = ("hold", "long", "short", "flat")
 EMAS = ("alpha", "win_rate", "trade_duration", "hold_pct", "hold_reward", "aux_p50", "aux_std", "aux_dir_acc")
 
 
-def figures_of(equity, bars_per_year):
+def metrics_of(equity, bars_per_year):
     returns = equity[1:] / equity[:-1] - 1
     return {
         "total_return": equity[-1] / equity[0] - 1,
@@ -70,7 +70,7 @@ def test_every_figure_follows_from_the_bars_and_the_actions(tmp_path, device):
     )
     for name in SPLITS:
         found, rows = summary["splits"][name], equity[equity.split == name]
-        for key, value in figures_of(rows.equity.to_numpy(), 365.25 * 288).items():
+        for key, value in metrics_of(rows.equity.to_numpy(), 365.25 * 288).items():
             assert found[key] == pytest.approx(value, rel=1e-9)
         assert [pd.Timestamp(found[end]) for end in ("start", "end")] == bars.time[rows.index[[0, -1]]].tolist()
         assert found["bars"] == len(rows)
@@ -227,7 +227,7 @@ def test_symbols_with_their_own_starts_and_gaps_make_an_equal_weight_portfolio(t
     for name in SPLITS:
         accounts = equity[equity.split == name].pivot(index="time", columns="symbol", values="equity")
         portfolio = accounts.ffill().bfill().mean(axis=1).to_numpy()
-        for key, value in figures_of(portfolio, summary["data"]["bars_per_year"]).items():
+        for key, value in metrics_of(portfolio, summary["data"]["bars_per_year"]).items():
             assert summary["splits"][name][key] == pytest.approx(value, rel=1e-9)
     assert summary["splits"]["train"]["end"] < summary["splits"]["validation"]["start"]
     assert summary["splits"]["validation"]["end"] < summary["splits"]["test"]["start"]
@@ -243,7 +243,7 @@ def test_real_stocks_with_different_starts(tmp_path, shared):
 
 def test_flat_prices_give_nulls_and_no_nan(tmp_path, whole_report):
     bars = bars_frame(1000).assign(open=50.0, high=50.0, low=50.0, close=50.0, volume=0.0)
-    run = train(tmp_path / "run", saved(bars, tmp_path / "flat.parquet"), "train.min_validation_t=1")
+    run = train(tmp_path / "run", saved(bars, tmp_path / "flat.parquet"), BY_EVIDENCE)
     test = run.summary["splits"]["test"]
     assert (test["total_return"], test["sharpe"], test["trades"]) == (0, None, 0)
     assert run.summary["diagnosis"]["code"] == "nothing_found"
@@ -296,8 +296,8 @@ def test_without_shorts_there_is_no_short(tmp_path):
     assert_books_agree(run, bars_frame(symbol="synthetic"), allow_short=False)
 
 
-def test_a_policy_that_fails_validation_stays_flat(tmp_path):
-    run = train(tmp_path / "run", "train.min_validation_t=50")
+def test_a_policy_that_finds_too_little_stays_flat(tmp_path):
+    run = train(tmp_path / "run", BY_EVIDENCE, "data=noise")
     assert run.summary["policy"]["abstains"]
     assert (run.table("equity.csv")[["position", "action"]] == 0).all(axis=None)
-    assert "train.min_validation_t=50" in run.out
+    assert "it found too little to pay for its trades" in run.out

@@ -51,7 +51,6 @@ def test_a_studys_first_fold_is_on_the_dates_and_the_others_share_the_rest(gap):
         ("data.holdout=soon", "data.holdout=soon is not a date"),
         ("data.holdout=2019", "sealed by data.holdout"),
         (f"{SEALED} data.end=2020-01-08T23:00", "different ways"),
-        ("unseal=true", "does not use unseal"),
     ],
 )
 def test_a_bad_date_is_refused(given, word):

@@ -1,4 +1,4 @@
-"""`foxrl.study`, `evaluate` and `load_run`, overrides as a dict, and keys that go unused."""
+"""`foxrl.study`, `evaluate` and `load_run`, overrides as a dict, and bad calls."""
 
 import datetime
 import json
@@ -10,11 +10,9 @@ import pytest
 
 import foxrl
 from foxrl import FoxrlError
-from foxrl.commands.usage import COMMANDS
 from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
-from foxrl.limits import is_among
-from tests.commands.running import SMALL, assert_refused, bars_frame, command, saved, small
+from tests.commands.running import BY_EVIDENCE, SMALL, bars_frame, command, saved, small
 from tests.validation.builders import findings
 
 STUDY = {"device": "cpu", "study.folds": 2, "study.nulls": 2}
@@ -64,12 +62,12 @@ def test_evaluate_takes_a_dataframe_bars_or_a_path(tmp_path, capfd):
 
 
 @pytest.mark.parametrize("zoned", [True, False])
-@pytest.mark.parametrize("least_t", [None, 1e6], ids=["trades", "no trades"])
-def test_a_loaded_run_has_the_tables_that_were_returned(zoned, least_t):
+@pytest.mark.parametrize("flat", [False, True], ids=["trades", "no trades"])
+def test_a_loaded_run_has_the_tables_that_were_returned(zoned, flat):
     frame = pd.concat(bars_frame(600, seed=n, symbol=name) for n, name in enumerate(("NA", "007", "=A,1", "'=B")))
     frame = frame if zoned else frame.assign(time=frame["time"].dt.tz_localize(None))
-    run = foxrl.train(frame, small(f"train.min_validation_t={least_t or 'null'}", base=SMALL), quiet=True)
-    assert run.trades.empty == bool(least_t)
+    run = foxrl.train(frame, small(*([BY_EVIDENCE, "env.fee=0.05"] if flat else []), base=SMALL), quiet=True)
+    assert run.trades.empty == flat
     assert_same(foxrl.load_run(str(run.run_dir)), run)
 
 
@@ -128,36 +126,11 @@ def test_a_dicts_text_needs_no_quoting(tmp_path, text):
         (lambda: foxrl.study(None, ["train.epochs=1"]), "overrides="),
         (lambda: foxrl.study(None, "linear", ["strategy=dqn"]), "given twice"),
         (lambda: foxrl.study(None, "ideas/mine.py:rule"), "names a file.*strategy=mine:rule"),
-        (lambda: foxrl.study(None, "linear", {"study.grid": {"agent.discount": [0.5]}}), "does not use"),
-        (lambda: foxrl.study(overrides={"study.null": "shuffle", "device": "cpu"}), "mirror"),
+        (lambda: foxrl.study(overrides={"study.null": "shuffle", "device": "cpu"}), "pinned"),
         (lambda: foxrl.evaluate("a", overrides=["run=b"]), "given twice"),
-        (lambda: foxrl.train(overrides={"strategy": "linear"}), "does not use strategy"),
     ],
 )
 def test_a_bad_call_is_refused_and_leaves_no_folder(tmp_path, call, word):
     with pytest.raises(FoxrlError, match=word):
         call()
     assert not list(tmp_path.iterdir())
-
-
-def test_data_names_the_keys_that_it_does_not_use_and_still_answers(tmp_path):
-    file = saved(bars_frame(100), tmp_path / "bars.parquet")
-    plain = command("data", file, "format=json")
-    found = command("data", file, "format=json", "env.fee=0.5", "train.epochs=3", "data.split=[0.5,0.25,0.25]")
-    assert (found.status, found.out, plain.err) == (0, plain.out, "")
-    assert found.err == "warning: `foxrl data` does not use env.fee, train.epochs, data.split.\n"
-    assert "does not use data.seed" in command("data", file, "data.seed=3").err
-    assert_refused(command("data", file, "run_dir=out"), "does not use run_dir")
-
-
-def test_a_study_names_the_keys_that_its_strategy_does_not_use():
-    unused = {"agent.discount": 0.5, "study.seeds": 3, "train.min_validation_t": 2, "data.bars": 2000}
-    with pytest.warns(UserWarning, match=r"strategy=linear does not use agent\.discount, study\.seeds\.$"):
-        assert foxrl.study(None, "linear", STUDY | unused, quiet=True).summary["study"]["seeds"] == 1
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_a_commands_table_names_real_keys(name):
-    usage, keys = COMMANDS[name], [*Config().flat(), "experiment"]
-    for listed in (*usage.keys, *usage.ignored, *usage.refused):
-        assert any(is_among(key, [listed]) for key in keys)

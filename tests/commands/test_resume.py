@@ -1,6 +1,5 @@
 """A run is never lost, and a resumed one equals an unbroken one."""
 
-import errno
 import json
 import os
 import pickle
@@ -18,14 +17,12 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import foxrl
-from foxrl.report.console import Console
-from foxrl.results import publish
 from foxrl.store.checkpoints import NEWEST, PREVIOUS
-from foxrl.store.policy import StoredPolicy
 from tests.commands.running import (
     BY_EVIDENCE,
     ENVIRONMENT,
     Folder,
+    after_epoch,
     assert_refused,
     assert_same_run,
     bars_frame,
@@ -36,21 +33,6 @@ from tests.commands.running import (
     small,
     train,
 )
-
-
-@contextmanager
-def after_epoch(epoch, action):
-    """Does something as that epoch is printed."""
-    shown = Console.epoch
-
-    def show(self, number, figures):
-        shown(self, number, figures)
-        if number == epoch:
-            action()
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Console, "epoch", show)
-        yield
 
 
 @contextmanager
@@ -69,6 +51,7 @@ def edit_json(path, change):
     path.write_text(json.dumps(content))
 
 
+@pytest.mark.slow
 def test_kill_9_at_any_moment(tmp_path, checkpoint_every_epoch):
     settings = BY_EVIDENCE, saved(bars_frame(1500, strength=4), tmp_path / "bars.parquet")
     unbroken = train(tmp_path / "expected", *settings)
@@ -81,7 +64,7 @@ def test_kill_9_at_any_moment(tmp_path, checkpoint_every_epoch):
     states = [set(names) for names in left.values()]
     assert any("run.json" not in names for names in states)
     assert any(f"{NEWEST}.partial" in names for names in states)
-    assert any("policy.safetensors" in names and "summary.json" not in names for names in states)
+    assert any("results.partial" in names for names in states)
     for name in left:
         run = Folder(tmp_path / name)
         assert_same_run(run, unbroken)
@@ -136,22 +119,6 @@ def test_a_run_keeps_its_forecast_though_it_would_now_be_fitted_otherwise(copied
     assert unbroken.summary["inputs"]
     monkeypatch.setattr("foxrl.agents.forecast.fitting._MOST_EFFECTS", 0)
     assert_same_run(resume(copied.path), unbroken)
-
-
-def test_no_result_outlives_the_policy_that_it_describes(copied, monkeypatch):
-    results = {"summary.json", "equity.csv", "trades.csv", "report.html"}
-    with after_epoch(5, lambda: signal.raise_signal(signal.SIGTERM)):
-        assert command("train", f"resume={copied.path}", "train.epochs=8").status == 143
-    assert not results & set(copied.files())
-    assert StoredPolicy.load(copied.path).weights.size
-
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    resume(copied.path)
-    monkeypatch.setattr(publish, "write_csv", full)
-    assert_refused(command("train", f"resume={copied.path}"), "No space left")
-    assert not results & set(copied.files())
 
 
 def test_an_export_goes_only_with_its_policy(copied):

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from foxrl.store.policy import StoredPolicy
-from tests.commands.running import assert_refused, assert_same_run, command, resume, train
+from tests.commands.running import assert_refused, assert_same_run, command, ensemble_of, resume, train
 
 NETWORK = """
 import torch
@@ -37,9 +36,9 @@ def test_diagnostics_only_observe(tmp_path, device):
 
 def test_several_agents_give_an_ensemble_and_a_spread(tmp_path, unbroken, whole_report):
     run = train(tmp_path / "run", "train.agents=3")
-    summary, weights = run.summary, StoredPolicy.load(run.path).weights
+    summary, weights = run.summary, ensemble_of(run).weights
     assert (summary["policy"]["members"], summary["transitions"]) == (3, 3 * unbroken.summary["transitions"])
-    np.testing.assert_array_equal(weights[0], StoredPolicy.load(unbroken.path).weights[0])
+    np.testing.assert_array_equal(weights[0], ensemble_of(unbroken).weights[0])
     assert summary["agents"][0]["test"]["sharpe"] == pytest.approx(unbroken.summary["splits"]["test"]["sharpe"])
     low, middle, high = sorted({agent["test"]["sharpe"] for agent in summary["agents"]})
     assert f"from {low:.2f} to {high:.2f}, with a median of {middle:.2f}" in run.out
