@@ -66,12 +66,21 @@ def replacing_together(folder: Path, last: str) -> Iterator[Path]:
         shutil.rmtree(stage, ignore_errors=True)
         stage.mkdir()
         yield stage
-        (folder / last).unlink(missing_ok=True)
-        for file in sorted(stage.iterdir(), key=lambda file: file.name == last):
-            file.replace(folder / file.name)
-        _sync_folder(folder)
+        try:
+            _move_files(stage, folder, last)
+        except KeyboardInterrupt:  # some of the old files may be gone, so the new ones have to follow
+            _move_files(stage, folder, last)
+            raise
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def _move_files(stage: Path, folder: Path, last: str) -> None:
+    if (stage / last).exists():
+        (folder / last).unlink(missing_ok=True)
+    for file in sorted(stage.iterdir(), key=lambda file: file.name == last):
+        file.replace(folder / file.name)
+    _sync_folder(folder)
 
 
 def _sync_folder(folder: Path) -> None:

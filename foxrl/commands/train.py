@@ -73,9 +73,9 @@ def train(
         if old and conclusion.policy and (folder / PAPER / STATE).exists():  # it takes over the journal
             earlier = tuple(dict.fromkeys((*old.predecessors, old.sha256)))
             conclusion.policy = replace(conclusion.policy, predecessors=earlier)
-        run = _publish(folder, device, conclusion, log)
-        for name in () if is_same else EXPORTS:
+        for name in () if is_same else EXPORTS:  # first, so that none can stand beside another policy
             (folder / name).unlink(missing_ok=True)
+        run = _publish(folder, device, conclusion, log)
         print_run(console, run)
         return run
 

@@ -1,10 +1,9 @@
 """The built-in strategies as users have them, from training through a resume to an evaluation."""
 
 import pytest
-from safetensors.numpy import load_file
 
 import foxrl
-from tests.commands.running import assert_same_run, command, finished, resume
+from tests.commands.running import assert_same_run, command, ensemble_of, finished, resume, train
 
 
 def assert_evaluates_as_it_tested(run):
@@ -36,9 +35,7 @@ def test_the_linear_strategy_is_trained_and_leaves_a_policy(tmp_path, strong_pan
     assert "warning" not in run.out
     assert "epoch" not in run.out
     assert not list(run.path.glob("checkpoint*"))
-    assert not any(
-        array.size for name, array in load_file(run.path / "policy.safetensors").items() if "weights" in name
-    )
+    assert len(ensemble_of(run)) == 0
     assert_evaluates_as_it_tested(run)
     assert command("predict", "run=run", strong_panel).status == 0
 
@@ -47,12 +44,7 @@ def test_the_linear_strategy_is_trained_and_leaves_a_policy(tmp_path, strong_pan
 
 
 def test_the_linear_strategy_is_the_agents_baseline_and_ignores_its_keys(tmp_path, strong_edge):
-    agent, linear = (
-        finished(
-            tmp_path / name, command("train", strong_edge, "train.epochs=1", f"strategy={name}", f"run_dir={name}")
-        )
-        for name in ("dqn", "linear")
-    )
-    assert "warning: strategy=linear does not use train.epochs." in linear.out
+    agent, linear = (train(tmp_path / name, strong_edge, f"strategy={name}") for name in ("dqn", "linear"))
+    assert "warning: strategy=linear does not use agent.hidden, " in linear.out
     for name, split in linear.summary["splits"].items():
         assert agent.summary["splits"][name]["linear"]["total_return"] == split["total_return"] > 0
