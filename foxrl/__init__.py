@@ -4,40 +4,24 @@ import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError as FoxrlError
 from foxrl.store.interrupts import exit_on_ctrl_c_until_started
 from foxrl.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from foxrl.agents.user.env_agent import EnvAgent
-    from foxrl.agents.user.model import Model
-    from foxrl.agents.user.rule import Rule, Weights
-    from foxrl.commands.evaluate import evaluate
-    from foxrl.commands.study import study
-    from foxrl.commands.train import train
-    from foxrl.data.joining import join_bars
-    from foxrl.data.load import load_bars
-    from foxrl.live.loading import load_policy
-    from foxrl.results.run import load_run
-    from foxrl.sim.backtest import backtest
-    from foxrl.sim.weights import backtest_portfolio
-
-__all__ = [
-    "EnvAgent",
-    "FoxrlError",
-    "Model",
-    "Rule",
-    "Weights",
-    "backtest",
-    "backtest_portfolio",
-    "evaluate",
-    "join_bars",
-    "load_bars",
-    "load_policy",
-    "load_run",
-    "study",
-    "train",
-]
+    from foxrl.agents.user.env_agent import EnvAgent as EnvAgent
+    from foxrl.agents.user.model import Model as Model
+    from foxrl.agents.user.rule import Rule as Rule
+    from foxrl.agents.user.rule import Weights as Weights
+    from foxrl.commands.evaluate import evaluate as evaluate
+    from foxrl.commands.study import study as study
+    from foxrl.commands.train import train as train
+    from foxrl.data.joining import join_bars as join_bars
+    from foxrl.data.load import load_bars as load_bars
+    from foxrl.live.loading import load_policy as load_policy
+    from foxrl.results.run import load_run as load_run
+    from foxrl.sim.backtest import backtest as backtest
+    from foxrl.sim.weights import backtest_portfolio as backtest_portfolio
 
 # Imported on first use, so that `import foxrl` and `foxrl --help` do not wait for pandas.
 _HOMES = {
@@ -52,6 +36,7 @@ _HOMES = {
     "load_policy": "foxrl.live.loading",
     "load_run": "foxrl.results.run",
 }
+__all__ = sorted(["FoxrlError", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from foxrl.commands.arguments import parse
+from foxrl.commands.arguments import Arguments
 from foxrl.commands.usage import COMMANDS, command_help, general_help
 from foxrl.errors import FoxrlError
 from foxrl.report.console import printable
@@ -17,7 +17,7 @@ from foxrl.version import __version__
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status: 0 done, 2 bad input or configuration, 128 + a signal's number if that stopped it."""
+    """Run a command, and give its status: 0 done, 2 bad input, 128 + a signal's number if that stopped it."""
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
@@ -57,7 +57,7 @@ def _stop(message: str, status: int) -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    given = parse(arguments)
+    given = Arguments(arguments)
     name, flags = given.command, given.flags
     if "--version" in flags:
         print(f"foxrl {__version__}")
@@ -76,21 +76,20 @@ def _dispatch(arguments: list[str]) -> None:
             raise FoxrlError(
                 "--cfg shows the config of one job, and Hydra's own is not used. Write --cfg job, without -m."
             )
-        show_config = _loaded("foxrl.commands.show_config:show_config")
+        show_config = _loaded("request", "show_config")
         show_config(name, given.overrides())
     elif "--multirun" in flags:
-        command = _loaded(COMMANDS[name].function)
-        _loaded("foxrl.commands.sweep:run_sweep")(name, command, given.overrides())
+        command = _loaded(name, name)
+        _loaded("sweep", "run_sweep")(name, command, given.overrides())
     else:
-        _loaded(COMMANDS[name].function)(overrides=given.overrides())
+        _loaded(name, name)(overrides=given.overrides())
 
 
-def _loaded(function: str) -> Callable[..., object]:
-    module, name = function.split(":")
+def _loaded(module: str, function: str) -> Callable[..., object]:
     # Modules hold no garbage, and looking for it takes a quarter of the time to import them and to exit.
     gc.disable()
     try:
-        found: Callable[..., object] = getattr(import_module(module), name)
+        found: Callable[..., object] = getattr(import_module(f"foxrl.commands.{module}"), function)
     finally:
         gc.enable()
     atexit.register(gc.freeze)

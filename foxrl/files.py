@@ -32,7 +32,7 @@ class DamagedFile(FoxrlError):
 
 @contextmanager
 def replacing(path: Path, previous: Path | None = None) -> Iterator[Path]:
-    """Gives a new, empty file, which takes the place of `path` once it is whole. The old file moves to `previous`.
+    """Give a new, empty file, which takes the place of `path` once it is whole. The old file moves to `previous`.
 
     A link at any of these names is replaced, and what it points to is left alone.
     """
@@ -84,7 +84,7 @@ def _move_files(stage: Path, folder: Path, last: str) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """So that a rename outlasts a power cut. Not every system can open a folder."""
+    """Make renames outlast a power cut. Not every system can open a folder."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -98,7 +98,7 @@ def leftovers(folder: Path) -> list[Path]:
 
 
 def check_no_link(path: Path) -> None:
-    """For what cannot go through `replacing`: a sub-folder, or a file that has to be opened in its place."""
+    """Refuse a link where `replacing` cannot be used: at a sub-folder, or a file that is opened in its place."""
     if path.is_symlink():
         raise FoxrlError(
             f"{path} is a link (to {path.readlink()}), and foxrl writes through none inside a run's folder. Delete "
@@ -124,7 +124,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """One of a run folder's JSON files."""
+    """Read one of a run folder's JSON files."""
     try:
         content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
         version = int(content["format_version"])
@@ -135,7 +135,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def strict(value: Any) -> Any:
-    """Plain Python values for strict JSON: what is not finite becomes None."""
+    """Give plain Python values for strict JSON: what is not finite becomes None."""
     if isinstance(value, Mapping):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):

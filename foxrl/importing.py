@@ -8,7 +8,7 @@ from typing import Any
 
 
 def imported(place: str) -> Any:
-    """`module:name`. It raises whatever the module does."""
+    """Import `module:name`. It raises whatever the module does."""
     module, _, name = place.partition(":")
     # A console script, unlike `python -m`, does not look in the working folder.
     saved = list(sys.path)
@@ -20,7 +20,7 @@ def imported(place: str) -> Any:
 
 
 def imported_for_workers(place: str) -> Any:
-    """Modules of the working folder are then sent to a cluster whole, since its workers cannot import them."""
+    """Import it, and have the working folder's modules pickled whole, since a cluster's workers lack them."""
     import cloudpickle
 
     before, found = set(sys.modules), imported(place)

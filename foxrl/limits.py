@@ -1,4 +1,4 @@
-"""What a setting may be, and what it is, declared beside its default."""
+"""What a setting may be, declared beside its default, and the checks of settings and of stored values."""
 
 import copy
 import dataclasses
@@ -6,7 +6,8 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, get_args
+from types import NoneType, UnionType
+from typing import Any, Literal, Protocol, get_args, get_origin
 
 from foxrl.errors import FoxrlError
 
@@ -22,7 +23,7 @@ Fact = Literal[
 
 
 class Limit(Protocol):
-    """Its text completes "Set it to ..."."""
+    """A limit's text completes "Set it to ..."."""
 
     def allows(self, value: Any) -> bool: ...
 
@@ -80,7 +81,7 @@ def whole(at_least: int, at_most: float = 2**31 - 1) -> Number:
 
 
 def setting(default: Any, limit: Limit | None, *facts: Fact) -> Any:
-    """A dataclass field with a limit. None is allowed too, if its type says so."""
+    """Declare a dataclass field with a limit. None is allowed too, if its type says so."""
     metadata = {"limit": limit, "facts": facts}
     if isinstance(default, list | dict):
         return dataclasses.field(default_factory=lambda: copy.copy(default), metadata=metadata)
@@ -88,7 +89,7 @@ def setting(default: Any, limit: Limit | None, *facts: Fact) -> Any:
 
 
 def keys_with(options: Any, *facts: Fact) -> list[str]:
-    """The keys that have any of these facts, in a dataclass of settings and in its groups."""
+    """List the keys that have any of these facts, in a dataclass of settings and in its groups."""
     found = []
     for field in dataclasses.fields(options):
         if dataclasses.is_dataclass(field.type):
@@ -99,14 +100,34 @@ def keys_with(options: Any, *facts: Fact) -> list[str]:
 
 
 def is_among(key: str, names: Iterable[str]) -> bool:
-    """Whether one of the names is the key, or a group that holds it."""
+    """Say whether one of the names is the key, or a group that holds it."""
     return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
 def check_limits(options: Any, prefix: str = "") -> None:
-    """Refuses the first field that is outside its limit."""
+    """Refuse the first field that is outside its limit."""
     for field in dataclasses.fields(options):
         value, limit = getattr(options, field.name), field.metadata.get("limit")
-        optional = field.default is None or type(None) in get_args(field.type)
+        optional = field.default is None or NoneType in get_args(field.type)
         if limit is not None and not limit.allows(value) and not (value is None and optional):
             raise FoxrlError(f"{prefix}{field.name}={value} is out of range. Set it to {limit}.")
+
+
+def check_types(value: Any, kind: Any, key: str = "") -> None:
+    """Raise a TypeError for the first missing or mistyped part. `kind` is a type, or a dict or list that holds some."""
+    if isinstance(kind, UnionType):
+        kind = NoneType if value is None else get_args(kind)[0]
+    if dataclasses.is_dataclass(kind) and dataclasses.is_dataclass(value):
+        value, kind = vars(value), {field.name: field.type for field in dataclasses.fields(kind)}
+    outer = type(kind) if isinstance(kind, dict | list) else get_origin(kind) or kind
+    if kind is not Any and type(value) is not outer and not (kind is float and type(value) is int):
+        raise TypeError(f"{key} cannot be {value!r:.40}")
+    if outer is list:
+        for index, item in enumerate(value):
+            check_types(item, (get_args(kind) or kind)[0], f"{key}[{index}]")
+    elif outer is dict:
+        for name, inner in (kind if isinstance(kind, dict) else dict.fromkeys(value, get_args(kind)[1])).items():
+            place = f"{key}.{name}".lstrip(".")
+            if name not in value:
+                raise TypeError(f"it has no {place}")
+            check_types(value[name], inner, place)

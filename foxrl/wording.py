@@ -30,7 +30,7 @@ def named(settings: Mapping[str, object]) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """The first `left` columns are text, and the others numbers."""
+    """Align rows in columns. The first `left` are text, and the others numbers."""
     rows = [[cell.replace("\n", "?") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligned = [(str.ljust if index < left else str.rjust, width) for index, width in enumerate(widths)]

@@ -1,6 +1,5 @@
 """The command line, taken apart. Hydra's flags for config files become `experiment=` overrides."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from foxrl.errors import FoxrlError
@@ -20,18 +19,28 @@ _FOLDERS = ("--config-path", "--config-dir")
 _PLAIN = ("--help", "--version", "--multirun", "--resolve")
 
 
-@dataclass
 class Arguments:
-    words: list[str] = field(default_factory=list)
-    flags: dict[str, str] = field(default_factory=dict)  # by their long names
-    unknown: list[str] = field(default_factory=list)
-
-    @property
-    def command(self) -> str:
-        return self.words[0] if self.words else ""
+    def __init__(self, arguments: list[str]) -> None:
+        self.flags: dict[str, str] = {}  # by their long names
+        self.unknown: list[str] = []
+        self._words: list[str] = []
+        rest = iter(arguments)
+        for argument in rest:
+            flag, joined, value = argument.partition("=")
+            flag = _SHORT.get(flag, flag)
+            if flag in _VALUED:
+                value = value if joined else next(rest, "")
+                if not value or value.startswith("-"):
+                    raise FoxrlError(f"{flag} needs a value, as in {flag} {_VALUED[flag]}.")
+                self.flags[flag] = value
+            elif flag in _PLAIN and not joined:
+                self.flags[flag] = ""
+            else:
+                (self.unknown if argument.startswith("-") else self._words).append(argument)
+        self.command = self._words.pop(0) if self._words else ""
 
     def overrides(self) -> list[str]:
-        found = [self._located(word) for word in self.words[1:]]
+        found = [self._located(word) for word in self._words]
         if "--config-path" not in self.flags and "--config-name" not in self.flags:
             return found
         name = self.flags.get("--config-name", "config")
@@ -48,7 +57,7 @@ class Arguments:
         return list(folders.values())
 
     def _located(self, override: str) -> str:
-        """As in Hydra, `experiment=NAME` may be a file in the `experiment` folder of a folder of configs."""
+        """Look for the file of `experiment=NAME` as Hydra does, under `experiment` in each folder of configs."""
         key, _, names = override.partition("=")
         if key.lstrip("+") != "experiment":
             return override
@@ -58,20 +67,3 @@ class Arguments:
             return str(next((file for file in files if file.is_file()), name))
 
         return f"experiment={','.join(map(locate, names.split(',')))}"
-
-
-def parse(arguments: list[str]) -> Arguments:
-    found, rest = Arguments(), iter(arguments)
-    for argument in rest:
-        flag, joined, value = argument.partition("=")
-        flag = _SHORT.get(flag, flag)
-        if flag in _VALUED:
-            value = value if joined else next(rest, "")
-            if not value or value.startswith("-"):
-                raise FoxrlError(f"{flag} needs a value, as in {flag} {_VALUED[flag]}.")
-            found.flags[flag] = value
-        elif flag in _PLAIN and not joined:
-            found.flags[flag] = ""
-        else:
-            (found.unknown if argument.startswith("-") else found.words).append(argument)
-    return found

@@ -2,8 +2,7 @@
 
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,16 @@ from foxrl.config.overrides import Given
 from foxrl.config.strategies import ignores
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, strict
-from foxrl.results.comparison import Entry, compare, read_entry
-from foxrl.store.folder import CONFIG, RECORD
+from foxrl.results import comparison
+from foxrl.store.folder import CONFIG, RECORD, runs_under
 from foxrl.wording import decimal, percent, table
 
-# Enough for runs/project/sweep/job.
-_DEPTH = 3
 _MOST_SETTING_COLUMNS = 4
 _NO_SETTINGS = ("run_dir", "resume", "format")
 _EXAMPLE = "runs=[A,B], or runs=DIR for a folder of runs"
 
 
-def compare_runs(overrides: Given) -> None:
+def compare(overrides: Given) -> None:
     request = Request("compare", overrides)
     found = comparison_of(_named(request.config.runs))
     if request.config.format == "json":
@@ -49,40 +46,28 @@ def _named(runs: str | None) -> list[Path]:
 
 
 def comparison_of(paths: Sequence[Path]) -> dict[str, Any]:
-    """A run that is named must be readable. One that is only found in a folder is left out, with a note."""
+    """Compare runs. One that cannot be read is refused if it is named, and left out with a note if it is found."""
     entries, faults = {}, {}
     for path in paths:
-        inner = [] if _is_run(path) else [*_runs_under(path, _DEPTH)]
+        is_run = os.path.isfile(path / CONFIG) and os.path.isfile(path / RECORD)
+        inner = [] if is_run else [*runs_under(path, follow_links=True)]
         if not inner:
-            entries[path.resolve()] = read_entry(path)
+            entries[path.resolve()] = comparison.read_entry(path)
         for folder in inner:
             try:
-                entries[folder.resolve()] = read_entry(folder)
+                entries[folder.resolve()] = comparison.read_entry(folder)
             except FoxrlError as error:
                 faults[folder.resolve()] = str(error)
     if not entries:
         raise FoxrlError(f"There is no finished run to compare. {next(iter(faults.values()))}")
     common = os.path.commonpath([folder.parent for folder in entries])
     named = {str(folder.relative_to(common)): entry for folder, entry in entries.items()}
-    found = compare(named, [_used_settings(entry) for entry in named.values()])
+    found = comparison.compare(named, [_used_settings(entry) for entry in named.values()])
     found["notes"] += [f"Left out: {fault}" for fault in faults.values()]
     return found
 
 
-def _is_run(folder: Path) -> bool:
-    return os.path.isfile(folder / CONFIG) and os.path.isfile(folder / RECORD)
-
-
-def _runs_under(root: Path, depth: int) -> Iterator[Path]:
-    """Job 2 comes before job 10."""
-    for folder in sorted(root.glob("*/"), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name)):
-        if _is_run(folder):
-            yield folder
-        elif depth > 1:
-            yield from _runs_under(folder, depth - 1)
-
-
-def _used_settings(entry: Entry) -> dict[str, Any]:
+def _used_settings(entry: comparison.Entry) -> dict[str, Any]:
     config, usage = entry.config, COMMANDS.get(entry.record["command"], COMMANDS["train"])
 
     # An evaluation or a refit has the settings that trained its policy, though its own command does not take them.
@@ -115,7 +100,8 @@ def as_text(found: Mapping[str, Any]) -> str:
     by_setting = [["setting", *left["run"]], *([key, *values] for key, values in settings.items())]
     lines = [] if fits else [table(by_setting, len(runs) + 1), ""]
     lines += [table([list(columns), *zip(*columns.values(), strict=True)], len(left)), ""]
-    lines += ["No setting differs."] * (not keys and len(runs) > 1)
+    if not keys and len(runs) > 1:
+        lines.append("No setting differs.")
     if shared:
         lines.append(f"The runs share {shared['times']:,} test times, from {shared['start']} to {shared['end']}.")
     return "\n".join([*lines, *found["notes"], found["conclusion"]])

@@ -9,7 +9,7 @@ from foxrl.data.describe import describe, describe_text
 from foxrl.files import strict
 
 
-def show_data(overrides: Given) -> None:
+def data(overrides: Given) -> None:
     request = Request("data", overrides)
     bars = read_bars(config := request.settle(request.config))
     as_json = config.format == "json"

@@ -17,7 +17,7 @@ from foxrl.store.interrupts import Interrupts
 
 
 class EpochLog(Monitor):
-    """It starts from the folder's checkpoint, if there is one."""
+    """Logs and checkpoints each epoch, starting from the folder's checkpoint if there is one."""
 
     logs_epochs = True
 

@@ -31,25 +31,23 @@ from foxrl.wording import counted
 
 
 def read_bars(config: Config, data: Any = None) -> Bars:
-    """With the columns that the costs name. `data` is what a Python caller gave in place of `data.path`.
+    """Read the bars, with the columns that the costs name. A Python caller gives `data` in place of `data.path`.
 
     Every command reads here, so none sees sealed bars, and a resumed run sees none that came after it began.
     """
     holdout = None if config.unseal else config.data.holdout
     end = config.data.end if holdout is None else end_before(holdout, config.data.end)
-    sealed = (
-        [] if holdout is None else [f"The bars from {holdout} on are sealed by data.holdout, which acts as data.end."]
-    )
+    sealed = f"The bars from {holdout} on are sealed by data.holdout, which acts as data.end."
     try:
         bars = _read(config, data, end)  # the reader drops later rows by their times, before it looks at their values
     except PeriodError as error:
-        if not sealed:
+        if holdout is None:
             raise
         how = " `foxrl evaluate` with unseal=true opens them." if config.run else ""
-        raise FoxrlError(f"{error} {sealed[0]}{how}") from None
+        raise FoxrlError(f"{error} {sealed}{how}") from None
     if config.resume and (Path(config.resume) / RECORD).exists():
         bars = _as_it_began(bars, config, data, Path(config.resume))
-    return bars.noting(*map(Note, sealed))
+    return bars if holdout is None else bars.noting(Note(sealed))
 
 
 def _as_it_began(bars: Bars, config: Config, data: Any, run: Path) -> Bars:
@@ -96,7 +94,7 @@ def _read(config: Config, data: Any, end: Any) -> Bars:
 
 
 def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -> Bars:
-    """With a note for each leak that is let in, and for lots that are too dear on some bars.
+    """Add a note for each leak that is let in, and for lots that are too dear on some bars.
 
     A leak in the guarded bars is refused, unless the config allows it. One in the others, or in the whole, is not.
     """

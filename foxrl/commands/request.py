@@ -3,6 +3,9 @@
 import os
 import shlex
 import sys
+from collections.abc import Collection
+from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_o
 from foxrl.config.resuming import PLACE_KEYS
 from foxrl.config.schema import FROM_PYTHON, Config
 from foxrl.config.strategies import STRATEGIES, ignores, own_features, own_strategy
-from foxrl.config.trust import CLUSTER, IMPORTING, OWN_CLUSTER, check_trusted
+from foxrl.config.trust import IMPORTING, check_trusted
 from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError
 from foxrl.report.console import Console
@@ -22,10 +25,12 @@ from foxrl.store.folder import check_unused, stored_config
 from foxrl.store.seal import openings
 
 _OF_SYNTHETIC = ("data.bars", "data.seed")
+# Dask's client and scheduler unpickle what the other sends. `local` starts a scheduler of our own.
+_CLUSTER, _OWN_CLUSTER = "study.cluster", "local"
 
 
 class Request(Overrides):
-    """`data` and `arguments` are those of a call in Python. An argument that is not None stands for its key.
+    """Takes the `data` and `arguments` of a call in Python too. An argument that is not None stands for its key.
 
     There is one rule for a key that has no effect: it is named in a warning.
     """
@@ -45,11 +50,8 @@ class Request(Overrides):
         if twice := set(keys) & set(arguments):
             raise FoxrlError(f"{min(twice)} is given twice, as an argument and in the overrides. Give it once.")
         self._objects = {key: arguments.pop(key) for key in IMPORTING if not isinstance(arguments.get(key, ""), str)}
-        super().__init__(
-            [*given, *as_list(arguments)],
-            lambda key: self._usage.uses(key) and key not in self._objects,
-            has_bars=data is not None,
-        )
+        replaced = [*self._objects] if data is None else [*self._objects, "data"]
+        super().__init__([*given, *as_list(arguments)], self._usage.uses, replaced, self.warn)
         self.data = data  # Bars or a DataFrame, in place of data.path
         self.typed += self._objects
         self.keys += self._objects
@@ -58,11 +60,9 @@ class Request(Overrides):
         if "features" in self._objects:
             callable_or_refuse(self._objects["features"], "features=")
             self.config.features = name_of(self._objects["features"])
-        for warning in self.warnings:
-            self.warn(warning)
-        self._name_unused(f"`foxrl {command}`", [key for key in self.unused if not self._usage.uses(key)])
-        if CLUSTER in self.files:
-            self._leave_cluster(self.config, self.files[CLUSTER])
+        self._name_unused(f"`foxrl {command}`", self.unused)
+        if _CLUSTER in self.files:
+            self._leave_cluster(self.config, self.files[_CLUSTER])
 
     @property
     def names_bars(self) -> bool:
@@ -72,20 +72,20 @@ class Request(Overrides):
         """Give what the caller named for a key that stands for code: the object, its name, or None."""
         return self._objects.get(key, self.config.get(key) if key in self.typed else None)
 
-    def leave_out(self, who: str, keys: list[str]) -> None:
+    def leave_out(self, who: str, keys: Collection[str]) -> None:
         """Take these keys, which `who` has no use for, as not given."""
         self._name_unused(who, [key for key in self.keys if key in keys])
         self.typed, self.keys = ([key for key in given if key not in keys] for given in (self.typed, self.keys))
         self._objects = {key: code for key, code in self._objects.items() if key not in keys}
 
     def over(self, base: Config) -> Config:
-        """`base` is from the folder of `resume` or `run`, which may be somebody else's. Every command passes here."""
+        """Apply the overrides to the config of `resume` or `run`, whose folder may be somebody else's."""
         folder = str(self.config.resume or self.config.run)
         for key in filter(self._usage.uses, IMPORTING):
             check_trusted(key, base.get(key), self.code(key), folder)
         config = super().over(base)
         config.unseal = self.config.unseal  # a folder cannot ask for it
-        if CLUSTER not in self.typed:
+        if _CLUSTER not in self.typed:
             self._leave_cluster(config, folder)
         if base.data.holdout is not None and self.config.run:
             self._keep_seal(config, base.data.holdout, folder)
@@ -94,17 +94,17 @@ class Request(Overrides):
         return config
 
     def _leave_cluster(self, config: Config, source: str | Path) -> None:
-        if (address := config.get(CLUSTER)) in (None, OWN_CLUSTER):
+        if (address := config.get(_CLUSTER)) in (None, _OWN_CLUSTER):
             return
-        config.set(CLUSTER, None)
-        if self._usage.uses(CLUSTER):
+        config.set(_CLUSTER, None)
+        if self._usage.uses(_CLUSTER):
             self.console.warn(
                 f"{source} names a cluster, and foxrl connects to one only when asked, so the study goes on on "
-                f"this machine. If you trust that cluster, add {shlex.quote(f'{CLUSTER}={address}')}."
+                f"this machine. If you trust that cluster, add {shlex.quote(f'{_CLUSTER}={address}')}."
             )
 
     def _keep_seal(self, config: Config, holdout: Any, folder: str) -> None:
-        """Once the seal has been opened, it binds only the command that records each look at those bars."""
+        """Refuse to move the seal. Once opened, it binds only the command that records each look at those bars."""
         how = f"foxrl evaluate {shlex.quote(f'run={folder}')} unseal=true"
         if not self._usage.uses("unseal"):
             if openings(Path(folder)):
@@ -121,9 +121,7 @@ class Request(Overrides):
     def settle(self, config: Config) -> Config:
         """Import the code that the final config names, and warn of the keys that it leaves unused."""
         if market_label(config.data.name) is None:
-            self._name_unused(
-                "A market that foxrl does not generate", [key for key in self.keys if key in _OF_SYNTHETIC]
-            )
+            self.leave_out("A market that foxrl does not generate", _OF_SYNTHETIC)
         if not self._usage.uses("strategy"):
             return config
         self.features = config.features and own_features(self._objects.get("features", config.features))
@@ -146,9 +144,7 @@ class Request(Overrides):
             self._name_unused("portfolio=none", limits)
             return
         if "agent" not in self.strategy.keys:  # the DQN trains on separate accounts
-            self._name_unused(
-                "A shared account", [key for key in self.keys if key.removeprefix("env.") in SEPARATE_OPTIONS]
-            )
+            self.leave_out("A shared account", [f"env.{name}" for name in SEPARATE_OPTIONS])
         if limits and "portfolio" not in self.strategy.keys:
             self.warn(
                 f"The weights of strategy={config.strategy} are traded as they are. Only the linear strategy beside "
@@ -156,7 +152,7 @@ class Request(Overrides):
             )
 
     def new_or_resumed(self, *may_change: str) -> Config:
-        """With `resume=DIR`, that run's config. An override may repeat its value, but change only some keys."""
+        """Give a new run's config, or that of `resume=DIR`, of which overrides may change only some keys."""
         given = self.config
         if given.resume is None:
             check_unused(given.run_dir)
@@ -168,7 +164,7 @@ class Request(Overrides):
         config, free = self.over(stored), [*filter(self._usage.uses, PLACE_KEYS), *may_change]
         before, after = stored.flat(), config.flat()
         for key in before:
-            may_differ = key in (*free, CLUSTER) or (key == "data.name" and given.data.path)
+            may_differ = key in (*free, _CLUSTER) or (key == "data.name" and given.data.path)
             if before[key] != after[key] and not may_differ:
                 raise FoxrlError(
                     f"A resumed run cannot change {key} (from {before[key]} to {after[key]}). It may change "
@@ -182,4 +178,16 @@ class Request(Overrides):
 
     def warn(self, warning: str) -> None:
         # A run's output is its log. Any other command's is an answer, which a program may read.
-        self.console.warn(warning, sys.stdout if self._usage.writes_run else sys.stderr)
+        self.console.warn(warning, sys.stdout if self._usage.uses("run_dir") else sys.stderr)
+
+
+def show_config(command: str, overrides: Given) -> None:
+    """Print the YAML of `--cfg job`, alone on standard output. It reads no bars, and imports no user's code."""
+    with redirect_stdout(sys.stderr):
+        request = Request(command, overrides)
+        config = request.config
+        if config.resume:
+            config = request.over(stored_config(config.resume, "resume"))
+        elif config.run:
+            config = request.over(replace(stored_config(config.run, "run"), run_dir=None, device=config.device))
+    request.console.say(config.to_yaml().rstrip("\n"))

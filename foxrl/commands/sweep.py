@@ -14,11 +14,12 @@ from foxrl.store.folder import check_unused, fresh_path
 
 def run_sweep(name: str, command: Callable[..., object], overrides: list[str]) -> None:
     jobs, usage, console = sweep(overrides), COMMANDS[name], Console()
-    first, *_ = [Overrides(job, usage.uses).config for job in jobs]  # a bad value is refused before the first job
+    # A bad value is refused before the first job. Each job gives its own warnings.
+    first, *_ = [Overrides(job, usage.uses, warn=lambda text: None).config for job in jobs]
     if first.resume:
         raise FoxrlError("-m cannot be combined with resume. Resume each job's own folder.")
     check_unused(first.run_dir)
-    root = Path(first.run_dir or fresh_path("sweep")) if usage.writes_run else None
+    root = Path(first.run_dir or fresh_path("sweep")) if usage.uses("run_dir") else None
     try:
         for number, job in enumerate(jobs):
             console.say(f"job {number + 1} of {len(jobs)}: {' '.join(job)}")

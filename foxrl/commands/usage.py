@@ -9,12 +9,10 @@ from foxrl.limits import is_among
 
 
 class Command(NamedTuple):
-    function: str
     job: str
     examples: tuple[str, ...]
     keys: tuple[str, ...]  # the keys, and groups of keys, that it uses. Any other is named in a warning
     unused: tuple[str, ...] = ()  # those among them that it does not
-    writes_run: bool = False
 
     def uses(self, key: str) -> bool:
         return is_among(key, self.keys) and not is_among(key, self.unused)
@@ -27,9 +25,9 @@ _COSTS = tuple(
     f"env.{name}"
     for name in ("fee", "maker_fee", "slippage", "borrow_rate", "commission", "margin_rate", "funding", "impact")
 )
+# Each is the function of its name, in the module of its name.
 COMMANDS = {
     "train": Command(
-        "foxrl.commands.train:train",
         "Train the agent or another strategy, then evaluate it on unseen bars",
         (
             "",
@@ -41,17 +39,14 @@ COMMANDS = {
             "--config-path DIR --config-name config seed=1",
         ),
         (*_RUN, *_TRAINING),
-        writes_run=True,
     ),
     "data": Command(
-        "foxrl.commands.data:show_data",
         "Say what was read from a file, and what was assumed",
         ("data.path=bars.csv", "data.path=bars.csv format=json"),
         ("format", "data"),
         unused=("data.split", "data.allow_lookahead"),
     ),
     "study": Command(
-        "foxrl.commands.study:study",
         "Is the edge real? Walk-forward folds, seeds and null markets",
         (
             "data.path=bars.csv",
@@ -61,46 +56,37 @@ COMMANDS = {
         ),
         (*_RUN, *_TRAINING, "study"),
         unused=("train.agents", "train.stop_on_collapse", "train.diagnostics"),
-        writes_run=True,
     ),
     "compare": Command(
-        "foxrl.commands.compare:compare_runs",
         "Show runs side by side, and whether the best is more than the luckiest",
         ("runs=[A,B]", "runs=DIR format=json"),
         ("runs", "format"),
     ),
     "evaluate": Command(
-        "foxrl.commands.evaluate:evaluate",
         "Run a trained policy on other bars, or at other costs",
         ("run=DIR data.path=other.csv run_dir=OUT", "run=DIR env.fee=0.001", "run=DIR unseal=true"),
         ("run", "run_dir", "unseal", "device", "tries", "data", "env", "portfolio", *_CODE),
         unused=("data.split",),
-        writes_run=True,
     ),
     "predict": Command(
-        "foxrl.commands.predict:predict",
         "Give the action, or a portfolio's orders, after the last bar",
         ("run=DIR data.path=latest.csv", "run=DIR data.path=latest.csv format=json"),
         ("run", "format", "data", "portfolio", *_CODE),
         unused=("data.split", "data.allow_lookahead"),
     ),
     "paper": Command(
-        "foxrl.commands.paper:paper",
         "Trade a file's new bars on paper, and keep a journal",
         ("run=DIR data.path=bars.csv", "run=DIR data.path=bars.csv 'paper.split={AAPL:4}'"),
         ("run", "format", "data", "portfolio", "paper", *_CODE),
         unused=("data.split", "data.allow_lookahead"),
     ),
     "refit": Command(
-        "foxrl.commands.refit:refit",
         "Train a run's settings on all the bars to date, and take over its position",
         ("run=DIR data.path=bars.csv run_dir=OUT",),
         ("run", "run_dir", "seed", "device", "data", *_COSTS, *_CODE),
         unused=("data.split",),
-        writes_run=True,
     ),
     "export": Command(
-        "foxrl.commands.export:export",
         "Write policy.onnx and a JSON description of its inputs and outputs",
         ("run=DIR",),
         ("run", "features"),

@@ -4,7 +4,7 @@ The file is read as data. Hydra is not handed it, since a `hydra.searchpath` in 
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
-from foxrl.config.schema import FROM_FILE, Config
+from foxrl.config.schema import FROM_FILE, Config, Warn
 from foxrl.errors import FoxrlError
 from foxrl.sim.options import REWARDS
 
@@ -28,43 +28,43 @@ class Experiment(NamedTuple):
     path: Path
     settings: dict[str, Any]  # by the keys of overrides
     literal: bool  # whether `${...}` is plain text
-    warnings: Sequence[str] = ()
 
 
 def choices(group: str) -> list[str]:
     return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
 
 
-def read_experiments(name: str) -> list[Experiment]:
-    """The file that `experiment=` names, after those that its defaults list includes."""
+def read_experiments(name: str, warn: Warn) -> list[Experiment]:
+    """Read the file that `experiment=` names, after those that its defaults list includes."""
     if name in choices("experiment"):
-        return _read(CONF / "experiment" / f"{name}.yaml", ())
+        return _read(CONF / "experiment" / f"{name}.yaml", (), warn)
     if not name.endswith(SUFFIXES):
         raise FoxrlError(
             f"experiment={name} is not known. Use one of {', '.join(choices('experiment'))}, or a file of your own, "
             "as in experiment=mine.yaml."
         )
-    return _read(Path(name).expanduser().absolute(), ())
+    return _read(Path(name).expanduser().absolute(), (), warn)
 
 
-def _read(path: Path, including: tuple[Path, ...]) -> list[Experiment]:
+def _read(path: Path, including: tuple[Path, ...], warn: Warn) -> list[Experiment]:
     if path.resolve() in including:
         raise FoxrlError(f"{path} includes itself. Take it out of the defaults list of {including[-1]}.")
     content = _load(path)
     if content.keys() >= _OF_ONE_COMMAND:
-        return [_of_a_run(path, content)]
+        return [_of_a_run(path, content, warn)]
     defaults, found = content.pop("defaults", []), []
     if not isinstance(defaults, list):
         raise FoxrlError(f"{path}: defaults is not a list. Write an entry a line, as in `- data: sp500`.")
     for entry in defaults:
         if entry not in _IMPLIED:
-            found += _included(path, entry, including)
-    return [*found, Experiment(path, _flat(content), literal=False)]
+            found += _included(path, entry, including, warn)
+    return [*found, Experiment(path, flat_settings(content), literal=False)]
 
 
-def _included(path: Path, entry: Any, including: tuple[Path, ...]) -> list[Experiment]:
+def _included(path: Path, entry: Any, including: tuple[Path, ...], warn: Warn) -> list[Experiment]:
     def beside(name: str) -> list[Experiment]:
-        return _read(path.parent / (name if name.endswith(SUFFIXES) else f"{name}.yaml"), (*including, path.resolve()))
+        file = name if name.endswith(SUFFIXES) else f"{name}.yaml"
+        return _read(path.parent / file, (*including, path.resolve()), warn)
 
     if isinstance(entry, str):
         return beside(entry)
@@ -76,7 +76,7 @@ def _included(path: Path, entry: Any, including: tuple[Path, ...]) -> list[Exper
         if group == "experiment" and name is None:
             return []
         if group == "experiment":
-            return read_experiments(name) if name in choices(group) else beside(f"experiment/{name}")
+            return read_experiments(name, warn) if name in choices(group) else beside(f"experiment/{name}")
     raise FoxrlError(
         f"{path}: the defaults list has {entry}. An entry may choose one of {', '.join(GROUPS)} or experiment, or name "
         "a file beside this one."
@@ -95,24 +95,24 @@ def _load(path: Path) -> dict[Any, Any]:
     return content
 
 
-def _flat(content: dict[Any, Any]) -> dict[str, Any]:
-    """A group's choice comes before its values, which it would otherwise replace."""
+def flat_settings(content: Mapping[Any, Any]) -> dict[str, Any]:
+    """Key the settings as overrides are, with a group's choice before the values that it would replace."""
     found = {}
     for key, value in content.items():
-        if isinstance(value, dict) and dataclasses.is_dataclass(getattr(Config(), str(key), None)):
-            if key in GROUPS and "name" in value and (name := value.pop("name")) != FROM_FILE:
-                found[key] = name
-            found |= {f"{key}.{name}": item for name, item in value.items()}
+        if isinstance(value, Mapping) and dataclasses.is_dataclass(getattr(Config(), str(key), None)):
+            inner = dict(value)
+            if key in GROUPS and (choice := inner.pop("name", FROM_FILE)) != FROM_FILE:
+                found[key] = choice
+            found |= {f"{key}.{name}": item for name, item in inner.items()}
         else:
             found[str(key)] = value
     return found
 
 
-def _of_a_run(path: Path, content: dict[Any, Any]) -> Experiment:
+def _of_a_run(path: Path, content: dict[Any, Any], warn: Warn) -> Experiment:
     """Take what differs from today's defaults, so that the keys which its command left alone raise no warning."""
-    warnings: list[str] = []
     try:
-        config = Config.from_dict(content, path, warnings.append)
+        config = Config.from_dict(content, path, warn)
     except (TypeError, AttributeError, FoxrlError) as error:
         raise FoxrlError(f"{path} cannot be read as a foxrl config ({str(error).rstrip('.')}). Mend it.") from None
     defaults = Config()
@@ -121,4 +121,4 @@ def _of_a_run(path: Path, content: dict[Any, Any]) -> Experiment:
     defaults.reward = REWARDS.get(config.reward.name, defaults.reward)
     usual, left_out = defaults.flat(), {*_OF_ONE_COMMAND, "unseal", *(f"{group}.name" for group in GROUPS)}
     found |= {key: value for key, value in config.flat().items() if value != usual[key] and key not in left_out}
-    return Experiment(path, found, True, warnings)
+    return Experiment(path, found, literal=True)

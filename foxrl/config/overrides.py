@@ -1,7 +1,6 @@
 """Hydra overrides, or a dict of the same, to a checked Config."""
 
 import copy
-import dataclasses
 import difflib
 import itertools
 import json
@@ -24,8 +23,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
-from foxrl.config.experiments import GROUPS, Experiment, choices, read_experiments
-from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
+from foxrl.config.experiments import GROUPS, Experiment, choices, flat_settings, read_experiments
+from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config, Warn
 from foxrl.config.strategies import check_strategy
 from foxrl.config.trust import IMPORTING, check_trusted
 from foxrl.errors import FoxrlError
@@ -35,6 +34,7 @@ from foxrl.migrations import RETIRED
 
 # As a caller gives them: a list of `key=value`, or a dict.
 Given = Sequence[str] | Mapping[str, Any]
+Uses = Callable[[str], bool]
 
 PATH_KEYS, TEXT_KEYS = keys_with(Config, "path"), [*keys_with(Config, "path", "text"), "experiment"]
 # Hydra's grammar has no way to write every symbol as a dict's key, so these may also be JSON in quotes.
@@ -51,22 +51,25 @@ def key_of(override: str) -> str:
 
 
 class Overrides:
-    """Composed once. `config` is the defaults, then each `experiment=` file, then the other overrides.
+    """Composes `config` once: the defaults, then each `experiment=` file, then the other overrides.
 
     `typed` are the keys that the caller gave, and `keys` those with the files'. A key that `uses` turns down is left
-    out, and listed in `unused`. With `has_bars`, the caller has bars in place of those that a file names.
+    out, and listed in `unused`. The caller has objects for the `replaced` keys, in place of what a file names.
     """
 
-    def __init__(self, given: Given, uses: Callable[[str], bool] = lambda key: True, has_bars: bool = False) -> None:
+    def __init__(
+        self, given: Given, uses: Uses = lambda key: True, replaced: Sequence[str] = (), warn: Warn = warnings.warn
+    ) -> None:
         typed = as_list(given)
         for override in typed:
             _check_key(override)
-        files = [one for override in typed if key_of(override) == "experiment" for one in _experiments(override)]
+        names = [_as_text(override) for override in typed if key_of(override) == "experiment"]
+        files = [file for name in filter(None, names) for file in read_experiments(name, warn)]
         typed = [override for override in typed if key_of(override) != "experiment"]
         self.unused = [key for key in map(key_of, typed) if not uses(key)]
         typed = [override for override in typed if uses(key_of(override))]
-        self.typed, self.warnings = [*map(key_of, typed)], [warning for file in files for warning in file.warnings]
-        inherited = _inherited(files, self.typed + ["data"] * has_bars)
+        self.typed = [*map(key_of, typed)]
+        inherited = _inherited(files, [*self.typed, *replaced])
         for override, path in inherited.values():
             _check_in_file(override, path)
         self.unused += [key for key in inherited if not uses(key)]
@@ -80,7 +83,7 @@ class Overrides:
         check_strategy(config.strategy)
 
     def over(self, base: Config) -> Config:
-        """`base` with them applied."""
+        """Give a copy of `base` with the overrides applied."""
         given, config = self.config, copy.deepcopy(base)
         for key in self.keys:
             if key in NAMING_BARS:
@@ -95,13 +98,8 @@ class Overrides:
         return config
 
 
-def _experiments(override: str) -> list[Experiment]:
-    name = _as_text("experiment", override.partition("=")[2])
-    return [] if name is None else read_experiments(name)
-
-
 def _inherited(files: Sequence[Experiment], typed: Sequence[str]) -> dict[str, tuple[str, Path]]:
-    """By key: the override and the file of each setting that no later file, and no typed key, replaces."""
+    """Give, by key, the override and the file of each setting that no later file and no typed key replaces."""
     found: dict[str, tuple[str, Path]] = {}
 
     def forget(key: str) -> None:
@@ -109,7 +107,7 @@ def _inherited(files: Sequence[Experiment], typed: Sequence[str]) -> dict[str, t
         for name in (key, *replaced, *(NAMING_BARS if key in NAMING_BARS else ())):
             found.pop(name, None)
 
-    for path, settings, literal, _ in files:
+    for path, settings, literal in files:
         own: dict[str, tuple[str, Path]] = {}
         for key, value in settings.items():
             refers = not literal and key not in TEXT_KEYS and isinstance(value, str) and "${" in value
@@ -137,7 +135,7 @@ def _config_of(overrides: Sequence[str]) -> Config:
     config = _compose([override for override in overrides if key_of(override) not in TEXT_KEYS])
     for override in overrides:
         if (key := key_of(override)) in TEXT_KEYS:
-            config.set(key, _as_text(key, override.partition("=")[2]))
+            config.set(key, _as_text(override))
     for key in _COSTS:
         if isinstance(cost := config.get(key), str) and cost.startswith("{"):
             config.set(key, _by_symbol(key, cost))
@@ -161,7 +159,7 @@ def configure(given: Given) -> Config:
 
 
 def as_list(given: Given) -> list[str]:
-    """A dict's values are taken as they are. It may hold a dict for a group, as in {"env": {"fee": 0}}."""
+    """Write a dict as overrides that keep its values. It may hold a dict for a group, as in {"env": {"fee": 0}}."""
     if not isinstance(given, Mapping):
         if isinstance(given, str) or not isinstance(given, Collection) or not all(isinstance(x, str) for x in given):
             raise FoxrlError(
@@ -170,10 +168,8 @@ def as_list(given: Given) -> list[str]:
             )
         return list(given)
     found = []
-    for key, value in given.items():
-        if isinstance(value, Mapping) and dataclasses.is_dataclass(getattr(Config(), str(key), None)):
-            found += as_list({f"{key}.{name}": item for name, item in value.items()})
-        elif key in TEXT_KEYS and value is not None:
+    for key, value in flat_settings(given).items():
+        if key in TEXT_KEYS and value is not None:
             text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
             found.append(f"{key}='" + text.replace("'", "\\'") + "'")  # as `_as_text` undoes it
         elif key in _COSTS and isinstance(value, Mapping):
@@ -195,7 +191,7 @@ def _in_grammar(value: Any) -> str:
 
 
 def sweep(overrides: Sequence[str]) -> list[list[str]]:
-    """The jobs of `-m`: every combination of the values that the overrides list."""
+    """List the jobs of `-m`: every combination of the values that the overrides list."""
     axes = []
     for override in overrides:
         _check_key(override)
@@ -214,7 +210,8 @@ def sweep(overrides: Sequence[str]) -> list[list[str]]:
     return [list(job) for job in itertools.product(*axes)]
 
 
-def _as_text(key: str, value: str) -> str | None:
+def _as_text(override: str) -> str | None:
+    key, value = key_of(override), override.partition("=")[2]
     if value == "null":
         return None
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":

@@ -12,14 +12,14 @@ _TRAINING = ("seed", "strategy", "data.split", "env", "portfolio", "reward", "ag
 
 
 def training_settings(config: Config, *more: str) -> dict[str, Any]:
-    """As a checkpoint keeps them, with any `more` groups. The other `data` keys are covered by the hash of the bars."""
+    """Give the settings that a checkpoint keeps, and any `more` groups. The bars' hash covers the rest of `data`."""
     groups = (*_TRAINING, *more)
     kept = {key: value for key, value in config.flat().items() if is_among(key, groups) and key not in PLACE_KEYS}
     return dict(json.loads(json.dumps(kept)))
 
 
 def check_continues(saved: dict[str, Any], config: Config, epochs_done: int, after_a_wave: bool) -> None:
-    """`saved` are the checkpoint's `training_settings`."""
+    """Refuse a config that cannot go on from a checkpoint, whose `training_settings` are `saved`."""
     for key, now in training_settings(config).items():
         if (before := saved.get(key, now)) == now:
             continue
@@ -44,5 +44,5 @@ def check_continues(saved: dict[str, Any], config: Config, epochs_done: int, aft
 
 
 def _reach(key: str, value: Any) -> float:
-    """Larger for a setting that lets a run go on longer."""
+    """Give a number that is larger for a setting that lets a run go on longer."""
     return -value if key == "train.stop_on_collapse" else value or float("inf")

@@ -17,11 +17,13 @@ from foxrl.data.splits import are_dates
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, check_version
 from foxrl.gpu_kernels.devices import DEVICES
-from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
+from foxrl.limits import ListOf, Number, OneOf, check_limits, check_types, setting, whole
 from foxrl.sim.options import RewardOptions, TradingOptions
 
 # `data.name` of bars that came from `data.path`, and of bars that were handed over in Python.
 FROM_FILE, FROM_PYTHON = "file", "python"
+# Is told of each retired setting in a stored config.
+Warn = Callable[[str], None]
 
 
 class _Dumper(yaml.SafeDumper):
@@ -129,39 +131,33 @@ class Config:
             setattr(owner, name, value)
 
     def flat(self) -> dict[str, Any]:
-        """Every key, spelled as an override."""
+        """Give every key, spelled as an override."""
         found: dict[str, Any] = {}
         for key, value in dataclasses.asdict(self).items():
-            found |= (
-                {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
-            )
+            is_group = isinstance(value, dict)
+            found |= {f"{key}.{name}": item for name, item in value.items()} if is_group else {key: value}
         return found
 
     def to_yaml(self) -> str:
-        return yaml.dump(
-            {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)},
-            Dumper=_Dumper,
-            sort_keys=False,
-            allow_unicode=True,
-        )
+        content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
     @staticmethod
-    def from_dict(content: dict[str, Any], path: Path, warn: Callable[[str], None]) -> "Config":
-        """Build one from a config.yaml of any format. `warn` is told of retired settings."""
+    def from_dict(content: dict[str, Any], path: Path, warn: Warn) -> "Config":
+        """Build one from a config.yaml of any format."""
         check_version(content.get("format_version", 0), path)
         config = Config()
         for key, value in migrations.config(content, lambda text: warn(f"{path}: {text}")).items():
             if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
                 raise AttributeError(f"{key} is not a config key")
-            present = config.get(key)
-            if isinstance(value, dict) != dataclasses.is_dataclass(present):
-                raise TypeError(f"{key} cannot be {value!r:.40}")
-            config.set(key, dataclasses.replace(present, **value) if isinstance(value, dict) else value)
+            is_group = isinstance(value, dict) and dataclasses.is_dataclass(config.get(key))
+            config.set(key, dataclasses.replace(config.get(key), **value) if is_group else value)
+        check_types(config, Config)
         config.check()
         return config
 
     @staticmethod
-    def read(path: Path, warn: Callable[[str], None] = lambda text: None) -> "Config":
+    def read(path: Path, warn: Warn = lambda text: None) -> "Config":
         try:
             return Config.from_dict(yaml.safe_load(path.read_text(encoding="utf-8")), path, warn)
         except (OSError, UnicodeError, yaml.YAMLError, TypeError, AttributeError) as error:

@@ -1,21 +1,14 @@
 """The keys of a stored run or a config file that would run somebody's code. They count only if named again."""
 
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
 from foxrl.config.schema import Config
 from foxrl.config.strategies import STRATEGIES
 from foxrl.errors import FoxrlError
 
-# Each key that can name a module to import, and whether a value of it does.
-IMPORTING: dict[str, Callable[[str], bool]] = {
-    "agent.network": lambda value: True,
-    "strategy": lambda value: ":" in value,
-    "features": lambda value: ":" in value,
-}
-# Dask's client and scheduler unpickle what the other sends. `local` starts a scheduler of our own.
-CLUSTER, OWN_CLUSTER = "study.cluster", "local"
+# The keys that can name a module to import.
+IMPORTING = ("agent.network", "strategy", "features")
 
 
 def code_named_by(config: Config) -> dict[str, str]:
@@ -25,8 +18,8 @@ def code_named_by(config: Config) -> dict[str, str]:
 
 
 def check_trusted(key: str, stored: str | None, given: object, folder: str | Path, how: str | None = None) -> None:
-    """`given` is what the user named, and is used in place of `stored`. `how` is the remedy, if not an override."""
-    if stored is not None and given is None and IMPORTING[key](stored):
+    """Refuse stored code unless the user has `given` some in its place. `how` is the remedy, if not an override."""
+    if stored is not None and given is None and (":" in stored or key == "agent.network"):
         override = shlex.quote(f"{key}={stored}")
         raise FoxrlError(
             f"{folder} names {override}, whose code foxrl imports only when asked. If you trust it, "

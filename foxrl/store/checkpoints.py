@@ -36,7 +36,7 @@ class Checkpoints:
         self.seconds += self._last_cost
 
     def load(self, say: Callable[[str], None]) -> Checkpoint | None:
-        """The newest one that is whole, or None if the run has none yet."""
+        """Load the newest one that is whole, or give None if the run has none yet."""
         present = [path for path in (self._newest, self._previous) if path.exists()]
         for path in present:
             try:

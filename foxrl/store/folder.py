@@ -2,11 +2,13 @@
 
 import hashlib
 import itertools
+import os
 import platform
+import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -15,15 +17,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from foxrl import migrations
-from foxrl.config.schema import Config
+from foxrl.config.schema import Config, Warn
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import nanoseconds
 from foxrl.errors import FoxrlError
-from foxrl.files import FORMAT_VERSION, check_no_link, leftovers, read_json, write_json, write_text
+from foxrl.files import FORMAT_VERSION, DamagedFile, check_no_link, leftovers, read_json, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
+from foxrl.limits import check_types
 from foxrl.report.console import Console
 from foxrl.report.tensorboard import event_files
-from foxrl.store.contents import RunRecord, check_contents
 from foxrl.store.sketch import sketch_of
 from foxrl.version import __version__
 
@@ -33,10 +35,28 @@ PORTFOLIO, WEIGHTS = "portfolio.csv", "weights.csv"
 _LOCK = ".lock"
 EXPORTS = ("policy.onnx", "policy.json")
 _PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")
+# Enough for runs/project/sweep/job, without searching a whole disk when a run is put near its root.
+DEPTH = 3
+# What run.json has to hold. `ends` has each symbol's last time, in nanoseconds.
+_RECORD_TYPES = {
+    "format_version": int,
+    **dict.fromkeys(("command", "started", "device", "device_name", "platform"), str),
+    "versions": {"foxrl": str},
+    "device_changes": [{"from": str, "to": str, "at": str}],
+    "data": {
+        "source": str,
+        "bars": int,
+        "symbols": list[str],
+        "sha256": str,
+        "order_sha256": str | None,
+        "ends": dict[str, int],
+        "prices": str,
+    },
+}
 
 
 def fresh_path(label: str) -> Path:
-    """Makes a new folder under runs/."""
+    """Make a new folder under runs/."""
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}"
     for number in itertools.count(1):
         path = Path("runs", stem if number == 1 else f"{stem}_{number}").absolute()
@@ -57,8 +77,8 @@ def check_unused(run_dir: str | None) -> None:
         )
 
 
-def stored_config(folder: str | Path, key: str, warn: Callable[[str], None] = lambda text: None) -> Config:
-    """Read a run's config. `key` is the override that named the folder, and `warn` is told of retired settings."""
+def stored_config(folder: str | Path, key: str, warn: Warn = lambda text: None) -> Config:
+    """Read a run's config. `key` is the override that named the folder."""
     path = Path(folder)
     if not (path / CONFIG).is_file():
         if path.is_file() and (path.parent / CONFIG).is_file():
@@ -71,20 +91,34 @@ def stored_config(folder: str | Path, key: str, warn: Callable[[str], None] = la
         raise FoxrlError(f"{key}={path} is not a run: {cause}. Name a folder that foxrl wrote.{again}")
     if (path / RECORD).exists():
         stored_record(path)  # a newer format is refused before its config can be misread
-    config = Config.read(path / CONFIG, warn)
-    check_contents(path / CONFIG, asdict(config), Config)
-    return config
+    return Config.read(path / CONFIG, warn)
 
 
 def stored_record(folder: Path) -> dict[str, Any]:
     record = migrations.record(read_json(folder / RECORD))
-    check_contents(folder / RECORD, record, RunRecord)
+    try:
+        check_types(record, _RECORD_TYPES)
+    except TypeError as fault:
+        raise DamagedFile(f"{folder / RECORD} is damaged: {fault}. Restore it from a copy, or train again.") from None
     return record
+
+
+def runs_under(root: Path, follow_links: bool = False, depth: int = DEPTH) -> Iterator[Path]:
+    """Find the runs below a folder, with job 2 before job 10."""
+    try:
+        folders = [Path(entry) for entry in os.scandir(root) if entry.is_dir(follow_symlinks=follow_links)]
+    except OSError:  # someone else's folder
+        return
+    for folder in sorted(folders, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name)):
+        if os.path.isfile(folder / RECORD):
+            yield folder
+        elif depth > 1:
+            yield from runs_under(folder, follow_links, depth - 1)
 
 
 @contextmanager
 def open_run(command: str, config: Config, bars: Bars, device: Device, console: Console) -> Iterator[Path]:
-    """The folder of a new run, or of `config.resume`, locked and with its config and record in place.
+    """Give the folder of a new run, or of `config.resume`, locked and with its config and record in place.
 
     A command that is refused before it has saved anything leaves the folder as it found it, or leaves none.
     """
@@ -93,7 +127,7 @@ def open_run(command: str, config: Config, bars: Bars, device: Device, console: 
     made = [folder for folder in (path, *path.parents) if not folder.exists()] if named else [path]
     _make_folder(path)
     try:
-        with _locked(path):
+        with locked(path):
             if config.resume is None:
                 check_unused(str(path))
             for leftover in leftovers(path):
@@ -112,7 +146,8 @@ def open_run(command: str, config: Config, bars: Bars, device: Device, console: 
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
+    """Claim a folder for this process, or refuse if another has."""
     check_no_link(path / _LOCK)
     lock = FileLock(path / _LOCK, timeout=0)
     try:
@@ -147,13 +182,13 @@ def _undone_if_refused(path: Path) -> Iterator[None]:
 
 
 def _work(path: Path) -> dict[Path, int]:
-    """What has been saved since the run was set up, and when."""
+    """List what has been saved since the run was set up, and when."""
     others = {path / CONFIG, path / RECORD, path / _LOCK, *event_files(path)}
     return {entry: entry.lstat().st_mtime_ns for entry in path.iterdir() if entry not in others}
 
 
 def _make_folder(path: Path) -> bool:
-    """Whether it is new."""
+    """Make it, and say whether it is new."""
     try:
         path.mkdir(parents=True)
     except OSError as error:
@@ -164,7 +199,7 @@ def _make_folder(path: Path) -> bool:
 
 
 def _continued(path: Path, command: str, bars: Bars, device: Device, console: Console) -> dict[str, Any]:
-    """The stored record, if this is the same run."""
+    """Give the stored record, or refuse if this is another run."""
     record = stored_record(path)
     made_by, count, same = record["command"], record["data"]["bars"], record["data"]["sha256"] == bars.digest()
     changes = record["device_changes"]
@@ -188,12 +223,12 @@ def _continued(path: Path, command: str, bars: Bars, device: Device, console: Co
 
 
 def _arithmetic(kind: str, name: str, version: str) -> str:
-    """On the CPU, the number of cores changes no result."""
+    """Name what settles a result's last bits. On the CPU, the number of cores changes no result."""
     return f"{kind} (foxrl {version})" if kind == "cpu" else f"{kind}, {name} (foxrl {version})"
 
 
 def _order_digest(bars: Bars) -> str | None:
-    """`Bars.digest` ignores the symbols' order, but a checkpoint refers to bars by their place."""
+    """Hash the symbols in order, which `Bars.digest` ignores: a checkpoint refers to bars by their place."""
     if len(bars.series) == 1:
         return None
     return hashlib.sha256("".join(Bars((one,)).digest() for one in bars.series).encode()).hexdigest()

@@ -11,7 +11,7 @@ from foxrl.store.folder import stored_record
 
 
 def without_later_rows(bars: Bars, run: Path) -> Bars:
-    """Each symbol up to where it ended when the run began. The digest shows whether these are the run's bars."""
+    """Cut each symbol where it ended when the run began. The digest shows whether these are the run's bars."""
     data = stored_record(run)["data"]
     # A symbol that the record does not name, as a renamed file's, goes by the count of the run's bars.
     times = np.sort(np.concatenate([nanoseconds(one.time) for one in bars.series]))

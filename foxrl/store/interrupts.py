@@ -12,7 +12,7 @@ from types import FrameType
 
 
 def exit_on_ctrl_c_until_started() -> None:
-    """If this process is the `foxrl` command. The package calls it, since it is imported before any code of `cli`.
+    """Have Ctrl-C end the `foxrl` command at once. The package calls it, as it is imported before `cli`.
 
     Nothing needs saving yet, and a library that is interrupted in its import may print a traceback or carry on.
     """
@@ -35,7 +35,7 @@ def _exit_at_once(number: int, _: FrameType | None) -> None:
 
 
 def came_of_ctrl_c(error: BaseException | None) -> bool:
-    """A library that is imported late, such as torch, may turn an interrupt into an error of another type."""
+    """Say whether Ctrl-C caused it: a library that is imported late, such as torch, may wrap an interrupt."""
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__cause__ or error.__context__
     return error is not None

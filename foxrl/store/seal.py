@@ -1,6 +1,5 @@
 """`data.holdout`: the record of each time that sealed bars were opened, and what later verdicts say of it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,14 +7,13 @@ from pathlib import Path
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, write_json
-from foxrl.store.folder import stored_record
+from foxrl.store.folder import runs_under, stored_record
 from foxrl.store.sketch import share_prices
-from foxrl.store.trials import earlier_trials
+from foxrl.store.trials import runs_root
 from foxrl.wording import counted
 
 # A file for each opening, so that two processes need no lock.
 _OPENING = "holdout.{}.json"
-_NEARBY = ("*", "*/*", "*/*/*")
 
 
 def openings(run: Path) -> list[Path]:
@@ -34,12 +32,12 @@ def record_opening(run: Path, config: Config, results: Path) -> None:
 
 
 def seal_remarks(folder: Path, config: Config, has_policy: bool) -> list[str]:
-    """For the verdict of the run that is being written to `folder`."""
+    """Give the sentences on the seal, for the verdict of the run in `folder`."""
     if config.data.holdout is None:
         return []
     run, held = Path(config.run or folder).resolve(), f"The bars from {config.data.holdout} on (data.holdout)"
     own = max(len(openings(run)) - config.unseal, 0)  # but for the opening that is being judged
-    others = sum(len(openings(other)) for other in _opened_nearby(run))
+    others = _openings_nearby(run)
     if not own + others:
         if config.unseal:
             return [f"{held} were sealed until now. This first opening is recorded in {run}."]
@@ -56,10 +54,11 @@ def seal_remarks(folder: Path, config: Config, has_policy: bool) -> list[str]:
     ]
 
 
-def _opened_nearby(run: Path) -> Iterator[Path]:
-    """The other runs on the same prices whose seal was opened, among those that would count as tries."""
-    root, prices = earlier_trials(run).folder, stored_record(run)["data"]["prices"]
-    for other in {path.parent.resolve() for depth in _NEARBY for path in root.glob(f"{depth}/{_OPENING.format('*')}")}:
-        with suppress(FoxrlError, KeyError, TypeError, ValueError):  # a record that cannot be read
-            if other != run and share_prices(prices, stored_record(other)["data"]["prices"]):
-                yield other
+def _openings_nearby(run: Path) -> int:
+    """Count the openings of other runs on the same prices, among those that would count as tries."""
+    prices, count = stored_record(run)["data"]["prices"], 0
+    for other in {path.resolve() for path in runs_under(runs_root(run), follow_links=True) if openings(path)} - {run}:
+        with suppress(FoxrlError, ValueError):  # a record that cannot be read
+            if share_prices(prices, stored_record(other)["data"]["prices"]):
+                count += len(openings(other))
+    return count

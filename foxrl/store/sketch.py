@@ -1,4 +1,4 @@
-"""A short sample of a file's prices, by which two runs are seen to share them.
+"""A short sample (bottom-k MinHash) of a file's prices, by which two runs are seen to share them.
 
 Other columns, another period or longer bars leave some of the same opens and closes on the same days. Each pair of a
 day and a price is hashed, and the smallest hashes are kept, so two files that overlap keep the same ones.
@@ -25,7 +25,7 @@ def sketch_of(bars: Bars) -> str:
 
 
 def share_prices(first: str, second: str, least: float = 0.5, if_unknown: bool = False) -> bool:
-    """Whether that share of the smaller one's prices is in the other. If it is far smaller, the samples may not say."""
+    """Say whether that share of the smaller one's prices is in the other. If it is far smaller, that is unknown."""
     ours, theirs = ({int(text[i : i + 12], 16) for i in range(0, len(text), 12)} for text in (first, second))
     # Above the largest hash of a full sample, it says nothing.
     limit = min(max(one) if len(one) == _KEPT else np.inf for one in (ours, theirs))

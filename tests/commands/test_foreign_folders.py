@@ -158,7 +158,7 @@ def test_every_command_refuses_a_record_without_its_data(stored, tmp_path, argum
 )
 def test_a_mistyped_key_of_the_config_is_named(stored, change, key):
     edit_config("study", **change)
-    assert_refused(command(*RESUME_STUDY), "config.yaml is damaged", key)
+    assert_refused(command(*RESUME_STUDY), "config.yaml cannot be read", f"{key} cannot be")
 
 
 def test_names_that_are_not_utf_8(tmp_path):

@@ -34,7 +34,7 @@ def outcome(name, arguments, run):
     shutil.copytree(run.path, "run")
     result = command(name, *arguments)
     assert result.status == 0, result.err
-    if COMMANDS[name].writes_run:
+    if COMMANDS[name].uses("run_dir"):
         out = Folder(Path("out"))
         found = [out.summary["splits"], out.summary["weights_sha256"], out.files()["config.yaml"]]
         shutil.rmtree("out")
@@ -42,7 +42,7 @@ def outcome(name, arguments, run):
         found = [result.out, Folder(Path("run")).files() if name == "export" else None]
         assert not Path("out").exists()
     shutil.rmtree("run")
-    log = result.out if COMMANDS[name].writes_run else result.err
+    log = result.out if COMMANDS[name].uses("run_dir") else result.err
     return [line for line in log.splitlines() if "does not use" in line], found
 
 
