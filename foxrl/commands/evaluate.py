@@ -45,7 +45,7 @@ def evaluate(
     features: Any = None,
     quiet: bool = False,
 ) -> Run:
-    """Runs a trained policy on other bars, or at other costs, and writes a new folder.
+    """Run a trained policy on other bars, or at other costs, and write a new folder.
 
     Args:
         run_dir: The run or study that holds the policy. The new folder is the override `run_dir`.
@@ -130,7 +130,7 @@ def _since_the_run(stored: StoredPolicy, read: Bars, config: Config, source: Pat
 
 
 def _sealed(config: Config, bars: Bars, read: Window) -> Window:
-    """The earlier bars are only their warm-up."""
+    """Give the sealed ones among the bars that were read. The earlier bars are only their warm-up."""
     times = timeline(parts_of(bars.series, read))
     later = len(timeline(bars.series)) - times_before(bars, config.data, "data.holdout", config.data.holdout)
     if not later:
@@ -147,7 +147,7 @@ def _unseen(stored: StoredPolicy, bars: Bars) -> Window:
 
 
 def _overlap(stored: StoredPolicy, bars: Bars, window: Window) -> tuple[int, list[str]]:
-    """By time alone: a file or a symbol may have been renamed, and markets move together."""
+    """Count the bars that it has seen, by time alone: a symbol may have been renamed, and markets move together."""
     first, last = stored.seen_span
     times = np.concatenate([part.time for part in parts_of(bars.series, window)])
     count = int(np.count_nonzero((first <= times) & (times <= last)))

@@ -45,7 +45,7 @@ def check_destination(config: Config, source: Path) -> None:
 
 
 def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
-    """The run's policy, and the run's config as far as it carries over, with the overrides applied."""
+    """Open the run's policy, and give the run's config as far as it carries over, with the overrides applied."""
     run, given = named_run(request), request.config
     base = stored_config(run, "run", request.warn if request.command == "refit" else lambda text: None)
     stored = StoredPolicy.load(run, request.code("strategy"), request.code("features"), request.code("agent.network"))
@@ -112,7 +112,7 @@ class PolicyBars(NamedTuple):
 
 
 def read_columns(stored: StoredPolicy, config: Config, request: Request) -> Bars:
-    """The bars, with as many features as the policy has."""
+    """Read the bars, with as many features as the policy has."""
     if request.command in _GIVING_ORDERS and not request.names_bars:
         raise FoxrlError(f"`foxrl {request.command}` needs the latest bars. Name their file with data.path=FILE.")
     needs = (
@@ -141,7 +141,7 @@ def read_columns(stored: StoredPolicy, config: Config, request: Request) -> Bars
 
 
 def _present_symbols(config: Config, request: Request) -> Bars:
-    """A file of the latest bars may lack some of the symbols that the run chose, or name its only one otherwise."""
+    """Read a later file, which may lack some of the symbols that the run chose, or name its only one otherwise."""
     try:
         return read_bars(config, request.data)
     except AbsentSymbolError as error:

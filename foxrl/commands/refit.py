@@ -74,7 +74,7 @@ def refit(overrides: Given) -> None:
 
 
 def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
-    """With the run's first bar, and with no last one."""
+    """Give a study's config, with the run's first bar and with no last one."""
     data = replace(config.data, end=config.data.end if "data.end" in request.keys else None)
     if "data.start" not in request.keys:
         data.start = trained.data.start
@@ -88,7 +88,7 @@ def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
 
 
 def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, console: Console) -> dict[str, bytes]:
-    """The journal and its state, by their names. The old policy trades the bars that the new one will learn from."""
+    """Give the journal's files by name, once the old policy has traded the bars that the new one will learn from."""
     if not (source / PAPER / STATE).exists():
         return {}
     with tempfile.TemporaryDirectory() as temporary:

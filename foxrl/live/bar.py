@@ -26,7 +26,7 @@ _ISO_DATE, _TIME_OF_DAY = re.compile(r"\s*\d{4}-\d\d-\d\d"), re.compile(r"\s*\d\
 
 
 def read_bar(bar: Any, stored: StoredPolicy) -> Series:
-    """Its symbol is empty if the bar names none."""
+    """Check one bar. Its symbol is empty if it names none."""
     fields = _fields(bar)
     roles, features = _layout(tuple(fields), stored.columns)
     optional = [*(() if stored.has_ranges else PRICES[:3]), *(() if stored.has_volume else ["volume"])]
@@ -59,7 +59,7 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
 
 
 def read_bars(bars: Any, stored: StoredPolicy, known: Sequence[str]) -> dict[str, Series]:
-    """By symbol. A lone bar needs no symbol if only one is `known`."""
+    """Check one time's bars, and give them by symbol. A lone bar needs no symbol if only one is `known`."""
     labelled, found = _labelled(bars), {}
     for label, bar in labelled:
         one = read_bar(bar, stored)
@@ -70,14 +70,14 @@ def read_bars(bars: Any, stored: StoredPolicy, known: Sequence[str]) -> dict[str
             raise FoxrlError(f"The bar that is given as {label} has the symbol {name}. Make the two agree.")
         if name in found:
             raise FoxrlError(f"There are two bars of {name}. Give one time's bars; for history, use warm_up.")
-        found[name] = replace(one, symbol=name)
+        found[name] = one if one.symbol else replace(one, symbol=name)
     if (count := len({one.time[0] for one in found.values()})) != 1:
         raise FoxrlError(f"The bars are of {count} times. Give those of one; for history, use warm_up.")
     return found
 
 
 def read_history(bars: Any, stored: StoredPolicy) -> Bars:
-    """For a warm-up: Bars, a path or a DataFrame, with the policy's features alone."""
+    """Read Bars, a path or a DataFrame for a warm-up, with the policy's features alone."""
     # So that they get the times that `read_bar` would give them.
     zone = None if isinstance(bars, Bars) or stored.hours.date_zone == "UTC" else stored.hours.date_zone
     read = load_bars(bars, features=list(stored.columns), timezone=zone)
@@ -102,7 +102,7 @@ def split_ratio(value: Any, what: str = "split") -> float:
 
 
 def _labelled(bars: Any) -> list[tuple[str, Any]]:
-    """Each bar, and the symbol that its place among the others gives it."""
+    """List each bar with the symbol that its place among the others gives it."""
     if isinstance(bars, pd.DataFrame):
         frame = bars.reset_index(drop=None in bars.index.names) if bars.index.nlevels > 1 else bars
         rows = zip(frame.index, frame.to_dict("records"), strict=True)
@@ -136,7 +136,7 @@ def _fields(bar: Any) -> Mapping[Any, Any]:
 
 @lru_cache(maxsize=64)
 def _layout(names: tuple[Any, ...], feature_names: tuple[str, ...]) -> tuple[dict[str, Any], list[Any]]:
-    """The field of each role, by the names that the file reader knows, and of each feature."""
+    """Find the field of each role, by the names that the file reader knows, and of each feature."""
     keys = {key(str(name)): name for name in names}
     features = [name if name in names else keys.get(key(name)) for name in feature_names]
     if None in features:

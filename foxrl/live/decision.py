@@ -48,7 +48,7 @@ class Decision:
     observation: NDArray[np.float32]  # before scaling: what the Gymnasium env gives and policy.onnx takes
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for strict JSON."""
+        """Give plain values, ready for strict JSON."""
         return dict(strict(vars(self) | {"time": self.time.isoformat()}))
 
     def __str__(self) -> str:
@@ -99,7 +99,7 @@ class PortfolioDecision:
     flat_at_close: tuple[str, ...] = ()  # with env.flat_overnight: to be closed now, before their orders
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for strict JSON."""
+        """Give plain values, ready for strict JSON."""
         return dict(strict(vars(self) | {"time": self.time.isoformat()}))
 
     def __str__(self) -> str:

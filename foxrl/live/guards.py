@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from foxrl.data.bars import PRICES, Bars, Series
+from foxrl.data.bars import PRICES, Bars, Floats, Series
 from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.errors import FoxrlError
 from foxrl.live.state import SymbolState
@@ -23,7 +24,7 @@ IF_RUINED = "If a price is wrong, give the right one. If not, add accept_jump=Tr
 # Times the root of a bar's volatility. A calm market crashes by more of its usual moves than a wild one does: at 1% a
 # bar this lets a fall of 24% pass, and at 4% one of 43%.
 _JUMP_SCALE = 2.8
-# Deviations that the price may have wandered during a hole.
+# Standard deviations that the price may have wandered during a hole.
 _WANDERING = 4.0
 # A bar's time may be on any zone's clock, or the end of its month.
 _CLOCK_SLACK = np.timedelta64(32, "D")
@@ -33,21 +34,27 @@ ENOUGH_BARS = 5  # to show their usual length, and how many go into a resampled 
 
 
 class JumpError(FoxrlError):
-    """`fact` is the message without its remedy."""
+    """A bar is too far from the last close. `fact` is the message without its remedy."""
 
     fact: str
     symbol: str
 
 
 def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
-    """Refuses a bar that is so far from the last close that it is more likely wrong, or a split, than a crash."""
+    """Refuse a bar that is dated in the future, or whose jump is more likely a wrong price or a split than a crash."""
     if not len(history):
         return
-    _check_date(stored, history, new)
+    times = np.array([history.time[-1], new.time[0]])
+    # After a mistyped year, no true bar would be later than the last one.
+    if times[0] <= np.datetime64("now") < times[1] - _CLOCK_SLACK and stored.hours.holes(times)[0]:
+        raise FoxrlError(
+            f"The bar{_of(new)} at {iso_time(times[1], stored.zoned)} is dated in the "
+            f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct it."
+        )
     last = float(history.close[-1])
     furthest = max(float(new.high[0]), float(new.low[0]), key=lambda price: abs(np.log(price / last)))
     move = abs(np.log(furthest / last))
-    if move <= stored.least_jump or move <= _largest_move(stored, history[-HISTORY:], new):
+    if move <= stored.least_jump or move <= _largest_move(stored, history.close[-HISTORY:], times):
         return
     if known_event(stored.events, new) is not None:
         return
@@ -63,16 +70,6 @@ def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
     )
     error.fact, error.symbol = fact, new.symbol
     raise error
-
-
-def _check_date(stored: StoredPolicy, history: Series, new: Series) -> None:
-    """After a mistyped year, no true bar would be later than the last one."""
-    times, now = np.array([history.time[-1], new.time[0]]), np.datetime64("now")
-    if times[0] <= now < times[1] - _CLOCK_SLACK and stored.hours.holes(times)[0]:
-        raise FoxrlError(
-            f"The bar{_of(new)} at {iso_time(times[1], stored.zoned)} is dated in the "
-            f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct it."
-        )
 
 
 def check_zone(stored: StoredPolicy, bars: Bars) -> None:
@@ -97,7 +94,7 @@ def continuation(stored: StoredPolicy, bars: Bars, known: Collection[str]) -> Ba
 
 
 def check_fill_price(price: float, last_close: float, low: float, high: float, what: str = "fill_price") -> None:
-    """A price in another unit would make up an equity, and every later order would be sized by that."""
+    """Refuse a price in another unit. It would make up an equity, by which every later order would be sized."""
     if not min(last_close, low) / _FILL_SLACK <= price <= max(last_close, high) * _FILL_SLACK:
         raise FoxrlError(
             f"{what} is {price:g}, and the bar traded from {low:g} to {high:g}. Nothing has changed. Give this "
@@ -105,11 +102,10 @@ def check_fill_price(price: float, last_close: float, low: float, high: float, w
         )
 
 
-def _largest_move(stored: StoredPolicy, history: Series, new: Series) -> float:
-    moves = np.diff(np.log(history.close))
+def _largest_move(stored: StoredPolicy, closes: Floats, times: NDArray[np.datetime64]) -> float:
+    moves = np.diff(np.log(closes))
     volatility = float(np.sqrt(np.mean(moves**2))) if len(moves) else 0.0
     limit = max(stored.least_jump, _JUMP_SCALE * np.sqrt(volatility))
-    times = np.array([history.time[-1], new.time[0]])
     if stored.hours.holes(times)[0]:
         bars = np.diff(nanoseconds(times))[0] / stored.hours.bar_ns
         return float(np.hypot(limit, _WANDERING * volatility * np.sqrt(bars)))
@@ -124,7 +120,7 @@ def after_split(state: SymbolState, ratio: float) -> SymbolState:
     position["account"]["target"] /= ratio
     if "wanted" in (position.dtype.names or ()):  # a portfolio's order is in units
         position["wanted"] *= ratio
-    return replace(state, history=replace(history, volume=history.volume * ratio, **prices), position=position)
+    return state._replace(history=replace(history, volume=history.volume * ratio, **prices), position=position)
 
 
 def has_hole(stored: StoredPolicy, history: Series) -> bool:

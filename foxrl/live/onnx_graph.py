@@ -31,7 +31,7 @@ class _Graph:
         self.constants: list[TensorProto] = []
 
     def __call__(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
-        """Adds a node and gives its output's name. An input is such a name, or else a constant."""
+        """Add a node and give its output's name. An input is such a name, or else a constant."""
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
         output = output or f"{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
@@ -133,7 +133,7 @@ def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
 
 
 def _forecast_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float32]) -> str:
-    """[rows, heads]: what the forecast adds. It mirrors regression.cu."""
+    """Give what the forecast adds, as [rows, heads]. It mirrors regression.cu."""
     sizing = policy.sizing
     forecast = node("Add", node("Mul", node("Gather", "observation", [POSITION_FEATURE], axis=1), 0.0), sizing["bias"])
     for effect in policy.forecast.effects:
@@ -150,7 +150,7 @@ def _forecast_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float
 
 
 def _learned_values(node: _Graph, ensemble: Ensemble, size: int, heads: int) -> str:
-    """[rows, heads]: the members' mean, in reward units."""
+    """Give the members' mean values in reward units, as [rows, heads]."""
     scaling = ensemble.scaling[: size - ACCOUNT_FEATURES]
     account = node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
     market = node("Slice", "observation", [ACCOUNT_FEATURES], [size], [1])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foxrl.data.calendar import iso_time
+from foxrl.data.bars import Series
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import DTYPES, Record
 from foxrl.live.bar import finite_number, read_bars, split_ratio
@@ -80,7 +80,7 @@ class PortfolioSession(Session[PortfolioDecision]):
     def _has_order(self, position: Record) -> bool:
         return bool(position["waits"] and position["wanted"])
 
-    def _warm_up(self, given: Mapping[str, Any], kept: dict[str, SymbolState]) -> None:
+    def _warm_up(self, given: Mapping[str, Series], kept: dict[str, SymbolState]) -> None:
         super()._warm_up(given, kept)
         if not kept:  # the profits of the symbols that it had are now cash
             self._state = self._flat(self._state.symbols, float(self._state.totals["snapshot"]["equity"]))
@@ -89,11 +89,6 @@ class PortfolioSession(Session[PortfolioDecision]):
         if empty := [one.history.symbol for one in symbols if not len(one.history)]:
             raise ValueError(f"the bars of {empty[0]} are missing")
         return {one.history.symbol: one for one in symbols}
-
-    def __repr__(self) -> str:
-        last = self._state.last_time
-        when = "no bars yet" if last is None else f"last bars {iso_time(last, self._stored.zoned)}"
-        return f"PortfolioPolicy({len(self._state.symbols)} symbols, {when})"
 
 
 def _among(given: Collection[str], new: Collection[str], what: str) -> set[str]:

@@ -35,7 +35,7 @@ class Step:
         self._stored, self._state, self._arrival = stored, state, arrival
         # In the run's own order, since sums over the symbols round by it.
         places = {one.symbol: place for place, one in enumerate(stored.lead_ins)}
-        begun = [name for name, one in state.symbols.items() if len(complete(one.history))]
+        begun = [name for name, one in state.symbols.items() if one.bars_seen or len(complete(one.history))]
         self._names = names = sorted(begun, key=lambda name: (places.get(name, len(places)), name))
         symbols, self._present = [state.symbols[name] for name in names], np.isin(names, list(arrival.bars))
         # np.stack would take a millisecond to compare the structs' types.
@@ -55,7 +55,7 @@ class Step:
             self._close_absent(account)
             account.run(0, 1)
         else:
-            self._book(account, report)
+            self._apply_report(account, report)
         held, weights = positions["account"]["units"].copy(), self._weights(account)
         account.buffers["weights"].read()[self._rows[self._present]] = weights[self._present]
         account.run(1, 2)
@@ -68,7 +68,7 @@ class Step:
         kept["started"] = positions["row"] >= 0
         kept["weights"][self._present] = np.column_stack([kept["weights"], weights])[self._present, 1:]
         symbols = self._state.symbols | {
-            name: replace(self._state.symbols[name], features=self._market.state[index], position=kept[index, ...])
+            name: self._state.symbols[name]._replace(features=self._market.state[index], position=kept[index, ...])
             for index, name in enumerate(self._names)
         }
         totals = np.array((account.arguments["rules"]["cash"], account.buffers["snapshot"].read()), TOTALS)
@@ -121,7 +121,7 @@ class Step:
         pairs = zip(self._names, np.column_stack([by_bar[self._rows], by_ruin]).tolist(), strict=True)
         return [Fill(name, units, price) for name, own in pairs for units, price, _ in own if units]
 
-    def _book(self, account: SharedAccount, report: Report) -> None:
+    def _apply_report(self, account: SharedAccount, report: Report) -> None:
         """Let the bars pass with the broker's fills in place of simulated ones. Its positions are never changed."""
         closes, before = self._bars["close"][self._rows], self._kept["account"]["units"]
         account.book(self._reported_fills(report, before, closes), "pass_reported")

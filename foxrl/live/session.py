@@ -22,6 +22,7 @@ from foxrl.live.decision import Decision, Fill, PortfolioDecision
 from foxrl.live.state import State, SymbolState, from_fields, reading_state, write_state
 from foxrl.sim.series import complete, no_bars
 from foxrl.store.policy import StoredPolicy
+from foxrl.wording import some_of
 
 D = TypeVar("D", Decision, PortfolioDecision)
 
@@ -100,7 +101,7 @@ class Session(ABC, Generic[D]):
             guards.overnight_warning(stored, held),
             self._too_short(after[key] for key in sorted(short - self._warned)),
         )
-        kept = {key: replace(one, history=one.history[-stored.kept_bars :]) for key, one in state.symbols.items()}
+        kept = {key: one._replace(history=one.history[-stored.kept_bars :]) for key, one in state.symbols.items()}
         self._state, self.fills, self._warned = State(kept, state.totals), fills, self._warned | short
         return decision
 
@@ -151,12 +152,18 @@ class Session(ABC, Generic[D]):
     def _keyed(self, symbols: Sequence[SymbolState]) -> dict[str, SymbolState]:
         """Check the symbols of a saved state, and give each its key."""
 
+    def __repr__(self) -> str:
+        if (last := self._state.last_time) is None:
+            return "Policy(no bars yet)"
+        held = [f"{name or 'any symbol'}: {one.units:g} units" for name, one in self.symbols.items()]
+        return f"Policy(last bar {iso_time(last, self._stored.zoned)}, {some_of(held)})"
+
     def _own_series(self, bars: Bars) -> dict[str, Series]:
         return {one.symbol: one for one in bars.series}
 
     def _flat(self, symbols: Mapping[str, SymbolState], cash: float) -> State:
         position, totals = self._flat_account(cash)
-        return State({key: replace(one, position=position) for key, one in symbols.items()}, totals)
+        return State({key: one._replace(position=position) for key, one in symbols.items()}, totals)
 
     def _starting(self, key: str, history: Series, features: Record) -> SymbolState:
         """Give a symbol this history. It keeps its account, if it has one."""
@@ -175,9 +182,8 @@ class Session(ABC, Generic[D]):
             for key, whole, features in zip(given, wholes, states, strict=True)
         }
         state = State(symbols | kept, self._state.totals)
-        current = {
-            key: one for key, one in symbols.items() if key not in kept and one.history.time[-1] == state.last_time
-        }
+        latest = state.last_time
+        current = {key: one for key, one in symbols.items() if key not in kept and one.history.time[-1] == latest}
         holes = guards.hole_warning(stored, [one.history for one in current.values()])
         _warn_of(*guards.unlike_training(stored, series), holes, self._too_short(current.values()))
         self._state, self._warned = state, self._warned & kept.keys() | current.keys()

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +19,7 @@ IMPOSSIBLE = "it holds impossible values"
 _AFRESH = "Name a file that this run's policy wrote with save_state, or start afresh with warm_up."
 
 
-@dataclass(frozen=True, eq=False)
-class SymbolState:
+class SymbolState(NamedTuple):
     history: Series  # its latest bars
     features: Record  # the feature state after them
     position: Record  # a struct of the session's own, which has an "account"
@@ -49,14 +47,12 @@ class SymbolState:
             raise ValueError(IMPOSSIBLE)
         features = from_fields(content["features"], stored.feature_states.dtype)
         position = from_fields(content["position"], position_type)
-        return SymbolState(
-            from_table(str(content["symbol"]), times, table), features, position, bool(content["ends_day"])
-        )
+        history = from_table(str(content["symbol"]), times, table)
+        return SymbolState(history, features, position, bool(content["ends_day"]))
 
 
-@dataclass(frozen=True, eq=False)
-class State:
-    """Never changed in place, so a step that fails leaves it as it was."""
+class State(NamedTuple):
+    """A session's symbols and account. It is never changed in place, so a step that fails leaves it as it was."""
 
     symbols: dict[str, SymbolState]
     totals: Record  # a struct of the session's own, for what its symbols share

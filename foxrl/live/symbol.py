@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from foxrl.data.bars import Bars, Series
-from foxrl.data.calendar import iso_time
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, Record, record
@@ -44,6 +43,7 @@ class RollingMarket(MarketData):
         self._table = blank_table(_ROWS, self.backend) | {"bars": self.bars}
         self._table["columns"] = self.backend.zeros((_ROWS, columns), np.float32)
         self._costs = self.backend.zeros(_ROWS, "Costs") if stored.trading.costs_vary else None
+        self._hour = np.datetime64("NaT", "h")
 
     def cost_table(self, trading: TradingOptions) -> Buffer | None:
         return self._costs
@@ -57,7 +57,9 @@ class RollingMarket(MarketData):
         arrays["bars"]["ends_day"][-2:], arrays["columns"][-1] = end_days, user_columns(history.features[-1])
         if self._costs:
             self._costs.read()[first:] = cost_rows(self._trading, history, self.source.feature_names)
-        self.panels[0].schedule.buffer(self.backend, "dates").write(dates_of(history.time[-1:]))
+        if (hour := history.time[-1].astype("M8[h]")) != self._hour:  # a Date has nothing finer
+            self.panels[0].schedule.buffer(self.backend, "dates").write(dates_of(history.time[-1:]))
+            self._hour = hour
         self.state = self._compute(self._table, np.reshape(state, 1))
 
 
@@ -120,7 +122,7 @@ class SymbolSession(Session[Decision]):
         if report is None and self._stored.trading.fill == "close":
             equity = float(account.run("preview_close", position, bar)["account"]["equity"])
             decision, fills = replace(decision, equity=equity), fills + account.fills(shown.symbol)
-        after = replace(one, features=market.state[0] if begun else one.features, position=position)
+        after = one._replace(features=market.state[0] if begun else one.features, position=position)
         return State({key: after}, now.totals), decision, fills
 
     def _flat_account(self, cash: float) -> tuple[Record, Record]:
@@ -134,7 +136,7 @@ class SymbolSession(Session[Decision]):
         actions = np.r_[one.position["action"], one.position["orders"]["due"], one.position["orders"]["delayed"]]
         if one.position["account"]["peak"] <= 0 or actions.min() < 0 or actions.max() >= count:
             raise ValueError(IMPOSSIBLE)
-        return {self._key: replace(one, history=self._named(one.history))}
+        return {self._key: one._replace(history=self._named(one.history))}
 
     def _own_series(self, bars: Bars) -> dict[str, Series]:
         own = self._state.symbols[self._key].history.symbol
@@ -161,8 +163,3 @@ class SymbolSession(Session[Decision]):
     def __reduce__(self) -> tuple[Any, ...]:
         # The market and the account hold addresses, so a copy needs its own.
         return SymbolSession, (self._stored, self._key), {"_state": self._state, "_warned": self._warned}
-
-    def __repr__(self) -> str:
-        one, last = self._state.symbols[self._key], self._state.last_time
-        when = "no bars yet" if last is None else f"last bar {iso_time(last, self._stored.zoned)}"
-        return f"Policy({one.history.symbol or 'any symbol'}, {when}, {one.units:g} units)"

@@ -37,7 +37,7 @@ class PricedBar(NamedTuple):
 
 
 class SymbolAccount:
-    """The rules of an account. A position is any struct with an account, its orders and an action, as LiveAccount."""
+    """It applies the rules to a position: any struct with an account, its orders and an action, as LiveAccount has."""
 
     def __init__(self, stored: StoredPolicy) -> None:
         self._stored, self._trading, self._flat_costs = stored, stored.trading, flat_costs(stored.trading)
@@ -93,8 +93,8 @@ class SymbolAccount:
 
     def reported(self, position: Record, before: PricedBar, now: PricedBar, report: Report, may_ruin: bool) -> Record:
         """Give the position by a broker's word. Stops and targets are its to fill, and its units are never changed."""
-        ((key, units),), held = report.units.items(), float(position["account"]["units"])
-        after = self.run("release_order", position, before, now)
+        ((key, units),) = report.units.items()
+        after, held = self.run("release_order", position, before, now), float(position["account"]["units"])
         if abs(units - held) > 1e-9 * abs(held):
             if key not in report.prices:
                 raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")

@@ -31,7 +31,7 @@ def has_prices(series: Series, prices: Floats) -> bool:
 
 
 def known_events_of(series: Sequence[Series], test: Window, hours: TradingHours, flat_overnight: bool) -> Record:
-    """In the order of their times."""
+    """List the events, in the order of their times."""
     latest, found = max(one.time[-1] for one in series), []
     test_starts = {rows.series: rows.start for rows in test if rows.bars > 1}
     for index, one in enumerate(series):
@@ -52,7 +52,7 @@ def known_events_of(series: Sequence[Series], test: Window, hours: TradingHours,
 
 
 def known_event(events: Record, series: Series) -> Record | None:
-    """Of the series' last bar. It is known by its time and prices, since a symbol may be renamed."""
+    """Find the event of the series' last bar, by its time and prices, since a symbol may be renamed."""
     stamp = nanoseconds(series.time)[-1]
     times = events["time"]
     for place in range(bisect_left(times, stamp), bisect_right(times, stamp)):

@@ -16,26 +16,26 @@ _LOGARITHMS, _LEAST_LOG_MARGIN = 2, float(np.log(2))
 
 
 def input_ranges(parts: Sequence[Series]) -> Floats:
-    """[parts, inputs, (least, most)]. NaN where a part is too short to tell."""
+    """Give the ranges as [parts, inputs, (least, most)], with NaN where a part is too short to tell."""
     tables = (np.asfortranarray(_inputs(part)) for part in parts)
     return np.array([np.column_stack([np.fmin.reduce(table), np.fmax.reduce(table)]) for table in tables])
 
 
 def out_of_range(ranges: Floats, series: Series, new_bars: int, feature_names: Sequence[str]) -> list[str]:
-    """A phrase for each input that is clearly outside `ranges`, [inputs, 2], in one of the series' last bars."""
+    """Give a phrase for each input that is clearly outside `ranges`, [inputs, 2], in one of the series' last bars."""
     values, found = _inputs(series[-(new_bars + SPAN) :])[-new_bars:], []
     names = ["volatility", "volume", *(f"the column {name!r}" for name in feature_names)]
     for place, (name, (least, most)) in enumerate(zip(names, ranges, strict=True)):
         excess = np.nan_to_num(np.maximum(least - values[:, place], values[:, place] - most), nan=-np.inf)
         if excess.max() > max(_MARGIN * (most - least), _LEAST_LOG_MARGIN * (place < _LOGARITHMS)):
-            figures = np.array([values[excess.argmax(), place], least, most])
-            now, low, high = np.exp(figures) if place < _LOGARITHMS else figures
+            reached = np.array([values[excess.argmax(), place], least, most])
+            now, low, high = np.exp(reached) if place < _LOGARITHMS else reached
             found.append(f"{name} reached {now:.4g} (on the test bars, {low:.4g} to {high:.4g})")
     return found
 
 
 def _inputs(series: Series) -> Floats:
-    """[bars, inputs]: the logarithms of the volatility and the volume, then the user's columns."""
+    """Give the logarithms of the volatility and the volume, then the user's columns, as [bars, inputs]."""
     moves = np.diff(np.log(series.close), prepend=np.nan)
     means = pd.DataFrame({"square": moves**2, "volume": series.volume}).rolling(SPAN).mean()
     logarithms = np.log(means.where(means > 0).to_numpy()) * [0.5, 1]

@@ -42,7 +42,7 @@ class TradingHours:
     on_dates: bool = False
 
     def holes(self, times: NDArray[np.datetime64]) -> NDArray[np.bool_]:
-        """For each time but the first, whether bars are missing before it."""
+        """Say for each time but the first whether bars are missing before it."""
         stamps = nanoseconds(times)
         steps = stamps[1:] - stamps[:-1]
         if not self.open_slots or steps.max(initial=0) <= self.bar_ns:  # bars in a row pass over no slot
@@ -50,12 +50,12 @@ class TradingHours:
         return self._missed(stamps) > np.where(_same_date(stamps), self.missed_within, self.missed_across)
 
     def ends_day(self, times: NDArray[np.datetime64]) -> NDArray[np.bool_]:
-        """Whether each bar is its day's last, by the clock. Only the next bar could show it for sure."""
+        """Say whether each bar is its day's last, by the clock. Only the next bar could show it for sure."""
         clocks = nanoseconds(times) % DAY_NS
         return (clocks >= self.day_ends) | (clocks + self.bar_ns >= DAY_NS)
 
     def stamp(self, time: pd.Timestamp) -> int:
-        """In nanoseconds. A daily bar at midnight in its own zone is moved as the reader moves it (docs/data.md)."""
+        """Give a time in nanoseconds. A daily bar at its own midnight is moved as by the reader (docs/data.md)."""
         zone = None if self.date_zone is None else find_zone(self.date_zone)
         if zone is None or (dates := midnights(np.array([time.value]), time.tzinfo)) is None:
             return time.value
@@ -67,7 +67,7 @@ class TradingHours:
         return np.cumsum([0, *map(int, self.open_slots)])
 
     def _missed(self, stamps: Stamps) -> Stamps:
-        """The open slots between each time and the next."""
+        """Count the open slots between each time and the next."""
         count, before = len(self.open_slots), self._open_before
         weeks, slots = np.divmod(stamps // (_WEEK_NS // count), count)
         earlier = weeks * before[-1]
@@ -94,7 +94,7 @@ def trading_hours_of(series: Sequence[Series], bar_ns: int) -> TradingHours:
 
 
 def dating_of(bars: Bars, bar_ns: int) -> dict[str, Any]:
-    """The last two fields of TradingHours."""
+    """Give the last two fields of TradingHours."""
     if not bars.zoned or bar_ns < 0.9 * DAY_NS:
         return {}
     zone, stamps = bars.timing.zone or datetime.UTC, nanoseconds(timeline(bars.series))
@@ -105,7 +105,7 @@ def dating_of(bars: Bars, bar_ns: int) -> dict[str, Any]:
 
 
 def _open_slots(stamps: Stamps, bar_ns: int) -> NDArray[np.bool_]:
-    """Empty for bars of more than a day."""
+    """Find the week's slots that usually have a bar. Bars of more than a day have no slots."""
     slot_ns = next((length for length in _SLOTS_NS if length >= bar_ns), None)
     if slot_ns is None:
         return np.zeros(0, bool)
@@ -113,8 +113,8 @@ def _open_slots(stamps: Stamps, bar_ns: int) -> NDArray[np.bool_]:
     # Only the weeks that have bars count, so that the training bars' own holes close no slot.
     possible = (np.unique(filled // count)[:, None] * count + np.arange(count)).ravel()
     possible = possible[(filled[0] <= possible) & (possible <= filled[-1])]
-    with_bars, chances = (np.bincount(slots % count, minlength=count) for slots in (filled, possible))
-    return with_bars >= _OPEN_SHARE * np.maximum(chances, 1)
+    with_bars, weeks = (np.bincount(slots % count, minlength=count) for slots in (filled, possible))
+    return with_bars >= _OPEN_SHARE * np.maximum(weeks, 1)
 
 
 def _same_date(stamps: Stamps) -> NDArray[np.bool_]:
@@ -122,7 +122,7 @@ def _same_date(stamps: Stamps) -> NDArray[np.bool_]:
 
 
 def _recurring(missed: Stamps) -> int:
-    """The second largest, since a pause that happened once may have been a hole itself."""
+    """Give the second largest, since a pause that happened once may have been a hole itself."""
     return int(np.partition(missed, -2)[-2]) if len(missed) > 1 else 0
 
 

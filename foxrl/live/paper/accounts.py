@@ -60,7 +60,7 @@ class PaperAccounts:
         return max((one.time[-1] for one in self.histories().values()), default=None)
 
     def follow(self, series: Sequence[Series], start: np.datetime64, declared: PaperOptions) -> Iterator[Stepped]:
-        """Steps through the bars that are new, in the order of their times. The first call's begin at `start`."""
+        """Step through the bars that are new, in the order of their times. The first call's begin at `start`."""
         firsts = self._first_new_rows(series, start)
         self._warm_up([one[:first] for one, first in zip(series, firsts, strict=True) if first])
         splits = self._splits(series, firsts, declared.split)
@@ -129,7 +129,7 @@ class PaperAccounts:
     def _splits(
         self, series: Sequence[Series], firsts: Sequence[int], declared: Mapping[str, float]
     ) -> dict[tuple[str, np.datetime64], float]:
-        """By symbol and by the time of the first bar after each."""
+        """Find the splits' ratios, by symbol and by the time of the first bar after each."""
         histories, found = self.histories(), {}
         for one, first in zip(series, firsts, strict=True):
             if first == len(one) or (history := histories.get(one.symbol)) is None:
@@ -148,7 +148,7 @@ class PaperAccounts:
         return found
 
     def _rescaling(self, history: Series, now: Series) -> float:
-        """By how much the file's prices were divided since they were traded, as a later split or dividend does."""
+        """Find by how much the file's prices were divided since they were traded, as a later split or dividend does."""
         _, traded, read = np.intersect1d(history.time, now.time, assume_unique=True, return_indices=True)
         ratios, recent = history.close[traded] / now.close[read], traded >= len(history) - 3
         slack = _SAME_MOVES * usual(np.diff(np.log(history.close))) + _ROUNDING

@@ -8,13 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from foxrl.errors import FoxrlError
 from foxrl.files import check_no_link, replacing, write_error
 from foxrl.live.decision import Decision, describe_size
 from foxrl.live.paper.accounts import Stepped
 from foxrl.report.csv_text import as_text
+from foxrl.store.folder import locked
 
 PAPER, JOURNAL, STATE = "paper", "journal.csv", "state.json"
 _COLUMNS = ("time", "event", "symbol", "units", "price", "equity", "detail")
@@ -23,14 +21,10 @@ _COLUMNS = ("time", "event", "symbol", "units", "price", "equity", "detail")
 @contextmanager
 def locked_paper(run: Path) -> Iterator[Path]:
     folder = run / PAPER
-    for path in (folder, folder / ".lock", folder / JOURNAL, folder / STATE):
+    for path in (folder, folder / JOURNAL, folder / STATE):
         check_no_link(path)
     folder.mkdir(exist_ok=True)
-    try:
-        held = FileLock(folder / ".lock", timeout=0).acquire()
-    except Timeout:
-        raise FoxrlError(f"{folder} is in use by another foxrl process. Wait for it to end, or stop it.") from None
-    with held:
+    with locked(folder):
         yield folder
 
 
@@ -39,7 +33,7 @@ def journal_size(folder: Path) -> int:
 
 
 def append_once(folder: Path, text: str, offset: int) -> None:
-    """Adds what is missing of the text, which a killed call may have begun to write at `offset`."""
+    """Add what is missing of the text, which a killed call may have begun to write at `offset`."""
     header = _as_csv([dict(zip(_COLUMNS, _COLUMNS, strict=True))])
     try:
         if journal_size(folder) and (folder / JOURNAL).stat().st_nlink > 1:  # a hard link's other names are left alone

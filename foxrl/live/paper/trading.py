@@ -54,7 +54,7 @@ class Answer(NamedTuple):
 
 
 class PaperTrading:
-    """`folder` is locked, and is the `paper` folder of `run` or a copy of it."""
+    """The journal and accounts in `folder`, which is locked, and is the `paper` folder of `run` or a copy of it."""
 
     def __init__(self, stored: StoredPolicy, run: Path, folder: Path) -> None:
         self._stored, self._run, self._folder = stored, run, folder
@@ -67,7 +67,7 @@ class PaperTrading:
             raise FoxrlError(f"{folder} has a journal and no {STATE}. Restore that, or move the folder away.")
 
     def call(self, read: Bars, options: PaperOptions, show: Callable[[Answer], None]) -> Answer:
-        """If a bar is refused, those before it are traded and kept."""
+        """Trade the new bars. If one is refused, those before it are traded and kept."""
         bars, notes = _finished(self._named(read))
         if self._tested is None:
             self._tested = watch.tested_accounts(self._run, self._stored.shared)
@@ -110,7 +110,7 @@ class PaperTrading:
         write_state(self._folder / STATE, self._stored, content)
 
     def _named(self, bars: Bars) -> Bars:
-        """The bars under the journal's names. What is traded cannot be undone, so unlike bars are refused."""
+        """Give the bars the journal's names. What is traded cannot be undone, so unlike bars are refused."""
         known = list(self._accounts.histories() or self._stored.seen)
         bars = continuation(self._stored, bars, known)
         if self._accounts.histories() and not set(known) & set(bars.symbols):
@@ -130,7 +130,7 @@ class PaperTrading:
         return PaperOptions(options.accept, ratios, options.ended if self._stored.shared else [])
 
     def _start(self, bars: Bars) -> tuple[np.datetime64, list[str]]:
-        """With warnings. A new journal begins at the run's last bar, or at the file's if that is earlier."""
+        """Give the start, and warnings. A new journal begins at the run's last bar, or at the file's if earlier."""
         said: list[str] = []
         if (start := self._accounts.last_time()) is None:
             tested, said = watch.end_and_leaks(self._run)
@@ -149,9 +149,10 @@ class PaperTrading:
         return start, said
 
     def _trade(self, bars: Bars, declared: PaperOptions) -> tuple[str, Answer, FoxrlError | None]:
-        """The journal's new rows, what to print, and why it could not go on."""
+        """Give the journal's new rows, what to print, and why it could not go on."""
         rows, latest, new_bars, refusal = [], {}, Counter[str](), None
-        (start, doubts), cash = self._start(bars), self._stored.trading.cash
+        start, doubts = self._start(bars)
+        cash = self._stored.trading.cash
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
@@ -194,7 +195,7 @@ class PaperTrading:
 
 
 def _finished(bars: Bars) -> tuple[Bars, list[str]]:
-    """Without a last resampled bar that may yet change, and with notes. The audit's doubts are among them."""
+    """Leave out a last resampled bar that may yet change, and give notes. The audit's doubts are among them."""
     notes = [note.text for note in bars.remarks if note.kind == "warning"]
     if bars.timing.resampled and max(map(len, bars.series)) < ENOUGH_BARS:
         raise FoxrlError(

@@ -18,14 +18,14 @@ from foxrl.store.policy import StoredPolicy
 from foxrl.store.ranges import out_of_range
 from foxrl.wording import counted, some_of
 
-# A return is unusual beyond this many deviations. Over fewer bars, fat tails would often take it there.
-_DEVIATIONS, _LEAST_BARS = 3, 20
+# A return is unusual beyond this many standard errors. Over fewer bars, fat tails would often take it there.
+_STANDARD_ERRORS, _LEAST_BARS = 3, 20
 _MOST_SYMBOLS = 5
 
 
 @dataclass(frozen=True)
 class Tested:
-    """An account over the test bars. The mean and the deviation are of one bar's return."""
+    """An account over the test bars. The mean and the standard deviation are of one bar's return."""
 
     bars: int
     mean: float
@@ -48,7 +48,7 @@ class Tally:
 
 
 def end_and_leaks(run: Path) -> tuple[np.datetime64, list[str]]:
-    """The run's last test time, and a warning for each of its doubts about look-ahead."""
+    """Give the run's last test time, and a warning for each of its doubts about look-ahead."""
     summary = read_json(run / folder.SUMMARY)
     try:
         end = pd.Timestamp(summary["splits"]["test"]["end"]).as_unit("ns").to_datetime64()
@@ -85,7 +85,7 @@ def result_warnings(tallies: Mapping[str, Tally], tested: Mapping[str, Tested]) 
             found.append(f"{said}: the drawdown is {fall:.2%}, and their deepest was {test.drawdown:.2%}.")
         # The test bars' own mean is uncertain too.
         expected = tally.bars * test.mean
-        spread = _DEVIATIONS * test.deviation * math.sqrt(tally.bars * (1 + tally.bars / test.bars))
+        spread = _STANDARD_ERRORS * test.deviation * math.sqrt(tally.bars * (1 + tally.bars / test.bars))
         if tally.bars >= _LEAST_BARS and abs(tally.returns - expected) > spread:
             found.append(
                 f"{said}: the returns of {tally.bars:,} bars add up to {tally.returns:+.2%}, where they gave reason to "
@@ -95,7 +95,7 @@ def result_warnings(tallies: Mapping[str, Tally], tested: Mapping[str, Tested]) 
 
 
 def input_warnings(stored: StoredPolicy, series: Sequence[Series], new_bars: Mapping[str, int]) -> list[str]:
-    """Of each series' last bars."""
+    """Warn of the inputs that have left their range in each series' new bars."""
     ranges, found = dict(zip((one.symbol for one in stored.lead_ins), stored.ranges, strict=True)), []
     for one in series:
         if one.symbol not in ranges:
