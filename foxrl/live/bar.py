@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -16,15 +16,17 @@ from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
 from foxrl.data.reading.vocabulary import key, meaning
 from foxrl.errors import FoxrlError
+from foxrl.live.guards import check_zone
 from foxrl.sim.series import first_columns, from_table
 from foxrl.store.policy import StoredPolicy
 
 _INDEX = "Index"  # as `itertuples` calls it
+_BAR_TYPES = (Mapping, pd.Series, pd.DataFrame, tuple)
 _ISO_DATE, _TIME_OF_DAY = re.compile(r"\s*\d{4}-\d\d-\d\d"), re.compile(r"\s*\d\d?:\d\d")
 
 
 def read_bar(bar: Any, stored: StoredPolicy) -> Series:
-    """Its symbol is empty if the bar names none."""
+    """Check one bar. Its symbol is empty if it names none."""
     fields = _fields(bar)
     roles, features = _layout(tuple(fields), stored.columns)
     optional = [*(() if stored.has_ranges else PRICES[:3]), *(() if stored.has_volume else ["volume"])]
@@ -57,7 +59,7 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
 
 
 def read_bars(bars: Any, stored: StoredPolicy, known: Sequence[str]) -> dict[str, Series]:
-    """By symbol. A lone bar needs no symbol if only one is `known`."""
+    """Check one time's bars, and give them by symbol. A lone bar needs no symbol if only one is `known`."""
     labelled, found = _labelled(bars), {}
     for label, bar in labelled:
         one = read_bar(bar, stored)
@@ -68,30 +70,19 @@ def read_bars(bars: Any, stored: StoredPolicy, known: Sequence[str]) -> dict[str
             raise FoxrlError(f"The bar that is given as {label} has the symbol {name}. Make the two agree.")
         if name in found:
             raise FoxrlError(f"There are two bars of {name}. Give one time's bars; for history, use warm_up.")
-        found[name] = replace(one, symbol=name)
+        found[name] = one if one.symbol else replace(one, symbol=name)
     if (count := len({one.time[0] for one in found.values()})) != 1:
         raise FoxrlError(f"The bars are of {count} times. Give those of one; for history, use warm_up.")
     return found
 
 
 def read_history(bars: Any, stored: StoredPolicy) -> Bars:
-    """For a warm-up: Bars, a path or a DataFrame, with the policy's features alone."""
+    """Read Bars, a path or a DataFrame for a warm-up, with the policy's features alone."""
     # So that they get the times that `read_bar` would give them.
     zone = None if isinstance(bars, Bars) or stored.hours.date_zone == "UTC" else stored.hours.date_zone
     read = load_bars(bars, features=list(stored.columns), timezone=zone)
-    if read.zoned != stored.zoned:
-        raise FoxrlError(
-            f"The times of {read.source} have {'a' if read.zoned else 'no'} zone, unlike the policy's. "
-            + ("Give them on the clock of the training bars." if read.zoned else "Use load_bars(..., timezone=).")
-        )
+    check_zone(stored, read)
     return first_columns(read, len(stored.columns))
-
-
-def named_as(bars: Bars, known: Collection[str]) -> Bars:
-    """A lone symbol that is named after its file is the one that is known, whatever the file is called."""
-    if len(bars.series) == len(known) == 1 and "symbol" not in bars.columns:
-        return replace(bars, series=(replace(bars.series[0], symbol=min(known)),))
-    return bars
 
 
 def finite_number(value: Any, what: str) -> float:
@@ -111,7 +102,7 @@ def split_ratio(value: Any, what: str = "split") -> float:
 
 
 def _labelled(bars: Any) -> list[tuple[str, Any]]:
-    """Each bar, and the symbol that its place among the others gives it."""
+    """List each bar with the symbol that its place among the others gives it."""
     if isinstance(bars, pd.DataFrame):
         frame = bars.reset_index(drop=None in bars.index.names) if bars.index.nlevels > 1 else bars
         rows = zip(frame.index, frame.to_dict("records"), strict=True)
@@ -119,15 +110,11 @@ def _labelled(bars: Any) -> list[tuple[str, Any]]:
             return [("", {"Index": time, **row}) for time, row in rows]
         roles = {found[0] for name in frame.columns if (found := meaning(str(name)))}
         return [(label if isinstance(label, str) and "symbol" not in roles else "", row) for label, row in rows]
-    if isinstance(bars, Mapping) and all(map(_is_bar, bars.values())):
+    if isinstance(bars, Mapping) and all(isinstance(bar, _BAR_TYPES) for bar in bars.values()):
         return [(str(label), bar) for label, bar in bars.items()]
     if isinstance(bars, list) or (isinstance(bars, tuple) and not hasattr(bars, "_asdict")):
         return [("", bar) for bar in bars]
     return [("", bars)]
-
-
-def _is_bar(value: Any) -> bool:
-    return isinstance(value, Mapping | pd.Series | pd.DataFrame | tuple)
 
 
 def _fields(bar: Any) -> Mapping[Any, Any]:
@@ -149,7 +136,7 @@ def _fields(bar: Any) -> Mapping[Any, Any]:
 
 @lru_cache(maxsize=64)
 def _layout(names: tuple[Any, ...], feature_names: tuple[str, ...]) -> tuple[dict[str, Any], list[Any]]:
-    """The field of each role, by the names that the file reader knows, and of each feature."""
+    """Find the field of each role, by the names that the file reader knows, and of each feature."""
     keys = {key(str(name)): name for name in names}
     features = [name if name in names else keys.get(key(name)) for name in feature_names]
     if None in features:

@@ -1,5 +1,6 @@
-"""A stored policy as an ONNX model, from unscaled observations to actions. It mirrors action_values.cuh."""
+"""A policy as an ONNX model from unscaled observations to actions, which mirrors action_values.cuh, and policy.json."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ from foxrl.agents.forecast.terms import SLOW
 from foxrl.agents.qnet.ensemble import Ensemble
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.sizing.actions import ActionPolicy
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN
-from foxrl.sim.observation import ObservationSpec
+from foxrl.data.calendar import SECOND_NS
+from foxrl.files import FORMAT_VERSION
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN, WARMUP
+from foxrl.sim.observation import Inputs, ObservationSpec, observation_names
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.rules import HOLD, closing_action
+from foxrl.sim.rules import HOLD, closing_action, decode_action
+from foxrl.store.policy import StoredPolicy
 from foxrl.version import __version__
 
 # The oldest that have LayerNormalization, so that old runtimes load the model.
@@ -27,7 +31,7 @@ class _Graph:
         self.constants: list[TensorProto] = []
 
     def __call__(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
-        """Adds a node and gives its output's name. An input is such a name, or else a constant."""
+        """Add a node and give its output's name. An input is such a name, or else a constant."""
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
         output = output or f"{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
@@ -80,6 +84,47 @@ def build_model(policy: ActionPolicy, trading: TradingOptions, columns: int) -> 
     return model
 
 
+def describe_model(stored: StoredPolicy) -> dict[str, Any]:
+    trading, facts, inputs = stored.trading, stored.policy.facts(), stored.policy.inputs
+    columns = observation_names(stored.feature_names)[: ObservationSpec(len(stored.feature_names), inputs).size]
+    return {
+        "format_version": FORMAT_VERSION,
+        "weights_sha256": stored.sha256,
+        "members": facts["members"],
+        "abstains": facts["abstains"],
+        "inputs": [
+            {
+                "name": "observation",
+                "type": "float32",
+                "shape": ["rows", len(columns)],
+                "columns": columns,
+                "env": f"foxrl/Trading-v{int(inputs >= Inputs.V1)}",
+                "meaning": "As Decision.observation and that Gymnasium env give it (docs/observations.md). The model "
+                "scales it. Hold is chosen only if the position is exactly 0, or plus or minus one of trading.sizes.",
+            }
+        ],
+        "outputs": [
+            {"name": "action", "type": "int64", "shape": ["rows"], "meaning": "An index into `actions`."},
+            {
+                "name": "q_values",
+                "type": "float32",
+                "shape": ["rows", trading.action_count],
+                "meaning": "Each action's value in reward units, after its known cost.",
+            },
+        ],
+        "actions": [
+            {"action": action, **decode_action(trading, action)._asdict()} for action in range(trading.action_count)
+        ],
+        "bars": {
+            "seconds": stored.hours.bar_ns / SECOND_NS,
+            "zoned": stored.zoned,
+            "warm_up": WARMUP,
+            "history": stored.history_bars,
+        },
+        "trading": asdict(trading),
+    }
+
+
 def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
     apart = sizes - sizes.mean()
     line = node("MatMul", values, np.outer(apart / (apart @ apart), sizes))
@@ -88,16 +133,15 @@ def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
 
 
 def _forecast_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float32]) -> str:
-    """[rows, heads]: what the forecast adds. It mirrors regression.cu."""
+    """Give what the forecast adds, as [rows, heads]. It mirrors regression.cu."""
     sizing = policy.sizing
     forecast = node("Add", node("Mul", node("Gather", "observation", [POSITION_FEATURE], axis=1), 0.0), sizing["bias"])
     for effect in policy.forecast.effects:
         a, b, mask = effect["term"].item()
         value = node("Gather", "observation", [ACCOUNT_FEATURES + a], axis=1)
         if mask:
-            value = node(
-                "Gather", [float(mask >> bit & 1) for bit in range(32)], node("Cast", value, to=TensorProto.INT64)
-            )
+            bits = [float(mask >> bit & 1) for bit in range(32)]
+            value = node("Gather", bits, node("Cast", value, to=TensorProto.INT64))
         elif b >= 0:
             value = node("Mul", value, node("Gather", "observation", [ACCOUNT_FEATURES + b], axis=1))
         slope = effect["slope"] * sizing["slow" if effect["group"] == SLOW else "fast"]
@@ -106,7 +150,7 @@ def _forecast_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float
 
 
 def _learned_values(node: _Graph, ensemble: Ensemble, size: int, heads: int) -> str:
-    """[rows, heads]: the members' mean, in reward units."""
+    """Give the members' mean values in reward units, as [rows, heads]."""
     scaling = ensemble.scaling[: size - ACCOUNT_FEATURES]
     account = node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
     market = node("Slice", "observation", [ACCOUNT_FEATURES], [size], [1])

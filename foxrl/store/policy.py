@@ -14,7 +14,7 @@ from foxrl.agents.user.features import Features
 from foxrl.agents.user.fingerprint import bars_to_keep
 from foxrl.config.strategies import POLICIES, own_features, own_strategy
 from foxrl.config.trust import check_trusted
-from foxrl.data.bars import PRICES, Bars, Floats, Note, Series
+from foxrl.data.bars import Bars, Floats, Note, Series
 from foxrl.data.calendar import bar_length_ns
 from foxrl.data.splits import Fold, parts_of
 from foxrl.errors import FoxrlError
@@ -24,7 +24,7 @@ from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, feature_state_type
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.series import HISTORY, complete, first_columns, joined, no_bars, read_series, series_content
-from foxrl.store.known_events import EVENT, LEAST_JUMP, SAME_PRICE, known_events_of
+from foxrl.store.known_events import EVENT, LEAST_JUMP, has_prices, known_events_of, price_table
 from foxrl.store.ranges import input_ranges
 from foxrl.store.trading_hours import TradingHours, dating_of, trading_hours_of
 
@@ -68,6 +68,11 @@ class StoredPolicy:
         """Name the features that the bars have to bring."""
         return self.feature_names[: len(self.feature_names) - len(self.features.names if self.features else ())]
 
+    @property
+    def seen_span(self) -> tuple[np.datetime64, np.datetime64]:
+        firsts, lasts = np.array(list(self.seen.values()), "M8[ns]").T
+        return firsts.min(), lasts.max()
+
     @cached_property
     def history_bars(self) -> int:
         """Count the bars that it needs of a symbol, which is no more than it had in training."""
@@ -90,11 +95,12 @@ class StoredPolicy:
 
     def lead_in(self, series: Series) -> tuple[Series, Record]:
         """Give the history and feature state before a series: the stored ones if it begins with a first test bar."""
-        starting = [place for place, known in enumerate(self.lead_ins) if known.time[-1] == series.time[0]]
-        for place in sorted(starting, key=lambda place: self.lead_ins[place].symbol != series.symbol):
-            known = self.lead_ins[place]
-            if all(abs(getattr(series, name)[0] / getattr(known, name)[-1] - 1) <= SAME_PRICE for name in PRICES):
-                return replace(known[:-1], symbol=series.symbol), self.feature_states[place, ...]
+        first, seen = series[:1], self.feature_states["symbol"]["bars"]
+        for place, known in sorted(enumerate(self.lead_ins), key=lambda pair: pair[1].symbol != series.symbol):
+            # If its computed features begin only among the test bars, the first of those is earlier in the lead-in.
+            row = len(known) - 1 if seen[place] else int(np.searchsorted(known.time[:-1], first.time[0]))
+            if known.time[row] == first.time[0] and has_prices(first, price_table(known)[row]):
+                return replace(known[:row], symbol=series.symbol), self.feature_states[place, ...]
         return no_bars(series.symbol, len(self.feature_names)), np.zeros((), self.feature_states.dtype)
 
     def extended(self, histories: Sequence[Series], new: Sequence[Series]) -> list[Series]:
@@ -107,9 +113,8 @@ class StoredPolicy:
         """Make the market that the policy decides on. Each series has that many bars after its feature state."""
         shown = tuple(map(complete, series))
         history = [max(len(one) - count, 0) for one, count in zip(shown, new_bars, strict=True)]
-        return MarketData(
-            Bars(shown, self.feature_names, self.zoned), self.policy.inputs, history=history, state=states
-        )
+        bars = Bars(shown, self.feature_names, self.zoned)
+        return MarketData(bars, self.policy.inputs, history=history, state=states)
 
     def save(self, folder: Path) -> None:
         content = {name: getattr(self, name) for name in (*_PLAIN, "feature_names", "seen", "predecessors")}
@@ -130,9 +135,8 @@ class StoredPolicy:
         own = own_strategy(strategy or code["strategy"]) if "strategy" in code else None
         setup = Setup(trading, len(names), own, network if "agent.network" in code else None)
         # Features that are not given again have to come with the bars.
-        computed = (
-            Features.read(content["features"], own_features(features)) if content["features"] and features else None
-        )
+        described = content["features"]
+        computed = Features.read(described, own_features(features)) if described and features else None
         policy = POLICIES[content["kind"]].load(content, setup)
         policy.verify()
         return StoredPolicy(
