@@ -31,7 +31,7 @@ from foxrl.store.folder import open_run
 from foxrl.store.interrupts import resumable
 from foxrl.store.trials import earlier_trials
 from foxrl.validation.cluster import check_address, cluster_workers
-from foxrl.validation.dealing import deal
+from foxrl.validation.dealing import deal, nulls_to_run
 from foxrl.validation.design import Design, study_design
 from foxrl.validation.evidence import Evidence
 from foxrl.validation.nulls import NULLS
@@ -40,11 +40,10 @@ from foxrl.validation.shards import (
     ShardResult,
     check_alike,
     check_resumable,
-    delete_shards,
     load_shards,
     save_shard,
+    shard_path,
 )
-from foxrl.validation.stopping import nulls_to_run
 from foxrl.validation.workers import Workers, common_device, local_workers, shard_size
 from foxrl.wording import counted, named
 
@@ -56,7 +55,7 @@ def study(
     features: Any = None,
     quiet: bool = False,
 ) -> Run:
-    """Runs the walk-forward procedure on the real market and on its nulls. The evidence is `.summary["study"]`.
+    """Run the walk-forward procedure on the real market and on its nulls. The evidence is `.summary["study"]`.
 
     Args:
         data: Bars, a path or a DataFrame. By default, the synthetic market.
@@ -137,7 +136,8 @@ def _finished_shards(console: Console, folder: Path, design: Design) -> list[Sha
     if not finished[0].retired or not _waiting(design, finished):
         return finished
     console.say(f"Its shards were made by methods that no longer exist ({named(finished[0].retired)}), and run again.")
-    delete_shards(folder, finished)
+    for shard in finished:
+        shard_path(folder, shard).unlink()
     return []
 
 

@@ -136,7 +136,7 @@ class Cluster(Workers):
 
 
 def _packed(value: Any) -> bytes:
-    """With the user's lambdas and own modules, which plain pickle would only name."""
+    """Pickle a value with the user's lambdas and own modules, which plain pickle would only name."""
     try:
         return bytes(cloudpickle.dumps(value))
     except (TypeError, pickle.PicklingError) as error:
@@ -152,13 +152,13 @@ def _unpack_and_call(packed: bytes) -> Any:
 
 
 def _is_stalled(workers: States) -> bool:
-    """A paused worker ends the shard that it has begun, but may keep the next from the others without starting it."""
+    """Say whether no shard runs while a worker is paused, which may keep the next shard from the others."""
     running = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers.values())
     return not running and any(worker["status"] == "paused" for worker in workers.values())
 
 
 def _within_limit(function: Callable[..., T], arguments: tuple[Any, ...], dask_worker: Any) -> T:
-    """On a worker, which Dask passes by this name. Memory counts as free only up to where Dask would pause it."""
+    """Call a function on a worker, which Dask passes by this name, with memory free only up to where it pauses."""
     memory = dask_worker.memory_manager
     limit_process(usable := int((memory.memory_limit or 0) * (memory.memory_pause_fraction or 1)))
     try:

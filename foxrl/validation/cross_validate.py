@@ -24,8 +24,7 @@ from foxrl.sim.market import MarketData
 from foxrl.stats.metrics import bar_returns, performance, score
 from foxrl.stats.overfitting import overfitting_probability
 from foxrl.validation.design import Design, market_name
-from foxrl.validation.paths import PathResult, WalkForwardPath, trade_paths
-from foxrl.validation.selection import Choice, choose
+from foxrl.validation.paths import Choice, PathResult, WalkForwardPath, choose, trade_paths
 from foxrl.validation.shards import RealMarket, ShardResult
 
 
@@ -99,11 +98,11 @@ def _lay_out(
 ) -> tuple[list[_Entry], list[Job]]:
     entries, jobs = [], []
     packed = cache(lambda window: shifted(window, 0))  # markets of one design share their windows
+
+    def place(window: Window) -> Window:
+        return shifted(packed(window), first_series)
+
     for design, number in markets:
-
-        def place(window: Window, first_series: int = first_series) -> Window:
-            return shifted(packed(window), first_series)
-
         walk, is_reported = design.walk, reported and number == REAL
         folds = [Fold(*map(place, fold)) for fold in (walk.fitted if is_reported else walk.folds)]
         for index, fold in enumerate(folds):

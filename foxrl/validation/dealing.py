@@ -1,4 +1,4 @@
-"""How a study's markets are dealt into shards."""
+"""Which of a study's markets run, and in which shards."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -8,12 +8,17 @@ import numpy as np
 from foxrl.errors import OutOfMemoryError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cores, cpu_backend
+from foxrl.gpu_kernels.records import Record
+from foxrl.results.ranking import REAL, SIGNIFICANCE
 from foxrl.sim.market import market_bytes
 from foxrl.sim.observation import Inputs, ObservationSpec
 from foxrl.validation.design import Design
+from foxrl.validation.shards import ShardResult
 
 _MOST_SHARD_BARS = 2**25
 _SHORT_BARS, _MOST_GROWTH = 50_000, 4
+# With fewer nulls above the real market, p would say too little of how ordinary the result is.
+_LEAST_BEATING = 3
 
 
 def markets_at_once(design: Design, backend: Backend) -> int:
@@ -47,3 +52,20 @@ def deal(markets: Sequence[int], at_once: int, workers: int) -> list[list[int]]:
     """Make shards of nearly equal size, and as many for one worker as for another."""
     count = min(workers * -(-len(markets) // (at_once * workers)), len(markets))
     return [shard.tolist() for shard in np.array_split(np.array(markets), count)] if count else []
+
+
+def nulls_to_run(design: Design, finished: Sequence[ShardResult]) -> int:
+    if not finished or not design.config.study.stop_early:
+        return design.nulls
+    return needed_nulls(np.concatenate([shard.scores for shard in finished]), design.nulls)
+
+
+def needed_nulls(scores: Record, planned: int) -> int:
+    """Count the nulls to run, by Besag and Clifford's sequential test. An answer below `planned` is final."""
+    in_order = np.sort(scores, order="market")
+    unbroken = in_order["sharpe"][in_order["market"] == np.arange(len(in_order))]
+    if len(unbroken) <= REAL:
+        return planned
+    beating = np.flatnonzero(~(unbroken[REAL + 1 :] < unbroken[REAL]))
+    enough = max(int(SIGNIFICANCE * (planned + 1)), _LEAST_BEATING)
+    return int(beating[enough - 1]) + 1 if len(beating) >= enough else planned

@@ -56,7 +56,7 @@ def checked_splits(bars: Bars, shares: Sequence[float]) -> Fold:
 
 
 def walk_forward(series: Sequence[Series], shares: Sequence[float], count: int, gap: int, rolling: bool) -> Walk | None:
-    """None if a window would be too short to train or to score on."""
+    """Lay out the folds, or give None if a window would be too short to train or to score on."""
     times = timeline(series)
     scale = (len(times) - 2 * gap) / (shares[0] + shares[1] + count * shares[2])
     train, validation = round(shares[0] * scale), round(shares[1] * scale)
@@ -87,7 +87,7 @@ def walk_forward(series: Sequence[Series], shares: Sequence[float], count: int, 
 
 
 def rotations(series: Sequence[Series], fold: Fold, past: Window, seeds: int) -> list[tuple[Window, Window]]:
-    """Training and validation bars for each seed, so that every bar trains some of them and tests another.
+    """Give each seed its training and validation bars, so that every bar trains some of them and tests another.
 
     The first has the fold's own. Each other one is validated on a part of the fold's training bars, the latest first.
     """

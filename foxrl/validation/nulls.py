@@ -21,7 +21,7 @@ class NullMarkets(Protocol):
     def __init__(self, series: Sequence[Series]) -> None: ...
 
     def draw(self, seed: int) -> Sequence[Series]:
-        """Each series keeps its times, since folds are row numbers. Volumes and features are the kind's to move."""
+        """Draw a market. Each series keeps its times, since folds are row numbers; volumes and features may move."""
 
 
 class SignFlipNull(SurrogateSampler):
@@ -47,7 +47,7 @@ class SignFlipNull(SurrogateSampler):
             self._series[index] = (gaps.sum(), bodies.sum()), start, len(one)
 
     def draw(self, seed: int) -> Surrogate:
-        """One coin a time serves every symbol, which keeps their correlations."""
+        """Toss one coin a time for all symbols, which keeps their correlations."""
         return Surrogate(self, np.random.default_rng(seed).integers(0, 2, self._times, np.bool_))
 
     def write(self, backend: Backend, real: Table, out: Table, markets: dict[int, NDArray[Any]]) -> None:

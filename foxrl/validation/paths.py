@@ -1,4 +1,4 @@
-"""Policies traded one after another through some windows, many such paths at once."""
+"""Policies traded through some windows, many such paths at once, and the choice among policies by such paths."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from foxrl.results.timing import timing_from
 from foxrl.sim.batch import BatchBacktest, Segment
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
+from foxrl.stats.metrics import bar_returns, t_statistic
 
 # A batch takes some 40 bytes a row. It may have this many rows, or half as many again as its market.
 _LEAST_ROWS_AT_ONCE = 2**24
@@ -73,3 +74,23 @@ def _decided(batch: BatchBacktest, paths: Sequence[WalkForwardPath]) -> BatchBac
         policies[0].decide_batch(batch, policies, traded)
     batch.join(traded, [segment for policy, segment in steps if policy.abstains])
     return batch
+
+
+class Choice(NamedTuple):
+    setting: int = 0  # the best policy's place
+    validation_t: float = 0.0
+    validation_sharpe: float = 0.0  # of one bar
+
+
+def choose(
+    market: MarketData, contests: Sequence[tuple[Sequence[Policy], Window]], trading: TradingOptions
+) -> list[Choice]:
+    """Pick each contest's policy with the highest t-statistic on its window. One that abstains scores 0."""
+    paths = [WalkForwardPath.of(one, window) for policies, window in contests for one in policies if not one.abstains]
+    results, choices = iter(trade_paths(market, paths, trading)), []
+    for policies, _ in contests:
+        returns = [np.zeros(1) if one.abstains else bar_returns(next(results).equity) for one in policies]
+        statistics = [*map(t_statistic, returns)]
+        best = int(np.argmax(statistics))
+        choices.append(Choice(best, statistics[best], statistics[best] / np.sqrt(len(returns[best]))))
+    return choices

@@ -77,18 +77,13 @@ def check_alike(result: ShardResult, finished: Sequence[ShardResult], device: De
 
 
 def save_shard(folder: Path, result: ShardResult, config: Config) -> None:
-    path = _shard_path(folder, result)
+    path = shard_path(folder, result)
     try:
         path.parent.mkdir(exist_ok=True)
     except OSError as error:
         raise write_error(path, error) from None
     content = {"scores": result.scores, "details": [*map(vars, result.details)], "stats": vars(result.stats)}
     write_arrays(path, content | {"card": result.card, "settings": training_settings(config, "study")})
-
-
-def delete_shards(folder: Path, shards: Sequence[ShardResult]) -> None:
-    for shard in shards:
-        _shard_path(folder, shard).unlink()
 
 
 def load_shards(folder: Path, config: Config, say: Callable[[str], None]) -> list[ShardResult]:
@@ -106,14 +101,13 @@ def load_shards(folder: Path, config: Config, say: Callable[[str], None]) -> lis
                     f"{path} was trained with {key}={before}, but config.yaml says {now}. Undo the edit of that file, "
                     "or start a new study."
                 )
-        scores, details = as_structs(content["scores"], SCORE), [RealMarket(**one) for one in content["details"]]
-        found.append(
-            ShardResult(scores, details, RunStats(**content["stats"]), content["card"], content.get("retired", {}))
-        )
+        scores, stats = as_structs(content["scores"], SCORE), RunStats(**content["stats"])
+        details = [RealMarket(**one) for one in content["details"]]
+        found.append(ShardResult(scores, details, stats, content["card"], content.get("retired", {})))
     return found
 
 
-def _shard_path(folder: Path, shard: ShardResult) -> Path:
+def shard_path(folder: Path, shard: ShardResult) -> Path:
     return _shards_folder(folder) / f"{shard.scores['market'][0]:06d}.safetensors"
 
 

@@ -6,7 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 from foxrl.agents.run_stats import Progress, RunStats
 from foxrl.agents.strategy import Monitor
 from foxrl.errors import FoxrlError
+from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.devices import Device, choose_backend, find_device, gpu_count
 from foxrl.report.console import Console
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.dealing import markets_at_once
 from foxrl.validation.design import Design
-from foxrl.validation.programs import building
 from foxrl.validation.shards import ShardResult
 from foxrl.version import __version__
 
@@ -28,6 +29,11 @@ Shards = Sequence[Sequence[int]]
 
 # A shard is sized to fill its device, so a worker with several threads still runs one at a time.
 _DEVICE = threading.Lock()
+# A program that is missing here is only compiled later, when it is needed.
+_ALWAYS = ("trading/backtest", "trading/timing", "trading/features", "trading/sign_flip")
+_FORECAST = ("forecast/inputs", "forecast/regression")
+_NETWORKS = ("dqn/diagnostics", "forecast/residual", "forecast/pairs")
+_SEPARATE, _SHARED = ("network/evaluate", "forecast/action_sizing"), ("forecast/allocation", "portfolio/ledger")
 
 
 def shard_size(design: Design, kind: str) -> int:
@@ -46,11 +52,11 @@ def work(design: Design, kind: str, markets: Sequence[int], show: Progress = lam
 class Workers(ABC):
     @abstractmethod
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        """Each worker's answer."""
+        """Call a function on each worker, and give their answers."""
 
     @abstractmethod
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
-        """The results, as they finish."""
+        """Run the shards, and yield their results as they finish."""
 
 
 class ThisProcess(Workers):
@@ -100,7 +106,7 @@ def processes(environments: Sequence[dict[str, str]]) -> Iterator[Processes]:
 
 
 def gpu_environments() -> list[dict[str, str]]:
-    """For each local GPU, what shows a new process that one alone."""
+    """Give, for each local GPU, the environment that shows a new process that one alone."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(index) for index in range(gpu_count())]
     return [{"CUDA_VISIBLE_DEVICES": name.strip()} for name in names[: gpu_count()]]
@@ -116,7 +122,7 @@ def local_workers(device: str, console: Console) -> Iterator[Workers]:
 
 
 def common_device(devices: Sequence[Device]) -> Device:
-    """The real market must be trained exactly as the nulls are, and the card and the version decide the learner."""
+    """Refuse unlike workers: the real market must be trained exactly as the nulls are."""
     if len({device.kind for device in devices}) > 1:
         raise FoxrlError("Some workers have a GPU and some have none. Use workers of one kind, or set device=cpu.")
     if len(cards := sorted({device.card for device in devices})) > 1:
@@ -133,7 +139,7 @@ def common_device(devices: Sequence[Device]) -> Device:
 
 
 def leave_ctrl_c_to_the_parent() -> None:
-    """A terminal sends it to the workers too, and each would print a traceback."""
+    """Ignore Ctrl-C, which a terminal sends to the workers too, and for which each would print a traceback."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -155,3 +161,20 @@ def _reporting_death() -> Iterator[None]:
         yield
     except BrokenExecutor:
         raise FoxrlError("A worker process ended early. If memory ran out, lower train.memory_gb.") from None
+
+
+@contextmanager
+def building(backend: Backend, design: Design) -> Iterator[None]:
+    """Compile beside what is done within. A program that fails here fails again where it is needed."""
+    names = [*(_SHARED if design.config.portfolio.shared else _SEPARATE), *_ALWAYS, *_FORECAST]
+    names += _NETWORKS if "agent" in design.strategy.keys else ()
+    # The smallest goes first and alone, so that a missing compiler or an unwritable cache is reported once.
+    backend.module("trading/copy.cu")
+    threads = ThreadPoolExecutor(cores())
+    try:
+        for name in () if design.strategy.on_host else names:
+            threads.submit(backend.module, f"{name}.cu")
+        yield
+        threads.shutdown()
+    finally:
+        threads.shutdown(cancel_futures=True)

@@ -6,7 +6,7 @@ import pytest
 import foxrl
 from foxrl.data.synthetic import make_market
 from foxrl.results.ranking import SCORE, Ranking
-from foxrl.validation.stopping import needed_nulls
+from foxrl.validation.dealing import needed_nulls
 from tests.validation.builders import findings
 
 

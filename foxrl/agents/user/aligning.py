@@ -12,7 +12,7 @@ Table = pd.Series | pd.DataFrame
 
 
 def by_row(given: Any, bars: Bars, who: object, is_cut: bool = False) -> Floats:
-    """[rows of the frame, columns]. pandas objects are matched by their labels, and anything else by its order.
+    """Lay values out as [rows of the frame, columns]: pandas objects by their labels, and others by their order.
 
     Bars that are cut short may lack a symbol or a time that the whole has.
     """
@@ -53,7 +53,7 @@ def _in_order(given: Table, bars: Bars, who: object, is_cut: bool) -> Table:
 
 
 def _check_labels(given: Table, rows: pd.DataFrame, who: object) -> None:
-    """A value whose label matches no row would be lost without a word."""
+    """Refuse a value whose label matches no row, which would be lost without a word."""
     valued = given.dropna(how="all").index
     if len(unknown := valued.unique("symbol").difference(rows["symbol"].unique())):
         raise FoxrlError(f"{who} gave values for {unknown[0]!r}, which is not a symbol of the bars. Rename or drop it.")

@@ -1,15 +1,16 @@
 """An agent of the user's that learns from Gymnasium envs."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-import gymnasium
 import numpy as np
+from gymnasium import Env
 from numpy.typing import NDArray
 
 from foxrl.agents.options import PortfolioOptions
-from foxrl.agents.policy import AccountState, Content, Decided, Setup
+from foxrl.agents.policy import AccountState, Decided
 from foxrl.agents.strategy import Fit, Job, Monitor
 from foxrl.agents.user.calling import callable_or_refuse, users_code
 from foxrl.agents.user.learning import LearnedPolicy, LearningStrategy, Load, Save
@@ -62,13 +63,9 @@ class EnvAgent(LearningStrategy):
                 )
                 if job.is_saved:
                     policy = policy.for_saving(market, job, model=self.pack(policy.model, market, job))
-                train, validation, _ = job.members[0]
-                # Only the first fold's training bars are reported.
-                windows = (
-                    [train, validation, job.test]
-                    if job.is_reported and job.fold == "fold 1"
-                    else [validation, job.test]
-                )
+                windows = [job.members[0].validation, job.test]
+                if job.is_reported and job.fold == "fold 1":  # no other fold's training bars are reported
+                    windows.insert(0, job.members[0].train)
                 played = {window: policy.decide(market, window, self.trading).orders for window in windows if window}
                 fits.append(Fit(replace(policy, learned=None, played=played)))
                 monitor.show(len(fits) / len(jobs))
@@ -87,15 +84,15 @@ class EnvAgent(LearningStrategy):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EnvPolicy(LearnedPolicy):
+    plain_fields = ("symbols",)
+
     symbols: Sequence[str]  # in the order of a portfolio's observation
     played: Mapping[Window, Orders] = field(default_factory=dict)  # on the market that it was fitted on
 
     @staticmethod
-    def env(
-        market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions
-    ) -> gymnasium.Env[Any, Any]:
+    @abstractmethod
+    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> Env[Any, Any]:
         """Make the env that trades a window."""
-        raise NotImplementedError
 
     def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         if window in self.played:
@@ -103,8 +100,9 @@ class EnvPolicy(LearnedPolicy):
         with users_code(self.strategy, self.where):
             return self._play(market, window, trading, account)
 
+    @abstractmethod
     def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
-        raise NotImplementedError
+        """Ask the agent for each bar's order."""
 
     def _act(self, observation: NDArray[np.float32], check: Callable[[Any, int], Any], count: int) -> Any:
         action = self.model(observation)
@@ -115,13 +113,6 @@ class EnvPolicy(LearnedPolicy):
                 f"The EnvAgent's act returned a {type(action).__name__} that the env refuses. {error} Return the "
                 "action alone; with Stable-Baselines3 that is model.predict(observation)[0]."
             ) from None
-
-    def _content(self) -> Content:
-        return super()._content() | {"symbols": self.symbols}
-
-    @classmethod
-    def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
-        return super()._read(content, setup) | {"symbols": content["symbols"]}
 
 
 class SymbolEnvPolicy(EnvPolicy):

@@ -10,9 +10,8 @@ import pandas as pd
 
 from foxrl.agents.user.aligning import by_row, is_pivot
 from foxrl.agents.user.calling import callable_or_refuse, name_of, users_code
-from foxrl.agents.user.cutting import check_causal
 from foxrl.agents.user.fingerprint import Fingerprint, bars_to_keep, measure_lookback
-from foxrl.agents.user.outside import outside_leaks
+from foxrl.agents.user.lookahead import check_causal, outside_leaks
 from foxrl.data.bars import FRAME_COLUMNS, Bars, Floats, Note, Series
 from foxrl.errors import FoxrlError
 from foxrl.sim.series import by_symbol, complete, joined
@@ -42,9 +41,8 @@ class Features:
             raise FoxrlError(f"{features} gives the columns {', '.join(names)}. Give only new ones, each named once.")
         features._table(source)  # its labels can only be checked on all the bars
         compute = partial(features._table, where="on the real market, cut short to check it", is_cut=True)
-        for one, table in zip(
-            source.series, by_symbol(check_causal(compute, source, features, names), source), strict=True
-        ):
+        tables = by_symbol(check_causal(compute, source, features, names), source)
+        for one, table in zip(source.series, tables, strict=True):
             if not (begun := np.isfinite(table).any(axis=0)).all():
                 raise FoxrlError(
                     f"{features} gives {one.symbol} no value of {names[begun.argmin()]!r}. Shorten its warm-up, or "
@@ -61,8 +59,7 @@ class Features:
         return replace(source, series=series, feature_names=source.feature_names + self.names).noting(*notes)
 
     def leaks(self, source: Bars) -> list[Note]:
-        compute = partial(self._table, is_cut=True)
-        return outside_leaks(compute, compute(source), source, self, self.names)
+        return outside_leaks(partial(self._table, is_cut=True), source, self, self.names)
 
     def on_null(self, source: Bars, real: Sequence[Series], where: str) -> list[Series]:
         """Add the columns to a null market, keeping the real one's rows. A column is zero until it begins."""
@@ -84,9 +81,8 @@ class Features:
         for history, one in zip(histories, new.series, strict=True):
             series.append(joined(replace(history, features=history.features[:, :count]), one) if len(history) else one)
         whole, found = replace(new, series=tuple(series)), []
-        for history, one, table in zip(
-            histories, series, by_symbol(self._table(whole, where, True), whole), strict=True
-        ):
+        tables = by_symbol(self._table(whole, where, is_cut=True), whole)
+        for history, one, table in zip(histories, series, tables, strict=True):
             table = np.where(np.isfinite(table), table, np.nan)
             table[: len(history)] = history.features[:, count:]
             found.append(replace(one, features=np.hstack([one.features, pd.DataFrame(table).ffill().to_numpy()])))

@@ -44,12 +44,8 @@ class LearningStrategy(OwnStrategy):
             return {"archive": np.frombuffer(self._archive(self._save, model), np.uint8)}
         (train, validation, seed), shift = job.members[0], -market.panel(job.past).first_series
         windows = [table_of(shifted(window, shift)) for window in (train, validation, job.past)]
-        return {
-            "bars": bars_content(bars_of(market, job.past)),
-            "windows": windows,
-            "seed": seed,
-            "setting": job.setting,
-        }
+        bars = bars_content(bars_of(market, job.past))
+        return {"bars": bars, "windows": windows, "seed": seed, "setting": job.setting}
 
     def unpack(self, packed: Mapping[str, Any]) -> Any:
         if "archive" in packed:

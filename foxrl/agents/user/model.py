@@ -65,7 +65,7 @@ class Model(LearningStrategy):
         for job, sized, own in zip(jobs, WeightPolicy.size(context, candidates, self.portfolio), learned, strict=True):
             policy = ModelPolicy(**vars(sized), **own, strategy=self)
             if job.is_saved:
-                policy = policy.for_saving(market, job, model=self.pack(policy.model, market, job), worth=policy.worth)
+                policy = policy.for_saving(market, job, model=self.pack(policy.model, market, job))
             fits.append(Fit(policy))
         return fits
 
@@ -143,13 +143,10 @@ class Model(LearningStrategy):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelPolicy(LearnedPolicy, WeightPolicy):
     kind = "model"
+    plain_fields = ("worth",)
 
     strategy: Model
     worth: float  # the share of its forecasts that is believed
-
-    @classmethod
-    def _read(cls, content: Mapping[str, Any], setup: Any) -> dict[str, Any]:
-        return super()._read(content, setup) | {"worth": content["worth"]}
 
     def signals(self, context: ForecastContext, window: Window) -> Signals:
         return self.strategy.signals(self.model, self.worth, context, window, self.where)

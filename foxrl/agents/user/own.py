@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -55,6 +55,8 @@ class OwnStrategy(Strategy):
 class OwnPolicy(Policy):
     """A policy that runs the user's code. Its file has no code, only a fingerprint of what the code decided."""
 
+    plain_fields: ClassVar[tuple[str, ...]] = ()  # a subclass's own, which are stored as they are
+
     strategy: OwnStrategy
     where: str = "on these bars"  # for messages
     saved: Mapping[str, Any] | None = None  # what it stores beside its fields, if it is to be saved
@@ -65,6 +67,7 @@ class OwnPolicy(Policy):
         sample = bars if self.simulator.shared else replace(bars, series=bars.series[:_CHECKED_ACCOUNTS])
         content |= {"fingerprint": Fingerprint.of(self._orders, sample, self.kept_bars).content()}
         content |= {"portfolio": asdict(strategy.portfolio), "reward": asdict(strategy.reward)}
+        content |= {name: getattr(self, name) for name in self.plain_fields}
         return replace(self, saved=content | {"made_by": type(strategy).__name__})
 
     def save(self) -> Content | None:
@@ -78,10 +81,8 @@ class OwnPolicy(Policy):
                 "strategy that was trained."
             )
         settings = PortfolioOptions(**content["portfolio"]), RewardOptions(**content["reward"])
-        return super()._read(content, setup) | {
-            "strategy": setup.strategy.under(setup.trading, *settings),
-            "saved": content,
-        }
+        fields = super()._read(content, setup) | {name: content[name] for name in cls.plain_fields}
+        return fields | {"strategy": setup.strategy.under(setup.trading, *settings), "saved": content}
 
     def verify(self) -> None:
         assert self.saved is not None

@@ -1,20 +1,19 @@
 """Strategies that give weights and learn nothing: a rule on the frame, or a table made elsewhere."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from foxrl.agents.policy import AccountState, Content, Decided, Setup
+from foxrl.agents.policy import AccountState, Decided
 from foxrl.agents.strategy import Fit, Job, Monitor
 from foxrl.agents.user.aligning import by_row
 from foxrl.agents.user.calling import callable_or_refuse, users_code
-from foxrl.agents.user.cutting import check_causal
 from foxrl.agents.user.fingerprint import bars_to_keep, measure_lookback
-from foxrl.agents.user.outside import leaks_in, outside_leaks
+from foxrl.agents.user.lookahead import check_causal, leaks_in, outside_leaks
 from foxrl.agents.user.own import OwnPolicy, OwnStrategy, bars_of
 from foxrl.data.bars import Bars, Floats, Note, timeline
 from foxrl.data.calendar import iso_time
@@ -50,6 +49,7 @@ class _Given(OwnStrategy):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RulePolicy(OwnPolicy):
     kind, simulator, learns, warm_up = "rule", SHARED, False, 0
+    plain_fields = ("lookback",)
 
     strategy: _Given
     lookback: int
@@ -83,13 +83,6 @@ class RulePolicy(OwnPolicy):
     def kept_bars(self) -> int:
         return bars_to_keep(self.lookback)
 
-    def _content(self) -> Content:
-        return super()._content() | {"lookback": self.lookback}
-
-    @classmethod
-    def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
-        return super()._read(content, setup) | {"lookback": content["lookback"]}
-
 
 class Rule(_Given):
     """`rule(frame)` gives each row of `Bars.to_frame()` the share of equity wanted at its close. NaN is no order."""
@@ -106,7 +99,7 @@ class Rule(_Given):
         return self.leaks(bars)
 
     def leaks(self, bars: Bars) -> list[Note]:
-        return outside_leaks(self._on_part, self._on_part(bars), bars, self, ("weights",))
+        return outside_leaks(self._on_part, bars, self, ("weights",))
 
     def _on_part(self, bars: Bars) -> Floats:
         return self.weights(bars, "on the real market, cut short to check it", is_cut=True)[:, None]
@@ -155,7 +148,7 @@ class Weights(_Given):
 
 
 def _left_open(weights: Sequence[Floats], bars: Bars) -> str:
-    """A sentence, if the table stops well before the bars and still holds something."""
+    """Give a sentence of warning if the table stops well before the bars and still holds something."""
     times = timeline(bars.series)
     given = [(one.time[~np.isnan(own)], own[~np.isnan(own)]) for one, own in zip(bars.series, weights, strict=True)]
     if not any(own[-1:].any() for _, own in given):
@@ -170,7 +163,7 @@ def _left_open(weights: Sequence[Floats], bars: Bars) -> str:
 
 
 def _within(table: Any, bars: Bars) -> Any:
-    """A table without the times that were cut off the bars, as by data.start, a seal or a feature's warm-up."""
+    """Drop from a table the times that were cut off the bars, as by data.start, a seal or a feature's warm-up."""
     is_cut = any(note.kind == "cut" for note in bars.remarks)
     if not is_cut or not isinstance(table, pd.DataFrame | pd.Series) or not isinstance(table.index, pd.DatetimeIndex):
         return table
@@ -188,5 +181,5 @@ def _within(table: Any, bars: Bars) -> Any:
 
 
 def _rounded(weights: Floats) -> bytes:
-    """Another machine may differ in the last digits."""
+    """Round for a hash, since another machine may differ in the last digits."""
     return (np.nan_to_num(weights, nan=np.inf).round(4) + 0.0).tobytes()
