@@ -54,13 +54,15 @@ class RollingMarket(MarketData):
         first = _ROWS - len(history)
         arrays["bars"]["elapsed_days"][first] = arrays["changes"][first] = 0  # a first bar has none
         write_rows(history, first, arrays["bars"], arrays)
-        arrays["bars"]["ends_day"][-2:], arrays["columns"][-1] = end_days, user_columns(history.features[-1])
+        arrays["bars"]["ends_day"][-2:] = end_days
+        if self.spec.columns:
+            arrays["columns"][-1] = user_columns(history.features[-1])
         if self._costs:
             self._costs.read()[first:] = cost_rows(self._trading, history, self.source.feature_names)
         if (hour := history.time[-1].astype("M8[h]")) != self._hour:  # a Date has nothing finer
             self.panels[0].schedule.buffer(self.backend, "dates").write(dates_of(history.time[-1:]))
             self._hour = hour
-        self.state = self._compute(self._table, np.reshape(state, 1))
+        self.state = self._compute(self._table, state.reshape(1))
 
 
 class SymbolSession(Session[Decision]):
@@ -106,7 +108,7 @@ class SymbolSession(Session[Decision]):
     def _trade(self, before: State, now: State, arrival: Arrival) -> tuple[State, Decision, list[Fill]]:
         key, market, account, report = self._key, self._market, self._account, arrival.report
         last, one = before.symbols[key], now.symbols[key]
-        begun = complete(one.history)
+        begun = complete(one.history) if "features" in self._stored.code else one.history
         # Until its computed features have begun, each bar stands alone, and the policy is warming up.
         shown = begun or replace(one.history[-1:], features=np.nan_to_num(one.history.features[-1:]))
         market.show(shown, (last.ends_day, one.ends_day), one.features)

@@ -129,7 +129,8 @@ class SymbolAccount:
 
     def fills(self, symbol: str) -> list[Fill]:
         """List the fills that the latest kernel logged."""
-        return [Fill(symbol, units, price) for units, price in self._live[["units", "price"]][1:].tolist() if units]
+        logged = zip(self._live["units"][1:].tolist(), self._live["price"][1:].tolist(), strict=True)
+        return [Fill(symbol, units, price) for units, price in logged if units]
 
 
 def _level(price: Record) -> float | None:

@@ -229,7 +229,6 @@ def test_a_refit_learns_to_date_and_takes_over_the_journal_and_any_saved_state(d
         foxrl.load_policy(old).load_state(tmp_path / "new.json")
 
 
-@pytest.mark.slow
 def test_a_linear_studys_refit_is_the_policy_that_a_study_of_those_bars_saves(plain, tmp_path, capsys):
     settings = {"study.nulls": 0, "study.folds": 1, "device": "cpu"}
     files = [tmp_path / "early.csv", tmp_path / "all.csv"]
@@ -328,6 +327,14 @@ def test_bars_of_another_length_are_refused_before_any_is_traded(desk):
     desk.frame = desk.frame[desk.since(FIRST + 1) & (desk.frame["time"].dt.hour == 15)]
     assert "these are 1d bars" in desk.error(FIRST + 60)
     assert desk.text == before
+
+
+def test_times_with_another_kind_of_clock_are_refused_by_paper_and_by_refit(desk, tmp_path):
+    desk.frame["time"] = desk.frame["time"].dt.tz_localize("UTC")
+    desk.times = desk.frame["time"].unique()
+    assert "have a zone, unlike the policy's" in desk.error(FIRST)
+    assert desk.command("refit", FIRST, f"run_dir={tmp_path / 'new'}") == 2
+    assert "have a zone, unlike the policy's" in desk.capsys.readouterr().err
 
 
 def test_accepting_a_jump_does_not_accept_a_later_bad_print(desks):

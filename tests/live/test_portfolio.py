@@ -50,7 +50,7 @@ def test_other_rules_replay_and_the_fills_add_up_to_the_positions(shared, rules,
         for fill in policy.fills:
             units[fill.symbol] = units.get(fill.symbol, 0) + fill.units
     assert units == pytest.approx(
-        dict(zip(("AAA", "BBB", "CCC", "DDD"), [one[-1] for one in account.units], strict=True)), abs=1e-6
+        dict(zip(("AAA", "BBB", "CCC", "DDD"), account.positions["account"]["units"], strict=True)), abs=1e-6
     )
 
 
