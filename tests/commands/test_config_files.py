@@ -52,7 +52,8 @@ def test_a_runs_own_config_starts_the_same_run_anew(tmp_path, copied, unbroken):
 
 def test_a_config_of_format_1_keeps_its_agent(tmp_path):
     shutil.copytree(ROOT / "tests" / "formats" / "1", "old")
-    result = command("train", "-cp", "old/run", "-cn", "config.yaml", "data.path=old/bars.csv", "run_dir=new")
+    steps = "train.epoch_steps=100"  # which that release chose by itself
+    result = command("train", "-cp", "old/run", "-cn", "config.yaml", "data.path=old/bars.csv", steps, "run_dir=new")
     run = finished(tmp_path / "new", result)
     stored = json.loads(Path("old/run/summary.json").read_text())
     assert (run.summary["transitions"], run.summary["policy"]["members"]) == (stored["transitions"], 2)

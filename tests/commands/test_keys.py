@@ -10,13 +10,24 @@ import foxrl
 from foxrl.commands.usage import COMMANDS
 from foxrl.config.schema import Config
 from foxrl.limits import is_among
-from tests.commands.running import ROOT, Folder, assert_refused, bars_frame, command, finished, saved, small, train
+from tests.commands.running import (
+    ROOT,
+    SMALL,
+    Folder,
+    assert_refused,
+    bars_frame,
+    command,
+    finished,
+    saved,
+    small,
+    train,
+)
 
 LINEAR = ("strategy=linear", "device=cpu", "study.folds=2", "study.nulls=2")
 FILE, SPLIT = "data.path=bars.parquet", "data.split=[0.5,0.25,0.25]"
 # By command: its arguments, and overrides that would change its results, or be refused, if it used them.
 UNUSED = {
-    "train": (small(FILE, "train.epochs=1", "run_dir=out"), ["study.folds=3", "unseal=true", "run=elsewhere"]),
+    "train": (small(FILE, "run_dir=out", base=SMALL), ["study.folds=3", "unseal=true", "run=elsewhere"]),
     "data": ([FILE, "format=json"], ["env.fee=-1", "train.epochs=3", SPLIT, "run_dir=out"]),
     "study": ([FILE, *LINEAR, "run_dir=out"], ["train.agents=3", "unseal=true", "format=json"]),
     "compare": (["runs=run"], ["env.fee=0.5", "resume=elsewhere"]),
@@ -36,7 +47,7 @@ def outcome(name, arguments, run):
     assert result.status == 0, result.err
     if COMMANDS[name].uses("run_dir"):
         out = Folder(Path("out"))
-        found = [out.summary["splits"], out.summary["weights_sha256"], out.files()["config.yaml"]]
+        found = [out.summary["splits"], out.summary["weights_sha256"], Path("out/config.yaml").read_text()]
         shutil.rmtree("out")
     else:
         found = [result.out, Folder(Path("run")).files() if name == "export" else None]

@@ -118,7 +118,10 @@ def test_a_moved_finished_run_resumes_to_the_same_files_without_unpickling(copie
 def test_a_run_keeps_its_forecast_though_it_would_now_be_fitted_otherwise(copied, unbroken, monkeypatch):
     assert unbroken.summary["inputs"]
     monkeypatch.setattr("foxrl.agents.forecast.fitting._MOST_EFFECTS", 0)
-    assert_same_run(resume(copied.path), unbroken)
+    run = resume(copied.path)
+    # The diagnosis quotes the linear baseline, which is fitted anew.
+    assert run.results() | {"diagnosis": None} == unbroken.results() | {"diagnosis": None}
+    assert (run.summary["inputs"], run.curves()) == (unbroken.summary["inputs"], unbroken.curves())
 
 
 def test_an_export_goes_only_with_its_policy(copied):
