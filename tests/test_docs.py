@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -13,14 +14,15 @@ import foxrl
 from foxrl.cli import main
 from foxrl.commands.usage import COMMANDS
 from foxrl.config.schema import Config
-from foxrl.config.strategies import STRATEGIES
+from foxrl.config.strategies import POLICIES, STRATEGIES
 from foxrl.data.synthetic import RECIPES, make_market
 from foxrl.data.weak_markets import WEAK_RECIPES
 from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES
 from foxrl.sim.options import REWARDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 
 
 def text_of(name):
@@ -29,6 +31,11 @@ def text_of(name):
 
 def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", text_of(name), flags=re.DOTALL)
+
+
+def commands_of(name):
+    lines = [line for block in blocks(name, "sh") for line in block.splitlines() if line.startswith("foxrl ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
 @pytest.fixture
@@ -72,7 +79,7 @@ def test_the_public_names_are_listed():
 
 
 def test_the_readme_lists_every_page():
-    assert not [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in text_of("README.md")]
+    assert not [page.name for page in MANUAL if f"](docs/{page.name}) |" not in text_of("README.md")]
 
 
 @pytest.mark.parametrize("command", ["train", "paper"])
@@ -91,26 +98,54 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_and_benchmarks_that_a_page_names_exist(page):
+    text = page.read_text(encoding="utf-8")
+    named = re.findall(r"`(?:python )?([\w/]+\.(?:py|cu|cuh|cpp))[` ]", text)
+    named += [f"benchmarks/{name}.py" for name in re.findall(r"-m benchmarks\.(\w+)", text)]
+    files = [file for folder in ("foxrl", "tests", "benchmarks") for file in (ROOT / folder).rglob("*.*")]
+    the_readers_own = {"mine.py", "FOLDER/markets.py"}
+    assert not [name for name in set(named) - the_readers_own if not any(file.match(name) for file in files)]
+
+
+@pytest.mark.slow
 def test_the_python_example_runs(folder_with_bars, capsys):
     (example,) = blocks("docs/python.md", "python")
     exec(example, {})
     assert re.match(r"reversal 2020-\S+ (hold|go)", capsys.readouterr().out.splitlines()[-1])
 
 
-def test_the_example_of_a_strategy_goes_through_a_study(folder_with_bars, monkeypatch, capsys):
-    monkeypatch.setitem(STRATEGIES, "fade", None)  # so that it is taken out again
+@pytest.mark.slow
+def test_the_example_of_a_strategy_goes_from_a_study_to_live_decisions(folder_with_bars, monkeypatch):
+    for table in (STRATEGIES, POLICIES):
+        monkeypatch.setitem(table, "fade", None)  # so that it is taken out again
     (example,) = blocks("docs/architecture.md", "python")
     exec(example, {})
     for name, verdict in (("reversal", "edge"), ("noise", "no_evidence")):
         run = foxrl.study(make_market(name, 4000, strength=4).bars, "fade", {"device": "cpu"})
         assert run.summary["study"]["verdict"] == verdict
-    assert main(["predict", f"run={run.run_dir}", "data.path=bars.csv"]) == 2
-    assert "holds no policy" in capsys.readouterr().err
+
+    run = foxrl.train("bars.csv", {"device": "cpu"}, "fade")
+    test, policy = run.equity.query("split == 'test'"), foxrl.load_policy(run.run_dir)
+    rows = foxrl.load_bars("bars.csv").to_frame().tail(len(test))
+    assert [policy.step(bar).equity for bar in rows.itertuples()] == test["equity"].tolist()
+    for command in ("evaluate", "predict", "paper", "refit"):
+        assert main([command, f"run={run.run_dir}", "data.path=bars.csv"]) == 0, command
 
 
+def test_the_example_of_a_rule_goes_from_a_study_to_a_journal(folder_with_bars, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", None)  # so that it is taken out again
+    del sys.modules["mine"]
+    (example,) = blocks("docs/strategies.md", "python")
+    Path("mine.py").write_text(example, encoding="utf-8")
+    for command in commands_of("docs/strategies.md"):
+        assert main(command) == 0, command
+    assert "order" in Path("runs/trend/paper/journal.csv").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
 def test_the_readmes_commands_run(folder_with_bars):
-    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines() if line.startswith("foxrl ")]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines]
+    commands = commands_of("README.md")
     assert {"data", "train", "study", "compare", "predict", "paper", "refit"} <= {command[0] for command in commands}
     for command in commands:
         # A default study is minutes of CPU time.

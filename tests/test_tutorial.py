@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import foxrl
 from foxrl.cli import main
@@ -28,6 +29,7 @@ def follow_the_page(monkeypatch):
                 assert (program, main(arguments)) == ("foxrl", 0), line
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_a_file_to_a_verdict_and_a_journal(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     follow_the_page(monkeypatch)
