@@ -2,6 +2,7 @@
 
 Each holds made-up bars, a run and a study of them (without their reports), and a live policy's state after bar 599.
 From format 2 on there is also a portfolio's run, with a live state and a paper journal after its time 359.
+From format 3 on there are also runs of a user's own code, and one of them has a paper journal after bar 599.
 """
 
 import json
@@ -18,6 +19,7 @@ from foxrl.files import FORMAT_VERSION
 
 FIRST_TEST_BAR, FIRST_TEST_TIME, BARS_IN_STATE = 560, 320, 40
 with_portfolio = pytest.mark.parametrize("stored", range(2, FORMAT_VERSION + 1), indirect=True)
+with_own_code = pytest.mark.parametrize("stored", range(3, FORMAT_VERSION + 1), indirect=True)
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -107,3 +109,31 @@ def test_a_portfolios_run_resumes_to_its_stored_weights(stored):
     Path("portfolio/summary.json").unlink()
     assert main(["train", "resume=portfolio", "data.path=panel.csv"]) == 0
     pd.testing.assert_frame_equal(pd.read_csv("portfolio/weights.csv"), before)
+
+
+@with_own_code
+@pytest.mark.parametrize(
+    ("folder", "file", "first", "table"),
+    [
+        ("rule", "panel.csv", FIRST_TEST_TIME, "portfolio.csv"),
+        ("model", "bars.csv", FIRST_TEST_BAR, "portfolio.csv"),
+        ("agent", "bars.csv", FIRST_TEST_BAR, "equity.csv"),
+    ],
+)
+def test_a_users_own_policy_trades_as_it_did(stored, folder, file, first, table):
+    features, columns = ("stored_code:momentum", []) if folder == "rule" else (None, ["signal"])
+    policy = foxrl.load_policy(folder, f"stored_code:{folder}", features)
+    times = [*foxrl.load_bars(file, features=columns).to_frame().groupby("time")]
+    expected = pd.read_csv(Path(folder, table)).query("split == 'test'")["equity"]
+    assert expected.nunique() > BARS_IN_STATE
+    np.testing.assert_allclose([policy.step(bars).equity for _, bars in times[first:]], expected, rtol=1e-9)
+
+
+@with_own_code
+def test_a_paper_journal_of_a_users_own_policy_goes_on(stored):
+    journal = Path("agent/paper/journal.csv")
+    before = journal.read_bytes()
+    assert main(["paper", "run=agent", "data.path=bars.csv", "strategy=stored_code:agent"]) == 0
+    assert journal.read_bytes().startswith(before)
+    equity = pd.read_csv(journal).query("event == 'equity'")["equity"]
+    np.testing.assert_allclose(equity, rows_of("agent")["equity"], rtol=1e-9)
