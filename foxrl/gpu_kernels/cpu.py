@@ -117,4 +117,6 @@ class CpuBackend(Backend):
         return host_memory.free_bytes()
 
 
-cpu_backend = cache(CpuBackend)
+@cache
+def cpu_backend() -> CpuBackend:
+    return CpuBackend()

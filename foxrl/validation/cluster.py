@@ -57,8 +57,9 @@ class Cluster(Workers):
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         with self._reporting_failures(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            # A task, not scattered data: the scheduler can make it again when the worker that held it dies.
-            shared = self._client.submit(pickle.loads, _packed(design), pure=False)
+            # A task, not scattered data: the scheduler can make it again when the worker that held it dies. It stays
+            # bytes, since a design that has been used may hold kernels, and could not go on to another worker.
+            shared = self._client.submit(bytes, _packed(design), pure=False)
             futures = [self._client.submit(_task, work, shared, kind, markets, pure=False) for markets in shards]
         # Never a blocking fetch: if a result's worker has just died, that waits for another worker without end.
         pending = {
@@ -172,10 +173,10 @@ def _within_limit(function: Callable[..., T], arguments: tuple[Any, ...], dask_w
         ) from None
 
 
-def _task(function: Callable[..., T], *arguments: Any) -> T:
+def _task(function: Callable[..., T], design: bytes, *arguments: Any) -> T:
     from distributed import get_worker
 
-    return _within_limit(function, arguments, get_worker())
+    return _within_limit(function, (pickle.loads(design), *arguments), get_worker())
 
 
 @contextmanager

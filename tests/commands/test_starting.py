@@ -22,7 +22,7 @@ def interrupted_at(module, *arguments):
     return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("module", ["numpy", "foxrl.commands.usage", "foxrl.agents.dqn.trained"])
+@pytest.mark.parametrize("module", ["numpy", "foxrl.commands.usage", "foxrl.agents.dqn.trainer"])
 @pytest.mark.parametrize("program", [("-m", "foxrl"), ("bin/foxrl",)])
 def test_the_command_stops_with_one_line(program, module):
     Path("bin").mkdir()

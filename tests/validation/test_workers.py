@@ -202,6 +202,19 @@ def test_a_workers_memory_limit_counts_and_a_pause_is_reported(distributed, tmp_
     assert out.count("Dask has paused the worker") == 1
 
 
+def test_what_a_shard_leaves_in_its_design_reaches_no_other(distributed, tmp_path, monkeypatch):
+    def use(design, kind, markets):
+        design.append(markets)
+        return design
+
+    monkeypatch.setattr(cluster, "work", use)
+    with (
+        users_cluster(distributed, tmp_path, 1) as (scheduler, _),
+        cluster.cluster_workers(scheduler.scheduler_address, "cpu", Console()) as started,
+    ):
+        assert sorted(started.run([], "cpu", [[0], [1], [2]])) == [[[0]], [[1]], [[2]]]
+
+
 def test_a_pause_is_no_stall_while_a_shard_runs():
     def worker(status, executing):
         return {"status": status, "metrics": {"task_counts": {"executing": executing}}}
