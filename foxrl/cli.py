@@ -4,9 +4,11 @@ import atexit
 import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from foxrl.commands.arguments import Arguments
 from foxrl.commands.usage import COMMANDS, command_help, general_help
@@ -76,20 +78,21 @@ def _dispatch(arguments: list[str]) -> None:
             raise FoxrlError(
                 "--cfg shows the config of one job, and Hydra's own is not used. Write --cfg job, without -m."
             )
-        show_config = _loaded("request", "show_config")
-        show_config(name, given.overrides())
+        _loaded("request").show_config(name, given.overrides())
     elif "--multirun" in flags:
-        command = _loaded(name, name)
-        _loaded("sweep", "run_sweep")(name, command, given.overrides())
+        command = getattr(_loaded(name), name)
+        _loaded("sweep").run_sweep(name, command, given.overrides())
     else:
-        _loaded(name, name)(overrides=given.overrides())
+        getattr(_loaded(name), name)(overrides=given.overrides())
 
 
-def _loaded(module: str, function: str) -> Callable[..., object]:
+@cache
+def _loaded(module: str) -> ModuleType:
     # Modules hold no garbage, and looking for it takes a quarter of the time to import them and to exit.
     gc.disable()
     try:
-        found: Callable[..., object] = getattr(import_module(f"foxrl.commands.{module}"), function)
+        found = import_module(f"foxrl.commands.{module}")
+        gc.freeze()
     finally:
         gc.enable()
     atexit.register(gc.freeze)
