@@ -87,19 +87,10 @@ def test_a_letter_is_not_a_currency_sign(write):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_an_accent_after_a_megabyte_is_read(encoding, write):
-    text = with_symbols("ABB", "Niño", frame=walk(pd.date_range("2024-01-01", periods=20_000, freq="min")))
-    assert text.index("ñ") > 1 << 20
-    assert load_bars(write(text.encode(encoding))).symbols == ("ABB", "Niño")
-
-
-def test_a_late_accent_is_read_right_or_refused(write):
+def test_an_accent_after_some_megabytes_is_read(encoding, write):
     text = with_symbols("ABB", "Nestlé", frame=walk(pd.date_range("2024-01-01", periods=80_000, freq="min")))
     assert text.index("é") > 1 << 22
-    assert load_bars(write(text)).symbols == ("ABB", "Nestlé")
-    path = write(text.encode("cp1252"))
-    assert_refused(path, "bars.csv, line 80002", "not valid utf-8", "data.encoding=")
-    assert load_bars(path, encoding="Windows-1252").symbols == ("ABB", "Nestlé")
+    assert load_bars(write(text.encode(encoding))).symbols == ("ABB", "Nestlé")
 
 
 def test_the_named_encoding_applies_to_json_and_packed_files(write, tmp_path):

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import sys
 
 import chardet
 
@@ -27,7 +28,6 @@ _JSON_WEIGHT = 4
 # A table has so few words that chardet, if offered more, takes Western text for other code pages, and mistakes the
 # byte order of UTF-16 that has no mark.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-32-le", "utf-32-be", "cp1252", "gb18030")
-_BLOCK = 1 << 22
 
 
 def read_tables(file: File, encoding: str | None, budget: Budget, notes: Notes) -> list[Table]:
@@ -48,7 +48,7 @@ def read_tables(file: File, encoding: str | None, budget: Budget, notes: Notes) 
 
 
 def _detect_encoding(data: bytes, label: str, notes: Notes) -> str:
-    found = chardet.detect(data, max_bytes=_BLOCK, include_encodings=_ENCODINGS, compat_names=False)
+    found = chardet.detect(data, max_bytes=sys.maxsize, include_encodings=_ENCODINGS, compat_names=False)
     if (encoding := found["encoding"]) is None:
         raise FoxrlError(f"{label}: {_NOT_TEXT}")
     if encoding in ("ascii", "utf-8", "utf-8-sig"):
@@ -75,6 +75,6 @@ def _to_utf8(data: bytes, encoding: str, label: str) -> bytes:
     if b"\x00" in data[:4096]:
         raise FoxrlError(f"{label}: {_NOT_TEXT}")
     # Python's csv module writes the first on Windows; the second is the old Mac line end.
-    if b"\r\r\n" in data[:_BLOCK]:
+    if b"\r\r\n" in data[: 1 << 22]:
         return data.replace(b"\r\r\n", b"\n")
     return data if b"\n" in data else data.replace(b"\r", b"\n")
