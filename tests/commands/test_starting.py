@@ -41,6 +41,7 @@ def test_an_interrupt_that_a_library_wraps_is_one_line_and_its_other_errors_are_
         raise ImportError("initialization failed") from cause
 
     monkeypatch.setattr(cli, "import_module", failing_import)
+    cli._loaded.cache_clear()
     cause = KeyboardInterrupt()
     result = command("train")
     assert (result.status, result.err) == (130, "Stopped.\n")
