@@ -141,9 +141,9 @@ def after_epoch(epoch, action):
         yield
 
 
-def assert_same_run(found, expected):
+def assert_same_run(found, expected, apart_from=()):
     assert expected.summary["splits"]["test"]["trades"] > 0
-    assert found.results() == expected.results()
+    assert found.results() | dict.fromkeys(apart_from) == expected.results() | dict.fromkeys(apart_from)
     assert found.curves() == expected.curves()
 
 

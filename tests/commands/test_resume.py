@@ -120,8 +120,8 @@ def test_a_run_keeps_its_forecast_though_it_would_now_be_fitted_otherwise(copied
     monkeypatch.setattr("foxrl.agents.forecast.fitting._MOST_EFFECTS", 0)
     run = resume(copied.path)
     # The diagnosis quotes the linear baseline, which is fitted anew.
-    assert run.results() | {"diagnosis": None} == unbroken.results() | {"diagnosis": None}
-    assert (run.summary["inputs"], run.curves()) == (unbroken.summary["inputs"], unbroken.curves())
+    assert_same_run(run, unbroken, apart_from=["diagnosis"])
+    assert run.summary["inputs"] == unbroken.summary["inputs"]
 
 
 def test_an_export_goes_only_with_its_policy(copied):

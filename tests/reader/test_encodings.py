@@ -86,11 +86,14 @@ def test_a_letter_is_not_a_currency_sign(write):
     assert_refused(write(CLEAN.replace("12.75,200", "Ł12.75,200")), "line 3", "is not a number")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_an_accent_after_some_megabytes_is_read(encoding, write):
+def test_an_accent_after_some_megabytes_is_read(write):
     text = with_symbols("ABB", "Nestlé", frame=walk(pd.date_range("2024-01-01", periods=80_000, freq="min")))
     assert text.index("é") > 1 << 22
-    assert load_bars(write(text.encode(encoding))).symbols == ("ABB", "Nestlé")
+    assert load_bars(write(text)).symbols == ("ABB", "Nestlé")
+    path = write(text.encode("cp1252"))
+    assert load_bars(path).symbols == ("ABB", "Nestlé")
+    assert load_bars(path, encoding="Windows-1252").symbols == ("ABB", "Nestlé")
+    assert_refused(path, "bars.csv, line 80002", "not valid utf-8", "data.encoding=", encoding="utf-8")
 
 
 def test_the_named_encoding_applies_to_json_and_packed_files(write, tmp_path):
