@@ -88,6 +88,7 @@ def _dispatch(arguments: list[str]) -> None:
 
 @cache
 def _loaded(module: str) -> ModuleType:
+    """Import a command's module, only once: a later freeze would keep an earlier command's garbage for good."""
     # Modules hold no garbage, and looking for it takes a quarter of the time to import them and to exit.
     gc.disable()
     try:

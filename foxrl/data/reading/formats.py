@@ -28,6 +28,7 @@ _JSON_WEIGHT = 4
 # A table has so few words that chardet, if offered more, takes Western text for other code pages, and mistakes the
 # byte order of UTF-16 that has no mark.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-32-le", "utf-32-be", "cp1252", "gb18030")
+_LINE_END_BYTES = 1 << 22  # enough to show how a file ends its lines
 
 
 def read_tables(file: File, encoding: str | None, budget: Budget, notes: Notes) -> list[Table]:
@@ -75,6 +76,6 @@ def _to_utf8(data: bytes, encoding: str, label: str) -> bytes:
     if b"\x00" in data[:4096]:
         raise FoxrlError(f"{label}: {_NOT_TEXT}")
     # Python's csv module writes the first on Windows; the second is the old Mac line end.
-    if b"\r\r\n" in data[: 1 << 22]:
+    if b"\r\r\n" in data[:_LINE_END_BYTES]:
         return data.replace(b"\r\r\n", b"\n")
     return data if b"\n" in data else data.replace(b"\r", b"\n")
