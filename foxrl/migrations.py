@@ -1,6 +1,6 @@
 """What earlier releases stored, brought to today's format as it is read. No other module knows an older one.
 
-Each function takes a file's content, and gives it as format 3 has it. Formats 1 and 2 stored structs as bare bytes or
+Each function takes a file's content, and gives it as format 4 has it. Formats 1 and 2 stored structs as bare bytes or
 numbers: format_2_structs.json has their layouts, which are never edited.
 """
 
@@ -102,8 +102,14 @@ def checkpoint(content: Content) -> Content:
 
 
 def shard(content: Content) -> Content:
-    if content["format_version"] >= 3:
+    """Upgrade a study's shard. Before format 4 its scores were against another hedge."""
+    if (version := content["format_version"]) >= 4:
         return content
+    content = content if version == 3 else _shard_3(content)
+    return content | {"retired": {"study.statistic": "timing_3"} | content.get("retired", {})}
+
+
+def _shard_3(content: Content) -> Content:
     old = _with_structs(content)
     settings = dict(old["settings"])
     if content["format_version"] == 1:
@@ -118,8 +124,15 @@ def shard(content: Content) -> Content:
 
 def live_state(content: Content, version: int, columns: int, delay: int) -> Content:
     """Upgrade one session's state: a file of `save_state`, or one of the accounts in a paper journal's state."""
-    if version >= 3:
-        return content
+    if version < 3:
+        content = _live_state_3(content, columns, delay)
+    if version < 4 and (snapshot := content["totals"].get("snapshot")):
+        snapshot = snapshot | {"peak": snapshot["equity"], "is_closed_out": snapshot["equity"] <= 0}
+        content = content | {"totals": content["totals"] | {"snapshot": snapshot}}
+    return content
+
+
+def _live_state_3(content: Content, columns: int, delay: int) -> Content:
     if "symbols" not in content:
         *delayed, due = content.get("orders", [0])
         orders = {"delayed": delayed + [0] * (_MAX_DELAY - len(delayed)), "due": due}

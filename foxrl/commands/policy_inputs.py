@@ -50,6 +50,7 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
     base = stored_config(run, "run", request.warn if request.command == "refit" else lambda text: None)
     stored = StoredPolicy.load(run, request.code("strategy"), request.code("features"), request.code("agent.network"))
     request.leave_out(f"The policy of {run}", [key for key in IMPORTING if key not in stored.code])
+    request.leave_out(f"The policy of {run}", ["data.lag"] * (request.command != "refit"))
     # Features that are not given again come with the bars.
     base.features = base.features if stored.features else None
     base = replace(base, run_dir=None, resume=None, device=given.device, env=stored.trading)
@@ -120,7 +121,8 @@ def read_columns(stored: StoredPolicy, config: Config, request: Request) -> Bars
         "them, name that function again, or give bars to which they have been added."
     )
     try:
-        read = _present_symbols(config, request)
+        # The policy applies its own data.lag, since its history may hold what these first bars publish.
+        read = _present_symbols(replace(config, data=replace(config.data, lag=None)), request)
     except MissingFeatureError as error:
         raise FoxrlError(f"{error} {needs}") from None
     except MissingCostError as error:
@@ -156,7 +158,9 @@ def read_for_policy(stored: StoredPolicy, config: Config, request: Request, back
     before, states = zip(*map(stored.lead_in, source.series), strict=True)
     wholes = [*map(complete, stored.extended(before, source.series))]
     if not (begun := [index for index, one in enumerate(wholes) if len(one)]):
-        raise FoxrlError(f"{source.source} has too few bars for {stored.features} to give any value. Give more.")
+        raise FoxrlError(
+            f"{source.source} has too few bars for {stored.features or 'data.lag'} to give any value. Give more."
+        )
     series = tuple(wholes[index] for index in begun)
     names = source.feature_names + stored.feature_names[len(stored.columns) :]
     counts = [len(source.series[index]) for index in begun]
@@ -167,7 +171,8 @@ def read_for_policy(stored: StoredPolicy, config: Config, request: Request, back
     if any(map(len, before)):
         notes.append("The bars begin with the run's first test bar, so its stored history stands in for a warm-up.")
     if dropped := len(source) - len(read):
-        notes.append(f"Bars dropped at the start while the computed features warm up: {dropped:,}.")
+        kind = "computed" if stored.features else "lagged"
+        notes.append(f"Bars dropped at the start while the {kind} features warm up: {dropped:,}.")
     if config.data.timezone:
         notes.append(f"Times without a zone are read in data.timezone={config.data.timezone}.")
     found = unlike_training(stored, read.series)

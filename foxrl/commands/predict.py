@@ -89,7 +89,7 @@ def _last_of_portfolio(
     weights = np.where(present, [own[-1] for own in orders], np.nan)
     reached = present & ~market.bars.read()["ends_day"][market.starts[1:] - 1].astype(bool)
     held = np.where(reached, [own.held[-1] for own in traded.each], traded.positions["account"]["units"])
-    return portfolio_decision(stored, market, weights, held, traded.positions, traded.equity[-1])
+    return portfolio_decision(stored, market, weights, held, traded.positions, traded.snapshots[-1, ...])
 
 
 def _with_position(decision: Decision) -> str:
@@ -110,11 +110,12 @@ def _warnings(stored: StoredPolicy, market: MarketData, traded: Accounts) -> lis
     if stale := [one.symbol for one in bars.series if one.time[-1] < latest]:
         fate = "they were closed at their last bars" if stored.shared else "their decisions are old"
         found.append(f"Some symbols end before the file's last time, so {fate}: {', '.join(stale)}.")
-    if traded.ruined:
-        ruined = [one.symbol for one, own in zip(traded.parts, traded.each, strict=True) if own.equity[-1] <= 0]
-        whose = "the portfolio" if stored.shared else ", ".join(ruined)
+    if traded.closed_out:
+        closed = [one.symbol for one, own in zip(traded.parts, traded.each, strict=True) if own.closed_out]
+        whose = "the portfolio" if stored.shared else ", ".join(closed)
+        fate = "was ruined" if traded.ruined else "reached env.max_drawdown"
         found.append(
-            f"The simulated account was ruined earlier in the file ({whose}), so it holds whatever the bars. Replay "
+            f"The simulated account {fate} earlier in the file ({whose}), so it holds whatever the bars. Replay "
             "only later bars with data.start."
         )
     return [*found, _UNFINISHED] if any(note.kind == "unfinished" for note in bars.remarks) else found

@@ -14,6 +14,7 @@ from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
 from foxrl.data.bars import Bars, timeline
 from foxrl.data.calendar import iso_time
+from foxrl.data.load import load_bars
 from foxrl.data.splits import whole_window
 from foxrl.files import replacing
 from foxrl.gpu_kernels.devices import find_device
@@ -43,8 +44,9 @@ def refit(overrides: Given) -> None:
         console.warn(
             f"{bars.source} lacks some of the time that {source} learned from, and the refit learns from it alone."
         )
-    bars = checked_bars(bars, config, whole_window(bars.series))
-    design = study_design(config, dataset(request, bars), request.strategy, device.kind)
+    published = load_bars(bars, lag=config.data.lag)
+    published = checked_bars(published, config, whole_window(published.series))
+    design = study_design(config, dataset(request, published), request.strategy, device.kind)
 
     with open_run("refit", design.config, design.bars, device, console) as folder:
         introduce(console, config, design.bars, device)

@@ -50,6 +50,15 @@ class BarTiming(NamedTuple):
     resampled: bool = False
 
 
+class Delay(NamedTuple):
+    """A feature under data.lag: how late it is published, and its values as the source dates them."""
+
+    column: int
+    lag_ns: int
+    times: Integers  # at which the value changed. They may reach beyond the series, on either side
+    values: Floats
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Series:
     """One symbol's bars, oldest first. Times are unique; prices are finite, above zero and already adjusted."""
@@ -66,6 +75,7 @@ class Series:
     # For daily or longer bars that were put on their dates: how long after `time` this symbol's own day begins. Of two
     # bars with one time, the one with the larger offset closes later.
     day_offset_ns: int = field(default=0, kw_only=True)
+    delays: tuple[Delay, ...] = field(default=(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -85,6 +95,7 @@ class Series:
             self.features[rows],
             None if self.unadjusted_close is None else self.unadjusted_close[rows],
             day_offset_ns=self.day_offset_ns,
+            delays=self.delays,
         )
 
     def __repr__(self) -> str:

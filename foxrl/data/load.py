@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data import audit
-from foxrl.data.bars import Bars, time_span
+from foxrl.data.bars import Bars, Series, time_span
 from foxrl.data.calendar import HOUR_NS, nanoseconds
+from foxrl.data.lags import lagged
 from foxrl.data.reading.files import Budget, read_files
 from foxrl.data.reading.formats import read_tables
 from foxrl.data.reading.frames import read_frame
@@ -74,7 +75,8 @@ def load_bars(source: str | os.PathLike[str] | pd.DataFrame | Bars, **options: A
         audit.check_series(assembled, settings, outliers, notes)
         empty += empty_values(assembled.series, settings.features)
         filled = fill_features(assembled.series, settings.features, assembled.label, zoned, notes)
-        series.append(finish(filled, label, settings, findings.feature_roles, notes))
+        finished = finish(filled, label, settings, findings.feature_roles, notes)
+        series.append(_published(finished, settings.features, settings, notes))
     if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
         notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
     if zoned and settings.day_start_ns and settings.zone is None:
@@ -83,6 +85,25 @@ def load_bars(source: str | os.PathLike[str] | pd.DataFrame | Bars, **options: A
     audit.check_together(series, findings.symbols, notes)
     bars = Bars(tuple(series), settings.features, zoned, label, notes.remarks(label), findings.columns)
     return dataclasses.replace(bars, timing=timing_of(settings), empty_values=tuple(empty))
+
+
+def _published(series: Series, names: tuple[str, ...], settings: Settings, notes: Notes) -> Series:
+    """Apply data.lag, and drop the bars before every feature is public."""
+    if not settings.lags:
+        return series
+    if unknown := [name for name in settings.lags if name not in names]:
+        raise FoxrlError(
+            f"data.lag names {unknown[0]!r}, which is not one of data.features. Add it there, or correct it."
+        )
+    series = lagged(series, {names.index(name): lag for name, lag in settings.lags.items()})
+    early = np.count_nonzero(np.isnan(series.features).any(axis=1))
+    if early == len(series):
+        raise FoxrlError(
+            f"Under data.lag, no value is published by the last bar of {series.symbol}. Give more of its bars, or "
+            "choose other symbols with data.symbols=."
+        )
+    notes.count("Bars dropped at the start, before data.lag publishes a value", int(early), series.symbol, "cut")
+    return series[early:]
 
 
 def _tables(source: str, settings: Settings, notes: Notes) -> Iterator[tuple[Table, PurePath]]:
@@ -174,9 +195,12 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
             notes.count("Bars left out by data.start and data.end", len(one) - len(rows), one.symbol, "cut")
             if len(rows):
                 one = one[rows[0] : rows[-1] + 1]
-                one = dataclasses.replace(one, features=one.features[:, positions])
+                delays = [
+                    own._replace(column=positions.index(own.column)) for own in one.delays if own.column in positions
+                ]
+                one = dataclasses.replace(one, features=one.features[:, positions], delays=tuple(delays))
                 roles = {index: name for index, name in enumerate(names) if name == "volume"}
-                series.append(finish(one, bars.source, settings, roles, notes))
+                series.append(_published(finish(one, bars.source, settings, roles, notes), names, settings, notes))
     if not series:
         raise empty_period(bars.source, time_span(bars.series))
     symbols = {one.symbol for one in series}

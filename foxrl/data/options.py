@@ -14,6 +14,8 @@ class ReadOptions:
 
     # The user's own columns, handed to the agent.
     features: list[str] = setting([], None)
+    # Feature -> its delay of publication, such as 45d.
+    lag: Any = None
     # Role -> column name, position from 1, or False for "there is none". Every role is listed because Hydra refuses
     # an override that adds a key.
     columns: dict[str, Any] = setting(dict.fromkeys(ROLES), None, "of_one_file")

@@ -31,7 +31,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
     dict of `reward.*` keys.
 
     An episode starts after a symbol's first 32 bars and runs to its last. With `episode_bars` it starts at a random
-    bar and lasts that many steps. Its end is a truncation; only ruin terminates.
+    bar and lasts that many steps. Its end is a truncation; only ruin and `max_drawdown` terminate.
 
     Info: `equity`, `position` (the signed size), `symbol`, `bar` (the index of the bar observed), `time` and
     `reward_components`.

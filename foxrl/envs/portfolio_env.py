@@ -62,7 +62,8 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
     Reward: the account's return after costs, in units of the symbols' mean volatility of one bar.
 
     An episode starts at `start`, or after the first symbol's first 32 bars, and runs to the last time. With
-    `episode_bars` it starts at a random later time and lasts that many steps. Only ruin terminates it.
+    `episode_bars` it starts at a random later time and lasts that many steps. Only ruin and
+    `max_drawdown` terminate it.
 
     Info: `equity`, `weights` (those held) and `time`. `symbols` fixes the order, and may name some that have no bars.
     """
@@ -133,7 +134,7 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
 
     def step(self, action: Any) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
         entries, before = self._schedule.at(self._time), self._account.equity
-        if self._time >= self._last or before <= 0:
+        if self._time >= self._last or self._account.is_closed_out:
             raise gymnasium.error.ResetNeeded("Call reset() before step(), and again once an episode has ended.")
         weights = checked_weights(action, len(self.symbols))
         self._account.buffers["weights"].read()[entries["row"]] = weights[self._places[entries["symbol"]]]
@@ -141,9 +142,9 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         self._account.run(2 * self._time + 1, 2 * self._time + 3)
         self._time += 1
         observation, info = self._observe()
-        ruined = info["equity"] <= 0
+        closed = self._account.is_closed_out
         reward = float((info["equity"] / before - 1) / sigma)
-        return observation, reward, ruined, self._time == self._last and not ruined, info
+        return observation, reward, closed, self._time == self._last and not closed, info
 
     def _observe(self) -> tuple[Vector, dict[str, Any]]:
         keep_labels_unconverted()

@@ -41,6 +41,7 @@ class Decision:
     equity: float
     warming_up: bool
     abstains: bool
+    closed_out: bool = False  # by ruin or by env.max_drawdown: any position is to be closed, and no other opened
     short_history: bool = False  # the policy has seen fewer bars than it needs
     after_hole: bool = False  # bars are missing among those that it remembers
     flat_at_close: bool = False  # with env.flat_overnight, on a day's last bar: any position is to be closed now
@@ -77,8 +78,8 @@ class Decision:
             return " (the policy abstains: it found too little to trade on)"
         if self.warming_up:
             return " (warming up)"
-        if self.equity <= 0:
-            return " (the account is ruined)"
+        if self.closed_out:
+            return _closing_text(self.equity)
         return " (after a hole in the history)" if self.after_hole else " (on a short history)" * self.short_history
 
 
@@ -91,6 +92,7 @@ class PortfolioDecision:
     orders: dict[str, float] = field(default_factory=dict)  # units to buy, or below zero to sell; never zero
     units: dict[str, float]  # held before the orders
     equity: float
+    closed_out: bool = False
     # The next three name symbols that had a bar.
     warming_up: tuple[str, ...] = ()
     short_history: tuple[str, ...] = ()
@@ -105,7 +107,7 @@ class PortfolioDecision:
     def __str__(self) -> str:
         head = f"{self.time.isoformat()}: equity {self.equity:,.2f}"
         head += " (the policy abstains: it found too little to trade on)" if self.abstains else ""
-        head += " (the account is ruined)" * (self.equity <= 0)
+        head += _closing_text(self.equity) * self.closed_out
         lines = [head]
         if closing := [symbol for symbol in self.flat_at_close if self.units[symbol]]:
             lines.append(f"First close these now, for the night: {', '.join(closing)}.")
@@ -119,6 +121,10 @@ class PortfolioDecision:
 
     def __repr__(self) -> str:
         return f"PortfolioDecision({self.time.isoformat()}: {len(self.orders)} orders, equity {self.equity:,.2f})"
+
+
+def _closing_text(equity: float) -> str:
+    return " (the account is ruined)" if equity <= 0 else " (the account has reached env.max_drawdown)"
 
 
 def describe_size(size: float) -> str:

@@ -60,7 +60,7 @@ class Step:
         account.buffers["weights"].read()[self._rows[self._present]] = weights[self._present]
         account.run(1, 2)
         # A simulated account has closed these already. A real one is ordered to.
-        closing = (self._ended | (account.equity <= 0)) & (held != 0)
+        closing = (self._ended | account.is_closed_out) & (held != 0)
         positions["wanted"][closing], positions["waits"][closing] = 0, True
 
         for name in _KEPT:
@@ -72,7 +72,7 @@ class Step:
             for index, name in enumerate(self._names)
         }
         totals = np.array((account.arguments["rules"]["cash"], account.buffers["snapshot"].read()), TOTALS)
-        decision = portfolio_decision(self._stored, self._market, weights, held, positions, account.equity)
+        decision = portfolio_decision(self._stored, self._market, weights, held, positions, totals["snapshot"])
         return State(symbols, totals), decision, [] if report else self._fills(account)
 
     def _account(self) -> SharedAccount:
@@ -163,7 +163,7 @@ class Step:
 
 
 def portfolio_decision(
-    stored: StoredPolicy, market: MarketData, weights: Floats, held: Floats, positions: Record, equity: float
+    stored: StoredPolicy, market: MarketData, weights: Floats, held: Floats, positions: Record, snapshot: Record
 ) -> PortfolioDecision:
     """Describe a market's last time, given by symbol the units before the orders and the Positions after them."""
     symbols, seen = market.source.symbols, market.state["symbol"]["bars"]
@@ -183,7 +183,8 @@ def portfolio_decision(
         weights=dict(compress(zip(symbols, weights.tolist(), strict=True), ~np.isnan(weights))),
         orders=dict(compress(zip(symbols, orders.tolist(), strict=True), orders)),
         units=dict(zip(symbols, held.tolist(), strict=True)),
-        equity=float(equity),
+        equity=float(snapshot["equity"]),
+        closed_out=bool(snapshot["is_closed_out"]),
         warming_up=named(seen <= stored.policy.warm_up),
         short_history=named([is_short(stored, bars) for bars in seen]),
         after_hole=named([has_hole(stored, one) for one in market.series]),

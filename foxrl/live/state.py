@@ -12,7 +12,7 @@ from foxrl.data.bars import Series
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, check_version, to_fields, write_json
 from foxrl.gpu_kernels.records import Record
-from foxrl.sim.series import from_table, series_content
+from foxrl.sim.series import read_series, series_content
 from foxrl.store.policy import StoredPolicy
 
 IMPOSSIBLE = "it holds impossible values"
@@ -43,11 +43,12 @@ class SymbolState(NamedTuple):
     def read(content: Mapping[str, Any], stored: StoredPolicy, position_type: np.dtype[Any]) -> "SymbolState":
         times, given = [int(time) for time in content["times_ns"]], 5 + len(stored.columns)
         table = np.array(content["bars"], np.float64).reshape(len(times), 5 + len(stored.feature_names))
-        if (np.diff(times) <= 0).any() or (table[:, :4] <= 0).any() or not np.isfinite(table[:, :given]).all():
+        known = np.delete(table[:, :given], [5 + column for column in stored.lags], axis=1)
+        if (np.diff(times) <= 0).any() or (table[:, :4] <= 0).any() or not np.isfinite(known).all():
             raise ValueError(IMPOSSIBLE)
         features = from_fields(content["features"], stored.feature_states.dtype)
         position = from_fields(content["position"], position_type)
-        history = from_table(str(content["symbol"]), times, table)
+        history = read_series({**content, "times_ns": times, "bars": table})
         return SymbolState(history, features, position, bool(content["ends_day"]))
 
 

@@ -108,8 +108,8 @@ class SymbolSession(Session[Decision]):
     def _trade(self, before: State, now: State, arrival: Arrival) -> tuple[State, Decision, list[Fill]]:
         key, market, account, report = self._key, self._market, self._account, arrival.report
         last, one = before.symbols[key], now.symbols[key]
-        begun = complete(one.history) if "features" in self._stored.code else one.history
-        # Until its computed features have begun, each bar stands alone, and the policy is warming up.
+        begun = complete(one.history) if "features" in self._stored.code or self._stored.lags else one.history
+        # Until its lagged and computed features have begun, each bar stands alone, and the policy is warming up.
         shown = begun or replace(one.history[-1:], features=np.nan_to_num(one.history.features[-1:]))
         market.show(shown, (last.ends_day, one.ends_day), one.features)
         bar = account.priced_bar(market, -1)

@@ -56,12 +56,13 @@ class SymbolAccount:
         if bar.bar["ends_day"] and held["units"]:  # a real position, which is yet to be closed for the night
             position = self.run("preview_night", position, bar)
         account, orders = position["account"], position["orders"]
-        own = self.run("observe_account", position, bar)["features"]
+        observed = self.run("observe_account", position, bar)
+        own, closed_out = observed["features"], bool(observed["is_closed_out"])
         observation = np.concatenate([own, market.features.read()[stop - 1, : market.spec.size - ACCOUNT_FEATURES]])
         window = (Rows(index, stop - first - 1, stop - first),)
         decided = stored.policy.decide(market, window, self._trading, AccountState(True, account, orders, observation))
         action = HOLD if warming_up and not stored.policy.abstains else int(decided.orders[0][0])
-        if account["equity"] <= 0:  # no ruin closes a real position by itself
+        if closed_out:  # nothing closes a real position by itself
             action = closing_action(self._trading) if account["units"] else HOLD
         chosen, after, fill = self._actions[action], account, None
         if chosen.size is not None:
@@ -82,6 +83,7 @@ class SymbolAccount:
             position=float(held["size"]),
             units=float(held["units"]),
             equity=float(held["equity"]),
+            closed_out=closed_out,
             warming_up=warming_up,
             abstains=stored.policy.abstains,
             short_history=is_short(stored, int(market.state["symbol"]["bars"][index])),
@@ -103,10 +105,14 @@ class SymbolAccount:
             check_fill_price(price, float(before.bar["close"]), float(now.bar["low"]), float(now.bar["high"]))
             after = self.run("book_fill", after, before, now, units=units, price=price)
             _set_size(after, held, self._trading)
-        after = self.run("mark_reported", after, before, now)
-        account = after["account"]
-        if report.equity is not None:
-            _set_equity(account, finite_number(report.equity, "equity"), float(position["account"]["peak"]))
+        # The broker's equity holds what the policy cannot know, such as the real fees.
+        equity = math.nan if report.equity is None else finite_number(report.equity, "equity")
+        after = self.run("mark_reported", after, before, now, equity=equity)
+        account, own = after["account"], float(after["equity"])
+        if abs(equity - own) > _MOST_EQUITY_GAP * abs(own):
+            raise FoxrlError(
+                f"equity={equity:,.2f} is far from the {own:,.2f} of the policy's account. {OTHER_ACCOUNT}"
+            )
         if account["equity"] <= 0 < position["account"]["equity"] and account["units"] and not may_ruin:
             raise FoxrlError(
                 f"At this bar's close of {float(now.bar['close']):g}, the reported {units:g} units leave an equity of "
@@ -157,12 +163,3 @@ def _size_of(share: float, wanted: float, lot_share: float, sizes: list[float]) 
         return wanted
     nearest = math.copysign(min(sizes, key=lambda size: abs(size - abs(share))), share)
     return nearest if abs(share / nearest - 1) <= _NEAR else share
-
-
-def _set_equity(account: Record, equity: float, earlier_peak: float) -> None:
-    """Take the broker's equity, which holds what the policy cannot know: real fees and dividends."""
-    own = float(account["equity"])
-    if abs(equity - own) > _MOST_EQUITY_GAP * abs(own):
-        raise FoxrlError(f"equity={equity:,.2f} is far from the {own:,.2f} of the policy's account. {OTHER_ACCOUNT}")
-    account["cash"] += equity - own
-    account["equity"], account["peak"] = equity, max(earlier_peak, equity)

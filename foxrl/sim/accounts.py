@@ -85,6 +85,11 @@ class Accounts:
         """Count the accounts that were ruined."""
         return sum(bool(account.equity.min() <= 0) for account in self.each)
 
+    @property
+    def closed_out(self) -> int:
+        """Count the accounts that were ruined, or closed by env.max_drawdown."""
+        return sum(account.closed_out for account in self.each)
+
     def stakes(self, index: int) -> tuple[Floats, Floats]:
         """Give what a symbol earned and what it held in each of its bars, as shares of the whole equity before."""
         account, close, before = self.each[index], self.parts[index].close, self._equity_before(index)

@@ -38,6 +38,7 @@ class BacktestResult:
     trade_records: Record
     account: Record  # at the last close, before its action
     orders: Record | None = None  # likewise
+    closed_out: bool = False  # by ruin or by env.max_drawdown
 
     @property
     def trade_count(self) -> int:
@@ -166,7 +167,7 @@ def run_backtests(
     by_part: dict[str, DTypeLike] = {"trade_counts_out": np.int32}
     if in_detail:
         by_bar |= {"position_out": np.float64, "trades_out": "Trade"}
-        by_part |= {"accounts_out": "Account", "orders_out": "Orders"}
+        by_part |= {"accounts_out": "Account", "orders_out": "Orders", "closed_out": np.bool_}
     out = {name: backend.zeros(actions.shape, kind) for name, kind in by_bar.items()}
     out |= {name: backend.zeros(count, kind) for name, kind in by_part.items()}
     job = record("BacktestJob", parts=parts, actions=actions, **simulation(market, options), **out)
@@ -190,6 +191,6 @@ def run_accounts(
         first = int(parts["output"][index])
         equity, position, held = (out[name][first : first + len(series)] for name in ("equity", "position", "held"))
         trades = out["trades"][first : first + out["trade_counts"][index]].copy()
-        account, orders = out["accounts"][index, ...], out["orders"][index, ...]
-        found.append(BacktestResult(equity, position, held, series, market.source.zoned, trades, account, orders))
+        ending = out["accounts"][index, ...], out["orders"][index, ...], bool(out["closed"][index])
+        found.append(BacktestResult(equity, position, held, series, market.source.zoned, trades, *ending))
     return found

@@ -133,7 +133,7 @@ class WeightBatch(BatchBacktest):
         backtests = _backtests(self.market, self._windows)
         positions, latest = backend.zeros(sum(symbols), "Position"), backend.zeros(len(backtests), "AccountSnapshot")
         positions.write(record("Position", row=-1))
-        latest.write(record("AccountSnapshot", equity=trading.cash))
+        latest.write(record("AccountSnapshot", equity=trading.cash, peak=trading.cash))
         marks = backend.zeros(self._orders.shape, "Mark")
         snapshots = backend.zeros(backtests["times"].sum(), "AccountSnapshot")
         runs = records("PortfolioRun", [portfolio_run(self.market, panel, trading) for panel in self._panels])

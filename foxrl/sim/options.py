@@ -82,6 +82,7 @@ class TradingOptions:
     fill: str = setting("open", OneOf("open", "close"))
     stop_fill: str = setting("level", OneOf(*names_of("StopFill")))
     flat_overnight: bool = setting(False, _FLAG)
+    max_drawdown: float | None = setting(None, Number(above=0, below=1))
     cost_multiple = 1.0  # no setting: see `with_costs`
 
     def __post_init__(self) -> None:
@@ -117,15 +118,15 @@ class TradingOptions:
         """Say whether the kernels can do without their further costs."""
         further = [cost for name, cost in self.costs.items() if name not in _BASIC_COSTS]
         plain_fills = self.fill == "open" and self.stop_fill == "level"
-        return plain_fills and not any([*further, self.costs_vary, self.delay, self.flat_overnight])
+        return plain_fills and not any([*further, self.costs_vary, self.delay, self.flat_overnight, self.max_drawdown])
 
     def with_costs(self, multiple: float) -> "TradingOptions":
         settings = {field.name: getattr(self, field.name) for field in fields(TradingOptions)}
         return _ScaledCosts(**settings, cost_multiple=multiple)
 
     def plain(self, sizes: list[float], order: str = "market") -> "TradingOptions":
-        """Give a baseline's rules: the same account and costs, with one type of order and no stop or target."""
-        return replace(self, sizes=sizes, orders=[order], stops=[0.0], take_profit=0.0)
+        """Give a baseline's rules: the same account and costs, with one type of order and nothing that ends a trade."""
+        return replace(self, sizes=sizes, orders=[order], stops=[0.0], take_profit=0.0, max_drawdown=None)
 
     def check(self, prefix: str = "") -> None:
         check_limits(self, prefix)
@@ -139,6 +140,7 @@ class TradingOptions:
         said = [_worded(name, cost) for name, cost in self.costs.items() if cost or name in _BASIC_COSTS]
         said += [f"a delay of {counted(self.delay, 'bar')}"] * (self.delay > 0)
         said += ["fills at the close"] * (self.fill == "close") + ["flat overnight"] * self.flat_overnight
+        said += [f"closed at a drawdown of {100 * self.max_drawdown:g}%"] if self.max_drawdown else []
         return ", ".join(said + [f"stops filled at the bar's {self.stop_fill} price"] * (self.stop_fill != "level"))
 
 

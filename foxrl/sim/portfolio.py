@@ -79,7 +79,7 @@ class SharedAccount:
 
     def reset(self) -> None:
         self.buffers["positions"].write(record("Position", row=-1))
-        self.buffers["snapshot"].write(record("AccountSnapshot", equity=self._cash))
+        self.buffers["snapshot"].write(record("AccountSnapshot", equity=self._cash, peak=self._cash))
 
     def book(self, fills: Record, kernel: str = "book_reported") -> None:
         """Book Reported fills in place of the orders that wait. `pass_reported` also lets their time pass."""
@@ -90,6 +90,10 @@ class SharedAccount:
     @property
     def equity(self) -> float:
         return float(self.buffers["snapshot"].read()["equity"])
+
+    @property
+    def is_closed_out(self) -> bool:
+        return bool(self.buffers["snapshot"].read()["is_closed_out"])
 
     def held_weights(self) -> Floats:
         """Give each symbol's weight at its latest close."""
@@ -123,6 +127,10 @@ class Portfolio(Accounts):
     @property
     def ruined(self) -> int:
         return int(self.equity.min() <= 0)
+
+    @property
+    def closed_out(self) -> int:
+        return int(self.snapshots["is_closed_out"][-1])
 
     def exposures(self) -> dict[str, Floats]:
         """Give the gross and net exposure by time, as shares of the equity."""

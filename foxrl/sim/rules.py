@@ -56,6 +56,7 @@ def rules_record(options: TradingOptions) -> Record:
         take_profit=options.take_profit,
         limit_offset=options.limit_offset,
         lot=options.lot,
+        max_drawdown=options.max_drawdown,
         sizes=options.sizes,
         stops=options.stops,
         is_limit=[order == "limit" for order in options.orders],

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from foxrl.data.bars import PRICES, Bars, Floats, Series
+from foxrl.data.bars import PRICES, Bars, Delay, Floats, Series
 from foxrl.data.calendar import nanoseconds
+from foxrl.data.lags import pending
 from foxrl.gpu_kernels.records import LOOKBACK
 
 # A bar's features depend on this many bars, itself included.
@@ -18,11 +19,13 @@ _COLUMNS = (*PRICES, "volume", "features")
 
 def joined(earlier: Series, later: Series) -> Series:
     arrays = (np.concatenate([getattr(earlier, name), getattr(later, name)]) for name in ("time", *_COLUMNS))
-    return Series(later.symbol, *arrays, day_offset_ns=later.day_offset_ns)
+    return Series(
+        later.symbol, *arrays, day_offset_ns=later.day_offset_ns, delays=later.delays if len(later) else earlier.delays
+    )
 
 
 def complete(series: Series) -> Series:
-    """Leave out the first bars, in which some column that `features=` computes has yet to begin."""
+    """Leave out the first bars, in which some lagged or computed column has yet to begin."""
     return series[np.count_nonzero(np.isnan(series.features).any(axis=1)) :]
 
 
@@ -58,8 +61,14 @@ def no_bars(symbol: str, columns: int) -> Series:
 
 def series_content(series: Series) -> dict[str, Any]:
     table = np.column_stack([getattr(series, name) for name in _COLUMNS])
-    return {"symbol": series.symbol, "times_ns": nanoseconds(series.time), "bars": table}
+    # The times are text, because many JSON readers round whole numbers this large.
+    delays = [[one.column, str(one.lag_ns), [*map(str, one.times)], one.values.tolist()] for one in pending(series)]
+    return {"symbol": series.symbol, "times_ns": nanoseconds(series.time), "bars": table, "delays": delays}
 
 
 def read_series(content: Mapping[str, Any]) -> Series:
-    return from_table(content["symbol"], content["times_ns"], content["bars"])
+    delays = tuple(
+        Delay(int(column), int(lag), np.array([*map(int, times)], np.int64), np.array(values, np.float64))
+        for column, lag, times, values in content.get("delays", ())
+    )
+    return replace(from_table(str(content["symbol"]), content["times_ns"], content["bars"]), delays=delays)

@@ -96,7 +96,7 @@ class SharedSimulator(Simulator):
             for bar in (0, -shift):
                 ring[bar] = account.position[bar] if np.isnan(ring[bar]) else ring[bar]
             moved.append(np.roll(ring, shift))
-        return self.run(market, window, moved, trading)
+        return self.run(market, window, moved, replace(trading, max_drawdown=None))
 
 
 SEPARATE, SHARED = SeparateSimulator(), SharedSimulator()

@@ -20,7 +20,7 @@ from foxrl.sim.portfolio import CHARGES, check_same_closes, share_of, trade_wind
 from foxrl.wording import some_of
 
 _SHAPE = "Give a DataFrame with the times as its index and a column for each symbol."
-_MOMENTS = pd.Index(["open", "close", "ruin"])
+_MOMENTS = pd.Index(["open", "close", "ruin", "drawdown"])
 # The options that only an account of its own has a use for, each with a value that asks for nothing.
 SEPARATE_OPTIONS = {"sizes": None, "orders": ["market"], "stops": [0], "take_profit": 0, "limit_offset": 0}
 
@@ -122,6 +122,7 @@ class PortfolioResult:
         totals = self._trade(fills=False, by_bar=False)
         self._symbols = pd.Index(bars.symbols, name="symbol")
         self.equity: Floats = np.ascontiguousarray(totals["snapshots_out"]["equity"])
+        self._closed_at = np.count_nonzero(totals["snapshots_out"]["is_closed_out"] == 0)
         self.times = pd.DatetimeIndex(schedule.times, tz="UTC" if bars.zoned else None, name="time")
         self.profits = pd.Series(totals["positions"]["account"]["equity"], self._symbols, name="profit")
         self.costs = pd.DataFrame(totals["positions"]["paid"], self._symbols, list(CHARGES))
@@ -143,6 +144,7 @@ class PortfolioResult:
             # A symbol with no bar is valued at its last one.
             values = np.repeat(held * one.close, np.diff(places, append=len(self.times)))
             column[places[0] :] = share_of(values, self.equity[places[0] :])
+        weights[self._closed_at :] = 0
         return pd.DataFrame(weights, self.times, self._symbols)
 
     @cached_property
@@ -150,8 +152,9 @@ class PortfolioResult:
         by_row, forced = self._by_bar["fills_out"], self._by_bar["ruin_fills_out"]
         (rows, at_close), closed = np.nonzero(by_row["units"]), np.flatnonzero(forced["units"])
         symbols = np.r_[np.searchsorted(self._rows, rows, side="right") - 1, closed]
-        places = np.r_[np.concatenate(self._places)[rows], np.full(len(closed), np.argmax(self.equity <= 0))]
-        moments = np.r_[at_close, np.full(len(closed), _MOMENTS.get_loc("ruin"))]
+        places = np.r_[np.concatenate(self._places)[rows], np.full(len(closed), self._closed_at)]
+        cause = "ruin" if self.equity[-1] <= 0 else "drawdown"
+        moments = np.r_[at_close, np.full(len(closed), _MOMENTS.get_loc(cause))]
         order = np.argsort(places * len(_MOMENTS) + moments, kind="stable")
         labels = {
             "time": self.times[places[order]],

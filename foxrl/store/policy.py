@@ -16,6 +16,7 @@ from foxrl.config.strategies import POLICIES, own_features, own_strategy
 from foxrl.config.trust import check_trusted
 from foxrl.data.bars import Bars, Floats, Note, Series
 from foxrl.data.calendar import bar_length_ns
+from foxrl.data.lags import lagged
 from foxrl.data.splits import Fold, parts_of
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs, read_arrays, read_json, write_arrays
@@ -68,6 +69,11 @@ class StoredPolicy:
         """Name the features that the bars have to bring."""
         return self.feature_names[: len(self.feature_names) - len(self.features.names if self.features else ())]
 
+    @cached_property
+    def lags(self) -> dict[int, int]:
+        """Give data.lag by column, in nanoseconds."""
+        return {one.column: one.lag_ns for one in self.lead_ins[0].delays}
+
     @property
     def seen_span(self) -> tuple[np.datetime64, np.datetime64]:
         firsts, lasts = np.array(list(self.seen.values()), "M8[ns]").T
@@ -104,7 +110,8 @@ class StoredPolicy:
         return no_bars(series.symbol, len(self.feature_names)), np.zeros((), self.feature_states.dtype)
 
     def extended(self, histories: Sequence[Series], new: Sequence[Series]) -> list[Series]:
-        """Join each symbol's new bars to its history, with the columns that `features` computes."""
+        """Join each symbol's new bars to its history, under data.lag and with the columns that `features` computes."""
+        new = [lagged(one, self.lags, history) for history, one in zip(histories, new, strict=True)]
         if self.features:
             return self.features.appended(Bars(tuple(new), self.columns, self.zoned), histories)
         return [joined(history, one) if len(history) else one for history, one in zip(histories, new, strict=True)]

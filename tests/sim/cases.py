@@ -172,6 +172,7 @@ def with_further_rules(generator, ohlc, days, options):
         "fill": pick(generator, "open", "close"),
         "stop_fill": pick(generator, "level", "close", "worst"),
         "flat_overnight": pick(generator, False, False, True),
+        "max_drawdown": pick(generator, None, None, None, 0.05, 0.3),
     }
     return bars_of(ohlc, days, volume, columns), options | further
 

@@ -30,6 +30,7 @@ class Rules:
     fill: str = "open"
     stop_fill: str = "level"
     flat_overnight: bool = False
+    max_drawdown: float | None = None
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Row:
     bars_held: int = 0
     open_profit: float = 0.0
     closed: tuple = ()
-    ruined: bool = False
+    ruined: bool = False  # or closed at the largest drawdown
 
 
 def sign(value):
@@ -95,6 +96,7 @@ class Ledger:
         self.delayed = [0] * self.rules.delay
         self.after_orders = []  # the equity and the size at each close, after any fill there
         self.costs, self.traded_value, self.closed, self.ruined = 0.0, 0.0, [], False
+        self.peak = self.cash
 
     def run(self, bars, actions):
         for t in range(len(bars) - 1):
@@ -246,9 +248,12 @@ class Ledger:
         self.check_ruin()
 
     def check_ruin(self):
-        self.ruined = self.worth(self.bar.close) <= 0
+        worth, limit = self.worth(self.bar.close), self.rules.max_drawdown
+        self.peak = max(self.peak, worth)
+        self.ruined = worth <= 0 or (limit is not None and 1 - worth / self.peak >= limit)
         if self.ruined and self.units:
-            self.close_at_market(self.bar.close, "ruin")
+            self.events["closed at the largest drawdown"] += worth > 0
+            self.close_at_market(self.bar.close, "drawdown" if worth > 0 else "ruin")
 
     def charge(self, name, amount):
         self.events[name] += amount != 0

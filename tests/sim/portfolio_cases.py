@@ -76,6 +76,7 @@ def random_portfolio(seed, count=30):
         "fill": pick(generator, "open", "close"),
         "flat_overnight": pick(generator, False, False, True),
         "allow_short": pick(generator, True, True, True, False),
+        "max_drawdown": pick(generator, None, None, None, 0.1),
     }
     bars = Bars(tuple(series), tuple(f"own{index}" for index in range(len(LARGEST_COSTS))))
     return Case(seed, bars, pd.DataFrame(weights, pd.DatetimeIndex(times), symbols), options)

@@ -11,7 +11,7 @@ from tests.sim.ledger import sign
 KINDS = ("fee", "commission", "slippage", "impact", "borrow", "margin", "funding")
 DEFAULTS = {
     "fee": 0, "slippage": 0, "borrow_rate": 0, "commission": 0, "margin_rate": 0, "funding": 0, "impact": 0, "lot": 0,
-    "delay": 0, "fill": "open", "flat_overnight": False, "allow_short": True,
+    "delay": 0, "fill": "open", "flat_overnight": False, "allow_short": True, "max_drawdown": None,
 }  # fmt: skip
 
 
@@ -24,6 +24,7 @@ class PortfolioLedger:
         self.costs = {symbol: dict.fromkeys(KINDS, 0.0) for symbol in bars}
         self.seen, self.waiting, self.events = dict.fromkeys(bars, 0), {}, Counter()
         self.equity, self.before_orders, self.weights, self.fills = [], [], [], []
+        self.peak, self.closed = cash, False
         self.times = sorted({bar.day for own in bars.values() for bar in own})
         for place, time in enumerate(self.times):
             self.place = place
@@ -40,7 +41,8 @@ class PortfolioLedger:
             self.pass_bar(symbol)
         equity = self.settle(present)
         self.before_orders.append(equity)
-        if equity > 0:
+        self.closed_before_orders = self.closed
+        if not self.closed:
             for symbol in present:
                 self.order(symbol, equity)
             equity = self.settle(present)
@@ -83,11 +85,13 @@ class PortfolioLedger:
             self.trade(symbol, self.waiting.pop(symbol), "close")
 
     def settle(self, present):
-        if self.worth() <= 0:
+        self.peak, limit = max(self.peak, self.worth()), self.options["max_drawdown"] or 1
+        if 1 - self.worth() / self.peak >= limit:
+            self.closed, cause = True, "ruin" if self.worth() <= 0 else "drawdown"
             self.waiting.clear()
             for symbol in [symbol for symbol, units in self.units.items() if units]:
-                self.events["ruin" if symbol in present else "ruin with no bar"] += 1
-                self.trade(symbol, 0.0, "ruin")
+                self.events[cause if symbol in present else f"{cause} with no bar"] += 1
+                self.trade(symbol, 0.0, cause)
         return self.worth()
 
     def trade(self, symbol, units, moment):

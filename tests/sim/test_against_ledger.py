@@ -29,6 +29,7 @@ BRANCHES = {
     "limit cancelled by the stop", "limit cancelled by ruin",
     "rebate", "impact", "margin interest", "funding", "stop filled off its level", "flat overnight",
     "fill at the close", "no fill at this close", "order waits in a halt", "waiting order replaced",
+    "closed at the largest drawdown",
 }  # fmt: skip
 
 
@@ -131,7 +132,7 @@ def test_evaluation(backend):
 def test_buy_and_hold_pays_the_same_costs_from_the_first_possible_fill_and_ignores_the_other_rules(seed, start):
     case = random_case(seed)
     result = buy_and_hold(MarketData(case.bars), (Rows(0, start, 70),), trading_options(**case.options))
-    plain = case.options | ONE_CHOICE | {"take_profit": 0, "lot": 0, "flat_overnight": False}
+    plain = case.options | ONE_CHOICE | {"take_profit": 0, "lot": 0, "flat_overnight": False, "max_drawdown": None}
     actions = np.arange(start, 70) == max(start, WARMUP)
     expected = run_ledger(case.series, case.sigma, actions, plain, slice(start, 70))
     assert_money(result.equity, [equity for equity, _ in expected.after_orders], case)

@@ -19,9 +19,9 @@ from tests.sim.portfolio_ledger import KINDS
 
 BRANCHES = {
     *KINDS, "late start", "early end", "missing bar", "order waits in a halt", "flat overnight", "short barred",
-    "reversal", "ruin", "ruin with no bar",
+    "reversal", "ruin", "ruin with no bar", "drawdown", "drawdown with no bar",
 }  # fmt: skip
-MOMENTS = ["open", "close", "ruin"]
+MOMENTS = ["open", "close", "ruin", "drawdown"]
 
 
 @cache
@@ -99,9 +99,9 @@ def test_the_env():
             observation, _, ruined, ended, info = env.step(table.loc[info["time"]].to_numpy())
             assert observation in env.observation_space, case.seed
             equity.append(info["equity"])
-        expected = replace(case, table=table).ledger().before_orders
-        assert_money(equity, expected[first:][: len(equity)], case)
-        assert (ruined, ended) == (min(expected) <= 0, min(expected) > 0), case.seed
+        ledger = replace(case, table=table).ledger()
+        assert_money(equity, ledger.before_orders[first:][: len(equity)], case)
+        assert (ruined, ended) == (ledger.closed_before_orders, not ledger.closed_before_orders), case.seed
         endings[ruined] += 1
     assert min(endings[True], endings[False]) >= 3
 

@@ -122,6 +122,7 @@ def resample(series: Series, rule: Frequency, settings: Settings, source: str, n
         series.features[last],
         None if series.unadjusted_close is None else series.unadjusted_close[last],
         day_offset_ns=series.day_offset_ns + (day_start if rule.length_ns % DAY_NS == 0 else 0),
+        delays=series.delays,
     )
 
 

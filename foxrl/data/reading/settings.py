@@ -47,6 +47,7 @@ class Bound:
 @dataclass(frozen=True)
 class Settings:
     features: tuple[str, ...]
+    lags: dict[str, int]  # by feature, in nanoseconds
     columns: dict[str, str | int | bool]  # only the roles that the user set
     encoding: str | None  # as Python's codecs call it
     time_format: str | None
@@ -77,12 +78,13 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         raise FoxrlError(f"data.max_gb={options.max_gb!r} must be a number of gigabytes above zero.")
     return Settings(
         features=_names("features", options.features),
+        lags=_lags(options.lag),
         columns=_columns(options.columns),
         encoding=_encoding(options.encoding),
         time_format=_time_format(options.time_format),
         decimal=_decimal(options.decimal),
         zone=_zone(options.timezone),
-        resample=None if options.resample is None else _frequency(str(options.resample)),
+        resample=None if options.resample is None else _frequency(str(options.resample), "data.resample={}"),
         labelled_by_end=_choice("label", options.label, ("start", "end")) == "end",
         day_start_ns=_day_start(options.day_starts),
         order=None if options.order is None else _choice("order", options.order, ("time", "file")),
@@ -178,15 +180,24 @@ def _zone(value: Any) -> datetime.tzinfo | None:
     return zone
 
 
-def _frequency(text: str) -> Frequency:
+def _lags(value: Any) -> dict[str, int]:
+    if not isinstance(value, Mapping | None):
+        raise FoxrlError(f"data.lag={value} must map columns to their delays, as in data.lag={{eps:45d}}.")
+    given = {str(name): str(lag) for name, lag in (value or {}).items()}
+    return {name: _frequency(lag, f"data.lag={{{name}:{{}}}}").length_ns for name, lag in given.items()}
+
+
+def _frequency(text: str, setting: str) -> Frequency:
+    """Parse a length of time. `setting` is the override that gave it, with {} in its place."""
+    given = setting.replace("{}", text)
     match = re.fullmatch(r"(\d{0,5})\s*([A-Za-z]+)", text.strip())
     if match and match[2] == "M":
-        raise FoxrlError(f"data.resample={text} could be minutes or months: write {match[1]}min or {match[1]}mo.")
+        raise FoxrlError(f"{given} could be minutes or months: write {match[1]}min or {match[1]}mo.")
     name = match[2].lower() if match else ""
     unit = _UNITS.get(name.removesuffix("s") if len(name) > 2 else name, 0)
     count = int(match[1] or 1) if match else 0
     if not 0 < count * unit <= 120 * _MONTH_NS:
-        raise FoxrlError(f"data.resample={text} is not a bar length such as 30s, 15min, 4h, 1d, 1w or 1mo.")
+        raise FoxrlError(f"{given} is not a bar length such as 30s, 15min, 4h, 1d, 1w or 1mo.")
     return Frequency(text, count * unit, count if unit == _MONTH_NS else 0)
 
 

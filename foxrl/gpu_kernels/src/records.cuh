@@ -30,7 +30,7 @@ constexpr float NORM_EPSILON = 1e-5f;
 
 // clang-format off
 enum Direction { HOLD, LONG, SHORT, FLAT };
-enum ExitReason { EXIT_OPEN, EXIT_ORDER, EXIT_STOP, EXIT_TARGET, EXIT_RUIN };
+enum ExitReason { EXIT_OPEN, EXIT_ORDER, EXIT_STOP, EXIT_TARGET, EXIT_RUIN, EXIT_DRAWDOWN };
 enum StopFill { STOP_LEVEL, STOP_CLOSE, STOP_WORST };
 enum Charge { PAID_FEE, PAID_COMMISSION, PAID_SLIPPAGE, PAID_IMPACT, PAID_BORROW, PAID_MARGIN, PAID_FUNDING };
 enum Component { MICRO, OPP_COST, POPART, COST, DRAWDOWN, CUSTOM };
@@ -102,6 +102,7 @@ struct ActionSizing {
 
 struct Rules {
     double cash, take_profit, limit_offset, lot;
+    double max_drawdown;  // 0 for none
     double sizes[MAX_CHOICES], stops[MAX_CHOICES];
     i32 is_limit[2];
     i32 n_sizes, n_order_types, n_stops;
@@ -165,9 +166,9 @@ struct LiveAccount {
     Bar decision, bar;
     Costs decision_costs, costs;
     Account account;
-    double units, price, closed_equity, ordered_size;
+    double units, price, closed_equity, ordered_size, equity;
     float features[ACCOUNT_FEATURES];
-    i32 action;
+    i32 action, is_closed_out;
     Orders orders;
 };
 

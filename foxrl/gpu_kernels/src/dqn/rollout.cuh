@@ -123,7 +123,7 @@ FOX_FN void act(const Population& p, const AgentSettings& settings, const Moment
     row.known_cost = known_cost(p.rules, head, position, account[OWN_COST]);
     row.head = (i16)head;
     row.direction = (i8)sign(bar.close - decision.close);
-    row.ending = ruined(env.account) ? TERMINATED : span_over || episode_over ? TRUNCATED : GOES_ON;
+    row.ending = closed_out(p.rules, env.account) ? TERMINATED : span_over || episode_over ? TRUNCATED : GOES_ON;
     UNROLL
     for (int j = 0; j < ACCOUNT_FEATURES; ++j) {
         row.account[j] = to_bf16(account[j]);

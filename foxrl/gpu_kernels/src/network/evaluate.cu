@@ -45,7 +45,7 @@ struct Lane {
         const Stretch s = stretch();
         if (offset >= s.count) return;
         const int bar = s.first + offset;
-        const bool decides = bar >= s.first_decision && !ruined(account);
+        const bool decides = bar >= s.first_decision && !closed_out(e.rules, account);
         const float position = (float)ordered_size(e.rules, orders, account);
         const int action = decides ? action_of_head(e.rules, best_head(values, e.rules.heads), position) : 0;
         const double before = account.equity;

@@ -134,15 +134,24 @@ struct SharedAccount {
             sum[1] += most(value, 0.0);
             sum[2] -= least(value, 0.0);
         });
-        snapshot = {run.rules.cash + sums[0], sums[1], sums[2]};
+        snapshot.equity = run.rules.cash + sums[0], snapshot.longs = sums[1], snapshot.shorts = sums[2];
     }
 
-    // A ruined account sells each symbol at its latest close.
+    // Gives whether the account is ruined, or has ever been at env.max_drawdown.
+    FOX_FN bool check_limits() {
+        snapshot.peak = most(snapshot.peak, snapshot.equity);
+        return snapshot.is_closed_out = snapshot.equity <= 0.0 ||
+                                        (snapshot.is_closed_out && run.rules.max_drawdown > 0.0) ||
+                                        past_drawdown(run.rules, snapshot.equity, snapshot.peak);
+    }
+
+    // An account that is closed out sells each symbol at its latest close.
     FOX_FN void settle(int time) {
         add_up();
-        if (snapshot.equity > 0.0) return;
+        if (!check_limits()) return;
+        const ExitReason reason = snapshot.equity > 0.0 ? EXIT_DRAWDOWN : EXIT_RUIN;
         FOR_EACH(symbol, run.panel.symbols)
-            of(symbol).close(EXIT_RUIN, run.ruin_fills_out ? run.ruin_fills_out + symbol : nullptr);
+            of(symbol).close(reason, run.ruin_fills_out ? run.ruin_fills_out + symbol : nullptr);
         SYNC();
         each_bar(time, [](const PositionAtBar& one, int) { one.mark(); });
         add_up();
@@ -169,7 +178,7 @@ struct SharedAccount {
             pay_interest(run.days[time]);
             each_bar(time, [](const PositionAtBar& one, int row) { one.pass_bar(row); });
             settle(time);
-        } else if (snapshot.equity > 0.0) {
+        } else if (!check_limits()) {
             each_bar(time, [&](const PositionAtBar& one, int) { one.order(snapshot.equity); });
             if (run.rules.fills_at_close) settle(time);
         }

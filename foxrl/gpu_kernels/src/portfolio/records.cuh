@@ -32,6 +32,8 @@ struct Reported {
 // The whole account at one time. Exposures are values, not shares.
 struct AccountSnapshot {
     double equity, longs, shorts;
+    double peak;
+    i64 is_closed_out;
 };
 
 // A time has two halves: the bars pass (2 t), and the orders are placed (2 t + 1). Arrays by row count from the panel's
@@ -48,7 +50,7 @@ struct PortfolioRun {
     AccountSnapshot* snapshots_out;
     Mark* marks_out;       // by row; may be null
     Fill* fills_out;       // [rows, 2]: at the open and at the close; may be null
-    Fill* ruin_fills_out;  // by symbol, whether or not it had a bar then; null if `fills_out` is
+    Fill* ruin_fills_out;  // of a close-out, by symbol, whether or not it had a bar then; null if `fills_out` is
     Trade* trades_out;     // a symbol's start at its first row; may be null
     const Reported* reported;
     i32 reports;

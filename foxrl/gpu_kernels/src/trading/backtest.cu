@@ -22,6 +22,7 @@ FOX_FN void run_account(const BacktestJob& job, int index) {
     }
     log.finish(account, at(part.count - 1).bar.close);
     job.trade_counts_out[index] = trades;
+    if (job.closed_out) job.closed_out[index] = closed_out(job.rules, account);
 }
 
 FOX_FN void backtest(const BacktestJob& job, int block) {

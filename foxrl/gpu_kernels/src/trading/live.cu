@@ -27,12 +27,13 @@ FOX_FN void advance_account(const LiveStep& step, int) {
 }
 FOX_KERNEL(advance_account, LiveStep)
 
-// Writes to `features` the account's part of the observation at the close of `decision`.
+// Writes to `features` the account's part of the observation at the close of `decision`, and `is_closed_out`.
 FOX_FN void observe_account(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         const double size = ordered_size(step.rules, live.orders, live.account);
         account_features(step.rules, decided_at(live), live.account, size, live.features);
+        live.is_closed_out = closed_out(step.rules, live.account);
     }
 }
 FOX_KERNEL(observe_account, LiveStep)
@@ -103,7 +104,8 @@ FOX_FN void book_fill(const LiveStep& step, int) {
 }
 FOX_KERNEL(book_fill, LiveStep)
 
-// A reported account at the close of `bar`. Its position is the broker's, so nothing here closes it.
+// A reported account at the close of `bar`. Its position is the broker's, so nothing here closes it. It takes
+// the broker's `equity` unless that is NaN, and leaves its own figure there.
 FOX_FN void mark_reported(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
@@ -112,8 +114,11 @@ FOX_FN void mark_reported(const LiveStep& step, int) {
         auto broker = make_broker(step.rules, decided_at(live), newest(live), account, nobody);
         broker.pay(PAID_MARGIN, margin_interest(live.costs, -account.cash, live.bar.elapsed_days));
         broker.pay_for_holding();
-        account.equity = account.cash + account.units * live.bar.close;
-        account.peak = most(account.peak, account.equity);
+        const double own = account.cash + account.units * live.bar.close;
+        const double equity = live.equity == live.equity ? live.equity : own;
+        account.cash += equity - own;
+        set_equity(step.rules, account, equity);
+        live.equity = own;
     }
 }
 FOX_KERNEL(mark_reported, LiveStep)

@@ -66,5 +66,6 @@ struct BacktestJob {
     Account* accounts_out;  // by part, as are the next two: at the last close, before its action
     Orders* orders_out;
     i32* trade_counts_out;
+    u8* closed_out;  // by part; null if `position_out` is
     i32 part_count, parts_a_block;
 };

@@ -4,7 +4,7 @@
 
 constexpr float PNL_FLOOR = -10.0f, PNL_CAP = 5.0f;
 // Keeps 0.3 / 0.1 from being cut to two lots.
-constexpr double LOT_ROUNDING = 1e-14;
+constexpr double ROUNDING = 1e-14;
 
 FOX_FN float compute_asymmetric_capped_pnl(float pnl) { return clamp(pnl, PNL_FLOOR, PNL_CAP); }
 
@@ -25,6 +25,22 @@ FOX_FN Account new_account(double cash) {
 
 FOX_FN bool ruined(const Account& account) { return account.equity <= 0.0; }
 FOX_FN double drawdown_of(const Account& account) { return 1.0 - divide(account.equity, account.peak); }
+
+FOX_FN bool past_drawdown(const Rules& rules, double equity, double peak) {
+    return FURTHER && rules.max_drawdown > 0.0 && equity <= peak * (1.0 - rules.max_drawdown);
+}
+
+// Ruined, or at env.max_drawdown. Such an account never trades again.
+FOX_FN bool closed_out(const Rules& rules, const Account& account) {
+    return ruined(account) || past_drawdown(rules, account.equity, account.peak);
+}
+
+// Once the account is at env.max_drawdown its peak rises with any gain, so that none reopens it.
+FOX_FN void set_equity(const Rules& rules, Account& account, double equity) {
+    const bool stays_closed = past_drawdown(rules, account.equity, account.peak);
+    account.equity = equity;
+    account.peak = most(account.peak, stays_closed ? equity / (1.0 - rules.max_drawdown) * (1.0 + ROUNDING) : equity);
+}
 
 struct Choices {
     u32 n_sizes, n_order_types, n_stops;
@@ -63,7 +79,7 @@ FOX_FN bool is_hold(const Rules& rules, int action) {
 }
 
 FOX_FN double whole_lots(const Rules& rules, double units) {
-    return rules.lot > 0.0 ? trunc(divide(units, rules.lot) * (1.0 + LOT_ROUNDING)) * rules.lot : units;
+    return rules.lot > 0.0 ? trunc(divide(units, rules.lot) * (1.0 + ROUNDING)) * rules.lot : units;
 }
 
 // A bar, and what trading costs in it.
@@ -102,7 +118,7 @@ struct Broker {
     Observer& observer;
 
     FOX_FN void run_bar(int action) {
-        if (ruined(account)) return;
+        if (closed_out(rules, account)) return;
         if (FURTHER) pay(PAID_MARGIN, margin_interest(now.costs, -account.cash, now.bar.elapsed_days));
         if (!now.bar.halted) trade(decode_order(rules, action, account.size));
         mark();
@@ -124,7 +140,7 @@ struct Broker {
 
     // With fill=close, at the close that decided it. Gives the action that is left for the next bar.
     FOX_FN int fill_at_close(int action) {
-        if (!FURTHER || !rules.fills_at_close || !takes_order_at_close() || ruined(account)) return action;
+        if (!FURTHER || !rules.fills_at_close || !takes_order_at_close() || closed_out(rules, account)) return action;
         const Order order = decode_order(rules, action, account.size);
         if (order.is_limit) return action;
         if (order.side != 0) execute(order, now.bar.close);
@@ -242,12 +258,11 @@ struct Broker {
     }
 
     FOX_FN void value_at_close() {
-        account.equity = account.cash + account.units * now.bar.close;
-        if (ruined(account) && account.units != 0.0) {
-            close_at_close(EXIT_RUIN);
+        set_equity(rules, account, account.cash + account.units * now.bar.close);
+        if (closed_out(rules, account) && account.units != 0.0) {
+            close_at_close(ruined(account) ? EXIT_RUIN : EXIT_DRAWDOWN);
             account.equity = account.cash;
         }
-        account.peak = most(account.peak, account.equity);
     }
 
     FOX_FN void pay(Charge kind, double amount) {

@@ -33,7 +33,7 @@ FOX_FN void step_env(const VectorStep& step, int env) {
         });
         ++episode.bar;
     }
-    const bool terminated = ruined(account), truncated = !terminated && episode.bar == episode.last;
+    const bool terminated = closed_out(step.rules, account), truncated = !terminated && episode.bar == episode.last;
     episode.over = terminated || truncated;
 
     float* observation = step.observations_out + (i64)env * step.observations;
