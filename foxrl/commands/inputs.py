@@ -98,7 +98,8 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
 
     A leak in the guarded bars is refused, unless the config allows it. One in the others, or in the whole, is not.
     """
-    leaks = {leak.feature: leak for leak in find_leaks(bars, guarded)}
+    found = find_leaks(bars, guarded)
+    leaks = {leak.feature: leak for leak in found if leak.is_sure}
     if leaks and not config.data.allow_lookahead:
         raise FoxrlError(
             f"{' '.join(map(str, leaks.values()))} Compute it from bars up to its own only (foxrl.join_bars does so "
@@ -107,7 +108,7 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
         )
     said = {name: f"{leak} It was allowed, so the results may be unreal." for name, leak in leaks.items()}
     for window in (*others, whole_window(bars.series)):
-        for leak in find_leaks(bars, window) if window != guarded else ():
+        for leak in find_leaks(bars, window) if window != guarded else found:
             said.setdefault(leak.feature, f"{leak} So the results may be unreal.")
     notes = [Note(text, "lookahead") for text in said.values()]
     if config.portfolio.shared and config.portfolio.neutral and len(bars.series) < 2:

@@ -26,11 +26,20 @@ PRICES = ("open", "high", "low", "close")
 FRAME_COLUMNS = ("symbol", "time", *PRICES, "volume")
 
 
+class Stretch(NamedTuple):
+    """A symbol's bars from one time to another, both included."""
+
+    symbol: str
+    first: np.datetime64
+    last: np.datetime64
+
+
 class Note(NamedTuple):
     """A sentence about the bars. Logic reads its kind, never its wording."""
 
     text: str
     kind: Kind = "plain"
+    stretches: tuple[Stretch, ...] = ()  # of a warning: the bars that it doubts, as they were before any resampling
 
 
 class EmptyValues(NamedTuple):

@@ -31,7 +31,7 @@ from foxrl.version import __version__
 
 CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
 REPORT, EQUITY, TRADES = "report.html", "equity.csv", "trades.csv"
-PORTFOLIO, WEIGHTS = "portfolio.csv", "weights.csv"
+PORTFOLIO, WEIGHTS, TIMING = "portfolio.csv", "weights.csv", "timing.csv"
 _LOCK = ".lock"
 EXPORTS = ("policy.onnx", "policy.json")
 _PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from foxrl.data.bars import Floats, Integers
+from foxrl.data.bars import Floats, Integers, Stretch
 from foxrl.data.calendar import bar_length_ns, iso_time, nanoseconds
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.series import Assembled
@@ -19,21 +20,28 @@ _FALSE_ALARMS = 0.002  # of each kind of finding in a source
 _LEAST_BARS = 20
 
 
+class Suspect(NamedTuple):
+    p_value: float
+    place: str
+    bar: Stretch
+
+
 @dataclass
 class Outliers:
     """The wild prices of all the symbols, judged together: the more bars, the more of them a market makes."""
 
     bars: int = 0
-    found: dict[tuple[str, str], list[tuple[float, str]]] = field(default_factory=dict)  # p-values and places, by kind
+    found: dict[tuple[str, str], list[Suspect]] = field(default_factory=dict)  # by kind
 
     def report(self, notes: Notes) -> None:
         """Warn of those that the Benjamini-Hochberg procedure rejects, so faults of a kind bear one another out."""
         for (what, advice), found in self.found.items():
-            p_values = np.sort([p_value for p_value, _ in found])
+            p_values = np.sort([one.p_value for one in found])
             limit = p_values[p_values * self.bars <= _FALSE_ALARMS * np.arange(1, len(found) + 1)].max(initial=-1)
-            if faults := [place for p_value, place in found if p_value <= limit]:
-                notes.count(what, len(faults), faults[0], "warning", advice)
-            if others := [place for p_value, place in found if p_value > limit]:
+            if faults := [one for one in found if one.p_value <= limit]:
+                notes.count(what, len(faults), faults[0].place, "warning", advice)
+                notes.locate(what, (one.bar for one in faults))
+            if others := [one.place for one in found if one.p_value > limit]:
                 wild = "Wild prices that may be real among so many bars, or may be splits or bad prints"
                 notes.count(wild, len(others), others[0])
 
@@ -77,15 +85,20 @@ class Moves:
     def when(self, row: int) -> str:
         return iso_time(self.series.time[row], self._zoned).removesuffix("+00:00").removesuffix("T00:00:00")
 
-    def warn(self, rows: Integers, what: str, detail: Callable[[int], str], advice: str) -> None:
-        """Warn of these rows, if any. `detail` describes the first of them, between the symbol and the time."""
+    def warn(self, rows: Integers, what: str, detail: Callable[[int], str], advice: str, lasts: bool = False) -> None:
+        """Warn of these rows, if any, and of all later ones if the fault `lasts`. `detail` describes the first."""
         if len(rows):
             self.notes.count(what, len(rows), self.place(rows[0], detail(rows[0])), "warning", advice)
+            self.notes.locate(what, (self.stretch(row, -1 if lasts else row) for row in rows.tolist()))
 
     def suspect(self, rows: Integers, p_values: Floats, what: str, detail: Callable[[int], str], advice: str) -> None:
         """Record rows to be judged as `Outliers`, each with its probability at any one bar of a sound market."""
         for row, p_value in zip(rows.tolist(), p_values.tolist(), strict=True):
-            self._outliers.found.setdefault((what, advice), []).append((p_value, self.place(row, detail(row))))
+            suspect = Suspect(p_value, self.place(row, detail(row)), self.stretch(row, row))
+            self._outliers.found.setdefault((what, advice), []).append(suspect)
+
+    def stretch(self, first: int, last: int) -> Stretch:
+        return Stretch(self.series.symbol, self.series.time[first], self.series.time[last])
 
     def place(self, row: int, detail: str = "") -> str:
         return " ".join(filter(None, (self.series.symbol, detail, "on", self.when(row))))

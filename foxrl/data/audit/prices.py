@@ -46,6 +46,7 @@ def check_digits(moves: Moves) -> None:
             lambda row: f"at {close[row]:g}",
             "A number such as 1,425.49 needs quotes in a file whose fields are parted by commas. Export it again "
             "with quotes, or with no commas in its numbers.",
+            lasts=True,
         )
 
 
@@ -112,6 +113,7 @@ def check_opens(moves: Moves) -> None:
         lambda _: "beginning",
         "The open and the close are probably swapped, which shows each bar's future, or the times run backward. "
         "Name them the other way round, as in data.columns={open:Close,close:Open}.",
+        lasts=True,
     )
     for side in (1, -1):
         moves.warn(
@@ -120,6 +122,7 @@ def check_opens(moves: Moves) -> None:
             lambda _: "beginning",
             "Opens and closes are probably not on one basis: adjusted and raw, or bid and ask. Choose columns that "
             "match with data.columns=, or set data.columns={open:false}.",
+            lasts=True,
         )
 
 

@@ -19,6 +19,7 @@ class Leak:
     correlation: float
     of_what: str
     with_what: str
+    is_sure: bool = True  # or else chance gives it now and then: enough for a doubt, and not for a refusal
 
     def __str__(self) -> str:
         return (

@@ -4,7 +4,7 @@ import difflib
 import os
 from collections.abc import Iterable, Sequence
 
-from foxrl.data.bars import Kind, Note
+from foxrl.data.bars import Kind, Note, Stretch
 from foxrl.errors import FoxrlError
 
 
@@ -21,6 +21,7 @@ class Notes:
 
     def __init__(self) -> None:
         self._entries: dict[tuple[Note, str], tuple[int, str]] = {}  # the count, 0 for a sentence, and the first place
+        self._stretches: dict[str, list[Stretch]] = {}  # by what is counted
         self.possible_cause = ""  # a guess that, if wrong, would explain a refusal, and is added to one
 
     def say(self, sentence: str, kind: Kind = "plain") -> None:
@@ -31,18 +32,25 @@ class Notes:
         if number:
             self._add((Note(what, kind), advice), number, first)
 
+    def locate(self, what: str, stretches: Iterable[Stretch]) -> None:
+        """Say which bars a count of `what` is about."""
+        self._stretches.setdefault(what, []).extend(stretches)
+
     def extend(self, other: "Notes") -> None:
+        for what, stretches in other._stretches.items():
+            self.locate(what, stretches)
         for note, (number, first) in other._entries.items():
             self._add(note, number, first)
 
     def remarks(self, source: str) -> tuple[Note, ...]:
         """The notes in full, without the source's name before each place."""
         remarks = []
-        for ((text, kind), advice), (number, first) in self._entries.items():
+        for ((text, kind, _), advice), (number, first) in self._entries.items():
+            stretches = tuple(self._stretches.get(text, ()))
             if number:
                 place = first.removeprefix(f"{source}, ").removeprefix(source + os.sep)
                 text = f"{text}: {number:,} ({'first: ' if number > 1 else ''}{place}). {advice}".rstrip()
-            remarks.append(Note(f"Warning: {text}" if kind == "warning" else text, kind))
+            remarks.append(Note(f"Warning: {text}" if kind == "warning" else text, kind, stretches))
         return tuple(remarks)
 
     def _add(self, note: tuple[Note, str], number: int, first: str) -> None:
