@@ -13,7 +13,7 @@ from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.data.bars import Bars, Note
 from foxrl.data.calendar import iso_time
 from foxrl.data.cutoffs import end_before
-from foxrl.data.leaks import find_leaks
+from foxrl.data.leaks import find_leaks, period_end_notes
 from foxrl.data.load import load_bars
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Window, whole_window
@@ -111,6 +111,7 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
         for leak in find_leaks(bars, window) if window != guarded else found:
             said.setdefault(leak.feature, f"{leak} So the results may be unreal.")
     notes = [Note(text, "lookahead") for text in said.values()]
+    notes += period_end_notes(bars, exempt=config.env.cost_columns)
     if config.portfolio.shared and config.portfolio.neutral and len(bars.series) < 2:
         raise FoxrlError(f"portfolio.neutral needs two symbols or more, and {bars.source} has one. Leave it out.")
     if config.portfolio.shared:

@@ -23,8 +23,8 @@ class Leak:
 
     def __str__(self) -> str:
         return (
-            f"The feature {self.feature!r} gives away the future: the correlation of {self.of_what} with "
-            f"{self.with_what} is {self.correlation:+.2f}."
+            f"The feature {self.feature!r} {'gives' if self.is_sure else 'seems to give'} away the future: the "
+            f"correlation of {self.of_what} with {self.with_what} is {self.correlation:+.2f}."
         )
 
 
