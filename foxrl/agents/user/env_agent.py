@@ -1,8 +1,11 @@
 """An agent of the user's that learns from Gymnasium envs."""
 
+import heapq
+import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +18,7 @@ from foxrl.agents.strategy import Fit, Job, Monitor
 from foxrl.agents.user.calling import callable_or_refuse, users_code
 from foxrl.agents.user.learning import LearnedPolicy, LearningStrategy, Load, Save
 from foxrl.agents.user.own import bars_of
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Bars, Floats
 from foxrl.data.splits import Rows, Window, parts_of
 from foxrl.envs.env import TradingEnv, checked_action
 from foxrl.envs.portfolio_env import PortfolioEnv, checked_weights, portfolio_observation
@@ -30,16 +33,21 @@ from foxrl.sim.series import between
 from foxrl.sim.simulator import SEPARATE, SHARED, Orders
 from foxrl.sim.weights import SEPARATE_OPTIONS
 
-Act = Callable[[NDArray[np.float32]], Any]
+Act = Callable[..., Any]
+# A symbol's turn to act: its time, when its day begins, and its place in the window.
+Turn = tuple[np.datetime64, int, int]
 
 
 class EnvAgent(LearningStrategy):
     """`fit(train_env, validation_env, seed)` gives `act(observation)`. No env holds a bar later than its own.
 
+    `act` sees the symbols' bars in order of time. If it has parameters named `episode_start` and `symbol`, it is told
+    whether this is the first decision of an account, and of which symbol's.
+
     `save(act, folder)` and `load(folder)` store what `fit` gave. Without them, opening a policy calls `fit` again.
     """
 
-    keys, always_shared, agents_a_core = ("reward",), False, 1
+    keys, always_shared, agents_a_core, is_opaque = ("reward",), False, 1, True
     policy_type: type["EnvPolicy"]
 
     def __init__(self, fit: Callable[[Any, Any, int], Act], *, save: Save | None = None, load: Load | None = None):
@@ -97,6 +105,8 @@ class EnvPolicy(LearnedPolicy):
     def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         if window in self.played:
             return Decided(self.played[window])
+        if account.observation is None and account.weights is None:  # no live step, so the accounts are new
+            self._latest.clear()
         with users_code(self.strategy, self.where):
             return self._play(market, window, trading, account)
 
@@ -104,10 +114,34 @@ class EnvPolicy(LearnedPolicy):
     def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         """Ask the agent for each bar's order."""
 
-    def _act(self, observation: NDArray[np.float32], check: Callable[[Any, int], Any], count: int) -> Any:
-        action = self.model(observation)
+    def _sample(self, market: MarketData, job: Job) -> Bars:
+        """Keep to the training bars, since the agent may remember what it is shown."""
+        last = max(part.time[-1] for part in parts_of(market.series, job.members[0].train))
+        return between(super()._sample(market, job), last=last)
+
+    def verify(self) -> None:
+        super().verify()
+        self._latest.clear()
+
+    @cached_property
+    def _latest(self) -> dict[str | None, np.datetime64]:
+        """Keep the time of each account's last decision."""
+        return {}
+
+    @cached_property
+    def _asked_for(self) -> set[str]:
         try:
-            return check(action, count)
+            return {"episode_start", "symbol"} & set(inspect.signature(self.model).parameters)
+        except ValueError:  # some compiled functions have no signature
+            return set()
+
+    def _act(self, observation: NDArray[np.float32], symbol: str | None, time: np.datetime64, count: int) -> Any:
+        """Ask for one of `count` actions in a symbol's account, or for `count` weights in the shared one."""
+        told = {"episode_start": symbol not in self._latest or bool(time < self._latest[symbol]), "symbol": symbol}
+        self._latest[symbol] = time
+        action = self.model(observation, **{name: told[name] for name in self._asked_for})
+        try:
+            return (checked_weights if self.simulator.shared else checked_action)(action, count)
         except FoxrlError as error:
             raise FoxrlError(
                 f"The EnvAgent's act returned a {type(action).__name__} that the env refuses. {error} Return the "
@@ -128,24 +162,34 @@ class SymbolEnvPolicy(EnvPolicy):
 
     def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         if account.observation is not None:
-            return Decided([np.array([self._act(account.observation, checked_action, trading.action_count)], np.int32)])
-        return Decided([self._actions(market, rows, trading) for rows in window])
+            (part,) = parts_of(market.series, window)
+            action = self._act(account.observation, part.symbol, part.time[-1], trading.action_count)
+            return Decided([np.array([action], np.int32)])
+        actions = [np.full(rows.bars, HOLD, np.int32) for rows in window]
+        episodes = [self._episode(market, rows, trading, actions[place], place) for place, rows in enumerate(window)]
+        # An episode acts only as the merge asks for its next turn, so the agent is shown the bars in order of time.
+        for _ in heapq.merge(*episodes):
+            pass
+        return Decided(actions)
 
-    def _actions(self, market: MarketData, rows: Rows, trading: TradingOptions) -> NDArray[np.int32]:
-        actions, lead = np.full(rows.bars, HOLD, np.int32), min(rows.start, LOOKBACK)
+    def _episode(
+        self, market: MarketData, rows: Rows, trading: TradingOptions, actions: NDArray[np.int32], place: int
+    ) -> Iterator[Turn]:
+        """Fill in one symbol's actions. Each is preceded by its turn."""
+        (part,), lead = parts_of(market.series, [rows]), min(rows.start, LOOKBACK)
         if lead + rows.bars < WARMUP + 2:
-            return actions
+            return
         env = self.env(market, [rows], trading, self.strategy.reward, LOOKBACK)
         observation, _ = env.reset(seed=0)
         for _ in range(WARMUP, lead):
             observation = env.step(HOLD)[0]
         for bar in range(max(WARMUP - lead, 0), rows.bars):
-            actions[bar], ruined = self._act(observation, checked_action, trading.action_count), False
+            yield part.time[bar], part.day_offset_ns, place
+            actions[bar], ruined = self._act(observation, part.symbol, part.time[bar], trading.action_count), False
             if bar < rows.bars - 1:
                 observation, _, ruined, _, _ = env.step(actions[bar])
             if ruined:
-                break
-        return actions
+                return
 
 
 class PortfolioEnvPolicy(EnvPolicy):
@@ -177,7 +221,7 @@ class PortfolioEnvPolicy(EnvPolicy):
             memory["features"][present] = market.features.read()[panel.first_row + rows, : blank["features"].shape[1]]
             if simulated.equity > 0 and bars["is_warm"][rows].any():
                 held = simulated.held_weights() if account.weights is None else account.weights
-                table[rows] = self._weights(held, present, memory, places)[present]
+                table[rows] = self._weights(held, present, memory, places, panel.schedule.times[time])[present]
             simulated.run(2 * time + 1, 2 * time + 2)
         return Decided([table[panel.rows_of(*rows)] for rows in window], memory=memory)
 
@@ -188,9 +232,11 @@ class PortfolioEnvPolicy(EnvPolicy):
         places = {name: place for place, name in enumerate(self.symbols)}
         return np.array([places.get(name, len(places)) for name in symbols])
 
-    def _weights(self, held: Floats, present: NDArray[np.intp], memory: Record, places: NDArray[np.intp]) -> Floats:
+    def _weights(
+        self, held: Floats, present: NDArray[np.intp], memory: Record, places: NDArray[np.intp], time: np.datetime64
+    ) -> Floats:
         count, features = len(self.symbols), memory["features"]
         weights, latest = np.zeros(count + 1), np.zeros((count + 1, features.shape[1]), np.float32)
         weights[places], latest[places] = held, features
         observation = portfolio_observation(weights[:count], places[present], latest[:count])
-        return np.append(self._act(observation, checked_weights, count), np.nan)[places]
+        return np.append(self._act(observation, None, time, count), np.nan)[places]

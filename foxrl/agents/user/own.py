@@ -20,13 +20,14 @@ from foxrl.gpu_kernels.backend import Backend
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import RewardOptions, TradingOptions
 
-# Separate accounts do not affect each other, so a few stand for all in a fingerprint.
+# A few separate accounts stand for all in a fingerprint.
 _CHECKED_ACCOUNTS = 4
 
 
 class OwnStrategy(Strategy):
     on_host = True
     always_shared = True  # whatever `portfolio=` says
+    is_opaque = False  # its description stays the same when its code changes
     trading: TradingOptions
     portfolio: PortfolioOptions
     reward: RewardOptions
@@ -63,12 +64,16 @@ class OwnPolicy(Policy):
 
     def for_saving(self, market: MarketData, job: Job, **content: Any) -> Self:
         """Add the fingerprint, and whatever else it stores."""
-        strategy, bars = self.strategy, bars_of(market, job.past)
+        strategy, bars = self.strategy, self._sample(market, job)
         sample = bars if self.simulator.shared else replace(bars, series=bars.series[:_CHECKED_ACCOUNTS])
         content |= {"fingerprint": Fingerprint.of(self._orders, sample, self.kept_bars).content()}
         content |= {"portfolio": asdict(strategy.portfolio), "reward": asdict(strategy.reward)}
         content |= {name: getattr(self, name) for name in self.plain_fields}
         return replace(self, saved=content | {"made_by": type(strategy).__name__})
+
+    def _sample(self, market: MarketData, job: Job) -> Bars:
+        """Give the bars whose latest make the fingerprint."""
+        return bars_of(market, job.past)
 
     def save(self) -> Content | None:
         return None if self.saved is None else dict(self.saved) | self._content()
