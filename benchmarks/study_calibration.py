@@ -37,7 +37,7 @@ from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.doubts import probe
 from foxrl.results.ranking import REAL, SIGNIFICANCE
-from foxrl.results.verdict import BEYOND_CHANCE, PROFITABLE
+from foxrl.results.timing import BEYOND_CHANCE, PROFITABLE
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.design import Dataset, Design, study_design
 

@@ -121,8 +121,8 @@ def test_the_example_of_a_strategy_goes_from_a_study_to_live_decisions(folder_wi
         monkeypatch.setitem(table, "fade", None)  # so that it is taken out again
     (example,) = blocks("docs/architecture.md", "python")
     exec(example, {})
-    for name, verdict in (("reversal", "edge"), ("noise", "no_evidence")):
-        run = foxrl.study(make_market(name, 4000, strength=4).bars, "fade", {"device": "cpu"})
+    for name, verdict in (("weak_reversal", "edge"), ("daily_noise", "no_evidence")):
+        run = foxrl.study(make_market(name, 4000, strength=2.5).bars, "fade", {"device": "cpu"})
         assert run.summary["study"]["verdict"] == verdict
 
     run = foxrl.train("bars.csv", {"device": "cpu"}, "fade")

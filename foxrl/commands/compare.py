@@ -119,6 +119,7 @@ def _results(runs: Sequence[Mapping[str, Any]], shared: Mapping[str, Any] | None
     if shared:
         on_shared = [decimal(run["shared"] and run["shared"]["sharpe"]) for run in runs]
         columns |= {"shared Sharpe": on_shared} if on_shared != columns["test Sharpe"] else {}
+        columns["timing z"] = [decimal(run["timing_z"]) for run in runs]
         columns["beats luck"] = [{True: "yes", False: "no", None: "n/a"}[run["beats_luck"]] for run in runs]
     return columns
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from foxrl.agents.run_stats import Stopwatch, throughput
+from foxrl.agents.user.own import OwnStrategy
 from foxrl.commands.inputs import checked_bars, dataset, introduce, read_bars
 from foxrl.commands.request import Request
 from foxrl.config.grid import grid_settings
@@ -23,6 +24,7 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import Device, find_device
 from foxrl.report.console import Console, duration
 from foxrl.report.tensorboard import Board
+from foxrl.results.enough import time_unit
 from foxrl.results.printing import print_run
 from foxrl.results.publish import publish
 from foxrl.results.ranking import LEAST_NULLS, too_few_nulls
@@ -31,8 +33,9 @@ from foxrl.store.folder import open_run
 from foxrl.store.interrupts import resumable
 from foxrl.store.trials import earlier_trials
 from foxrl.validation.cluster import check_address, cluster_workers
+from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.dealing import deal, nulls_to_run
-from foxrl.validation.design import Design, study_design
+from foxrl.validation.design import Design, market_name, study_design
 from foxrl.validation.evidence import Evidence
 from foxrl.validation.nulls import NULLS
 from foxrl.validation.shards import (
@@ -45,7 +48,7 @@ from foxrl.validation.shards import (
     shard_path,
 )
 from foxrl.validation.workers import Workers, common_device, local_workers, shard_size
-from foxrl.wording import counted, named
+from foxrl.wording import counted, named, percent
 
 
 def study(
@@ -115,7 +118,9 @@ def _describe(console: Console, design: Design, folder: Path) -> None:
     console.say(f"study: {product} (the real one and {design.nulls:,} null){agents}")
     for note in (*design.notes, *([too_few_nulls(design.nulls)] if design.nulls < LEAST_NULLS else [])):
         console.say(f"  {note}")
-    console.say(f"folds: {options.window}, gaps of {options.gap:,} bars, {design.walk.test_times:,} out of sample")
+    unit = time_unit(design.bars.series)
+    gaps, tested = counted(options.gap or 0, unit), counted(design.walk.test_times, unit)
+    console.say(f"folds: {options.window}, gaps of {gaps}, {tested} out of sample")
     console.say(f"run: {folder}")
 
 
@@ -133,12 +138,27 @@ def _finished_shards(console: Console, folder: Path, design: Design) -> list[Sha
             f"The strategy has changed since the study began, from {finished[0].stats.learner} to {now}. The real "
             "market and its nulls must have the same one: give it as it was, or start a new study."
         )
+    if isinstance(design.strategy, OwnStrategy) and design.strategy.is_opaque and not finished[0].retired:
+        _check_decides_alike(design, finished[0].scores[0])
     if not finished[0].retired or not _waiting(design, finished):
         return finished
     console.say(f"Its shards were made by methods that no longer exist ({named(finished[0].retired)}), and run again.")
     for shard in finished:
         shard_path(folder, shard).unlink()
     return []
+
+
+def _check_decides_alike(design: Design, before: np.void) -> None:
+    """Run a finished market again, since nothing else shows that the user's code has changed."""
+    market = int(before["market"])
+    (now,) = cross_validate([(design, market)], cpu_backend()).scores
+    if now["trades"] != before["trades"] or not np.isclose(now["total_return"], before["total_return"]):
+        made = [f"{percent(one['total_return'])} in {counted(int(one['trades']), 'trade')}" for one in (now, before)]
+        raise FoxrlError(
+            f"{design.strategy} has changed since the study began: on {market_name(market)} it now makes {made[0]}, "
+            f"where it made {made[1]}. The real market and its nulls must have the same one: give it as it was, with "
+            "every random number from its seed, or start a new study."
+        )
 
 
 def _run_shards(

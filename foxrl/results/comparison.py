@@ -1,29 +1,32 @@
-"""Finished runs side by side: the settings that differ, and their test returns on the times that they share."""
+"""Finished runs side by side: the settings that differ, and their timing on the times that they share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import combinations
 from pathlib import Path
-from typing import Any
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from foxrl.config.schema import Config
+from foxrl.data.bars import Floats
 from foxrl.data.calendar import bars_per_year, iso_time
 from foxrl.files import DamagedFile
-from foxrl.results.run import Run, load_run
-from foxrl.results.verdict import REFIT
+from foxrl.results.run import read_summary, read_table
+from foxrl.results.timing import PROFITABLE, timing_scale
+from foxrl.results.verdict import MANY_CLOSED, REFIT
 from foxrl.sim.options import REWARDS
 from foxrl.stats.bootstrap import MIN_RETURNS
-from foxrl.stats.luck import against_luck
-from foxrl.stats.metrics import bar_returns, performance, sharpe
-from foxrl.store.folder import PORTFOLIO, SUMMARY, stored_config, stored_record
+from foxrl.stats.luck import LEVEL, against_luck
+from foxrl.stats.metrics import bar_returns, performance
+from foxrl.store.folder import EQUITY, PORTFOLIO, SUMMARY, TIMING, stored_config, stored_record
 from foxrl.store.sketch import share_prices
 from foxrl.wording import counted, decimal
 
 _METRICS = ("total_return", "sharpe", "max_drawdown")
+_NO_TIMING = "No run shows any timing on the shared test times."
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +38,24 @@ class Entry:
     record: Mapping[str, Any]
     facts: dict[str, Any]
     equity: "pd.Series[float]"  # of the test bars, by time
+    timing: "pd.Series[float] | None"  # summed up to each of those times; None if it was not stored
     zoned: bool
 
 
 def read_entry(folder: Path) -> Entry:
     """Read a run's results, with no import of what the folder names, and no bars."""
-    config, run, record = stored_config(folder, "runs"), load_run(folder), stored_record(folder)
+    config, summary, record = stored_config(folder, "runs"), read_summary(folder), stored_record(folder)
     try:
-        facts, equity = _facts(run.summary), _test_equity(run)
+        facts, equity = _facts(summary), _test_equity(folder, summary)
+        times = pd.DatetimeIndex(equity.index)
+        equity, timing = equity.set_axis(times.tz_localize(None)), None
+        if (folder / TIMING).exists():
+            timing = read_table(folder / TIMING, summary)["timing"].cumsum(skipna=False).set_axis(equity.index)
+            if not np.isfinite(timing).all():
+                raise ValueError(f"{TIMING} has values that are no numbers")
     except (OSError, KeyError, IndexError, TypeError, ValueError) as error:
         raise DamagedFile(f"The results in {folder} cannot be read ({error!r}). Restore them from a copy.") from None
-    times = pd.DatetimeIndex(equity.index)
-    return Entry(folder, config, record, facts, equity.set_axis(times.tz_localize(None)), times.tz is not None)
+    return Entry(folder, config, record, facts, equity, timing, times.tz is not None)
 
 
 def _facts(summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +69,7 @@ def _facts(summary: Mapping[str, Any]) -> dict[str, Any]:
         "verdict": str(summary["diagnosis"]["code"]),
         "doubts": list(dict.fromkeys(str(doubt["code"]) for doubt in summary.get("doubts", ()))),
         "seen_bars": int(summary.get("seen_bars", 0)),
+        "closed_out": float(summary.get("closed_out", 0)),
         "validation_sharpe": number(validation.get("sharpe")),
         "test": {
             "start": str(test["start"]),
@@ -71,14 +81,12 @@ def _facts(summary: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _test_equity(run: Run) -> "pd.Series[float]":
+def _test_equity(folder: Path, summary: dict[str, Any]) -> "pd.Series[float]":
     """Read the curve that the metrics in the run's summary describe."""
-    if run.summary.get("portfolio") == "shared":
-        rows = pd.read_csv(run.run_dir / PORTFOLIO, converters={"equity": float}).query("split == 'test'")
-        curve = rows["equity"].set_axis(pd.DatetimeIndex(pd.to_datetime(rows["time"], format="ISO8601")))
-    else:
-        accounts = run.equity.query("split == 'test'").pivot(index="time", columns="symbol", values="equity")
-        curve = accounts.ffill().bfill().mean(axis=1)
+    is_shared = summary.get("portfolio") == "shared"
+    rows = read_table(folder / (PORTFOLIO if is_shared else EQUITY), summary)
+    rows = rows[rows["split"] == "test"].set_index("time")
+    curve = rows["equity"] if is_shared else rows.pivot(columns="symbol", values="equity").ffill().bfill().mean(axis=1)
     if curve.empty or not np.isfinite(curve).all() or not curve.index.is_unique:
         raise ValueError(f"its test equity is not what {SUMMARY} describes")
     return curve
@@ -87,25 +95,38 @@ def _test_equity(run: Run) -> "pd.Series[float]":
 def compare(entries: Mapping[str, Entry], settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Compare runs, as docs/comparing.md describes. `entries` are by name, and `settings` are those that each used."""
     keys, digests = _differing(settings), [entry.record["data"]["sha256"] for entry in entries.values()]
+    numbers = {digest: number for number, digest in enumerate(dict.fromkeys(digests), 1)}
     runs = [
         {
             "name": name,
             "run_dir": str(entry.folder),
             "command": entry.record["command"],
             "settings": {key: own[key] for key in keys if key in own},
-            "bars": list(dict.fromkeys(digests)).index(digest) + 1,
+            "bars": numbers[digest],
             **entry.facts,
             "shared": None,
+            "timing_z": None,
             "beats_luck": None,
         }
         for (name, entry), own, digest in zip(entries.items(), settings, digests, strict=True)
     ]
     found = {"runs": runs, "differing": keys, "shared": None, "best": None, "p_value": None, "best_beats_luck": None}
     notes = [*_other_bars(list(entries.values()))]
-    if seen := [run["name"] for run in runs if run["seen_bars"]]:
-        notes.append(f"Not ranked, since their test bars overlap the training period: {', '.join(seen)}.")
-    ranked = [(run, entry) for run, entry in zip(runs, entries.values(), strict=True) if not run["seen_bars"]]
-    return found | _ranking(ranked) | {"notes": notes}
+    faults = {name: _unfit(entry) for name, entry in entries.items()}
+    for fault in filter(None, dict.fromkeys(faults.values())):
+        notes.append(f"Not ranked, since {fault}: {', '.join(name for name in faults if faults[name] == fault)}.")
+    ranked = [(run, entries[run["name"]]) for run in runs if not faults[run["name"]]]
+    # A run that came to grief was still a try.
+    failures = sum(not entry.facts["seen_bars"] for entry in entries.values()) - len(ranked)
+    return found | _ranking(ranked, failures) | {"notes": notes}
+
+
+def _unfit(entry: Entry) -> str | None:
+    if entry.facts["seen_bars"]:
+        return "their test bars overlap the training period"
+    if entry.equity.min() <= 0 or entry.facts["closed_out"] >= MANY_CLOSED:
+        return "they were ruined, or cut off by env.max_drawdown"
+    return None
 
 
 def _differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -127,7 +148,8 @@ def _differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 def _other_bars(entries: Sequence[Entry]) -> Iterator[str]:
     kinds = {entry.record["data"]["sha256"]: entry.record["data"]["prices"] for entry in entries}
     if len(kinds) > 1:
-        alike = all(share_prices(*pair) for pair in combinations(kinds.values(), 2))
+        first, *others = kinds.values()
+        alike = all(share_prices(first, other) for other in others)
         yield "The runs are not on the same bars (see the column `bars`)" + (
             ". They share prices, and differ in their period, symbols or columns."
             if alike
@@ -137,48 +159,65 @@ def _other_bars(entries: Sequence[Entry]) -> Iterator[str]:
         yield "Some runs' times have a zone and others' have none. Those without are taken as UTC."
 
 
-def _ranking(ranked: Sequence[tuple[dict[str, Any], Entry]]) -> dict[str, Any]:
-    """Rank the runs on the times that they share, and fill in each one's `shared` and `beats_luck`."""
-    curves = [entry.equity for _, entry in ranked]
-    times = reduce(np.intersect1d, [curve.index.to_numpy("datetime64[ns]") for curve in curves]) if curves else ()
+class _Timed(NamedTuple):
+    run: dict[str, Any]
+    returns: Floats
+
+
+def _ranking(ranked: Sequence[tuple[dict[str, Any], Entry]], failures: int) -> dict[str, Any]:
+    """Rank the runs on the times that they share, and fill in each one's `shared`, `timing_z` and `beats_luck`."""
+    if not ranked:
+        return {"best_beats_luck": False, "conclusion": "No run can be ranked."}
+    times = reduce(np.intersect1d, [entry.equity.index.to_numpy("datetime64[ns]") for _, entry in ranked])
     if len(times) <= MIN_RETURNS:
         return {
             "conclusion": f"The runs share {counted(len(times), 'unseen test time')}, too few to rank them. Give them "
             "the same test period, with dates in data.split."
         }
-    times = np.asarray(times)
-    pace, zoned, trading = bars_per_year(times), all(entry.zoned for _, entry in ranked), []
-    for (run, _), curve in zip(ranked, curves, strict=True):
-        equity = curve.loc[times].to_numpy()
-        run["shared"], run["beats_luck"] = performance(equity, pace), False
-        if sharpe(returns := bar_returns(equity)) is not None:
-            trading.append((run, returns))
+    pace, zoned, timed, untested = bars_per_year(times), all(entry.zoned for _, entry in ranked), [], []
+    for run, entry in ranked:
+        equity = entry.equity.loc[times].to_numpy()
+        run["shared"] = performance(equity, pace)
+        if entry.timing is None:
+            untested.append(run["name"])
+            continue
+        returns, run["beats_luck"] = np.diff(entry.timing.loc[times]).astype(np.float64), False
+        if run["shared"]["sharpe"] is not None and returns.std() > 0:
+            run["timing_z"] = float(returns.sum() / timing_scale(returns, bar_returns(equity)) / len(returns) ** 0.5)
+            timed.append(_Timed(run, returns))
+    found: dict[str, Any] = _tested(timed, failures) if timed else {"best_beats_luck": False, "conclusion": _NO_TIMING}
+    if untested:
+        found["conclusion"] += (
+            f" Not tested, since they have no {TIMING}, which resume=DIR writes: {', '.join(untested)}."
+        )
     shared = {"start": iso_time(times[0], zoned), "end": iso_time(times[-1], zoned), "times": len(times)}
-    if not trading:
-        return {"shared": shared, "best_beats_luck": False, "conclusion": "No run traded on the shared test times."}
+    return found | {"shared": shared}
 
-    luck = against_luck(np.column_stack([returns for _, returns in trading]))
-    for column in luck.beyond:
-        trading[column][0]["beats_luck"] = True
-    best = max((run for run, _ in trading), key=lambda run: run["shared"]["sharpe"])
-    return {
-        "shared": shared,
-        "best": best["name"],
-        "p_value": luck.p_value,
-        "best_beats_luck": best["beats_luck"],
-        "conclusion": _conclusion(best, len(trading), luck.p_value),
-    }
+
+def _tested(timed: Sequence[_Timed], failures: int) -> dict[str, Any]:
+    luck, best = against_luck(np.column_stack([one.returns for one in timed])), max(timed, key=_z_of).run
+    # The resamples know nothing of the least variance that z is given, nor of the runs that are not ranked.
+    p_value = max(luck.p_value, 1 - NormalDist().cdf(best["timing_z"]))
+    p_value = 1 - (1 - p_value) * NormalDist().cdf(best["timing_z"]) ** failures
+    for one in (timed[column] for column in luck.beyond):
+        is_profitable = _z_of(one) >= PROFITABLE and one.run["shared"]["total_return"] > 0
+        one.run["beats_luck"] = is_profitable and p_value <= LEVEL
+    conclusion = _conclusion(best, len(timed) + failures, p_value)
+    return {"best": best["name"], "p_value": p_value, "best_beats_luck": best["beats_luck"], "conclusion": conclusion}
+
+
+def _z_of(one: _Timed) -> float:
+    return float(one.run["timing_z"])
 
 
 def _conclusion(best: Mapping[str, Any], count: int, p_value: float) -> str:
     said = (
-        f"The best run is {best['name']}, with a Sharpe ratio of {decimal(best['shared']['sharpe'])}. That is "
-        f"{'better' if best['beats_luck'] else 'no better'} than the luckiest of the {counted(count, 'run')} that "
-        f"traded would be (SPA test against cash: {'p < 0.001' if p_value < 0.001 else f'p = {p_value:.3f}'})."
+        f"The best run is {best['name']}, whose profit apart from the drift is {decimal(best['timing_z'])} standard "
+        f"errors. That is {'better' if p_value <= LEVEL else 'no better'} than the luckiest of {counted(count, 'run')} "
+        f"would be (SPA test: {'p < 0.001' if p_value < 0.001 else f'p = {p_value:.3f}'})."
     )
     if not best["beats_luck"]:
-        return said
+        return said + " But it made no profit." * (p_value <= LEVEL and best["shared"]["total_return"] <= 0)
     doubts = f" (doubts: {', '.join(best['doubts'])})" * bool(best["doubts"])
-    own = f"The run's own verdict, which sets the drift aside, is {best['verdict']}"
-    own = "A refit has no verdict of its own" if best["verdict"] == REFIT else own
-    return f"{said} This test takes the market's drift for profit, and counts only the runs above. {own}{doubts}."
+    own = "A refit has no verdict of its own" if best["verdict"] == REFIT else f"Its own verdict is {best['verdict']}"
+    return f"{said} This test counts only the runs above, and takes their prices as they are. {own}{doubts}."

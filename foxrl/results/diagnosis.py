@@ -12,8 +12,8 @@ from foxrl.agents.strategy import Metrics
 from foxrl.config.schema import Config
 from foxrl.gpu_kernels.records import COMPONENTS
 from foxrl.results.split import SplitResult
-from foxrl.results.timing import timing_of
-from foxrl.results.verdict import BEYOND_CHANCE, CLEAR, NOT_CONFIRMED, Verdict
+from foxrl.results.timing import BEYOND_CHANCE, CLEAR, timing_of
+from foxrl.results.verdict import NOT_CONFIRMED, Verdict
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.costs import MORE_CASH, unaffordable
 from foxrl.sim.options import TradingOptions

@@ -6,13 +6,15 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foxrl.data.bars import Series
 from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, nanoseconds
+from foxrl.data.staleness import repeating_opens
 from foxrl.gpu_kernels.records import CONSTANTS
+from foxrl.results.enough import time_unit
+from foxrl.results.price_doubts import Profit, bounce, delisting, no_prices, other_opens, stale
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.split import SplitResult
+from foxrl.results.timing import PROFITABLE
 from foxrl.sim.options import TradingOptions
 from foxrl.wording import counted, decimal, percent
 
@@ -21,11 +23,8 @@ _IMPLAUSIBLE_SHARPE = 3.0
 _BEST_SHARE = 0.01
 # A profit is gone if less than this share is left, and that is within so many standard errors of zero.
 _GONE_SHARE, _WITHIN_LUCK = 0.25, 2.0
-# Bounce is doubted from this share of the profit, if this share of the value traded goes against the last move.
-_BOUNCE_SHARE, _FADING_SHARE = 0.5, 0.6
-_CLEAR_TILT = 3.0  # standard errors
-# Of the mean move. Rounding and adjusting leave such gaps where an open repeats the close.
-_STALE_GAP = 0.01
+# Capacity is doubted if orders above this share of their bar's volume make this share of the value traded.
+_LARGE_ORDER, _MANY_ORDERS = 0.1, 0.1
 _FEW_BARS = 10
 
 
@@ -34,21 +33,26 @@ class Doubt(NamedTuple):
     text: str
 
 
-def probe(test: SplitResult, tries: int) -> list[Doubt]:
+def probe(profit: Profit, tries: int) -> list[Doubt]:
     """List the doubts of a profit. `tries` counts this one."""
+    test = profit.test
     found = {
-        "bounce": _bounce(test),
+        "stale": no_prices(profit.parts) or stale(profit),
+        "bounce": bounce(profit),
+        "delisting": delisting(profit),
         "fragile": _fragile(test),
+        "capacity": _capacity(test),
         "implausible": _implausible(test),
         "tries": _tries(test, tries),
     }
     return [Doubt(code, text) for code, text in found.items() if text]
 
 
-def probe_stops(test: SplitResult) -> list[Doubt]:
-    """Doubt a return that is no timing, if the fills of its stops may be all that there is to it."""
-    text = _gone([*_losses(test, _worst_stops(test))])
-    return [Doubt("fragile", text)] if text else []
+def probe_no_profit(test: SplitResult) -> list[Doubt]:
+    """Doubt bars that are no prices, and a return that is no timing if the fills of its stops may be all of it."""
+    stops = _worst_stops(test) if test.t >= PROFITABLE else {}
+    found = {"stale": no_prices(test.agent.parts), "fragile": _gone([*_losses(test, stops)])}
+    return [Doubt(code, text) for code, text in found.items() if text]
 
 
 def probe_clocks(test: SplitResult) -> list[Doubt]:
@@ -69,52 +73,14 @@ def probe_clocks(test: SplitResult) -> list[Doubt]:
         return [Doubt("lookahead", text)]
     late = max(parts, key=lambda part: part.day_offset_ns)
     for part in () if test.trading.delay else parts:
-        if part.day_offset_ns < late.day_offset_ns and (stale := _stale_opens(part).mean()) > 0.5:
+        if part.day_offset_ns < late.day_offset_ns and (share := repeating_opens(part).mean()) > 0.5:
             text = (
-                f"{part.symbol} closes earlier in the day than {late.symbol}, and {stale:.0%} of its opens repeat that "
-                f"close. So it can be traded on a close of {late.symbol} that is yet to come. Set env.delay=1, or use "
-                "real opens."
+                f"{part.symbol} closes earlier in the day than {late.symbol}, and {share:.0%} of its opens repeat that "
+                f"close. So it can be traded on a close of {late.symbol} that is yet to come. Use {other_opens([part])}"
+                "env.delay=1."
             )
             return [Doubt("lookahead", text)]
     return []
-
-
-def _stale_opens(part: Series) -> NDArray[np.bool_]:
-    """Say, for each bar but the first, whether it opens at the last close."""
-    moves, gaps = (np.abs(np.log(later[1:] / part.close[:-1])) for later in (part.close, part.open))
-    return np.asarray(gaps <= _STALE_GAP * moves.mean())
-
-
-def _bounce(test: SplitResult) -> str | None:
-    """Look for bid-ask bounce: a close at the bid is followed by a rise, which only a fill at that very print gains.
-
-    So the profit is doubted if such orders go against the last move, and earn it in the bar after the print.
-    """
-    at_close, found = test.trading.fill == "close", []
-    for index, part in enumerate(test.agent.parts):
-        if len(part) > 2:
-            returns = part.close[1:] / part.close[:-1] - 1
-            _, held = test.agent.stakes(index)
-            repeats = at_close | _stale_opens(part)[1:]
-            returns -= returns.mean()
-            found.append(
-                [repeats, np.diff(held)[1:] * repeats, (held[2:] - held.mean()) * repeats, returns[:-1], returns[1:]]
-            )
-    stale, traded, tilt, last, following = np.hstack(found) if found else np.zeros((5, 0))
-    gained, profit = traded @ following, test.timing.returns.sum()
-    if gained < _BOUNCE_SHARE * profit:
-        return None
-    fading = np.abs(traded) @ (traded * last < 0) / max(np.abs(traded) @ (last != 0), 1e-300)
-    # Closing a winner goes against the last move too, so the positions themselves must tilt that way.
-    if fading < _FADING_SHARE or tilt @ np.sign(last) > -_CLEAR_TILT * np.linalg.norm(tilt):
-        return None
-    fills = "Orders fill at the close" if at_close else f"{stale.mean():.0%} of the opens repeat the last close"
-    return (
-        f"The profit looks like bid-ask bounce. {fills}, {fading:.0%} of what is traded there goes against the last "
-        f"move, and the very next bar gives {'all' if gained >= profit else f'{gained / profit:.0%}'} of the profit. "
-        f"A half-spread of {gained / np.abs(traded).sum():.3%} would cause that, and no order fills on its good side. "
-        "Use real opens or mid prices, or set env.delay=1."
-    )
 
 
 def _fragile(test: SplitResult) -> str | None:
@@ -125,7 +91,8 @@ def _fragile(test: SplitResult) -> str | None:
     said = [*_losses(test, harder | _worst_stops(test))]
     best = int(len(returns) * _BEST_SHARE)
     if best and np.log1p(np.maximum(rest := np.sort(returns)[:-best], -1 + 1e-12)).sum() <= 0:
-        said.append(f"without its best {counted(best, 'bar')}, 1% of all ({percent(np.prod(1 + rest) - 1)})")
+        unit = time_unit(test.agent.parts)
+        said.append(f"without its best {counted(best, unit)}, 1% of all ({percent(np.prod(1 + rest) - 1)})")
     return _gone(said)
 
 
@@ -149,6 +116,23 @@ def _losses(test: SplitResult, harder: dict[str, TradingOptions]) -> Iterator[st
         pairs = ((accounts.returns, test.agent.returns), (timed.returns, test.timing.returns))
         if timed.z < _WITHIN_LUCK and any(left.sum() < _GONE_SHARE * whole.sum() > 0 for left, whole in pairs):
             yield f"{words} (luck or drift can explain the {percent(earned)} that is left)"
+
+
+def _capacity(test: SplitResult) -> str | None:
+    orders = []
+    for part, account in zip(test.agent.parts, test.agent.each, strict=True):
+        units, is_known = np.abs(np.diff(account.held, prepend=0)), part.volume > 0
+        # An order at the close shows in the units of the next bar.
+        units = np.append(units[1:], 0) if test.trading.fill == "close" else units
+        orders.append([units * part.close, np.divide(units, part.volume, out=np.zeros(len(part)), where=is_known)])
+    values, shares = np.hstack(orders)
+    if (large := values @ (shares > _LARGE_ORDER)) <= _MANY_ORDERS * values.sum():
+        return None
+    return (
+        f"Orders above {_LARGE_ORDER:.0%} of their bar's volume make {large / values.sum():.0%} of the value traded, "
+        f"and the largest is {shares.max():,.2f} times it. If the volume counts units, they would move the price or "
+        "go unfilled. Lower env.cash, or charge env.impact."
+    )
 
 
 def _implausible(test: SplitResult) -> str | None:

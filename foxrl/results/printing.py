@@ -10,7 +10,7 @@ from foxrl.report.content import DIRECTIONS, fold_choice, fold_metrics, strategy
 from foxrl.report.page_text import posterior
 from foxrl.results.run import Run
 from foxrl.store.folder import REPORT
-from foxrl.wording import decimal, percent, table
+from foxrl.wording import counted, decimal, percent, table
 
 _SYMBOLS_PRINTED, _INPUTS_PRINTED = 20, 6
 
@@ -18,8 +18,10 @@ _SYMBOLS_PRINTED, _INPUTS_PRINTED = 20, 6
 def print_run(console: Console, run: Run) -> None:
     summary, verdict = run.summary, run.summary["diagnosis"]
     study, synthetic = summary.get("study"), summary["data"]["synthetic"]
-    lines = [""]
-    if study:
+    why, *sentences = verdict["sentences"]
+    lines = ["", f"{verdict['headline']}." + (f" (This is a {synthetic}.)" if synthetic else ""), f"  {why}"]
+    lines += [f"  Doubt ({doubt['code']}): {doubt['text']}" for doubt in summary["doubts"]] + [""]
+    if study and summary["splits"]["test"]["trades"]:
         lines += [*_study(summary), ""]
     lines += _splits({"test": summary["splits"]["test"]} if study else summary["splits"])
     if len(agents := summary.get("agents", [])) > 1:
@@ -29,22 +31,22 @@ def print_run(console: Console, run: Run) -> None:
             f"run from {low} to {high}, with a median of {middle}."
         )
     lines += _beside(summary) + _policy(summary)
-    lines += ["", f"{verdict['headline']}." + (f" (This is a {synthetic}.)" if synthetic else "")]
-    lines += [f"  Doubt ({doubt['code']}): {doubt['text']}" for doubt in summary["doubts"]]
-    lines += [f"  {sentence}" for sentence in verdict["sentences"]]
+    lines += ["", *sentences]
     console.say("\n".join([*lines, "", f"report: {run.run_dir / REPORT}"]))
 
 
 def _splits(splits: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """Tabulate each split, then the test by symbol."""
-    symbols = [(f"  {symbol}", metrics) for symbol, metrics in splits["test"]["symbols"].items()]
+    symbols = [(f"  {symbol}", metrics) for symbol, metrics in splits["test"]["symbols"].items() if metrics["trades"]]
+    is_panel, idle = len(splits["test"]["symbols"]) > 1, len(splits["test"]["symbols"]) - len(symbols)
     rows: list[Sequence[str]] = [["after costs", "bars", "return", "Sharpe", "max drawdown", "trades", "buy-and-hold"]]
-    for name, one in (*splits.items(), *(symbols[:_SYMBOLS_PRINTED] if len(symbols) > 1 else ())):
+    for name, one in (*splits.items(), *(symbols[:_SYMBOLS_PRINTED] if is_panel else ())):
         earned = percent(one["total_return"]), decimal(one["sharpe"]), percent(one["max_drawdown"]).lstrip("+")
         held = percent(one["buy_and_hold"]["total_return"])
         rows.append([name, f"{one['bars']:,}", *earned, f"{one['trades']:,}", held])
     more = len(symbols) - _SYMBOLS_PRINTED
-    return [table(rows), *[f"  and {more} more symbols in summary.json"] * (more > 0)]
+    lines = [table(rows), *[f"  and {counted(more, 'more symbol')} in summary.json"] * (more > 0)]
+    return lines + [f"  and {counted(idle, 'symbol')} with no trade"] * bool(symbols and idle)
 
 
 def _beside(summary: Mapping[str, Any]) -> list[str]:

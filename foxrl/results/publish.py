@@ -22,11 +22,12 @@ from foxrl.report.csv_text import write_csv
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
-from foxrl.results.verdict import PROFITABLE, Verdict
+from foxrl.results.timing import PROFITABLE
+from foxrl.results.verdict import Verdict, closed_share
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import trade_table
 from foxrl.sim.portfolio import Portfolio
-from foxrl.store.folder import EQUITY, PORTFOLIO, REPORT, SUMMARY, TRADES, WEIGHTS, stored_record
+from foxrl.store.folder import EQUITY, PORTFOLIO, REPORT, SUMMARY, TIMING, TRADES, WEIGHTS, stored_record
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.seal import seal_remarks
 from foxrl.wording import counted
@@ -68,9 +69,10 @@ def publish(
             **facts,
             "diagnosis": {**said, **facts.get("diagnosis", {})},
             "doubts": [doubt._asdict() for doubt in verdict.doubts],
+            "closed_out": closed_share(splits[-1].agent, splits[-1].agent.closed_out),
             "splits": {split.name: split.summary() for split in splits},
         }
-        summary, frames = strict(summary), _tables(splits)
+        summary, frames = strict(summary), _tables(splits) | {TIMING: _timing_table(splits[-1])}
     # A folder with a summary is a whole one. Arrow writes without Python's lock, so beside the report's drawing.
     with replacing_together(folder, SUMMARY) as stage, ThreadPoolExecutor(len(frames)) as threads:
         writing = [threads.submit(_write_table, stage / name, frame) for name, frame in frames.items()]
@@ -122,6 +124,11 @@ def _tables_of(result: SplitResult) -> dict[str, pd.DataFrame]:
         PORTFOLIO: pd.DataFrame(account | agent.exposures()),
         WEIGHTS: bars[["split", "time", "symbol"]].assign(weight=orders),
     }
+
+
+def _timing_table(test: SplitResult) -> pd.DataFrame:
+    times = pd.DatetimeIndex(test.agent.times, tz="UTC" if test.bars.zoned else None)
+    return pd.DataFrame({"time": times, "timing": np.append(0, test.timing.returns)})
 
 
 def _write_table(path: Path, frame: pd.DataFrame) -> None:

@@ -38,6 +38,17 @@ class Ranking:
         return self.p_value is not None and self.p_value <= SIGNIFICANCE
 
     @property
+    def matched(self) -> int:
+        """Count the nulls that score at least as much."""
+        return int(np.count_nonzero(~(self.nulls["sharpe"] < self.real["sharpe"])))
+
+    @property
+    def score_to_beat(self) -> float:
+        """Give the score above which a market is significant, or 0 if the nulls are too few for that."""
+        rank = int(SIGNIFICANCE * (len(self.nulls) + 1))
+        return float(np.sort(self.nulls["sharpe"])[-rank]) if rank else 0.0
+
+    @property
     def has_too_few(self) -> bool:
         return len(self.nulls) < LEAST_NULLS and not self.stopped_early
 
@@ -47,7 +58,7 @@ class Ranking:
             return too_few_nulls(0)
         said = (
             f"Of {counted(len(nulls), 'null market')}, with the same drift and no predictable direction, "
-            f"{np.count_nonzero(~(nulls['sharpe'] < self.real['sharpe']))} scored at least as much: "
+            f"{self.matched} scored at least as much: "
             f"p = {self.p_value:.3g}."
         )
         if idle := np.count_nonzero(nulls["trades"] == 0):

@@ -14,8 +14,8 @@ from foxrl.files import DamagedFile, read_json
 from foxrl.report.csv_text import as_text
 from foxrl.store.folder import EQUITY, SUMMARY, TRADES, stored_config
 
-# Of the two tables' columns, but for the times. Inference would take the symbol 007 for a number.
-_FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit")
+# Of the tables' columns, but for the times. Inference would take the symbol 007 for a number.
+_FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit", "timing")
 _TYPES = dict.fromkeys(_FLOATS, "float64") | dict.fromkeys(("split", "symbol", "side", "exit_reason"), "string")
 _TYPES |= {"action": "int64", "bars_held": "int32", "open": "bool"}
 
@@ -37,13 +37,17 @@ def load_run(run_dir: str | os.PathLike[str]) -> Run:
     """Read back what `train`, `study` or `evaluate` returned for that folder. Nothing is imported or changed."""
     folder = Path(run_dir).expanduser().absolute()
     stored_config(folder, "run_dir")  # refuses what is not a run
+    summary = read_summary(folder)
+    return Run(folder, summary, read_table(folder / EQUITY, summary), read_table(folder / TRADES, summary))
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).is_file():
         raise FoxrlError(f"{folder} has no {SUMMARY}, so the run has not finished. Go on with resume={folder}.")
-    summary = read_json(folder / SUMMARY)
-    return Run(folder, summary, _read_table(folder / EQUITY, summary), _read_table(folder / TRADES, summary))
+    return read_json(folder / SUMMARY)
 
 
-def _read_table(path: Path, summary: dict[str, Any]) -> pd.DataFrame:
+def read_table(path: Path, summary: dict[str, Any]) -> pd.DataFrame:
     try:
         splits = summary["splits"].values()
         symbols = {as_text(symbol): symbol for split in splits for symbol in split["symbols"]}
@@ -54,6 +58,6 @@ def _read_table(path: Path, summary: dict[str, Any]) -> pd.DataFrame:
         lines = pyarrow.csv.ParseOptions(newlines_in_values=True)
         with path.open("rb") as file:  # pyarrow takes only a path that is UTF-8
             table = pyarrow.csv.read_csv(file, None, lines, types).to_pandas()
-        return table.assign(symbol=table["symbol"].replace(symbols))
+        return table.assign(symbol=table["symbol"].replace(symbols)) if "symbol" in table else table
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedFile(f"{path} cannot be read ({error}). Restore it from a copy, or resume the run.") from None

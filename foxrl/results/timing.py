@@ -11,14 +11,22 @@ from foxrl.sim.batch import Totals, totals_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 
+# In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from
+# the second. A gap or a baseline's score is one of several looked at, and so counts only from the third.
+PROFITABLE, BEYOND_CHANCE, CLEAR = 1.645, 2.0, 3.0
 # The statistic has no scale, so the crumbs that the hedge leaves of buy-and-hold would count like any result. Their
 # variance is taken to be at least this share of the account's.
 _LEAST_VARIANCE = 0.1
 
 
 class TimingScore(NamedTuple):
-    returns: Floats  # by time
+    returns: Floats  # by time, after the first
     z: float
+    totals: Totals
+
+    def less(self, part: Floats) -> float:
+        """Give z without a part of the returns."""
+        return _z(self.totals._replace(timed=self.totals.timed - np.append(0, part)))
 
 
 def timing_of(accounts: Accounts, market: MarketData, window: Window, trading: TradingOptions) -> TimingScore:
@@ -27,8 +35,18 @@ def timing_of(accounts: Accounts, market: MarketData, window: Window, trading: T
 
 
 def timing_from(totals: Totals) -> TimingScore:
-    timed = totals.timed
-    variance = max(timed.var(), _LEAST_VARIANCE * totals.earned.var()) * len(timed)
     # The weights of buy-and-hold wander with the prices, which is nobody's timing.
-    z = 0.0 if totals.only_holds or not variance > 0 else float(timed.sum() / np.sqrt(variance))
-    return TimingScore(timed[1:], z)
+    totals = totals._replace(timed=np.zeros_like(totals.timed)) if totals.only_holds else totals
+    return TimingScore(totals.timed[1:], _z(totals), totals)
+
+
+def timing_scale(timed: Floats, earned: Floats) -> float:
+    """Give the standard deviation by which one time's timing is measured."""
+    return float(np.sqrt(max(timed.var(), _LEAST_VARIANCE * earned.var())))
+
+
+def _z(totals: Totals) -> float:
+    error = timing_scale(totals.timed, totals.earned) * np.sqrt(len(totals.timed))
+    z = float(totals.timed.sum() / error) if error > 0 else 0.0
+    # The sum of the returns says nothing of an account that lost everything.
+    return min(z, 0.0) if totals.equity.min() <= 0 else z

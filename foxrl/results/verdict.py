@@ -5,22 +5,32 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from foxrl.results.doubts import Doubt, probe, probe_clocks, probe_stops
+from foxrl.results.doubts import Doubt, probe, probe_clocks, probe_no_profit
+from foxrl.results.enough import lack_of_data
+from foxrl.results.price_doubts import Profit, rests_on
 from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
+from foxrl.results.timing import BEYOND_CHANCE, PROFITABLE
+from foxrl.sim.accounts import Accounts
 from foxrl.sim.costs import MORE_CASH
 from foxrl.sim.portfolio import Portfolio
 from foxrl.wording import counted, decimal, percent
 
-# In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from
-# the second. A gap or a baseline's score is one of several looked at, and so counts only from the third.
-PROFITABLE, BEYOND_CHANCE, CLEAR = 1.645, 2.0, 3.0
 # A true result this much above the bar passes it 4 times in 5.
 _USUALLY = 0.842
-# With fewer out-of-sample bars, a Sharpe ratio's standard error is above 0.045 a bar: as large as a very good edge.
-LEAST_TEST_TIMES = 500
+# Of separate accounts. In a large panel a few go with their symbols, and the rest are still a result.
+MANY_CLOSED = 0.1
 _ONE_SIDED = 0.9
 _CUT_SHARE = 0.25
+# The doubts that always make a result `doubtful`, and what each says could explain it. `data` does so at times.
+_CAUSES = {
+    "lookahead": "look-ahead",
+    "stale": "stale prices",
+    "bounce": "the bid-ask spread",
+    "delisting": "the missing losses of delistings",
+    "implausible": "a fault in the data or the costs",
+    "tries": "the number of tries",
+}
 # From the kind of a note on the bars to the code of the doubt that it raises.
 _DOUBTS = {"lookahead": "lookahead", "warning": "data"}
 _AT_THE_CLOSE = (
@@ -41,7 +51,7 @@ class Verdict(NamedTuple):
     code: str
     tone: Literal["good", "neutral", "bad"]
     headline: str
-    sentences: Sequence[str] = ()
+    sentences: Sequence[str] = ()  # in a finished verdict, the first says why
     doubts: Sequence[Doubt] = ()
 
     def adding(self, *sentences: str) -> "Verdict":
@@ -52,7 +62,7 @@ class Verdict(NamedTuple):
         return self._replace(sentences=[one for one in self.sentences if one not in (_STUDY_A_PROFIT, _STUDY_ONE_SIDE)])
 
 
-REFIT = "refit"
+REFIT, DOUBTFUL = "refit", "doubtful"
 NOT_CONFIRMED = Verdict("not_confirmed", "neutral", "No evidence of an edge: the test bars do not confirm one")
 
 
@@ -68,51 +78,64 @@ def judge(
     remarks = test.bars.remarks
     doubts = [Doubt(code, note.text) for kind, code in _DOUBTS.items() for note in remarks if note.kind == kind]
     doubts += probe_clocks(test)
-    if is_profitable(test):
-        doubts += probe(test, tries)
-    elif test.t >= PROFITABLE:
-        doubts += probe_stops(test)
-    result, among_nulls = _describe(test, why_flat), [ranking.in_words()] if ranking else []
-    among_nulls += [_AT_THE_CLOSE] * (test.trading.fill == "close") + _cut_by_lots(test)
-    if ranking and (times := len(test.agent.times)) < LEAST_TEST_TIMES:
-        need = (
-            f"There are {times:,} out-of-sample bars, and a verdict needs {LEAST_TEST_TIMES}. Give a longer history or "
-            "shorter bars; the results that follow are mostly noise."
-        )
-        return Verdict("too_little_data", "neutral", "Too little data to tell", [need, result, *among_nulls], doubts)
     errors = PROFITABLE if ranking else BEYOND_CHANCE
-    if seen_bars:
+    profit = Profit(test, max(errors, ranking.score_to_beat * len(test.agent.times) ** 0.5) if ranking else errors)
+    doubts += probe(profit, tries) if is_profitable(test) else probe_no_profit(test)
+    why, facts = _why(test, ranking, errors, why_flat), [*_describe(test), *([ranking.in_words()] if ranking else [])]
+    facts += [_AT_THE_CLOSE] * (test.trading.fill == "close") + _cut_by_lots(test)
+    if ranking and (lack := lack_of_data(test.agent.parts)):
+        advice = "Give a longer history: the results that follow are mostly noise."
+        found, facts = Verdict("too_little_data", "neutral", "Too little data to tell"), [advice, why, *facts]
+        why = lack
+    elif seen_bars:
         found = Verdict("seen_bars", "bad", "Not a test on unseen bars: they overlap the training period")
+        why, facts = (
+            f"The policy was trained or chosen in the period of {counted(seen_bars, 'test bar')}.",
+            [why, *facts],
+        )
     elif not is_profitable(test, errors) or (ranking and not ranking.significant):
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
         # Then it is not the bars that failed to show an edge.
         if found.code not in _SAYING_NOTHING and not (ranking and ranking.has_too_few and is_profitable(test)):
-            found = found._replace(sentences=[_what_could_show(detectable_sharpe(test, errors)), *found.sentences])
-    elif any(doubt.code == "lookahead" for doubt in doubts):
-        advice = "Make sure that what the doubt names is known at each bar's close, or leave it out."
-        found = Verdict("lookahead", "bad", "A profit, but with a feature that seems to know the future", [advice])
+            facts.append(_what_could_show(detectable_sharpe(test, errors)))
+    elif causes := _causes(profit, doubts):
+        found = Verdict(DOUBTFUL, "bad", "Doubtful: the result stands out, but a doubt could explain it")
+        why = f"{why.removesuffix('.')}, but {' or '.join(causes)} could explain that."
     elif ranking:
         found = Verdict("edge", "good", "Evidence of an edge: a profit after costs that beats the nulls")
     else:
         found = _profit(test)
     if found.tone == "good" and test.sharpe_interval and test.sharpe_interval[0] <= 0:
-        found = found._replace(sentences=[_INTERVAL_HOLDS_ZERO, *found.sentences])
-    return found._replace(sentences=[result, *among_nulls, *found.sentences], doubts=doubts)
+        facts.append(_INTERVAL_HOLDS_ZERO)
+    return found._replace(sentences=[why, *facts, *found.sentences], doubts=doubts)
+
+
+def _causes(profit: Profit, doubts: Sequence[Doubt]) -> list[str]:
+    """Name what could explain a result that stands out."""
+    codes, warnings = dict(doubts), [note for note in profit.test.bars.remarks if note.kind == "warning"]
+    causes = [cause for code, cause in _CAUSES.items() if code in codes]
+    return causes + ["the bars that were warned of"] * rests_on(profit, warnings)
 
 
 def of_a_refit(test: SplitResult, doubts: Sequence[Doubt]) -> Verdict:
     """Describe a refit, in place of the verdict of a study with no nulls, which could only say that it has too few."""
     said = (
         "These results are those of the same settings trained without the latest bars, and are the range that "
-        "`foxrl paper` watches. Only `foxrl study` judges the edge."
+        "`foxrl paper` watches; only `foxrl study` judges the edge."
     )
-    sentences = [_describe(test, ""), *[_AT_THE_CLOSE] * (test.trading.fill == "close"), said]
+    sentences = [said, *_describe(test), *[_AT_THE_CLOSE] * (test.trading.fill == "close")]
     return Verdict(REFIT, "neutral", "A refit, which is no test of the edge", sentences, doubts)
 
 
 def is_profitable(test: SplitResult, errors: float = PROFITABLE) -> bool:
     """Say whether there is a profit after costs, by that many standard errors apart from the drift."""
-    return (test.agent.metrics["total_return"] or 0) > 0 and test.timing.z >= errors
+    is_ruined = closed_share(test.agent, test.agent.ruined) >= MANY_CLOSED
+    return (test.agent.metrics["total_return"] or 0) > 0 and test.timing.z >= errors and not is_ruined
+
+
+def closed_share(accounts: Accounts, count: int) -> float:
+    """Give a count of accounts as a share of all."""
+    return count / (1 if isinstance(accounts, Portfolio) else len(accounts.each))
 
 
 def detectable_sharpe(test: SplitResult, errors: float = PROFITABLE) -> float:
@@ -166,6 +189,8 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
         cause = "too few null markets to tell"
     elif not test.agent.metrics["trades"]:
         cause = "the policy never traded"
+    elif closed_share(test.agent, test.agent.ruined) >= MANY_CLOSED:
+        cause = "it ended in ruin"
     elif not (test.agent.metrics["total_return"] or 0) > 0:
         cause = "no profit after costs"
     elif ranking.significant:
@@ -177,18 +202,35 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
     return Verdict("no_evidence", "neutral", f"No evidence of an edge: {cause}")
 
 
-def _describe(result: SplitResult, why_flat: str) -> str:
+def _why(test: SplitResult, ranking: Ranking | None, errors: float, why_flat: str) -> str:
+    """Say in one sentence how the result stands against what it needs."""
+    if not test.agent.metrics["trades"]:
+        return f"The policy made no trade on the {test.name} bars{why_flat}."
+    has_ideal_stops = test.simulator.without_ideal_stops(test.trading) is not test.trading
+    stops = " and with any stop filled at the close" if has_ideal_stops else ""
+    said = (
+        f"It made {percent(test.agent.metrics['total_return'])} after costs, which apart from the market's drift"
+        f"{stops} is {test.timing.z:z.2f} standard errors from zero, where {errors:g} are needed"
+    )
+    if ranking and len(ranking.nulls):
+        said += f", and {ranking.matched} of {counted(len(ranking.nulls), 'null market')} did as well"
+    return f"{said}."
+
+
+def _describe(result: SplitResult) -> list[str]:
     metrics, held = result.agent.metrics, percent(result.baselines["buy_and_hold"].metrics["total_return"])
     if not metrics["trades"]:
-        return f"The policy made no trade on the {result.name} bars{why_flat}; buy-and-hold made {held}."
+        return [f"Buy-and-hold made {held}."]
     interval = " (95% interval {:.2f} to {:.2f})".format(*result.sharpe_interval) if result.sharpe_interval else ""
-    ruined, is_one = result.agent.ruined, len(result.agent.each) == 1 or result.simulator.shared
-    whose = "The account was" if is_one else f"{ruined} of the symbols' accounts were"
-    has_ideal_stops = result.simulator.without_ideal_stops(result.trading) is not result.trading
-    stops = " and with any stop filled at the close" if has_ideal_stops else ""
-    return (
-        f"On the {result.name} bars the policy made {percent(metrics['total_return'])} after costs in "
-        f"{counted(metrics['trades'], 'trade')}, with a Sharpe ratio of {decimal(metrics['sharpe'])}{interval}; "
-        f"buy-and-hold made {held}.{f' {whose} ruined.' * (ruined > 0)} Apart from the market's drift{stops}, that is "
-        f"{result.timing.z:z.1f} standard errors from zero."
+    agent, is_one = result.agent, len(result.agent.each) == 1 or result.simulator.shared
+    fates = {"ruined": agent.ruined, "closed by env.max_drawdown": agent.closed_out - agent.ruined}
+    closed = [
+        f"The account was {fate}." if is_one else f"{count} of the symbols' accounts were {fate}."
+        for fate, count in fates.items()
+        if count > 0
+    ]
+    said = (
+        f"On the {result.name} bars the policy made {counted(metrics['trades'], 'trade')}, with a Sharpe ratio of "
+        f"{decimal(metrics['sharpe'])}{interval}; buy-and-hold made {held}."
     )
+    return [said, *closed]

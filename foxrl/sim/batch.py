@@ -28,6 +28,8 @@ class Totals(NamedTuple):
     timed: Floats  # the part of that which timing.cu finds
     only_holds: bool  # no symbol's units changed twice
     trades: int
+    tilts: Floats  # by part: its weight in its last bar, less the hedge's
+    timed_by_bar: Floats | None = None  # part after part, of accounts that were traded already
 
 
 class Segment(NamedTuple):
@@ -164,7 +166,9 @@ def totals_of(accounts: Accounts, market: MarketData, window: Window, trading: T
         snapshots = backend.upload(accounts.snapshots)
         backtests["snapshots"] = snapshots.address
     parts = backend.upload(parts_record(market, [window]))
-    return _totals(market, backtests, parts, trading, np.array([accounts.trade_count]), **by_bar)[0]
+    timed = by_bar["timed_out"] = backend.zeros(by_bar["held"].shape, np.float64)
+    (totals,) = _totals(market, backtests, parts, trading, np.array([accounts.trade_count]), **by_bar)
+    return totals._replace(timed_by_bar=timed.read().copy())
 
 
 def _at(buffer: Buffer, places: Integers) -> Integers:
@@ -186,21 +190,28 @@ def _totals(
     market: MarketData, backtests: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
 ) -> list[Totals]:
     backend, count = market.backend, parts.shape[0]
-    blocks = blocks_for(int(backtests["times"].max()))
+    blocks, rows = blocks_for(int(backtests["times"].max())), parts.read()["count"].sum(dtype=np.int64)
     buffers = {
         "backtests": backend.upload(backtests),
-        "timed_out": backend.zeros(parts.read()["count"].sum(dtype=np.int64), np.float64),
-        "changes_out": backend.zeros(count, np.int32),
+        "timed_out": by_bar.pop("timed_out", None) or backend.zeros(rows, np.float64),
+        "hedged_out": backend.zeros(count, "Hedged"),
         "totals_out": backend.zeros(backtests["times"].sum(dtype=np.int64), "Total"),
     }
     job = record("TimingJob", parts=parts, blocks_a_backtest=blocks, **simulation(market, trading), **buffers, **by_bar)
     module = backend.module("trading/timing.cu")
     module.launch("find_timing", job, spread_parts(job, count), WARP)
     module.launch("add_up_backtests", job, len(backtests) * blocks)
-    changes, found = np.maximum.reduceat(buffers["changes_out"].read(), backtests["first_part"]), []
-    for index, totals in enumerate(np.split(buffers["totals_out"].read(), backtests["first_total"][1:])):
+    by_time = np.split(buffers["totals_out"].read(), backtests["first_total"][1:])
+    by_part, found = np.split(buffers["hedged_out"].read(), backtests["first_part"][1:]), []
+    for totals, hedged, traded in zip(by_time, by_part, trades.tolist(), strict=True):
         # A window need not have all the symbols of its panel, nor so all its times.
-        own = slice(None) if totals["bars"].all() else totals["bars"] > 0
-        by_time = (totals[name][own] for name in ("equity", "earned", "timed"))
-        found.append(Totals._make((*by_time, bool(changes[index] <= 1), int(trades[index]))))
+        own = totals if totals["bars"].all() else totals[totals["bars"] > 0]
+        timed, only_holds = own["timed"] - _hedge_of_the_ended(own), bool(hedged["changes"].max() <= 1)
+        found.append(Totals(own["equity"], own["earned"], timed, only_holds, traded, hedged["tilt"]))
     return found
+
+
+def _hedge_of_the_ended(totals: Record) -> Floats:
+    """Give the profit of what ended symbols' hedges still owed, held evenly over the later times and symbols."""
+    weights = np.cumsum(totals["owed"][:-1] / np.arange(len(totals) - 1, 0, -1))
+    return np.append(0, weights) * totals["market"] / totals["bars"]

@@ -17,7 +17,7 @@ class Luck(NamedTuple):
 
 
 def against_luck(returns: NDArray[np.float64]) -> Luck:
-    """Run Hansen's test of superior predictive ability (SPA) against cash. Each column is one strategy's returns.
+    """Run Hansen's test of superior predictive ability (SPA) against zero. Each column is one strategy's returns.
 
     The columns must vary. They are scaled to a std of 1, so the statistic is the best Sharpe ratio, and resampled
     together in the blocks and chunks of `sharpe_interval`, so strategies that are alike count as fewer tries.

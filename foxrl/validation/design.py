@@ -16,7 +16,6 @@ from foxrl.data.cutoffs import split_shares
 from foxrl.data.splits import Fold, parts_of
 from foxrl.errors import FoxrlError
 from foxrl.results.ranking import REAL
-from foxrl.results.verdict import LEAST_TEST_TIMES
 from foxrl.validation.folds import Walk, checked_splits, rotations, walk_forward
 from foxrl.validation.nulls import NULLS, NullMarkets
 from foxrl.wording import counted
@@ -24,6 +23,8 @@ from foxrl.wording import counted
 DEFAULTS = {"cuda": {"folds": 5, "seeds": 4, "nulls": 99}, "cpu": {"folds": 3, "seeds": 2, "nulls": 19}}
 
 _AGENT_SEEDS, _NULL_SEEDS = 0, 1
+# Data with fewer test times gets as many folds as fit. With more, it is the number of folds that is mistaken.
+_AMPLE_TIMES = 500
 
 
 class Dataset(NamedTuple):
@@ -112,7 +113,7 @@ def study_design(config: Config, data: Dataset, strategy: Strategy, device: str)
     gap = given.gap or 0  # no return that a fold learns from reaches past its window
     walk = _longest_walk(config, bars, folds, gap)
     if (fitted := len(walk.folds)) < folds:
-        if given.folds is not None and walk.test_times >= LEAST_TEST_TIMES:
+        if given.folds is not None and walk.test_times >= _AMPLE_TIMES:
             raise FoxrlError(f"{bars.source} has too few bars for study.folds={folds}. Set it to {fitted} or fewer.")
         notes.append(f"The bars are enough for {counted(fitted, 'fold')} only, not {folds}.")
     stop_early = given.nulls is None if given.stop_early is None else given.stop_early

@@ -10,7 +10,7 @@ from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Fold
 from foxrl.gpu_kernels.records import Record
 from foxrl.results.ranking import Ranking
-from foxrl.results.verdict import Verdict, detectable_sharpe, is_profitable, judge
+from foxrl.results.verdict import DOUBTFUL, Verdict, detectable_sharpe, is_profitable, judge
 from foxrl.stats.metrics import performance, sharpe, total_return
 from foxrl.stats.overfitting import deflated_sharpe, interquartile_mean, skew_and_kurtosis
 from foxrl.store.trials import Earlier
@@ -18,6 +18,8 @@ from foxrl.validation.conclusion import Conclusion
 from foxrl.validation.design import Design
 from foxrl.validation.shards import RealMarket
 from foxrl.wording import counted, named
+
+_VERDICTS = ("edge", DOUBTFUL, "too_little_data")
 
 
 class Evidence(Conclusion):
@@ -40,7 +42,7 @@ class Evidence(Conclusion):
             facts["policy"] |= self._choice(design.walk.fitted[-1], -1)
         return facts | {
             "study": {
-                "verdict": self.verdict.code if self.verdict.code in ("edge", "too_little_data") else "no_evidence",
+                "verdict": self.verdict.code if self.verdict.code in _VERDICTS else "no_evidence",
                 "p_value": self.ranking.p_value,
                 "predictable": self.ranking.significant,
                 "profitable": is_profitable(self.splits[-1]),

@@ -68,7 +68,7 @@ def test_it_keeps_to_the_action_space_and_the_kernels_equity_is_the_ledgers(back
 
 @pytest.mark.slow
 def test_a_study_finds_a_planted_edge_and_none_in_noise(device, tmp_path):
-    for name, verdict in (("reversal", "edge"), ("noise", "no_evidence")):
+    for name, verdict in (("weak_reversal", "edge"), ("daily_noise", "no_evidence")):
         settings = {"device": device, "study.nulls": 19, "run_dir": tmp_path / name}
         run = foxrl.study(make_market(name, 20_000).bars, "linear", settings, quiet=True)
         assert run.summary["study"]["verdict"] == verdict
@@ -81,7 +81,7 @@ def test_its_policy_decides_alike_in_evaluate_live_and_in_onnx(tmp_path):
     frame, folder = make_market("reversal", 4000, strength=3).bars.to_frame(), tmp_path / "study"
     foxrl.study(frame[:3500], "linear", {"device": "cpu", "study.nulls": 0, "run_dir": folder}, quiet=True)
     evaluated = foxrl.evaluate(folder, frame[3500:], {"run_dir": tmp_path / "later"}, quiet=True)
-    assert evaluated.summary["diagnosis"]["code"] == "profit"
+    assert evaluated.summary["diagnosis"]["code"] == "doubtful"  # it stands out, and is too good to be true
     policy = foxrl.load_policy(folder)
     decisions = [policy.step(row) for row in frame[3500:].to_dict("records")]
     assert [one.action for one in decisions] == evaluated.equity["action"].tolist()

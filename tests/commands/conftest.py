@@ -55,7 +55,7 @@ def copied(unbroken, tmp_path):
 
 @pytest.fixture(scope="session")
 def strong_edge(tmp_path_factory):
-    """The override for a file in which each bar takes back 60% of the one before."""
+    """The override for a file in which each bar takes back 60% of the one before. At best that is `doubtful`."""
     return saved(bars_frame(6000, strength=4), tmp_path_factory.mktemp("bars") / "strong.parquet")
 
 

@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pytest
 
-import foxrl
 from foxrl.stats.luck import against_luck
 from tests.commands.running import ROOT, Folder, assert_refused, bars_frame, command, finished, saved, small, train
 
@@ -109,11 +108,11 @@ def test_a_result_that_stands_out_alone_does_not_among_forty():
     assert against_luck(-np.abs(returns[:, :2])).beyond == []
 
 
-def test_evaluations_keep_their_names_and_a_studys_is_not_told_to_run_a_study(tmp_path, strong_edge):
-    train(tmp_path / "run", strong_edge)
-    finished(tmp_path / "study", command("study", *LINEAR, strong_edge, "run_dir=study"))
-    later = foxrl.load_bars(strong_edge.partition("=")[2]).to_frame()
-    file = saved(later.assign(time=later["time"] + np.timedelta64(400, "D")), tmp_path / "later.parquet")
+def test_evaluations_keep_their_names_and_a_studys_is_not_told_to_run_a_study(tmp_path):
+    bars = saved(later := bars_frame(3000, "weak_reversal", strength=2.5), tmp_path / "bars.parquet")
+    train(tmp_path / "run", bars)
+    finished(tmp_path / "study", command("study", *LINEAR, bars, "run_dir=study"))
+    file = saved(later.assign(time=later["time"] + np.timedelta64(7 * 800, "D")), tmp_path / "later.parquet")
     said = {name: command("evaluate", f"run={name}", file, f"run_dir=of_{name}").out for name in ("run", "study")}
     assert all("A profit on unseen bars" in text for text in said.values())
     assert ["`foxrl study`" in text for text in said.values()] == [True, False]

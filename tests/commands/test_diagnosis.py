@@ -98,9 +98,9 @@ def test_a_fortune_on_the_training_bars_alone_is_memorised(tmp_path):
     assert "input_penalty" not in summary["diagnosis"]["sentences"][-1]
 
 
-def test_a_real_edge_is_a_profit_and_no_collapse(tmp_path, strong_edge):
+def test_a_strong_edge_stands_out_and_is_no_collapse(tmp_path, strong_edge):
     folder = run(tmp_path / "run", f"{strong_edge} train.stop_on_collapse=true")
-    assert (folder.summary["diagnosis"]["code"], folder.summary["epochs"]) == ("profit", 8)
+    assert (folder.summary["diagnosis"]["code"], folder.summary["epochs"]) == ("doubtful", 8)
     assert announced(folder) == {}
 
 

@@ -170,8 +170,8 @@ def test_training_refuses_a_leak_unless_told_and_then_says_so(tmp_path):
 
     run = train(tmp_path / "run", given, "data.features=[rsi,hint]", "data.allow_lookahead=true")
     assert any("'hint' gives away the future" in note for note in run.summary["data"]["notes"])
-    assert run.summary["diagnosis"]["code"] == "lookahead"
-    assert "'hint' gives away the future" in run.out.rpartition("after costs  ")[2]
+    assert run.summary["diagnosis"]["code"] == "doubtful"
+    assert "'hint' gives away the future" in run.out.rpartition("Doubtful: ")[2].partition("after costs  ")[0]
 
 
 @pytest.mark.parametrize("bars", [2, 3, 100, 101, 1000, 1001])

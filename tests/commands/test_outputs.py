@@ -180,7 +180,7 @@ def test_tensorboard_has_the_settings_and_the_results_once(copied):
 def test_the_folder_holds_only_data_and_follows_the_umask(unbroken):
     (events,) = unbroken.path.glob("events.out.tfevents.*")
     arrays = {"checkpoint.safetensors", "checkpoint.previous.safetensors", "policy.safetensors"}
-    texts = {"config.yaml", "run.json", "summary.json", "equity.csv", "trades.csv", "report.html"}
+    texts = {"config.yaml", "run.json", "summary.json", "equity.csv", "trades.csv", "timing.csv", "report.html"}
     assert set(os.listdir(unbroken.path)) - {".lock"} == {events.name, *arrays, *texts}
     assert len({stat.S_IMODE((unbroken.path / name).stat().st_mode) for name in arrays | texts}) == 1
     for name in arrays:

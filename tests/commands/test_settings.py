@@ -85,7 +85,7 @@ def test_a_users_own_network_is_evaluated_on_one_thread_and_the_callers_number_r
 @pytest.mark.parametrize("hidden", ["[24]", "[33,7,50]", "[128,128]"])
 def test_other_hidden_shapes_learn_a_strong_edge(tmp_path, device, hidden, strong_edge):
     run = train(tmp_path / "run", f"device={device}", f"agent.hidden={hidden}", strong_edge, "train.epochs=8")
-    assert run.summary["diagnosis"]["code"] == "profit"
+    assert run.summary["diagnosis"]["code"] == "doubtful"  # it stands out, and is too good to be true
 
 
 def test_patience_counts_epochs_since_the_best(tmp_path):

@@ -21,7 +21,7 @@ def test_the_default_agent_is_trained_extended_and_evaluated(tmp_path, strong_ed
         for name, epochs in (("longer", "train.epochs=3"), ("run", "train.epochs=1"))
     )
     assert_same_run(resume(run.path, "train.epochs=3"), longer)
-    assert (run.summary["strategy"], run.summary["diagnosis"]["code"]) == ("dqn", "profit")
+    assert (run.summary["strategy"], run.summary["diagnosis"]["code"]) == ("dqn", "doubtful")
     assert_evaluates_as_it_tested(run)
 
 
@@ -30,7 +30,7 @@ def test_the_linear_strategy_is_trained_and_leaves_a_policy(tmp_path, strong_pan
     arguments = ("strategy=linear", strong_panel, f"portfolio={portfolio}", "device=cpu", "run_dir=run")
     run = finished(tmp_path / "run", command("train", *arguments))
     summary = run.summary
-    assert (summary["strategy"], summary["diagnosis"]["code"]) == ("linear", "profit")
+    assert (summary["strategy"], summary["diagnosis"]["code"]) == ("linear", "doubtful")
     assert (summary["epochs"], summary["transitions"]) == (0, 0)
     assert "warning" not in run.out
     assert "epoch" not in run.out

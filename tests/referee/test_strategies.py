@@ -49,7 +49,8 @@ def test_a_rule_and_its_weights_agree():
 def test_weights_that_know_the_future_are_no_edge():
     table = np.sign(ONE.to_frame().pivot(index="time", columns="symbol", values="close").diff().shift(-1))
     summary = study(ONE, foxrl.Weights(table), **{"study.nulls": 19}).summary
-    assert (summary["diagnosis"]["code"], summary["study"]["verdict"]) == ("lookahead", "no_evidence")
+    assert (summary["diagnosis"]["code"], summary["study"]["verdict"]) == ("doubtful", "doubtful")
+    assert summary["doubts"][0]["code"] == "lookahead"
 
 
 def test_a_model_learns_from_features_that_are_made_again_on_each_null():

@@ -10,9 +10,10 @@ from foxrl.data.bars import Bars, Series
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
 from foxrl.results.doubts import probe
+from foxrl.results.price_doubts import Profit
 from foxrl.results.split import SplitResult
-from foxrl.results.timing import timing_of
-from foxrl.results.verdict import PROFITABLE, judge
+from foxrl.results.timing import PROFITABLE, timing_of
+from foxrl.results.verdict import judge
 from foxrl.sim.batch import totals_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
@@ -27,7 +28,7 @@ def of_closes(close, opens=None):
     opens = np.r_[close[0], close[:-1]] if opens is None else opens
     times, count = np.busday_offset("2000-01-03", np.arange(len(close))).astype("M8[ns]"), len(close)
     prices = opens, np.maximum(opens, close), np.minimum(opens, close), close
-    return Bars((Series("X", times, *prices, np.ones(count), np.empty((count, 0))),))
+    return Bars((Series("X", times, *prices, np.zeros(count), np.empty((count, 0))),))
 
 
 def walk(seed, count, drift=0.0):
@@ -47,7 +48,7 @@ def timed(bars, orders, trading=FREE):
 def doubts(bars, orders, trading=FREE, tries=1):
     test = SplitResult("test", MarketData(bars), SHARED, whole_window(bars.series), [orders], trading, 0)
     assert test.timing.z > PROFITABLE
-    return dict(probe(test, tries))
+    return dict(probe(Profit(test, PROFITABLE), tries))
 
 
 def trend(close, bars=40):

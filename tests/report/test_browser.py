@@ -39,7 +39,7 @@ function inspect(frame) {
     active: all("script, img, iframe, object, a").length,
     ids: all("[id]").map(element => element.id),
     title: page.title,
-    names: all("h1, #verdict .sentence, #trades h3, #symbols tbody th, #notes li, #settings dd")
+    names: all("h1, #verdict .why, #trades h3, #symbols tbody th, #notes li, #settings dd")
       .concat(all("#inputs tbody th").slice(0, 1))
       .map(element => element.textContent),
   };

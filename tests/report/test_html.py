@@ -72,18 +72,18 @@ def test_the_split_table_holds_the_figures_given():
     content = samples.of_equity([1000, 900, 800, 700], [1000, 1000, 1000, 1100], trades=2)
     content.summary["splits"]["test"] |= {"sharpe": -1.5, "sharpe_interval": [-3, 0.25]}
     text = sections(render_report(content))
-    assert list(text) == ["verdict", "equity", "splits", "costs", "trades", "settings"]
+    assert list(text) == ["verdict", "splits", "costs", "trades", "settings"]
     assert "test 2021-03-01 2021-03-01 03:00 4 −30.0% −1.50 −3.00 to 0.25 30.0% 2 +10.0% +3.1% −0.40" in text["splits"]
 
 
 def test_a_study_report():
     content = samples.study_content(bars=1000)
     text, p_value = sections(render_report(content)), content.summary["study"]["p_value"]
-    assert " ".join(text) == "verdict tests nulls folds equity splits months costs trades seeds settings"
+    assert " ".join(text) == "verdict tests nulls folds splits months costs trades seeds settings"
     assert "Linear strategy: +12.3%" in text["verdict"]
     assert "Alpha, a year +3.1% Against buy and hold t: 1.25, beta: −0.40" in text["verdict"]
     assert f"Predictable Passed p-value {p_value:.4f}" in text["tests"]
-    for figure in ("Profitable Not shown 1.52", "Sharpe ratio 0.64", "ratio 0.912", "Trials 12", "overfitting 0.214"):
+    for figure in ("Profitable Not passed 1.52", "Sharpe ratio 0.64", "ratio 0.912", "Trials 12", "overfitting 0.214"):
         assert figure in text["tests"]
     assert "Real market: 1.40" in text["nulls"]
     assert "Sharpe ratio of the timing part" in text["nulls"]
@@ -117,7 +117,7 @@ def test_a_fold_shows_what_its_policy_expected_if_any_did(strategy, expected, sh
 def test_a_shared_account_of_500_symbols():
     page = render_report(samples.shared_content(2000, [f"S{index}" for index in range(500)]))
     text = sections(page)
-    assert " ".join(text) == "verdict equity splits months costs exposure profit symbols inputs settings"
+    assert " ".join(text) == "verdict splits months costs exposure profit symbols inputs settings"
     assert len(page.encode()) < 500_000
     assert "Long 1,500.00 Short −250.50 All 1,249.50" in text["profit"]
     assert "Fee 120.00 Funding −20.00 All 100.00" in text["profit"]
@@ -145,10 +145,14 @@ def test_degenerate_nulls(real, nulls, expected):
     assert_no_undefined_number(page)
 
 
-def test_doubts_stand_between_the_headline_and_its_sentences():
+def test_the_headline_its_reason_and_the_curve_come_before_the_doubts_and_the_rest():
     content = samples.evaluate_content(bars=100)
     content.summary["doubts"].append({"code": "lookahead", "text": "It knows."})
-    assert "Nothing found Doubt (lookahead): It knows. These results" in sections(render_report(content))["verdict"]
+    content.summary["diagnosis"]["sentences"].append("There is more to say.")
+    said = sections(render_report(content))["verdict"]
+    assert "Nothing found These results are made up. test equity after costs" in said
+    parts = ("equity after costs", "Doubt (lookahead): It knows.", "Alpha, a year", "There is more to say.")
+    assert sorted(parts, key=said.index) == list(parts)
 
 
 def test_agents_that_never_trade():
@@ -157,7 +161,8 @@ def test_agents_that_never_trade():
     page = render_report(replace(content, epochs=samples.history(np.random.default_rng(0), 1)))
     text = sections(page)
     assert "Sharpe ratio, annualised n/a 95% interval: n/a" in text["verdict"]
-    assert "No trades." in text["trades"]
+    assert "In 500 bars" in text["verdict"]
+    assert not {"trades", "months", "costs", "symbols"} & set(text)
     assert "3 results with no Sharpe ratio" in text["seeds"]
     assert_no_undefined_number(page)
 
@@ -166,8 +171,8 @@ def test_ruin_is_named_and_drawn_on_a_scale_that_can_show_it():
     text = sections(render_report(samples.of_equity([*np.linspace(1e4, 3e5, 100), *np.full(100, -6e4)])))
     assert "−700.0%" in text["verdict"]
     assert "positive although money was lost" in text["verdict"]
-    assert "ruined" in text["equity"]
-    assert "Logarithmic" not in text["equity"]
+    assert "ruined" in text["verdict"]
+    assert "Logarithmic" not in text["verdict"]
 
 
 @pytest.mark.parametrize("bars", [1, 2])

@@ -87,9 +87,9 @@ def test_a_rule_is_not_spoken_of_as_an_agent(study):
     run, out = study
     page = (run.run_dir / "report.html").read_text(encoding="utf-8")
     text = sections(page)
-    assert " ".join(text).startswith("verdict tests folds equity splits months costs exposure profit symbols")
-    assert "Your strategy" in text["equity"]
-    assert "Linear strategy" in text["equity"]
+    assert " ".join(text).startswith("verdict tests folds splits months costs exposure profit symbols")
+    assert "Your strategy" in text["verdict"]
+    assert "Linear strategy" in text["verdict"]
     assert_no_undefined_number(page)
     del text["settings"]
     for said in (" ".join(text.values()), out[out.index("test from") : out.index("report:")]):

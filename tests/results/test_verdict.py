@@ -3,6 +3,7 @@
 import html
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import foxrl
@@ -33,7 +34,7 @@ def no_page(monkeypatch):
 
 def leaking(rows=slice(None)):
     """Noise, with a column that is the next return on these rows."""
-    frame = make_market("noise", 3000).bars.to_frame()
+    frame = make_market("noise", 3000).bars.to_frame().assign(time=pd.bdate_range("2005", periods=3000), volume=0)
     hint = np.random.default_rng(0).normal(0, 0.002, len(frame))
     hint[rows] = frame["close"].pct_change().shift(-1).fillna(0)[rows]
     return frame.assign(hint=hint)
@@ -44,9 +45,10 @@ def codes(run):
 
 
 def result(bars, sign=1, note=None):
-    """Of a rule that knows the next bar (1), that gets it wrong (-1), or that never trades (0)."""
-    market = make_market("noise", bars).bars.noting(*[note] * (note is not None))
-    moves = sign * np.diff(market.series[0].close, append=0)
+    """Of a rule that is right on 9 days in 16 (1), that is as often wrong (-1), or that never trades (0)."""
+    market = make_market("daily_noise", bars).bars.noting(*[note] * (note is not None))
+    one, is_right = market.series[0], np.arange(bars) * 9 % 16 < 9
+    moves = sign * np.append((one.close - one.open)[1:], 0) * np.where(is_right, 1, -1)
     actions = np.select([moves > 0, moves < 0], [LONG, SHORT]).astype(np.int32)
     return SplitResult("test", MarketData(market), SEPARATE, (Rows(0, 0, bars),), [actions], TradingOptions(), 0)
 
@@ -60,13 +62,15 @@ def test_a_leak_is_a_doubt_of_all_three_and_rules_out_an_edge(capsys):
     trained = foxrl.train("bars.parquet", QUICK | HINT)
     studied = foxrl.study("bars.parquet", "linear", {"device": "cpu", "study.folds": 2} | HINT)
     runs = trained, studied, foxrl.evaluate(trained.run_dir)
-    assert (studied.summary["study"]["p_value"], studied.summary["study"]["verdict"]) == (0.05, "no_evidence")
+    assert (studied.summary["study"]["p_value"], studied.summary["study"]["verdict"]) == (0.05, "doubtful")
     said = capsys.readouterr().out
     for run in runs:
-        assert codes(run) == ("lookahead", ["lookahead", "fragile", "implausible"])
+        assert codes(run) == ("doubtful", ["lookahead", "fragile", "implausible"])
         doubt = run.summary["doubts"][0]
         assert "'hint' gives away the future" in doubt["text"]
-        assert f"{run.summary['diagnosis']['headline']}.\n  Doubt (lookahead): {doubt['text']}" in said
+        headline, why = run.summary["diagnosis"]["headline"], run.summary["diagnosis"]["sentences"][0]
+        assert "but look-ahead or " in why
+        assert f"{headline}.\n  {why}\n  Doubt (lookahead): {doubt['text']}" in said
         page = html.unescape((run.run_dir / "report.html").read_text(encoding="utf-8"))
         assert doubt["text"] in page.partition('id="verdict"')[2].partition("</section>")[0]
 
@@ -74,7 +78,7 @@ def test_a_leak_is_a_doubt_of_all_three_and_rules_out_an_edge(capsys):
 def test_a_leak_is_a_doubt_though_nothing_is_earned(no_page):
     run = foxrl.train(leaking(), QUICK | HINT | {"train.epochs": 1, "env.fee": 0.5}, quiet=True)
     assert not run.summary["splits"]["test"]["trades"]
-    assert codes(run)[0] != "lookahead"
+    assert codes(run)[0] != "doubtful"
     assert codes(run)[1] == ["lookahead"]
 
 
@@ -98,7 +102,8 @@ def test_a_warning_of_the_reader_is_a_doubt_of_all_three(no_page):
 
 
 @pytest.mark.parametrize(
-    ("name", "strength", "code"), [("reversal", 4, "profit"), ("rough_noise", 100, "one_side"), ("noise", 1, None)]
+    ("name", "strength", "code"),
+    [("weak_reversal", 3, "profit"), ("reversal", 4, "doubtful"), ("rough_noise", 100, "one_side"), ("noise", 1, None)],
 )
 def test_train_and_evaluate_agree_on_the_same_bars(no_page, name, strength, code):
     make_market(name, 6000, strength=strength).bars.to_frame().to_parquet("bars.parquet")
@@ -124,13 +129,13 @@ def test_a_profit_that_is_the_markets_drift_is_not_one():
 @pytest.mark.parametrize(
     ("bars", "sign", "nulls", "p_value", "code"),
     [
-        (500, 1, [0.0] * 19, 0.05, "edge"),
-        (500, 1, [0.0] * 18, 1 / 19, "no_evidence"),
-        (500, 1, [0.0] * 18 + [0.1], 0.1, "no_evidence"),
-        (500, -1, [-1.0] * 19, 0.05, "no_evidence"),
-        (500, 0, [-0.1] * 19, 0.05, "no_evidence"),
-        (500, 0, [0.0] * 19, 1.0, "no_evidence"),
-        (500, 1, [], None, "no_evidence"),
+        (2000, 1, [0.0] * 19, 0.05, "edge"),
+        (2000, 1, [0.0] * 18, 1 / 19, "no_evidence"),
+        (2000, 1, [0.0] * 18 + [0.1], 0.1, "no_evidence"),
+        (2000, -1, [-1.0] * 19, 0.05, "no_evidence"),
+        (2000, 0, [-0.1] * 19, 0.05, "no_evidence"),
+        (2000, 0, [0.0] * 19, 1.0, "no_evidence"),
+        (2000, 1, [], None, "no_evidence"),
         (499, 1, [0.0] * 19, 0.05, "too_little_data"),
     ],
 )
@@ -141,10 +146,10 @@ def test_an_edge_needs_significance_and_a_profit(bars, sign, nulls, p_value, cod
 
 @pytest.mark.parametrize(
     ("kind", "code", "doubts"),
-    [("plain", "edge", []), ("warning", "edge", ["data"]), ("lookahead", "lookahead", ["lookahead"])],
+    [("plain", "edge", []), ("warning", "edge", ["data"]), ("lookahead", "doubtful", ["lookahead"])],
 )
 def test_a_notes_kind_decides_and_not_its_wording(kind, code, doubts):
-    verdict = judge(result(500, note=Note("Warning: it gives away the future.", kind)), ranking(0.1, [0.0] * 19))
+    verdict = judge(result(2000, note=Note("Warning: it gives away the future.", kind)), ranking(0.1, [0.0] * 19))
     assert verdict.code == code
     assert [doubt.code for doubt in verdict.doubts if doubt.code in ("data", "lookahead")] == doubts
 
@@ -160,15 +165,15 @@ def test_the_bars_are_not_blamed_for_too_few_nulls_or_for_a_run_that_diverged():
     def blames_the_bars(*arguments, **keywords):
         return "would reveal" in " ".join(judge(*arguments, **keywords).sentences)
 
-    few, losing = ranking(0.1, [0.0] * 3), result(500, -1)
-    assert not blames_the_bars(result(500), few)
+    few, losing = ranking(0.1, [0.0] * 3), result(2000, -1)
+    assert not blames_the_bars(result(2000), few)
     assert blames_the_bars(losing, few)
     assert not blames_the_bars(losing, explain=lambda verdict: verdict._replace(code="diverged"))
 
 
 @pytest.mark.parametrize(("low", "said"), [(-0.4, True), (0.1, False)])
 def test_a_profit_whose_interval_includes_zero_says_so(low, said):
-    test = result(500)
+    test = result(2000)
     test.sharpe_interval = low, 3.0
     verdict = judge(test)
     assert (verdict.code, "interval includes zero" in " ".join(verdict.sentences)) == ("profit", said)

@@ -54,7 +54,9 @@ def test_many_windows_on_a_backend_give_the_bits_of_each_on_the_host(series, rul
         plain = simulator.run(host, window, np.split(own, np.cumsum(bars_by_part(window))[:-1]), trading)
         np.testing.assert_array_equal(found.equity, plain.equity)
         assert found.trades == plain.trade_count > 0
-        np.testing.assert_equal(tuple(found), tuple(totals_of(plain, host, window, trading)))
+        np.testing.assert_equal(
+            tuple(found), tuple(totals_of(plain, host, window, trading)._replace(timed_by_bar=None))
+        )
         earned = np.zeros(len(plain.times))
         for symbol, part in enumerate(plain.parts):
             earned[np.searchsorted(plain.times, part.time)] += plain.stakes(symbol)[0]

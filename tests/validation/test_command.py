@@ -41,7 +41,7 @@ def assert_scored_as_reported(summary):
 
 
 def test_a_planted_edge_is_found(device, tmp_path, capsys):
-    data = as_file(make_market("reversal", 4000, strength=4).bars, tmp_path)
+    data = as_file(make_market("weak_reversal", 4000, strength=2.5).bars, tmp_path)
     sizes = ["train.epoch_steps=100", "study.folds=2", "study.seeds=1", "study.nulls=19"]
     assert main(["study", *QUICK, *sizes, data, f"device={device}", f"run_dir={tmp_path / 'run'}"]) == 0
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())

@@ -74,7 +74,16 @@ struct Backtest {
 // A backtest's totals at one time. `earned` and its part `timed` are shares of the equity before.
 struct Total {
     double equity, timed, earned;
+    double market;  // the sum of the symbols' returns
+    double owed;    // by the hedges of the symbols whose last bar this is
     i32 bars;
+};
+
+// A part after its last bar.
+struct Hedged {
+    double tilt;  // the weight that it held in that bar, less the hedge's
+    double owed;  // the sum of that over all its bars
+    i32 changes;  // how often the units held changed
 };
 
 struct TimingJob {
@@ -86,7 +95,7 @@ struct TimingJob {
     const double* equity;  // part after part, as are the next two
     const double* held;
     double* timed_out;
-    i32* changes_out;  // by part: how often the units held changed
+    Hedged* hedged_out;  // by part
     Total* totals_out;
     i32 part_count, parts_a_block, blocks_a_backtest;
 };

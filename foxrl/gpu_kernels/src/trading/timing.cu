@@ -2,7 +2,7 @@
 //
 // From each bar's profit it takes that of a hedge. The hedge is known before the bar, and over all bars it holds as
 // much as the strategy did. So a constant drift cancels, whatever the weights have to do with past returns or
-// volatility.
+// volatility. It does not know when a symbol will end: what it then still owes, it holds in the other symbols.
 #include "portfolio/records.cuh"
 
 // The position that a strategy with no opinion would hold: its own earlier ones, fitted as a constant weight plus a
@@ -49,6 +49,19 @@ struct Stake {
     // A fill at the very first close is paid for with the next bar.
     FOX_FN double earned(int t) const { return (equity(t) - (t > 1 ? equity(t - 1) : job.rules.cash)) * share(t); }
 
+    // What the hedge earns on a weight of one. It pays funding, or merely holding the side that collects it would count
+    // as timing.
+    FOX_FN double held_return(int t) const {
+        const Bar &before = job.market.bars[part.first + t - 1], &bar = job.market.bars[part.first + t];
+        const double start = job.rules.flat_overnight && before.ends_day ? bar.open : before.close;
+        return bar.close * (1.0 - costs_at(job.costs, job.market.costs, part.first + t).funding) / start - 1.0;
+    }
+
+    // The bars that would follow one that is not the first, if the symbol kept its pace to the backtest's end.
+    FOX_FN double expected_after(int t) const {
+        return (double)(backtest.times - 1 - time(t)) * t / (time(t) - time(0));
+    }
+
     // Its last bar up to a time; -1 if it has had none.
     FOX_FN int latest(int when) const {
         if (part.count == backtest.times) return when;
@@ -63,25 +76,22 @@ FOX_FN void time_part(const TimingJob& job, int index) {
     const Backtest backtest = job.backtests[part.backtest];
     const Stake stake = {job, backtest, part};
     Habit habit = {};
-    double owed = 0.0, usual = 0.0;
-    int changes = 0;
+    Hedged state = {};
+    double usual = 0.0;
     for (int t = 1; t < part.count; ++t) {
-        const Bar &before = job.market.bars[part.first + t - 1], &bar = job.market.bars[part.first + t];
+        const Bar& before = job.market.bars[part.first + t - 1];
         usual += (before.sigma - usual) / least(t, 256);
         const double sigma = most((double)before.sigma, 0.25 * usual);
         // What the hedge has fallen short of the strategy is made up over the later bars, most in the calm ones.
         const double calm = usual * usual / (sigma * sigma);
-        const double hedge = habit.weight(sigma) + owed * calm / (calm + (part.count - 1 - t));
-        const double start = job.rules.flat_overnight && before.ends_day ? bar.open : before.close;
-        // The hedge pays funding too, or merely holding the side that collects it would count as timing.
-        const double funding = costs_at(job.costs, job.market.costs, part.first + t).funding;
+        const double hedge = habit.weight(sigma) + state.owed * calm / (calm + stake.expected_after(t));
         const double held = stake.units(t) * before.close * stake.share(t);
-        changes += stake.units(t) != stake.units(t - 1);
-        job.timed_out[part.output + t] = stake.earned(t) - hedge * (bar.close * (1.0 - funding) / start - 1.0);
-        owed += held - hedge;
+        state.changes += stake.units(t) != stake.units(t - 1);
+        job.timed_out[part.output + t] = stake.earned(t) - hedge * stake.held_return(t);
+        state.tilt = held - hedge, state.owed += state.tilt;
         habit.add(sigma, held);
     }
-    job.changes_out[index] = changes;
+    job.hedged_out[index] = state;
 }
 
 // A thread a part.
@@ -107,7 +117,11 @@ FOX_FN void add_up_backtests(const TimingJob& job, int block) {
             total.equity += own.equity(t) - own.equity(0);
             if (own.time(t) == first + i) {
                 total.bars += 1;
-                if (t > 0) total.timed += job.timed_out[own.part.output + t], total.earned += own.earned(t);
+                if (t > 0) {
+                    total.timed += job.timed_out[own.part.output + t], total.earned += own.earned(t);
+                    total.market += own.held_return(t);
+                }
+                if (t == own.part.count - 1) total.owed += job.hedged_out[backtest.first_part + index].owed;
             }
             totals[i] = total;
         }
