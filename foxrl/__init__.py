@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from foxrl.errors import FoxrlError as FoxrlError
+from foxrl.errors import FoxrlWarning as FoxrlWarning
 from foxrl.store.interrupts import exit_on_ctrl_c_until_started
 from foxrl.version import __version__ as __version__
 
@@ -36,7 +37,7 @@ _HOMES = {
     "load_policy": "foxrl.live.loading",
     "load_run": "foxrl.results.run",
 }
-__all__ = sorted(["FoxrlError", *_HOMES])
+__all__ = sorted(["FoxrlError", "FoxrlWarning", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:

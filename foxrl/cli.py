@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -12,7 +13,7 @@ from types import ModuleType
 
 from foxrl.commands.arguments import Arguments
 from foxrl.commands.usage import COMMANDS, command_help, general_help
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, FoxrlWarning
 from foxrl.report.console import printable
 from foxrl.store.interrupts import came_of_ctrl_c, mark_started
 from foxrl.version import __version__
@@ -21,7 +22,8 @@ from foxrl.version import __version__
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its status: 0 done, 2 bad input, 128 + a signal's number if that stopped it."""
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with warnings.catch_warnings(action="ignore", category=FoxrlWarning):  # a command prints them itself
+            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except FoxrlError as error:
         return _refuse(str(error))

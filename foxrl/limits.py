@@ -14,6 +14,7 @@ from foxrl.errors import FoxrlError
 Fact = Literal[
     "path",  # made absolute, and taken as typed
     "text",  # taken as typed: Hydra's grammar would refuse or reinterpret brackets, commas, spaces, accents and `${`
+    "names",  # text, or a list of it, however much it looks like a number or a truth value
     "place",  # says where things are or run, so a resumed run may change it
     "length",  # says how long training goes on, so a resumed run may extend it
     "of_one_file",  # a run's value does not carry over to another file

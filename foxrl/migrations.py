@@ -23,6 +23,9 @@ Content = dict[str, Any]
 # Keys whose methods no longer exist, each with the value that asks for today's.
 RETIRED = {"data.corrections": True, "study.statistic": "timing", "train.min_validation_t": None}
 _RETIRED_VALUES = RETIRED | {"study.null": "pinned"}
+# Before format 4, these were the defaults, and bars were taken as data.literal takes them.
+_TRADING_3 = {"lot": 0.0, "margin_rate": 0.0, "funding": 0.0}
+_SERIES_3 = {"delays": [], "stated": {}, "venue": {"zone": None, "literal": True}}
 _GROUPS = ("drift", "slow", "fast", "relative", "network")
 # Places among the market's features.
 _RANGE, _VOLUME = 10, 11
@@ -32,7 +35,10 @@ _MAX_DELAY, _MEMORY_FLOATS, _COLUMN_FLOATS = 32, 15, 5
 def config(content: Content, warn: Callable[[str], None]) -> Content:
     """Upgrade a config.yaml, without its version. `warn` is told of each retired setting that it asked for."""
     upgraded: Content = {key: dict(value) if isinstance(value, dict) else value for key, value in content.items()}
-    if upgraded.pop("format_version", 2) >= 3:
+    if (version := upgraded.pop("format_version", 2)) < 4:
+        upgraded["data"] = upgraded.get("data", {}) | {"literal": True}
+        upgraded["env"] = _TRADING_3 | upgraded.get("env", {})
+    if version >= 3:
         return upgraded
     if "portfolio" not in content:  # format 1
         upgraded.setdefault("agent", {})["forecast"] = False
@@ -51,8 +57,22 @@ def record(content: Content) -> Content:
 
 
 def policy(content: Content) -> Content:
-    if content["format_version"] >= 3:
+    if (version := content["format_version"]) >= 4:
         return content
+    content = content if version == 3 else _policy_3(content)
+    return dict(_with_literal_bars(content), trading=_TRADING_3 | content["trading"])
+
+
+def _with_literal_bars(content: Any) -> Any:
+    """Upgrade each series, wherever in the content it is."""
+    if isinstance(content, list):
+        return [*map(_with_literal_bars, content)]
+    if not isinstance(content, dict):
+        return content
+    return _SERIES_3 | content if "times_ns" in content else {key: _with_literal_bars(x) for key, x in content.items()}
+
+
+def _policy_3(content: Content) -> Content:
     old, columns = _with_structs(content), len(content["feature_names"])
     lead_ins = [
         {
@@ -105,7 +125,7 @@ def shard(content: Content) -> Content:
     """Upgrade a study's shard. Before format 4 its scores were against another hedge."""
     if (version := content["format_version"]) >= 4:
         return content
-    content = content if version == 3 else _shard_3(content)
+    content = _with_literal_bars(content if version == 3 else _shard_3(content))
     return content | {"retired": {"study.statistic": "timing_3"} | content.get("retired", {})}
 
 
@@ -126,10 +146,13 @@ def live_state(content: Content, version: int, columns: int, delay: int) -> Cont
     """Upgrade one session's state: a file of `save_state`, or one of the accounts in a paper journal's state."""
     if version < 3:
         content = _live_state_3(content, columns, delay)
-    if version < 4 and (snapshot := content["totals"].get("snapshot")):
-        snapshot = snapshot | {"peak": snapshot["equity"], "is_closed_out": snapshot["equity"] <= 0}
+    if version >= 4:
+        return content
+    content = content | {"symbols": [x | {"position": {"started": True} | x["position"]} for x in content["symbols"]]}
+    if snapshot := content["totals"].get("snapshot"):
+        snapshot = snapshot | {"peak": snapshot["equity"], "interest": 0.0, "is_closed_out": snapshot["equity"] <= 0}
         content = content | {"totals": content["totals"] | {"snapshot": snapshot}}
-    return content
+    return dict(_with_literal_bars(content))
 
 
 def _live_state_3(content: Content, columns: int, delay: int) -> Content:

@@ -14,20 +14,21 @@ from foxrl.data.bars import Bars, Note
 from foxrl.data.calendar import iso_time
 from foxrl.data.cutoffs import end_before
 from foxrl.data.leaks import find_leaks, period_end_notes
-from foxrl.data.load import load_bars
+from foxrl.data.load import load_bars, warn_of
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import Window, whole_window
 from foxrl.data.synthetic import make_market, market_label
-from foxrl.errors import FoxrlError, PeriodError
+from foxrl.errors import FoxrlError, PeriodError, warn
 from foxrl.gpu_kernels.devices import Device
 from foxrl.report.console import Console
 from foxrl.sim.backtest import bars_to_trade
 from foxrl.sim.costs import MORE_CASH, check_costs, unaffordable
+from foxrl.sim.instruments import UNFUNDED, kind_of
 from foxrl.sim.portfolio import check_same_closes
 from foxrl.store.folder import RECORD
 from foxrl.store.growth import without_later_rows
 from foxrl.validation.design import Dataset
-from foxrl.wording import counted
+from foxrl.wording import counted, some_of
 
 
 def read_bars(config: Config, data: Any = None) -> Bars:
@@ -86,7 +87,9 @@ def _read(config: Config, data: Any, end: Any) -> Bars:
     if market_label(options.name) is None:
         raise FoxrlError(f"The config's data.name={options.name} names no bars. Give data.path=FILE.")
     bars = make_market(options.name, options.bars, options.seed).bars
-    if reading:
+    if reading.keys() == {"literal"}:
+        bars = load_bars(bars, **reading)
+    elif reading:
         changed = load_bars(bars.to_frame(), **{"features": list(bars.feature_names), **reading})
         bars = dataclasses.replace(changed, source=bars.source, remarks=bars.remarks + changed.remarks)
     check_costs(config.env, bars.series, bars.feature_names)
@@ -119,6 +122,9 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     share, sentence = unaffordable(bars.series, bars.feature_names, config.env)
     if share == 1:
         raise FoxrlError(f"{sentence} {MORE_CASH}")
+    if share:
+        warn(f"{sentence} {MORE_CASH}")
+    warn_of(bars.noting(*notes))
     return bars.noting(*notes, *[Note(f"Warning: {sentence} {MORE_CASH}")] * (share > 0))
 
 
@@ -139,5 +145,8 @@ def introduce(console: Console, config: Config, bars: Bars, device: Device, hint
     for note in bars.notes:
         console.say(f"  {note}")
     console.say(f"costs: {config.env.describe_costs()}")
+    for kind in UNFUNDED:
+        if names := [one.symbol for one in bars.series if kind_of(config.env, one) == kind]:
+            console.say(f"  env.kind is {kind} for {some_of(names)}, so no borrow or margin interest is paid there.")
     if hint and len(bars.series) > 1 and not config.portfolio.shared:
         console.say("hint: each symbol has an account of its own. portfolio=shared trades them as one, sized by risk.")

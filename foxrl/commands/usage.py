@@ -23,7 +23,10 @@ _RUN = ("run_dir", "resume", "tries", "strategy", "features", "data", "seed", "d
 _TRAINING = ("reward", "agent", "train", "experiment")
 _COSTS = tuple(
     f"env.{name}"
-    for name in ("fee", "maker_fee", "slippage", "borrow_rate", "commission", "margin_rate", "funding", "impact")
+    for name in (
+        *("fee", "maker_fee", "slippage", "borrow_rate", "commission", "margin_rate", "cash_rate", "funding", "impact"),
+        *("kind", "multiplier", "lot"),
+    )
 )
 # Each is the function of its name, in the module of its name.
 COMMANDS = {

@@ -4,6 +4,7 @@ The file is read as data. Hydra is not handed it, since a `hydra.searchpath` in 
 """
 
 import dataclasses
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,14 @@ from omegaconf.errors import OmegaConfBaseException
 from foxrl.conf_folder import CONF
 from foxrl.config.schema import FROM_FILE, Config, Warn
 from foxrl.errors import FoxrlError
+from foxrl.limits import keys_with
 from foxrl.sim.options import REWARDS
 
 GROUPS = ("data", "portfolio", "reward")
 SUFFIXES = (".yaml", ".yml")
 # Only a config that foxrl wrote has all of these. They were that command's, and are not the next one's.
 _OF_ONE_COMMAND = {"run_dir", "resume", "run", "format"}
+_AS_TYPED = keys_with(Config, "path", "text", "names")
 _IMPLIED = ("_self_", "config", "foxrl_schema")
 
 
@@ -87,12 +90,36 @@ def _load(path: Path) -> dict[Any, Any]:
     if not path.is_file():
         raise FoxrlError(f"There is no file {path}. Name a YAML file of settings, such as a run's config.yaml.")
     try:
-        content = OmegaConf.to_container(OmegaConf.load(path), resolve=False)
+        content = OmegaConf.to_container(
+            OmegaConf.load(io.StringIO(_with_text_quoted(path.read_text(encoding="utf-8")))), resolve=False
+        )
     except (OSError, UnicodeError, RecursionError, AssertionError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise FoxrlError(f"{path} cannot be read as YAML ({' '.join(str(error).split())}). Mend it.") from None
     if not isinstance(content, dict):
         raise FoxrlError(f"{path} does not map keys to values. Write settings such as `train: {{epochs: 5}}`.")
     return content
+
+
+def _with_text_quoted(text: str) -> str:
+    """Quote every key, and the values that are text. YAML would read ON as true, 0700 as 448 and -5:00 as -300."""
+
+    def quote(node: yaml.Node) -> None:
+        if isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":merge"):
+            node.tag, node.style = "tag:yaml.org,2002:str", '"'
+
+    def visit(node: yaml.Node, key: str) -> None:
+        if isinstance(node, yaml.MappingNode):
+            for name, value in node.value:
+                quote(name)
+                visit(value, key if name.value == "<<" else f"{key}.{name.value}".lstrip("."))
+        elif key in _AS_TYPED and not node.tag.endswith(":null"):
+            for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+                quote(item)
+
+    if (document := yaml.compose(text, yaml.SafeLoader)) is None:
+        return text
+    visit(document, "")
+    return str(yaml.serialize(document))
 
 
 def flat_settings(content: Mapping[Any, Any]) -> dict[str, Any]:

@@ -38,7 +38,8 @@ Uses = Callable[[str], bool]
 
 PATH_KEYS, TEXT_KEYS = keys_with(Config, "path"), [*keys_with(Config, "path", "text"), "experiment"]
 # Hydra's grammar has no way to write every symbol as a dict's key, so these may also be JSON in quotes.
-_COSTS = [f"env.{name}" for name in Config().env.costs]
+_COSTS = [f"env.{name}" for name in Config().env.terms]
+_NAME_LISTS = keys_with(Config, "names")
 NAMING_BARS = ("data", "data.path")
 _SET_BY_GROUP = ("data.name", "portfolio.name", "reward.name")
 _IN_GRID = "study.grid."
@@ -132,7 +133,7 @@ def _check_in_file(override: str, path: Path) -> None:
 
 
 def _config_of(overrides: Sequence[str]) -> Config:
-    config = _compose([override for override in overrides if key_of(override) not in TEXT_KEYS])
+    config = _compose([_with_names_quoted(override) for override in overrides if key_of(override) not in TEXT_KEYS])
     for override in overrides:
         if (key := key_of(override)) in TEXT_KEYS:
             config.set(key, _as_text(override))
@@ -145,6 +146,14 @@ def _config_of(overrides: Sequence[str]) -> Config:
         config.data.name = FROM_FILE
     config.check()
     return config
+
+
+def _with_names_quoted(override: str) -> str:
+    """Quote the words of a list of names, of which Hydra would read TRUE, NAN or 1E3 as other than text."""
+    key, _, value = override.partition("=")
+    if key_of(override) not in _NAME_LISTS or re.search(r"['\"$]", value):
+        return override
+    return f"{key}=" + re.sub(r"(?<=[\[,])\s*([\w.+-]+)\s*(?=[\],])", r"'\1'", value, flags=re.ASCII)
 
 
 def _by_symbol(key: str, text: str) -> Any:

@@ -22,6 +22,7 @@ from foxrl.sim.options import RewardOptions, TradingOptions
 
 # `data.name` of bars that came from `data.path`, and of bars that were handed over in Python.
 FROM_FILE, FROM_PYTHON = "file", "python"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # Is told of each retired setting in a stored config.
 Warn = Callable[[str], None]
 
@@ -76,9 +77,9 @@ class StudyOptions:
 class PaperOptions:
     """What one call of `foxrl paper` is told of some symbols' new bars."""
 
-    accept: list[str] = setting([], None)
+    accept: list[str] = setting([], None, "names")
     split: Any = None
-    ended: list[str] = setting([], None)
+    ended: list[str] = setting([], None, "names")
 
 
 @dataclass
@@ -159,7 +160,7 @@ class Config:
     @staticmethod
     def read(path: Path, warn: Warn = lambda text: None) -> "Config":
         try:
-            return Config.from_dict(yaml.safe_load(path.read_text(encoding="utf-8")), path, warn)
+            return Config.from_dict(yaml.load(path.read_text(encoding="utf-8"), _LOADER), path, warn)
         except (OSError, UnicodeError, yaml.YAMLError, TypeError, AttributeError) as error:
             cause = str(error).splitlines()[0]
             raise FoxrlError(f"{path} cannot be read as a foxrl config ({cause}). Restore it from a copy.") from None

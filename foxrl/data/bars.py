@@ -2,7 +2,7 @@
 
 import datetime
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -24,6 +24,13 @@ Kind = Literal["plain", "warning", "unfinished", "lookahead", "cut"]
 
 PRICES = ("open", "high", "low", "close")
 FRAME_COLUMNS = ("symbol", "time", *PRICES, "volume")
+# What a source may state of each bar, under the names that `Bars.to_frame` gives them:
+FACTOR = "price_factor"  # the adjusted price over the one that was traded
+FUNDING = "settled_funding"  # the share of its value that a long pays at the close
+SPREAD = "quoted_half_spread"  # as a share of the price
+MULTIPLIER = "multiplier"  # a contract's value over its price
+# Each with its value where nothing is stated.
+STATED = {FACTOR: 1.0, FUNDING: 0.0, SPREAD: 0.0, MULTIPLIER: 1.0}
 
 
 class Stretch(NamedTuple):
@@ -59,6 +66,16 @@ class BarTiming(NamedTuple):
     resampled: bool = False
 
 
+class Venue(NamedTuple):
+    """What the source shows of a symbol's market."""
+
+    kind: str | None = None  # as env.kind
+    zone: datetime.tzinfo | None = None  # of its clock, if the times are UTC
+    day_start_ns: int = 0  # on that clock, from the midnight of the day's date
+    delisted: bool = False  # its last close has a delisting return in it
+    literal: bool = False  # data.literal
+
+
 class Delay(NamedTuple):
     """A feature under data.lag: how late it is published, and its values as the source dates them."""
 
@@ -78,13 +95,15 @@ class Series:
     high: Floats
     low: Floats
     close: Floats
-    volume: Floats  # 0 where unknown
+    volume: Floats  # in units of the adjusted price; 0 where unknown
     features: Floats  # [bars, len(Bars.feature_names)], finite
     unadjusted_close: Floats | None = None  # the file's close; None if nothing was adjusted
     # For daily or longer bars that were put on their dates: how long after `time` this symbol's own day begins. Of two
     # bars with one time, the one with the larger offset closes later.
     day_offset_ns: int = field(default=0, kw_only=True)
     delays: tuple[Delay, ...] = field(default=(), kw_only=True)
+    stated: Mapping[str, Floats] = field(default_factory=dict, kw_only=True)  # those of STATED that the source has
+    venue: Venue = field(default=Venue(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -93,6 +112,7 @@ class Series:
         """A run of bars that shares this series' memory."""
         if not isinstance(rows, slice) or (rows.step or 1) < 0:
             raise TypeError("A Series takes a forward slice, as in series[10:20]; for one value, use series.close[10].")
+        loses_end = self.venue.delisted and len(self) - 1 not in range(len(self))[rows]
         return Series(
             self.symbol,
             self.time[rows],
@@ -105,7 +125,13 @@ class Series:
             None if self.unadjusted_close is None else self.unadjusted_close[rows],
             day_offset_ns=self.day_offset_ns,
             delays=self.delays,
+            stated={name: values[rows] for name, values in self.stated.items()},
+            venue=self.venue._replace(delisted=False) if loses_end else self.venue,
         )
+
+    def column(self, name: str) -> Floats:
+        """Give one of STATED for each bar."""
+        return self.stated[name] if name in self.stated else np.full(len(self), STATED[name])
 
     def __repr__(self) -> str:
         return f"Series({self.symbol}: {len(self):,} bars{_span((self,), zoned=False)})"
@@ -155,7 +181,7 @@ class Bars:
         return float(np.median([by_times(calendar.nanoseconds(series.time).tobytes()) for series in measurable]))
 
     def to_frame(self) -> "pd.DataFrame":
-        """A long table, symbol after symbol: symbol, time, open, high, low, close, volume, then the features."""
+        """A long table, symbol after symbol: symbol, time, open, high, low, close, volume, the features, and STATED."""
         import pandas as pd
 
         times = pd.DatetimeIndex(np.concatenate([series.time for series in self.series]))
@@ -167,10 +193,13 @@ class Bars:
             columns[name] = np.concatenate([getattr(series, name) for series in self.series])
         for index, name in enumerate(self.feature_names):
             columns.setdefault(name, np.concatenate([series.features[:, index] for series in self.series]))
+        for name in STATED:
+            if any(name in series.stated for series in self.series):
+                columns.setdefault(name, np.concatenate([series.column(name) for series in self.series]))
         return pd.DataFrame(columns)
 
     def digest(self) -> str:
-        """SHA-256 of the times, prices, volumes and features.
+        """SHA-256 of the times, prices, volumes, features and what else is stated.
 
         The symbols' names and their order are left out, because both may come from the names of files.
         """
@@ -180,7 +209,8 @@ class Bars:
 def _digest(series: Series) -> bytes:
     sha = hashlib.sha256(np.array(series.features.shape, dtype="<i8").data)
     sha.update(np.ascontiguousarray(calendar.nanoseconds(series.time), dtype="<i8").data)
-    for values in (series.open, series.high, series.low, series.close, series.volume, series.features):
+    stated = [values for name, values in sorted(series.stated.items()) if (values != STATED[name]).any()]
+    for values in (series.open, series.high, series.low, series.close, series.volume, series.features, *stated):
         # Adding zero turns -0.0 into 0.0, a difference that some formats keep and others lose.
         sha.update(np.ascontiguousarray(values + 0.0, dtype="<f8").ravel().data)
     return sha.digest()

@@ -22,7 +22,8 @@ _UNCERTAIN = pd.Timedelta(days=2)
 def times_before(bars: Bars, options: ReadOptions, key: str, date: Any) -> int:
     """How many of the bars' times come before the date that this key gives."""
     label = "start" if options.resample else options.label  # a resampled bar is named by its start
-    settings = check_options({"timezone": options.timezone, "day_starts": options.day_starts, "label": label})
+    zone = options.timezone or (None if options.literal else bars.timing.zone)
+    settings = check_options({"timezone": zone, "day_starts": options.day_starts, "label": label})
     later = in_period(nanoseconds(timeline(bars.series)), bars.zoned, replace(settings, start=parse_bound(key, date)))
     return int(np.count_nonzero(~later))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypedDict, Unpack, overload
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import FRAME_COLUMNS, PRICES, Bars, Floats, Integers, Note, Series, time_span
+from foxrl.data.bars import FRAME_COLUMNS, PRICES, STATED, Bars, Floats, Integers, Note, Series, time_span
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, iso_time, nanoseconds
 from foxrl.data.load import load_bars
 from foxrl.data.reading.notes import Notes, listing
@@ -123,7 +123,7 @@ def _of_frame(frame: pd.DataFrame) -> tuple[Bars, list[np.ndarray]]:
     if frame.empty or not pd.api.types.is_datetime64_any_dtype(frame["time"]) or frame["symbol"].isna().any():
         raise FoxrlError(f"join_bars needs rows that each have a symbol and a time that is a datetime. {remedy}")
     times = pd.DatetimeIndex(frame["time"]).as_unit("ns")
-    extra = frame.drop(columns=list(FRAME_COLUMNS)).select_dtypes(["number", "bool"])
+    extra = frame.drop(columns=[*FRAME_COLUMNS, *STATED], errors="ignore").select_dtypes(["number", "bool"])
     stamps, values = times.to_numpy("datetime64[ns]"), extra.to_numpy(np.float64)
     columns = [frame[name].to_numpy(np.float64) for name in (*PRICES, "volume")]
     groups = {symbol: np.asarray(rows) for symbol, rows in frame.groupby("symbol", observed=True).indices.items()}
@@ -184,7 +184,7 @@ def _computed(source: Bars, one: Series, settings: Settings, features: Features 
     known = nanoseconds(one.time)
     if settings.resample:
         one, known = _longer_bars(one, source.source, settings)
-    frame = dataclasses.replace(source, series=(one,)).to_frame()
+    frame = dataclasses.replace(source, series=(dataclasses.replace(one, stated={}),)).to_frame()
     if features is None:
         table = frame.drop(columns=["symbol", "time"]).add_suffix(f"_{suffix}")
     else:
@@ -215,6 +215,7 @@ def _longer_bars(one: Series, source: str, settings: Settings) -> tuple[Series, 
     That is the bar that reaches the end of the period, or else the first of a later one. Whether a Friday is its week's
     last bar shows only afterwards, and must not be used.
     """
+    settings = dataclasses.replace(settings, zone=settings.zone or one.venue.zone)
     assert settings.resample
     time = nanoseconds(one.time)
     day_start, labelled_by_end = day_rules(time, settings)

@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from foxrl.data import audit
-from foxrl.data.bars import Bars, Series, time_span
+from foxrl.data.bars import Bars, Series, Venue, time_span
 from foxrl.data.calendar import HOUR_NS, nanoseconds
+from foxrl.data.events import with_delisting, with_events
 from foxrl.data.lags import lagged
 from foxrl.data.reading.files import Budget, read_files
 from foxrl.data.reading.formats import read_tables
@@ -25,7 +26,7 @@ from foxrl.data.reading.series import assemble, empty_values, fill_features, fin
 from foxrl.data.reading.settings import Settings, check_options, check_symbols, is_wanted
 from foxrl.data.reading.symbols import group_by_symbol, split_blocks
 from foxrl.data.reading.table import Table
-from foxrl.errors import FoxrlError, MissingFeatureError
+from foxrl.errors import FoxrlError, MissingFeatureError, warn
 
 
 def load_bars(source: str | os.PathLike[str] | pd.DataFrame | Bars, **options: Any) -> Bars:
@@ -70,21 +71,35 @@ def load_bars(source: str | os.PathLike[str] | pd.DataFrame | Bars, **options: A
     del pieces
     share_dates(by_symbol, settings, notes)
     series, empty, outliers = [], [], audit.Outliers()
-    for symbol in sorted(by_symbol):
-        assembled = assemble(symbol, by_symbol.pop(symbol), settings, notes)
+    waiting = [assemble(symbol, by_symbol.pop(symbol), settings, notes) for symbol in sorted(by_symbol)]
+    waiting = with_events(waiting, settings, findings.prices_are_traded, notes)[::-1]
+    while waiting:
+        assembled = waiting.pop()
         audit.check_series(assembled, settings, outliers, notes)
         empty += empty_values(assembled.series, settings.features)
-        filled = fill_features(assembled.series, settings.features, assembled.label, zoned, notes)
+        filled = fill_features(with_delisting(assembled, notes), settings.features, assembled.label, zoned, notes)
         finished = finish(filled, label, settings, findings.feature_roles, notes)
         series.append(_published(finished, settings.features, settings, notes))
-    if zoned and settings.resample and settings.resample.length_ns > HOUR_NS and settings.zone is None:
+    zones = {str(one.venue.zone): one.venue.zone for one in series}
+    if len(zones) == 1:
+        settings = dataclasses.replace(settings, zone=settings.zone or series[0].venue.zone)
+    on_utc = zoned and settings.zone is None and "None" in zones
+    if on_utc and settings.resample and settings.resample.length_ns > HOUR_NS:
         notes.say("Resampled periods begin on the UTC clock; data.timezone= makes them begin on the market's.")
-    if zoned and settings.day_start_ns and settings.zone is None:
+    if on_utc and settings.day_start_ns:
         notes.say("data.day_starts is a time on the UTC clock; data.timezone= makes it one on the market's.")
     outliers.report(notes)
     audit.check_together(series, findings.symbols, notes)
     bars = Bars(tuple(series), settings.features, zoned, label, notes.remarks(label), findings.columns)
+    warn_of(bars)
     return dataclasses.replace(bars, timing=timing_of(settings), empty_values=tuple(empty))
+
+
+def warn_of(bars: Bars) -> None:
+    """Give a Python caller the bars' doubts as warnings. A command prints them among its notes."""
+    for note in bars.remarks:
+        if note.kind in ("warning", "lookahead"):
+            warn(f"{bars.source}: {note.text.removeprefix('Warning: ')}")
 
 
 def _published(series: Series, names: tuple[str, ...], settings: Settings, notes: Notes) -> Series:
@@ -195,6 +210,8 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
             notes.count("Bars left out by data.start and data.end", len(one) - len(rows), one.symbol, "cut")
             if len(rows):
                 one = one[rows[0] : rows[-1] + 1]
+                if settings.literal:
+                    one = dataclasses.replace(one, stated={}, venue=Venue(literal=True))
                 delays = [
                     own._replace(column=positions.index(own.column)) for own in one.delays if own.column in positions
                 ]

@@ -5,7 +5,20 @@ from typing import Any
 
 from foxrl.limits import setting
 
-ROLES = ("symbol", "date", "time", "open", "high", "low", "close", "adj_close", "volume")
+_BAR_ROLES = ("symbol", "date", "time", "open", "high", "low", "close", "adj_close", "volume")
+# Columns that state something of the bars' money.
+STATING_ROLES = (
+    "dividend",
+    "split",
+    "delisting",
+    "contract",
+    "unadjusted_close",
+    "multiplier",
+    "funding",
+    "bid",
+    "ask",
+)
+ROLES = (*_BAR_ROLES, *STATING_ROLES)
 
 
 @dataclass
@@ -13,7 +26,7 @@ class ReadOptions:
     """The reader's options. Each field is a `data.*` key and a keyword of `load_bars`; docs/data.md describes them."""
 
     # The user's own columns, handed to the agent.
-    features: list[str] = setting([], None)
+    features: list[str] = setting([], None, "names")
     # Feature -> its delay of publication, such as 45d.
     lag: Any = None
     # Role -> column name, position from 1, or False for "there is none". Every role is listed because Hydra refuses
@@ -24,16 +37,18 @@ class ReadOptions:
     # point or comma.
     decimal: str | None = setting(None, None, "of_one_file")
     # The zone of times that carry none, and the zone in which days begin for resample, start and end.
-    timezone: str | None = None
+    timezone: str | None = setting(None, None, "names")
     # A longer bar, such as 15min, 1h, 1d, 1w or 1mo.
     resample: str | None = None
     # The first and last period kept, both included: 2020, 2020-06, 2020-06-30 or a time.
     start: Any = setting(None, None, "period")
     end: Any = setting(None, None, "period")
     # The symbols kept; all of them if empty.
-    symbols: list[str] = setting([], None, "of_one_file")
-    # Whether an adjusted close rescales the four prices.
+    symbols: list[str] = setting([], None, "names", "of_one_file")
+    # Whether splits, dividends and rolls rescale the four prices.
     adjust: bool = True
+    # Whether to take the bars at face value: on the UTC clock, and with nothing used but an adjusted close.
+    literal: bool = False
     # Differing rows for one symbol and time: refuse, first or last.
     duplicates: str = setting("refuse", None, "of_one_file")
     # Rows that are unreadable or impossible: refuse or drop.

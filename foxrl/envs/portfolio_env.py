@@ -11,14 +11,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Bars, Floats
-from foxrl.data.synthetic import make_market
 from foxrl.envs.bounds import market_ranges
 from foxrl.envs.env import keep_labels_unconverted
-from foxrl.envs.stepper import check_keyword
+from foxrl.envs.stepper import check_keyword, env_bars
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.limits import Number, whole
-from foxrl.sim.backtest import bars_to_trade
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 from foxrl.sim.panel import Schedule
@@ -86,7 +84,7 @@ class PortfolioEnv(gymnasium.Env[Vector, Vector]):
         if render_mode is not None:
             raise FoxrlError("The portfolio's env does not render. Leave render_mode out.")
         trading = portfolio_options(**options)
-        bars = bars_to_trade(make_market("synthetic").bars if data is None else data, trading)
+        bars = env_bars(data, trading)
         check_same_closes(bars.series, trading)
         self.symbols = _checked_symbols(bars, symbols)
         self._market = MarketData(bars, Inputs.CROSS_SECTION)

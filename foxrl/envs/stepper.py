@@ -6,17 +6,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from foxrl.data.bars import Bars
+from foxrl.data.leaks import find_leaks
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
 from foxrl.envs.bounds import observation_space
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, warn
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import COMPONENTS, WARMUP, blocks_for, record
 from foxrl.limits import Number, whole
-from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.backtest import warned_bars
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
-from foxrl.sim.options import reward_options, trading_options
+from foxrl.sim.options import TradingOptions, reward_options, trading_options
 from foxrl.sim.portfolio import check_same_closes
 from foxrl.sim.rules import reward_record, simulation
 
@@ -24,6 +26,14 @@ from foxrl.sim.rules import reward_record, simulation
 def check_keyword(name: str, value: Any, limit: Number) -> None:
     if not limit.allows(value):
         raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
+
+
+def env_bars(data: Any, trading: TradingOptions) -> Bars:
+    """Read an env's bars, by default the synthetic market's, and warn of columns that give away the future."""
+    bars = warned_bars(make_market("synthetic").bars if data is None else data, trading)
+    for leak in find_leaks(bars, whole_window(bars.series)):
+        warn(f"{leak} So the results may be unreal.")
+    return bars
 
 
 class Stepper:
@@ -41,7 +51,7 @@ class Stepper:
         rewards = reward_options(reward)
         check_keyword("num_envs", envs, whole(1))
         check_keyword("episode_bars", 1 if episode_bars is None else episode_bars, whole(1))
-        self.bars = bars_to_trade(make_market("synthetic").bars if data is None else data, self.options)
+        self.bars = env_bars(data, self.options)
         if inputs == Inputs.CROSS_SECTION:
             check_same_closes(self.bars.series, self.options)
         self.backend = backend = choose_backend(device)[0]

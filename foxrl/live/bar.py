@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import PRICES, Bars, Series
+from foxrl.data.bars import PRICES, Bars, Floats, Series
 from foxrl.data.load import load_bars
 from foxrl.data.reading.rows import ROUNDING, outside_range
-from foxrl.data.reading.vocabulary import key, meaning
+from foxrl.data.reading.stated import STATED_LIMITS, kind_shown
+from foxrl.data.reading.vocabulary import STATED_BY_ROLE, hint_of, key, meaning
 from foxrl.errors import FoxrlError
 from foxrl.live.guards import check_zone
 from foxrl.sim.series import first_columns, from_table
@@ -55,7 +56,26 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
     own = [finite_number(fields[name], f"The bar's feature {name!r}") for name in features]
     symbol = str(fields[roles["symbol"]]) if "symbol" in roles else ""
     time = stored.hours.stamp(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned))
-    return from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
+    series = from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
+    if stated := _stated(fields):
+        return replace(series, stated=stated, venue=series.venue._replace(kind=kind_shown(stated)))
+    return series
+
+
+def _stated(fields: Mapping[Any, Any]) -> dict[str, Floats]:
+    """Give what the bar states beside its prices, as a file's columns would. An empty field states nothing."""
+    found = {
+        role: finite_number(value, f"The bar's {name}")
+        for name, value in fields.items()
+        if (role := hint_of(str(name))) in (*STATED_BY_ROLE, "bid", "ask") and not pd.isna(value)
+    }
+    if found.keys() >= {"bid", "ask"} and 0 < found["bid"] <= found["ask"]:
+        found.setdefault("half_spread", (found["ask"] - found["bid"]) / (found["ask"] + found["bid"]))
+    stated = {name: found[role] for role, name in STATED_BY_ROLE.items() if role in found}
+    for name, value in stated.items():
+        if not STATED_LIMITS[name].allows(value):
+            raise FoxrlError(f"The bar's {name} is {value:g}. Give {STATED_LIMITS[name]}.")
+    return {name: np.array([value]) for name, value in stated.items()}
 
 
 def read_bars(bars: Any, stored: StoredPolicy, known: Sequence[str]) -> dict[str, Series]:
@@ -80,7 +100,7 @@ def read_history(bars: Any, stored: StoredPolicy) -> Bars:
     """Read Bars, a path or a DataFrame for a warm-up, with the policy's features alone."""
     # So that they get the times that `read_bar` would give them.
     zone = None if isinstance(bars, Bars) or stored.hours.date_zone == "UTC" else stored.hours.date_zone
-    read = load_bars(bars, features=list(stored.columns), timezone=zone)
+    read = load_bars(bars, features=list(stored.columns), timezone=zone, literal=stored.lead_ins[0].venue.literal)
     check_zone(stored, read)
     return first_columns(read, len(stored.columns))
 

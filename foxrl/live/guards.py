@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import PRICES, Bars, Floats, Series
+from foxrl.data.bars import FACTOR, PRICES, Bars, Floats, Series
 from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, iso_time, nanoseconds
+from foxrl.data.clock import day_clock
 from foxrl.errors import FoxrlError
 from foxrl.live.state import SymbolState
 from foxrl.sim.series import HISTORY
@@ -120,7 +121,9 @@ def after_split(state: SymbolState, ratio: float) -> SymbolState:
     position["account"]["target"] /= ratio
     if "wanted" in (position.dtype.names or ()):  # a portfolio's order is in units
         position["wanted"] *= ratio
-    return state._replace(history=replace(history, volume=history.volume * ratio, **prices), position=position)
+    stated = history.stated if history.venue.literal else {**history.stated, FACTOR: history.column(FACTOR) / ratio}
+    history = replace(history, volume=history.volume * ratio, stated=stated, **prices)
+    return state._replace(history=history, position=position)
 
 
 def has_hole(stored: StoredPolicy, history: Series) -> bool:
@@ -155,13 +158,13 @@ def closes_day(stored: StoredPolicy, series: Series, declared: bool | None = Non
     if not stored.trading.flat_overnight or declared is not None:
         return stored.trading.flat_overnight and bool(declared)
     known = known_event(stored.events, series)
-    return bool(stored.hours.ends_day(series.time[-1:])[0] if known is None else known["ends_day"])
+    return bool(stored.hours.ends_day(series[-1:])[0] if known is None else known["ends_day"])
 
 
 def overnight_warning(stored: StoredPolicy, held: Sequence[tuple[Series, float]]) -> str | None:
     """Warn if units that were held at the bar before the last went into another date despite env.flat_overnight."""
     for history, units in held if stored.trading.flat_overnight else ():
-        if units and np.diff(nanoseconds(history.time[-2:]) // DAY_NS).any():
+        if units and np.diff(day_clock(history.time[-2:], history.venue) // DAY_NS).any():
             return (
                 f"A position{_of(history, 'in')} was held overnight despite env.flat_overnight: the day ended with the "
                 f"bar at {iso_time(history.time[-2], stored.zoned)}. If a day ends at another time than in training, "
@@ -229,7 +232,9 @@ def adjusted_warnings(series: Sequence[Series]) -> list[str]:
         f"{one.symbol}'s prices and units are adjusted ones: its last close is {one.close[-1]:.8g}, where the file "
         f"quotes {quoted:.8g}. For an order, multiply prices and divide units by {quoted / one.close[-1]:.6g}."
         for one in series
-        if one.unadjusted_close is not None and not math.isclose(quoted := one.unadjusted_close[-1], one.close[-1])
+        if one.venue.literal
+        and one.unadjusted_close is not None
+        and not math.isclose(quoted := one.unadjusted_close[-1], one.close[-1])
     ]
 
 

@@ -75,7 +75,7 @@ class PortfolioSession(Session[PortfolioDecision]):
         fields = [("account", DTYPES["Account"]), ("wanted", "f8"), ("waits", "i4"), ("started", "?")]
         position = np.zeros((), [*fields, ("weights", "f8", (delay,)), ("memory", memory)])
         position["weights"] = np.nan
-        return position, np.array((cash, (cash, 0, 0, cash, False)), TOTALS)
+        return position, np.array((cash, (cash, 0, 0, cash, 0, False)), TOTALS)
 
     def _has_order(self, position: Record) -> bool:
         return bool(position["waits"] and position["wanted"])

@@ -11,11 +11,12 @@ from foxrl.agents.policy import AccountState
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Rows
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.records import DTYPES, Record
+from foxrl.gpu_kernels.records import DTYPES, WARP, Record
 from foxrl.live.decision import Fill, PortfolioDecision
 from foxrl.live.guards import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT, check_fill_price, has_hole, is_short
 from foxrl.live.session import Arrival, Report
 from foxrl.live.state import State
+from foxrl.sim.instruments import Quoting, quoting, traded_units
 from foxrl.sim.market import MarketData
 from foxrl.sim.portfolio import SharedAccount
 from foxrl.sim.series import complete
@@ -43,6 +44,7 @@ class Step:
         self._kept = np.array([one.position for one in symbols], symbols[0].position.dtype)
         self._market = market = stored.market([one.history for one in symbols], self._present.tolist(), states)
         self._rows, self._bars = market.starts[1:] - 1, market.bars.read()
+        self._quoting = _last_quoting(stored, market)
         events = {name: known_event(stored.events, bar) for name, bar in arrival.bars.items()}
         last = [name for name, event in events.items() if event is not None and event["ends_symbol"]]
         self._ended = self._bars["ends_early"][self._rows] = np.isin(names, [*arrival.ended, *last])
@@ -119,11 +121,17 @@ class Step:
     def _fills(self, account: SharedAccount) -> list[Fill]:
         by_bar, by_ruin = (account.buffers[name].read() for name in ("fills_out", "ruin_fills_out"))
         pairs = zip(self._names, np.column_stack([by_bar[self._rows], by_ruin]).tolist(), strict=True)
-        return [Fill(name, units, price) for name, own in pairs for units, price, _ in own if units]
+        return [
+            Fill(name, float(traded_units(units, per_unit)), float(price * per_price))
+            for (name, own), per_unit, per_price in zip(pairs, *self._quoting, strict=True)
+            for units, price, _ in own
+            if units
+        ]
 
     def _apply_report(self, account: SharedAccount, report: Report) -> None:
         """Let the bars pass with the broker's fills in place of simulated ones. Its positions are never changed."""
-        closes, before = self._bars["close"][self._rows], self._kept["account"]["units"]
+        account.module.launch("open_reported", account.arguments, 1, WARP)
+        closes, before = self._bars["close"][self._rows], account.buffers["positions"].read()["account"]["units"].copy()
         account.book(self._reported_fills(report, before, closes), "pass_reported")
         units = account.buffers["positions"].read()["account"]["units"]
         equity = account.equity if report.equity is None else report.equity
@@ -147,7 +155,8 @@ class Step:
                 f"units= holds {min(unknown)}, of which the policy has had no bar. Give its bars, or leave it out."
             )
         fills = []
-        for index, (name, held) in enumerate(zip(self._names, before, strict=True)):
+        per_unit, per_price = self._quoting
+        for index, (name, held) in enumerate(zip(self._names, traded_units(before, per_unit), strict=True)):
             if abs((units := report.units.get(name, 0.0)) - held) <= 1e-9 * abs(held):
                 continue
             if report.equity is None and name not in report.prices:
@@ -157,9 +166,17 @@ class Step:
                 )
             if name in report.prices and self._present[index]:
                 own, what = self._market.series[index], f"fill_prices[{name!r}]"
-                check_fill_price(report.prices[name], own.close[-2:][0], own.low[-1], own.high[-1], what)
-            fills.append((units, report.prices.get(name, closes[index]), index, self._rows[index]))
+                last, low, high = np.array([own.close[-2:][0], own.low[-1], own.high[-1]]) * per_price[index]
+                check_fill_price(report.prices[name], last, low, high, what)
+            price = report.prices[name] / per_price[index] if name in report.prices else closes[index]
+            fills.append((units / per_unit[index], price, index, self._rows[index]))
         return np.array(fills, DTYPES["Reported"])
+
+
+def _last_quoting(stored: StoredPolicy, market: MarketData) -> Quoting:
+    """Give the Quoting of each symbol's last bar."""
+    each = [quoting(stored.trading, one, market.source.feature_names) for one in market.series]
+    return Quoting(np.array([one.units[-1] for one in each]), np.array([one.price[-1] for one in each]))
 
 
 def portfolio_decision(
@@ -174,6 +191,7 @@ def portfolio_decision(
     # An order that does not wait has filled at the close.
     filled = positions["account"]["units"] - held
     orders = np.where(positions["waits"], positions["wanted"] - np.where(goes_flat, 0, held), filled)
+    orders, held = traded_units([orders, held], _last_quoting(stored, market).units)
 
     def named(chosen: ArrayLike) -> tuple[str, ...]:
         return tuple(compress(symbols, present & np.asarray(chosen)))

@@ -209,7 +209,7 @@ class Session(ABC, Generic[D]):
         new = [arrival.bars.get(key) or no_bars(key, len(stored.columns)) for key in before.symbols]
         histories = stored.extended([one.history for one in before.symbols.values()], new)
         for (key, one), bar, history in zip(before.symbols.items(), new, histories, strict=True):
-            ends_day = guards.closes_day(stored, bar, arrival.ends_day) if len(bar) else one.ends_day
+            ends_day = guards.closes_day(stored, history, arrival.ends_day) if len(bar) else one.ends_day
             symbols[key] = SymbolState(history, one.features, one.position, ends_day)
         return State(symbols, before.totals)
 

@@ -15,7 +15,7 @@ from foxrl.live.decision import Decision, Fill
 from foxrl.live.session import Arrival, Report, Session
 from foxrl.live.state import IMPOSSIBLE, State, SymbolState
 from foxrl.live.symbol_account import SymbolAccount
-from foxrl.sim.costs import cost_rows
+from foxrl.sim.costs import cost_rows, needs_table
 from foxrl.sim.market import MarketData, user_columns
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import dates_of
@@ -24,8 +24,9 @@ from foxrl.sim.series import HISTORY, complete, from_table, no_bars
 from foxrl.sim.table import blank_table, write_rows
 from foxrl.store.policy import StoredPolicy
 
-# At the last close: the account, the action decided there, and the earlier ones that are delayed or waiting.
-_POSITION = np.dtype([("account", DTYPES["Account"]), ("orders", DTYPES["Orders"]), ("action", "i4")])
+# At the last close: the account, the action decided there, and the earlier ones that are delayed or waiting. An
+# account has started once it has had a bar.
+_POSITION = np.dtype([("account", DTYPES["Account"]), ("orders", DTYPES["Orders"]), ("action", "i4"), ("started", "?")])
 # The last bar, and the history of the one before it.
 _ROWS = HISTORY + 1
 
@@ -42,11 +43,11 @@ class RollingMarket(MarketData):
         super().__init__(Bars((blank,), stored.feature_names), stored.policy.inputs, history=[_ROWS - 1])
         self._table = blank_table(_ROWS, self.backend) | {"bars": self.bars}
         self._table["columns"] = self.backend.zeros((_ROWS, columns), np.float32)
-        self._costs = self.backend.zeros(_ROWS, "Costs") if stored.trading.costs_vary else None
-        self._hour = np.datetime64("NaT", "h")
+        self._costs = self.backend.zeros(_ROWS, "Costs")
+        self._has_costs, self._quarter = False, np.datetime64("NaT", "m")
 
     def cost_table(self, trading: TradingOptions) -> Buffer | None:
-        return self._costs
+        return self._costs if self._has_costs else None
 
     def show(self, history: Series, end_days: tuple[bool, bool], state: Record) -> None:
         """Compute the last bar's features, given whether it and the one before end their days, and the state before."""
@@ -57,11 +58,12 @@ class RollingMarket(MarketData):
         arrays["bars"]["ends_day"][-2:] = end_days
         if self.spec.columns:
             arrays["columns"][-1] = user_columns(history.features[-1])
-        if self._costs:
+        self._has_costs = needs_table(self._trading, history, self.source.feature_names)
+        if self._has_costs:
             self._costs.read()[first:] = cost_rows(self._trading, history, self.source.feature_names)
-        if (hour := history.time[-1].astype("M8[h]")) != self._hour:  # a Date has nothing finer
-            self.panels[0].schedule.buffer(self.backend, "dates").write(dates_of(history.time[-1:]))
-            self._hour = hour
+        if (quarter := history.time[-1].astype("M8[15m]")) != self._quarter:  # no zone's hours begin within one
+            self.panels[0].schedule.buffer(self.backend, "dates").write(dates_of(history.time[-1:], history.venue))
+            self._quarter = quarter
         self.state = self._compute(self._table, state.reshape(1))
 
 
@@ -112,23 +114,26 @@ class SymbolSession(Session[Decision]):
         # Until its lagged and computed features have begun, each bar stands alone, and the policy is warming up.
         shown = begun or replace(one.history[-1:], features=np.nan_to_num(one.history.features[-1:]))
         market.show(shown, (last.ends_day, one.ends_day), one.features)
-        bar = account.priced_bar(market, -1)
-        earlier = account.priced_bar(market, -2) if len(shown) > 1 else bar
+        bar = account.priced_bar(market, -1, shown)
+        earlier = account.priced_bar(market, -2, shown[:-1]) if len(shown) > 1 else bar
         position, fills = last.position, []
+        if not position["started"]:  # so it earns no interest for the time before
+            bar = bar._replace(bar=bar.bar.copy())
+            bar.bar["elapsed_days"] = 0
         if report is not None:
             position = account.reported(position, earlier, bar, report, key in arrival.accepted)
         elif len(shown) > 1:
-            position, fills = account.run("advance_account", position, earlier, bar), account.fills(shown.symbol)
+            position, fills = account.run("advance_account", position, earlier, bar), account.fills(shown.symbol, bar)
         decision = account.decide(market, 0, shown, position)
-        position = np.array((position["account"], position["orders"], decision.action), _POSITION)
+        position = np.array((position["account"], position["orders"], decision.action, True), _POSITION)
         if report is None and self._stored.trading.fill == "close":
             equity = float(account.run("preview_close", position, bar)["account"]["equity"])
-            decision, fills = replace(decision, equity=equity), fills + account.fills(shown.symbol)
+            decision, fills = replace(decision, equity=equity), fills + account.fills(shown.symbol, bar)
         after = one._replace(features=market.state[0] if begun else one.features, position=position)
         return State({key: after}, now.totals), decision, fills
 
     def _flat_account(self, cash: float) -> tuple[Record, Record]:
-        return np.array((new_account(cash), record("Orders"), HOLD), _POSITION), np.zeros((), np.dtype([]))
+        return np.array((new_account(cash), record("Orders"), HOLD, False), _POSITION), np.zeros((), np.dtype([]))
 
     def _has_order(self, position: Record) -> bool:
         return bool(position["action"] or position["orders"]["due"] or position["orders"]["delayed"].any())

@@ -17,8 +17,8 @@ from foxrl.live.decision import Decision, Fill
 from foxrl.live.guards import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT, check_fill_price, has_hole, is_short
 from foxrl.live.session import Report
 from foxrl.sim.costs import flat_costs
+from foxrl.sim.instruments import quoting, traded_units
 from foxrl.sim.market import MarketData
-from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import HOLD, closing_action, decode_action, rules_record
 from foxrl.store.policy import StoredPolicy
 
@@ -34,6 +34,12 @@ _MOST_EQUITY_GAP = 0.2
 class PricedBar(NamedTuple):
     bar: Record
     costs: Record
+    # What the kernels' units and prices are multiplied by, to give those that are traded.
+    units: float
+    price: float
+
+    def traded(self, units: Any) -> float:
+        return float(traded_units(units, self.units))
 
 
 class SymbolAccount:
@@ -45,14 +51,19 @@ class SymbolAccount:
         self._module = cpu_backend().module("trading/live.cu")
         self._step = record("LiveStep", rules=rules_record(self._trading))
 
-    def priced_bar(self, market: MarketData, row: int) -> PricedBar:
-        table = market.cost_table(self._trading)
-        return PricedBar(market.bars.read()[row], self._flat_costs if table is None else table.read()[row])
+    def priced_bar(self, market: MarketData, row: int, history: Series) -> PricedBar:
+        """Give a row of the market, which is the last bar of `history`."""
+        table, (units, price) = (
+            market.cost_table(self._trading),
+            quoting(self._trading, history, market.source.feature_names),
+        )
+        costs = self._flat_costs if table is None else table.read()[row]
+        return PricedBar(market.bars.read()[row], costs, float(units[-1]), float(price[-1]))
 
     def decide(self, market: MarketData, index: int, history: Series, position: Record) -> Decision:
         """Ask the policy at the last bar of one of the market's series, whose bars are `history`."""
         stored, held, (first, stop) = self._stored, position["account"], market.starts[index : index + 2].tolist()
-        bar, warming_up = self.priced_bar(market, stop - 1), len(history) <= stored.policy.warm_up
+        bar, warming_up = self.priced_bar(market, stop - 1, history), len(history) <= stored.policy.warm_up
         if bar.bar["ends_day"] and held["units"]:  # a real position, which is yet to be closed for the night
             position = self.run("preview_night", position, bar)
         account, orders = position["account"], position["orders"]
@@ -67,7 +78,7 @@ class SymbolAccount:
         chosen, after, fill = self._actions[action], account, None
         if chosen.size is not None:
             preview = self.run("preview_order", position, bar, action=action)
-            after, fill = preview["account"], float(preview["price"])
+            after, fill = preview["account"], float(preview["price"]) * bar.price
         return Decision(
             symbol=history.symbol or None,
             time=pd.Timestamp(history.time[-1], tz="UTC" if stored.zoned else None),
@@ -77,11 +88,11 @@ class SymbolAccount:
             order=None if chosen.size is None else chosen.order,
             limit_price=fill if chosen.order == "limit" else None,
             estimated_fill=fill,
-            order_units=float(after["units"] - account["units"]),
-            stop_price=_level(after["stop"]),
-            target_price=_level(after["target"]),
+            order_units=bar.traded(after["units"] - account["units"]),
+            stop_price=_level(after["stop"] * bar.price),
+            target_price=_level(after["target"] * bar.price),
             position=float(held["size"]),
-            units=float(held["units"]),
+            units=bar.traded(held["units"]),
             equity=float(held["equity"]),
             closed_out=closed_out,
             warming_up=warming_up,
@@ -96,15 +107,17 @@ class SymbolAccount:
     def reported(self, position: Record, before: PricedBar, now: PricedBar, report: Report, may_ruin: bool) -> Record:
         """Give the position by a broker's word. Stops and targets are its to fill, and its units are never changed."""
         ((key, units),) = report.units.items()
-        after, held = self.run("release_order", position, before, now), float(position["account"]["units"])
+        after = self.run("release_order", position, before, now)
+        held = now.traded(after["account"]["units"])
         if abs(units - held) > 1e-9 * abs(held):
             if key not in report.prices:
                 raise FoxrlError(f"units went from {held:g} to {units:g}. Give the price of that as fill_price=.")
             if (price := finite_number(report.prices[key], "fill_price")) <= 0:
                 raise FoxrlError(f"fill_price is {price:g}. Give a price above zero.")
-            check_fill_price(price, float(before.bar["close"]), float(now.bar["low"]), float(now.bar["high"]))
-            after = self.run("book_fill", after, before, now, units=units, price=price)
-            _set_size(after, held, self._trading)
+            last, low, high = (float(x) * now.price for x in (before.bar["close"], now.bar["low"], now.bar["high"]))
+            check_fill_price(price, last, low, high)
+            after = self.run("book_fill", after, before, now, units=units / now.units, price=price / now.price)
+            _set_size(after, held / now.units, now, self._trading.sizes)
         # The broker's equity holds what the policy cannot know, such as the real fees.
         equity = math.nan if report.equity is None else finite_number(report.equity, "equity")
         after = self.run("mark_reported", after, before, now, equity=equity)
@@ -125,7 +138,11 @@ class SymbolAccount:
     ) -> Record:
         """Launch one of live.cu's kernels, and give the LiveAccount that it leaves."""
         fields = {name: position[name] for name in ("account", "orders", "action")}
-        fields |= {"decision": decided.bar, "decision_costs": decided.costs} | (now._asdict() if now else {}) | given
+        fields |= (
+            {"decision": decided.bar, "decision_costs": decided.costs}
+            | ({"bar": now.bar, "costs": now.costs} if now else {})
+            | given
+        )
         self._live = np.zeros(1 + _MOST_FILLS, DTYPES["LiveAccount"])
         self._step["live"] = self._live.ctypes.data
         for name, value in fields.items():
@@ -133,28 +150,28 @@ class SymbolAccount:
         self._module.launch(kernel, self._step, 1)
         return self._live[0, ...]
 
-    def fills(self, symbol: str) -> list[Fill]:
+    def fills(self, symbol: str, bar: PricedBar) -> list[Fill]:
         """List the fills that the latest kernel logged."""
         logged = zip(self._live["units"][1:].tolist(), self._live["price"][1:].tolist(), strict=True)
-        return [Fill(symbol, units, price) for units, price in logged if units]
+        return [Fill(symbol, bar.traded(units), price * bar.price) for units, price in logged if units]
 
 
 def _level(price: Record) -> float | None:
     return float(price) if float(price) > 0 else None
 
 
-def _set_size(booked: Record, held: float, trading: TradingOptions) -> None:
+def _set_size(booked: Record, held: float, bar: PricedBar, sizes: list[float]) -> None:
     """Give the account that `book_fill` left a size that the network knows. It had `held` units."""
     units, price, closed, ordered = (float(booked[key]) for key in ("units", "price", "closed_equity", "ordered_size"))
     grows = units * (units - held) > 0
-    if grows and abs(units) * price > MOST_LEVERAGE * max(*trading.sizes, 1.0) * closed:
+    if grows and abs(units) * price > MOST_LEVERAGE * max(*sizes, 1.0) * closed:
         raise FoxrlError(
-            f"units={units:g} at {price:g} is worth {abs(units) * price:,.2f}, and the policy's account has "
-            f"{closed:,.2f}. {OTHER_ACCOUNT}"
+            f"units={bar.traded(units):g} at {price * bar.price:g} is worth {abs(units) * price:,.2f}, and the "
+            f"policy's account has {closed:,.2f}. {OTHER_ACCOUNT}"
         )
     if units and closed > 0:
-        share, lot_share = units * price / closed, trading.lot * price / closed
-        booked["account"]["size"] = _size_of(share, ordered, lot_share, trading.sizes)
+        share, lot_share = units * price / closed, float(bar.costs["lot"]) * price / closed
+        booked["account"]["size"] = _size_of(share, ordered, lot_share, sizes)
 
 
 def _size_of(share: float, wanted: float, lot_share: float, sizes: list[float]) -> float:

@@ -52,8 +52,8 @@ class SplitResult:
 
     @cached_property
     def t(self) -> float:
-        """Give the mean return, in standard errors."""
-        return t_statistic(self.agent.returns)
+        """Give the mean return beyond cash, in standard errors."""
+        return t_statistic(self.agent.excess_returns)
 
     @cached_property
     def timing(self) -> TimingScore:
@@ -64,8 +64,8 @@ class SplitResult:
         return len(self.agent.returns) / self.agent.bars_per_year
 
     def against_holding(self) -> dict[str, float | None]:
-        """Regress its returns on buy-and-hold's. `alpha` is a year's."""
-        own, held = self.agent.returns, self.baselines["buy_and_hold"].returns
+        """Regress its returns beyond cash on buy-and-hold's. `alpha` is a year's."""
+        own, held = self.agent.excess_returns, self.baselines["buy_and_hold"].excess_returns
         if len(own) < 3:
             return dict.fromkeys(("alpha", "alpha_t", "beta"))
         beta = np.cov(own, held)[0, 1] / held.var(ddof=1) if held.std() else 0.0
@@ -76,7 +76,7 @@ class SplitResult:
 
     @cached_property
     def sharpe_interval(self) -> tuple[float, float] | None:
-        returns = self.agent.returns
+        returns = self.agent.excess_returns
         # Resampling a handful of short trades gives an interval that is far too sure of itself.
         if self.agent.metrics["trades"] < _FEW_TRADES and np.mean(returns != 0) < 0.5:
             return None

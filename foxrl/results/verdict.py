@@ -12,7 +12,7 @@ from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import BEYOND_CHANCE, PROFITABLE
 from foxrl.sim.accounts import Accounts
-from foxrl.sim.costs import MORE_CASH
+from foxrl.sim.costs import MORE_CASH, lot_values
 from foxrl.sim.portfolio import Portfolio
 from foxrl.wording import counted, decimal, percent
 
@@ -152,15 +152,17 @@ def _what_could_show(least: float) -> str:
 
 def _cut_by_lots(test: SplitResult) -> list[str]:
     agent, lot, asked, lost = test.agent, test.trading.lot, 0.0, 0.0
-    if not lot or not isinstance(agent, Portfolio):
+    if not isinstance(agent, Portfolio):
         return []
     for part, places, orders in zip(agent.parts, agent.places, test.orders, strict=True):
         weights = np.abs(orders) if test.trading.allow_short else np.maximum(orders, 0)
         values = weights * np.maximum(agent.equity[places], 0)
-        asked, lost = asked + np.nansum(values), lost + np.nansum(values % (lot * part.close))
+        lots = lot_values(test.trading, part, test.bars.feature_names)
+        asked, lost = asked + np.nansum(values), lost + np.nansum(values[lots > 0] % lots[lots > 0])
     if lost <= _CUT_SHARE * asked:
         return []
-    return [f"Cutting to whole lots of {lot:g} left out {lost / asked:.0%} of what the weights asked for. {MORE_CASH}"]
+    lots_of = f"lots of {lot:g}" if isinstance(lot, float) else "lots"
+    return [f"Cutting to whole {lots_of} left out {lost / asked:.0%} of what the weights asked for. {MORE_CASH}"]
 
 
 def _profit(test: SplitResult) -> Verdict:

@@ -1,22 +1,27 @@
 """What was earned over a window: by an account for each symbol, or by one that they share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from foxrl.data.bars import Floats, Series, timeline
+from foxrl.data.calendar import bars_per_year
 from foxrl.sim.backtest import BacktestResult
-from foxrl.stats.metrics import bar_returns, performance
+from foxrl.stats.metrics import bar_returns, excess_returns, performance
+
+# A window's own bars a year count if they differ from all the bars' by this share, which its holidays do not explain.
+_OTHER_PACE = 0.05
+_ENOUGH_TIMES = 20
 
 
 def basket(parts: Sequence[Series], equities: Sequence[Floats]) -> Floats:
-    """Average the accounts at each time of `timeline(parts)`. Nothing is moved between them.
+    """Average the accounts at each time of `timeline(parts)`. Nothing is moved between those that have begun.
 
-    A symbol's account is cash until its first bar, and keeps its last value over a missing one.
+    A symbol's account counts from its first bar, and keeps its last value over a missing one.
     """
     if len(parts) == 1:
         return equities[0]
@@ -26,15 +31,36 @@ def basket(parts: Sequence[Series], equities: Sequence[Floats]) -> Floats:
         is_whole = len(part) == len(times)
         latest = slice(None) if is_whole else np.maximum(np.searchsorted(part.time, times, side="right") - 1, 0)
         gains += equity[latest] - equity[0]
-    return equities[0][0] + gains / len(parts)
+    return without_unlisted(equities[0][0] + gains / len(parts), listed_shares([one.time[0] for one in parts], times))
+
+
+def listed_shares(firsts: ArrayLike, times: ArrayLike) -> Floats:
+    """Give the share of the symbols whose first bar comes before each time, or at the first, with it."""
+    firsts, times = np.sort(firsts), np.asarray(times)
+    return np.asarray(np.maximum(np.searchsorted(firsts, times), np.count_nonzero(firsts == firsts[0])) / len(firsts))
+
+
+def without_unlisted(mean: Floats, listed: Floats) -> Floats:
+    """Take the cash of the accounts that have yet to begin out of the accounts' mean equity, and chain the returns."""
+    if listed[0] == 1:
+        return mean
+    invested = mean[:-1] - (1 - listed[1:]) * mean[0]
+    returns = np.divide(np.diff(mean), invested, out=np.zeros(len(invested)), where=invested > 0)
+    return np.asarray(mean[0] * np.cumprod(np.r_[1, 1 + returns]))
 
 
 @dataclass(frozen=True, eq=False)
 class Accounts:
     parts: Sequence[Series]
     each: Sequence[BacktestResult]
-    bars_per_year: float
+    usual_bars_per_year: float  # of all the source's bars
     cash: float  # each account's, at the start
+    idle: "Accounts | None" = field(default=None, kw_only=True)  # the same, left in cash; None if that earns nothing
+
+    @cached_property
+    def bars_per_year(self) -> float:
+        own = bars_per_year(self.times) if len(self.times) >= _ENOUGH_TIMES else self.usual_bars_per_year
+        return own if abs(own / self.usual_bars_per_year - 1) > _OTHER_PACE else self.usual_bars_per_year
 
     @cached_property
     def times(self) -> NDArray[np.datetime64]:
@@ -58,20 +84,27 @@ class Accounts:
         return bar_returns(self.curve)
 
     @property
+    def excess_returns(self) -> Floats:
+        """Give the returns beyond those of cash."""
+        return excess_returns(self.curve, self.idle.curve if self.idle else None)
+
+    @property
     def trade_count(self) -> int:
         return sum(account.trade_count for account in self.each)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        return performance(self.curve, self.bars_per_year) | {"trades": self.trade_count}
+        return performance(self.curve, self.bars_per_year, self.idle.curve if self.idle else None) | {
+            "trades": self.trade_count
+        }
 
     @cached_property
     def by_symbol(self) -> list[dict[str, Any]]:
         return [*map(self.symbol_metrics, range(len(self.parts)))]
 
     def symbol_metrics(self, index: int) -> dict[str, Any]:
-        account = self.each[index]
-        metrics = performance(self._from_cash(account.equity), self._own_bars_per_year(index))
+        account, riskless = self.each[index], self.idle.each[index].equity if self.idle else None
+        metrics = performance(self._from_cash(account.equity), self._own_bars_per_year(index), riskless)
         return metrics | {"trades": account.trade_count}
 
     def _own_bars_per_year(self, index: int) -> float:

@@ -1,8 +1,8 @@
 """Given actions over given bars."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
-from foxrl.data.load import load_bars
+from foxrl.data.load import load_bars, warn_of
 from foxrl.data.splits import Window, parts_of, table_of, whole_window
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, warn
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, names_of, record
 from foxrl.sim.copying import starts_of
-from foxrl.sim.costs import check_costs
+from foxrl.sim.costs import MORE_CASH, check_costs, unaffordable
+from foxrl.sim.instruments import Quoting, quoting, traded_units
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions, trading_options
 from foxrl.sim.rules import simulation
@@ -32,17 +33,28 @@ _BLOCKS = 1024
 class BacktestResult:
     equity: NDArray[np.float64]  # at each bar's close
     position: NDArray[np.float64]  # the signed size at each bar's close
-    held: NDArray[np.float64]  # the units that reach each bar's close, before any fill there
+    held: NDArray[np.float64]  # the units of the adjusted price that reach each bar's close, before any fill there
     _series: Series
     _zoned: bool
     trade_records: Record
     account: Record  # at the last close, before its action
     orders: Record | None = None  # likewise
     closed_out: bool = False  # by ruin or by env.max_drawdown
+    _quoting: Callable[[], Quoting] | None = None
 
     @property
     def trade_count(self) -> int:
         return len(self.trade_records)
+
+    def _as_traded(self) -> Record:
+        """Give the trades in the units and prices that were traded, at their entries and exits."""
+        trades = self.trade_records.copy()
+        if self._quoting:
+            (units, price), entries = self._quoting(), trades["entry_bar"]
+            trades["units"] = traded_units(trades["units"], units[entries])
+            trades["entry_price"] *= price[entries]
+            trades["exit_price"] *= price[trades["exit_bar"]]
+        return trades
 
     @cached_property
     def trades(self) -> pd.DataFrame:
@@ -52,7 +64,7 @@ class BacktestResult:
 
 def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.DataFrame:
     """List the trades of one account after those of another."""
-    trades = np.concatenate([one.trade_records for one in accounts])
+    trades = np.concatenate([one._as_traded() for one in accounts])
 
     def times(name: str) -> pd.DatetimeIndex:
         stamps = [one._series.time[one.trade_records[name]] for one in accounts]
@@ -74,7 +86,7 @@ def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.Data
 def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
     """Trade one symbol's bars (Bars, a path or a DataFrame). `actions[t]` is decided at the close of bar t."""
     trading = trading_options(**options)
-    bars = bars_to_trade(bars, trading)
+    bars = warned_bars(bars, trading)
     if len(bars.series) > 1:
         raise FoxrlError(
             f"backtest takes one symbol, and the bars have {len(bars.series)}. "
@@ -87,6 +99,17 @@ def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
             "Give one action a bar; the last one is never executed."
         )
     return run_accounts(MarketData(bars), whole_window(bars.series), [chosen], trading)[0]
+
+
+def warned_bars(data: Any, trading: TradingOptions) -> Bars:
+    """Read the bars of a call in Python, and warn of what a command would."""
+    bars = bars_to_trade(data, trading)
+    if isinstance(data, Bars):  # otherwise the reader has
+        warn_of(bars)
+    share, sentence = unaffordable(bars.series, bars.feature_names, trading)
+    if share:
+        warn(f"{sentence} {MORE_CASH}")
+    return bars
 
 
 def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
@@ -191,6 +214,7 @@ def run_accounts(
         first = int(parts["output"][index])
         equity, position, held = (out[name][first : first + len(series)] for name in ("equity", "position", "held"))
         trades = out["trades"][first : first + out["trade_counts"][index]].copy()
+        quoted = partial(quoting, options, series, market.source.feature_names)
         ending = out["accounts"][index, ...], out["orders"][index, ...], bool(out["closed"][index])
-        found.append(BacktestResult(equity, position, held, series, market.source.zoned, trades, *ending))
+        found.append(BacktestResult(equity, position, held, series, market.source.zoned, trades, *ending, quoted))
     return found

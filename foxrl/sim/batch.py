@@ -11,7 +11,7 @@ from foxrl.data.bars import Floats
 from foxrl.data.splits import Window, bars_by_part, table_of
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import BLOCK, DTYPES, WARP, Record, blocks_for, record, records
-from foxrl.sim.accounts import Accounts
+from foxrl.sim.accounts import Accounts, listed_shares, without_unlisted
 from foxrl.sim.backtest import parts_record, run_backtests, spread_parts
 from foxrl.sim.copying import Integers, copy, gathered, starts_of
 from foxrl.sim.market import MarketData
@@ -186,6 +186,13 @@ def _backtests(market: MarketData, windows: Sequence[Window]) -> Record:
     return backtests
 
 
+def _first_times(market: MarketData, backtests: Record, parts: Record) -> Integers:
+    """Find each part's first time, counted from that of its backtest."""
+    own = backtests[parts["backtest"]]
+    places = own["places"].astype(np.int64) + 4 * parts["first"].astype(np.int64)
+    return np.asarray(gathered(market.backend, places, np.ones_like(places), np.int32) - own["first_time"])
+
+
 def _totals(
     market: MarketData, backtests: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
 ) -> list[Totals]:
@@ -203,6 +210,10 @@ def _totals(
     module.launch("add_up_backtests", job, len(backtests) * blocks)
     by_time = np.split(buffers["totals_out"].read(), backtests["first_total"][1:])
     by_part, found = np.split(buffers["hedged_out"].read(), backtests["first_part"][1:]), []
+    firsts = np.split(_first_times(market, backtests, parts.read()), backtests["first_part"][1:])
+    for index in np.flatnonzero(backtests["snapshots"] == 0):
+        listed = listed_shares(firsts[index], np.arange(len(by_time[index])))
+        by_time[index]["equity"] = without_unlisted(by_time[index]["equity"], listed)
     for totals, hedged, traded in zip(by_time, by_part, trades.tolist(), strict=True):
         # A window need not have all the symbols of its panel, nor so all its times.
         own = totals if totals["bars"].all() else totals[totals["bars"] > 0]

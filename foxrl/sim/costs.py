@@ -2,38 +2,67 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
-from typing import Any
 
 import numpy as np
 
-from foxrl.data.bars import Floats, Series
+from foxrl.data.bars import FACTOR, FUNDING, SPREAD, Floats, Series
 from foxrl.data.calendar import iso_time
-from foxrl.errors import FoxrlError, MissingCostError
+from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import DTYPES, LOOKBACK, Record, record
+from foxrl.sim.instruments import LIMITS, UNFUNDED, kind_of, lot_of, multiplier_of, restatements, values_of
 from foxrl.sim.options import TradingOptions
+from foxrl.sim.series import no_bars
+from foxrl.sim.tape import tape
 from foxrl.wording import some_of
 
-_LIMITS = {field.name: field.metadata["limit"] for field in fields(TradingOptions)}
 MORE_CASH = "Raise env.cash, or lower env.lot."
+_UNSTATED = no_bars("", 0)
 
 
 def flat_costs(trading: TradingOptions) -> Record:
-    """Give the Costs of every bar. They are zero if they vary, since the kernels then read the table."""
+    """Give the Costs of a bar that states nothing. They are zero if they vary, since a table is then read."""
+    return record("Costs") if trading.costs_vary else record("Costs", **_terms(trading, _UNSTATED, ()))
+
+
+def needs_table(trading: TradingOptions, series: Series, columns: Sequence[str]) -> bool:
+    """Say whether any of these bars has other Costs than the flat ones."""
     if trading.costs_vary:
-        return record("Costs")
-    return record("Costs", **{name: _scaled(trading, name, cost) for name, cost in trading.costs.items()})
+        return True
+    if not series.stated and kind_of(trading, series) == kind_of(trading, _UNSTATED):
+        return bool(np.any(tape(series)))
+    flat = flat_costs(trading)
+    return any(np.any(values != flat[name]) for name, values in _terms(trading, series, columns).items())
 
 
 def cost_rows(trading: TradingOptions, series: Series, columns: Sequence[str]) -> Record:
     """Give a Costs for each bar. `columns` names the series' features."""
     table = np.zeros(len(series), DTYPES["Costs"])
-    for name, cost in trading.costs.items():
-        table[name] = _scaled(trading, name, _values(name, cost, series, columns))
+    for name, values in _terms(trading, series, columns).items():
+        table[name] = values
     if table["impact"].any():
-        volume = _mean_volume(series)
+        volume = _mean_volume(series) * multiplier_of(trading, series, columns)
         table["impact"] *= np.divide(1, np.sqrt(volume), out=np.zeros(len(series)), where=volume > 0)
     return table
+
+
+def _terms(trading: TradingOptions, series: Series, columns: Sequence[str]) -> dict[str, float | Floats | np.ndarray]:
+    """Give the fields of Costs, each as a number or by bar."""
+    given = {name: values_of(name, cost, series, columns) for name, cost in trading.costs.items() if cost is not None}
+    given.setdefault("funding", series.stated.get(FUNDING, 0.0))
+    # A column of slippage is the user's own account of the spread.
+    given["spread"] = 0.0 if isinstance(trading.slippage, str) else series.stated.get(SPREAD, 0.0)
+    costs = {name: _scaled(trading, name, values) for name, values in given.items()}
+    traded_units = series.stated.get(FACTOR, 1.0) / multiplier_of(trading, series, columns)
+    unfunded = kind_of(trading, series) in UNFUNDED
+    return {
+        **costs,
+        **dict.fromkeys(("borrow_rate", "margin_rate") * unfunded, 0.0),
+        "commission": costs["commission"] * traded_units,
+        "lot": lot_of(trading, series, columns) / traded_units,
+        "restated": restatements(trading, series, columns),
+        "unfunded": unfunded,
+        "tape": tape(series),
+    }
 
 
 def usual_rate(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> float:
@@ -44,17 +73,29 @@ def usual_rate(trading: TradingOptions, series: Sequence[Series], columns: Seque
     return float(np.mean([np.mean(t["fee"] + t["slippage"] + t["commission"] / close) for t, close in tables]))
 
 
+def lot_values(trading: TradingOptions, series: Series, columns: Sequence[str]) -> Floats:
+    """Give what one lot is worth at each close; 0 where fractions are traded."""
+    return np.asarray(_terms(trading, series, columns)["lot"] * series.close)
+
+
 def unaffordable(series: Sequence[Series], columns: Sequence[str], trading: TradingOptions) -> tuple[float, str]:
     """Give the share of the bars at whose close the opening cash buys no whole lot, and that in a sentence."""
-    budget, bars = trading.cash * max(trading.sizes), sum(map(len, series))
-    counts = {
-        one.symbol: np.count_nonzero(one.close * trading.lot * (1 + cost_rows(trading, one, columns)["fee"]) > budget)
-        for one in (series if trading.lot else ())
-    }
+    budget, bars, counts = trading.cash * max(trading.sizes), sum(map(len, series)), {}
+    for one in series:
+        if np.any(lot_of(trading, one, columns)):
+            fee = values_of("fee", trading.fee, one, columns)
+            counts[one.symbol] = np.count_nonzero(lot_values(trading, one, columns) * (1 + fee) > budget)
     count = int(sum(counts.values()))
     names = [name for name, own in counts.items() if own]
+    lot = (
+        "contract"
+        if trading.lot is None
+        else "lot"
+        if isinstance(trading.lot, str | Mapping)
+        else f"env.lot={trading.lot:g}"
+    )
     return count / bars, (
-        f"On {count:,} of {bars:,} bars ({some_of(names, 3)}), one env.lot={trading.lot:g} costs more than the "
+        f"On {count:,} of {bars:,} bars ({some_of(names, 3)}), one {lot} costs more than the "
         f"{budget:,.2f} that the largest position starts with, so a new account cannot trade there."
     )
 
@@ -62,7 +103,7 @@ def unaffordable(series: Sequence[Series], columns: Sequence[str], trading: Trad
 def check_costs(trading: TradingOptions, series: Sequence[Series], columns: Sequence[str]) -> None:
     """Refuse costs that these bars cannot supply."""
     for one in series if trading.costs_vary else series[:1]:
-        if np.any(_values("impact", trading.impact, one, columns)):
+        if np.any(values_of("impact", trading.impact, one, columns)):
             _check_volumes(one)
         rebate = -(cost_rows(trading, one, columns) if trading.costs_vary else flat_costs(trading))["maker_fee"].min()
         if rebate * max(trading.sizes) >= 1:
@@ -83,38 +124,15 @@ def _check_volumes(series: Series) -> None:
         )
 
 
-def _values(name: str, cost: Any, series: Series, columns: Sequence[str]) -> float | Floats:
-    if isinstance(cost, Mapping):
-        if series.symbol not in cost:
-            raise MissingCostError(
-                f"env.{name} gives no cost for the symbol {series.symbol!r}. Add it to the dict, or give one number "
-                "for all symbols."
-            )
-        return float(cost[series.symbol])
-    if not isinstance(cost, str):
-        return float(cost)
-    if cost not in columns:
-        raise FoxrlError(
-            f"env.{name} names the column {cost!r}, which the bars were read without. Read them with "
-            f"features=[{cost!r}], or give a number."
-        )
-    values, limit = series.features[:, list(columns).index(cost)], _LIMITS[name].number
-    for row in (values.argmin(), values.argmax()):
-        if not limit.allows(values[row]):
-            raise FoxrlError(
-                f"The column {cost!r} is {values[row]:g} for {series.symbol} at {iso_time(series.time[row], False)}, "
-                f"and env.{name} must be {limit}. Correct the column; a rate of 1% is 0.01."
-            )
-    return values
-
-
 def _scaled(trading: TradingOptions, name: str, values: float | Floats) -> Floats:
     """Scale a cost by `cost_multiple`. Rebates and funding shrink but never grow, and a share stays below 1."""
     multiple, given = trading.cost_multiple, np.asarray(values, np.float64)
-    if multiple == 1:
+    if multiple == 1 or name == "cash_rate":
         return given
     scaled = given * np.where((given < 0) | (name == "funding"), min(multiple, 1), multiple)
-    return np.asarray(np.minimum(scaled, 0.999 if math.isfinite(_LIMITS[name].number.below) else math.inf))
+    return np.asarray(
+        np.minimum(scaled, 0.999 if name == "spread" or math.isfinite(LIMITS[name].number.below) else math.inf)
+    )
 
 
 def _mean_volume(series: Series) -> Floats:

@@ -16,7 +16,7 @@ from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, WARMUP, WARP, Record, blocks_for, fields_of, record
 from foxrl.sim.copying import gathered, in_steps
-from foxrl.sim.costs import cost_rows
+from foxrl.sim.costs import cost_rows, needs_table
 from foxrl.sim.observation import Inputs, ObservationSpec, feature_state_type
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, panels_of
@@ -32,7 +32,7 @@ _CLOSE_OFFSET = 8 * fields_of("Bar").index("close")  # the prices come first
 def market_bytes(bars: int, spec: ObservationSpec) -> int:
     """Estimate what MarketData needs at its peak, while its features are computed."""
     inputs = sum(np.dtype(kind).itemsize for kind in FEATURE_INPUTS.values())
-    return bars * (DTYPES["Bar"].itemsize + 4 * spec.stride + inputs)
+    return bars * (DTYPES["Bar"].itemsize + DTYPES["Costs"].itemsize + 4 * spec.stride + inputs)
 
 
 def user_columns(values: Floats) -> NDArray[np.float32]:
@@ -88,13 +88,13 @@ class MarketData:
         self.backend.module("trading/features.cu").launch("compute_features", job, blocks_for(int(job["count"])))
         after = state.copy()
         if self.spec.inputs >= Inputs.V1:
-            after["symbol"], after["columns"] = self._compute_further(table["changes"], state)
+            after["symbol"], after["columns"] = self._compute_further(table, state)
         else:
             after["symbol"]["bars"] += np.diff(self.starts) - self.history
         self.backend.synchronize()
         return after
 
-    def _compute_further(self, changes: Buffer, state: Record) -> tuple[Record, Record]:
+    def _compute_further(self, table: Table, state: Record) -> tuple[Record, Record]:
         backend, count = self.backend, len(self.series)
         spans = np.zeros(count, DTYPES["Span"])
         spans["first"], spans["last"] = self.starts[:-1] + self.history, self.starts[1:]
@@ -105,7 +105,8 @@ class MarketData:
         }
         across, module = self.spec.inputs == Inputs.CROSS_SECTION, backend.module("forecast/inputs.cu")
         sizes = {"stride": self.spec.stride, "user_columns": self.spec.columns, "across": across}
-        job = record("InputJob", bars=self.bars, changes=changes, features=self.features, **sizes, **buffers, **after)
+        moves = {name: table[name] for name in ("bars", "changes", "repeats")}
+        job = record("InputJob", **moves, features=self.features, **sizes, **buffers, **after)
         module.launch("describe_own", job, count, WARP)
         for panel in self.panels:
             job["panel"], job["times"] = panel.record(backend), len(panel.schedule)
@@ -132,21 +133,29 @@ class MarketData:
 
     def cost_table(self, trading: TradingOptions) -> Buffer | None:
         """Give each bar's Costs, or None if all bars cost the same."""
-        if not trading.costs_vary:
-            return None
-        if (key := repr((trading.costs, trading.cost_multiple))) not in self.cache:
-            table = self.backend.zeros(self.bars.shape, "Costs")
-            with table.filling() as rows:
-                for one, (start, stop) in zip(self.series.outlines, pairwise(self.starts), strict=True):
-                    rows[start:stop] = cost_rows(trading, one, self.source.feature_names)
-            self.cache.setdefault(key, table)
+        if (key := ("costs", repr((trading.terms, trading.cost_multiple)))) not in self.cache:
+            self.cache.setdefault(key, self._filled_costs(trading))
         return self.cache[key]
+
+    def _filled_costs(self, trading: TradingOptions) -> Buffer | None:
+        names, firsts = self.source.feature_names, dict[Series, int]()
+        if not any(needs_table(trading, one, names) for one in dict.fromkeys(self.series.outlines)):
+            return None
+        table = self.backend.zeros(self.bars.shape, "Costs")
+        with table.filling() as rows:
+            for one, (start, stop) in zip(self.series.outlines, pairwise(self.starts), strict=True):
+                first = firsts.setdefault(one, start)  # a null market has the real one's
+                rows[start:stop] = cost_rows(trading, one, names) if first == start else rows[first:][: len(one)]
+        return table
 
     def record(self, trading: TradingOptions) -> Record:
         """Give the Market of records.cuh, under these costs."""
+        return self._record(self.cost_table(trading))
+
+    def _record(self, costs: Buffer | None) -> Record:
         stride = self.spec.stride
         sizes = {"width": self.spec.padded_size - ACCOUNT_FEATURES if stride else 0, "stride": stride}
-        return record("Market", bars=self.bars, costs=self.cost_table(trading), features=self.features, **sizes)
+        return record("Market", bars=self.bars, costs=costs, features=self.features, **sizes)
 
     def first_row(self, rows: Rows) -> int:
         return int(self.starts[rows.series]) + rows.start
@@ -163,7 +172,7 @@ class MarketData:
         """Standardise a network's inputs over each window, as [windows, inputs]. A constant one becomes 0."""
         if new := [window for window in dict.fromkeys(windows) if ("scaling", window) not in self.cache]:
             pieces = [_in_pieces(self.spans(window)) for window in new]
-            market = self.record(TradingOptions())
+            market = self._record(None)
             spans = self.backend.upload(np.concatenate(pieces))
             sums = self.backend.zeros((spans.shape[0], 2, int(market["width"])), np.float64)
             job = record("FeatureSums", market=market, spans=spans, sums_out=sums)

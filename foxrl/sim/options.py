@@ -11,7 +11,7 @@ import yaml
 from foxrl.conf_folder import CONF
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.expression import reward_to_cpp
-from foxrl.gpu_kernels.records import CONSTANTS, fields_of, names_of
+from foxrl.gpu_kernels.records import CONSTANTS, names_of
 from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
 from foxrl.wording import counted
 
@@ -20,18 +20,20 @@ _SHARE = Number(at_least=0, below=1)
 _WEIGHT = Number(at_least=0, at_most=1e6)
 _AMOUNT, _SIGNED = Number(at_least=0), Number(above=-1, below=1)
 _FLAG = OneOf(True, False)
-# How each cost is worded, and whether that is in percent. All but the first four are left out while they are zero.
+# How each cost is worded, and whether that is in percent. All but the first five are left out while they are zero.
 _COST_WORDS = {
     "fee": ("fee {}", True),
     "maker_fee": ("maker fee {}", True),
     "slippage": ("slippage {}", True),
     "borrow_rate": ("borrow {} a year", True),
-    "commission": ("commission {} a unit", False),
+    "cash_rate": ("cash earns {} a year", True),
     "margin_rate": ("margin interest {} a year", True),
+    "commission": ("commission {} a unit", False),
     "funding": ("funding {} a bar", True),
     "impact": ("impact {}", False),
 }
-_BASIC_COSTS = tuple(_COST_WORDS)[:4]
+_ALWAYS_WORDED = tuple(_COST_WORDS)[:5]
+KINDS = ("share", "future", "perpetual", "fx", "coin")
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,23 @@ class Cost:
     """The limit of a cost: a number, a dict of numbers by symbol, or a column's name."""
 
     number: Number
+    by_symbol: bool = True
 
     def allows(self, value: Any) -> bool:
         if isinstance(value, Mapping):
-            return bool(value) and all(map(self.number.allows, value.values()))
+            return self.by_symbol and bool(value) and all(map(self.number.allows, value.values()))
         return bool(value) if isinstance(value, str) else self.number.allows(value)
 
     def __str__(self) -> str:
-        return f"{self.number}, a dict of those by symbol, or the name of a column"
+        return f"{self.number}, {'a dict of those by symbol, ' * self.by_symbol}or the name of a column"
+
+
+class _Kinds:
+    def allows(self, value: Any) -> bool:
+        return all(map(OneOf(*KINDS).allows, value.values() if isinstance(value, Mapping) else [value]))
+
+    def __str__(self) -> str:
+        return f"{OneOf(*KINDS)}, or a dict of those by symbol"
 
 
 def _plain_cost(cost: Any) -> Any:
@@ -72,21 +83,24 @@ class TradingOptions:
     maker_fee: Any = setting(None, Cost(_SIGNED))
     slippage: Any = setting(5e-5, Cost(_SHARE))
     borrow_rate: Any = setting(0.02, Cost(_AMOUNT))
-    lot: float = setting(0.0, _AMOUNT)
+    lot: Any = setting(None, Cost(_AMOUNT))
     allow_short: bool = setting(True, _FLAG, "of_actions")
     commission: Any = setting(0.0, Cost(_AMOUNT))
-    margin_rate: Any = setting(0.0, Cost(_AMOUNT))
-    funding: Any = setting(0.0, Cost(_SIGNED))
+    margin_rate: Any = setting(0.05, Cost(_AMOUNT))
+    funding: Any = setting(None, Cost(_SIGNED))
     impact: Any = setting(0.0, Cost(_AMOUNT))
     delay: int = setting(0, whole(0, CONSTANTS["MAX_DELAY"]))
     fill: str = setting("open", OneOf("open", "close"))
     stop_fill: str = setting("level", OneOf(*names_of("StopFill")))
     flat_overnight: bool = setting(False, _FLAG)
     max_drawdown: float | None = setting(None, Number(above=0, below=1))
+    kind: Any = setting(None, _Kinds())
+    multiplier: Any = setting(None, Cost(Number(above=0)))
+    cash_rate: Any = setting(0.0, Cost(_SIGNED, by_symbol=False))
     cost_multiple = 1.0  # no setting: see `with_costs`
 
     def __post_init__(self) -> None:
-        for name in fields_of("Costs"):
+        for name in self.terms:
             setattr(self, name, _plain_cost(getattr(self, name)))
 
     @property
@@ -99,24 +113,29 @@ class TradingOptions:
 
     @property
     def costs(self) -> dict[str, Any]:
-        """Give the fields of Costs in costs.cuh, as they were set."""
-        given = {name: getattr(self, name) for name in fields_of("Costs")}
+        """Give the costs and the rates of interest, as they were set."""
+        given = {name: getattr(self, name) for name in _COST_WORDS}
         return given | {"maker_fee": self.fee if self.maker_fee is None else self.maker_fee}
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """Give all the settings that may differ by symbol or by bar. None leaves one to the bars."""
+        return self.costs | {"lot": self.lot, "multiplier": self.multiplier, "kind": self.kind}
 
     @property
     def cost_columns(self) -> dict[str, str]:
         """Map each column that a cost names to that cost."""
-        return {cost: name for name, cost in reversed(self.costs.items()) if isinstance(cost, str)}
+        return {cost: name for name, cost in reversed(self.terms.items()) if isinstance(cost, str) and name != "kind"}
 
     @property
     def costs_vary(self) -> bool:
         """Say whether a cost differs from bar to bar. Impact does, through the volume."""
-        return bool(self.impact) or any(isinstance(cost, str | Mapping) for cost in self.costs.values())
+        return bool(self.impact) or bool(self.cost_columns) or any(isinstance(x, Mapping) for x in self.terms.values())
 
     @property
     def is_basic(self) -> bool:
-        """Say whether the kernels can do without their further costs."""
-        further = [cost for name, cost in self.costs.items() if name not in _BASIC_COSTS]
+        """Say whether these need none of the kernels' further costs. Without leverage nothing is borrowed."""
+        further = [self.commission, self.funding, self.cash_rate, max(self.sizes) > 1 and self.margin_rate]
         plain_fills = self.fill == "open" and self.stop_fill == "level"
         return plain_fills and not any([*further, self.costs_vary, self.delay, self.flat_overnight, self.max_drawdown])
 
@@ -137,7 +156,7 @@ class TradingOptions:
             )
 
     def describe_costs(self) -> str:
-        said = [_worded(name, cost) for name, cost in self.costs.items() if cost or name in _BASIC_COSTS]
+        said = [_worded(name, cost) for name, cost in self.costs.items() if cost or name in _ALWAYS_WORDED]
         said += [f"a delay of {counted(self.delay, 'bar')}"] * (self.delay > 0)
         said += ["fills at the close"] * (self.fill == "close") + ["flat overnight"] * self.flat_overnight
         said += [f"closed at a drawdown of {100 * self.max_drawdown:g}%"] if self.max_drawdown else []

@@ -7,21 +7,23 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Series
+from foxrl.data.bars import Series, Venue
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bars_per_year, nanoseconds
+from foxrl.data.clock import wall_clock
 from foxrl.data.splits import Rows, Window, table_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
 
 
-def dates_of(times: NDArray[np.datetime64]) -> Record:
+def dates_of(times: NDArray[np.datetime64], venue: Venue) -> Record:
     """Give each time's Date. A month's parts are its weekdays, counted from its nearer end, so that turns align."""
-    days, parts = times.astype("M8[D]"), CONSTANTS["MONTH_PARTS"]
+    wall, parts = wall_clock(times, venue), CONSTANTS["MONTH_PARTS"]
+    days = (wall - venue.day_start_ns).view("M8[ns]").astype("M8[D]")
     months = days.astype("M8[M]")
     since = np.busday_count(months.astype("M8[D]"), days)
     until = np.busday_count(days, (months + np.timedelta64(1, "M")).astype("M8[D]"))
     dates = np.zeros(len(days), DTYPES["Date"])
-    dates["hour"] = nanoseconds(times) % DAY_NS // HOUR_NS
+    dates["hour"] = wall % DAY_NS // HOUR_NS
     dates["weekday"] = (days.view(np.int64) + 3) % 7
     dates["month"] = months.view(np.int64) % 12
     dates["month_part"] = part = np.where(since < parts // 2, since, np.maximum(parts - until, parts // 2) % parts)
@@ -42,6 +44,8 @@ class Schedule:
 
     def __init__(self, series: Sequence[Series], history: Sequence[int]) -> None:
         self.history = tuple(history)
+        # A time has one date for all symbols, so those of several zones go by UTC.
+        self._venue = series[0].venue if len({str(one.venue.zone) for one in series}) == 1 else Venue()
         own = [one.time[skipped:] for one, skipped in zip(series, history, strict=True)]
         longest = max(own, key=len)
         others = [times for times in own if not np.array_equal(times.view("i8"), longest.view("i8"))]
@@ -108,7 +112,7 @@ class Schedule:
 
     @cached_property
     def dates(self) -> Record:
-        return dates_of(self.times)
+        return dates_of(self.times, self._venue)
 
     def times_a_year(self, first: int, stop: int) -> float:
         if (first, stop) not in self._rates:

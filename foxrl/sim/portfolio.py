@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import WARP, Record, names_of, record
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import BacktestResult
+from foxrl.sim.instruments import UNFUNDED, kind_of, quoting
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, places_in
 from foxrl.sim.rules import simulation
-from foxrl.stats.metrics import performance
+from foxrl.stats.metrics import bar_returns, performance
 
 CHARGES = names_of("Charge")
 
@@ -115,6 +116,7 @@ class Portfolio(Accounts):
     places: Sequence[NDArray[np.intp]]  # of each symbol's bars among the times
     snapshots: Record  # by time
     positions: Record  # by symbol, at the end
+    _funded: Sequence[bool]  # by symbol
 
     @cached_property
     def equity(self) -> Floats:
@@ -143,7 +145,10 @@ class Portfolio(Accounts):
     def symbol_metrics(self, index: int) -> dict[str, Any]:
         """Measure what a symbol added to the returns. Its `total_return` is its profit over the opening cash."""
         profit = float(self.positions["account"]["equity"][index])
-        metrics = performance(np.cumprod(1 + self.stakes(index)[0]), self._own_bars_per_year(index))
+        earned, held = self.stakes(index)
+        if self.idle:  # a position forgoes the interest of the cash that it takes
+            earned = earned - held * self._funded[index] * np.r_[0, bar_returns(self.idle.curve[self.places[index]])]
+        metrics = performance(np.cumprod(1 + earned), self._own_bars_per_year(index))
         return metrics | {"total_return": profit / self.cash, "profit": profit, "trades": self.each[index].trade_count}
 
     def breakdown(self) -> dict[str, Any]:
@@ -153,6 +158,7 @@ class Portfolio(Accounts):
             "volatility": returns.std() * np.sqrt(self.bars_per_year) if len(returns) else None,
             **{f"mean_{name}": values.mean() for name, values in self.exposures().items()},
             "profit_by_side": {name: trades["profit"][trades["side"] == side].sum() for name, side in sides.items()},
+            "cash_interest": self.snapshots["interest"][-1],
             "costs": dict(zip(CHARGES, self.positions["paid"].sum(axis=0).tolist(), strict=True)),
         }
         return {"portfolio": metrics}
@@ -190,6 +196,12 @@ def trade_portfolio(
         marks, trades = (out[name][panel.rows_of(*rows)] for name in ("marks_out", "trades_out"))
         equity = trading.cash + marks["profit"]
         weight = share_of(marks["units"] * part.close, snapshots["equity"][own])
+        quoted = partial(quoting, trading, part, bars.feature_names)
         listed = trades[: position["trades"]].copy()
-        each.append(BacktestResult(equity, weight, marks["held"], part, bars.zoned, listed, position["account"]))
-    return Portfolio(parts, each, bars.bars_per_year, trading.cash, places, snapshots, positions)
+        each.append(
+            BacktestResult(
+                equity, weight, marks["held"], part, bars.zoned, listed, position["account"], _quoting=quoted
+            )
+        )
+    funded = [kind_of(trading, part) not in UNFUNDED for part in parts]
+    return Portfolio(parts, each, bars.bars_per_year, trading.cash, places, snapshots, positions, funded)

@@ -55,7 +55,6 @@ def rules_record(options: TradingOptions) -> Record:
         cash=options.cash,
         take_profit=options.take_profit,
         limit_offset=options.limit_offset,
-        lot=options.lot,
         max_drawdown=options.max_drawdown,
         sizes=options.sizes,
         stops=options.stops,

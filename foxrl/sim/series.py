@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from foxrl.data.bars import PRICES, Bars, Delay, Floats, Series
+from foxrl.data.bars import MULTIPLIER, PRICES, SPREAD, Bars, Delay, Floats, Series, Venue
 from foxrl.data.calendar import nanoseconds
 from foxrl.data.lags import pending
+from foxrl.data.reading.zones import find_zone
 from foxrl.gpu_kernels.records import LOOKBACK
 
 # A bar's features depend on this many bars, itself included.
@@ -18,10 +19,33 @@ _COLUMNS = (*PRICES, "volume", "features")
 
 
 def joined(earlier: Series, later: Series) -> Series:
+    """Join two runs of a symbol's bars. A spread or a multiplier lasts until another is stated."""
     arrays = (np.concatenate([getattr(earlier, name), getattr(later, name)]) for name in ("time", *_COLUMNS))
+    later = with_lasting(later, earlier)
+    stated = {
+        name: np.append(with_lasting(earlier, later).column(name), later.column(name))
+        for name in {**earlier.stated, **later.stated}
+    }
+    latest = later if len(later) else earlier
     return Series(
-        later.symbol, *arrays, day_offset_ns=later.day_offset_ns, delays=later.delays if len(later) else earlier.delays
+        later.symbol,
+        *arrays,
+        day_offset_ns=later.day_offset_ns,
+        delays=latest.delays,
+        stated=stated,
+        venue=latest.venue,
     )
+
+
+def with_lasting(series: Series, known: Series) -> Series:
+    """Give the series the kind, and the last spread and multiplier, of other bars of its symbol, if it states none."""
+    lasting = [
+        name for name in (SPREAD, MULTIPLIER) if name in known.stated and name not in series.stated and len(known)
+    ]
+    if not lasting and (series.venue.kind or not known.venue.kind):
+        return series
+    stated = {**series.stated, **{name: np.full(len(series), known.stated[name][-1]) for name in lasting}}
+    return replace(series, stated=stated, venue=series.venue._replace(kind=series.venue.kind or known.venue.kind))
 
 
 def complete(series: Series) -> Series:
@@ -63,12 +87,17 @@ def series_content(series: Series) -> dict[str, Any]:
     table = np.column_stack([getattr(series, name) for name in _COLUMNS])
     # The times are text, because many JSON readers round whole numbers this large.
     delays = [[one.column, str(one.lag_ns), [*map(str, one.times)], one.values.tolist()] for one in pending(series)]
-    return {"symbol": series.symbol, "times_ns": nanoseconds(series.time), "bars": table, "delays": delays}
+    venue = series.venue._asdict() | {"zone": series.venue.zone and str(series.venue.zone)}
+    content = {"symbol": series.symbol, "times_ns": nanoseconds(series.time), "bars": table}
+    return content | {"delays": delays, "stated": dict(series.stated), "venue": venue}
 
 
 def read_series(content: Mapping[str, Any]) -> Series:
     delays = tuple(
         Delay(int(column), int(lag), np.array([*map(int, times)], np.int64), np.array(values, np.float64))
-        for column, lag, times, values in content.get("delays", ())
+        for column, lag, times, values in content["delays"]
     )
-    return replace(from_table(str(content["symbol"]), content["times_ns"], content["bars"]), delays=delays)
+    series, zone = from_table(str(content["symbol"]), content["times_ns"], content["bars"]), content["venue"]["zone"]
+    stated = {name: np.array(values, np.float64).reshape(len(series)) for name, values in content["stated"].items()}
+    venue = Venue(**content["venue"] | {"zone": zone and find_zone(zone)})
+    return replace(series, delays=delays, stated=stated, venue=venue)

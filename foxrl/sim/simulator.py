@@ -27,9 +27,16 @@ class Simulator(ABC):
     shared: bool
     batch: type[BatchBacktest]
 
-    @abstractmethod
     def run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
         """Trade the orders from a flat account."""
+        traded = self._run(market, window, orders, trading)
+        if not trading.cash_rate:
+            return traded
+        nothing = [np.full(len(own), self.flat_order(trading, in_market=False)) for own in orders]
+        return replace(traded, idle=self._run(market, window, nothing, replace(trading, max_drawdown=None)))
+
+    @abstractmethod
+    def _run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts: ...
 
     @abstractmethod
     def flat_order(self, trading: TradingOptions, in_market: bool) -> float:
@@ -53,7 +60,7 @@ class Simulator(ABC):
 class SeparateSimulator(Simulator):
     shared, batch = False, ActionBatch
 
-    def run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
+    def _run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
         each = run_accounts(market, window, orders, trading)
         return Accounts(parts_of(market.series, window), each, market.source.bars_per_year, trading.cash)
 
@@ -75,7 +82,7 @@ class SeparateSimulator(Simulator):
 class SharedSimulator(Simulator):
     shared, batch = True, WeightBatch
 
-    def run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
+    def _run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
         return trade_portfolio(market, window, orders, trading)
 
     def flat_order(self, trading: TradingOptions, in_market: bool) -> float:

@@ -9,28 +9,24 @@ from numpy.typing import NDArray
 
 from foxrl.data.bars import PRICES, Series
 from foxrl.data.calendar import DAY_NS, nanoseconds
+from foxrl.data.clock import wall_clock
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import WARMUP, Record
+from foxrl.sim.tape import halts, repeats
 
 # What a FeatureJob reads beside the bars.
-FEATURE_INPUTS = {"changes": np.float32, "volumes": np.float32, "seconds": np.int64, "ages": np.int32}
+FEATURE_INPUTS = {
+    "changes": np.float32,
+    "volumes": np.float32,
+    "seconds": np.int64,
+    "repeats": np.uint8,
+    "ages": np.int32,
+}
 _ROWS_A_THREAD = 2**21
 
 # "bars", and the FEATURE_INPUTS.
 Table = dict[str, Buffer]
-
-
-def halts(one: Series) -> NDArray[np.bool_]:
-    """Find the fillers: bars with no volume and no range, in a series that has had both.
-
-    One counts if it repeats the last close or follows a real bar. So a stretch of closes alone still trades.
-    """
-    empty = (one.volume == 0) & (one.high == one.low)
-    if not empty.any():
-        return empty
-    real = (one.volume > 0) & (one.high > one.low)
-    return empty & np.logical_or.accumulate(real) & np.r_[False, real[:-1] | (one.close[1:] == one.close[:-1])]
 
 
 def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray]) -> None:
@@ -39,15 +35,16 @@ def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray
     rows = table[start:stop]
     for name in PRICES:
         rows[name] = getattr(one, name)
-    stamps = nanoseconds(one.time)
+    stamps, wall = nanoseconds(one.time), wall_clock(one.time, one.venue)
     rows["elapsed_days"][1:] = np.diff(stamps) / DAY_NS
-    rows["ends_day"][:-1] = np.diff(stamps // DAY_NS) != 0
+    rows["ends_day"][:-1] = np.diff((wall - one.venue.day_start_ns) // DAY_NS) != 0
     rows["is_warm"] = np.arange(len(one)) >= WARMUP
     rows["halted"] = halts(one)
     if "changes" in inputs:
         inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])
         inputs["volumes"][start:stop] = np.clip(one.volume, 0, 1e30)
-        inputs["seconds"][start:stop] = stamps // 10**9
+        inputs["seconds"][start:stop] = wall // 10**9
+        inputs["repeats"][start:stop] = repeats(one)
         inputs["ages"][start:stop] = np.arange(stop - start)
 
 

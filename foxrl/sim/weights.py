@@ -12,10 +12,12 @@ from foxrl.data.calendar import iso_time
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import Record, fields_of
-from foxrl.sim.backtest import bars_to_trade
+from foxrl.sim.backtest import warned_bars
+from foxrl.sim.instruments import quoting, traded_units
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions, trading_options
+from foxrl.sim.panel import places_in
 from foxrl.sim.portfolio import CHARGES, check_same_closes, share_of, trade_window
 from foxrl.wording import some_of
 
@@ -25,10 +27,12 @@ _MOMENTS = pd.Index(["open", "close", "ruin", "drawdown"])
 SEPARATE_OPTIONS = {"sizes": None, "orders": ["market"], "stops": [0], "take_profit": 0, "limit_offset": 0}
 
 
-def weights_by_symbol(bars: Bars, table: Any, times: np.ndarray | None = None) -> list[Floats]:
+def weights_by_symbol(
+    bars: Bars, table: Any, times: np.ndarray | None = None, trading: TradingOptions | None = None
+) -> list[Floats]:
     """Give each series a weight a bar. Times and symbols that the table leaves out are NaN, which gives no order.
 
-    `times` is the bars' timeline, if it is at hand.
+    `times` is the bars' timeline, if it is at hand. With `trading`, an order dated on a symbol's holiday waits.
     """
     times = timeline(bars.series) if times is None else times
     frame = _as_frame(bars, table, len(times))
@@ -56,8 +60,25 @@ def weights_by_symbol(bars: Bars, table: Any, times: np.ndarray | None = None) -
         by_time = np.full(len(times), np.nan)
         if column >= 0:
             by_time[places] = values[:, column]
-        found.append(by_time if len(one) == len(times) else by_time[np.searchsorted(times, one.time)])
+        found.append(by_time if len(one) == len(times) else _on_own_bars(by_time, places_in(times, one.time), trading))
     return found
+
+
+def _on_own_bars(by_time: Floats, places: np.ndarray, trading: TradingOptions | None) -> Floats:
+    """Give a symbol's bars their weights. The last one between two bars goes where it fills at the next chance.
+
+    For a fill at the open that is the earlier bar, whose order it replaces. Otherwise the later, unless that has one.
+    """
+    own = by_time[places]
+    if trading is None:
+        return own
+    latest = np.maximum.accumulate(np.where(np.isnan(by_time), 0, np.arange(len(by_time))))[places[1:] - 1]
+    rows = np.flatnonzero(latest > places[:-1])
+    if trading.fill == "open":
+        own[rows] = by_time[latest[rows]]
+    else:
+        own[rows + 1] = np.where(np.isnan(own[rows + 1]), by_time[latest[rows]], own[rows + 1])
+    return own
 
 
 def _as_frame(bars: Bars, table: Any, times: int) -> pd.DataFrame:
@@ -83,12 +104,18 @@ def _places(bars: Bars, frame: pd.DataFrame, times: np.ndarray) -> np.ndarray:
         index = pd.DatetimeIndex(pd.to_datetime(frame.index, format="ISO8601"))
     except (TypeError, ValueError) as error:
         raise FoxrlError(f"The weights' index is not one of times ({str(error).splitlines()[0]}). {_SHAPE}") from None
+    if index.tz is None and bars.zoned and (zone := bars.timing.zone):
+        index = index.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     if (index.tz is not None) != bars.zoned:
         raise FoxrlError(
             f"The bars' times have {'a' if bars.zoned else 'no'} zone, unlike the weights'. Give both alike, as "
             "bars.to_frame() has them."
         )
     given = (index.tz_convert(None) if bars.zoned else index).to_numpy("M8[ns]")
+    if bars.zoned and (index == index.normalize()).all() and not np.isin(given, times).all():
+        # The reader puts daily bars that are stamped at their own midnights on their dates.
+        dates = index.tz_localize(None).tz_localize(bars.timing.zone or "UTC", nonexistent="shift_forward")
+        given = dates.tz_convert(None).to_numpy("M8[ns]")
     places = np.minimum(np.searchsorted(times, given), len(times) - 1)
     if (unknown := times[places] != given).any():
         raise FoxrlError(
@@ -119,6 +146,7 @@ class PortfolioResult:
         bars, schedule = market.source, market.panels[0].schedule
         self._series, self._places, self._rows = bars.series, schedule.places, schedule.rows
         self._trade = partial(trade_window, market, whole_window(bars.series), weights, trading)
+        self._quoting = partial(quoting, trading, columns=bars.feature_names)
         totals = self._trade(fills=False, by_bar=False)
         self._symbols = pd.Index(bars.symbols, name="symbol")
         self.equity: Floats = np.ascontiguousarray(totals["snapshots_out"]["equity"])
@@ -161,8 +189,13 @@ class PortfolioResult:
             "symbol": self._symbols[symbols[order]],
             "at": _MOMENTS[moments[order]],
         }
-        amounts = {name: np.r_[by_row[name][rows, at_close], forced[name][closed]][order] for name in fields_of("Fill")}
-        return pd.DataFrame(labels | amounts)
+        amounts = {name: np.r_[by_row[name][rows, at_close], forced[name][closed]] for name in fields_of("Fill")}
+        latest = [self._rows[i] + np.searchsorted(self._places[i], self._closed_at, "right") - 1 for i in closed]
+        units, price = (
+            np.concatenate(x)[[*rows, *latest]] for x in zip(*map(self._quoting, self._series), strict=True)
+        )
+        amounts |= {"units": traded_units(amounts["units"], units), "price": amounts["price"] * price}
+        return pd.DataFrame(labels | {name: values[order] for name, values in amounts.items()})
 
 
 def backtest_portfolio(bars: Any, weights: Any, **options: Any) -> PortfolioResult:
@@ -171,7 +204,7 @@ def backtest_portfolio(bars: Any, weights: Any, **options: Any) -> PortfolioResu
     `weights` has a row for each time and a column for each symbol: the share of the equity wanted at that close.
     """
     trading = portfolio_options(**options)
-    bars = bars_to_trade(bars, trading)
+    bars = warned_bars(bars, trading)
     check_same_closes(bars.series, trading)
     market = MarketData(bars, Inputs.SIGMA if trading.impact else Inputs.PRICES)
-    return PortfolioResult(market, weights_by_symbol(bars, weights, market.panels[0].schedule.times), trading)
+    return PortfolioResult(market, weights_by_symbol(bars, weights, market.panels[0].schedule.times, trading), trading)

@@ -26,8 +26,13 @@ def bar_returns(equity: ArrayLike) -> NDArray[np.float64]:
     return np.divide(np.diff(values), values[:-1], out=np.zeros(len(ruined)), where=~ruined)
 
 
+def excess_returns(equity: ArrayLike, riskless: ArrayLike | None) -> NDArray[np.float64]:
+    """Give each bar's return beyond that of the curve `riskless`, if there is one."""
+    return bar_returns(equity) if riskless is None else bar_returns(equity) - bar_returns(riskless)
+
+
 def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
-    """Give the Sharpe ratio: mean over sample std, times the root of `bars_per_year`, with no risk-free rate.
+    """Give the Sharpe ratio: mean over sample std, times the root of `bars_per_year`.
 
     None with fewer than two returns, or if they do not vary.
     """
@@ -87,9 +92,10 @@ def max_drawdown(equity: ArrayLike) -> float | None:
     return finite_or_none(drawdown(values).max())
 
 
-def performance(equity: ArrayLike, bars_per_year: float) -> dict[str, Any]:
+def performance(equity: ArrayLike, bars_per_year: float, riskless: ArrayLike | None = None) -> dict[str, Any]:
+    """Measure a curve. Its Sharpe ratio is in excess of `riskless`, the curve of an account that stays in cash."""
     return {
         "total_return": total_return(equity),
-        "sharpe": sharpe(bar_returns(equity), bars_per_year),
+        "sharpe": sharpe(excess_returns(equity, riskless), bars_per_year),
         "max_drawdown": max_drawdown(equity),
     }

@@ -10,6 +10,7 @@ import numpy as np
 
 from foxrl.data.bars import PRICES, Floats, Series
 from foxrl.data.calendar import DAY_NS, nanoseconds
+from foxrl.data.clock import day_clock
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.records import Record
 from foxrl.store.trading_hours import TradingHours
@@ -35,9 +36,11 @@ def known_events_of(series: Sequence[Series], test: Window, hours: TradingHours,
     latest, found = max(one.time[-1] for one in series), []
     test_starts = {rows.series: rows.start for rows in test if rows.bars > 1}
     for index, one in enumerate(series):
-        stamps, by_clock = nanoseconds(one.time), hours.ends_day(one.time)
+        stamps, by_clock = nanoseconds(one.time), hours.ends_day(one)
         # An evaluation does not end the day at its last bar.
-        ends_day = np.append(np.diff(stamps // DAY_NS) != 0, by_clock[-1] and index not in test_starts)
+        ends_day = np.append(
+            np.diff(day_clock(one.time, one.venue) // DAY_NS) != 0, by_clock[-1] and index not in test_starts
+        )
         ends_symbol = (one.time == one.time[-1]) & (one.time[-1] < latest)
         unusual = ends_symbol.copy()
         unusual[1:] |= np.log(np.maximum(one.high[1:] / one.close[:-1], one.close[:-1] / one.low[1:])) >= LEAST_JUMP

@@ -21,10 +21,20 @@ from foxrl.data.splits import Fold, parts_of
 from foxrl.errors import FoxrlError
 from foxrl.files import as_structs, read_arrays, read_json, write_arrays
 from foxrl.gpu_kernels.records import Record
+from foxrl.sim.instruments import kind_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, feature_state_type
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.series import HISTORY, complete, first_columns, joined, no_bars, read_series, series_content
+from foxrl.sim.series import (
+    HISTORY,
+    complete,
+    first_columns,
+    joined,
+    no_bars,
+    read_series,
+    series_content,
+    with_lasting,
+)
 from foxrl.store.known_events import EVENT, LEAST_JUMP, has_prices, known_events_of, price_table
 from foxrl.store.ranges import input_ranges
 from foxrl.store.trading_hours import TradingHours, dating_of, trading_hours_of
@@ -111,10 +121,33 @@ class StoredPolicy:
 
     def extended(self, histories: Sequence[Series], new: Sequence[Series]) -> list[Series]:
         """Join each symbol's new bars to its history, under data.lag and with the columns that `features` computes."""
-        new = [lagged(one, self.lags, history) for history, one in zip(histories, new, strict=True)]
+        new = [
+            lagged(self._as_trained(one, history), self.lags, history)
+            for history, one in zip(histories, new, strict=True)
+        ]
         if self.features:
             return self.features.appended(Bars(tuple(new), self.columns, self.zoned), histories)
         return [joined(history, one) if len(history) else one for history, one in zip(histories, new, strict=True)]
+
+    def _as_trained(self, series: Series, history: Series) -> Series:
+        """Put bars on the clock that the policy learned by, and add what they leave out of their symbol's terms."""
+        known = self._lead_ins_by_symbol.get(series.symbol)
+        trained = (known or self.lead_ins[0]).venue
+        zone = trained.zone and (series.venue.zone or trained.zone)
+        venue = series.venue._replace(zone=zone, day_start_ns=trained.day_start_ns, literal=trained.literal)
+        if trained.literal:
+            return replace(series, stated={}, venue=venue._replace(kind=None))
+        series = series if venue == series.venue else replace(series, venue=venue)
+        return with_lasting(series, history or known or series)
+
+    @cached_property
+    def _lead_ins_by_symbol(self) -> dict[str, Series]:
+        """Key the lead-ins by symbol. A bar that names none is of the only one."""
+        found = {one.symbol: one for one in self.lead_ins}
+        if len(self.lead_ins) == 1:
+            (only,) = self.lead_ins
+            found[""] = replace(only, venue=only.venue._replace(kind=kind_of(self.trading, only)))
+        return found
 
     def market(self, series: Sequence[Series], new_bars: Sequence[int], states: Record) -> MarketData:
         """Make the market that the policy decides on. Each series has that many bars after its feature state."""
@@ -194,7 +227,7 @@ class StoredPolicy:
             features,
             code,
             bars.zoned,
-            has_ranges=any((part.high > part.low).any() for part in learned),
+            has_ranges=any((part.high > part.low)[: len(part) - part.venue.delisted].any() for part in learned),
             has_volume=any(np.ptp(part.volume) > 0 for part in learned),
             seen=seen,
             lead_ins=tuple(whole[max(stop - kept, 0) : stop] for whole, stop in zip(wholes, stops, strict=True)),

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from foxrl.data.bars import Bars, Series, timeline
 from foxrl.data.calendar import DAY_NS, SECOND_NS, nanoseconds
+from foxrl.data.clock import day_clock
 from foxrl.data.reading.zones import day_starts_to_utc, find_zone, midnights, to_wall_clock
 
 Stamps = NDArray[np.int64]
@@ -36,7 +37,7 @@ class TradingHours:
     # How many open slots a symbol's training bars have passed over: within a date, and from one date to another.
     missed_within: int = 0
     missed_across: int = 0
-    day_ends: int = DAY_NS  # the usual time of a day's last bar, in nanoseconds after midnight
+    day_ends: int = DAY_NS  # the usual time of a day's last bar, in nanoseconds after its start
     # For daily or longer bars with a zone: the one in which their dates begin, and whether all are at its midnights.
     date_zone: str | None = None
     on_dates: bool = False
@@ -49,9 +50,9 @@ class TradingHours:
             return steps > max(_WEEK_NS, 1.6 * self.bar_ns)
         return self._missed(stamps) > np.where(_same_date(stamps), self.missed_within, self.missed_across)
 
-    def ends_day(self, times: NDArray[np.datetime64]) -> NDArray[np.bool_]:
+    def ends_day(self, series: Series) -> NDArray[np.bool_]:
         """Say whether each bar is its day's last, by the clock. Only the next bar could show it for sure."""
-        clocks = nanoseconds(times) % DAY_NS
+        clocks = day_clock(series.time, series.venue) % DAY_NS
         return (clocks >= self.day_ends) | (clocks + self.bar_ns >= DAY_NS)
 
     def stamp(self, time: pd.Timestamp) -> int:
@@ -76,7 +77,8 @@ class TradingHours:
 
 def trading_hours_of(series: Sequence[Series], bar_ns: int) -> TradingHours:
     stamps = nanoseconds(timeline(series))
-    day_ends = _day_ends(nanoseconds(max(series, key=len).time))
+    longest = max(series, key=len)
+    day_ends = _day_ends(day_clock(longest.time, longest.venue))
     open_slots = _open_slots(stamps, bar_ns)
     if not open_slots.any():
         return TradingHours(bar_ns, day_ends=day_ends)

@@ -8,6 +8,7 @@ import pytest
 
 import foxrl
 from foxrl.cli import main
+from foxrl.data.bars import Venue
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, WARMUP
@@ -67,7 +68,7 @@ def test_they_are_what_their_names_say(backend):
 
 def test_a_months_turn_is_the_same_part_in_every_month():
     days = pd.bdate_range("2019-01-01", "2024-12-31")
-    parts = pd.Series(dates_of(days.to_numpy("M8[ns]"))["month_part"]).groupby(days.to_period("M"))
+    parts = pd.Series(dates_of(days.to_numpy("M8[ns]"), Venue())["month_part"]).groupby(days.to_period("M"))
     assert (set(parts.first()), set(parts.last()), set(parts.nth(-3))) == ({0}, {21}, {19})
     assert parts.is_monotonic_increasing.all()
 

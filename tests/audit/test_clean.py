@@ -38,7 +38,8 @@ def test_a_split_in_a_volatile_panel_is_borne_out_by_its_volumes():
     frames = [walk(WILD, seed, freedom=3).assign(symbol=f"S{seed}") for seed in range(60)]
     frames[7] = scaled(frames[7], 0.5, 500)
     frames[7].loc[500:, "volume"] *= 2
-    assert_warned(pd.concat(frames), "likely splits", ": 1 (S7 ")
+    assert_warned(pd.concat(frames), "likely splits", ": 1 (S7 ", adjust=False)
+    assert [one.symbol for one in load_bars(pd.concat(frames)).series if one.stated] == ["S7"]
 
 
 @pytest.mark.parametrize(

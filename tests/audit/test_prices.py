@@ -66,7 +66,19 @@ def test_a_split_is_found_even_in_the_adjusted_close(market, after, before):
     frame = scaled(walk(market), before / after, 150)
     frame.loc[150:, "volume"] *= after / before
     for source in (frame, frame.assign(adj_close=0.99 * frame["close"])):
-        assert_warned(source, "likely splits", f"{after}-for-{before}", date_of(frame, 150))
+        assert_warned(source, "likely splits", f"{after}-for-{before}", date_of(frame, 150), adjust=False)
+        if after == 5:  # bad news is of that size
+            assert_warned(source, "likely splits", "5-for-4", date_of(frame, 150))
+            continue
+        (series,), true = load_bars(source).series, walk(market)
+        assert warnings_of(source) == []
+        np.testing.assert_allclose(series.close / series.close[0], true["close"] / true["close"][0], rtol=1e-12)
+        np.testing.assert_allclose(series.close * series.volume, true["close"] * true["volume"], rtol=1e-12)
+
+
+@pytest.mark.parametrize("factor", [1 / 2, 2 / 3])
+def test_a_split_that_the_volumes_do_not_bear_out_is_left_in(factor):
+    assert_warned(scaled(walk(), factor, 150), "likely splits")
 
 
 def test_a_split_in_closes_alone_or_within_a_week():
@@ -108,7 +120,8 @@ def test_a_roll(market, tmp_path):
         rows.to_csv(tmp_path / f"CL{name}.csv", index=False)
     for source in (frame.assign(symbol=contracts), tmp_path):
         assert_warned(source, "profit or loss: 1", date_of(frame, 150), columns={"symbol": False})
-    assert_warned(frame.assign(symbol="CL", expiry=contracts), "one contract or symbol follows another")
+    assert_warned(frame.assign(symbol="CL", expiry=contracts), "one contract or symbol follows another", adjust=False)
+    assert warnings_of(frame.assign(symbol=contracts), columns={"symbol": False, "contract": "symbol"}) == []
     assert warnings_of(walk(market).assign(symbol=contracts), columns={"symbol": False}) == []
 
 

@@ -125,3 +125,17 @@ def test_code_or_a_cluster_that_is_named_again_is_used():
 )
 def test_a_bad_flag_is_refused(flags, word):
     assert_refused(command("train", *flags.split()), word)
+
+
+def test_text_stays_text(tmp_path):
+    names = ["ON", "0700", "TRUE", "1e3", "1_000", "NAN", "2.50"]
+    (tmp_path / "own.yaml").write_text(
+        f"data:\n  timezone: -5:00\n  day_starts: 18:00\n  symbols: [{', '.join(names)}]\n  resample: null\n"
+        "env:\n  allow_short: no\n  fee: {NO: 1e-3, 0700: 0.002}\n"
+    )
+    config = configure([f"experiment={tmp_path / 'own.yaml'}"])
+    assert (config.data.timezone, config.data.day_starts, config.data.symbols) == ("-5:00", "18:00", names)
+    assert (config.env.allow_short, config.env.fee) == (False, {"NO": 0.001, "0700": 0.002})
+    assert configure([f"data.symbols=[{','.join(names)}]"]).data.symbols == names
+    (tmp_path / "config.yaml").write_text(config.to_yaml())
+    assert configure([f"experiment={tmp_path / 'config.yaml'}"]) == config

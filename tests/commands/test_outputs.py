@@ -226,7 +226,8 @@ def test_symbols_with_their_own_starts_and_gaps_make_an_equal_weight_portfolio(t
     assert summary["splits"]["test"]["symbols"]["NEW"]["sharpe"] is None
     for name in SPLITS:
         accounts = equity[equity.split == name].pivot(index="time", columns="symbol", values="equity")
-        portfolio = accounts.ffill().bfill().mean(axis=1).to_numpy()
+        begun = accounts.ffill()
+        portfolio = (1 + (begun.diff().sum(axis=1) / begun.shift().sum(axis=1)).fillna(0)).cumprod().to_numpy()
         for key, value in metrics_of(portfolio, summary["data"]["bars_per_year"]).items():
             assert summary["splits"][name][key] == pytest.approx(value, rel=1e-9)
     assert summary["splits"]["train"]["end"] < summary["splits"]["validation"]["start"]

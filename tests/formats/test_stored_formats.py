@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import foxrl
 from foxrl.cli import main
@@ -137,3 +138,17 @@ def test_a_paper_journal_of_a_users_own_policy_goes_on(stored):
     assert journal.read_bytes().startswith(before)
     equity = pd.read_csv(journal).query("event == 'equity'")["equity"]
     np.testing.assert_allclose(equity, rows_of("agent")["equity"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("stored", [1, 2, 3], indirect=True)
+def test_a_run_from_before_format_4_takes_bars_at_face_value_and_borrows_for_nothing(stored):
+    frame = pd.read_csv("bars.csv")
+    frame.assign(dividend=(frame.index % 50 == 9) * 0.01, funding=0.01, multiplier=500).to_csv("more.csv", index=False)
+    for name in ("bars", "more"):
+        assert main(["evaluate", "run=run", f"data.path={name}.csv", f"run_dir={name}"]) == 0
+    pd.testing.assert_frame_equal(rows_of("more"), rows_of("bars"))
+    config = yaml.safe_load(Path("more/config.yaml").read_text())
+    assert (config["data"]["literal"], config["env"]["margin_rate"]) == (True, 0)
+    policy, rows = foxrl.load_policy("run"), foxrl.load_bars("bars.csv", features=["signal"]).to_frame()
+    equity = [policy.step(bar).equity for bar in rows.assign(funding=0.01)[FIRST_TEST_BAR:].itertuples()]
+    np.testing.assert_allclose(equity, rows_of("run")["equity"], rtol=1e-12)

@@ -121,19 +121,22 @@ def test_a_killed_call_loses_nothing_and_repeats_nothing(shared, moment, monkeyp
 
 
 def test_a_split_stops_the_journal_until_it_is_declared_unless_the_file_is_adjusted(desks):
-    unsplit, raw, adjusted = (desks(name, lot=0) for name in ("unsplit", "raw", "adjusted"))
+    unsplit, raw, adjusted, sure = (desks(name, lot=0) for name in ("unsplit", "raw", "adjusted", "sure"))
     unsplit.call(FIRST)
     unsplit.call(FIRST + 2)
-    for one in (raw, adjusted):
+    for one in (raw, adjusted, sure):
         shutil.copytree(unsplit.folder / "paper", one.folder / "paper")
     unsplit.call(FIRST + 8)
     raw.scale(raw.since(FIRST + 4), 0.5)
-    assert "'paper.split={AAA:2}'" in raw.error(FIRST + 8)
+    assert "'paper.split={AAA:2}'" in raw.error(FIRST + 6)
     assert raw.rows("equity")["time"].max() == raw.times[FIRST + 3].isoformat()
-    raw.call(FIRST + 8, "paper.split={AAA:2}")
+    raw.call(FIRST + 6, "paper.split={AAA:2}")
+    raw.call(FIRST + 8)
+    sure.scale(sure.since(FIRST + 4), 0.5)  # five bars show the reader that it is one
+    sure.call(FIRST + 8)
     adjusted.scale(adjusted.since(0), 0.5)
     adjusted.call(FIRST + 8)
-    for one in (raw, adjusted):
+    for one in (raw, adjusted, sure):
         assert one.rows("equity")["equity"].tolist() == unsplit.rows("equity")["equity"].tolist()
         assert one.rows("split")["detail"].tolist() == ["2 for 1"]
 

@@ -20,7 +20,7 @@ from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import LONG, SHORT, encode_action
 from foxrl.sim.simulator import SEPARATE, SHARED
 
-FREE = TradingOptions(fee=0, slippage=0, borrow_rate=0)
+FREE = TradingOptions(fee=0, slippage=0, borrow_rate=0, margin_rate=0)
 
 
 def of_closes(close, opens=None):
@@ -128,7 +128,8 @@ def test_buying_and_holding_a_panel_is_not_timing_though_its_winners_grow():
 
 def test_a_stop_that_fills_at_its_level_is_not_skill():
     trading, generator = replace(FREE, stops=[0.5]), np.random.default_rng(0)
-    bars = of_closes(walk(0, 6000))
+    (jumps,) = of_closes(walk(0, 6000)).series
+    bars = Bars((replace(jumps, high=jumps.high * 1.00001),))  # with no wick at all, the ledger itself would see it
     actions = encode_action(trading, generator.choice([LONG, SHORT], 6000), len(trading.sizes) - 1).astype(np.int32)
     test = SplitResult("test", MarketData(bars), SEPARATE, whole_window(bars.series), [actions], trading, 0)
     assert test.t > 6
@@ -216,8 +217,10 @@ def test_a_return_pays_for_a_fill_at_the_very_first_close(shared):
     accounts = (SHARED if shared else SEPARATE).run(market, window, orders, trading)
     # The shared account buys half of 10,000, and then of 9,950. A separate one's size allows for its fee.
     lost = 0.005 + 0.005 * 0.995 if shared else 1 - 1 / 1.01
-    assert accounts.metrics["total_return"] == pytest.approx(-lost)
-    assert np.prod(1 + accounts.returns) == pytest.approx(1 - lost)
+    # The first of the separate accounts loses that alone, and the second as one of two.
+    in_all = lost if shared else 1 - (1 - lost) * (2 - 2 * lost) / (2 - lost)
+    assert accounts.metrics["total_return"] == pytest.approx(-in_all)
+    assert np.prod(1 + accounts.returns) == pytest.approx(1 - in_all)
     each = [one["total_return"] for one in accounts.by_symbol]
     assert sum(each) / (1 if shared else 2) == pytest.approx(-lost)
     # Flat prices leave the hedge nothing. Each cost is a share of an equity that may be net of it.

@@ -1,19 +1,21 @@
 """Bars for the tests, and seeded random cases that are built to reach the rules' corners."""
 
-from dataclasses import dataclass
+from collections import namedtuple
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 
-from foxrl.data.bars import Bars, Series
+from foxrl.data.bars import FACTOR, FUNDING, SPREAD, Bars, Series
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.sim.market import MarketData
 from tests.sim.ledger import Bar, Ledger
 
-# The first 300 leave the further costs and rules unset, and have no halts.
-SEEDS, FURTHER_FROM = range(500), 300
+# The first 300 leave the further costs and rules unset, and have no halts. The last 120 have the terms of
+# other instruments, and bars that lack something.
+SEEDS, FURTHER_FROM, STATED_FROM = range(620), 300, 500
 DAY = np.timedelta64(86_400 * 10**9, "ns")
-FREE = {"cash": 1000, "fee": 0, "maker_fee": 0, "slippage": 0, "borrow_rate": 0}
+FREE = {"cash": 1000, "fee": 0, "maker_fee": 0, "slippage": 0, "borrow_rate": 0, "margin_rate": 0}
 # With these, an action is its direction.
 ONE_CHOICE = {"sizes": [1.0], "orders": ["market"], "stops": [0], "distance_unit": "fraction"}
 
@@ -82,18 +84,41 @@ def sigma_of(series):
     return MarketData(Bars((series,))).bars.read()["sigma"].copy()
 
 
+Shape = namedtuple("Shape", "open high low close volume move")
+
+
+def shown_by(latest):
+    """What some bars show of the fills in the last of them."""
+    bar, ranged = latest[-1], [one for one in latest if one.high > one.low]
+    bodies = [one for one in latest if one.open != one.close]
+    is_locked = bar.high == bar.low and bar.volume > 0 and abs(bar.move) >= 0.02 and 2 * len(ranged) > len(latest)
+    return {
+        "locked": int(np.sign(bar.move)) if is_locked else 0,
+        "has_open": bool(bodies) or sum(one.move != 0 for one in ranged) < 8,
+        "has_wicks": len(bodies) < 8 or any({one.high, one.low} != {one.open, one.close} for one in ranged),
+    }
+
+
 def oracle_bars(series, sigma):
     """What the oracles know of each bar, worked out anew from the docs' definitions."""
     days = ((series.time - series.time[0].astype("M8[D]")) / DAY).tolist()
     volumes, bars, traded, trades = series.volume.tolist(), [], False, False
+    moves = np.r_[0, series.close[1:] / series.close[:-1] - 1]
+    rows = [*map(Shape._make, np.column_stack([ohlc_of(series), series.volume, moves]).tolist())]
     for t, prices in enumerate(ohlc_of(series).tolist()):
         empty = volumes[t] == 0 and prices[1] == prices[2]
         halted = empty and traded and (trades or prices[3] == bars[-1].close)
+        latest = rows[max(t - 127, 0) : t + 1]
+        if t and volumes[t] == 0 and 2 * sum(row.volume > 0 for row in latest) > len(latest):
+            halted |= prices[3] == bars[-1].close or (empty and volumes[t - 1] > 0)
         trades = volumes[t] > 0 and prices[1] > prices[2]
         traded |= trades
         recent, ends_day = volumes[max(t - 127, 0) : t + 1], t + 1 < len(days) and int(days[t + 1]) > int(days[t])
         columns = {f"own{index}": value for index, value in enumerate(series.features[t].tolist())}
         bars.append(Bar(*prices, days[t], float(sigma[t]), sum(recent) / len(recent), halted, ends_day, columns))
+        stated = {"factor": FACTOR, "spread": SPREAD, "funding": FUNDING}
+        shown = shown_by(latest) | {name: float(series.column(key)[t]) for name, key in stated.items()}
+        bars[-1] = replace(bars[-1], **shown)
     return bars
 
 
@@ -177,6 +202,29 @@ def with_further_rules(generator, ohlc, days, options):
     return bars_of(ohlc, days, volume, columns), options | further
 
 
+def with_statements(generator, series):
+    """With splits and dividends, a spread and funding, and perhaps no opens or no wicks."""
+    count = len(series)
+    steps = generator.choice([1, 1, 1, 1, 1, 1, 1.03, 1.1, 2, 1 / 7], count)
+    stated = {
+        FACTOR: np.cumprod(steps),
+        SPREAD: generator.random(count) * 0.004,
+        FUNDING: generator.normal(0, 0.002, count),
+    }
+    series = replace(series, stated={name: values for name, values in stated.items() if generator.random() < 0.7})
+    ends = {"high": np.maximum(series.open, series.close), "low": np.minimum(series.open, series.close)}
+    return replace(series, **pick(generator, {}, {"open": series.close}, ends))
+
+
+def instrument_options(generator):
+    """The column own0, which is a fee's, also serves as a multiplier that keeps changing."""
+    return {
+        "kind": pick(generator, "share", "share", "coin", "future", "perpetual", "fx"),
+        "cash_rate": pick(generator, 0, 0.9, "own1"),
+        "multiplier": pick(generator, 1, 1, 3, "own0"),
+    } | pick(generator, {}, {"funding": None})
+
+
 @cache
 def random_case(seed, steps=60):
     generator = np.random.default_rng(seed)
@@ -201,6 +249,13 @@ def random_case(seed, steps=60):
     bars = bars_of(ohlc, days)
     if seed >= FURTHER_FROM:
         bars, options = with_further_rules(generator, ohlc, days, options)
+    if seed >= STATED_FROM:
+        series = with_statements(generator, bars.series[0])
+        # Cash earns nothing in the warm-up, which the env leaves out.
+        rates = generator.uniform(-0.1, 0.9, len(series)) * (np.arange(len(series)) > WARMUP)
+        series = replace(series, features=np.column_stack([series.features, rates]))
+        bars = Bars((series,), (*bars.feature_names, "own8"))
+        options |= instrument_options(generator) | {"cash_rate": pick(generator, 0, "own8")}
     sigma = sigma_of(bars.series[0])
     return Case(seed, bars, actions, options, sigma, run_ledger(bars.series[0], sigma, actions, options))
 

@@ -23,8 +23,11 @@ class Rules:
     lot: float = 0.0
     allow_short: bool = True
     commission: float = 0.0
-    margin_rate: float = 0.0
-    funding: float = 0.0
+    margin_rate: float = 0.05
+    cash_rate: float = 0.0
+    funding: float | None = None
+    kind: str = "share"
+    multiplier: float | str = 1.0
     impact: float = 0.0
     delay: int = 0
     fill: str = "open"
@@ -47,6 +50,12 @@ class Bar:
     halted: bool = False
     ends_day: bool = False
     columns: dict = field(default_factory=dict)
+    factor: float = 1.0  # its prices over those that were traded
+    spread: float = 0.0
+    funding: float = 0.0
+    locked: int = 0  # the side that cannot fill
+    has_open: bool = True
+    has_wicks: bool = True
 
 
 @dataclass
@@ -61,6 +70,7 @@ class Trade:
     fees: float = 0.0
     borrow: float = 0.0  # with margin interest and funding
     last_size: float = 0.0
+    is_restated: bool = False
     bars_held: int = 0  # closes that it lived to see
     fills: list = field(default_factory=list)  # (signed units, price)
 
@@ -87,6 +97,18 @@ def sign(value):
     return int(value > 0) - int(value < 0)
 
 
+def takes_cash(kind):
+    return kind in ("share", "coin")
+
+
+def same_holding(units, before, now, multipliers, lot, kind):
+    """The units of the adjusted price that a position has in the next bar. It is counted in contracts."""
+    contracts, ratio = units * before.factor / multipliers[0], now.factor / before.factor
+    if not lot or (takes_cash(kind) and not 1 / 1.19 <= ratio <= 1.19):
+        contracts *= ratio  # a split, or fractions that are reinvested
+    return (round(contracts / lot) * lot if lot else contracts) * multipliers[1] / now.factor
+
+
 class Ledger:
     def __init__(self, **rules):
         self.rules = Rules(**rules)
@@ -96,7 +118,7 @@ class Ledger:
         self.delayed = [0] * self.rules.delay
         self.after_orders = []  # the equity and the size at each close, after any fill there
         self.costs, self.traded_value, self.closed, self.ruined = 0.0, 0.0, [], False
-        self.peak = self.cash
+        self.peak, self.earned_while_flat = self.cash, 0.0
 
     def run(self, bars, actions):
         for t in range(len(bars) - 1):
@@ -113,16 +135,21 @@ class Ledger:
     def cost(self, name, bar):
         given = getattr(self.rules, name)
         if given is None:
-            return self.cost("fee", bar)
+            return bar.funding if name == "funding" else self.cost("fee", bar)
+        if name in ("borrow_rate", "margin_rate") and not takes_cash(self.rules.kind):
+            return 0.0
         return bar.columns[given] if isinstance(given, str) else given
 
     def step(self, action, before, bar):
         self.decide(action, before)
         self.known, self.bar, self.time = before, bar, len(self.rows)
+        days = bar.day - before.day
+        if self.worth(before.close) > 0:
+            balance = self.cash if takes_cash(self.rules.kind) else self.worth(before.close)
+            name, rate = ("margin interest", "margin_rate") if balance < 0 else ("interest on cash", "cash_rate")
+            self.charge(name, self.cost(rate, bar) * -balance * days / 365)
         if not self.ruined:
-            days = bar.day - before.day
-            if self.cash < 0:
-                self.charge("margin interest", self.cost("margin_rate", bar) * -self.cash * days / 365)
+            self.restate(before, bar)
             if bar.halted:
                 self.events["order waits in a halt"] += self.waiting is not None
             else:
@@ -147,6 +174,24 @@ class Ledger:
         )
         self.costs, self.traded_value, self.closed = 0.0, 0.0, []
 
+    def contracts_a_unit(self, bar):
+        return bar.factor / self.cost("multiplier", bar)
+
+    def spread(self):
+        return 0.0 if isinstance(self.rules.slippage, str) else self.bar.spread
+
+    def restate(self, before, bar):
+        multipliers = [self.cost("multiplier", one) for one in (before, bar)]
+        if not self.units or (before.factor, multipliers[0]) == (bar.factor, multipliers[1]):
+            return
+        units = same_holding(self.units, before, bar, multipliers, self.rules.lot, self.rules.kind)
+        self.events["same contracts in other units"] += not math.isclose(units, self.units)
+        self.cash -= (units - self.units) * before.close
+        self.trade.profit -= (units - self.units) * before.close
+        self.trade.is_restated, self.units = True, units
+        if not units:
+            self.end_trade("order")
+
     def decide(self, action, bar):
         """At the bar's close."""
         rules, self.known, self.bar, self.time = self.rules, bar, bar, len(self.rows) - 1
@@ -158,7 +203,7 @@ class Ledger:
             self.events["waiting order replaced"] += self.waiting is not None and not self.ruined
             self.waiting = direction, rules.sizes[size], rules.orders[order], rules.stops[stop]
         if rules.fill == "close" and self.waiting and self.waiting[2] == "market" and not self.ruined:
-            if bar.halted or (rules.flat_overnight and bar.ends_day):
+            if bar.halted or (rules.flat_overnight and bar.ends_day) or self.meets_a_limit():
                 self.events["no fill at this close"] += 1
             else:
                 wanted, side, _, stop = self.take_order()
@@ -166,6 +211,11 @@ class Ledger:
                     self.events["fill at the close"] += self.order(wanted, side, bar.close, stop, limit=False)
                 self.check_ruin()
         self.after_orders.append((self.cash + self.units * bar.close, self.size))
+
+    def meets_a_limit(self):
+        waiting, events = self.waiting, self.events.copy()
+        side, self.waiting, self.events = self.take_order()[1], waiting, events
+        return side != 0 and side == self.bar.locked
 
     def take_order(self):
         (direction, share, kind, stop), self.waiting = self.waiting or (HOLD, 0, None, 0), None
@@ -177,30 +227,37 @@ class Ledger:
         return wanted, side, kind, stop
 
     def trade_bar(self):
-        open_ = self.bar.open
-        wanted, side, kind, stop = self.take_order()
-        if self.stop_touched(open_, open_):
+        open_, waits = self.bar.open, self.meets_a_limit()
+        self.events["order waits at a price limit"] += waits
+        wanted, side, kind, stop = (0, 0, None, 0) if waits else self.take_order()
+        exit_price = open_ * (1 - sign(self.units) * self.spread())
+        if not self.bar.has_open:
+            self.events["range before the fill"] += self.units != 0 and side != 0
+            if self.units:
+                self.follow_range(False)
+            side *= self.worth(open_) > 0
+        elif self.stop_touched(open_, open_):
             self.events["open at the stop" if open_ == self.stop else "gap through the stop"] += 1
             self.close_at_market(open_, "stop")
-        elif self.target is not None and sign(self.units) * (open_ - self.target) >= 0:
+        elif self.target is not None and sign(self.units) * (exit_price - self.target) >= 0:
             self.events["open at the target" if open_ == self.target else "gap through the target"] += 1
-            self.move_to(0.0, open_, "target", limit=True)
+            self.move_to(0.0, exit_price, "target", limit=True)
 
         filled_inside = False
         if side and kind == "market":
             self.order(wanted, side, open_, stop, limit=False)
         elif side:
             filled_inside = self.limit_order(wanted, side, stop)
-        if self.units:
+        if self.units and self.bar.has_open:
             self.follow_range(filled_inside)
 
     def limit_order(self, wanted, side, stop):
         """Whether it filled later than the open."""
         bar, level = self.bar, self.known.close * (1 - side * self.rules.limit_offset * self.unit())
-        best = bar.low if side > 0 else bar.high
-        if side * (level - bar.open) >= 0:
+        first, best = (price * (1 + side * self.spread()) for price in (bar.open, bar.low if side > 0 else bar.high))
+        if side * (level - first) >= 0 and (bar.has_open or side * (level - best) <= 0):
             self.events["open at the limit" if bar.open == level else "open better than the limit"] += 1
-            self.order(wanted, side, bar.open, stop, limit=True)
+            self.order(wanted, side, first, stop, limit=True)
         elif side * (level - best) <= 0:
             self.events["limit only touched" if best == level else "limit missed"] += 1
         elif self.stop_touched(bar.high, bar.low):
@@ -214,9 +271,11 @@ class Ledger:
 
     def follow_range(self, filled_inside):
         bar, stopped = self.bar, self.stop_touched(self.bar.high, self.bar.low)
-        beyond = -1.0 if self.target is None else bar.high - self.target if self.units > 0 else self.target - bar.low
-        if self.worth(self.stop if stopped and self.rules.stop_fill != "close" else self.worst()) <= 0:
-            at_open = self.worth(bar.open) <= 0
+        best = (bar.high if self.units > 0 else bar.low) * (1 - sign(self.units) * self.spread())
+        beyond = -1.0 if self.target is None else sign(self.units) * (best - self.target)
+        stop_fill = self.rules.stop_fill if bar.has_wicks else "close"
+        if self.worth(self.stop if stopped and stop_fill != "close" else self.worst()) <= 0:
+            at_open = bar.has_open and self.worth(bar.open) <= 0
             self.events["ruin at the open" if at_open else "ruin within the bar"] += 1
             self.close_at_market(bar.open if at_open else -self.cash / self.units, "ruin")
             self.cash = min(self.cash, 0.0)
@@ -225,8 +284,9 @@ class Ledger:
             self.events["stop on the entry bar"] += self.trade.entry_bar == self.time
             self.events["stop beats target"] += beyond > 0
             self.events["stop filled off its level"] += self.rules.stop_fill != "level"
-            quotes = {"level": self.stop, "close": bar.close, "worst": self.worst()}
-            self.close_at_market(quotes[self.rules.stop_fill], "stop")
+            self.events["stop in a bar with no wicks"] += not bar.has_wicks
+            level = self.stop if bar.has_open else min(max(self.stop, bar.low), bar.high)
+            self.close_at_market({"level": level, "close": bar.close, "worst": self.worst()}[stop_fill], "stop")
         elif beyond == 0:
             self.events["target only touched"] += 1
         elif beyond > 0 and filled_inside:
@@ -242,7 +302,13 @@ class Ledger:
         if self.units:
             self.charge("funding", self.cost("funding", bar) * self.units * bar.close)
             self.trade.bars_held += 1
-        if self.units and self.rules.flat_overnight and bar.ends_day and not bar.halted:
+        if (
+            self.units
+            and self.rules.flat_overnight
+            and bar.ends_day
+            and not bar.halted
+            and bar.locked != -sign(self.units)
+        ):
             self.events["flat overnight"] += 1
             self.close_at_market(bar.close, "order")
         self.check_ruin()
@@ -259,8 +325,11 @@ class Ledger:
         self.events[name] += amount != 0
         self.cash -= amount
         self.costs += amount
-        self.trade.borrow += amount
-        self.trade.profit -= amount
+        if self.trade:
+            self.trade.borrow += amount
+            self.trade.profit -= amount
+        else:
+            self.earned_while_flat -= amount
 
     def unit(self):
         return self.known.sigma if self.rules.distance_unit == "sigma" else 1.0
@@ -272,31 +341,36 @@ class Ledger:
         return self.bar.low if self.units > 0 else self.bar.high
 
     def stop_touched(self, high, low):
-        return self.stop is not None and (low <= self.stop if self.units > 0 else high >= self.stop)
+        can_exit = self.stop is not None and self.bar.locked != -sign(self.units)
+        return can_exit and (low <= self.stop if self.units > 0 else high >= self.stop)
 
     def close_at_market(self, quote, reason):
         self.move_to(0.0, quote, reason, limit=False)
 
     def fee_rate(self, price, limit):
-        return self.cost("maker_fee" if limit else "fee", self.bar) + self.cost("commission", self.bar) / price
+        commission = self.cost("commission", self.bar) * self.contracts_a_unit(self.bar)
+        return self.cost("maker_fee" if limit else "fee", self.bar) + commission / price
 
     def market_price(self, quote, change):
-        worse = self.cost("slippage", self.bar)
+        worse = self.cost("slippage", self.bar) + self.spread()
         if impact := self.cost("impact", self.known):
             self.events["impact"] += 1
-            worse = min(worse + impact * self.known.sigma * math.sqrt(abs(change) / self.known.mean_volume), 0.999)
+            volume = self.known.mean_volume * self.cost("multiplier", self.known)
+            worse = min(worse + impact * self.known.sigma * math.sqrt(abs(change) / volume), 0.999)
         return quote * (1 + sign(change) * worse)
 
     def order(self, size, side, quote, stop, limit):
         """Whether any units were traded. They are counted before impact."""
-        price = quote if limit else quote * (1 + side * self.cost("slippage", self.bar))
+        price = quote if limit else quote * (1 + side * (self.cost("slippage", self.bar) + self.spread()))
         fee = self.fee_rate(price, limit)
         budget = self.cash + self.units * price - fee * abs(self.units) * price
         self.events["order with no budget"] += budget <= 0 and size != 0
         # A negative budget would turn a Long into a short, so such an order can only close.
         units = size * max(budget, 0.0) / (price * (1 + fee * abs(size)))
         if self.rules.lot:
-            units = math.trunc(units / self.rules.lot) * self.rules.lot
+            lot = self.rules.lot / self.contracts_a_unit(self.bar)
+            units = math.trunc(units / lot) * lot
+            units = self.units if math.isclose(units, self.units) else units
         if side * (units - self.units) <= 0:
             self.events["no units to trade" if units == self.units else "against its own side"] += 1
             return False
@@ -324,10 +398,7 @@ class Ledger:
         self.traded_value += abs(change) * price
         if self.units and sign(units) != sign(self.units):
             self.book(-self.units, price, fee)
-            self.trade.exit_bar, self.trade.exit_reason = self.time, reason
-            self.closed.append(self.trade)
-            self.units = self.size = 0.0
-            self.stop = self.target = self.trade = None
+            self.end_trade(reason)
         if units:
             if not self.trade:
                 self.trade = Trade(sign(units), self.time, cash_when_flat, self.known.sigma)
@@ -335,6 +406,12 @@ class Ledger:
             self.book(units - self.units, price, fee)
             self.units = units
         return price
+
+    def end_trade(self, reason):
+        self.trade.exit_bar, self.trade.exit_reason = self.time, reason
+        self.closed.append(self.trade)
+        self.units = self.size = 0.0
+        self.stop = self.target = self.trade = None
 
     def book(self, change, price, fee):
         self.trade.fills.append((change, price))

@@ -7,10 +7,20 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import Bars
-from tests.sim.cases import DAY, LARGEST_COSTS, bars_of, oracle_bars, pick, random_ohlc, sigma_of
+from tests.sim.cases import (
+    DAY,
+    LARGEST_COSTS,
+    bars_of,
+    instrument_options,
+    oracle_bars,
+    pick,
+    random_ohlc,
+    sigma_of,
+    with_statements,
+)
 from tests.sim.portfolio_ledger import PortfolioLedger
 
-SEEDS = range(120)
+SEEDS, STATED_FROM = range(180), 120
 START = np.datetime64("2020-01-06", "ns")
 
 
@@ -25,6 +35,13 @@ class Case:
     def weights(self):
         """For each series, a weight a bar."""
         return [self.table[one.symbol][one.time].to_numpy() for one in self.bars.series]
+
+    @property
+    def on_own_bars(self):
+        """The table without the weights that are dated where their symbol has no bar."""
+        return pd.DataFrame(
+            {one.symbol: self.table[one.symbol][one.time] for one in self.bars.series}, self.table.index
+        )
 
     def ledger(self):
         bars = {}
@@ -49,6 +66,13 @@ def random_series(generator, symbol, days, volatility, whole):
     columns = generator.random((count, len(LARGEST_COSTS))) * list(LARGEST_COSTS.values())
     columns[:, list(LARGEST_COSTS).index("funding")] -= LARGEST_COSTS["funding"] / 2
     return bars_of(ohlc, days, volume, columns, START, symbol).series[0]
+
+
+def with_limits(generator, series):
+    """With some bars that have a single price."""
+    locked = generator.random(len(series)) < 0.15
+    prices = {name: np.where(locked, series.close, getattr(series, name)) for name in ("open", "high", "low")}
+    return replace(series, **prices)
 
 
 @cache
@@ -78,5 +102,9 @@ def random_portfolio(seed, count=30):
         "allow_short": pick(generator, True, True, True, False),
         "max_drawdown": pick(generator, None, None, None, 0.1),
     }
+    if seed >= STATED_FROM:
+        series = [with_statements(generator, with_limits(generator, one)) for one in series]
+        kinds = {symbol: instrument_options(generator)["kind"] for symbol in symbols}
+        options |= instrument_options(generator) | {"kind": kinds}
     bars = Bars(tuple(series), tuple(f"own{index}" for index in range(len(LARGEST_COSTS))))
     return Case(seed, bars, pd.DataFrame(weights, pd.DatetimeIndex(times), symbols), options)

@@ -10,6 +10,7 @@ import pytest
 import foxrl
 from foxrl.agents.qnet.evaluation import Evaluation, Task
 from foxrl.agents.qnet.network import make_network
+from foxrl.data.bars import FACTOR
 from foxrl.data.splits import Rows
 from foxrl.gpu_kernels.records import WARMUP, record
 from foxrl.sim.backtest import run_accounts
@@ -17,7 +18,7 @@ from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 from foxrl.sim.options import trading_options
 from foxrl.sim.simulator import buy_and_hold
-from tests.sim.cases import ONE_CHOICE, SEEDS, as_numpy, assert_close, random_case, run_ledger
+from tests.sim.cases import ONE_CHOICE, SEEDS, as_numpy, assert_close, oracle_bars, random_case, run_ledger
 
 BRANCHES = {
     "entry", "exit", "resize", "reversal", "repeat", "short acts as flat", "borrow",
@@ -29,7 +30,8 @@ BRANCHES = {
     "limit cancelled by the stop", "limit cancelled by ruin",
     "rebate", "impact", "margin interest", "funding", "stop filled off its level", "flat overnight",
     "fill at the close", "no fill at this close", "order waits in a halt", "waiting order replaced",
-    "closed at the largest drawdown",
+    "closed at the largest drawdown", "interest on cash", "same contracts in other units",
+    "order waits at a price limit", "range before the fill", "stop in a bar with no wicks",
 }  # fmt: skip
 
 
@@ -51,7 +53,9 @@ def test_backtest():
         equity, sizes = zip(*case.ledger.after_orders, strict=True)
         assert_money(result.equity, equity, case)
         assert tuple(result.position) == sizes, case.seed
-        assert_money(result.trades["profit"].sum(), result.equity[-1] - result.equity[0], case)
+        assert_money(
+            result.trades["profit"].sum() + case.ledger.earned_while_flat, result.equity[-1] - result.equity[0], case
+        )
 
 
 @pytest.mark.slow
@@ -71,12 +75,17 @@ def test_the_kernel_and_its_trades(backend):
         assert np.array_equal(trades["exit_time"], time[[one.exit_bar for one in expected]]), case.seed
         for name in ("profit", "fees", "borrow"):
             assert_money(trades[name], [getattr(one, name) for one in expected], case)
+        for name, bars in (("entry_price", "entry_bar"), ("exit_price", "exit_bar")):
+            trades[name] *= case.series.column(FACTOR)[[getattr(one, bars) for one in expected]]
+        known = oracle_bars(case.series, case.sigma)
+        trades["units"] /= [case.ledger.contracts_a_unit(known[one.entry_bar]) for one in expected]
         entries = [[(abs(units), price) for units, price in one.fills if units * one.side > 0] for one in expected]
         assert_close(trades["units"], [sum(units for units, _ in fills) for fills in entries], 1e-9, 0, case.seed)
         entered = trades["units"] * trades["entry_price"]
         assert_money(entered, [sum(units * price for units, price in fills) for fills in entries], case)
         gross = (trades["units"] * trades["exit_price"] - entered) * [one.side for one in expected]
-        assert_money(gross - trades["fees"] - trades["borrow"], trades["profit"], case)
+        whole = np.array([not one.is_restated for one in expected], bool)
+        assert_money((gross - trades["fees"] - trades["borrow"])[whole], trades["profit"][whole], case)
 
 
 def test_the_env():

@@ -50,8 +50,15 @@ def expected_row(series, changes, t):
     count = min(t, LOOKBACK)
     recent = changes[t - count + 1 : t + 1][::-1]
 
+    # From its fifth repeat in the window on, a price is carried, and only the trends forget in its bars.
+    same = (recent == 0) & (series.high == series.low)[t - count + 1 : t + 1][::-1]
+    counts = np.array([same[age : age + 5].sum() < 5 for age in range(count)], bool)
+
     def weights(bars):
-        return (1 - 1 / bars) ** np.arange(count)
+        return (1 - 1 / bars) ** (np.cumsum(counts) - 1) * counts
+
+    def trend(bars):
+        return (1 - 1 / bars) ** np.arange(count) @ recent / (sigma * np.linalg.norm(weights(bars)))
 
     def variance(bars):
         return np.average(recent**2, weights=weights(bars)) if count else 0.0
@@ -59,13 +66,14 @@ def expected_row(series, changes, t):
     def autocorrelation(bars):
         return weights(bars)[:-1] @ (recent[:-1] * recent[1:]) / (weights(bars) @ recent**2) if recent.any() else 0.0
 
-    sigma = max(np.sqrt(0.8 * variance(32) + 0.2 * variance(np.inf)), 1e-9) if recent.any() else 0.01
+    least = 0.01 if counts.sum() < min(count, 16) else 1e-9
+    sigma = max(np.sqrt(0.8 * variance(32) + 0.2 * variance(np.inf)), least) if recent.any() else 0.01
     lags = np.append(recent, np.zeros(3))[:3] / sigma
     high, low, close = series.high[t], series.low[t], series.close[t]
     days = (series.time[t] - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
     features = [
         *lags,
-        *(weights(n) @ recent / (sigma * np.linalg.norm(weights(n))) if count else 0 for n in (4, 8, 16, 32, 64)),
+        *(trend(n) if count else 0 for n in (4, 8, 16, 32, 64)),
         change(series.close[t - 1], series.open[t]) / sigma if count else 0,
         ((close - low) - (high - close)) / (high - low) if high > low else 0,
         change(low, high) / sigma,

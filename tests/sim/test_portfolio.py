@@ -15,7 +15,7 @@ from foxrl.data.bars import Bars
 from tests.sim.cases import assert_close, bars_of, random_ohlc
 
 NAN = np.nan
-FREE = {"cash": 1000, "fee": 0, "slippage": 0, "borrow_rate": 0}
+FREE = {"cash": 1000, "fee": 0, "slippage": 0, "borrow_rate": 0, "margin_rate": 0}
 DAYS = pd.date_range("2020-01-06", periods=10)
 # Each symbol's closes by day, which are its opens too; the weights by day; options; the equity.
 CASES = {
@@ -24,7 +24,20 @@ CASES = {
         {"A": [10, 10, 20, 20, 10]}, {"A": [0.5, NAN, 0.5]}, {}, [1000, 1000, 1500, 1500, 1125],
     ),
     "an order waits for its symbol's next bar": (
-        {"A": [10, NAN, 20, 22], "B": [1, 1, 1, 1]}, {"A": [1, 0]}, {}, [1000, 1000, 1000, 1200],
+        {"A": [10, NAN, 20, 22], "B": [1, 1, 1, 1]}, {"A": [1]}, {}, [1000, 1000, 1000, 1200],
+    ),
+    "an order that is dated on a holiday replaces it": (
+        {"A": [10, NAN, 20, 22], "B": [1, 1, 1, 1]}, {"A": [1, 0]}, {}, [1000, 1000, 1000, 1000],
+    ),
+    "an exit on a holiday fills at the next open": (
+        {"A": [10, 10, NAN, 12, 6], "B": [1] * 5}, {"A": [1, NAN, 0]}, {}, [1000, 1000, 1000, 1200, 1200],
+    ),
+    "or at the next close": (
+        {"A": [10, 10, NAN, 12, 6], "B": [1] * 5}, {"A": [1, NAN, 0]}, {"fill": "close"}, [1000] * 3 + [1200] * 2,
+    ),
+    "cash earns its rate": ({"A": [10] * 4}, {"A": [0.5]}, {"cash_rate": 0.365}, [1000, 1001, 1001.501, 1002.002501]),
+    "a future takes no cash": (
+        {"A": [10] * 3}, {"A": [3]}, {"cash_rate": 0.365, "margin_rate": 0.5, "kind": "future"}, [1000, 1001, 1002.001],
     ),
     "an early end is sold, with costs": (
         {"A": [10, 10, 11, NAN], "B": [1, 1, 1, 1]}, {"A": [1, NAN, 1]}, {"commission": 0.1}, [1000, 990, 1080, 1080],

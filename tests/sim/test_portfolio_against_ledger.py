@@ -19,7 +19,8 @@ from tests.sim.portfolio_ledger import KINDS
 
 BRANCHES = {
     *KINDS, "late start", "early end", "missing bar", "order waits in a halt", "flat overnight", "short barred",
-    "reversal", "ruin", "ruin with no bar", "drawdown", "drawdown with no bar",
+    "reversal", "ruin", "ruin with no bar", "drawdown", "drawdown with no bar", "interest on cash",
+    "order waits at a price limit", "same contracts in other units", "ruin by a wick",
 }  # fmt: skip
 MOMENTS = ["open", "close", "ruin", "drawdown"]
 
@@ -41,12 +42,12 @@ def test_the_cases_reach_every_branch_of_the_rules():
 
 def test_backtest_portfolio():
     for case, ledger in cases():
-        result = foxrl.backtest_portfolio(case.bars, case.table, **case.options)
+        result = foxrl.backtest_portfolio(case.bars, case.on_own_bars, **case.options)
         assert result.times.equals(case.table.index)
         assert_money(result.equity, ledger.equity, case)
         assert_close(result.weights, ledger.weights, 1e-8, 1e-9, case.seed)
         assert_money(result.profits, list(ledger.profits.values()), case)
-        assert_money(result.profits.sum(), result.equity[-1] - case.options["cash"], case)
+        assert_money(result.profits.sum() + ledger.interest, result.equity[-1] - case.options["cash"], case)
         assert_money(result.costs[list(KINDS)], [list(own.values()) for own in ledger.costs.values()], case)
 
         fills, expected = (
@@ -70,7 +71,10 @@ def test_the_kernel_and_what_the_reports_read_of_it(backend):
         assert_money(profits, list(ledger.profits.values()), case)
         assert_money([one.trade_records["profit"].sum() for one in account.each], profits, case)
         breakdown = account.breakdown()["portfolio"]
-        assert_money(sum(breakdown["profit_by_side"].values()), ledger.equity[-1] - case.options["cash"], case)
+        assert_money(
+            sum(breakdown["profit_by_side"].values()), ledger.equity[-1] - case.options["cash"] - ledger.interest, case
+        )
+        assert_money(breakdown["cash_interest"], ledger.interest, case)
         paid = breakdown["costs"]
         assert_money(
             [paid[kind] for kind in KINDS], [sum(own[kind] for own in ledger.costs.values()) for kind in KINDS], case
@@ -118,7 +122,7 @@ def test_later_bars_change_no_earlier_equity():
                 )
             )
         real, changed = (
-            foxrl.backtest_portfolio(bars, case.table, **case.options).equity
+            foxrl.backtest_portfolio(bars, case.on_own_bars, **case.options).equity
             for bars in (case.bars, replace(case.bars, series=tuple(series)))
         )
         np.testing.assert_array_equal(real[:kept], changed[:kept])

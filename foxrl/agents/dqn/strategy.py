@@ -58,15 +58,16 @@ class DQN(Linear):
             self.trust = 1.0
         if not agent.forecast:
             self.inputs, self.trust = Inputs.V0, 1.0
-        self._learners: dict[tuple[Backend, int], Learner] = {}
+        self._learners: dict[tuple[Backend, int, bool], Learner] = {}
 
-    def learner(self, backend: Backend, columns: int) -> Learner:
+    def learner(self, backend: Backend, columns: int, has_table: bool = False) -> Learner:
         """Choose the learner, once: with `agent.network`, that imports and builds the user's module."""
-        if (key := (backend, columns)) not in self._learners:
+        further = has_table or not self.trading.is_basic
+        if (key := (backend, columns, further)) not in self._learners:
             agent, train = self.agent, self.train
             network = make_network(agent.hidden, agent.network, ObservationSpec(columns, self.inputs), self.trading)
             sizes = train.envs, train.batch, train.replay, agent.n_step, train.episode_bars
-            shape = PopulationShape(network, *sizes, further_costs=not self.trading.is_basic)
+            shape = PopulationShape(network, *sizes, further_costs=further)
             self._learners[key] = choose_learner(backend, shape, self.reward.custom, train.learner)
         return self._learners[key]
 
@@ -93,7 +94,7 @@ class TrainingRun:
     def __init__(self, dqn: DQN, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> None:
         self._dqn, self._jobs, self._at_once, self._monitor = dqn, jobs, at_once, monitor
         self._context = context = ForecastContext(market, dqn.trading)
-        self._learner = dqn.learner(market.backend, market.spec.columns)
+        self._learner = dqn.learner(market.backend, market.spec.columns, market.cost_table(dqn.trading) is not None)
         saved = monitor.checkpoint or {}
         # A network has learned what its own forecast left, which another release or device would fit differently.
         known, self._epoch_steps = [*map(Forecast.read, saved.get("forecasts", ()))], saved.get("epoch_steps")

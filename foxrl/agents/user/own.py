@@ -28,7 +28,7 @@ class OwnStrategy(Strategy):
     on_host = True
     always_shared = True  # whatever `portfolio=` says
     is_opaque = False  # its description stays the same when its code changes
-    trading: TradingOptions
+    trading = TradingOptions()
     portfolio: PortfolioOptions
     reward: RewardOptions
 

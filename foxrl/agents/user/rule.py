@@ -137,7 +137,7 @@ class Weights(_Given):
         self._table = table
 
     def examine(self, bars: Bars) -> list[Note]:
-        self._weights = weights_by_symbol(bars, _within(self._table, bars))
+        self._weights = weights_by_symbol(bars, _within(self._table, bars), trading=self.trading)
         self.identify_by(_rounded(np.concatenate(self._weights)))
         self.caveat = Weights.caveat + _left_open(self._weights, bars)
         leaks = leaks_in(np.concatenate(self._weights)[:, None], bars, ("weights",))

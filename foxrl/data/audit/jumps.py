@@ -1,9 +1,11 @@
 """Checks for lasting jumps that nobody could have earned: splits, rolls and changes of unit."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from foxrl.data.audit.moves import NEARBY, NEVER_REAL, Moves, percent, side_medians, suspects, tail
-from foxrl.data.bars import Floats, Integers, Mask
+from foxrl.data.bars import FACTOR, Floats, Integers, Mask
 from foxrl.data.calendar import DAY_NS
 
 # Shares after to shares before, and how far the day's own move may take the price from that ratio.
@@ -13,37 +15,45 @@ _SPLITS = {(3, 2): 0.03, (5, 2): 0.05} | {
 }
 _TERMS, _SLACK = zip(*(_SMALL_SPLITS | _SPLITS).items(), strict=True)
 _SPLIT_MOVES = np.log([before / after for after, before in _TERMS])
-_LARGE = np.log(1.9)
+_LARGE, _LEAST_SURE = np.log(1.9), np.log(1.4)
 _FEW = 5
 # A real jump may happen to be near any of many ratios. Most of the false alarms that are allowed go to 2-for-1.
 _COMMONEST_WEIGHT, _OTHER_WEIGHT = 0.5, 4
+_FALSE_SPLITS = 1e-3  # the chance that a sound symbol has a move that is taken for one, and adjusted away
 _LEAST_EVENT = 0.05  # by which a move must differ from the stated one; ordinary dividends are less
 _ADJUST = "Give adjusted prices, or a column of adjusted closes."
 
 
-def check_rolls(moves: Moves) -> None:
-    """Warn of unusual gaps where one contract follows another. Such a gap is no move of either contract."""
-    if "contract" not in moves.hints:
-        return
-    is_roll = np.abs(np.diff(moves.hints["contract"], prepend=np.nan)) > 0
+def rolls(moves: Moves, hint: str) -> tuple[Integers, bool]:
+    """Find where a contract or a label changes, and whether the gaps there are unlike the others."""
+    is_roll = np.abs(np.diff(moves.hints[hint], prepend=np.nan)) > 0
     rows = np.flatnonzero(is_roll & ~moves.explained)
     if not len(rows):
-        return
+        return rows, False
     # A roll overnight is compared with other nights.
     others = ~is_roll & (moves.wait_ns > 0)
     alike = others & (moves.wait_ns >= min(np.median(moves.wait_ns[rows]), DAY_NS) / 2)
     usual_gaps = np.abs(moves.gap[alike if alike.sum() >= 5 else others])
     scale = max(usual_gaps.mean() if len(usual_gaps) else 0, moves.usual_move / 10)
     gaps, root = moves.gap[rows], np.sqrt(len(rows))
-    if np.abs(gaps).mean() > scale * (1 + 3 / root) or abs(gaps.mean()) * root > 4 * scale:
+    return rows, bool(np.abs(gaps).mean() > scale * (1 + 3 / root) or abs(gaps.mean()) * root > 4 * scale)
+
+
+def check_rolls(moves: Moves) -> None:
+    """Warn of unusual gaps where one name follows another. If they are contracts, such a gap is no move of either."""
+    if "label" not in moves.hints or ("contract" in moves.hints and FACTOR in moves.series.stated):
+        return
+    rows, are_unusual = rolls(moves, "label")
+    if are_unusual:
         moves.warn(
             rows,
             "gaps where one contract or symbol follows another, which are counted as profit or loss",
             lambda row: percent(moves.gap[row]),
-            "Give a series that is back-adjusted by ratio, or read each contract as a symbol of its own.",
+            "If they are a future's contracts, name their column, as in data.columns={symbol:false,contract:NAME}. Or "
+            "give a series that is back-adjusted by ratio, or read each contract as a symbol of its own.",
         )
         moves.explained[rows] = True
-    else:
+    elif len(rows) and "contract" not in moves.hints:
         what = "Changes of contract or symbol, whose gaps are like any others and are traded as moves"
         moves.notes.count(what, len(rows), moves.place(rows[0]))
 
@@ -75,12 +85,51 @@ def check_stated_moves(moves: Moves) -> None:
     moves.explained[rows] = True
 
 
+class _Jumps(NamedTuple):
+    rows: Integers
+    p_values: Floats  # that a sound market makes one as large, and for a split one as like it
+    is_split: Mask
+    is_sure: Mask  # by its ratio and the volumes after it
+    is_large: Mask
+    nearest: Integers  # among the splits' terms
+
+
+def sure_splits(moves: Moves) -> tuple[Integers, Floats]:
+    """Find the splits that their ratios and volumes leave no doubt of, with each one's price after over that before."""
+    if not (found := _jumps(moves)):
+        return np.zeros(0, int), np.zeros(0)
+    sure = found.is_split & found.is_sure & (found.p_values * len(moves) <= _FALSE_SPLITS)
+    return found.rows[sure], np.array([before / after for after, before in _TERMS])[found.nearest[sure]]
+
+
 def check_jumps(moves: Moves) -> None:
-    """Flag likely splits and changes of unit. Unlike a crash, they come with no heavy trading and no wild bars."""
+    """Flag likely splits and changes of unit."""
+    if not (found := _jumps(moves)):
+        return
+    terms = dict(zip(found.rows, found.nearest, strict=True))
+    moves.suspect(
+        found.rows[found.is_split],
+        found.p_values[found.is_split],
+        "likely splits, which the agent will trade as real moves",
+        lambda row: "{}, like a {}-for-{} split,".format(percent(moves.move[row]), *_TERMS[terms[row]]),
+        f"{_ADJUST} If there is one, it leaves this split in, or data.adjust is off.",
+    )
+    moves.suspect(
+        found.rows[found.is_large],
+        found.p_values[found.is_large],
+        "closes that about halve or double, or more, in one bar, unlike a crash",
+        lambda row: percent(moves.move[row]),
+        "The unit or the instrument may change there. Correct the prices, or keep one side with data.start= or "
+        "data.end=.",
+    )
+
+
+def _jumps(moves: Moves) -> _Jumps | None:
+    """Judge the large moves. Unlike a crash, a split or a change of unit brings no heavy trading and no wild bars."""
     sizes = np.where(moves.explained, 0, np.abs(moves.move))
     rows = suspects(sizes, np.log(1.25) / 2)  # the least split, half undone within its bar
     if not len(rows):
-        return
+        return None
     move, gap = moves.move[rows], moves.gap[rows]
     in_gap = np.abs(move - gap) < np.abs(gap) / 2
     jump = np.where(in_gap, gap, move)
@@ -100,36 +149,25 @@ def check_jumps(moves: Moves) -> None:
     is_split &= (nearest >= len(_SMALL_SPLITS)) | (at_open & has_volume)
     # Only a bar of several days can have a split within it, and the rest of its move is then an ordinary one.
     is_split &= in_gap | ((moves.bar_ns > 4 * DAY_NS) & (jump < -np.log(1.75)) & (misses.min(axis=1) < 3 * scale))
-    terms = dict(zip(rows, nearest, strict=True))
     p_values = np.where(in_gap, tail(moves.gap, jump), tail(moves.move, jump)) * (np.abs(jump) <= NEVER_REAL)
-    moves.suspect(
-        rows[is_split],
-        (p_values * _split_p_values(moves, rows, jump, nearest))[is_split],
-        "likely splits, which the agent will trade as real moves",
-        lambda row: "{}, like a {}-for-{} split,".format(percent(moves.move[row]), *_TERMS[terms[row]]),
-        f"{_ADJUST} If there is one, it leaves this split in, or data.adjust is off.",
-    )
-    is_large = stands_out & (np.abs(jump) > _LARGE) & (size > np.where(in_gap, 20, 80))
-    is_large |= np.abs(jump) > NEVER_REAL
-    moves.suspect(
-        rows[is_large & ~is_split],
-        p_values[is_large & ~is_split],
-        "closes that about halve or double, or more, in one bar, unlike a crash",
-        lambda row: percent(moves.move[row]),
-        "The unit or the instrument may change there. Correct the prices, or keep one side with data.start= or "
-        "data.end=.",
-    )
+    by_likeness, volume_follows = _likeness(moves, rows, jump, nearest)
+    # Enough bars on each side show that the price and the volume have changed for good.
+    is_sure = volume_follows & (np.abs(jump) > _LEAST_SURE) & (rows >= _FEW) & (rows <= len(moves) - _FEW)
+    is_sure &= misses[np.arange(len(rows)), nearest] < 4 * scale
+    is_sure &= np.abs(np.diff(side_medians(moves.level, rows, _FEW), axis=0)[0] - jump) < np.abs(jump) / 3
+    is_large = (stands_out & (np.abs(jump) > _LARGE) & (size > np.where(in_gap, 20, 80))) | (np.abs(jump) > NEVER_REAL)
+    return _Jumps(rows, p_values * np.where(is_split, by_likeness, 1), is_split, is_sure, is_large & ~is_split, nearest)
 
 
-def _split_p_values(moves: Moves, rows: Integers, jump: Floats, nearest: Integers) -> Floats:
-    """The share of real jumps of this size that come as near to a split: in their ratio, and in the volumes after."""
+def _likeness(moves: Moves, rows: Integers, jump: Floats, nearest: Integers) -> tuple[Floats, Mask]:
+    """The share of real jumps of this size that come as near to a split, and whether the volumes after follow it."""
     weights = np.where(nearest == _TERMS.index((2, 1)), _COMMONEST_WEIGHT, _OTHER_WEIGHT)
     miss = np.abs(jump - _SPLIT_MOVES[nearest])
     by_ratio = np.minimum(1, weights * 3 * miss / np.maximum(np.abs(jump), 1e-9))
     before, after = side_medians(moves.series.volume, rows, NEARBY)
     with np.errstate(divide="ignore", invalid="ignore"):
         follows = np.abs(np.log(after / before) + jump) < np.abs(jump) / 3
-    return by_ratio * np.where(follows, np.where(np.abs(jump) > np.log(1.4), 0.003, 0.1), 1)
+    return by_ratio * np.where(follows, np.where(np.abs(jump) > _LEAST_SURE, 0.003, 0.1), 1), follows
 
 
 def _trading(moves: Moves, rows: Integers, jump: Floats, in_gap: Mask) -> tuple[Mask, Mask]:

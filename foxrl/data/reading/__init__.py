@@ -1,10 +1,14 @@
 """The stages behind `foxrl.data.load.load_bars`. Each module imports only from those listed below it.
 
 series      a symbol's pieces as one series: sorted, adjusted and filled
+adjusting   prices rescaled for splits, dividends and rolls
+ticks       rows that share a time, merged
 symbols     which pieces or stacked tables are of one symbol, and its name
 rows        a table's cells parsed and checked, as a piece for each symbol
 screen      which rows are kept, dropped or refused
 columns     which column is which
+stated      columns of quotes, funding, multipliers and traded closes
+not_prices  returns and back-adjusted prices, refused
 contents    what a column holds, where no name says
 times       a table's time column, in nanoseconds
 periods     the day or period of a bar, and resampling
@@ -23,5 +27,6 @@ table       cells, before they have a meaning
 vocabulary  what vendors call their columns
 notes       what each stage assumed, dropped or changed
 
-Whether what was read can be a market's bars is for `foxrl.data.audit` to ask.
+Whether what was read can be a market's bars is for `foxrl.data.audit` to ask, and whether its prices
+still hold a split, a dividend or a roll for `foxrl.data.events`.
 """

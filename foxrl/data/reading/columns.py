@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foxrl.data.bars import FRAME_COLUMNS, PRICES
+from foxrl.data.options import STATING_ROLES
 from foxrl.data.reading.contents import (
     holds_clocks,
     holds_numbers,
@@ -21,16 +22,20 @@ from foxrl.data.reading.contents import (
     roles_by_contents,
     stays_near,
 )
+from foxrl.data.reading.not_prices import check_not_returns
 from foxrl.data.reading.notes import Notes, listing, quoted, suggestion
 from foxrl.data.reading.numbers import parse_numbers
 from foxrl.data.reading.settings import Settings
+from foxrl.data.reading.stated import quote_columns
 from foxrl.data.reading.table import Column, Table, as_text, column_of, matches, sample, sample_texts
-from foxrl.data.reading.vocabulary import HINT_OF, PART_OF, has_close, key, meaning, role_of, split_name, split_side
+from foxrl.data.reading.vocabulary import PART_OF, has_close, hint_of, key, meaning, role_of, split_name, split_side
 from foxrl.errors import FoxrlError, MissingFeatureError
 from foxrl.wording import counted
 
-_CHANGING_HINTS = ("factor", "finished")  # The others only inform the audit.
+_AUDITED_HINTS = ("previous_close", "change", "label", "size")  # The others change the bars.
+_LITERAL_HINTS = ("factor", "finished", "previous_close", "change", "label")
 _VALUE_ROLES = (*PRICES, "adj_close", "volume")
+_PACKED_MONTH = r"^(19|20)\d\d(0[1-9]|1[0-2])$"
 _SIDES = ("mid", "bid", "ask")
 _TICKER = re.compile(r"\^?[A-Z0-9&]{1,12}([.=/_-][A-Z]{1,4}){0,2}")
 
@@ -75,6 +80,8 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
     time, clock = _time_columns(table, names, settings)
     names = _without(names, [time, clock])
     symbol = None if table.tickers else _symbol_column(table, names, settings, notes)
+    if symbol is not None and _is_rolled(table, symbol, [time, clock], settings):
+        symbol = None
     names = _without(names, [symbol])
 
     by_ticker = _names_by_ticker(table, names, symbol is not None, settings, notes)
@@ -82,13 +89,13 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
     for ticker, own in by_ticker.items():
         features = [_named(table, own, name, "features") for name in settings.features]
         roles = _value_roles(table, own, features, settings, notes)
-        hints = _hints(table, _without(own, roles.values()), roles, features, settings)
+        hints = _hints(table, own, roles, features, settings)
         groups.append(Group(ticker or None, roles, features, hints))
         for name, index in zip(settings.features, features, strict=True):
             if name in FRAME_COLUMNS and groups[-1].roles.get(name) != index:
                 raise FoxrlError(f"{table.label}: data.features= cannot use the name {name!r} for another column.")
     used = {index for group in groups for index in (*group.roles.values(), *group.features)}
-    used |= {group.hints[hint] for group in groups for hint in _CHANGING_HINTS if hint in group.hints}
+    used |= {index for group in groups for hint, index in group.hints.items() if hint not in _AUDITED_HINTS}
     if unused := list(dict.fromkeys(name for index, name in names.items() if index not in used and name)):
         notes.say(f"Columns not used (data.features= adds one): {listing(unused)}.")
     return Layout(time, clock, symbol, groups)
@@ -190,7 +197,8 @@ def _main_time_column(table: Table, names: Names, named: list[int], settings: Se
         return named[0]
     if wanted := next((name for name in settings.features if role_of(name) == "when"), None):
         raise FoxrlError(f"{table.label}: data.features= names {wanted!r}, which is already the time.")
-    if settings.time_format or (not table.names and holds_numbers(table.columns[0])):
+    are_months = names.get(0) == "" and matches(as_text(sample(table.columns[0])), _PACKED_MONTH).any()
+    if settings.time_format or are_months or (not table.names and holds_numbers(table.columns[0])):
         return 0
     raise FoxrlError(
         f"{table.label}: found no column of dates or times. {_all_names(table)} Name it, as in "
@@ -215,6 +223,16 @@ def _symbol_column(table: Table, names: Names, settings: Settings, notes: Notes)
     return None
 
 
+def _is_rolled(table: Table, symbol: int, times: list[int | None], settings: Settings) -> bool:
+    """Whether the symbols are the contracts of one continuous future, which take turns."""
+    if settings.literal or "symbol" in settings.columns or hint_of(table.name(symbol)) != "contract":
+        return False
+    stamps = pa.table({str(index): table.columns[index] for index in times if index is not None})
+    return len(pc.unique(table.columns[symbol])) > 1 and len(stamps.group_by(stamps.column_names).aggregate([])) == len(
+        table
+    )
+
+
 def _names_by_ticker(table: Table, names: Names, is_long: bool, settings: Settings, notes: Notes) -> dict[str, Names]:
     """A wide table's columns, symbol by symbol. Any other table gives one entry, with no ticker."""
     if table.tickers:
@@ -232,8 +250,16 @@ def _names_by_ticker(table: Table, names: Names, is_long: bool, settings: Settin
     sides = {ticker.lower(): ticker for ticker in groups}
     if groups and (set(sides) <= set(_SIDES) or {"bid", "ask"} <= set(sides)):
         side = next(sides[name] for name in _SIDES if name in sides)
-        notes.say(f"The {side} prices were used; data.columns= chooses others.")
-        return {"": shared | {index: names[index] for own in groups.values() for index in own} | groups[side]}
+        is_middle = side.lower() == "bid" and "ask" in sides and not settings.literal and "ask" not in settings.columns
+        notes.say(
+            f"The {'means of the bid and ask' if is_middle else side} prices were used; data.columns= chooses others."
+        )
+        others = {
+            index: f"{x} {names[index]}" if table.tickers else names[index]
+            for x, own in groups.items()
+            for index in own
+        }
+        return {"": shared | others | groups[side]}
     if len(groups) == 1 and not table.tickers and not next(iter(groups)).isupper():
         return {"": shared | next(iter(groups.values()))}
     return {ticker: shared | own for ticker, own in groups.items()} or {"": names}
@@ -288,8 +314,23 @@ def _value_roles(table: Table, names: Names, features: list[int], settings: Sett
             roles[role] = index
     if "close" not in roles and "adj_close" in roles:
         roles["close"] = roles.pop("adj_close")
+    if "close" not in roles and "bid" in (quotes := quote_columns(table, free)):
+        notes.say("The close is the mean of the bid and the ask.")
+        roles["close"] = quotes["bid"]
+    if (
+        "volume" not in roles | settings.columns
+        and not settings.literal
+        and key(names.get(roles.get("close", -1), "")) == "price"
+    ):
+        sizes = [index for index, name in _without(free, features).items() if hint_of(name) == "size"]
+        roles |= {"volume": sizes[0]} if sizes else {}
     if "close" not in roles:
         numeric = [index for index in _without(free, features) if free[index] and holds_numbers(table.columns[index])]
+        if numeric and not roles:
+            check_not_returns(
+                table.label,
+                [parse_numbers(table.columns[i][:2000], settings.decimal or ".").values for i in numeric[:20]],
+            )
         if len(numeric) != 1 or roles or role_of(free[numeric[0]]):
             raise FoxrlError(
                 f"{table.label}: found no column of closing prices. {_all_names(table)} Say which is which, by name "
@@ -304,9 +345,23 @@ def _value_roles(table: Table, names: Names, features: list[int], settings: Sett
 def _hints(
     table: Table, names: Names, roles: dict[str, int], features: list[int], settings: Settings
 ) -> dict[str, int]:
-    hints = {hint: index for index, name in reversed(names.items()) if (hint := HINT_OF.get(key(name)))}
+    quotes = quote_columns(table, names)
+    if "close" in settings.columns and roles["close"] in quotes.values():  # one side was asked for
+        quotes = {}
+    chosen = {role: _chosen(table, names, role, settings) for role in STATING_ROLES if role in settings.columns}
+    names = _without(names, roles.values())
+    named = {hint: index for index, name in reversed(names.items()) if (hint := hint_of(name))}
+    hints = {hint: index for hint, index in (named | quotes | chosen).items() if index is not None}
+    if not {"bid", "ask"} <= hints.keys():
+        hints = {hint: index for hint, index in hints.items() if not hint.startswith(("bid", "ask"))}
     if settings.columns.get("symbol") is False and (symbols := _candidates(names, "symbol")):
-        hints.setdefault("contract", symbols[0][1])
+        hints["label"] = symbols[0][1]
+    if "contract" in hints and (settings.literal or not settings.adjust):
+        hints["label"] = hints["contract"]
+    if settings.literal:
+        hints = {hint: index for hint, index in hints.items() if hint in _LITERAL_HINTS}
+    for hint in () if settings.adjust else ("dividend", "gains", "split", "delisting", "unadjusted_close"):
+        hints.pop(hint, None)
     if "adj_close" in roles or settings.columns.get("adj_close") is False or not settings.adjust:
         hints.pop("factor", None)
     last = len(table.columns) - 1
@@ -323,7 +378,11 @@ def _check_nothing_is_overlooked(table: Table, roles: dict[str, int], names: Nam
     if not 0 < len(missing) < 3:
         return
     for index, name in names.items():
-        if index not in roles.values() and not role_of(name) and stays_near(table, index, roles["close"]):
+        if (
+            index not in roles.values()
+            and not (role_of(name) or hint_of(name))
+            and stays_near(table, index, roles["close"])
+        ):
             raise FoxrlError(
                 f"{table.label}: no column is called {missing[0]}, but {quoted(table.name(index))} may be it. Set "
                 f"data.columns={{{missing[0]}:{index + 1}}} if it is, or data.columns={{{missing[0]}:false}} if not."

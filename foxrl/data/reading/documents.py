@@ -90,7 +90,7 @@ def _facts(node: dict[str, Any]) -> dict[str, str]:
     symbol = next((texts[name] for name in _SYMBOL_KEYS if name in texts), None)
     if "fromsymbol" in texts:
         symbol = texts["fromsymbol"] + texts.get("tosymbol", "")
-    found = {"symbol": symbol, "zone": texts.get("timezone")}
+    found = {"symbol": symbol, "zone": texts.get("exchangetimezonename") or texts.get("timezone")}
     return {fact: value for fact, value in found.items() if value}
 
 

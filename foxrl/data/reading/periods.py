@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.data.bars import BarTiming, Integers, Mask, Series
+from foxrl.data.bars import FUNDING, BarTiming, Integers, Mask, Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.settings import WEEK_NS, Bound, Frequency, Settings
@@ -23,6 +23,8 @@ def with_timing(settings: Settings, timing: BarTiming) -> Settings:
     """The settings, with what was said of the bars' times when they were read, unless the settings say more."""
     if timing.day_start_ns and not settings.day_start_ns:
         settings = replace(settings, day_start_ns=timing.day_start_ns, zone=settings.zone or timing.zone)
+    if not settings.literal:
+        settings = replace(settings, zone=settings.zone or timing.zone)
     return replace(settings, labelled_by_end=settings.labelled_by_end or timing.labelled_by_end)
 
 
@@ -123,6 +125,8 @@ def resample(series: Series, rule: Frequency, settings: Settings, source: str, n
         None if series.unadjusted_close is None else series.unadjusted_close[last],
         day_offset_ns=series.day_offset_ns + (day_start if rule.length_ns % DAY_NS == 0 else 0),
         delays=series.delays,
+        stated={name: np.add.reduceat(x, first) if name == FUNDING else x[last] for name, x in series.stated.items()},
+        venue=series.venue,
     )
 
 

@@ -1,8 +1,10 @@
 """A table's cells parsed, checked and shared out among its symbols."""
 
+import datetime
 import unicodedata
 import zlib
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import PurePath
 
 import numpy as np
@@ -10,15 +12,17 @@ import numpy as np
 from foxrl.data.bars import PRICES, Floats, Integers, Mask
 from foxrl.data.calendar import DAY_NS
 from foxrl.data.reading.columns import Group, Layout, find_layout, join_parts
+from foxrl.data.reading.not_prices import check_not_back_adjusted, check_not_returns
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import MARK_NAMES, parse_numbers, settle_decimal
 from foxrl.data.reading.periods import in_period
 from foxrl.data.reading.screen import RowFilter, screen_times
 from foxrl.data.reading.settings import Settings, is_wanted
+from foxrl.data.reading.stated import prices_are_traded_ones, read_stated, undo_back_adjustment, use_quotes
 from foxrl.data.reading.table import Table, as_text, distinct, is_text, rows_by_symbol, sample_texts
-from foxrl.data.reading.times import Times, parse_times
+from foxrl.data.reading.times import Offsets, Times, own_clock, parse_times
 from foxrl.data.reading.vocabulary import key
-from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, to_wall_clock
+from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, to_wall_clock, zone_of_offsets
 from foxrl.errors import PeriodError
 
 _FIXED_POINT_SCALE = 1e9
@@ -43,11 +47,16 @@ class Piece:
     zoned: bool
     values: dict[str, Floats]  # the prices, the volume, and the adjusted close if there is one
     features: Floats
-    # What else the rows say, where they say it: factor, previous_close, change, contract (a number for each), and
-    # widened (by what share of the price the range was).
+    # What else the rows say, where they say it: the vocabulary's hints, with a number for each contract; label (a
+    # number for each of the names that were joined); offset (of traded prices from back-adjusted ones); and widened
+    # (by what share of the price the range was).
     hints: dict[str, Floats]
     dates: Integers | None  # of daily bars with a zone: the start of each one's own date, where days are counted
     off_date: bool  # whether some of them fall on another date there
+    has_volume: bool
+    zone: datetime.tzinfo | None  # that the source names
+    offsets: Offsets
+    delisting_return: float | None
     day_offset_ns: int = 0
 
 
@@ -61,6 +70,7 @@ class Findings:
     feature_roles: dict[int, str] = field(default_factory=dict)  # features that are also a price or the volume
     symbols: set[str] = field(default_factory=set)  # unwanted ones too
     span: list[int] = field(default_factory=list)  # first and last times, before data.start and data.end
+    prices_are_traded: bool | None = None  # rather than adjusted for the dividends beside them, by the columns' names
 
 
 def read_rows(table: Table, path: PurePath | None, settings: Settings, findings: Findings, notes: Notes) -> list[Piece]:
@@ -69,6 +79,10 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
     layout = find_layout(table, settings, notes)
     symbols, codes = ([], None) if layout.symbol is None else distinct(as_text(table.columns[layout.symbol]))
     symbols = [unicodedata.normalize("NFC", symbol) for symbol in symbols]
+    if codes is not None and not settings.literal:  # a spreadsheet's no-break space makes no other symbol
+        places = {symbol: place for place, symbol in reversed(list(enumerate(" ".join(x.split()) for x in symbols)))}
+        symbols = [" ".join(symbol.split()) for symbol in symbols]
+        codes = np.array([*map(places.__getitem__, symbols), -1])[codes] if len(places) < len(symbols) else codes
     times = parse_times(table, layout.time, layout.clock, codes, settings, findings.date_orders, notes)
     decimal = settings.decimal or _decimal(table, layout, findings, notes)
 
@@ -77,7 +91,12 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
     if screen.kept.any():
         findings.span += [int(times.values[screen.kept].min()), int(times.values[screen.kept].max())]
     dates, off_date = _own_dates(times, settings)
-    outside = ~in_period(dates if dates is not None and off_date else times.values, times.zoned, settings)
+    clock = partial(own_clock, table, [index for index in (layout.time, layout.clock) if index is not None], times)
+    local = settings
+    if (settings.start or settings.end) and not (settings.zone or settings.literal):
+        zone, offsets = clock(np.flatnonzero(screen.kept))
+        local = replace(settings, zone=zone or zone_of_offsets(offsets))
+    outside = ~in_period(dates if dates is not None and off_date else times.values, times.zoned, local)
     screen.drop(outside, "Rows left out by data.start and data.end", kind="cut")
     if codes is not None:
         findings.symbols.update(symbols[code] for code in np.unique(codes[screen.kept]) if code >= 0)
@@ -100,9 +119,12 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
         hints = _read_hints(own, group, decimal)
         if "finished" in hints:
             _drop_unfinished(own, hints.pop("finished"), times.values)
-        values, features = _read_values(own, layout, group, decimal, settings, hints)
+        # The row of a delisting return need not have a price.
+        delistings = hints.pop("delisting", np.zeros(0))
+        delisted = np.flatnonzero((delistings >= -1) & own.kept[: len(delistings)])
+        values, features = _read_values(own, layout, group, decimal, settings, hints, codes)
         if table.symbol and not stated:
-            hints.setdefault("contract", np.broadcast_to(contract_number(table.symbol), len(table)))
+            hints.setdefault("label", np.broadcast_to(contract_number(table.symbol), len(table)))
         if codes is not None and symbols:
             own.reject(
                 codes < 0,
@@ -111,6 +133,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
                 "If all rows are of one symbol, set data.columns={symbol:false}.",
             )
         for code, rows in rows_by_symbol(own.kept, codes):
+            ends = delisted if codes is None else delisted[codes[delisted] == code]
             piece = Piece(
                 symbols[code] if code >= 0 else stated or "",
                 path,
@@ -122,12 +145,22 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
                 {hint: column[rows] for hint, column in hints.items()},
                 None if dates is None else dates[rows],
                 off_date,
+                "volume" in group.roles,
+                *clock(np.arange(len(table))[rows] if isinstance(rows, slice) else rows),
+                _delisting_return(delistings[ends], times.values[ends] >= times.values[rows].max()),
             )
             pieces.append(piece)
         roles = {index: role for role, index in group.roles.items()}
         findings.feature_roles |= {at: roles[index] for at, index in enumerate(group.features) if index in roles}
+    findings.prices_are_traded = prices_are_traded_ones(table.names)
     findings.columns = layout.describe(table) | findings.columns
     return pieces
+
+
+def _delisting_return(returns: Floats, is_last: Mask) -> float | None:
+    """The return on or after a symbol's last bar. A column that is 0 throughout states none."""
+    last = returns[is_last]
+    return float(last[-1]) if len(last) and (last[-1] or len(returns) == 1) else None
 
 
 def _own_dates(times: Times, settings: Settings) -> tuple[Integers | None, bool]:
@@ -156,11 +189,11 @@ def _read_hints(screen: RowFilter, group: Group, decimal: str) -> dict[str, Floa
     hints = {}
     for hint, index in group.hints.items():
         column = screen.table.columns[index]
-        if hint == "contract":
+        if hint in ("contract", "label"):
             names, codes = distinct(as_text(column))
             hints[hint] = np.array([*map(contract_number, names), np.nan])[codes]
         else:
-            hints[hint] = parse_numbers(column, decimal).values
+            hints[hint] = read_stated(column, hint, decimal)
     return hints
 
 
@@ -176,7 +209,13 @@ def contract_number(name: str) -> float:
 
 
 def _read_values(
-    screen: RowFilter, layout: Layout, group: Group, decimal: str, settings: Settings, hints: dict[str, Floats]
+    screen: RowFilter,
+    layout: Layout,
+    group: Group,
+    decimal: str,
+    settings: Settings,
+    hints: dict[str, Floats],
+    codes: Integers | None,
 ) -> tuple[dict[str, Floats], Floats]:
     table = screen.table
 
@@ -199,6 +238,11 @@ def _read_values(
         if role == "close":
             screen.drop(np.isnan(values[role]), "Rows dropped because they have no close")
     _undo_vendor_codes(values, screen, table.name(layout.time), table.name(group.roles["close"]))
+    use_quotes(values, hints, group.hints.get("bid") == group.roles["close"], screen.notes)
+    if not settings.literal:
+        undo_back_adjustment(values, hints, screen.kept, codes)
+        screen.drop(np.isnan(values["close"]), "Rows dropped because they have no unadjusted close")
+        _check_are_prices(values["close"], screen, codes)
     _check_prices(values, hints, screen)
     if "adj_close" in values:
         adjusted = values["adj_close"]
@@ -226,6 +270,16 @@ def _undo_vendor_codes(values: dict[str, Floats], screen: RowFilter, time_name: 
     if time_name.endswith("ts_event") and len(closes) and (closes % 1 == 0).all() and np.median(closes) >= 1e6:
         screen.notes.say("Prices are Databento's whole numbers of billionths, and were divided by 1,000,000,000.")
         values |= {role: values[role] / _FIXED_POINT_SCALE for role in PRICES if role in values}
+
+
+def _check_are_prices(close: Floats, screen: RowFilter, codes: Integers | None) -> None:
+    if not (screen.kept & (close < 0)).any():
+        return
+    for _, own in rows_by_symbol(screen.kept, codes):
+        rows = np.arange(len(close))[own]
+        if (below := close[rows] < 0).any():
+            check_not_returns(screen.table.label, [close[rows]])
+            check_not_back_adjusted(screen.where(rows[below.argmax()]), close[rows])
 
 
 def outside_range(top: _Price, bottom: _Price, high: _Price, low: _Price, slack: float = ROUNDING) -> Mask:
@@ -287,7 +341,6 @@ def _check_prices(values: dict[str, Floats], hints: dict[str, Floats], screen: R
     values.update(open=open_, high=np.fmax(high, top, out=top), low=np.fmin(low, bottom, out=bottom))
 
     if "volume" not in values:
-        screen.notes.say("There is no volume column; volumes are 0.")
         values["volume"] = np.zeros(len(close))
     no_volume = ~(values["volume"] >= 0)
     screen.report(no_volume, "Volumes set to 0 because they were empty or negative")

@@ -1,17 +1,22 @@
 """One symbol's pieces as a series: in order, each time once, adjusted, with its features filled, and resampled."""
 
+import datetime
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import PRICES, EmptyValues, Floats, Integers, Mask, Series
-from foxrl.data.calendar import iso_time
+from foxrl.data.bars import PRICES, EmptyValues, Floats, Integers, Mask, Series, Venue
+from foxrl.data.calendar import iso_time, nanoseconds
+from foxrl.data.reading.adjusting import by_running_factor, to_adjusted_close
 from foxrl.data.reading.notes import Notes
-from foxrl.data.reading.periods import resample
+from foxrl.data.reading.periods import day_rules, resample
 from foxrl.data.reading.rows import Piece
 from foxrl.data.reading.settings import Settings
+from foxrl.data.reading.stated import kind_shown, stated_of
 from foxrl.data.reading.table import Table
+from foxrl.data.reading.ticks import are_ticks, merge_ticks
+from foxrl.data.reading.zones import zone_of_offsets
 from foxrl.errors import FoxrlError
 from foxrl.wording import counted
 
@@ -25,6 +30,7 @@ class Assembled:
     source_rows: Integers | None  # each bar's place in the source; None if they were in order
     hints: dict[str, Floats]  # as in `Piece`, with NaN where a row has none
     label: str
+    delisting_return: float | None = None
 
 
 def share_dates(by_symbol: dict[str, list[Piece]], settings: Settings, notes: Notes) -> None:
@@ -57,8 +63,12 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
     features = _join([piece.features for piece in pieces])
     values = _join_columns(pieces, [piece.values for piece in pieces])
     hints = _join_columns(pieces, [piece.hints for piece in pieces])
+    is_ticks = False
     rows: Integers | None = None  # None for all of them as they are, which needs no copy
-    if (time[1:] <= time[:-1]).any():
+    if (time[1:] <= time[:-1]).any() and are_ticks(time, values, settings):
+        rows = merge_ticks(time, values, pieces[0].origin.label, settings, notes)
+        is_ticks = True
+    elif (time[1:] <= time[:-1]).any():
         rows = _ordered_rows(symbol, pieces, time, [*values.values(), *features.T], settings, notes)
     adjusted = False
     if "adj_close" in values:
@@ -74,12 +84,28 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
 
     open_, high, low, close = (values[role] for role in PRICES)
     series = Series(symbol, time.view("datetime64[ns]"), open_, high, low, close, values["volume"], features)
-    series = replace(series, day_offset_ns=max(piece.day_offset_ns for piece in pieces))
+    label, last = pieces[0].origin.label, max(pieces, key=lambda piece: piece.time.max())
+    stated = {} if settings.literal else stated_of(hints, time, f"{label}, {symbol}", notes)
+    venue = Venue(literal=True)
+    if not settings.literal:
+        venue = Venue(kind_shown(stated, "contract" in hints), _zone(pieces, settings, notes))
+    series = replace(series, day_offset_ns=max(piece.day_offset_ns for piece in pieces), stated=stated, venue=venue)
     if adjusted:
-        series = _adjust_prices(series, values["adj_close"], notes)
+        series = to_adjusted_close(series, values["adj_close"], notes)
     elif "factor" in hints:
-        series = _apply_factor(series, hints["factor"], notes)
-    return Assembled(series, pieces[0].zoned, rows, hints, pieces[0].origin.label)
+        series = by_running_factor(series, hints["factor"], notes)
+    return Assembled(series, pieces[0].zoned, None if is_ticks else rows, hints, label, last.delisting_return)
+
+
+def _zone(pieces: list[Piece], settings: Settings, notes: Notes) -> datetime.tzinfo | None:
+    """Find the clock of a symbol's market: data.timezone, or else the zone that its times name or fit."""
+    if settings.zone or not pieces[0].zoned:
+        return settings.zone
+    offsets = tuple(sample for piece in pieces for sample in piece.offsets)
+    zone = next((piece.zone for piece in pieces if piece.zone), None) or zone_of_offsets(offsets)
+    if zone:
+        notes.say(f"Days and hours go by the clock of {zone}, as the times show; data.timezone= sets another.")
+    return zone
 
 
 def _join_columns(pieces: list[Piece], columns: list[dict[str, Floats]]) -> dict[str, Floats]:
@@ -155,44 +181,6 @@ def _adjustable_rows(
     return rows[known]
 
 
-def _adjust_prices(series: Series, adjusted: Floats, notes: Notes) -> Series:
-    """Scale each bar by its adjusted close over its close."""
-    close = series.close
-    factor = adjusted / close
-    changed = int(np.count_nonzero(factor != 1))
-    what = "Bars whose four prices were scaled to the adjusted close (data.adjust=false turns this off)"
-    notes.count(what, changed, series.symbol)
-
-    def scaled(price: Floats) -> Floats:
-        # Rounding must not move a price that equals the close off it, or across it.
-        result = price * factor
-        return np.where(
-            price > close, np.maximum(result, adjusted), np.where(price < close, np.minimum(result, adjusted), adjusted)
-        )
-
-    open_, high, low = scaled(series.open), scaled(series.high), scaled(series.low)
-    return replace(series, open=open_, high=high, low=low, close=adjusted, unadjusted_close=close if changed else None)
-
-
-def _apply_factor(series: Series, factor: Floats, notes: Notes) -> Series:
-    """The series with its prices multiplied by a running factor. The last bar stays as it was quoted."""
-    known = factor > 0
-    if not known.any():
-        return series
-    factor = factor[np.maximum.accumulate(np.where(known, np.arange(len(factor)), known.argmax()))]
-    steps = np.diff(np.log(factor))
-    rows = np.flatnonzero(steps)
-    gaps = np.log(series.open[rows + 1] / series.close[rows])
-    # Vendors also put the factor beside prices that are adjusted already, or give it for the day of an event alone.
-    of_one_day = len(rows) > 0 and 2 * np.count_nonzero(factor[2:][rows[:-1]] == factor[rows[:-1]]) >= len(rows)
-    if of_one_day or np.sum((gaps + steps[rows]) ** 2) > 2 * np.sum(gaps**2):
-        what = "Symbols whose adjustment factor was not applied, because it would put jumps into their prices"
-        notes.count(what, 1, series.symbol)
-        return series
-    notes.say("The adjusted close is the close times the adjustment factor, over the last bar's factor.")
-    return _adjust_prices(series, series.close * (factor / factor[-1]), notes)
-
-
 def empty_values(series: Series, names: tuple[str, ...]) -> list[EmptyValues]:
     """The empty values that `fill_features` fills, and those for which it drops the first bars."""
     empty = ~np.isfinite(series.features)
@@ -231,8 +219,15 @@ def fill_features(series: Series, names: tuple[str, ...], source: str, zoned: bo
 
 
 def finish(series: Series, source: str, settings: Settings, feature_roles: dict[int, str], notes: Notes) -> Series:
+    if not series.venue.literal:
+        settings = replace(settings, zone=settings.zone or series.venue.zone)
     if settings.resample is not None:
         series = resample(series, settings.resample, settings, source, notes)
+    if not series.venue.literal:
+        # A resampled bar is named by its start.
+        day_start, past_end = day_rules(nanoseconds(series.time), settings)
+        venue = series.venue._replace(zone=settings.zone, day_start_ns=day_start + past_end * (not settings.resample))
+        series = replace(series, venue=venue)
     for index, role in feature_roles.items():
         # A feature that is a price or the volume is adjusted and resampled as that is.
         series.features[:, index] = getattr(series, role.removeprefix("adj_"))

@@ -61,6 +61,7 @@ class Settings:
     end: Bound | None  # the last instant kept
     symbols: tuple[str, ...]
     adjust: bool
+    literal: bool
     duplicates: str
     drop_bad_rows: bool
     max_gb: float
@@ -72,8 +73,9 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         if name not in known:
             raise FoxrlError(f"Unknown option {name!r}.{suggestion(name, known)} The options are {', '.join(known)}.")
     options = ReadOptions(**{name: value for name, value in given.items() if value is not None})
-    if not isinstance(options.adjust, bool):
-        raise FoxrlError(f"data.adjust={options.adjust!r} must be true or false.")
+    for name in ("adjust", "literal"):
+        if not isinstance(flag := getattr(options, name), bool):
+            raise FoxrlError(f"data.{name}={flag!r} must be true or false.")
     if not isinstance(options.max_gb, int | float) or not options.max_gb > 0:
         raise FoxrlError(f"data.max_gb={options.max_gb!r} must be a number of gigabytes above zero.")
     return Settings(
@@ -92,6 +94,7 @@ def check_options(given: Mapping[str, Any]) -> Settings:
         end=None if options.end is None else parse_bound("data.end", options.end, is_end=True),
         symbols=_names("symbols", options.symbols),
         adjust=options.adjust,
+        literal=options.literal,
         duplicates=_choice("duplicates", options.duplicates, ("refuse", "first", "last")),
         drop_bad_rows=_choice("bad_rows", options.bad_rows, ("refuse", "drop")) == "drop",
         max_gb=options.max_gb,

@@ -49,6 +49,9 @@ def group_by_symbol(
         raise error(" ".join((f"{source}: no bars are left.", *(note.text for note in remarks))))
     if lost := sorted(symbol for symbol in findings.symbols - set(by_symbol) if is_wanted(symbol, settings)):
         notes.say(f"Symbols left out because they have no bars: {listing(lost)}.")
+    if silent := [symbol for symbol, own in by_symbol.items() if not all(piece.has_volume for piece in own)]:
+        whose = f" for {listing(silent)}" * (len(silent) < len(by_symbol))
+        notes.say(f"There is no volume column{whose}; volumes are 0.")
     for symbol, own in by_symbol.items():
         if len(own) > 1:
             notes.count("Files or sheets joined with others of the same symbol", len(own), symbol)
@@ -73,7 +76,7 @@ def _name_pieces(pieces: list[Piece], as_one: bool) -> None:
         parts = [own[:-1] or own for own in parts]
     if as_one and len(set(parts)) > 1:
         for piece, own in zip(nameless, parts, strict=True):
-            piece.hints.setdefault("contract", np.broadcast_to(contract_number("/".join(own)), len(piece.time)))
+            piece.hints.setdefault("label", np.broadcast_to(contract_number("/".join(own)), len(piece.time)))
         parts = [()] * len(parts)
     for piece, own in zip(nameless, parts, strict=True):
         piece.symbol = "/".join(own) or _stem(root.name) or _DEFAULT_SYMBOL

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foxrl.data.bars import Floats, Integers, Mask
-from foxrl.data.calendar import DAY_NS, SECOND_NS, UNIT_NS
+from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS, UNIT_NS
 from foxrl.data.reading.dates import (
     DATE_AND_CLOCK,
     ORDERS,
@@ -33,10 +33,11 @@ from foxrl.data.reading.table import (
     is_number,
     is_text,
     matches,
+    rows_by_symbol,
     sample,
     sample_texts,
 )
-from foxrl.data.reading.zones import NO_TIME, find_zone, midnights, to_utc, to_wall_clock
+from foxrl.data.reading.zones import NO_TIME, find_zone, midnights, offset_in, to_utc, to_wall_clock
 from foxrl.errors import FoxrlError
 
 _NUMERIC = r"^-?\d+(?:[.,]\d*)?(?:[eE][-+]?\d{1,2})?$"
@@ -44,6 +45,9 @@ _ISO_MIDNIGHT = r"^.{11}[0:.]+[Z+-]"
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _LARGEST_NS = 9.2e18
 _EXCEL_1970 = 25569
+_SAMPLED_OFFSETS = 50
+
+Offsets = tuple[tuple[int, int], ...]  # times and how far east of UTC they were written, in seconds
 
 
 @dataclass
@@ -100,6 +104,8 @@ def parse_times(
     if clocks is not None:
         unreadable = (times.values == NO_TIME) | (clocks.since_midnight == NO_TIME)
         times.values = np.where(unreadable, NO_TIME, times.values + clocks.since_midnight)
+    if settings.order is None and not times.zoned:
+        _check_half_days(table, times.values, symbol_codes)
     if settings.order == "file":
         keep_order(table, times.values, times.zoned, symbol_codes, notes)
     if times.zoned:
@@ -116,7 +122,42 @@ def parse_times(
     else:
         return times
     off_the_clock = (utc == NO_TIME) & (times.values != NO_TIME)
-    return Times(utc, zoned=True, off_the_clock=off_the_clock, dates=midnights(times.values, None))
+    return Times(utc, zoned=True, zone=times.zone, off_the_clock=off_the_clock, dates=midnights(times.values, None))
+
+
+def _check_half_days(table: Table, times: Integers, symbol_codes: Integers | None) -> None:
+    """Refuse a 12-hour clock with no AM or PM: in the rows' own order, 1:00 follows 12:00 of the same date."""
+    known = times != NO_TIME
+    clocks = times[known] % DAY_NS
+    if not len(clocks) or clocks.min() < HOUR_NS or clocks.max() >= 13 * HOUR_NS:
+        return
+    for _, own in rows_by_symbol(known, symbol_codes):
+        rows = np.arange(len(times))[own]
+        days, hours = times[rows] // DAY_NS, times[rows] % DAY_NS // HOUR_NS % 12
+        for way in (1, -1):
+            within = np.diff(days[::way]) == 0
+            back = within & (np.diff(times[rows][::way]) < 0)
+            is_noon = np.isin(hours[::way][:-1], (0, 10, 11)) & np.isin(hours[::way][1:], (1, 2, 3))
+            if back.any() and is_noon[back].all() and back.sum() < (within & ~back).sum():
+                raise FoxrlError(
+                    f"{table.where(rows[::way][back.argmax() + 1])}: the times go back from noon to the small hours of "
+                    "the same date, and none is after 12:59, so they are on a 12-hour clock with no AM or PM. Export "
+                    "them with AM and PM, or on a 24-hour clock."
+                )
+
+
+def own_clock(table: Table, columns: list[int], times: Times, rows: Integers) -> tuple[datetime.tzinfo | None, Offsets]:
+    """The zone that the source names for its times, or else the offsets with which some of these rows are written."""
+    if not times.zoned or times.dates is not None:  # daily bars keep their dates
+        return None, ()
+    named = next(
+        (zone for zone in (times.zone, table.zone and find_zone(table.zone)) if zone and str(zone) != "UTC"), None
+    )
+    if named or not is_text(cells := table.columns[columns[-1]]) or not len(rows):
+        return named, ()
+    rows = np.unique(rows[np.linspace(0, len(rows) - 1, _SAMPLED_OFFSETS).astype(int)])
+    written = zip(times.values[rows].tolist(), (offset_in(cells[row].as_py() or "") for row in rows), strict=True)
+    return None, tuple((time // SECOND_NS, offset) for time, offset in written if offset is not None)
 
 
 def _spelled_out(cells: Column) -> Column:

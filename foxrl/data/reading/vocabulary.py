@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from foxrl.data.bars import FACTOR, FUNDING, MULTIPLIER, SPREAD
+
 # Within a role, an earlier name beats a later one. "when" covers dates, times of day and both together.
 _NAMES = {
     "when": """
@@ -94,7 +96,29 @@ _HINTS = {
     """,
     "contract": "contract contract_month contract_code delivery_month expiry expiry_date expiration expiration_date",
     "finished": "complete completed confirm confirmed is_closed is_complete is_final finished",
+    "dividend": """
+        dividend dividends div div_cash div_amt dividend_amount cash_dividend cash_dividends ex_dividend dly_ord_div_amt
+        dividende dividendo dividendos дивиденды 分红 派息 配当 配当金
+    """,
+    "gains": "capital_gains",
+    "split": """
+        split splits split_ratio stock_split stock_splits split_factor split_coefficient cfacpr ajexdi 分割比率
+    """,
+    "delisting": "dlret del_ret delisting_return delisting_ret delist_return delist_ret",
+    "unadjusted_close": """
+        unadjusted_close unadj_close close_unadj close_unadjusted unadjusted_price unadjusted raw_close close_raw
+        actual_close
+    """,
+    "multiplier": "multiplier contract_multiplier point_value big_point_value contract_size 合约乘数",
+    "funding": f"funding funding_rate funding_rates last_funding_rate {FUNDING} 资金费率",
+    "bid": "bid bid_price best_bid px_bid dly_bid",
+    "ask": "ask ask_price best_ask px_ask dly_ask offer",
+    "price_factor": FACTOR,
+    "half_spread": SPREAD,
+    "size": "size qty quantity amount trade_size last_size",  # of a tick
 }
+# The hints that a series keeps as they are.
+STATED_BY_ROLE = {"price_factor": FACTOR, "funding": FUNDING, "half_spread": SPREAD, "multiplier": MULTIPLIER}
 _SIDE = re.compile(r"(?i)(bid|ask|mid)(.+)|(.+?)(bid|ask|mid)\W*")
 # A remark after the name: a unit or zone in brackets, a currency, or the help text that Yahoo's pages put there.
 _REMARK = re.compile(r"\s*[(\[（].*|[ _](?:in )?(?:USD|EUR|GBP|usd|eur)$|(?<=Close)\s*(?:Close|Adjusted close) price.*")
@@ -112,7 +136,7 @@ _RANKS = {
     key(name): (role, rank) for role, names in _NAMES.items() for rank, name in reversed(list(enumerate(names.split())))
 }
 PART_OF = {key(name): part for part, names in _PARTS.items() for name in names.split()}
-HINT_OF = {key(name): hint for hint, names in _HINTS.items() for name in names.split()}
+_HINT_OF = {key(name): hint for hint, names in _HINTS.items() for name in names.split()}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -130,6 +154,11 @@ def meaning(name: str) -> tuple[str, int] | None:
 def role_of(name: str) -> str | None:
     found = meaning(name)
     return found[0] if found else None
+
+
+@functools.lru_cache(maxsize=4096)
+def hint_of(name: str) -> str | None:
+    return _HINT_OF.get(key(name))
 
 
 def is_known(name: str) -> bool:

@@ -4,6 +4,7 @@ import datetime
 import functools
 import re
 import zoneinfo
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,11 @@ _HOURS_EAST = {
     "AEST": 10,
     "AEDT": 11,
 }
+# Where several zones fit a file's offsets, the first of these is meant.
+_EXCHANGES = (
+    *("America/New_York", "America/Chicago", "Europe/London", "Europe/Berlin", "Europe/Athens", "Asia/Tokyo"),
+    *("Asia/Shanghai", "Asia/Kolkata", "Australia/Sydney", "America/Sao_Paulo"),
+)
 _OFFSET = re.compile(r"(?:UTC|GMT)?\s*([+-]?)(\d{1,2})(?::?([0-5]\d))?", re.IGNORECASE)
 
 
@@ -48,6 +54,34 @@ def find_zone(name: str) -> datetime.tzinfo | None:
         return zoneinfo.ZoneInfo("America/New_York" if name == "ET" else name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         return None
+
+
+def offset_in(text: str) -> int | None:
+    """The seconds east of UTC with which a time ends, as in 09:30-05:00 or 09:30 EST."""
+    match = re.search(r":\d\d(?:[.,]\d+)?\s*(?:[AP]M)?\s*((?:UTC|GMT)?[+-]\d\d?:?(?:\d\d)?|[A-Z]{1,4})$", text)
+    offset = (zone := match and find_zone(match[1])) and zone.utcoffset(None)
+    return int(offset.total_seconds()) if isinstance(offset, datetime.timedelta) else None
+
+
+@functools.lru_cache(maxsize=256)
+def zone_of_offsets(samples: tuple[tuple[int, int], ...]) -> datetime.tzinfo | None:
+    """A zone that has these offsets at these times, both in seconds. None if none has, or if all are of UTC."""
+    offsets = {offset for _, offset in samples}
+    if not any(offsets):
+        return None
+
+    def first_that_fits(names: Iterable[str]) -> datetime.tzinfo | None:
+        for zone in filter(None, map(find_zone, names)):
+            shown = (datetime.datetime.fromtimestamp(time, zone).utcoffset() for time, _ in samples)
+            if all(own == datetime.timedelta(seconds=offset) for own, (_, offset) in zip(shown, samples, strict=True)):
+                return zone
+        return None
+
+    if zone := first_that_fits(_EXCHANGES):
+        return zone
+    if len(offsets) == 1:
+        return datetime.timezone(datetime.timedelta(seconds=offsets.pop()))
+    return first_that_fits(sorted(name for name in zoneinfo.available_timezones() if "/" in name))
 
 
 def to_wall_clock(utc: Integers, zone: datetime.tzinfo) -> Integers:

@@ -10,6 +10,7 @@ constexpr int ACCOUNT_FEATURES = 8;
 constexpr int MARKET_FEATURES = 24;
 constexpr int LOOKBACK = 128;  // returns that a bar's features depend on
 constexpr int WARMUP = 32;     // bars of a symbol that pass before an agent decides
+constexpr int CARRIED = 5;     // from this many repeats of a price in a row, it counts as carried forward
 constexpr int CHARGES = 7;
 constexpr int COMPONENTS = 6;
 constexpr int DIRECTIONS = 4;
@@ -101,7 +102,7 @@ struct ActionSizing {
 };
 
 struct Rules {
-    double cash, take_profit, limit_offset, lot;
+    double cash, take_profit, limit_offset;
     double max_drawdown;  // 0 for none
     double sizes[MAX_CHOICES], stops[MAX_CHOICES];
     i32 is_limit[2];
@@ -141,6 +142,7 @@ struct Orders {
 
 struct Trade {
     double entry_price, exit_price, units, profit, fees, borrow;
+    double exit_units;
     i32 entry_bar, exit_bar, bars_held, side, exit_reason;
 };
 
@@ -149,6 +151,7 @@ struct FeatureJob {
     const float* changes;  // midpoint return from the close before
     const float* volumes;
     const i64* seconds;
+    const u8* repeats;     // the bar has no range, and the close before
     const i32* ages;       // earlier bars of the same symbol
     const float* columns;  // the user's: [bars, user_columns]
     float* features_out;   // null to compute sigma alone

@@ -22,7 +22,7 @@ FOX_FN void backtest_step(const ForecastContext& context, const ActionBacktest& 
         if (value > best) best = value, size = rules.head_size[head];
     }
     sum[0] += size * (signal.total + backtest.trust * (slope - backtest.centre));
-    sum[1] += cost * fabsf(size - position) + (float)borrow_cost(at.costs, size, 1.0, at.bar.elapsed_days) / sigma;
+    sum[1] += cost * fabsf(size - position) + (float)holding_cost(at.costs, size, at.bar.elapsed_days) / sigma;
     sum[2] += size * earned;
     position = size;
 }

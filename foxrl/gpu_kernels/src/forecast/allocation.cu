@@ -67,7 +67,8 @@ struct Allocator {
         return {{fit * longs, fit * shorts}};
     }
 
-    // Adds what the weight is expected to earn, what it costs and what it did earn.
+    // Adds what the weight is expected to earn, what it costs and what it did earn; then the cash that it
+    // takes, what a long would pay if it were all borrowed, and that long.
     FOX_FN void backtest_weight(const Slice& now, int i, const Leg& leg, double weight, double* sum) const {
         const int row = now.row(i);
         const Priced at = priced(context.market, context.costs, row);
@@ -84,6 +85,9 @@ struct Allocator {
         sum[1] += traded * known_cost_rate(at.costs, at.bar.sigma, at.bar.close, traded * context.rules.cash);
         sum[1] += borrow_cost(at.costs, weight, 1.0, at.bar.elapsed_days);
         sum[2] += is_known(earned) ? weight * leg.risk * earned : 0.0;
+        sum[3] += at.costs.unfunded ? 0.0 : weight;
+        sum[4] += most(weight, 0.0) * leverage_cost(at.costs, 2.0, at.bar.elapsed_days);
+        sum[5] += at.costs.unfunded ? 0.0 : most(weight, 0.0);
     }
 
     FOX_FN InSampleSums run() const {
@@ -93,7 +97,7 @@ struct Allocator {
             FOR_EACH(i, now.count) take_aim(now, i);
             SYNC();
             const auto factors = want();
-            const auto sums = ordered_sums<double, 3>(now.count, [&](int i, double* sum) {
+            const auto sums = ordered_sums<double, 6>(now.count, [&](int i, double* sum) {
                 Leg& leg = job.legs[now.entries[i].symbol];
                 const double weight = leg.wanted * factors[leg.wanted < 0.0];
                 if (job.weights_out) job.weights_out[now.entries[i].row] = weight;
@@ -101,7 +105,8 @@ struct Allocator {
                 leg.ordered = weight, leg.present = false;
             });
             if (job.weights_out || !counts(job.period, time)) continue;
-            add_time(total, time - job.period.first + 1, sums[0], sums[1], sums[2]);
+            const double interest = sums[3] > 1.0 ? (sums[3] - 1.0) * sums[4] / sums[5] : 0.0;
+            add_time(total, time - job.period.first + 1, sums[0], sums[1] + interest, sums[2]);
         }
         return total;
     }

@@ -29,11 +29,19 @@ FOX_FN float in_units(double value, double unit) {
     return unit > 0.0 ? (float)clamp(value / unit, -INPUT_LIMIT, INPUT_LIMIT) : 0.0f;
 }
 
+// A symbol's first bar repeats nothing, so this stays within it.
+FOX_FN bool is_carried(const InputJob& job, int row) {
+    int run = 0;
+    while (run < CARRIED && job.repeats[row - run]) ++run;
+    return run == CARRIED;
+}
+
 FOX_FN void describe_prices(const InputJob& job, int series) {
     SymbolMemory m = job.symbols[series];
     for (int row = job.spans[series].first; row < job.spans[series].last; ++row) {
         const double change = job.changes[row], sigma = job.bars[row].sigma;
-        if (m.bars > 0.0) {
+        const bool carried = is_carried(job, row);
+        if (m.bars > 0.0 && !carried) {
             average(m.variance, change * change, m.bars, 256.0);
             average(m.long_variance, change * change, m.bars, 1024.0);
         }
@@ -44,7 +52,7 @@ FOX_FN void describe_prices(const InputJob& job, int series) {
         for (int i = 0; i < LONG_TRENDS; ++i) x[IN_TREND_128 + i] = trend(m.trends[i], z, 128 << i);
         x[IN_LONG_VOLATILITY] = usual > 0.0 ? (float)(2.0 * (sigma - usual) / (sigma + usual)) : 0.0f;
         // A quiet spell alone does not make a symbol safe to hold in size.
-        x[IN_RISK] = (float)sqrt(0.7 * sigma * sigma + 0.3 * m.variance);
+        x[IN_RISK] = (float)sqrt(most(0.7 * sigma * sigma + 0.3 * m.variance, carried ? m.variance : 0.0));
         x[IN_RELATIVE_RISK] = 1.0f;
     }
     job.symbols_out[series] = m;

@@ -44,6 +44,7 @@ struct Date {
 struct InputJob {
     const Bar* bars;
     const float* changes;
+    const u8* repeats;
     float* features;
     const Span* spans;  // by series: its rows first .. last - 1 are described
     const SymbolMemory* symbols;

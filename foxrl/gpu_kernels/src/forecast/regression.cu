@@ -13,7 +13,7 @@ FOX_FN float value_of(const Term& term, const float* x) {
     return term.mask ? (float)(term.mask >> (int)a & 1u) : term.b < 0 ? a : a * x[term.b];
 }
 
-// From the fill of an order that is decided at this row to the fill of the next, with the funding between them.
+// From the fill of an order that is decided at this row to the fill of the next, less the carry between them.
 FOX_FN float return_ahead(const ForecastContext& context, int row, int stop) {
     const Rules& rules = context.rules;
     const int placed = row + rules.delay;
@@ -22,7 +22,8 @@ FOX_FN float return_ahead(const ForecastContext& context, int row, int stop) {
     const auto goes_flat = [&](int i) { return rules.flat_overnight && bars[i].ends_day; };
     const double entry = rules.fills_at_close && !goes_flat(0) ? bars[0].close : bars[1].open;
     const double exit = rules.fills_at_close || goes_flat(1) ? bars[1].close : bars[2].open;
-    const double earned = exit / entry - 1.0 - costs_at(context.costs, context.market.costs, placed + 1).funding;
+    const double carry = carry_of(costs_at(context.costs, context.market.costs, placed + 1), bars[1].elapsed_days);
+    const double earned = exit / entry - 1.0 - carry;
     return limited((float)earned / input_of(context, row, IN_RISK), RETURN_LIMIT);
 }
 

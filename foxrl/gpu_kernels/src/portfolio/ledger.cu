@@ -35,6 +35,8 @@ struct PositionAtBar {
 
     FOX_FN Priced at(int row) const { return priced(run.market, run.costs, run.panel.first_row + row); }
     FOX_FN const Bar& bar() const { return at(position.row).bar; }
+    FOX_FN const Costs& costs() const { return at(position.row).costs; }
+    FOX_FN double funded_value() const { return position.row < 0 || costs().unfunded ? 0.0 : value(); }
     FOX_FN double value() const { return position.account.units == 0.0 ? 0.0 : position.account.units * bar().close; }
 
     FOX_FN Fill* fill_out(bool at_close) const {
@@ -64,6 +66,7 @@ struct PositionAtBar {
 
     FOX_FN void fill_order(bool at_close) const {
         const double change = position.wanted - position.account.units;
+        if (!can_trade(sign(change))) return;
         position.waits = false;
         if (change == 0.0) return;
         with_broker(at_close, fill_out(at_close), [&](auto& broker) {
@@ -79,16 +82,35 @@ struct PositionAtBar {
 
     FOX_FN bool goes_flat() const { return run.rules.flat_overnight && bar().ends_day; }
 
-    FOX_FN void pass_bar(int row) const {
-        if (position.row < 0) position.first_row = row;
+    FOX_FN bool can_trade(int side) const { return !bar().halted && !is_locked(costs(), side); }
+    FOX_FN bool must_close() const {
+        return bar().ends_early || (goes_flat() && can_trade(-sign(position.account.units)));
+    }
+
+    // Takes the position, and the order that waits, to the open of its next bar.
+    FOX_FN void move_to(int row) const {
+        const bool has_begun = position.row >= 0;
+        if (!has_begun) position.first_row = row;
         position.row = row;
+        if (!has_begun || !run.market.costs) return;
+        position.wanted = restated_units(at(row - 1).costs, costs(), position.wanted);
+        with_broker(false, nullptr, [](auto& broker) { broker.restate(); });
+    }
+
+    FOX_FN void pass_bar(int row) const {
+        move_to(row);
         prefetch(row + 2);
-        if (position.waits && !bar().halted) fill_order(false);
+        const double before = position.account.units;
+        if (position.waits) fill_order(false);
         if (run.marks_out) run.marks_out[row].held = position.account.units;
         with_broker(true, nullptr, [](auto& broker) { broker.pay_for_holding(); });
-        if (bar().ends_early || (goes_flat() && !bar().halted)) close(EXIT_ORDER, fill_out(true));
         mark();
+        // With no open, a fill came after the range.
+        const bool rode_range = !bar().halted && (!has_tape(costs(), TAPE_NO_OPEN) || before == position.account.units);
+        position.wick = rode_range ? gain_at(position.account.units > 0.0 ? bar().low : bar().high) : 0.0;
     }
+
+    FOX_FN double gain_at(double price) const { return position.account.units * (price - bar().close); }
 
     FOX_FN void order(double equity) const {
         const int decided = position.row - run.rules.delay;
@@ -96,9 +118,9 @@ struct PositionAtBar {
         const double weight = run.weights[decided];
         if (weight != weight) return;
         const double allowed = run.rules.allow_short ? weight : most(weight, 0.0);
-        position.wanted = whole_lots(run.rules, allowed * equity / bar().close);
+        position.wanted = whole_lots(costs(), allowed * equity / bar().close);
         position.waits = true;
-        if (!run.rules.fills_at_close || bar().halted || goes_flat()) return;
+        if (!run.rules.fills_at_close || goes_flat()) return;
         fill_order(true);
         mark();
     }
@@ -127,6 +149,13 @@ struct SharedAccount {
         SYNC();
     }
 
+    template <int COUNT, class Add>
+    FOX_FN Summed<double, COUNT> over_bars(int time, Add add) const {
+        const Entry* entries = run.panel.entries + run.panel.starts[time];
+        return ordered_sums<double, COUNT>(run.panel.starts[time + 1] - run.panel.starts[time],
+                                           [&](int i, double* sum) { add(of(entries[i].symbol), sum); });
+    }
+
     FOX_FN void add_up() {
         const auto sums = ordered_sums<double, 3>(run.panel.symbols, [&](int symbol, double* sum) {
             const double value = of(symbol).value();
@@ -134,7 +163,8 @@ struct SharedAccount {
             sum[1] += most(value, 0.0);
             sum[2] -= least(value, 0.0);
         });
-        snapshot.equity = run.rules.cash + sums[0], snapshot.longs = sums[1], snapshot.shorts = sums[2];
+        snapshot.equity = run.rules.cash + snapshot.interest + sums[0], snapshot.longs = sums[1],
+        snapshot.shorts = sums[2];
     }
 
     // Gives whether the account is ruined, or has ever been at env.max_drawdown.
@@ -147,7 +177,6 @@ struct SharedAccount {
 
     // An account that is closed out sells each symbol at its latest close.
     FOX_FN void settle(int time) {
-        add_up();
         if (!check_limits()) return;
         const ExitReason reason = snapshot.equity > 0.0 ? EXIT_DRAWDOWN : EXIT_RUIN;
         FOR_EACH(symbol, run.panel.symbols)
@@ -157,34 +186,87 @@ struct SharedAccount {
         add_up();
     }
 
-    // The loan is shared among the longs by their value, so that the symbols' profits add up to the account's.
-    FOX_FN void pay_interest(double days) const {
-        const double loan = snapshot.longs - snapshot.shorts - snapshot.equity;
-        const bool is_free = !run.market.costs && run.costs.margin_rate == 0.0;
-        if (is_free || loan <= 0.0 || snapshot.longs <= 0.0) return;
-        FOR_EACH(symbol, run.panel.symbols) {
+    // Cash earns the rate of the time's first bar. A loan is shared among the longs by their value, so that it is
+    // part of the symbols' profits.
+    FOX_FN void settle_interest(int time) {
+        const bool has_loan = run.costs.margin_rate > 0.0 && snapshot.longs - snapshot.shorts > snapshot.equity;
+        if (!run.market.costs && run.costs.cash_rate == 0.0 && !has_loan) return;
+        const auto sums = ordered_sums<double, 3>(run.panel.symbols, [&](int symbol, double* sum) {
+            const double value = of(symbol).funded_value();
+            sum[0] += value, sum[1] += most(value, 0.0), sum[2] += run.positions[symbol].row >= 0;
+        });
+        const double balance = snapshot.equity - sums[0], days = run.days[time];
+        if (balance > 0.0 && sums[2] > 0.0)
+            snapshot.interest +=
+                interest_on(of(0).at(run.panel.entries[run.panel.starts[time]].row).costs, balance, days);
+        FOR_EACH(symbol, balance < 0.0 ? run.panel.symbols : 0) {
             const PositionAtBar one = of(symbol);
-            if (one.position.account.units <= 0.0) continue;
-            const double paid =
-                margin_interest(one.at(one.position.row).costs, loan * one.value() / snapshot.longs, days);
+            if (one.funded_value() <= 0.0) continue;
+            const double paid = -interest_on(one.costs(), balance * one.value() / sums[1], days);
             one.position.account.cash -= paid;
             one.log().on_charge(PAID_MARGIN, paid);
         }
         SYNC();
     }
 
+    // The time's fills, costs of holding, wicks and ends of days.
+    FOX_FN void pass_bars(int time) {
+        each_bar(time, [](const PositionAtBar& one, int row) { one.pass_bar(row); });
+        const auto sums = over_bars<3>(time, [](const PositionAtBar& one, double* sum) {
+            sum[0] += one.position.wick, sum[1] += one.gain_at(one.bar().open), sum[2] += one.must_close();
+        });
+        add_up();
+        if (snapshot.equity > 0.0 && snapshot.equity + sums[0] <= 0.0) follow_wicks(time, sums[1]);
+        if (sums[2] == 0.0 || snapshot.equity <= 0.0) return;
+        each_bar(time, [](const PositionAtBar& one, int) {
+            if (one.must_close()) one.close(EXIT_ORDER, one.fill_out(true)), one.mark();
+        });
+        add_up();
+    }
+
+    // A wick ruins the account if it does so alone, with the other symbols at their opens and at their closes alike.
+    // Its symbol is then closed where the equity reached zero.
+    FOX_FN void follow_wicks(int time, double gain_at_opens) {
+        const double equity = snapshot.equity;
+        const auto ruins = [&](const PositionAtBar& one) {
+            return equity + one.position.wick + most(gain_at_opens - one.gain_at(one.bar().open), 0.0) <= 0.0;
+        };
+        const double count =
+            over_bars<1>(time, [&](const PositionAtBar& one, double* sum) { sum[0] += ruins(one); })[0];
+        if (count == 0.0) return;
+        each_bar(time, [&](const PositionAtBar& one, int) {
+            if (!ruins(one)) return;
+            // A little beyond, so that rounding leaves nothing.
+            const double price =
+                one.bar().close - (equity + 1e-12 * snapshot.peak) / count / one.position.account.units;
+            Fill* fill = run.ruin_fills_out ? run.ruin_fills_out + (&one.position - run.positions) : nullptr;
+            one.with_broker(true, fill, [&](auto& broker) { broker.close_at_market(price, EXIT_RUIN); });
+        });
+        add_up();
+    }
+
     FOX_FN void run_half(int time, bool ordering) {
         if (!ordering) {
-            pay_interest(run.days[time]);
-            each_bar(time, [](const PositionAtBar& one, int row) { one.pass_bar(row); });
+            settle_interest(time);
+            pass_bars(time);
             settle(time);
         } else if (!check_limits()) {
             each_bar(time, [&](const PositionAtBar& one, int) { one.order(snapshot.equity); });
-            if (run.rules.fills_at_close) settle(time);
+            if (run.rules.fills_at_close) add_up(), settle(time);
         }
         FOR_EACH(thread, 1) run.snapshots_out[time - run.first_time] = snapshot;
     }
 };
+
+// Before a real broker's fills are booked: the interest, and the positions in the units of the new bars.
+FOX_FN void open_reported(const PortfolioRun& run, int) {
+    SharedAccount account = {run, *run.snapshot};
+    SYNC();
+    account.settle_interest(run.first_time);
+    account.each_bar(run.first_time, [](const PositionAtBar& one, int row) { one.move_to(row); });
+    FOR_EACH(thread, 1) *run.snapshot = account.snapshot;
+}
+FOX_KERNEL(open_reported, PortfolioRun)
 
 // Before the bars of a time pass: the fills that a real broker made in them, with their fees.
 FOX_FN void book_reported(const PortfolioRun& run, int) {
@@ -199,16 +281,15 @@ FOX_FN void book_reported(const PortfolioRun& run, int) {
 }
 FOX_KERNEL(book_reported, PortfolioRun)
 
-// The first half of a time, with a real broker's fills in place of simulated ones. The positions are the broker's, so
-// nothing closes them: no day's end, no symbol's end and no ruin.
+// The rest of a time's first half, with a real broker's fills in place of simulated ones. The positions are the
+// broker's, so nothing closes them: no day's end, no symbol's end and no ruin.
 FOX_FN void pass_reported(const PortfolioRun& run, int block) {
     SharedAccount account = {run, *run.snapshot};
     SYNC();
-    account.pay_interest(run.days[run.first_time]);
     book_reported(run, block);
     SYNC();
-    account.each_bar(run.first_time, [](const PositionAtBar& one, int row) {
-        one.position.row = row, one.position.waits = false;
+    account.each_bar(run.first_time, [](const PositionAtBar& one, int) {
+        one.position.waits = false;
         one.with_broker(true, nullptr, [](auto& broker) { broker.pay_for_holding(); });
     });
     account.add_up();

@@ -6,6 +6,7 @@
 struct Position {
     Account account;  // its cash is the symbol's own cash flow from zero, and its equity the profit so far
     double wanted;    // the units of the order that waits, if `waits`
+    double wick;      // what it had lost at its latest bar's worst price, from its value at the close
     double paid[CHARGES];
     Trade open;
     i32 trades, waits;
@@ -33,6 +34,7 @@ struct Reported {
 struct AccountSnapshot {
     double equity, longs, shorts;
     double peak;
+    double interest;  // earned on cash so far, which is no symbol's profit
     i64 is_closed_out;
 };
 

@@ -5,6 +5,7 @@
 #include "records.cuh"
 
 constexpr float SIGMA_PRIOR = 0.01f;  // until the window holds a price change
+constexpr int ENOUGH_PRICES = 16;     // with fewer among carried ones, sigma is no less than its prior
 constexpr float SIGMA_FLOOR = 1e-9f;
 constexpr float FEATURE_LIMIT = 8.0f;
 constexpr int FILTERS = 8;
@@ -24,6 +25,7 @@ FOX_FN float midpoint_change(double from, double to) {
 struct Window {
     float weight[FILTERS], weight_square[FILTERS], sum[FILTERS], square[FILTERS], product[FILTERS];
     float volume;
+    int carried;  // bars, which say nothing of the volatility
 
     FOX_FN float variance(int f) const { return weight[f] > 0.0f ? square[f] / weight[f] : 0.0f; }
     FOX_FN float autocorrelation(int f) const { return square[f] > 0.0f ? product[f] / square[f] : 0.0f; }
@@ -33,8 +35,16 @@ FOX_FN Window read_window(const FeatureJob& job, int t, int length) {
     const float keep[FILTERS] = {0.75f, 0.875f, 0.9375f, 0.96875f, 0.984375f, 0.9921875f, 0.99609375f, 1.0f};
     Window w = {};
     float before = 0.0f;
+    int run = 0;
     for (int i = t - length + 1; i <= t; ++i) {
         const float change = job.changes[i];
+        w.volume += job.volumes[i];
+        run = job.repeats[i] ? run + 1 : 0;
+        if (run >= CARRIED) {
+            ++w.carried;
+            for (int f = 0; f < FILTERS; ++f) w.sum[f] *= keep[f];
+            continue;
+        }
 #ifndef __CUDACC__
 #pragma GCC unroll 1  // left as a loop, it becomes one vector operation
 #endif
@@ -45,7 +55,6 @@ FOX_FN Window read_window(const FeatureJob& job, int t, int length) {
             w.square[f] = w.square[f] * keep[f] + change * change;
             w.product[f] = w.product[f] * keep[f] + change * before;
         }
-        w.volume += job.volumes[i];
         before = change;
     }
     return w;
@@ -55,7 +64,8 @@ FOX_FN void describe_bar(const FeatureJob& job, int t) {
     const int length = least(job.ages[t], LOOKBACK);
     const Window w = read_window(job, t, length);
     const float variance = 0.8f * w.variance(MEDIUM) + 0.2f * w.variance(EVEN);
-    const float sigma = variance > 0.0f ? most(sqrtf(variance), SIGMA_FLOOR) : SIGMA_PRIOR;
+    const float least_sigma = w.carried && length - w.carried < ENOUGH_PRICES ? SIGMA_PRIOR : SIGMA_FLOOR;
+    const float sigma = variance > 0.0f ? most(sqrtf(variance), least_sigma) : SIGMA_PRIOR;
     Bar& bar = job.bars[t];
     bar.sigma = sigma;
     if (!job.features_out) return;

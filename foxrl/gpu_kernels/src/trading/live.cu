@@ -72,13 +72,17 @@ FOX_FN void preview_order(const LiveStep& step, int) {
 }
 FOX_KERNEL(preview_order, LiveStep)
 
-// The order that a real broker was due to fill in `bar` becomes `action`, and is done with.
+// The order that a real broker was due to fill in `bar` becomes `action`, and is done with. The account is
+// brought to that bar's open.
 FOX_FN void release_order(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
         pass_on(step.rules, live.action, live.orders);
         live.action = live.orders.due;
-        if (!live.bar.halted) live.orders.due = 0;
+        NoObserver nobody;
+        auto broker = make_broker(step.rules, decided_at(live), newest(live), live.account, nobody);
+        if (!broker.must_wait(live.action)) live.orders.due = 0;
+        broker.settle_interest(), broker.restate();
     }
 }
 FOX_KERNEL(release_order, LiveStep)
@@ -112,7 +116,6 @@ FOX_FN void mark_reported(const LiveStep& step, int) {
         Account& account = live.account;
         NoObserver nobody;
         auto broker = make_broker(step.rules, decided_at(live), newest(live), account, nobody);
-        broker.pay(PAID_MARGIN, margin_interest(live.costs, -account.cash, live.bar.elapsed_days));
         broker.pay_for_holding();
         const double own = account.cash + account.units * live.bar.close;
         const double equity = live.equity == live.equity ? live.equity : own;

@@ -1,4 +1,4 @@
-// An account's actions on their way to the market: through env.delay, and waiting while trading is halted.
+// An account's actions on their way to the market: through env.delay, and waiting while they cannot fill.
 #pragma once
 #include "trading/trade_physics.cuh"
 
@@ -27,6 +27,8 @@ FOX_FN void place_order(const Rules& rules, Priced at, int action, Orders& order
 template <class Observer>
 FOX_FN void run_bar(const Rules& rules, Priced known, Priced now, Orders& orders, Account& account,
                     Observer& observer) {
-    make_broker(rules, known, now, account, observer).run_bar(orders.due);
-    if (!now.bar.halted) orders.due = 0;
+    auto broker = make_broker(rules, known, now, account, observer);
+    const bool waits = broker.must_wait(orders.due);
+    broker.run_bar(orders.due);
+    if (!waits) orders.due = 0;
 }

@@ -20,6 +20,7 @@ struct Table {
     float* changes;
     float* volumes;
     i64* seconds;
+    u8* repeats;
     i32* ages;
 };
 

@@ -58,6 +58,7 @@ struct NullSeries {
         job.out.changes[to] = t > 0 ? (float)(2.0 * (close - before) / (close + before)) : 0.0f;
         job.out.volumes[to] = job.real.volumes[from];
         job.out.seconds[to] = job.real.seconds[from];
+        job.out.repeats[to] = job.real.repeats[from];
         job.out.ages[to] = job.real.ages[from];
     }
 
@@ -92,7 +93,7 @@ struct NullSeries {
         return job.real.volumes[series.first + t] > 0.0f && out(t).high > out(t).low;
     }
 
-    // By the rule of `halts` in sim/table.py.
+    // The real halts, and those that the rule of `halts` in sim/tape.py finds in the new prices.
     FOX_FN void mark_halts() const {
         SHARED int first_traded[WARP];
         FOR_EACH(lane, WARP) {
@@ -105,7 +106,7 @@ struct NullSeries {
         for (int lane = 0; lane < WARP; ++lane) first = least(first, first_traded[lane]);
         FOR_EACH(t, series.count) {
             const bool is_empty = job.real.volumes[series.first + t] == 0.0f && out(t).high == out(t).low;
-            out(t).halted = is_empty && t > first && (has_traded(t - 1) || out(t).close == out(t - 1).close);
+            out(t).halted |= is_empty && t > first && (has_traded(t - 1) || out(t).close == out(t - 1).close);
         }
     }
 };

@@ -78,8 +78,15 @@ FOX_FN bool is_hold(const Rules& rules, int action) {
     return (u32)action < n.n_sizes * n.n_order_types * n.n_stops;
 }
 
-FOX_FN double whole_lots(const Rules& rules, double units) {
-    return rules.lot > 0.0 ? trunc(divide(units, rules.lot) * (1.0 + ROUNDING)) * rules.lot : units;
+FOX_FN double whole_lots(const Costs& costs, double units) {
+    return costs.lot > 0.0 ? trunc(divide(units, costs.lot) * (1.0 + ROUNDING)) * costs.lot : units;
+}
+
+// The same shares or contracts as in the bar before, in the units of a bar whose adjustment or multiplier differs.
+FOX_FN double restated_units(const Costs& before, const Costs& now, double units) {
+    if (!FURTHER || (now.restated == 0.0 && now.lot == before.lot)) return units;
+    const double same = units * (1.0 + now.restated);
+    return now.lot > 0.0 ? rint(same / now.lot) * now.lot : same;
 }
 
 // A bar, and what trading costs in it.
@@ -118,31 +125,61 @@ struct Broker {
     Observer& observer;
 
     FOX_FN void run_bar(int action) {
-        if (closed_out(rules, account)) return;
-        if (FURTHER) pay(PAID_MARGIN, margin_interest(now.costs, -account.cash, now.bar.elapsed_days));
+        if (ruined(account)) return;
+        if (FURTHER) settle_interest(), restate();
+        if (closed_out(rules, account)) return set_equity(rules, account, account.cash);
         if (!now.bar.halted) trade(decode_order(rules, action, account.size));
         mark();
     }
 
+    FOX_FN void settle_interest() {
+        const double balance = account.cash + (now.costs.unfunded ? account.units * known.bar.close : 0.0);
+        pay(PAID_MARGIN, -interest_on(now.costs, balance, now.bar.elapsed_days));
+    }
+
+    // A dividend, or what a roll or an exchange rate changes in a position's value, goes to the cash.
+    FOX_FN void restate() {
+        const double units = restated_units(known.costs, now.costs, account.units);
+        account.cash -= (units - account.units) * known.bar.close;
+        if (units != 0.0 || account.units == 0.0) return void(account.units = units);
+        // A reverse split has left no whole lot, and the rest is paid out.
+        observer.on_fill(-account.units, deal_at(known.bar.close, false), 0.0, Costs{});
+        account.units = 0.0;
+        end_trade(EXIT_ORDER);
+    }
+
     FOX_FN void trade(const Order& order) {
         const Bar& bar = now.bar;
-        if (stop_reached(bar.open, bar.open)) close_at_market(bar.open, EXIT_STOP);
-        else if (target_reached(bar.open)) close_at_target(bar.open);
+        const bool range_came_first = has_tape(now.costs, TAPE_NO_OPEN);
+        if (range_came_first) follow_range(false);
+        else if (stop_reached(bar.open, bar.open)) close_at_market(bar.open, EXIT_STOP);
+        else if (target_reached(exit_touch(bar.open))) close_at_target(exit_touch(bar.open));
 
-        const bool filled_after_open = order.side != 0 && execute(order, bar.open);
+        if (range_came_first && account.cash + account.units * bar.close <= 0.0) return;
+        const bool filled_after_open = order.side != 0 && !is_locked(now.costs, order.side) && execute(order, bar.open);
+        if (!range_came_first) follow_range(filled_after_open);
+    }
 
-        const bool stopped = stop_reached(bar.low, bar.high);
-        const bool spared = stopped && !(FURTHER && rules.stop_fill == STOP_CLOSE);  // the rest of the bar
+    FOX_FN void follow_range(bool filled_after_open) {
+        const bool stopped = stop_reached(now.bar.low, now.bar.high);
+        const bool spared = stopped && !stops_at_close();  // the rest of the bar
         if (ruined_at(spared ? account.stop : worst_price())) ruin();
         else if (stopped) close_at_market(stop_quote(), EXIT_STOP);
         else if (!filled_after_open && target_passed()) close_at_target(account.target);
     }
 
+    FOX_FN bool must_wait(int action) const {
+        return now.bar.halted ||
+               (now.costs.tape && is_locked(now.costs, decode_order(rules, action, account.size).side));
+    }
+
+    FOX_FN double exit_touch(double mid) const { return touch_price(now.costs, mid, -sign(account.units)); }
+
     // With fill=close, at the close that decided it. Gives the action that is left for the next bar.
     FOX_FN int fill_at_close(int action) {
         if (!FURTHER || !rules.fills_at_close || !takes_order_at_close() || closed_out(rules, account)) return action;
         const Order order = decode_order(rules, action, account.size);
-        if (order.is_limit) return action;
+        if (order.is_limit || is_locked(now.costs, order.side)) return action;
         if (order.side != 0) execute(order, now.bar.close);
         value_at_close();
         return 0;
@@ -152,7 +189,8 @@ struct Broker {
     FOX_FN bool takes_order_at_close() const { return !now.bar.halted && !goes_flat(); }
 
     FOX_FN bool stop_reached(double low, double high) const {
-        return account.stop > 0.0 && (account.units > 0.0 ? low <= account.stop : high >= account.stop);
+        return account.stop > 0.0 && (account.units > 0.0 ? low <= account.stop : high >= account.stop) &&
+               !is_locked(now.costs, -sign(account.units));
     }
 
     FOX_FN double worst_price() const { return account.units > 0.0 ? now.bar.low : now.bar.high; }
@@ -161,9 +199,15 @@ struct Broker {
         return account.units != 0.0 && account.cash + account.units * price <= 0.0;
     }
 
+    FOX_FN bool stops_at_close() const {
+        return FURTHER && (rules.stop_fill == STOP_CLOSE || has_tape(now.costs, TAPE_NO_WICKS));
+    }
+
+    // With no open, the bar may lie wholly beyond the stop.
     FOX_FN double stop_quote() const {
-        if (!FURTHER || rules.stop_fill == STOP_LEVEL) return account.stop;
-        return rules.stop_fill == STOP_CLOSE ? now.bar.close : worst_price();
+        if (stops_at_close()) return now.bar.close;
+        if (FURTHER && rules.stop_fill == STOP_WORST) return worst_price();
+        return has_tape(now.costs, TAPE_NO_OPEN) ? clamp(account.stop, now.bar.low, now.bar.high) : account.stop;
     }
 
     FOX_FN bool target_reached(double price) const {
@@ -171,8 +215,8 @@ struct Broker {
     }
 
     FOX_FN bool target_passed() const {
-        const Bar& bar = now.bar;
-        return account.target > 0.0 && (account.units > 0.0 ? bar.high > account.target : bar.low < account.target);
+        const double best = exit_touch(account.units > 0.0 ? now.bar.high : now.bar.low);
+        return account.target > 0.0 && (account.units > 0.0 ? best > account.target : best < account.target);
     }
 
     // The share of the price that a stop, target or limit distance of 1 stands for.
@@ -185,7 +229,7 @@ struct Broker {
     // A market order for `units` more.
     FOX_FN Deal market_deal(double quote, double units) const {
         const double slipped = fill_price(now.costs, quote, sign(units));
-        const double impact = impact_of(known.costs, known.bar.sigma, units);
+        const double impact = impact_of(known.costs, known.bar.sigma, units, slippage_of(now.costs));
         return {FURTHER ? slipped + sign(units) * impact * quote : slipped, slipped, quote, false};
     }
 
@@ -196,17 +240,21 @@ struct Broker {
         bool later = false;
         if (order.is_limit) {
             const double level = limit_price(order);
-            later = order.side * (first - level) > 0.0;
-            const bool traded_through = order.side > 0 ? bar.low < level : bar.high > level;
+            const double touch = touch_price(now.costs, first, order.side);
+            const double best = touch_price(now.costs, order.side > 0 ? bar.low : bar.high, order.side);
+            const bool traded_through = order.side > 0 ? best < level : best > level;
+            // With no open, one that the range went through has filled at its level before the close.
+            later = order.side * (touch - level) > 0.0 || (has_tape(now.costs, TAPE_NO_OPEN) && traded_through);
             if (later && (!traded_through || stop_reached(bar.low, bar.high))) return false;
             // Nor does it save a position from a ruin that may have come first.
             if (FURTHER && later && order.side != sign(account.units) && ruined_at(worst_price())) return false;
-            price = later ? level : first;
+            price = later ? level : touch;
         }
         // An account that the open has already ruined can only close: a negative budget would turn a Long into a short.
         const double rate = fee_rate(now.costs, order.is_limit, price);
         const double budget = most(account.cash + account.units * price - rate * fabs(account.units) * price, 0.0);
-        const double units = whole_lots(rules, divide(order.size * budget, price * (1.0 + rate * fabs(order.size))));
+        const double units =
+            whole_lots(now.costs, divide(order.size * budget, price * (1.0 + rate * fabs(order.size))));
         if (sign(units - account.units) != order.side) return false;
         const Deal deal = order.is_limit ? deal_at(price, true) : market_deal(first, units - account.units);
         fill(units, deal);
@@ -236,7 +284,8 @@ struct Broker {
 
     // Where the equity reached zero, or at the open if it was already below. No rebate brings the account back.
     FOX_FN void ruin() {
-        close_at_market(ruined_at(now.bar.open) ? now.bar.open : divide(-account.cash, account.units), EXIT_RUIN);
+        const bool at_open = !has_tape(now.costs, TAPE_NO_OPEN) && ruined_at(now.bar.open);
+        close_at_market(at_open ? now.bar.open : divide(-account.cash, account.units), EXIT_RUIN);
         account.cash = least(account.cash, 0.0);
     }
 
@@ -246,7 +295,8 @@ struct Broker {
     }
 
     FOX_FN void end_day() {
-        if (goes_flat() && !now.bar.halted && account.units != 0.0) close_at_close(EXIT_ORDER);
+        if (goes_flat() && !now.bar.halted && account.units != 0.0 && !is_locked(now.costs, -sign(account.units)))
+            close_at_close(EXIT_ORDER);
         value_at_close();
     }
 
@@ -281,6 +331,10 @@ struct Broker {
 
     FOX_FN void close(const Deal& deal, ExitReason reason) {
         trade_to(0.0, deal);
+        end_trade(reason);
+    }
+
+    FOX_FN void end_trade(ExitReason reason) {
         observer.on_exit(account, reason);
         account.size = account.stop = account.target = 0.0;
         account.bars_held = 0;
