@@ -1,21 +1,22 @@
 """The markets on which benchmarks/study_calibration.py measures the verdict."""
 
-import runpy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from foxrl.data.bars import Bars, Floats, Series
 from foxrl.data.synthetic import make_market
-from foxrl.data.weak_markets import smoothed
+from foxrl.data.weak_markets import WEAK_RECIPES, smoothed
 
 SLOW_BARS = 126
 NO_EDGE, PLANTED = "no edge", "planted"
 _FREE_SHORTS = ("env.borrow_rate=0",)
-_OWN_PLANTED = ("weak_reversal", "weak_trend", "panel_trend")
+_OWN_PLANTED = [name for name in WEAK_RECIPES if name.startswith(("weak_", "panel_")) and name != "panel_noise"]
+# A share that has fallen below this share of its first price may fail, with this chance a day.
+DISTRESS, _HAZARD = 0.5, 0.003
 
 
 class Family(NamedTuple):
@@ -25,24 +26,17 @@ class Family(NamedTuple):
     only: tuple[str, ...] = ()  # the strategies for which it is of that kind, if not all
 
 
-def _bars(prices: dict[str, Floats], features: dict[str, Floats]) -> Bars:
-    """From tables of [bars, symbols]."""
-    count, symbols = prices["close"].shape
-    times = np.busday_offset("1990-01-01", np.arange(count)).astype("M8[ns]")
-    columns = np.stack([*features.values()], -1) if features else np.empty((count, symbols, 0))
-    series = (
-        Series(f"S{i:02d}", times, **{name: one[:, i].copy() for name, one in prices.items()}, features=columns[:, i])
-        for i in range(symbols)
-    )
-    return Bars(tuple(series), tuple(features))
+def of_closes(close: Floats, symbol: str = "S00", first: int = 0) -> Series:
+    """Weekdays from the `first` on, with no gaps, and with highs and lows that are made from the closes."""
+    times, opens = np.busday_offset("1990-01-01", first + np.arange(len(close))), np.append(close[0], close[:-1])
+    prices = opens, np.maximum(opens, close), np.minimum(opens, close), close
+    return Series(symbol, times.astype("M8[ns]"), *prices, np.zeros(len(close)), np.empty((len(close), 0)))
 
 
 def _of_returns(returns: Floats) -> Bars:
-    """With no gaps, and with highs and lows that are made from the closes."""
-    close = 100 * np.cumprod(1 + np.maximum(returns, -0.5), axis=0)
-    opens = np.vstack([close[:1], close[:-1]])
-    prices = {"open": opens, "high": np.maximum(opens, close), "low": np.minimum(opens, close), "close": close}
-    return _bars(prices | {"volume": np.ones(close.shape)}, {})
+    """From a table of [bars, symbols]."""
+    closes = 100 * np.cumprod(1 + np.maximum(returns, -0.5), axis=0)
+    return Bars(tuple(of_closes(close.copy(), f"S{i:02d}") for i, close in enumerate(closes.T)))
 
 
 def _shocks(generator: np.random.Generator, shape: tuple[int, int]) -> Floats:
@@ -83,19 +77,51 @@ def _break_even(lag: int, edge: float, only: tuple[str, ...] = ()) -> Family:
     return Family(NO_EDGE, lambda seed, count: _of_returns(_followed(seed, count, lag, edge)[0]), costs, only)
 
 
+def delistings(seed: int, count: int, loss: float = 0.35, drift: float = 0.0, symbols: int = 50) -> Bars:
+    """Shares that list at any time, and that may fail once they are cheap. Each is expected to earn `drift` a bar.
+
+    A failure's loss is its last bar, unless it is total: then the file just stops. The first symbol never fails.
+    """
+    generator, series = np.random.default_rng([seed, 5]), []
+    for index in range(symbols):
+        first = int(generator.integers(count * 9 // 10)) * (index > 4)
+        returns, closes = drift + 0.025 * _shocks(generator, (count - first, 1)).ravel(), [100.0]
+        for move, luck in zip(returns[1:].clip(-0.5).tolist(), generator.random(count).tolist(), strict=False):
+            hazard = _HAZARD * (index > 0 and closes[-1] < 100 * DISTRESS)
+            if luck < hazard:
+                closes += [closes[-1] * (1 - loss)] * (loss < 1)
+                break
+            closes.append(closes[-1] * (1 + (move + hazard * loss) / (1 - hazard)))
+        series.append(of_closes(np.array(closes), f"S{index:02d}", first))
+    return Bars(tuple(series))
+
+
+def ending(bars: Bars, seed: int) -> Bars:
+    """The same panel, of whose symbols half end at a random time."""
+    count, generator = len(bars.series[0]), np.random.default_rng([seed, 6])
+    kept = (one[: generator.integers(count // 2, count)] if i % 2 else one for i, one in enumerate(bars.series))
+    return replace(bars, series=tuple(kept))
+
+
+def bouncing(seed: int, count: int) -> Bars:
+    """Closes at the bid or the ask of a random walk, which the next opens repeat."""
+    sides = np.random.default_rng([seed, 7]).choice([-1, 1], count)
+    return Bars((of_closes(leverage_premium(seed, count).series[0].close * (1 + 0.003 * sides)),))
+
+
+def averaged(seed: int, count: int) -> Bars:
+    """Each close is an exponential average of a random walk's."""
+    close = leverage_premium(seed, count).series[0].close
+    return Bars((of_closes(close[0] + 0.7 * smoothed(close - close[0], 0.3)),))
+
+
 def _built_in(name: str, seed: int, count: int) -> Bars:
     return make_market(name, count, seed).bars
 
 
-def _outside(make: Callable[..., Any], name: str, seed: int, count: int) -> Bars:
-    market = make(name, seed, count)
-    return _bars({name: getattr(market, name) for name in ("open", "high", "low", "close", "volume")}, market.features)
-
-
 @cache
-def families(edges: Path | None) -> dict[str, Family]:
-    """`edges` is a folder with a markets.py, whose families are added."""
-    found = {
+def families() -> dict[str, Family]:
+    return {
         **{name: Family(NO_EDGE, partial(_built_in, name)) for name in ("daily_noise", "panel_noise")},
         "premium": Family(NO_EDGE, premium),
         "falling_premium": Family(NO_EDGE, partial(premium, fall=6.0)),
@@ -103,12 +129,11 @@ def families(edges: Path | None) -> dict[str, Family]:
         "panel_premium": Family(NO_EDGE, partial(premium, symbols=8, fall=2.0)),
         "break_even": _break_even(1, -8e-4),
         "break_even_trend": _break_even(SLOW_BARS, 5e-4, only=("trend",)),
+        "delistings": Family(NO_EDGE, delistings),
+        "rising_delistings": Family(NO_EDGE, partial(delistings, drift=3e-4)),
+        "bankruptcies": Family(NO_EDGE, partial(delistings, loss=1.0)),
+        "bouncing": Family(NO_EDGE, bouncing),
+        "averaged": Family(NO_EDGE, averaged),
         **{name: Family(PLANTED, partial(_built_in, name)) for name in _OWN_PLANTED},
+        "ending_trends": Family(PLANTED, lambda seed, count: ending(_built_in("panel_trend", seed, count), seed)),
     }
-    if edges:
-        module = runpy.run_path(str(edges / "markets.py"))
-        for kind, names in ((NO_EDGE, module["NO_EDGE"]), (PLANTED, module["EDGES"])):
-            for name in names:
-                costs = tuple(one for one in module["make"](name, 0, 300).overrides if one.startswith("env."))
-                found[name] = Family(kind, partial(_outside, module["make"], name), costs)
-    return found

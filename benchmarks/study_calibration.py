@@ -2,9 +2,9 @@
 
 From the repository's root: python -m benchmarks.study_calibration [--jobs N] [key=value ...]
 
-A cell is `edge / profit / traded`, in percent of the markets. `profit` is the rule of `train` and `evaluate`, on the
-study's test bars. On stale_open, a result with the doubt `bounce` counts as neither. Nulls are run only while a market
-can still be an edge. It exits with 1 if some cell with no edge is above 5% beyond sampling error.
+A cell is `edge / doubtful / profit / traded`, in percent of the markets. `profit` is the rule of `train` and
+`evaluate`, on the study's test bars. Nulls are run only while a market can still stand out. It exits with 1 if some
+cell with no edge is above 5% beyond sampling error.
 """
 
 import argparse
@@ -18,26 +18,27 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from benchmarks.calibration_markets import NO_EDGE, PLANTED, SLOW_BARS, families
+from benchmarks.calibration_markets import DISTRESS, NO_EDGE, PLANTED, SLOW_BARS, families
 from benchmarks.trials import study_results
 from foxrl.agents.user.rule import Rule
 from foxrl.config import strategies
 from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
+from foxrl.data.leaks import find_leaks
+from foxrl.data.splits import whole_window
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import Record
-from foxrl.results.doubts import probe
 from foxrl.results.ranking import REAL, SIGNIFICANCE
 from foxrl.results.timing import BEYOND_CHANCE, PROFITABLE
+from foxrl.results.verdict import CAUSES, judge
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.design import Dataset, Design, study_design
 
@@ -57,6 +58,7 @@ RULES = {
     "contrarian": lambda frame: -_sign(frame, SLOW_BARS),
     "fast": lambda frame: -_sign(frame, 1),
     "long_or_flat": lambda frame: _sign(frame, SLOW_BARS).clip(lower=0),
+    "cheap": lambda frame: (frame["close"] < 100 * DISTRESS) / frame["symbol"].nunique(),
 }
 STRATEGIES = (*RULES, "linear", "dqn")
 
@@ -74,7 +76,7 @@ def _config(overrides: tuple[str, ...]) -> Config:
 
 def designs_of(given: argparse.Namespace, piece: Piece, device: str) -> Iterator[Design]:
     """Each has its own market, and its own seed for its agents and its nulls."""
-    family, rule = families(given.edges)[piece.family], RULES.get(piece.strategy)
+    family, rule = families()[piece.family], RULES.get(piece.strategy)
     for seed in piece.seeds:
         bars = family.make(seed, given.bars)
         shared = ("portfolio=shared",) * (rule is not None or len(bars.series) > 1)
@@ -105,29 +107,29 @@ def beat_their_nulls(designs: Sequence[Design], real: Record, running: np.ndarra
     return running
 
 
-def bounces(designs: Sequence[Design], backend: Backend) -> Iterator[bool]:
+def doubted(designs: Sequence[Design], backend: Backend) -> Iterator[bool]:
     for test in study_results(designs, backend):
-        yield any(doubt.code == "bounce" for doubt in probe(test, tries=1))
+        leaks = find_leaks(test.bars, whole_window(test.bars.series))
+        yield bool(leaks) or any(doubt.code in CAUSES for doubt in judge(test).doubts)
 
 
 def count(given: argparse.Namespace, piece: Piece) -> tuple[Piece, np.ndarray]:
-    """How many markets were called an edge, were called a profit, were traded, and were run."""
+    """How many markets were called an edge, doubtful and a profit, were traded, and were run."""
     backend = cpu_backend() if piece.strategy in RULES else choose_backend(given.device)[0]
     designs = [*designs_of(given, piece, backend.kind)]
     real = scores_of([(design, REAL) for design in designs], backend)
     z = real["sharpe"] * np.sqrt(designs[0].walk.test_times)
     profitable = (z >= PROFITABLE) & (real["total_return"] > 0)
-    if piece.family == "stale_open":
-        places = np.flatnonzero(profitable)
-        profitable[places] = [not one for one in bounces([designs[place] for place in places], backend)]
-    edge = beat_their_nulls(designs, real, profitable, backend)
-    profit, traded = profitable & (z >= BEYOND_CHANCE), real["trades"] > 0
-    return piece, np.array([edge.sum(), profit.sum(), traded.sum(), len(designs)])
+    stands_out, profit = beat_their_nulls(designs, real, profitable, backend), profitable & (z >= BEYOND_CHANCE)
+    places, doubtful = np.flatnonzero(stands_out | profit), np.zeros(len(designs), bool)
+    doubtful[places] = [*doubted([designs[place] for place in places], backend)]
+    called = stands_out & ~doubtful, stands_out & doubtful, profit & ~doubtful, real["trades"] > 0
+    return piece, np.append(np.sum(called, axis=1), len(designs))
 
 
 def pieces_of(given: argparse.Namespace) -> list[Piece]:
     """Those with no edge first, and every cell's first markets before any cell's later ones."""
-    known, pieces = families(given.edges), []
+    known, pieces = families(), []
     for kind, markets in ((NO_EDGE, given.markets), (PLANTED, given.planted_markets or given.markets)):
         names = [name for name in given.families or known if known[name].kind == kind]
         for first, name, strategy in product(range(0, markets, _MARKETS_A_PIECE), names, given.strategies):
@@ -137,7 +139,7 @@ def pieces_of(given: argparse.Namespace) -> list[Piece]:
 
 
 def run(given: argparse.Namespace) -> dict[tuple[str, str], np.ndarray]:
-    counts: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(4, int))
+    counts: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(5, int))
     pieces, deadline = pieces_of(given), given.seconds and time.monotonic() + given.seconds
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with multiprocessing.get_context("spawn").Pool(given.jobs) as pool, suppress(multiprocessing.TimeoutError):
@@ -152,20 +154,21 @@ def print_table(given: argparse.Namespace, counts: dict[tuple[str, str], np.ndar
     def cell(name: str, strategy: str) -> str:
         if (found := counts.get((name, strategy))) is None:
             return ""
-        edge, profit, traded = 100 * found[:3] / found[3]
-        return f"{edge:.1f} / {profit:.1f} / {traded:.0f}" + f" (of {found[3]})" * int(found[3] != given.markets)
+        *called, traded = 100 * found[:-1] / found[-1]
+        shares = " / ".join([*(f"{share:.1f}" for share in called), f"{traded:.0f}"])
+        return shares + f" (of {found[-1]})" * int(found[-1] != given.markets)
 
-    print(f"edge / profit / traded, in percent of {given.markets} markets of {given.bars:,} bars\n")
+    print(f"edge / doubtful / profit / traded, in percent of {given.markets} markets of {given.bars:,} bars\n")
     print(f"| Market | Kind | {' | '.join(given.strategies)} |\n{'|---' * (2 + len(given.strategies))}|")
-    for name, family in sorted(families(given.edges).items(), key=lambda pair: pair[1].kind):
+    for name, family in sorted(families().items(), key=lambda pair: pair[1].kind):
         if any(cells := [cell(name, strategy) for strategy in given.strategies]):
             print(f"| `{name}` | {family.kind} | {' | '.join(cells)} |")
 
 
 def too_high(given: argparse.Namespace, counts: dict[tuple[str, str], np.ndarray]) -> list[tuple[str, str]]:
     """If every level were 5%, some cell would be named 1 time in 20."""
-    levels = {cell: found for cell, found in counts.items() if families(given.edges)[cell[0]].kind == NO_EDGE}
-    p_values = {cell: binom.sf(found[0] - 1, found[3], SIGNIFICANCE) for cell, found in levels.items()}
+    levels = {cell: found for cell, found in counts.items() if families()[cell[0]].kind == NO_EDGE}
+    p_values = {cell: binom.sf(found[0] - 1, found[-1], SIGNIFICANCE) for cell, found in levels.items()}
     return [cell for cell, p_value in p_values.items() if p_value < 0.05 / len(p_values)]
 
 
@@ -174,8 +177,7 @@ def main() -> int:
     names = partial(str.split, sep=",")
     parser.add_argument("--strategies", type=names, default=STRATEGIES, help=f"some of {','.join(STRATEGIES)}")
     parser.add_argument("--families", type=names, help="the kinds of market, with commas (all)")
-    parser.add_argument("--edges", type=Path, help="a folder whose markets.py gives more families")
-    parser.add_argument("--markets", type=int, default=200, help="for each cell (200)")
+    parser.add_argument("--markets", type=int, default=200, help="studies for each cell (200)")
     parser.add_argument("--planted-markets", type=int, help="for each cell with an edge, which needs more nulls")
     parser.add_argument("--bars", type=int, default=7560)
     parser.add_argument("--jobs", type=int, default=1, help="processes")
@@ -184,7 +186,7 @@ def main() -> int:
     parser.add_argument("--tiny", action="store_true", help="a few short markets, to try the script")
     parser.add_argument("overrides", nargs="*")
     given = parser.parse_intermixed_args()
-    if unknown := {*given.strategies} - {*STRATEGIES} | {*(given.families or ())} - {*families(given.edges)}:
+    if unknown := {*given.strategies} - {*STRATEGIES} | {*(given.families or ())} - {*families()}:
         parser.error(f"not known: {', '.join(sorted(unknown))}")
     if given.tiny:
         given.markets, given.bars = 2, 1600
