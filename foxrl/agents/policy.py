@@ -34,6 +34,7 @@ class AccountState(NamedTuple):
     # Of a shared one, by series: the weight held, and the policy's own memory from its last decision.
     weights: NDArray[np.float64] | None = None
     memory: Record | None = None
+    symbol: str = ""  # whose own account it is
 
 
 class Decided(NamedTuple):

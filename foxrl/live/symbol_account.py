@@ -71,7 +71,8 @@ class SymbolAccount:
         own, closed_out = observed["features"], bool(observed["is_closed_out"])
         observation = np.concatenate([own, market.features.read()[stop - 1, : market.spec.size - ACCOUNT_FEATURES]])
         window = (Rows(index, stop - first - 1, stop - first),)
-        decided = stored.policy.decide(market, window, self._trading, AccountState(True, account, orders, observation))
+        state = AccountState(True, account, orders, observation, symbol=history.symbol)
+        decided = stored.policy.decide(market, window, self._trading, state)
         action = HOLD if warming_up and not stored.policy.abstains else int(decided.orders[0][0])
         if closed_out:  # nothing closes a real position by itself
             action = closing_action(self._trading) if account["units"] else HOLD

@@ -38,7 +38,7 @@ class Entry:
     record: Mapping[str, Any]
     facts: dict[str, Any]
     equity: "pd.Series[float]"  # of the test bars, by time
-    timing: "pd.Series[float] | None"  # summed up to each of those times; None if it was not stored
+    timing: pd.DataFrame | None  # up to each of those times: the sum of the timing, and what cash has grown to
     zoned: bool
 
 
@@ -50,9 +50,10 @@ def read_entry(folder: Path) -> Entry:
         times = pd.DatetimeIndex(equity.index)
         equity, timing = equity.set_axis(times.tz_localize(None)), None
         if (folder / TIMING).exists():
-            timing = read_table(folder / TIMING, summary)["timing"].cumsum(skipna=False).set_axis(equity.index)
-            if not np.isfinite(timing).all():
+            stored = read_table(folder / TIMING, summary)[["timing", "cash"]].set_axis(equity.index)
+            if not np.isfinite(stored).all(axis=None):
                 raise ValueError(f"{TIMING} has values that are no numbers")
+            timing = pd.DataFrame({"timing": stored["timing"].cumsum(), "cash": (1 + stored["cash"]).cumprod()})
     except (OSError, KeyError, IndexError, TypeError, ValueError) as error:
         raise DamagedFile(f"The results in {folder} cannot be read ({error!r}). Restore them from a copy.") from None
     return Entry(folder, config, record, facts, equity, timing, times.tz is not None)
@@ -162,6 +163,7 @@ def _other_bars(entries: Sequence[Entry]) -> Iterator[str]:
 class _Timed(NamedTuple):
     run: dict[str, Any]
     returns: Floats
+    beats_cash: bool
 
 
 def _ranking(ranked: Sequence[tuple[dict[str, Any], Entry]], failures: int) -> dict[str, Any]:
@@ -177,14 +179,15 @@ def _ranking(ranked: Sequence[tuple[dict[str, Any], Entry]], failures: int) -> d
     pace, zoned, timed, untested = bars_per_year(times), all(entry.zoned for _, entry in ranked), [], []
     for run, entry in ranked:
         equity = entry.equity.loc[times].to_numpy()
-        run["shared"] = performance(equity, pace)
         if entry.timing is None:
+            run["shared"] = performance(equity, pace)
             untested.append(run["name"])
             continue
-        returns, run["beats_luck"] = np.diff(entry.timing.loc[times]).astype(np.float64), False
-        if run["shared"]["sharpe"] is not None and returns.std() > 0:
+        summed, cash = entry.timing.loc[times].to_numpy(np.float64).T
+        run["shared"], run["beats_luck"], returns = performance(equity, pace, cash), False, np.diff(summed)
+        if run["test"]["trades"] and run["shared"]["sharpe"] is not None and returns.std() > 0:
             run["timing_z"] = float(returns.sum() / timing_scale(returns, bar_returns(equity)) / len(returns) ** 0.5)
-            timed.append(_Timed(run, returns))
+            timed.append(_Timed(run, returns, equity[-1] / equity[0] > cash[-1] / cash[0]))
     found: dict[str, Any] = _tested(timed, failures) if timed else {"best_beats_luck": False, "conclusion": _NO_TIMING}
     if untested:
         found["conclusion"] += (
@@ -200,8 +203,7 @@ def _tested(timed: Sequence[_Timed], failures: int) -> dict[str, Any]:
     p_value = max(luck.p_value, 1 - NormalDist().cdf(best["timing_z"]))
     p_value = 1 - (1 - p_value) * NormalDist().cdf(best["timing_z"]) ** failures
     for one in (timed[column] for column in luck.beyond):
-        is_profitable = _z_of(one) >= PROFITABLE and one.run["shared"]["total_return"] > 0
-        one.run["beats_luck"] = is_profitable and p_value <= LEVEL
+        one.run["beats_luck"] = bool(one.beats_cash and _z_of(one) >= PROFITABLE and p_value <= LEVEL)
     conclusion = _conclusion(best, len(timed) + failures, p_value)
     return {"best": best["name"], "p_value": p_value, "best_beats_luck": best["beats_luck"], "conclusion": conclusion}
 
@@ -217,7 +219,7 @@ def _conclusion(best: Mapping[str, Any], count: int, p_value: float) -> str:
         f"would be (SPA test: {'p < 0.001' if p_value < 0.001 else f'p = {p_value:.3f}'})."
     )
     if not best["beats_luck"]:
-        return said + " But it made no profit." * (p_value <= LEVEL and best["shared"]["total_return"] <= 0)
+        return said + " But it made no more than cash." * (p_value <= LEVEL)
     doubts = f" (doubts: {', '.join(best['doubts'])})" * bool(best["doubts"])
     own = "A refit has no verdict of its own" if best["verdict"] == REFIT else f"Its own verdict is {best['verdict']}"
     return f"{said} This test counts only the runs above, and takes their prices as they are. {own}{doubts}."

@@ -14,7 +14,8 @@ from foxrl.results.enough import time_unit
 from foxrl.results.price_doubts import Profit, bounce, delisting, no_prices, other_opens, stale
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.split import SplitResult
-from foxrl.results.timing import PROFITABLE
+from foxrl.results.timing import PROFITABLE, gain_over_cash
+from foxrl.sim.instruments import multiplier_of
 from foxrl.sim.options import TradingOptions
 from foxrl.wording import counted, decimal, percent
 
@@ -84,7 +85,7 @@ def probe_clocks(test: SplitResult) -> list[Doubt]:
 
 
 def _fragile(test: SplitResult) -> str | None:
-    trading, returns = test.trading, test.agent.returns
+    trading, returns = test.trading, test.agent.excess_returns
     harder = {"at twice the costs": trading.with_costs(2)}
     if trading.delay < CONSTANTS["MAX_DELAY"]:
         harder["if orders come one bar later"] = replace(trading, delay=trading.delay + 1)
@@ -109,11 +110,11 @@ def _worst_stops(test: SplitResult) -> dict[str, TradingOptions]:
 def _losses(test: SplitResult, harder: dict[str, TradingOptions]) -> Iterator[str]:
     for words, rules in harder.items():
         accounts = test.under(rules)
-        if not (earned := accounts.metrics["total_return"] or 0) > 0:
+        if not (earned := gain_over_cash(accounts)) > 0:
             yield f"{words} ({percent(earned)})"
             continue
         timed = test.timing_under(rules, accounts)
-        pairs = ((accounts.returns, test.agent.returns), (timed.returns, test.timing.returns))
+        pairs = ((accounts.excess_returns, test.agent.excess_returns), (timed.returns, test.timing.returns))
         if timed.z < _WITHIN_LUCK and any(left.sum() < _GONE_SHARE * whole.sum() > 0 for left, whole in pairs):
             yield f"{words} (luck or drift can explain the {percent(earned)} that is left)"
 
@@ -124,7 +125,8 @@ def _capacity(test: SplitResult) -> str | None:
         units, is_known = np.abs(np.diff(account.held, prepend=0)), part.volume > 0
         # An order at the close shows in the units of the next bar.
         units = np.append(units[1:], 0) if test.trading.fill == "close" else units
-        orders.append([units * part.close, np.divide(units, part.volume, out=np.zeros(len(part)), where=is_known)])
+        volume = part.volume * multiplier_of(test.trading, part, test.bars.feature_names)
+        orders.append([units * part.close, np.divide(units, volume, out=np.zeros(len(part)), where=is_known)])
     values, shares = np.hstack(orders)
     if (large := values @ (shares > _LARGE_ORDER)) <= _MANY_ORDERS * values.sum():
         return None

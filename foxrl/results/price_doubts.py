@@ -166,21 +166,22 @@ def _faded_prints(profit: Profit) -> str | None:
 
 
 def _half_a_tick(profit: Profit) -> str | None:
-    """Charge what the slippage lacks of half a tick, which is the least that a market order loses to the spread."""
+    """Charge what the costs lack of half a tick, which is the least that a market order loses to the spread."""
     test, unpaid, halves, traded = profit.test, [], 0.0, 0.0
     for index, (part, account) in enumerate(zip(profit.parts, test.agent.each, strict=True)):
         units, weights = account.held, test.agent.stakes(index)[1]
         # By units, since a weight also moves with the price.
         sizes = np.abs(np.diff(weights, prepend=0)) * (np.diff(units, prepend=0) != 0)
         half = staleness.ticks(part) / 2 / part.close
-        slippage = cost_rows(test.trading, part, test.bars.feature_names)["slippage"]
-        unpaid.append(sizes * np.maximum(half - slippage, 0))
+        costs = cost_rows(test.trading, part, test.bars.feature_names)
+        # Some put the spread into the fee.
+        unpaid.append(sizes * np.maximum(half - costs["slippage"] - costs["spread"] - costs["fee"], 0))
         halves, traded = halves + sizes @ half, traded + sizes.sum()
     if not profit.comes_from(cost := profit.by_time(unpaid)):
         return None
     usual = halves / traded
     return (
-        f"Half a tick is {usual:.3%} of the price, which is more than the slippage that was charged, and would take "
+        f"Half a tick is {usual:.3%} of the price, more than the fee and the slippage together, and would take "
         f"{profit.share(cost.sum())} of the profit. No spread is under one tick. Set env.slippage={usual:.2g} or more."
     )
 
@@ -189,7 +190,9 @@ def delisting(profit: Profit) -> str | None:
     """Look for a profit that is the reward for holding symbols whose last loss is not in the file."""
     last_time, tilts = len(profit.test.agent.times) - 1, profit.test.timing.totals.tilts
     ends = np.array([places[-1] for places in profit.places])
-    is_unknown = [len(part) > 1 and part.close[-1] > (1 - _CRASH) * part.close[-2] for part in profit.parts]
+    is_unknown = [
+        not part.venue.delisted and part.close[-1] > (1 - _CRASH) * part.close[-2:][0] for part in profit.parts
+    ]
     tilts = tilts * ((ends > 0) & (ends < last_time - _RAGGED_TIMES) & is_unknown)
     lost = np.bincount(ends, tilts, last_time + 1)[1:].astype(np.float64)
     # A strategy that is as often short of such symbols as long owes them nothing.

@@ -128,7 +128,8 @@ def _tables_of(result: SplitResult) -> dict[str, pd.DataFrame]:
 
 def _timing_table(test: SplitResult) -> pd.DataFrame:
     times = pd.DatetimeIndex(test.agent.times, tz="UTC" if test.bars.zoned else None)
-    return pd.DataFrame({"time": times, "timing": np.append(0, test.timing.returns)})
+    returns = {"timing": test.timing.returns, "cash": test.agent.returns - test.agent.excess_returns}
+    return pd.DataFrame({"time": times} | {name: np.append(0, own) for name, own in returns.items()})
 
 
 def _write_table(path: Path, frame: pd.DataFrame) -> None:

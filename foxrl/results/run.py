@@ -15,7 +15,7 @@ from foxrl.report.csv_text import as_text
 from foxrl.store.folder import EQUITY, SUMMARY, TRADES, stored_config
 
 # Of the tables' columns, but for the times. Inference would take the symbol 007 for a number.
-_FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit", "timing")
+_FLOATS = ("equity", "position", "units", "entry_price", "exit_price", "fees", "borrow", "profit", "timing", "cash")
 _TYPES = dict.fromkeys(_FLOATS, "float64") | dict.fromkeys(("split", "symbol", "side", "exit_reason"), "string")
 _TYPES |= {"action": "int64", "bars_held": "int32", "open": "bool"}
 

@@ -1,4 +1,4 @@
-"""The verdict's statistic: the profit after costs and apart from the drift, in standard errors (docs/verdict.md)."""
+"""The verdict's statistic: the profit beyond costs, cash and the drift, in standard errors (docs/verdict.md)."""
 
 from typing import NamedTuple
 
@@ -27,6 +27,12 @@ class TimingScore(NamedTuple):
     def less(self, part: Floats) -> float:
         """Give z without a part of the returns."""
         return _z(self.totals._replace(timed=self.totals.timed - np.append(0, part)))
+
+
+def gain_over_cash(accounts: Accounts) -> float:
+    """Give the total return, less that of staying in cash."""
+    own, idle = ((one and one.metrics["total_return"]) or 0.0 for one in (accounts, accounts.idle))
+    return own - idle
 
 
 def timing_of(accounts: Accounts, market: MarketData, window: Window, trading: TradingOptions) -> TimingScore:

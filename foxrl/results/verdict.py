@@ -10,7 +10,7 @@ from foxrl.results.enough import lack_of_data
 from foxrl.results.price_doubts import Profit, rests_on
 from foxrl.results.ranking import Ranking
 from foxrl.results.split import SplitResult
-from foxrl.results.timing import BEYOND_CHANCE, PROFITABLE
+from foxrl.results.timing import BEYOND_CHANCE, PROFITABLE, gain_over_cash
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.costs import MORE_CASH, lot_values
 from foxrl.sim.portfolio import Portfolio
@@ -23,7 +23,7 @@ MANY_CLOSED = 0.1
 _ONE_SIDED = 0.9
 _CUT_SHARE = 0.25
 # The doubts that always make a result `doubtful`, and what each says could explain it. `data` does so at times.
-_CAUSES = {
+CAUSES = {
     "lookahead": "look-ahead",
     "stale": "stale prices",
     "bounce": "the bid-ask spread",
@@ -113,7 +113,7 @@ def judge(
 def _causes(profit: Profit, doubts: Sequence[Doubt]) -> list[str]:
     """Name what could explain a result that stands out."""
     codes, warnings = dict(doubts), [note for note in profit.test.bars.remarks if note.kind == "warning"]
-    causes = [cause for code, cause in _CAUSES.items() if code in codes]
+    causes = [cause for code, cause in CAUSES.items() if code in codes]
     return causes + ["the bars that were warned of"] * rests_on(profit, warnings)
 
 
@@ -130,7 +130,7 @@ def of_a_refit(test: SplitResult, doubts: Sequence[Doubt]) -> Verdict:
 def is_profitable(test: SplitResult, errors: float = PROFITABLE) -> bool:
     """Say whether there is a profit after costs, by that many standard errors apart from the drift."""
     is_ruined = closed_share(test.agent, test.agent.ruined) >= MANY_CLOSED
-    return (test.agent.metrics["total_return"] or 0) > 0 and test.timing.z >= errors and not is_ruined
+    return gain_over_cash(test.agent) > 0 and test.timing.z >= errors and not is_ruined
 
 
 def closed_share(accounts: Accounts, count: int) -> float:
@@ -193,8 +193,8 @@ def _no_edge(test: SplitResult, ranking: Ranking) -> Verdict:
         cause = "the policy never traded"
     elif closed_share(test.agent, test.agent.ruined) >= MANY_CLOSED:
         cause = "it ended in ruin"
-    elif not (test.agent.metrics["total_return"] or 0) > 0:
-        cause = "no profit after costs"
+    elif gain_over_cash(test.agent) <= 0:
+        cause = "no profit after costs" + " beyond the interest on cash" * bool(test.agent.idle)
     elif ranking.significant:
         cause = "it beats the nulls, but its profit after costs is within luck"
     elif is_profitable(test):
@@ -209,10 +209,11 @@ def _why(test: SplitResult, ranking: Ranking | None, errors: float, why_flat: st
     if not test.agent.metrics["trades"]:
         return f"The policy made no trade on the {test.name} bars{why_flat}."
     has_ideal_stops = test.simulator.without_ideal_stops(test.trading) is not test.trading
-    stops = " and with any stop filled at the close" if has_ideal_stops else ""
+    aside = " and the interest on cash" * bool(test.agent.idle)
+    aside += " and with any stop filled at the close" if has_ideal_stops else ""
     said = (
         f"It made {percent(test.agent.metrics['total_return'])} after costs, which apart from the market's drift"
-        f"{stops} is {test.timing.z:z.2f} standard errors from zero, where {errors:g} are needed"
+        f"{aside} is {test.timing.z:z.2f} standard errors from zero, where {errors:g} are needed"
     )
     if ranking and len(ranking.nulls):
         said += f", and {ranking.matched} of {counted(len(ranking.nulls), 'null market')} did as well"

@@ -26,6 +26,7 @@ class Totals(NamedTuple):
     equity: Floats
     earned: Floats  # as a share of the equity before
     timed: Floats  # the part of that which timing.cu finds
+    riskless: Floats  # the return of cash
     only_holds: bool  # no symbol's units changed twice
     trades: int
     tilts: Floats  # by part: its weight in its last bar, less the hedge's
@@ -201,6 +202,7 @@ def _totals(
     buffers = {
         "backtests": backend.upload(backtests),
         "timed_out": by_bar.pop("timed_out", None) or backend.zeros(rows, np.float64),
+        "hedges_out": backend.zeros(rows, np.float64),
         "hedged_out": backend.zeros(count, "Hedged"),
         "totals_out": backend.zeros(backtests["times"].sum(dtype=np.int64), "Total"),
     }
@@ -217,9 +219,16 @@ def _totals(
     for totals, hedged, traded in zip(by_time, by_part, trades.tolist(), strict=True):
         # A window need not have all the symbols of its panel, nor so all its times.
         own = totals if totals["bars"].all() else totals[totals["bars"] > 0]
-        timed, only_holds = own["timed"] - _hedge_of_the_ended(own), bool(hedged["changes"].max() <= 1)
-        found.append(Totals(own["equity"], own["earned"], timed, only_holds, traded, hedged["tilt"]))
+        timed, only_holds = own["timed"] + _loans(own) - _hedge_of_the_ended(own), bool(hedged["changes"].max() <= 1)
+        found.append(Totals(own["equity"], own["earned"], timed, own["riskless"], only_holds, traded, hedged["tilt"]))
     return found
+
+
+def _loans(totals: Record) -> Floats:
+    """Give what loans add to a shared account's timing: its own forgoes no interest, and its hedge's pays margin."""
+    own = np.maximum(totals["funded"] - 1, 0)
+    of_hedge = np.clip(totals["hedged"] - 1, 0, np.maximum.accumulate(own))
+    return np.asarray(own * totals["riskless"] + of_hedge * totals["loan_cost"])
 
 
 def _hedge_of_the_ended(totals: Record) -> Floats:

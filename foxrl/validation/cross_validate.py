@@ -21,7 +21,6 @@ from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.results.ranking import REAL, SCORE
 from foxrl.sim.market import MarketData
-from foxrl.stats.metrics import bar_returns, performance, score
 from foxrl.stats.overfitting import overfitting_probability
 from foxrl.validation.design import Design, market_name
 from foxrl.validation.paths import Choice, PathResult, WalkForwardPath, choose, trade_paths
@@ -85,7 +84,7 @@ def cross_validate(
         results = _trade(entries, market)
     scores, details = [], []
     for entry, own in zip(entries, results, strict=True):
-        equity, trades, timing_sharpe, _ = own["test"]
+        equity, trades, timing_sharpe, *_ = own["test"]
         scores.append((entry.number, timing_sharpe, equity[-1] / equity[0] - 1, trades))
         if entry.is_reported:
             with stats.timing("baseline"):
@@ -171,16 +170,18 @@ def _details(
         paths += [entry.test_path([_trading(fit.policy) for fit in fits]) for fits in zip(*entry.fits, strict=True)]
     if design.is_single_split and chosen[0].best_epochs:
         paths += [WalkForwardPath.of(policy, entry.folds[0].validation) for policy in alone[0]]
-    equities = [result.equity for result in trade_paths(market, paths, design.config.env)]
-    by_seed, others = equities[: design.seeds], equities[design.seeds :]
+    traded = trade_paths(market, paths, design.config.env)
+    by_seed, others = traded[: design.seeds], traded[design.seeds :]
     by_setting = others if len(design.settings) > 1 else []
     return RealMarket(
         choices=[choice._asdict() | fit.policy.facts() for choice, fit in zip(entry.choices, chosen, strict=True)],
         orders={name: result.orders for name, result in results.items()},
         linear_orders=linear,
-        seed_sharpes=np.array([*map(score, by_seed)]),
-        setting_sharpes=np.array([*map(score, by_setting)]),
-        overfitting=overfitting_probability(np.column_stack([*map(bar_returns, by_setting)])) if by_setting else None,
+        seed_sharpes=np.array([one.score for one in by_seed]),
+        setting_sharpes=np.array([one.score for one in by_setting]),
+        overfitting=overfitting_probability(np.column_stack([one.returns for one in by_setting]))
+        if by_setting
+        else None,
         history=_history([fit for fits in entry.fits for fit in fits], design.bars.symbol_bars_per_year),
         agents=_agents(chosen[0], others, by_seed, design.bars.bars_per_year) if design.is_single_split else [],
         policy=chosen[-1].policy.save(),
@@ -199,14 +200,16 @@ def _history(fits: Sequence[Fit], bars_per_year: float) -> Floats:
     return np.column_stack([means, training[training > 0]])
 
 
-def _agents(fit: Fit, validation: Sequence[Floats], test: Sequence[Floats], per_year: float) -> list[dict[str, Any]]:
+def _agents(
+    fit: Fit, validation: Sequence[PathResult], test: Sequence[PathResult], per_year: float
+) -> list[dict[str, Any]]:
     """Describe each agent alone, as summary.json does."""
     return [
         {
             "epochs": epochs,
             "best_epoch": best,
-            "validation_sharpe": performance(validated, per_year)["sharpe"] or 0.0,
-            "test": performance(tested, per_year),
+            "validation_sharpe": validated.performance(per_year)["sharpe"] or 0.0,
+            "test": tested.performance(per_year),
         }
         for (epochs, best), validated, tested in zip(fit.best_epochs, validation, test, strict=False)
     ]

@@ -72,7 +72,8 @@ class Evidence(Conclusion):
         decided = np.searchsorted(agent.times, np.concatenate(entries)) - (self.design.config.env.fill == "open")
         for number, (fold, (start, stop)) in enumerate(zip(walk.folds, pairwise(walk.cuts), strict=True)):
             # The fold's last position is closed in the next fold's first bar, so that bar's return is still its own.
-            metrics = performance(agent.curve[start : stop + 1], agent.bars_per_year)
+            riskless = agent.idle.curve[start : stop + 1] if agent.idle else None
+            metrics = performance(agent.curve[start : stop + 1], agent.bars_per_year, riskless)
             yield self._choice(fold, number) | {
                 "total_return": metrics["total_return"],
                 "sharpe": metrics["sharpe"],
@@ -96,7 +97,7 @@ class Evidence(Conclusion):
         }
 
     def _deflated_sharpe(self) -> float | None:
-        returns, sharpes = self.splits[-1].agent.returns, self.real.setting_sharpes
+        returns, sharpes = self.splits[-1].agent.excess_returns, self.real.setting_sharpes
         if (moments := skew_and_kurtosis(returns)) is None:
             return None
         # A few alike trials say little about their spread, so it is never below that of independent, skill-less ones.

@@ -13,9 +13,9 @@ from foxrl.results.timing import timing_from
 from foxrl.sim.batch import BatchBacktest, Segment
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.stats.metrics import bar_returns, t_statistic
+from foxrl.stats.metrics import excess_returns, performance, sharpe, t_statistic
 
-# A batch takes some 40 bytes a row. It may have this many rows, or half as many again as its market.
+# A batch takes some 50 bytes a row. It may have this many rows, or half as many again as its market.
 _LEAST_ROWS_AT_ONCE = 2**24
 # A core takes one account through its bars several times faster than a GPU does, so the GPU wins only with many.
 _ACCOUNTS_FOR_GPU = 32
@@ -38,6 +38,20 @@ class PathResult(NamedTuple):
     trades: int
     timing_sharpe: float  # of one bar; NaN unless it was asked for
     orders: NDArray[Any]  # part after part; empty unless the path keeps them
+    riskless: Floats  # the curve of an account that stays in cash
+
+    @property
+    def returns(self) -> Floats:
+        """Give the returns beyond cash. One that never traded has none, whatever the rounding."""
+        return excess_returns(self.equity, self.riskless) * (self.trades > 0)
+
+    @property
+    def score(self) -> float:
+        """Give the Sharpe ratio of one bar; 0 for an account that never traded."""
+        return sharpe(self.returns) or 0.0
+
+    def performance(self, bars_per_year: float) -> dict[str, Any]:
+        return performance(self.equity, bars_per_year, self.riskless if self.trades else self.equity)
 
 
 def trade_paths(
@@ -55,9 +69,13 @@ def trade_paths(
         totals, rules = batch.trade(trading), simulator.without_ideal_stops(trading)
         timed = batch.trade(rules) if with_timing and rules is not trading else totals
         for index, (path, result) in enumerate(zip(own, totals, strict=True)):
-            sharpe = timing_from(timed[index]).z / np.sqrt(len(result.equity)) if with_timing else np.nan
+            score = timing_from(timed[index]).z / np.sqrt(len(result.equity)) if with_timing else np.nan
             orders = batch.orders(index) if path.keeps_orders else np.zeros(0)
-            found.append(PathResult(result.equity, result.trades, sharpe, orders))
+            found.append(
+                PathResult(
+                    result.equity, result.trades, score, orders, np.cumprod(1 + result.riskless, dtype=np.float64)
+                )
+            )
     return found
 
 
@@ -89,7 +107,7 @@ def choose(
     paths = [WalkForwardPath.of(one, window) for policies, window in contests for one in policies if not one.abstains]
     results, choices = iter(trade_paths(market, paths, trading)), []
     for policies, _ in contests:
-        returns = [np.zeros(1) if one.abstains else bar_returns(next(results).equity) for one in policies]
+        returns = [np.zeros(1) if one.abstains else next(results).returns for one in policies]
         statistics = [*map(t_statistic, returns)]
         best = int(np.argmax(statistics))
         choices.append(Choice(best, statistics[best], statistics[best] / np.sqrt(len(returns[best]))))

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+import foxrl
 from foxrl.stats.luck import against_luck
 from tests.commands.running import ROOT, Folder, assert_refused, bars_frame, command, finished, saved, small, train
 
@@ -118,3 +119,54 @@ def test_evaluations_keep_their_names_and_a_studys_is_not_told_to_run_a_study(tm
     assert ["`foxrl study`" in text for text in said.values()] == [True, False]
     printed = command("compare", "runs=[of_run,of_study]").out
     assert all(part in printed for part in ("of_run", "of_study", "policy of"))
+
+
+def rule_run(bars, rule, name, **settings):
+    return foxrl.train(bars, {"run_dir": f"runs/{name}", "device": "cpu", **settings}, foxrl.Rule(rule), quiet=True)
+
+
+def test_it_ranks_by_timing_so_the_drift_is_no_skill():
+    bars = bars_frame(5000, "weak_reversal", strength=3)
+    bars[["open", "high", "low", "close"]] *= 1.003 ** np.arange(5000)[:, None]
+    held = rule_run(bars, lambda frame: 0 * frame.close + 0.5, "held").summary["splits"]["test"]
+    timed = rule_run(bars, lambda frame: -np.sign(frame.close.pct_change() - 0.003), "timed").summary["splits"]["test"]
+    assert held["sharpe"] > timed["sharpe"]
+    found = compared("runs")
+    assert (found["best"], [run["beats_luck"] for run in found["runs"]]) == ("timed", [False, True])
+    assert [run["timing_z"] for run in found["runs"]] == pytest.approx([held["timing_z"], timed["timing_z"]], abs=0.01)
+    assert not compared("runs/held")["best_beats_luck"]
+
+
+def test_a_run_that_was_ruined_or_cut_off_is_not_ranked():
+    bars = bars_frame(3000, "weak_reversal", strength=4)
+    bars.loc[2980:, ["open", "high", "low", "close"]] *= 1 + 0.35 * np.sign(bars.close[2978] - bars.close[2977])
+
+    def fade(size):
+        return lambda frame: -size * np.sign(frame.close.diff())
+
+    assert rule_run(bars, fade(4), "ruined").summary["splits"]["test"]["total_return"] <= -1
+    assert rule_run(bars, fade(1), "cut", **{"env.max_drawdown": 0.25}).summary["splits"]["test"]["total_return"] > 0
+    alone = compared("runs")
+    assert (alone["best"], alone["best_beats_luck"]) == (None, False)
+    assert alone["notes"] == ["Not ranked, since they were ruined, or cut off by env.max_drawdown: cut, ruined."]
+    rule_run(bars, fade(0.1), "small")
+    assert compared("runs")["best"] == "small"
+
+
+def test_a_run_with_no_stored_timing_is_shown_and_is_tested_once_it_is_resumed(copied):
+    (copied.path / "timing.csv").unlink()
+    found = compared("copy")
+    assert (found["best"], found["runs"][0]["shared"] is not None) == (None, True)
+    assert "resume=DIR" in found["conclusion"]
+    assert command("train", "resume=copy").status == 0
+    assert compared("copy")["best"] == "copy"
+
+
+def test_sharpe_ratios_are_in_excess_of_cash_wherever_they_are_shown():
+    bars, rule = bars_frame(1500, "daily_noise"), foxrl.Rule(lambda frame: 0.1 * np.sign(frame.close.diff(20)))
+    settings = {"run_dir": "run", "env.cash_rate": 0.1, "study.folds": 1, "study.nulls": 0}
+    summary = foxrl.study(bars, rule, settings, quiet=True).summary
+    study, (run,) = summary["study"], compared("run")["runs"]
+    assert summary["splits"]["test"]["sharpe"] < 2
+    shown = [run["shared"]["sharpe"], study["folds"][0]["sharpe"], study["seed_scores"][0]]
+    assert shown == pytest.approx([summary["splits"]["test"]["sharpe"]] * 3, rel=0.01)

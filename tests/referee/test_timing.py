@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.calibration_markets import DISTRESS, delistings
 from foxrl.data.bars import Bars, Series
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
@@ -17,7 +18,7 @@ from foxrl.results.verdict import judge
 from foxrl.sim.batch import totals_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.rules import LONG, SHORT, encode_action
+from foxrl.sim.rules import FLAT, LONG, SHORT, encode_action
 from foxrl.sim.simulator import SEPARATE, SHARED
 
 FREE = TradingOptions(fee=0, slippage=0, borrow_rate=0, margin_rate=0)
@@ -107,6 +108,65 @@ def test_it_is_a_martingale_under_drift_skew_and_leverage():
     sums, z = np.array([(one.returns.sum(), one.z) for one in results]).T
     assert abs(sums.mean()) < 3 * sums.std() / len(sums) ** 0.5
     assert np.mean(z > PROFITABLE) < 0.05 + 3 * (0.05 * 0.95 / len(z)) ** 0.5
+
+
+def test_the_hedge_does_not_know_when_a_symbol_ends():
+    (one,), (other,) = of_closes(walk(0, 400)).series, of_closes(walk(1, 400)).series
+    weights = [np.maximum(trend(one.close), 0), np.zeros(400)]
+    whole = timed(Bars((one, replace(other, symbol="Y"))), weights).returns
+    ended = timed(Bars((one[:250], replace(other, symbol="Y"))), [weights[0][:250], weights[1]]).returns
+    np.testing.assert_allclose(ended[:249], whole[:249], atol=1e-15)
+
+
+def test_a_constant_drift_cancels_though_a_symbol_ends():
+    """Its hedge is far behind at the end, since it is held only in its last bars."""
+    weights = [np.r_[np.zeros(200), np.ones(50)], np.zeros(400)]
+
+    def total(drift):
+        one, other = (of_closes(walk(seed, 400) * (1 + drift) ** np.arange(400)).series[0] for seed in (0, 1))
+        return timed(Bars((one[:250], replace(other, symbol="Y"))), weights).returns.sum()
+
+    assert abs(total(1e-4) - total(0)) < 0.05 * 1e-4 * 50
+
+
+def test_it_is_a_martingale_on_panels_with_delistings():
+    panels = [delistings(seed, 1500, symbols=30) for seed in range(30)]
+    z = np.array([timed(bars, [(one.close < 100 * DISTRESS) / 30 for one in bars.series]).z for bars in panels])
+    assert abs(z.mean()) < 3 / len(z) ** 0.5
+
+
+@pytest.mark.parametrize("fill", ["open", "close"])
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_interest_on_cash_is_no_timing(shared, fill):
+    """A fund that earns just the rate of cash, held on some days and not on others."""
+    (one,), trading = of_closes(np.ones(600)).series, replace(FREE, cash_rate=0.05, sizes=[1.0], fill=fill)
+    close = np.cumprod(1 + 0.05 / 365 * (np.diff(one.time, prepend=one.time[0]) / np.timedelta64(1, "D")))
+    bars, is_held = of_closes(close, close), np.arange(600) % 5 < 2
+    orders = 1.0 * is_held if shared else encode_action(trading, np.where(is_held, LONG, FLAT)).astype(np.int32)
+    market, window = MarketData(bars), whole_window(bars.series)
+    accounts = (SHARED if shared else SEPARATE).run(market, window, [orders], trading)
+    assert accounts.metrics["total_return"] > 0.1
+    np.testing.assert_allclose(timing_of(accounts, market, window, trading).returns, 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_hedge_pays_for_its_loan_as_the_account_does(shared):
+    bars, sizes = of_closes(np.full(600, 100.0)), np.arange(600) // 10 % 2
+    trading = replace(FREE, cash_rate=0.02, margin_rate=0.07, sizes=[2.0, 3.0])
+    orders = 2.0 + sizes if shared else encode_action(trading, LONG, sizes).astype(np.int32)
+    market, window = MarketData(bars), whole_window(bars.series)
+    accounts = (SHARED if shared else SEPARATE).run(market, window, [orders], trading)
+    assert accounts.metrics["total_return"] < -0.2
+    assert abs(timing_of(accounts, market, window, trading).returns.sum()) < 0.003
+
+
+def test_a_ruined_account_does_not_stand_out():
+    close = walk(0, 1000)
+    weights = 2 * np.sign(np.diff(close, append=0))
+    close[990:] *= 1 - 0.6 * np.sign(weights[989])
+    found = timed(of_closes(close), [weights])
+    assert found.returns.sum() > 5
+    assert found.z == 0
 
 
 @pytest.mark.parametrize("rule", ["buy_and_hold", "constant_weight", "constant_risk", "collects_funding"])

@@ -2,10 +2,11 @@
 
 import heapq
 import inspect
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from foxrl.data.bars import Bars, Floats
 from foxrl.data.splits import Rows, Window, parts_of
 from foxrl.envs.env import TradingEnv, checked_action
 from foxrl.envs.portfolio_env import PortfolioEnv, checked_weights, portfolio_observation
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, FoxrlWarning
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, LOOKBACK, WARMUP, Record
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec
@@ -36,6 +37,9 @@ from foxrl.sim.weights import SEPARATE_OPTIONS
 Act = Callable[..., Any]
 # A symbol's turn to act: its time, when its day begins, and its place in the window.
 Turn = tuple[np.datetime64, int, int]
+
+# An env warns of its bars, as the run has done already.
+_quietly = partial(warnings.catch_warnings, action="ignore", category=FoxrlWarning)
 
 
 class EnvAgent(LearningStrategy):
@@ -82,7 +86,8 @@ class EnvAgent(LearningStrategy):
     def learn(self, market: MarketData, job: Job) -> Act:
         setting: dict[str, Any] = {key.removeprefix("reward."): value for key, value in job.setting.items()}
         (*windows, seed), reward = job.members[0], replace(self.reward, **setting)
-        envs = [self.policy_type.env(market, window, self.trading, reward) for window in windows]
+        with _quietly():
+            envs = [self.policy_type.env(market, window, self.trading, reward) for window in windows]
         with users_code(self, job.where):
             act = self._fit(envs[0], envs[1], seed % 2**31)
         if not callable(act):
@@ -106,7 +111,7 @@ class EnvPolicy(LearnedPolicy):
         if window in self.played:
             return Decided(self.played[window])
         if account.observation is None and account.weights is None:  # no live step, so the accounts are new
-            self._latest.clear()
+            self._begun.clear()
         with users_code(self.strategy, self.where):
             return self._play(market, window, trading, account)
 
@@ -121,12 +126,12 @@ class EnvPolicy(LearnedPolicy):
 
     def verify(self) -> None:
         super().verify()
-        self._latest.clear()
+        self._begun.clear()
 
     @cached_property
-    def _latest(self) -> dict[str | None, np.datetime64]:
-        """Keep the time of each account's last decision."""
-        return {}
+    def _begun(self) -> set[str | None]:
+        """Keep the accounts whose episodes have begun, by symbol."""
+        return set()
 
     @cached_property
     def _asked_for(self) -> set[str]:
@@ -135,10 +140,10 @@ class EnvPolicy(LearnedPolicy):
         except ValueError:  # some compiled functions have no signature
             return set()
 
-    def _act(self, observation: NDArray[np.float32], symbol: str | None, time: np.datetime64, count: int) -> Any:
+    def _act(self, observation: NDArray[np.float32], symbol: str | None, count: int) -> Any:
         """Ask for one of `count` actions in a symbol's account, or for `count` weights in the shared one."""
-        told = {"episode_start": symbol not in self._latest or bool(time < self._latest[symbol]), "symbol": symbol}
-        self._latest[symbol] = time
+        told = {"episode_start": symbol not in self._begun, "symbol": symbol}
+        self._begun.add(symbol)
         action = self.model(observation, **{name: told[name] for name in self._asked_for})
         try:
             return (checked_weights if self.simulator.shared else checked_action)(action, count)
@@ -162,8 +167,7 @@ class SymbolEnvPolicy(EnvPolicy):
 
     def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         if account.observation is not None:
-            (part,) = parts_of(market.series, window)
-            action = self._act(account.observation, part.symbol, part.time[-1], trading.action_count)
+            action = self._act(account.observation, account.symbol, trading.action_count)
             return Decided([np.array([action], np.int32)])
         actions = [np.full(rows.bars, HOLD, np.int32) for rows in window]
         episodes = [self._episode(market, rows, trading, actions[place], place) for place, rows in enumerate(window)]
@@ -179,13 +183,14 @@ class SymbolEnvPolicy(EnvPolicy):
         (part,), lead = parts_of(market.series, [rows]), min(rows.start, LOOKBACK)
         if lead + rows.bars < WARMUP + 2:
             return
-        env = self.env(market, [rows], trading, self.strategy.reward, LOOKBACK)
+        with _quietly():
+            env = self.env(market, [rows], trading, self.strategy.reward, LOOKBACK)
         observation, _ = env.reset(seed=0)
         for _ in range(WARMUP, lead):
             observation = env.step(HOLD)[0]
         for bar in range(max(WARMUP - lead, 0), rows.bars):
             yield part.time[bar], part.day_offset_ns, place
-            actions[bar], ruined = self._act(observation, part.symbol, part.time[bar], trading.action_count), False
+            actions[bar], ruined = self._act(observation, part.symbol, trading.action_count), False
             if bar < rows.bars - 1:
                 observation, _, ruined, _, _ = env.step(actions[bar])
             if ruined:
@@ -221,7 +226,7 @@ class PortfolioEnvPolicy(EnvPolicy):
             memory["features"][present] = market.features.read()[panel.first_row + rows, : blank["features"].shape[1]]
             if simulated.equity > 0 and bars["is_warm"][rows].any():
                 held = simulated.held_weights() if account.weights is None else account.weights
-                table[rows] = self._weights(held, present, memory, places, panel.schedule.times[time])[present]
+                table[rows] = self._weights(held, present, memory, places)[present]
             simulated.run(2 * time + 1, 2 * time + 2)
         return Decided([table[panel.rows_of(*rows)] for rows in window], memory=memory)
 
@@ -232,11 +237,9 @@ class PortfolioEnvPolicy(EnvPolicy):
         places = {name: place for place, name in enumerate(self.symbols)}
         return np.array([places.get(name, len(places)) for name in symbols])
 
-    def _weights(
-        self, held: Floats, present: NDArray[np.intp], memory: Record, places: NDArray[np.intp], time: np.datetime64
-    ) -> Floats:
+    def _weights(self, held: Floats, present: NDArray[np.intp], memory: Record, places: NDArray[np.intp]) -> Floats:
         count, features = len(self.symbols), memory["features"]
         weights, latest = np.zeros(count + 1), np.zeros((count + 1, features.shape[1]), np.float32)
         weights[places], latest[places] = held, features
         observation = portfolio_observation(weights[:count], places[present], latest[:count])
-        return np.append(self._act(observation, None, time, count), np.nan)[places]
+        return np.append(self._act(observation, None, count), np.nan)[places]

@@ -76,8 +76,11 @@ struct Backtest {
 // A backtest's totals at one time. `earned` and its part `timed` are shares of the equity before.
 struct Total {
     double equity, timed, earned;
-    double market;  // the sum of the symbols' returns
-    double owed;    // by the hedges of the symbols whose last bar this is
+    double market;    // the sum of the symbols' returns
+    double owed;      // by the hedges of the symbols whose last bar this is
+    double riskless;  // the return of cash
+    // Of a shared account: its weights and its hedge's that take cash, and what a loan of one costs beyond `riskless`.
+    double funded, hedged, loan_cost;
     i32 bars;
 };
 
@@ -94,9 +97,10 @@ struct TimingJob {
     Market market;
     const Backtest* backtests;
     const Part* parts;
-    const double* equity;  // part after part, as are the next two
+    const double* equity;  // part after part, as are the next three
     const double* held;
     double* timed_out;
+    double* hedges_out;
     Hedged* hedged_out;  // by part
     Total* totals_out;
     i32 part_count, parts_a_block, blocks_a_backtest;

@@ -1,4 +1,4 @@
-// What a symbol's trades earned apart from its drift (docs/verdict.md).
+// What a symbol's trades earned beyond cash and apart from its drift (docs/verdict.md).
 //
 // From each bar's profit it takes that of a hedge. The hedge is known before the bar, and over all bars it holds as
 // much as the strategy did. So a constant drift cancels, whatever the weights have to do with past returns or
@@ -49,12 +49,33 @@ struct Stake {
     // A fill at the very first close is paid for with the next bar.
     FOX_FN double earned(int t) const { return (equity(t) - (t > 1 ? equity(t - 1) : job.rules.cash)) * share(t); }
 
-    // What the hedge earns on a weight of one. It pays funding, or merely holding the side that collects it would count
-    // as timing.
+    FOX_FN const Bar& bar(int t) const { return job.market.bars[part.first + t]; }
+    FOX_FN const Costs& costs(int t) const { return costs_at(job.costs, job.market.costs, part.first + t); }
+    FOX_FN bool starts_flat(int t) const { return job.rules.flat_overnight && bar(t - 1).ends_day; }
+    FOX_FN double days_held(int t) const { return starts_flat(t) ? 0.0 : bar(t).elapsed_days; }
+
+    // The weight that took cash since the close before.
+    FOX_FN double funded(int t) const {
+        if (costs(t).unfunded || starts_flat(t)) return 0.0;
+        return units(job.rules.fills_at_close ? t : t - 1) * bar(t - 1).close * share(t);
+    }
+
+    // What it would have earned in cash. A shared account's own interest is in no symbol's profit.
+    FOX_FN double forgone(int t) const {
+        const double weight = backtest.snapshots ? funded(t) : (share(t) > 0.0 ? 1.0 / backtest.parts : 0.0);
+        return weight * interest_on(costs(t), 1.0, bar(t).elapsed_days);
+    }
+
+    // What the hedge earns beyond cash on a weight of one. It pays funding, or merely holding the side that collects it
+    // would count as timing.
     FOX_FN double held_return(int t) const {
-        const Bar &before = job.market.bars[part.first + t - 1], &bar = job.market.bars[part.first + t];
-        const double start = job.rules.flat_overnight && before.ends_day ? bar.open : before.close;
-        return bar.close * (1.0 - costs_at(job.costs, job.market.costs, part.first + t).funding) / start - 1.0;
+        const double growth = bar(t).close / (starts_flat(t) ? bar(t).open : bar(t - 1).close);
+        return growth - 1.0 - carry_of(costs(t), days_held(t)) - (growth - 1.0) * costs(t).funding;
+    }
+
+    // Whole lots are restated at a dividend or a roll, which is no trade.
+    FOX_FN bool has_traded(int t) const {
+        return units(t) != units(t - 1) && costs(t).restated == 0.0 && costs(t).lot == costs(t - 1).lot;
     }
 
     // The bars that would follow one that is not the first, if the symbol kept its pace to the backtest's end.
@@ -77,17 +98,22 @@ FOX_FN void time_part(const TimingJob& job, int index) {
     const Stake stake = {job, backtest, part};
     Habit habit = {};
     Hedged state = {};
-    double usual = 0.0;
+    double usual = 0.0, largest = 0.0;
     for (int t = 1; t < part.count; ++t) {
-        const Bar& before = job.market.bars[part.first + t - 1];
+        const Bar& before = stake.bar(t - 1);
         usual += (before.sigma - usual) / least(t, 256);
         const double sigma = most((double)before.sigma, 0.25 * usual);
         // What the hedge has fallen short of the strategy is made up over the later bars, most in the calm ones.
         const double calm = usual * usual / (sigma * sigma);
         const double hedge = habit.weight(sigma) + state.owed * calm / (calm + stake.expected_after(t));
         const double held = stake.units(t) * before.close * stake.share(t);
-        state.changes += stake.units(t) != stake.units(t - 1);
-        job.timed_out[part.output + t] = stake.earned(t) - hedge * stake.held_return(t);
+        state.changes += stake.has_traded(t);
+        // The hedge pays margin, on no more than the account has borrowed. batch.py does that for a shared account.
+        largest = most(largest, held);
+        const double exposure = backtest.snapshots ? 0.0 : least(hedge, largest) * backtest.parts;
+        const double margin = leverage_cost(stake.costs(t), exposure, stake.days_held(t)) / backtest.parts;
+        job.timed_out[part.output + t] = stake.earned(t) - stake.forgone(t) - (hedge * stake.held_return(t) - margin);
+        job.hedges_out[part.output + t] = hedge;
         state.tilt = held - hedge, state.owed += state.tilt;
         habit.add(sigma, held);
     }
@@ -100,6 +126,16 @@ FOX_FN void find_timing(const TimingJob& job, int block) {
     FOR_EACH(i, least(job.parts_a_block, job.part_count - first)) time_part(job, first + i);
 }
 FOX_KERNEL(find_timing, TimingJob)
+
+FOX_FN void add_bar(Total& total, const Stake& own, int t) {
+    const Costs& costs = own.costs(t);
+    total.timed += own.job.timed_out[own.part.output + t], total.earned += own.earned(t);
+    total.market += own.held_return(t);
+    if (own.time(t - 1) + 1 == own.time(t)) total.riskless = interest_on(costs, 1.0, own.bar(t).elapsed_days);
+    if (!own.backtest.snapshots || costs.unfunded) return;
+    total.funded += own.funded(t), total.hedged += own.job.hedges_out[own.part.output + t];
+    if (own.time(t - 1) + 1 == own.time(t)) total.loan_cost = leverage_cost(costs, 2.0, own.days_held(t));
+}
 
 // A thread a time. The equity of separate accounts is that of `basket` in sim/accounts.py.
 FOX_FN void add_up_backtests(const TimingJob& job, int block) {
@@ -117,10 +153,7 @@ FOX_FN void add_up_backtests(const TimingJob& job, int block) {
             total.equity += own.equity(t) - own.equity(0);
             if (own.time(t) == first + i) {
                 total.bars += 1;
-                if (t > 0) {
-                    total.timed += job.timed_out[own.part.output + t], total.earned += own.earned(t);
-                    total.market += own.held_return(t);
-                }
+                if (t > 0) add_bar(total, own, t);
                 if (t == own.part.count - 1) total.owed += job.hedged_out[backtest.first_part + index].owed;
             }
             totals[i] = total;
