@@ -152,7 +152,7 @@ def _jumps(moves: Moves) -> _Jumps | None:
     p_values = np.where(in_gap, tail(moves.gap, jump), tail(moves.move, jump)) * (np.abs(jump) <= NEVER_REAL)
     by_likeness, volume_follows = _likeness(moves, rows, jump, nearest)
     # Enough bars on each side show that the price and the volume have changed for good.
-    is_sure = volume_follows & (np.abs(jump) > _LEAST_SURE) & (rows >= _FEW) & (rows <= len(moves) - _FEW)
+    is_sure = in_gap & volume_follows & (np.abs(jump) > _LEAST_SURE) & (rows >= _FEW) & (rows <= len(moves) - _FEW)
     is_sure &= misses[np.arange(len(rows)), nearest] < 4 * scale
     is_sure &= np.abs(np.diff(side_medians(moves.level, rows, _FEW), axis=0)[0] - jump) < np.abs(jump) / 3
     is_large = (stands_out & (np.abs(jump) > _LARGE) & (size > np.where(in_gap, 20, 80))) | (np.abs(jump) > NEVER_REAL)
