@@ -115,7 +115,7 @@ def _with_stated_splits(
     if "split" not in one.hints:
         return one, 0
     ratios = np.where(one.hints["split"] > 0, one.hints["split"], 1.0)
-    if np.count_nonzero((ratios[1:] == ratios[:-1]) & (ratios[1:] != 1)) > 1:  # a running factor, as CRSP's
+    if is_running := np.count_nonzero((ratios[1:] == ratios[:-1]) & (ratios[1:] != 1)) > 1:  # as CRSP's factor is
         ratios = np.r_[1, ratios[:-1] / ratios[1:]]
     factor = one.series.column(FACTOR)
     in_factor = np.abs(np.diff(np.log(factor))) > np.abs(np.log(ratios[1:])) / 2
@@ -126,6 +126,8 @@ def _with_stated_splits(
     odds, inverse = _odds(moves, rows, steps), _odds(moves, rows, 1 / steps)
     if inverse[inverse > _CLEAR].sum() > odds[odds > _CLEAR].sum():
         odds, steps = inverse, 1 / steps
+    if is_running and odds.max() <= _CLEAR:  # it may as well number the folds of a study
+        return one, 0
     is_clear = np.abs(odds) > _CLEAR
     usually = odds[is_clear].sum() > 0 if is_clear.any() else "split" in settings.columns or are_traded
     if usually is None:

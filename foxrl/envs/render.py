@@ -7,6 +7,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from foxrl.data.bars import FACTOR
 from foxrl.data.splits import Rows
 from foxrl.sim.backtest import run_accounts
 from foxrl.sim.market import MarketData
@@ -36,7 +37,8 @@ def draw_episode(
     for label, end, some, marker, colour in marks:
         bars = np.searchsorted(series.time, some[f"{end}_time"].to_numpy())
         recent = bars >= shown[0]
-        prices.scatter(bars[recent], some[f"{end}_price"][recent], marker=marker, color=colour, label=label, zorder=3)
+        adjusted = some[f"{end}_price"] * series.column(FACTOR)[bars]
+        prices.scatter(bars[recent], adjusted[recent], marker=marker, color=colour, label=label, zorder=3)
     # Above the axes, where its markers cannot be taken for trades.
     prices.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
     prices.set_title(series.symbol, loc="left", parse_math=False)

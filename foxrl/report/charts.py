@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import date2num
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from foxrl.data.bars import Floats, Series
+from foxrl.data.bars import FACTOR, Floats, Series
 from foxrl.data.splits import Fold
 from foxrl.report import canvas, page_text
 from foxrl.report.canvas import COLOURS, HALF, THIRD, WIDE, Chart
@@ -122,6 +122,8 @@ def trade_chart(name: str, series: Series, trades: pd.DataFrame) -> Chart:
     marks = marks.assign(
         **{end: np.searchsorted(times, marks[f"{end}_time"].dt.tz_localize(None)) for end in ("entry", "exit")}
     )
+    for fill in ("entry", "exit"):  # the close is adjusted, and they are as traded
+        marks[f"{fill}_price"] *= series.column(FACTOR)[marks[fill]]
     first, last = 0, len(times) - 1
     note = f"{counted(total, 'trade')}." if total else "No trades."
     if total > _MAX_TRADES:

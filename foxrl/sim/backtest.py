@@ -114,13 +114,15 @@ def warned_bars(data: Any, trading: TradingOptions) -> Bars:
 
 def bars_to_trade(data: Any, trading: TradingOptions, **reading: Any) -> Bars:
     """Call `load_bars`, with the columns that the costs name after the other features."""
-    columns = trading.cost_columns
+    columns, given = trading.cost_columns, reading
     named = list(reading.get("features") or getattr(data, "feature_names", ()))
+    if isinstance(trading.funding, str) and not isinstance(data, Bars):  # so that an empty cell is no payment
+        reading = reading | {"columns": {**reading.get("columns", {}), "funding": trading.funding}}
     if missing := [column for column in columns if column not in named]:
         try:
             bars = load_bars(data, **reading | {"features": named + missing})
         except FoxrlError as error:
-            load_bars(data, **reading)  # whatever else is wrong comes first
+            load_bars(data, **given)  # whatever else is wrong comes first
             raise FoxrlError(
                 f"env.{columns[missing[0]]}={missing[0]} is not a number, so it names a column, which is read as one "
                 f"of data.features. {error}"

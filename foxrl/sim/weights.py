@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foxrl.data.bars import Bars, Floats, timeline
+from foxrl.data.bars import Bars, Floats, Series, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
@@ -27,12 +27,10 @@ _MOMENTS = pd.Index(["open", "close", "ruin", "drawdown"])
 SEPARATE_OPTIONS = {"sizes": None, "orders": ["market"], "stops": [0], "take_profit": 0, "limit_offset": 0}
 
 
-def weights_by_symbol(
-    bars: Bars, table: Any, times: np.ndarray | None = None, trading: TradingOptions | None = None
-) -> list[Floats]:
+def weights_by_symbol(bars: Bars, table: Any, trading: TradingOptions, times: np.ndarray | None = None) -> list[Floats]:
     """Give each series a weight a bar. Times and symbols that the table leaves out are NaN, which gives no order.
 
-    `times` is the bars' timeline, if it is at hand. With `trading`, an order dated on a symbol's holiday waits.
+    `times` is the bars' timeline, if it is at hand.
     """
     times = timeline(bars.series) if times is None else times
     frame = _as_frame(bars, table, len(times))
@@ -60,25 +58,24 @@ def weights_by_symbol(
         by_time = np.full(len(times), np.nan)
         if column >= 0:
             by_time[places] = values[:, column]
-        found.append(by_time if len(one) == len(times) else _on_own_bars(by_time, places_in(times, one.time), trading))
+        if len(one) < len(times):
+            by_time = waiting_for_bars(one, by_time[places_in(times, one.time)], times, by_time, trading.fill == "open")
+        found.append(by_time)
     return found
 
 
-def _on_own_bars(by_time: Floats, places: np.ndarray, trading: TradingOptions | None) -> Floats:
-    """Give a symbol's bars their weights. The last one between two bars goes where it fills at the next chance.
+def waiting_for_bars(series: Series, own: Floats, times: np.ndarray, dated: Floats, fills_at_open: bool) -> Floats:
+    """Add to the weights of a symbol's bars those that are `dated` at `times` between two of them, as on a holiday.
 
-    For a fill at the open that is the earlier bar, whose order it replaces. Otherwise the later, unless that has one.
+    For a fill at the next open, the last such weight replaces the earlier bar's. Otherwise it goes to the later bar,
+    unless that has one.
     """
-    own = by_time[places]
-    if trading is None:
-        return own
-    latest = np.maximum.accumulate(np.where(np.isnan(by_time), 0, np.arange(len(by_time))))[places[1:] - 1]
-    rows = np.flatnonzero(latest > places[:-1])
-    if trading.fill == "open":
-        own[rows] = by_time[latest[rows]]
-    else:
-        own[rows + 1] = np.where(np.isnan(own[rows + 1]), by_time[latest[rows]], own[rows + 1])
-    return own
+    later = np.searchsorted(series.time, times)
+    waits = (later > 0) & (later < len(series)) & ~np.isnan(dated) & (series.time.take(later, mode="clip") != times)
+    moved = np.full(len(series), np.nan)
+    moved[later[waits] - fills_at_open] = dated[waits]
+    first, second = (moved, own) if fills_at_open else (own, moved)
+    return np.where(np.isnan(first), second, first)
 
 
 def _as_frame(bars: Bars, table: Any, times: int) -> pd.DataFrame:
@@ -207,4 +204,4 @@ def backtest_portfolio(bars: Any, weights: Any, **options: Any) -> PortfolioResu
     bars = warned_bars(bars, trading)
     check_same_closes(bars.series, trading)
     market = MarketData(bars, Inputs.SIGMA if trading.impact else Inputs.PRICES)
-    return PortfolioResult(market, weights_by_symbol(bars, weights, market.panels[0].schedule.times, trading), trading)
+    return PortfolioResult(market, weights_by_symbol(bars, weights, trading, market.panels[0].schedule.times), trading)

@@ -149,3 +149,16 @@ def test_a_delisting_return_goes_into_the_last_close(has_price, stated, kept):
     assert not load_bars(frame, end=frame["time"][30]).series[0].venue.delisted
     if stated >= -1:
         assert_noted(bars, "delisting return")
+
+
+def test_a_brief_dip_below_zero_is_no_row_to_drop():
+    closes = np.abs(np.arange(40) - 20) * 0.5 - 0.2
+    with pytest.raises(FoxrlError, match="back-adjusted"):
+        load_bars(walk(bars=40)[["time"]].assign(close=closes), bad_rows="drop")
+
+
+def test_a_column_of_that_name_may_mean_something_else_and_a_damaged_cell_is_refused():
+    for folds in (np.arange(300) // 100, np.where(np.arange(300) < 200, "train", "test")):
+        assert load_bars(walk().assign(split=folds)).digest() == load_bars(walk()).digest()
+    with pytest.raises(FoxrlError, match=r"row 8: 'O\.5' in dividend is not a number"):
+        load_bars(walk().assign(dividend=["0"] * 7 + ["O.5"] + ["0"] * 292))

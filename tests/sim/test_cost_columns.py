@@ -30,3 +30,9 @@ def test_funding_is_not_resampled():
             bars_to_trade(data, funded, **reading)
     assert len(bars_to_trade(frame, funded)) == 300
     assert len(bars_to_trade(frame, TradingOptions(fee="rate"), resample="1w")) == 60
+
+
+def test_an_empty_cell_in_a_files_funding_is_no_payment():
+    frame = walk().assign(rate=np.where(np.arange(300) % 7 == 3, 1e-4, np.nan))
+    (series,) = bars_to_trade(frame, TradingOptions(funding="rate")).series
+    assert series.features[:, 0].tolist() == frame["rate"].fillna(0).tolist()

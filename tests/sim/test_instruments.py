@@ -174,3 +174,9 @@ def test_an_env_warns_of_a_column_that_gives_away_the_future():
     bars = foxrl.load_bars(frame.assign(next=frame["close"].pct_change().shift(-1).fillna(0)), features=["next"])
     with pytest.warns(UserWarning, match="may be unreal"):
         gymnasium.make("foxrl/Trading-v0", data=bars)
+
+
+def test_a_rules_order_on_a_holiday_goes_to_the_next_bar():
+    both = pd.concat([days([10.0] * 5, symbol="A").drop(2), days([1.0] * 5, symbol="B")])
+    rule = foxrl.Rule(lambda frame: pd.DataFrame({"A": [1.0, 0.0]}, frame["time"].unique()[[0, -1]]))
+    np.testing.assert_array_equal(rule.weights(foxrl.load_bars(both), "")[:4], [1, np.nan, 0, np.nan])

@@ -10,7 +10,7 @@ import pandas as pd
 
 from foxrl.agents.policy import AccountState, Decided
 from foxrl.agents.strategy import Fit, Job, Monitor
-from foxrl.agents.user.aligning import by_row
+from foxrl.agents.user.aligning import by_row, is_pivot
 from foxrl.agents.user.calling import callable_or_refuse, users_code
 from foxrl.agents.user.fingerprint import bars_to_keep, measure_lookback
 from foxrl.agents.user.lookahead import check_causal, leaks_in, outside_leaks
@@ -23,7 +23,7 @@ from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.series import HISTORY, by_symbol
 from foxrl.sim.simulator import SHARED
-from foxrl.sim.weights import weights_by_symbol
+from foxrl.sim.weights import waiting_for_bars, weights_by_symbol
 
 
 class _Given(OwnStrategy):
@@ -121,7 +121,19 @@ class Rule(_Given):
                 f"{self} gave an infinite weight at {iso_time(time, bars.zoned)}, {where}. Give a finite share of "
                 "equity, or NaN for no order."
             )
-        return weights[:, 0]
+        if not (isinstance(given, pd.DataFrame) and is_pivot(given, bars)):
+            return weights[:, 0]
+        # A pivot has rows for a symbol's holidays too. A rule sees no later row, so such an order goes to the next bar.
+        table = given.sort_index().reindex(columns=list(bars.symbols))
+        times, each = table.index.to_numpy("M8[ns]"), zip(bars.series, by_symbol(weights[:, 0], bars), strict=True)
+        return np.concatenate(
+            [
+                own
+                if one.venue.literal
+                else waiting_for_bars(one, own, times, table[one.symbol].to_numpy(np.float64, na_value=np.nan), False)
+                for one, own in each
+            ]
+        )
 
 
 class Weights(_Given):
@@ -137,7 +149,7 @@ class Weights(_Given):
         self._table = table
 
     def examine(self, bars: Bars) -> list[Note]:
-        self._weights = weights_by_symbol(bars, _within(self._table, bars), trading=self.trading)
+        self._weights = weights_by_symbol(bars, _within(self._table, bars), self.trading)
         self.identify_by(_rounded(np.concatenate(self._weights)))
         self.caveat = Weights.caveat + _left_open(self._weights, bars)
         leaks = leaks_in(np.concatenate(self._weights)[:, None], bars, ("weights",))

@@ -8,6 +8,7 @@ from foxrl.data.bars import Floats
 from foxrl.errors import FoxrlError
 
 _LEAST_RUN = 4  # closes below zero in a row. Oil had one, in 2020
+_LEAST_PRICES = 10  # that show a usual step
 
 
 def check_not_returns(place: str, columns: Sequence[Floats]) -> None:
@@ -21,13 +22,14 @@ def check_not_returns(place: str, columns: Sequence[Floats]) -> None:
         )
 
 
-def check_not_back_adjusted(place: str, closes: Floats) -> None:
-    """Refuse closes that stay below zero. The first such close is at `place`."""
-    below = closes < 0
-    if not below.all() and np.convolve(below, np.ones(_LEAST_RUN), "full").max() < _LEAST_RUN:
-        return
-    raise FoxrlError(
-        f"{place}: the close is {closes[below][0]:.10g}, but prices must be above zero, and {below.sum():,} are not. "
-        "If this is a back-adjusted future, its moves are not returns even where it is above zero. Add a column of the "
-        "closes that were traded, as in data.columns={unadjusted_close:NAME}, or give prices adjusted by ratio."
-    )
+def check_not_back_adjusted(place: str, prices: Floats) -> None:
+    """Refuse prices that stay below zero, or that come to it by their usual steps. The first such is at `place`."""
+    below = prices < 0
+    stays = below.all() or np.convolve(below, np.ones(_LEAST_RUN)).max() == _LEAST_RUN
+    beside = np.convolve(below, np.ones(3))[1:-1].astype(bool) & (prices > 0)
+    if stays or (len(prices) > _LEAST_PRICES and (prices[beside] < 3 * np.median(np.abs(np.diff(prices)))).any()):
+        raise FoxrlError(
+            f"{place}: a price is {prices[below][0]:.10g}, but prices must be above zero. If this is a back-adjusted "
+            "future, its moves are not returns even where it is above zero. Add a column of the closes that were "
+            "traded, as in data.columns={unadjusted_close:NAME}, or give prices that are adjusted by ratio."
+        )

@@ -23,9 +23,10 @@ from foxrl.data.reading.table import Table, as_text, distinct, is_text, rows_by_
 from foxrl.data.reading.times import Offsets, Times, own_clock, parse_times
 from foxrl.data.reading.vocabulary import key
 from foxrl.data.reading.zones import NO_TIME, day_starts_to_utc, to_wall_clock, zone_of_offsets
-from foxrl.errors import PeriodError
+from foxrl.errors import FoxrlError, PeriodError
 
 _FIXED_POINT_SCALE = 1e9
+_PAYMENTS = ("dividend", "split", "funding", "multiplier")  # which an unreadable cell must not lose
 
 # Vendors' rounding and settlement prices put a close a little outside the range. Beyond this, something is misread.
 _MOST_OUTSIDE = 0.1
@@ -185,7 +186,7 @@ def _decimal(table: Table, layout: Layout, findings: Findings, notes: Notes) -> 
 
 
 def _read_hints(screen: RowFilter, group: Group, decimal: str) -> dict[str, Floats]:
-    """The values of the group's hint columns. One that is unreadable is merely absent."""
+    """The values of the group's hint columns. One of text means something else, and is as if it were empty."""
     hints = {}
     for hint, index in group.hints.items():
         column = screen.table.columns[index]
@@ -193,7 +194,14 @@ def _read_hints(screen: RowFilter, group: Group, decimal: str) -> dict[str, Floa
             names, codes = distinct(as_text(column))
             hints[hint] = np.array([*map(contract_number, names), np.nan])[codes]
         else:
-            hints[hint] = read_stated(column, hint, decimal)
+            numbers = read_stated(column, hint, decimal)
+            hints[hint], faulty = numbers.values, numbers.unreadable & screen.kept
+            if hint in _PAYMENTS and faulty.any() and faulty.sum() <= np.isfinite(numbers.values).sum():
+                row = int(faulty.argmax())
+                raise FoxrlError(
+                    f"{screen.where(row)}: {quoted(screen.table.cell(index, row))} in {screen.table.name(index)} is "
+                    f"not a number. Correct it, or ignore the column with data.columns={{{hint}:false}}."
+                )
     return hints
 
 
@@ -242,7 +250,7 @@ def _read_values(
     if not settings.literal:
         undo_back_adjustment(values, hints, screen.kept, codes)
         screen.drop(np.isnan(values["close"]), "Rows dropped because they have no unadjusted close")
-        _check_are_prices(values["close"], screen, codes)
+        _check_are_prices(values["close"], values.get("low", values["close"]), screen, codes)
     _check_prices(values, hints, screen)
     if "adj_close" in values:
         adjusted = values["adj_close"]
@@ -256,7 +264,9 @@ def _read_values(
     features = np.empty((len(table), len(group.features)))
     for position, index in enumerate(group.features):
         features[:, position] = numbers_in(index, False, "data.features= takes only columns of numbers.")
-        if any(text.endswith("%") for text in sample_texts(table.columns[index])):
+        if index == group.hints.get("funding") and "funding" in settings.columns:
+            features[:, position] = np.nan_to_num(hints["funding"])
+        elif any(text.endswith("%") for text in sample_texts(table.columns[index])):
             screen.notes.say(f"The feature {table.name(index)} is in percent: 1.5% was read as 1.5.")
     return values, features
 
@@ -272,14 +282,15 @@ def _undo_vendor_codes(values: dict[str, Floats], screen: RowFilter, time_name: 
         values |= {role: values[role] / _FIXED_POINT_SCALE for role in PRICES if role in values}
 
 
-def _check_are_prices(close: Floats, screen: RowFilter, codes: Integers | None) -> None:
-    if not (screen.kept & (close < 0)).any():
+def _check_are_prices(close: Floats, low: Floats, screen: RowFilter, codes: Integers | None) -> None:
+    lowest = np.fmin(close, low)
+    if not (screen.kept & (lowest < 0)).any():
         return
     for _, own in rows_by_symbol(screen.kept, codes):
         rows = np.arange(len(close))[own]
-        if (below := close[rows] < 0).any():
+        if (below := lowest[rows] < 0).any():
             check_not_returns(screen.table.label, [close[rows]])
-            check_not_back_adjusted(screen.where(rows[below.argmax()]), close[rows])
+            check_not_back_adjusted(screen.where(rows[below.argmax()]), lowest[rows])
 
 
 def outside_range(top: _Price, bottom: _Price, high: _Price, low: _Price, slack: float = ROUNDING) -> Mask:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from foxrl.data.bars import FACTOR, FUNDING, MULTIPLIER, PRICES, SPREAD, Floats, Integers, Mask
 from foxrl.data.calendar import HOUR_NS, bar_length_ns, duration_text
 from foxrl.data.reading.notes import Notes
-from foxrl.data.reading.numbers import parse_numbers
+from foxrl.data.reading.numbers import Numbers, parse_numbers
 from foxrl.data.reading.table import Column, Table, as_floats, as_text, is_text, sample_texts
 from foxrl.data.reading.vocabulary import STATED_BY_ROLE, hint_of, key, role_of, split_side
 from foxrl.errors import FoxrlError
@@ -45,16 +45,16 @@ def quote_columns(table: Table, names: dict[int, str]) -> dict[str, int]:
     return {name: index for name, index in found.items() if {side + name[3:] for side in _SIDES} <= found.keys()}
 
 
-def read_stated(column: Column, hint: str, decimal: str) -> Floats:
+def read_stated(column: Column, hint: str, decimal: str) -> Numbers:
     """Read a column of numbers, in which a rate may be in percent and a split may be written 2:1."""
-    values = parse_numbers(column, decimal).values
+    numbers = parse_numbers(column, decimal)
     if hint in ("funding", "delisting") and any(text.endswith("%") for text in sample_texts(column)):
-        return values / 100
+        return Numbers(numbers.values / 100, numbers.unreadable)
     if hint == "split" and is_text(column):
         terms = pc.extract_regex(as_text(column), r"^(?P<new>\d+(?:\.\d+)?)\s*(?::|/|-?for-?)\s*(?P<old>[1-9]\d*)$")
         ratios = as_floats(pc.struct_field(terms, "new")) / as_floats(pc.struct_field(terms, "old"))
-        return np.where(np.isnan(ratios), values, ratios)
-    return values
+        return Numbers(np.where(np.isnan(ratios), numbers.values, ratios), numbers.unreadable & np.isnan(ratios))
+    return numbers
 
 
 def use_quotes(values: dict[str, Floats], hints: dict[str, Floats], are_bids: bool, notes: Notes) -> None:

@@ -97,7 +97,7 @@ _HINTS = {
     "contract": "contract contract_month contract_code delivery_month expiry expiry_date expiration expiration_date",
     "finished": "complete completed confirm confirmed is_closed is_complete is_final finished",
     "dividend": """
-        dividend dividends div div_cash div_amt dividend_amount cash_dividend cash_dividends ex_dividend dly_ord_div_amt
+        dividend dividends div_cash div_amt dividend_amount cash_dividend cash_dividends ex_dividend dly_ord_div_amt
         dividende dividendo dividendos дивиденды 分红 派息 配当 配当金
     """,
     "gains": "capital_gains",
