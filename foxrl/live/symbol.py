@@ -44,7 +44,7 @@ class RollingMarket(MarketData):
         self._table = blank_table(_ROWS, self.backend) | {"bars": self.bars}
         self._table["columns"] = self.backend.zeros((_ROWS, columns), np.float32)
         self._costs = self.backend.zeros(_ROWS, "Costs")
-        self._has_costs, self._quarter = False, np.datetime64("NaT", "m")
+        self._has_costs, self._dated = False, np.datetime64("NaT", "m")
 
     def cost_table(self, trading: TradingOptions) -> Buffer | None:
         return self._costs if self._has_costs else None
@@ -61,9 +61,11 @@ class RollingMarket(MarketData):
         self._has_costs = needs_table(self._trading, history, self.source.feature_names)
         if self._has_costs:
             self._costs.read()[first:] = cost_rows(self._trading, history, self.source.feature_names)
-        if (quarter := history.time[-1].astype("M8[15m]")) != self._quarter:  # no zone's hours begin within one
+        # A Date has nothing finer than an hour, and no market's hours or days begin within a minute.
+        step = "M8[m]" if history.venue.zone or history.venue.day_start_ns else "M8[h]"
+        if (dated := history.time[-1].astype(step)) != self._dated:
             self.panels[0].schedule.buffer(self.backend, "dates").write(dates_of(history.time[-1:], history.venue))
-            self._quarter = quarter
+            self._dated = dated
         self.state = self._compute(self._table, state.reshape(1))
 
 

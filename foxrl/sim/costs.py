@@ -29,7 +29,7 @@ def needs_table(trading: TradingOptions, series: Series, columns: Sequence[str])
     if trading.costs_vary:
         return True
     if not series.stated and kind_of(trading, series) == kind_of(trading, _UNSTATED):
-        return bool(np.any(tape(series)))
+        return isinstance(tape(series), np.ndarray)
     flat = flat_costs(trading)
     return any(np.any(values != flat[name]) for name, values in _terms(trading, series, columns).items())
 

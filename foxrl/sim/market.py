@@ -32,7 +32,7 @@ _CLOSE_OFFSET = 8 * fields_of("Bar").index("close")  # the prices come first
 def market_bytes(bars: int, spec: ObservationSpec) -> int:
     """Estimate what MarketData needs at its peak, while its features are computed."""
     inputs = sum(np.dtype(kind).itemsize for kind in FEATURE_INPUTS.values())
-    return bars * (DTYPES["Bar"].itemsize + DTYPES["Costs"].itemsize + 4 * spec.stride + inputs)
+    return bars * (DTYPES["Bar"].itemsize + 4 * spec.stride + inputs)
 
 
 def user_columns(values: Floats) -> NDArray[np.float32]:

@@ -130,7 +130,8 @@ class TradingOptions:
     @property
     def costs_vary(self) -> bool:
         """Say whether a cost differs from bar to bar. Impact does, through the volume."""
-        return bool(self.impact) or bool(self.cost_columns) or any(isinstance(x, Mapping) for x in self.terms.values())
+        varying = (name for name, value in self.terms.items() if isinstance(value, str | dict))
+        return bool(self.impact) or any(name != "kind" or isinstance(self.kind, dict) for name in varying)
 
     @property
     def is_basic(self) -> bool:

@@ -36,30 +36,40 @@ def halts(one: Series) -> Mask:
 
 def repeats(one: Series) -> Mask:
     """Find the bars that have no range, and the close of the bar before."""
-    return np.r_[False, one.close[1:] == one.close[:-1]] & (one.high == one.low) & (not one.venue.literal)
+    found = (one.high == one.low) & (not one.venue.literal)
+    found[:1] = False
+    found[1:] &= one.close[1:] == one.close[:-1]
+    return found
 
 
 def tape(one: Series) -> NDArray[np.int8] | int:
     """Give each bar's TAPE bits of costs.cuh, or 0 if no bar has any."""
     if one not in _FOUND:
         bits = 0 if one.venue.literal or len(one) < 2 else _tape(one)
-        _FOUND[one] = bits if np.any(bits) else 0
+        _FOUND[one] = bits if isinstance(bits, np.ndarray) and bits.any() else 0
     return _FOUND[one]
 
 
-def _tape(one: Series) -> NDArray[np.int8]:
+def _tape(one: Series) -> NDArray[np.int8] | int:
     ranged, has_body = one.high > one.low, one.open != one.close
     wicks = (one.high > np.maximum(one.open, one.close)) | (one.low < np.minimum(one.open, one.close))
+    if ranged.all() and _is_frequent(has_body) and _is_frequent(wicks):
+        return 0
     move = np.r_[0, one.close[1:] / one.close[:-1] - 1]
-    locked = ~ranged & (np.abs(move) >= _LEAST_LIMIT) & (one.volume > 0)
-    locked &= locked.any() and _mostly(ranged)
+    locked = ~ranged & (np.abs(move) >= _LEAST_LIMIT) & (one.volume > 0) & _mostly(ranged)
     found = {
         "LOCKED_UP": locked & (move > 0),
         "LOCKED_DOWN": locked & (move < 0),
-        "NO_OPEN": _never(has_body, ranged & (move != 0)),
-        "NO_WICKS": _never(wicks, has_body),
+        "NO_OPEN": (_recent(has_body) == 0) & (_recent(ranged & (move != 0)) >= _ENOUGH),
+        "NO_WICKS": (_recent(wicks) == 0) & (_recent(has_body) >= _ENOUGH),
     }
     return np.sum([flags * np.int8(CONSTANTS[f"TAPE_{name}"]) for name, flags in found.items()], axis=0, dtype=np.int8)
+
+
+def _is_frequent(flags: Mask) -> bool:
+    """Say, if it is quickly seen, that the latest bars always have some flag once there are enough of them."""
+    half = LOOKBACK // 2
+    return bool(flags[:_ENOUGH].any() and flags[: len(flags) // half * half].reshape(-1, half).any(axis=1).all())
 
 
 def _recent(flags: Mask) -> NDArray[np.int32]:
@@ -71,9 +81,3 @@ def _recent(flags: Mask) -> NDArray[np.int32]:
 
 def _mostly(flags: Mask) -> Mask:
     return 2 * _recent(flags) > np.minimum(np.arange(1, len(flags) + 1), LOOKBACK)
-
-
-def _never(seen: Mask, chances: Mask) -> Mask:
-    """Find where the latest bars have not shown something, though enough of them had the chance."""
-    unseen = _recent(seen) == 0
-    return unseen & (_recent(chances) >= _ENOUGH) if unseen.any() else unseen

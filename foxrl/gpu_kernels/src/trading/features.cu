@@ -31,6 +31,7 @@ struct Window {
     FOX_FN float autocorrelation(int f) const { return square[f] > 0.0f ? product[f] / square[f] : 0.0f; }
 };
 
+template <bool HAS_REPEATS>
 FOX_FN Window read_window(const FeatureJob& job, int t, int length) {
     const float keep[FILTERS] = {0.75f, 0.875f, 0.9375f, 0.96875f, 0.984375f, 0.9921875f, 0.99609375f, 1.0f};
     Window w = {};
@@ -39,9 +40,10 @@ FOX_FN Window read_window(const FeatureJob& job, int t, int length) {
     for (int i = t - length + 1; i <= t; ++i) {
         const float change = job.changes[i];
         w.volume += job.volumes[i];
-        run = job.repeats[i] ? run + 1 : 0;
-        if (run >= CARRIED) {
+        run = HAS_REPEATS && job.repeats[i] ? run + 1 : 0;
+        if (HAS_REPEATS && run >= CARRIED) {
             ++w.carried;
+            UNROLL
             for (int f = 0; f < FILTERS; ++f) w.sum[f] *= keep[f];
             continue;
         }
@@ -62,7 +64,10 @@ FOX_FN Window read_window(const FeatureJob& job, int t, int length) {
 
 FOX_FN void describe_bar(const FeatureJob& job, int t) {
     const int length = least(job.ages[t], LOOKBACK);
-    const Window w = read_window(job, t, length);
+    // Any run of CARRIED bars has one of these. Most windows have none, and take the quicker loop.
+    bool repeats = false;
+    for (int age = 0; age < length; age += CARRIED) repeats |= job.repeats[t - age];
+    const Window w = repeats ? read_window<true>(job, t, length) : read_window<false>(job, t, length);
     const float variance = 0.8f * w.variance(MEDIUM) + 0.2f * w.variance(EVEN);
     const float least_sigma = w.carried && length - w.carried < ENOUGH_PRICES ? SIGMA_PRIOR : SIGMA_FLOOR;
     const float sigma = variance > 0.0f ? most(sqrtf(variance), least_sigma) : SIGMA_PRIOR;
