@@ -13,7 +13,7 @@ import pandas as pd
 
 from foxrl.data.bars import PRICES, Bars, Floats, Series
 from foxrl.data.load import load_bars
-from foxrl.data.reading.rows import ROUNDING, outside_range
+from foxrl.data.reading.prices import ROUNDING, outside_range
 from foxrl.data.reading.stated import STATED_LIMITS, kind_shown
 from foxrl.data.reading.vocabulary import STATED_BY_ROLE, hint_of, key, meaning
 from foxrl.errors import FoxrlError

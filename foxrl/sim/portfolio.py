@@ -41,7 +41,8 @@ def share_of(values: Floats, equity: Floats) -> Floats:
 
 def portfolio_run(market: MarketData, panel: Panel, trading: TradingOptions, **fields: Any) -> Record:
     times = {"panel": panel.record(market.backend), "days": panel.schedule.buffer(market.backend, "days")}
-    return record("PortfolioRun", **simulation(market, trading), **times, **fields)
+    wicks_ruin = not market.source.series[0].venue.literal
+    return record("PortfolioRun", wicks_ruin=wicks_ruin, **simulation(market, trading), **times, **fields)
 
 
 class SharedAccount:

@@ -45,11 +45,6 @@ def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
     return finite_or_none(mean / std * math.sqrt(bars_per_year))
 
 
-def score(equity: ArrayLike) -> float:
-    """Give the per-bar Sharpe ratio; 0 for an account that never moved."""
-    return sharpe(bar_returns(equity)) or 0.0
-
-
 def t_statistic(returns: NDArray[np.float64]) -> float:
     """Give the one-sample t-statistic: how many standard errors the mean return is above 0."""
     return (sharpe(returns) or 0.0) * math.sqrt(len(returns))

@@ -63,6 +63,7 @@ def test_a_lag_gives_each_symbol_its_own_earlier_value():
     assert [one.features[:, 1].tolist() for one in bars.series] == [[0, 1, 2, 4, 4, 5], [100, 101, 102, 104, 104, 105]]
     again = foxrl.load_bars(bars, features=["eps"], lag={"eps": "2d"})
     assert again.series[0].features[:, 0].tolist() == [0, 1, 2, 4, 4, 5]
+    assert foxrl.load_bars(frame, features=["eps"], lag={"eps": "0d"}).series[0].features[:, 0].tolist() == [*range(8)]
     refusals = {"one of data.features": {"esp": "2d"}, "is not a bar length": {"eps": 2}, "no value is": {"eps": "1mo"}}
     for words, lag in (refusals | {"must map": "2d"}).items():
         with pytest.raises(FoxrlError, match=words):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from foxrl.data.load import load_bars
-from foxrl.data.reading.rows import outside_range
+from foxrl.data.reading.prices import outside_range
 from tests.reader.samples import CLEAN, ROWS, assert_refused, daily, walk
 
 FRAME = daily()

@@ -141,6 +141,10 @@ def test_a_wick_ruins_a_portfolio_unless_another_symbol_may_have_hedged_it(weigh
     result = foxrl.backtest_portfolio(frame, pd.DataFrame(weights, frame["time"][:1]), **FREE)
     assert result.equity[-1] == pytest.approx(0 if is_ruined else 1000, abs=1e-6)
     assert (result.fills["at"] == "ruin").sum() == is_ruined
+    literal = foxrl.backtest_portfolio(
+        foxrl.load_bars(frame, literal=True), pd.DataFrame(weights, frame["time"][:1]), **FREE
+    )
+    assert literal.equity[-1] == 1000
 
 
 def test_a_carried_price_keeps_its_risk():

@@ -5,7 +5,9 @@ adjusting   prices rescaled for splits, dividends and rolls
 ticks       rows that share a time, merged
 symbols     which pieces or stacked tables are of one symbol, and its name
 rows        a table's cells parsed and checked, as a piece for each symbol
+prices      prices and volumes checked and repaired
 screen      which rows are kept, dropped or refused
+parts       columns that are joined into one
 columns     which column is which
 stated      columns of quotes, funding, multipliers and traded closes
 not_prices  returns and back-adjusted prices, refused

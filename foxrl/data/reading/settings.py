@@ -187,7 +187,10 @@ def _lags(value: Any) -> dict[str, int]:
     if not isinstance(value, Mapping | None):
         raise FoxrlError(f"data.lag={value} must map columns to their delays, as in data.lag={{eps:45d}}.")
     given = {str(name): str(lag) for name, lag in (value or {}).items()}
-    return {name: _frequency(lag, f"data.lag={{{name}:{{}}}}").length_ns for name, lag in given.items()}
+    return {
+        name: 0 if re.fullmatch(r"0[a-z]*", lag) else _frequency(lag, f"data.lag={{{name}:{{}}}}").length_ns
+        for name, lag in given.items()
+    }
 
 
 def _frequency(text: str, setting: str) -> Frequency:

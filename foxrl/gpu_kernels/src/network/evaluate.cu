@@ -58,7 +58,9 @@ struct Lane {
             return;
         }
         run_bar(e.rules, at(bar), at(bar + 1), orders, account, nobody);
-        const double change = before > 0.0 ? account.equity / before - 1.0 : 0.0;
+        const double riskless = interest_on(at(bar + 1).costs, 1.0, at(bar + 1).bar.elapsed_days);
+        const double excess = before > 0.0 ? account.equity / before - 1.0 - riskless : 0.0;
+        const double change = riskless != 0.0 && fabs(excess) < ROUNDING ? 0.0 : excess;  // of an account in cash
         sums.count += 1.0, sums.sum += change, sums.square += change * change;
         sums.longs += account.units > 0.0, sums.shorts += account.units < 0.0, sums.orders += action != 0;
     }

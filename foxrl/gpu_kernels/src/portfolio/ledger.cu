@@ -216,7 +216,7 @@ struct SharedAccount {
             sum[0] += one.position.wick, sum[1] += one.gain_at(one.bar().open), sum[2] += one.must_close();
         });
         add_up();
-        if (snapshot.equity > 0.0 && snapshot.equity + sums[0] <= 0.0) follow_wicks(time, sums[1]);
+        if (run.wicks_ruin && snapshot.equity > 0.0 && snapshot.equity + sums[0] <= 0.0) follow_wicks(time, sums[1]);
         if (sums[2] == 0.0 || snapshot.equity <= 0.0) return;
         each_bar(time, [](const PositionAtBar& one, int) {
             if (one.must_close()) one.close(EXIT_ORDER, one.fill_out(true)), one.mark();

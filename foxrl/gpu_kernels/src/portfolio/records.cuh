@@ -57,6 +57,7 @@ struct PortfolioRun {
     const Reported* reported;
     i32 reports;
     i32 first_time, first_half, stop_half;
+    i32 wicks_ruin;
     i32 finishes;  // list the trades that are still open at the end
 };
 
