@@ -86,9 +86,9 @@ def as_text(found: Mapping[str, Any]) -> str:
     runs, keys, shared = found["runs"], found["differing"], found["shared"]
     fits = len(keys) <= _MOST_SETTING_COLUMNS
     left = {"run": [run["name"] for run in runs]}
-    for name in ("command", "bars"):
+    for name, heading in (("command", "command"), ("bars", "data set")):
         if len({run[name] for run in runs}) > 1:
-            left[name] = [str(run[name]) for run in runs]
+            left[heading] = [str(run[name]) for run in runs]
     settings = {
         "policy of" if key == "run" else key.removesuffix(".name"): [_shown(run["settings"], key) for run in runs]
         for key in keys

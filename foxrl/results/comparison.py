@@ -151,7 +151,7 @@ def _other_bars(entries: Sequence[Entry]) -> Iterator[str]:
     if len(kinds) > 1:
         first, *others = kinds.values()
         alike = all(share_prices(first, other) for other in others)
-        yield "The runs are not on the same bars (see the column `bars`)" + (
+        yield "The runs are not on the same bars (see the column `data set`)" + (
             ". They share prices, and differ in their period, symbols or columns."
             if alike
             else ", so a difference between them may be the markets' and not the settings'."
@@ -181,7 +181,7 @@ def _ranking(ranked: Sequence[tuple[dict[str, Any], Entry]], failures: int) -> d
         equity = entry.equity.loc[times].to_numpy()
         if entry.timing is None:
             run["shared"] = performance(equity, pace)
-            untested.append(run["name"])
+            untested.append(run)
             continue
         summed, cash = entry.timing.loc[times].to_numpy(np.float64).T
         run["shared"], run["beats_luck"], returns = performance(equity, pace, cash), False, np.diff(summed)
@@ -189,10 +189,14 @@ def _ranking(ranked: Sequence[tuple[dict[str, Any], Entry]], failures: int) -> d
             run["timing_z"] = float(returns.sum() / timing_scale(returns, bar_returns(equity)) / len(returns) ** 0.5)
             timed.append(_Timed(run, returns, equity[-1] / equity[0] > cash[-1] / cash[0]))
     found: dict[str, Any] = _tested(timed, failures) if timed else {"best_beats_luck": False, "conclusion": _NO_TIMING}
-    if untested:
-        found["conclusion"] += (
-            f" Not tested, since they have no {TIMING}, which resume=DIR writes: {', '.join(untested)}."
-        )
+    if not timed and (traded := [run for run in untested if run["shared"]["sharpe"] is not None]):
+        best = max(traded, key=lambda run: run["shared"]["sharpe"])["name"]
+        found |= {
+            "best": best,
+            "conclusion": f"The highest Sharpe ratio, which may be luck or drift, is that of {best}.",
+        }
+    if names := ", ".join(run["name"] for run in untested):
+        found["conclusion"] += f" Not tested, since they have no {TIMING}, which resume=DIR writes: {names}."
     shared = {"start": iso_time(times[0], zoned), "end": iso_time(times[-1], zoned), "times": len(times)}
     return found | {"shared": shared}
 

@@ -28,7 +28,7 @@ CAUSES = {
     "stale": "stale prices",
     "bounce": "the bid-ask spread",
     "delisting": "the missing losses of delistings",
-    "implausible": "a fault in the data or the costs",
+    "implausible": "faulty data",
     "tries": "the number of tries",
 }
 # From the kind of a note on the bars to the code of the doubt that it raises.
@@ -45,6 +45,8 @@ _STUDY_A_PROFIT = "One split proves little, above all after several tries: run `
 _STUDY_ONE_SIDE = "Try `foxrl study`, which tests several periods against null markets that keep the drift."
 # The diagnoses of a run that says nothing about the market.
 _SAYING_NOTHING = ("diverged", "too_little_cash")
+# These, and each diagnosis of a fault, give their own reason first.
+_SELF_EXPLAINING = ("one_side", "costs_exceed_edge")
 
 
 class Verdict(NamedTuple):
@@ -95,6 +97,8 @@ def judge(
         )
     elif not is_profitable(test, errors) or (ranking and not ranking.significant):
         found = explain(_no_edge(test, ranking) if ranking else _no_profit(test))
+        if found.sentences and (found.tone == "bad" or found.code in _SELF_EXPLAINING):
+            why, facts, found = found.sentences[0], [why, *facts], found._replace(sentences=found.sentences[1:])
         # Then it is not the bars that failed to show an edge.
         if found.code not in _SAYING_NOTHING and not (ranking and ranking.has_too_few and is_profitable(test)):
             facts.append(_what_could_show(detectable_sharpe(test, errors)))
@@ -208,12 +212,9 @@ def _why(test: SplitResult, ranking: Ranking | None, errors: float, why_flat: st
     """Say in one sentence how the result stands against what it needs."""
     if not test.agent.metrics["trades"]:
         return f"The policy made no trade on the {test.name} bars{why_flat}."
-    has_ideal_stops = test.simulator.without_ideal_stops(test.trading) is not test.trading
-    aside = " and the interest on cash" * bool(test.agent.idle)
-    aside += " and with any stop filled at the close" if has_ideal_stops else ""
     said = (
-        f"It made {percent(test.agent.metrics['total_return'])} after costs, which apart from the market's drift"
-        f"{aside} is {test.timing.z:z.2f} standard errors from zero, where {errors:g} are needed"
+        f"It made {percent(test.agent.metrics['total_return'])} after costs, which is {test.timing.z:z.2f} standard "
+        f"errors beyond the market's drift{' and cash' * bool(test.agent.idle)} ({errors:g} are needed)"
     )
     if ranking and len(ranking.nulls):
         said += f", and {ranking.matched} of {counted(len(ranking.nulls), 'null market')} did as well"
@@ -221,9 +222,9 @@ def _why(test: SplitResult, ranking: Ranking | None, errors: float, why_flat: st
 
 
 def _describe(result: SplitResult) -> list[str]:
-    metrics, held = result.agent.metrics, percent(result.baselines["buy_and_hold"].metrics["total_return"])
+    metrics = result.agent.metrics
     if not metrics["trades"]:
-        return [f"Buy-and-hold made {held}."]
+        return []
     interval = " (95% interval {:.2f} to {:.2f})".format(*result.sharpe_interval) if result.sharpe_interval else ""
     agent, is_one = result.agent, len(result.agent.each) == 1 or result.simulator.shared
     fates = {"ruined": agent.ruined, "closed by env.max_drawdown": agent.closed_out - agent.ruined}
@@ -234,6 +235,7 @@ def _describe(result: SplitResult) -> list[str]:
     ]
     said = (
         f"On the {result.name} bars the policy made {counted(metrics['trades'], 'trade')}, with a Sharpe ratio of "
-        f"{decimal(metrics['sharpe'])}{interval}; buy-and-hold made {held}."
+        f"{decimal(metrics['sharpe'])}{interval}."
     )
-    return [said, *closed]
+    has_ideal_stops = result.simulator.without_ideal_stops(result.trading) is not result.trading
+    return [said, *closed, *["For the standard errors, any stop is filled at the close."] * has_ideal_stops]

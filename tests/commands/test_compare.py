@@ -156,10 +156,10 @@ def test_a_run_that_was_ruined_or_cut_off_is_not_ranked():
 def test_a_run_with_no_stored_timing_is_shown_and_is_tested_once_it_is_resumed(copied):
     (copied.path / "timing.csv").unlink()
     found = compared("copy")
-    assert (found["best"], found["runs"][0]["shared"] is not None) == (None, True)
+    assert (found["best"], found["p_value"], found["runs"][0]["beats_luck"]) == ("copy", None, None)
     assert "resume=DIR" in found["conclusion"]
     assert command("train", "resume=copy").status == 0
-    assert compared("copy")["best"] == "copy"
+    assert compared("copy")["p_value"] is not None
 
 
 def test_sharpe_ratios_are_in_excess_of_cash_wherever_they_are_shown():
