@@ -64,8 +64,10 @@ def smoothness(series: Series) -> float:
     if len(moves) < _LEAST_BARS:
         return 0.0
     found, least = _correlation(moves[:-1], moves[1:]), max(_SMOOTH_CORRELATION, _CLEAR / np.sqrt(len(moves)))
+    if found < least:
+        return 0.0
     has_true_opens = repeating_opens(series).mean() < 0.5 and _correlation(moves[:-1], gaps[1:]) < least / 2
-    return 0.0 if found < least or has_true_opens else found
+    return 0.0 if has_true_opens else found
 
 
 def repeating_opens(series: Series) -> Mask:
