@@ -134,8 +134,10 @@ class StoredPolicy:
         known = self._lead_ins_by_symbol.get(series.symbol)
         trained = (known or self.lead_ins[0]).venue
         zone = trained.zone and (series.venue.zone or trained.zone)
-        venue = series.venue._replace(zone=zone, day_start_ns=trained.day_start_ns, literal=trained.literal)
-        if trained.literal:
+        venue = series.venue._replace(
+            zone=zone, day_start_ns=trained.day_start_ns, literal=trained.literal or series.venue.literal
+        )
+        if venue.literal:
             return replace(series, stated={}, venue=venue._replace(kind=None))
         series = series if venue == series.venue else replace(series, venue=venue)
         return with_lasting(series, history or known or series)

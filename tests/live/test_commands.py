@@ -128,12 +128,23 @@ def test_predict_names_the_action_and_the_position_that_it_assumed(plain, tmp_pa
         (lambda bars: bars.assign(time=bars["time"].dt.tz_localize(None)), "taken as UTC"),
         (lambda bars: bars.drop(index=range(500, 520)), "has a hole: a gap of 105min"),
         (lambda bars: pd.concat([bars, bars.iloc[:-1].assign(symbol="OLD")]), "decisions are old: OLD"),
-        (lambda bars: bars.assign(adj_close=bars["close"] / 4), "multiply prices and divide units by 4."),
     ],
 )
 def test_predict_warns_of_bars_unlike_the_training_bars(plain, tmp_path, capsys, change, warning):
     (found,) = warned(capsys, plain, saved(change(plain.bars(start=0, stop=600)), tmp_path / "x.csv"))
     assert warning in found
+
+
+def test_predict_gives_the_traded_units_and_prices_or_warns_that_it_does_not(plain, tmp_path, capsys):
+    bars = plain.bars(start=0, stop=600)
+    quoted, file = saved(bars, tmp_path / "x.csv"), saved(bars.assign(adj_close=bars["close"] / 4), tmp_path / "y.csv")
+    expected, found = (predicted(capsys, plain, one) for one in (quoted, file))
+    assert expected["units"] or expected["order_units"]
+    for name in ("units", "order_units", "estimated_fill", "stop_price"):
+        assert found[name] == pytest.approx(expected[name])
+    assert warned(capsys, plain, file) == []
+    (warning,) = warned(capsys, plain, file, "data.literal=true")
+    assert "multiply prices and divide units by 4." in warning
 
 
 def test_predict_says_how_much_history_it_needs(plain, tmp_path, capsys):
