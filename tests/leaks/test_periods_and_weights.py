@@ -67,7 +67,7 @@ def test_only_figures_that_step_as_a_quarter_ends_are_named(step, count):
 
 
 @pytest.mark.parametrize(
-    ("lag", "doubts"), [(None, ["lookahead"]), ({"quarterly": "45d"}, []), ({"quarterly": "1d"}, [])]
+    ("lag", "doubts"), [(None, ["lookahead"]), ({"quarterly": "45d"}, []), ({"quarterly": "0d"}, [])]
 )
 def test_such_a_figure_is_doubted_until_its_lag_is_given(lag, doubts, tmp_path):
     settings = {"run_dir": tmp_path / "run", "data.features": ["quarterly"], "data.lag": lag, "study.nulls": 0}

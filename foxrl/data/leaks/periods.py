@@ -21,7 +21,7 @@ def period_end_notes(bars: Bars, exempt: Collection[str]) -> list[Note]:
         if found and np.mean(found) >= 0.5:
             text = (
                 f"The feature {name!r} changes only as a quarter or a year ends, but such figures are published weeks "
-                f"later. Say when it was known, as in data.lag={{{name}:45d}}, or with 1d if it was known at once."
+                f"later. Say when it was known, as in data.lag={{{name}:45d}}, or with 0d if it was known at once."
             )
             notes.append(Note(text, "lookahead"))
     return notes
