@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: train test lint clean
 
 train: .venv/.train
-	$(BIN)/foxrl train $(ARGS)
+	$(BIN)/foxrl train $(if $(filter data=% data.path=% experiment=% resume=%,$(ARGS)),,data=demo) $(ARGS)
 
 test: .venv/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)

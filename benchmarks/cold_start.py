@@ -10,7 +10,7 @@ import time
 import psutil
 
 from benchmarks.trials import Launch, Trial, informed_sharpe
-from foxrl.agents.dqn.strategy import TrainingRun
+from foxrl.agents.dqn.waves import Waves
 from foxrl.agents.run_stats import RunStats
 from foxrl.agents.strategy import Monitor
 from foxrl.config.schema import Config
@@ -28,7 +28,7 @@ class UntilGoal(Monitor):
         self._launch, self._market, self._config = launch, market, config
         self.share, self.epochs = 0.0, 0
 
-    def follow(self, training: TrainingRun) -> None:
+    def follow(self, training: Waves) -> None:
         self.ready = time.time()
         informed = informed_sharpe(self._market, self._config)
         while self.share < GOAL and training.advance():

@@ -1,49 +1,35 @@
-"""How much of a known edge the default agent finds, and what each reward setting adds to the network alone.
+"""How much of a known edge the default agent finds, and what each setting of the reward does to that.
 
 python -m benchmarks.learning suite [--seeds 5]
-python -m benchmarks.learning rewards [--seeds 5] [--series FOLDER]
+python -m benchmarks.learning rewards [--seeds 24]
 """
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.trials import Launch, Trial, held_return, informed_sharpe, print_table
+from benchmarks.trials import Launch, Trial, informed_sharpe, print_table
 from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
 from foxrl.data.bars import Bars
-from foxrl.data.load import load_bars
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.devices import DEVICES, choose_backend
 
 WITH_EDGE = ("reversal", "trend", "column", "time_of_day", "regime")
 WITHOUT_EDGE = ("small_edge", "noise", "rough_noise")
-# Beside a forecast, shaping reaches the policy only as far as the network is trusted, which would hide what it does.
-# These are the settings of the tables in docs/rewards.md.
-NETWORK_ALONE = (
-    "agent.forecast=false",
-    "agent.learning_rate=0.001",
-    "agent.input_penalty=2.5",
-    "agent.target_rate=0.007",
-    "agent.aux_weight=1",
-    "train.patience=10",
-)
+WEAK = ("weak_reversal", "weak_trend", "weak_column", "weak_calendar", "weak_volume")
 REWARDS = (
     "reward=shaped",
     "reward=pnl",
     "reward=reference",
-    "reward.drawdown=0",
-    "reward.drawdown=0.05",
-    "reward.drawdown=0.2",
+    "reward.risk=0.01",
+    "reward.risk=0.05",
+    "reward.drawdown=0.1",
     "reward.popart=0",
     "reward.popart=0.1",
-    "reward.shaping_scale=0",
-    "reward.shaping_scale=1",
-    "reward.opp_cost=0",
     "reward.opp_cost=10",
 )
 
@@ -85,37 +71,23 @@ def suite(seeds: int, backend: Backend) -> None:
     print_table(rows)
 
 
-def rewards(seeds: int, series: Path | None, backend: Backend) -> None:
-    configs = [configure([*NETWORK_ALONE, override]) for override in REWARDS]
-    labels = [f"`{override}`" for override in REWARDS]
-    columns = {}
-    for name, strength in (*((name, 1.0) for name in WITH_EDGE), ("trend", 0.7)):
-        found = on_synthetic(name, seeds, configs, backend, strength)
-        columns[name if strength == 1 else f"{name} × {strength}"] = [
-            f"{share:.0%}" for share in np.median(found["sharpe"] / found["informed"], axis=1)
-        ]
-    columns["noise: bars with an order"] = [
-        f"{rate:.2%}" for rate in on_synthetic("noise", seeds, configs, backend)["order_rate"].mean(axis=1)
-    ]
-    print_table([["Median share of the informed Sharpe", *columns], *zip(labels, *columns.values(), strict=True)])
-    if series is None:
-        return
-    columns = {}
-    for file in sorted(series.iterdir()):
-        bars = load_bars(file)
-        found = train_each([bars] * seeds, configs, backend)
-        pairs = zip(found["total_return"].mean(axis=1), np.count_nonzero(found["order_rate"], axis=1), strict=True)
-        columns[file.name.partition(".")[0]] = [f"{earned:+.1%} ({count})" for earned, count in pairs]
-        columns[file.name.partition(".")[0]].append(f"{held_return(bars, configs[0]):+.1%}")
-    labels.append("Buy-and-hold")
-    print_table([["Mean test return (seeds that trade)", *columns], *zip(labels, *columns.values(), strict=True)])
+def rewards(seeds: int, backend: Backend) -> None:
+    """Each market has 15,120 daily bars, of which the last 9,072 are the test."""
+    configs = [configure(["data.split=[0.3,0.1,0.6]", override]) for override in REWARDS]
+    markets = [[make_market(name, 15_120, seed).bars for seed in range(seeds)] for name in WEAK]
+    sharpes = np.stack([train_each(own, configs, backend)["sharpe"] for own in markets], axis=1)
+    rows = [["Setting", *(f"`{name}`" for name in WEAK), "Less the default's"]]
+    for override, own in zip(REWARDS, sharpes, strict=True):
+        gaps = (own - sharpes[0]).ravel()
+        less = f"{gaps.mean():+.3f} ± {gaps.std() / np.sqrt(len(gaps)):.3f}"
+        rows.append([f"`{override}`", *(f"{mean:.2f}" for mean in own.mean(axis=1)), less])
+    print_table(rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=["suite", "rewards"])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--series", type=Path, help="a folder of real files")
     parser.add_argument("--device", choices=DEVICES, default="auto")
     arguments = parser.parse_args()
     backend = choose_backend(arguments.device)[0]
@@ -123,7 +95,7 @@ def main() -> None:
     if arguments.table == "suite":
         suite(arguments.seeds, backend)
     else:
-        rewards(arguments.seeds, arguments.series, backend)
+        rewards(arguments.seeds, backend)
 
 
 if __name__ == "__main__":

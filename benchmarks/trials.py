@@ -19,7 +19,7 @@ from foxrl.results.baselines import InformedRule
 from foxrl.results.ranking import REAL
 from foxrl.results.split import SplitResult
 from foxrl.sim.market import MarketData
-from foxrl.sim.simulator import SEPARATE, SHARED, Orders, buy_and_hold
+from foxrl.sim.simulator import SEPARATE, SHARED, Orders
 from foxrl.stats.metrics import t_statistic
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.design import Design
@@ -90,12 +90,6 @@ def informed_sharpe(market: SyntheticMarket, config: Config) -> float:
     splits = split_by_time(market.bars.series, config.data.split)
     accounts = InformedRule(MarketData(market.bars), market, splits.train, config.env).trade(splits.test)
     return accounts.metrics["sharpe"] or 0.0
-
-
-def held_return(bars: Bars, config: Config) -> float:
-    """Give the return of buy-and-hold on the test bars."""
-    test = split_by_time(bars.series, config.data.split).test
-    return buy_and_hold(MarketData(bars), test, config.env).metrics["total_return"]
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -17,7 +17,8 @@ from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
-from foxrl.sim.options import REWARDS, TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import REWARDS
 
 BARS = 2**20
 # Multiply-adds of one pass through 32-128-128-16, twice over. Training makes three forward passes and a backward one,

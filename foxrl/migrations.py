@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import unstructured_to_structured
+from numpy.lib.recfunctions import append_fields, unstructured_to_structured
 from numpy.typing import NDArray
 
 from foxrl.files import from_bytes, to_fields
@@ -38,6 +38,9 @@ def config(content: Content, warn: Callable[[str], None]) -> Content:
     if (version := upgraded.pop("format_version", 2)) < 4:
         upgraded["data"] = upgraded.get("data", {}) | {"literal": True}
         upgraded["env"] = _TRADING_3 | upgraded.get("env", {})
+        upgraded["reward"], agent = upgraded.get("reward", {}) | {"risk": 0.0}, upgraded.get("agent", {})
+        follows = agent.get("trust") is None and upgraded["reward"].get("custom")
+        upgraded["agent"] = agent | {"trader": False} | ({"trust": 1.0} if follows else {})
     if version >= 3:
         return upgraded
     if "portfolio" not in content:  # format 1
@@ -60,7 +63,12 @@ def policy(content: Content) -> Content:
     if (version := content["format_version"]) >= 4:
         return content
     content = content if version == 3 else _policy_3(content)
-    return dict(_with_literal_bars(content), trading=_TRADING_3 | content["trading"])
+    return dict(_with_literal_bars(_policy_4(content)), trading=_TRADING_3 | content["trading"])
+
+
+def _policy_4(content: Content) -> Content:
+    """No reward reached the weights of a shared account."""
+    return content | {"weight_reward": None}
 
 
 def _with_literal_bars(content: Any) -> Any:
@@ -104,8 +112,18 @@ def _policy_3(content: Content) -> Content:
 
 
 def checkpoint(content: Content) -> Content:
-    if content["format_version"] >= 3:
+    if (version := content["format_version"]) >= 4:
         return content
+    content = content if version == 3 else _checkpoint_3(content)
+    old, settings = content["progress"], dict(content["settings"])
+    further = [old["best_score"], old["epochs"] - old["best_epoch"]]
+    progress = append_fields(old, ["lead_score", "idle_epochs"], further, usemask=False)
+    if settings.get("reward.custom") and settings.get("agent.trust") is None:
+        settings["agent.trust"] = 1.0
+    return content | {"progress": progress, "steering": np.zeros(len(old), [("weight", "f4")]), "settings": settings}
+
+
+def _checkpoint_3(content: Content) -> Content:
     old = _with_structs(content)
     finished = {name.removeprefix("finished."): array for name, array in old.items() if name.startswith("finished.")}
     for agents in filter(None, (old, finished)):
@@ -126,7 +144,8 @@ def shard(content: Content) -> Content:
     if (version := content["format_version"]) >= 4:
         return content
     content = _with_literal_bars(content if version == 3 else _shard_3(content))
-    return content | {"retired": {"study.statistic": "timing_3"} | content.get("retired", {})}
+    details = [one | {"policy": one["policy"] and _policy_4(one["policy"])} for one in content["details"]]
+    return content | {"details": details, "retired": {"study.statistic": "timing_3"} | content.get("retired", {})}
 
 
 def _shard_3(content: Content) -> Content:

@@ -17,8 +17,8 @@ from foxrl.config.schema import Config
 from foxrl.config.strategies import POLICIES, STRATEGIES
 from foxrl.data.synthetic import RECIPES, make_market
 from foxrl.data.weak_markets import WEAK_RECIPES
-from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES
-from foxrl.sim.options import REWARDS
+from foxrl.gpu_kernels.expression import EMA_VARIABLES, FUNCTIONS, VARIABLES
+from foxrl.sim.rewards import REWARDS
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
@@ -55,14 +55,10 @@ def test_every_config_key_is_listed_with_its_default():
 def test_the_rewards_page_has_the_weights_and_the_names():
     text = text_of("docs/rewards.md")
     for name, reward in REWARDS.items():
-        row = re.search(rf"^\| `{name}`[^|]*\|(.*)\|$", text, flags=re.MULTILINE)[1]
-        assert [float(cell) for cell in row.split("|")] == [
-            reward.opp_cost,
-            reward.popart,
-            reward.shaping_scale,
-            reward.drawdown,
-        ]
-    assert not [name for name in (*VARIABLES, *FUNCTIONS) if f"`{name}" not in text]
+        risk, *row = re.search(rf"^\| `{name}`[^|]*\|(.*)\|$", text, flags=re.MULTILINE)[1].split("|")
+        assert (None if "forecast" in risk else float(risk)) == reward.risk
+        assert [*map(float, row)] == [reward.opp_cost, reward.popart, reward.shaping_scale]
+    assert not [name for name in (*VARIABLES, *EMA_VARIABLES, *FUNCTIONS) if f"`{name}" not in text]
 
 
 def test_each_synthetic_market_has_a_config_group_and_a_row():

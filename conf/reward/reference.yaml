@@ -1,6 +1,6 @@
-# Every shaping term at full weight.
+# The shaping at a trade's exit, at full weight.
 name: reference
+risk: 0.0
 opp_cost: 1.0
 popart: 1.0
 shaping_scale: 1.0
-drawdown: 1.0

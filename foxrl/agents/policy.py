@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -89,6 +89,9 @@ class Policy(ABC):
             decided = policy.decide(batch.market, segment.window, batch.trading, AccountState(segment.follows))
             batch.write([segment], np.concatenate(decided.orders))
 
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def save(self) -> Content | None:
         """Give all that `load` needs, or None if it cannot decide on other bars."""
         return None
@@ -141,6 +144,10 @@ class Policy(ABC):
     def facts(self) -> dict[str, Any]:
         """Describe it for summary.json."""
         return {"members": 1, "abstains": self.abstains, "expected_sharpe": np.nan, "trust": np.nan}
+
+    def details(self) -> dict[str, Any]:
+        """Give the further keys of summary.json's `policy`, which a study's folds leave out."""
+        return {}
 
     def inputs_used(self, columns: Sequence[str]) -> list[dict[str, Any]]:
         """List the inputs that it uses, as summary.json has them."""

@@ -134,9 +134,9 @@ class Strategy(ABC):
         free = min(_MEMORY_SHARE * backend.free_bytes(), np.inf if memory_gb is None else memory_gb * 1e9)
         footprint, for_bars = self.footprint(backend, columns), self.market_bytes(bars, columns)
         if (least := for_bars + footprint(1)) > free:
-            share = f", {for_bars / 1e9:.2f} GB of it for the bars" if for_bars > least / 10 else ""
+            share = f", {for_bars / 1e9:.3g} GB of it for the bars" if for_bars > least / 10 else ""
             raise OutOfMemoryError(
-                f"One agent's buffers need {least / 1e9:,.2f} GB of memory{share}, and {free / 1e9:,.2f} GB can be "
+                f"One agent's buffers need {least / 1e9:,.3g} GB of memory{share}, and {free / 1e9:,.3g} GB can be "
                 f"used on the {backend.description}. {self.to_save_memory}"
             )
         return bisect_left(range(1, wanted + 1), True, key=lambda members: for_bars + footprint(members) > free)

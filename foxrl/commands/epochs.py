@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from foxrl.agents.dqn.collapse import Collapse, find_collapses
 from foxrl.agents.run_stats import RunStats, throughput
@@ -36,6 +37,8 @@ class EpochLog(Monitor):
 
     def follow(self, training: Training) -> None:
         self._announce(training)
+        if not self._config.trains_policy:
+            self._console.say("These epochs train the forecast's network, on accounts of its own. It does not trade.")
         if resumed := len(self.history):
             self._console.say(f"Resuming after epoch {resumed}.")
         with Board(self._folder, self.history) as self._board:
@@ -104,7 +107,8 @@ class EpochLog(Monitor):
 
     def _save(self, training: Training) -> None:
         def checkpoint() -> Checkpoint:
-            history = {"tags": list(self.history[0]), "history": np.array([[*one.values()] for one in self.history])}
+            table = pd.DataFrame(self.history)
+            history = {"tags": list(table), "history": table.to_numpy()}
             settings = training_settings(self._config)
             return training.state() | history | {"wave_start": self._wave_start, "settings": settings}
 

@@ -218,7 +218,8 @@ def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], devic
             "shard_seconds": {phase: sum(one.seconds.get(phase, 0) for one in runs) for phase in runs[0].seconds},
             **evidence.facts(),
         }
-        with Board(folder, [dict(zip(HISTORY_TAGS, row, strict=True)) for row in real.history]) as board:
+        tags = "objective/chosen_by" if design.config.trains_policy else "sharpe/validation", *HISTORY_TAGS
+        with Board(folder, [dict(zip(tags, row, strict=True)) for row in real.history]) as board:
             for number, fold in enumerate(facts["study"]["folds"], 1):
                 metrics = {
                     "validation": fold["validation_sharpe"],

@@ -17,7 +17,7 @@ from foxrl.conf_folder import CONF
 from foxrl.config.schema import FROM_FILE, Config, Warn
 from foxrl.errors import FoxrlError
 from foxrl.limits import keys_with
-from foxrl.sim.options import REWARDS
+from foxrl.sim.rewards import REWARDS
 
 GROUPS = ("data", "portfolio", "reward")
 SUFFIXES = (".yaml", ".yml")

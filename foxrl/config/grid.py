@@ -3,20 +3,25 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
+from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.strategy import Setting
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.limits import check_limits
+from foxrl.sim.rewards import RewardOptions
 
 _MOST_SETTINGS = 1024
 _EXAMPLE = '"study.grid={agent.learning_rate:[1e-3,3e-4],agent.discount:[0.9,0.95]}"'
 # Members of a population share their shape and their kernels. Costs could differ too, but validation would then
 # merely pick the cheapest.
 KEYS = tuple(
-    key for key, value in Config().flat().items() if key.startswith(("agent.", "reward.")) and isinstance(value, float)
+    f"{group}.{field.name}"
+    for group, options in (("reward", RewardOptions), ("agent", AgentOptions))
+    for field in fields(options)
+    if field.type in (float, float | None) and field.name != "trust"
 )
 
 

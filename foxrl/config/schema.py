@@ -18,11 +18,12 @@ from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, check_version
 from foxrl.gpu_kernels.devices import DEVICES
 from foxrl.limits import ListOf, Number, OneOf, check_limits, check_types, setting, whole
-from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import RewardOptions
 
 # `data.name` of bars that came from `data.path`, and of bars that were handed over in Python.
 FROM_FILE, FROM_PYTHON = "file", "python"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
 # Is told of each retired setting in a stored config.
 Warn = Callable[[str], None]
 
@@ -117,6 +118,11 @@ class Config:
         if not are_dates(self.data.split) and abs(sum(self.data.split) - 1) > 1e-6:
             raise FoxrlError(f"data.split={self.data.split} does not add up to 1. Give shares such as [0.6,0.2,0.2].")
 
+    @property
+    def trains_policy(self) -> bool:
+        """Say whether the DQN whose epochs are logged is the one that trades."""
+        return not self.agent.forecast or (self.agent.trader and not self.portfolio.shared)
+
     def get(self, key: str) -> Any:
         value: Any = self
         for name in key.split("."):
@@ -160,7 +166,7 @@ class Config:
     @staticmethod
     def read(path: Path, warn: Warn = lambda text: None) -> "Config":
         try:
-            return Config.from_dict(yaml.load(path.read_text(encoding="utf-8"), _LOADER), path, warn)
+            return Config.from_dict(yaml.safe_load(path.read_text(encoding="utf-8")), path, warn)
         except (OSError, UnicodeError, yaml.YAMLError, TypeError, AttributeError) as error:
             cause = str(error).splitlines()[0]
             raise FoxrlError(f"{path} cannot be read as a foxrl config ({cause}). Restore it from a copy.") from None

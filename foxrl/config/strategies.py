@@ -8,6 +8,7 @@ from foxrl.agents.dqn.strategy import DQN
 from foxrl.agents.linear import Linear
 from foxrl.agents.policy import Policy
 from foxrl.agents.sizing.actions import ActionPolicy
+from foxrl.agents.sizing.trader import TraderPolicy
 from foxrl.agents.sizing.weights import WeightPolicy
 from foxrl.agents.strategy import Strategy
 from foxrl.agents.user.calling import users_code
@@ -30,7 +31,8 @@ STRATEGIES: dict[str, Callable[[Config], Strategy]] = {
     "linear": lambda config: Linear(config.env, config.portfolio),
 }
 POLICIES: dict[str, type[Policy]] = {
-    one.kind: one for one in (ActionPolicy, WeightPolicy, RulePolicy, ModelPolicy, SymbolEnvPolicy, PortfolioEnvPolicy)
+    one.kind: one
+    for one in (TraderPolicy, ActionPolicy, WeightPolicy, RulePolicy, ModelPolicy, SymbolEnvPolicy, PortfolioEnvPolicy)
 }
 
 

@@ -108,6 +108,12 @@ def bar_count(window: Window) -> int:
     return int(bars_by_part(window).sum())
 
 
+def latest(window: Window, bars: int) -> Window:
+    """Take about that many bars from the end of the window: the same share of each part, and at least two."""
+    share = min(bars / bar_count(window), 1.0)
+    return tuple(rows._replace(start=max(rows.stop - max(round(rows.bars * share), 2), rows.start)) for rows in window)
+
+
 def in_pieces(window: Window, longest: int) -> Window:
     """The same bars in nearly equal pieces. Neighbours share a bar, so that no return between two bars is lost."""
     pieces = []

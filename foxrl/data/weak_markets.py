@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
@@ -34,9 +35,7 @@ class _Draw:
 
 def smoothed(values: Floats, keeps: float) -> Floats:
     """The values through an AR(1) filter: y[t] = keeps * y[t - 1] + values[t]."""
-    from scipy.signal import lfilter
-
-    return lfilter([1.0], [1.0, -keeps], values, axis=0)
+    return np.array([*accumulate(values, lambda before, value: keeps * before + value)])
 
 
 # An edge gives the next bar's expected return at each close, from what is known by then.
@@ -103,6 +102,12 @@ def _wave(draw: _Draw) -> Floats:
     return 0.2 * np.sin(3 * draw.add_columns("signal", "decoy", keeps=0.7)[0])
 
 
+def _demo(draw: _Draw) -> Floats:
+    """A slow edge that is linear in one column, and a fast one in the extremes of another."""
+    (value,), (flow, _) = draw.add_columns("value", keeps=0.97), draw.add_columns("flow", "decoy", keeps=0.7)
+    return 0.05 * value + 0.24 * (np.minimum(np.abs(flow), 2) - 0.781)
+
+
 def _nothing(draw: _Draw) -> Floats:
     return np.zeros(draw.shocks.shape)
 
@@ -117,6 +122,7 @@ class WeakRecipe:
 
 
 WEAK_RECIPES = {
+    "demo": WeakRecipe("a planted edge: slow in the column 'value', and fast in the extremes of 'flow'", _demo),
     "weak_reversal": WeakRecipe("a weak edge: each bar reverses a little of the one before", _trend(-0.07, 1)),
     "weak_trend": WeakRecipe("a weak edge: a trend of months", _trend(0.06, 40)),
     "weak_column": WeakRecipe("a weak edge in the column 'signal'", _column),

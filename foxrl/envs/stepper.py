@@ -18,9 +18,10 @@ from foxrl.limits import Number, whole
 from foxrl.sim.backtest import warned_bars
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
-from foxrl.sim.options import TradingOptions, reward_options, trading_options
+from foxrl.sim.options import TradingOptions, trading_options
 from foxrl.sim.portfolio import check_same_closes
-from foxrl.sim.rules import reward_record, simulation
+from foxrl.sim.rewards import reward_options
+from foxrl.sim.rules import simulation
 
 
 def check_keyword(name: str, value: Any, limit: Number) -> None:
@@ -83,14 +84,14 @@ class Stepper:
         self._arguments = record(
             "VectorStep",
             **simulation(self.market, self.options),
-            reward=reward_record(rewards),
+            reward=rewards.on(self.bars).record(),
             envs=envs,
             span_count=len(spans),
             episode_bars=episode_bars,
             observations=size,
             **self.buffers,
         )
-        self._module = backend.module("trading/vector_env.cu", custom_reward=rewards.custom)
+        self._module = backend.module("trading/vector_env.cu", rewards.custom_term(self.bars.feature_names))
         self._blocks = blocks_for(envs)
         self._started = False
         self._recipe = (envs, self.bars, backend.kind, asdict(rewards), episode_bars, asdict(self.options), inputs)

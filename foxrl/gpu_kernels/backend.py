@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.gpu_kernels import sources
+from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import BLOCK, DTYPES, Record
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, source: str) -> Module: ...
 
-    def module(self, file: str, custom_reward: str | None = None, **defines: int) -> Module:
+    def module(self, file: str, custom_reward: CustomReward | None = None, **defines: int) -> Module:
         key = (file, custom_reward, *defines.items())
         if key not in self._modules:
             self._modules[key] = self.compile(sources.program(file, custom_reward, defines))

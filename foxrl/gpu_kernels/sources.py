@@ -3,17 +3,17 @@
 import re
 from collections.abc import Mapping
 
-from foxrl.gpu_kernels.expression import reward_to_cpp
+from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import FOLDER, size_checks
 
 # The physics must round as it does on the CPU, so nothing is fused unless the source asks for it.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 
-def program(file: str, custom_reward: str | None = None, defines: Mapping[str, int] | None = None) -> str:
+def program(file: str, custom_reward: CustomReward | None = None, defines: Mapping[str, int] | None = None) -> str:
     lines = [f"#define {name} {value:d}\n" for name, value in (defines or {}).items()]
     if custom_reward is not None:
-        lines.append(f"#define FOX_CUSTOM_REWARD {reward_to_cpp(custom_reward)}\n")
+        lines.append(f"#define FOX_CUSTOM_REWARD {custom_reward.cpp}\n")
     seen: set[str] = set()
 
     def paste(name: str) -> str:

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, checker, helper, numpy_helper
 
-from foxrl.agents.forecast.terms import SLOW
+from foxrl.agents.forecast.terms import SLOW, Columns
 from foxrl.agents.qnet.ensemble import Ensemble
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.sizing.actions import ActionPolicy
+from foxrl.agents.sizing.shown import SHOWN_FIRST
+from foxrl.agents.sizing.trader import TraderPolicy
 from foxrl.data.calendar import SECOND_NS
 from foxrl.files import FORMAT_VERSION
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, FLOATS, POSITION_FEATURE, VALUE_COLUMN, WARMUP
@@ -48,11 +50,10 @@ def build_model(policy: ActionPolicy, trading: TradingOptions, columns: int) -> 
     node, heads, spec = _Graph(), heads_of(trading), ObservationSpec(columns, policy.inputs)
     position, cost = (node("Gather", "observation", [index], axis=1) for index in (POSITION_FEATURE, COST_FEATURE))
     known_costs = node("Mul", cost, node("Abs", node("Sub", heads.sizes, position)))
-    values = _forecast_values(node, policy, heads.sizes)
-    if trust := policy.sizing["trust"]:
-        learned = _learned_values(node, policy.ensemble, spec.network_size, len(heads.sizes))
-        learned = _straightened(node, learned, heads.sizes) if policy.sizing["aversion"] > 0 else learned
-        values = node("Add", node("Mul", learned, trust), values)
+    if isinstance(policy, TraderPolicy):
+        values = _learned_values(node, policy.traders, _account(node), _shown(node, policy, heads.sizes, spec))
+    else:
+        values = _sized_values(node, policy, heads.sizes, spec)
     values = node("Sub", values, known_costs)
 
     stays = node("Equal", heads.sizes, position)
@@ -132,28 +133,70 @@ def _straightened(node: _Graph, values: str, sizes: NDArray[np.float32]) -> str:
     return node("Add", node("Sub", values, node("ReduceMax", alike, axes=[2], keepdims=0)), line)
 
 
-def _forecast_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float32]) -> str:
-    """Give what the forecast adds, as [rows, heads]. It mirrors regression.cu."""
+def _sized_values(node: _Graph, policy: ActionPolicy, sizes: NDArray[np.float32], spec: ObservationSpec) -> str:
+    """Give the values of the band rule, as [rows, heads]."""
     sizing = policy.sizing
-    forecast = node("Add", node("Mul", node("Gather", "observation", [POSITION_FEATURE], axis=1), 0.0), sizing["bias"])
+    forecast = _forecast(node, policy, *(float(sizing[name]) for name in ("bias", "slow", "fast")))
+    values = node("Mul", sizes, node("Sub", forecast, sizing["aversion"] * sizes))
+    if not sizing["trust"]:
+        return values
+    learned = _learned_values(node, policy.ensemble, _account(node), _features(node, spec))
+    learned = _straightened(node, learned, sizes) if sizing["aversion"] > 0 else learned
+    return node("Add", node("Mul", learned, sizing["trust"]), values)
+
+
+def _account(node: _Graph) -> str:
+    return node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
+
+
+def _input(node: _Graph, *places: int) -> str:
+    return node("Gather", "observation", ACCOUNT_FEATURES + np.array(places, int), axis=1)
+
+
+def _features(node: _Graph, spec: ObservationSpec) -> tuple[str, int]:
+    """Give the market's features that a network reads, and their number."""
+    return _input(node, *range(count := spec.network_size - ACCOUNT_FEATURES)), count
+
+
+def _forecast(node: _Graph, policy: ActionPolicy, bias: float, slow: float, fast: float) -> str:
+    """Give a weighted sum of the forecast's parts, as [rows, 1]. It mirrors regression.cu."""
+    forecast = node("Add", node("Mul", _input(node, 0), 0.0), bias)
     for effect in policy.forecast.effects:
         a, b, mask = effect["term"].item()
-        value = node("Gather", "observation", [ACCOUNT_FEATURES + a], axis=1)
+        value = _input(node, a)
         if mask:
             bits = [float(mask >> bit & 1) for bit in range(32)]
             value = node("Gather", bits, node("Cast", value, to=TensorProto.INT64))
         elif b >= 0:
-            value = node("Mul", value, node("Gather", "observation", [ACCOUNT_FEATURES + b], axis=1))
-        slope = effect["slope"] * sizing["slow" if effect["group"] == SLOW else "fast"]
+            value = node("Mul", value, _input(node, b))
+        slope = effect["slope"] * (slow if effect["group"] == SLOW else fast)
         forecast = node("Add", forecast, node("Mul", node("Sub", value, effect["centre"]), slope))
-    return node("Mul", sizes, node("Sub", forecast, sizing["aversion"] * sizes))
+    return forecast
 
 
-def _learned_values(node: _Graph, ensemble: Ensemble, size: int, heads: int) -> str:
+def _shown(node: _Graph, policy: TraderPolicy, sizes: NDArray[np.float32], spec: ObservationSpec) -> tuple[str, int]:
+    """Give what the trader is shown, and its width. It mirrors showing.cu and residual.cu."""
+    at, trust, apart = Columns(spec.columns), policy.trust, sizes - sizes.mean()
+    nonlinear = _forecast(node, policy, 0.0, 0.0, 0.0)
+    if trust.times:
+        flat = node("Mul", _account(node), np.eye(ACCOUNT_FEATURES)[COST_FEATURE])
+        values = _learned_values(node, policy.ensemble, flat, _features(node, spec))
+        slope = node("MatMul", values, (apart / (apart @ apart))[:, None])
+        nonlinear = node("Mul", node("Sub", slope, trust.centre), trust.times)
+    total = node("Add", _forecast(node, policy, policy.forecast.drift, 1.0, 1.0), nonlinear)
+    sigma = node("Pow", _input(node, at["sigma_root"]), 4.0)
+    unit = node("Mul", node("Div", _input(node, at["risk"]), sigma), float(policy.believed))
+    parts = node("Mul", node("Concat", total, _forecast(node, policy, 0.0, 1.0, 0.0), nonlinear, axis=1), unit)
+    cost = node("Gather", "observation", [COST_FEATURE], axis=1)
+    return node("Concat", parts, cost, _input(node, *policy.shown_inputs), axis=1), SHOWN_FIRST + len(
+        policy.shown_inputs
+    )
+
+
+def _learned_values(node: _Graph, ensemble: Ensemble, account: str, features: tuple[str, int]) -> str:
     """Give the members' mean values in reward units, as [rows, heads]."""
-    scaling = ensemble.scaling[: size - ACCOUNT_FEATURES]
-    account = node("Slice", "observation", [0], [ACCOUNT_FEATURES], [1])
-    market = node("Slice", "observation", [ACCOUNT_FEATURES], [size], [1])
+    (market, count), heads = features, ensemble.network.heads
+    scaling, size = ensemble.scaling[:count], ACCOUNT_FEATURES + count
     scaled = node("Mul", node("Sub", market, scaling["centre"]), scaling["factor"])
     x = node("Concat", account, node("Clip", scaled, -_LIMIT, _LIMIT), axis=1)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Integers
 from foxrl.report.content import Curves, Times
 
 # Of the best symbols, and again of the worst.
@@ -60,6 +60,12 @@ def ranked_symbols(symbols: Mapping[str, Mapping[str, Any]]) -> Ranked:
 def largest_holdings(weights: Mapping[str, float]) -> dict[str, float]:
     held = sorted((name for name in weights if weights[name]), key=lambda name: -abs(weights[name]))
     return {name: weights[name] for name in held[:_HOLDINGS_SHOWN]}
+
+
+def holding_periods(bars_held: Integers) -> dict[str, int]:
+    """Count trades by their length, in ranges that double."""
+    counts = np.bincount(np.frexp(np.maximum(bars_held, 1))[1] - 1).tolist()
+    return {f"{2**k:,} to {2 ** (k + 1) - 1:,}" if k else "At most 1": count for k, count in enumerate(counts)}
 
 
 def span(values: Iterable[float | None]) -> tuple[float, float]:

@@ -63,10 +63,14 @@ class Console:
         return show
 
     def epoch(self, number: int, metrics: Mapping[str, float]) -> None:
+        if "sharpe/chosen_by" in metrics:
+            result = f"forecast[added_sharpe={metrics['sharpe/chosen_by']:z.2f}]"
+        else:
+            result = f"sharpe[train={metrics['sharpe/train']:.2f} validation={metrics['sharpe/validation']:.2f}]"
+            result += f" reward={metrics['objective/chosen_by']:z.5f}"
         self.say(
             f"epoch {number}: passes={metrics['train/passes']:.1f} loss={metrics['train/loss']:.4f} "
-            f"epsilon={metrics['train/epsilon']:.2f} sharpe[train={metrics['sharpe/train']:.2f} "
-            f"validation={metrics['sharpe/validation']:.2f}] "
+            f"epsilon={metrics['train/epsilon']:.2f} {result} "
             f"{metrics['speed/transitions_per_second']:,.0f} transitions/s"
         )
         if "dueling/value" not in metrics:

@@ -48,6 +48,7 @@ class Page:
     # Separate accounts give their first MAX_TRADE_SYMBOLS symbols, each with its trades. A shared one gives exposures.
     trades: Sequence[tuple[Series, pd.DataFrame]] = ()
     exposures: Exposures | None = None
+    holding_periods: Mapping[str, int] | None = None  # the test's trades, by their length in bars
     costs: Mapping[int, Mapping[str, Any]]  # the metrics at each multiple of the costs
     costs_text: str  # what one multiple is
     epochs: Epochs = ()

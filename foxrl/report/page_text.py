@@ -64,3 +64,7 @@ def moment(time: np.datetime64 | str) -> str:
     if stamp == stamp.normalize():
         return stamp.strftime("%Y-%m-%d")
     return stamp.strftime("%Y-%m-%d %H:%M:%S" if stamp.second else "%Y-%m-%d %H:%M")
+
+
+def held_position(size: float) -> str:
+    return f"{'Long' if size > 0 else 'Short'} {abs(size):g}" if size else "Flat"

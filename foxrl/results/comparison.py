@@ -17,7 +17,7 @@ from foxrl.files import DamagedFile
 from foxrl.results.run import read_summary, read_table
 from foxrl.results.timing import PROFITABLE, timing_scale
 from foxrl.results.verdict import MANY_CLOSED, REFIT
-from foxrl.sim.options import REWARDS
+from foxrl.sim.rewards import REWARDS
 from foxrl.stats.bootstrap import MIN_RETURNS
 from foxrl.stats.luck import LEVEL, against_luck
 from foxrl.stats.metrics import bar_returns, performance

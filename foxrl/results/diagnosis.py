@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from foxrl.agents.dqn.collapse import Collapse
+from foxrl.agents.dqn.options import BY_NOISE
 from foxrl.agents.strategy import Metrics
 from foxrl.config.schema import Config
 from foxrl.gpu_kernels.records import COMPONENTS
@@ -17,14 +18,14 @@ from foxrl.results.verdict import NOT_CONFIRMED, Verdict
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.costs import MORE_CASH, unaffordable
 from foxrl.sim.options import TradingOptions
-from foxrl.wording import decimal, percent
+from foxrl.sim.rewards import RewardOptions
+from foxrl.wording import counted, decimal, percent
 
 # Any network scores a few standard errors on the bars that it was fitted to.
 _FAR_BEYOND_CHANCE, _MEMORISED = 4.0, 6.0
 # Of its Sharpe ratio there, a policy that memorised keeps less than this on later bars.
 _KEPT = 0.5
-# In sigmas a fill: a bar's move is about one, and a good edge is worth a tenth of that.
-_HEAVY_SHAPING = 0.15
+_WEIGHTS = ("popart", "drawdown", "risk", "opp_cost", "opp_rate", "shaping_scale")
 _TRADING_COSTS = ("fee", "slippage", "commission", "impact")
 _SHAPING = [name for name in COMPONENTS if name not in ("micro", "cost")]
 
@@ -38,7 +39,7 @@ class Symptoms:
     validation: SplitResult
     test: SplitResult
     linear_gross: Callable[[], Sequence[Accounts]]  # the linear strategy with no costs, on validation and test
-    follows_network: bool  # or else the policy is its forecast alone
+    follows_network: bool  # or else the forecast is the regression alone
 
     # The next three cover the validation and test bars together, where a small edge shows sooner.
     @property
@@ -70,7 +71,7 @@ def diagnose(e: Symptoms, verdict: Verdict) -> Verdict:
     if found := _diverged(e):
         return found
     found = _too_little_cash(e) or _punishing_shaping(e) or _paying_shaping(e)
-    found = found or _memorised_policy(e) or _memorised_last_epoch(e)
+    found = found or _memorised_policy(e) or (None if e.config.agent.forecast else _memorised_last_epoch(e))
     found = found or (verdict if verdict.code == "one_side" else _missed_edge(e) or _costs(e) or _nothing(e, verdict))
     *findings, advice = found.sentences
     findings += [f"Training ended in the collapse {name}: {shown}." for name, shown in e.collapses]
@@ -83,7 +84,7 @@ def _diverged(e: Symptoms) -> Verdict | None:
     evidence = next((collapse.evidence for collapse in e.collapses if collapse.name == "diverging"), None)
     if evidence is None:
         return None
-    lower = f"agent.learning_rate={e.config.agent.learning_rate / 10:g}"
+    lower = f"agent.learning_rate={(e.config.agent.learning_rate or min(BY_NOISE['learning_rate'])) / 10:g}"
     sentences = [f"The agent's estimates ran away: {evidence}.", f"Try {lower}, or a lower agent.discount."]
     return Verdict("diverged", "bad", "The values diverged, so this run says nothing about the market", sentences)
 
@@ -96,29 +97,49 @@ def _too_little_cash(e: Symptoms) -> Verdict | None:
     return Verdict("too_little_cash", "bad", headline, [sentence, MORE_CASH])
 
 
-def _a_fill(e: Symptoms, *components: str) -> float:
-    """Add up reward components for each fill of the first epoch, when exploration makes trades of every kind."""
-    first = e.history[0]
-    fills = first.get("actions/fill_rate", 0.0)
-    return sum(first[f"reward/{name}"] for name in components) / fills if fills > 0.01 else 0.0
-
-
 def _without(component: str) -> str:
-    return "reward.custom=null" if component == "custom" else f"reward=pnl, or a lower reward.{component}"
+    return (
+        f"reward.{component}=null"
+        if component in ("custom", "target")
+        else f"reward=pnl, or a lower reward.{component}"
+    )
+
+
+def _shaping_keys(e: Symptoms) -> list[str]:
+    """Name the settings that ask the policy for more than the default reward does."""
+    reward, usual = e.config.reward, RewardOptions()
+    heavier = [name for name in _WEIGHTS if (getattr(reward, name) or 0) > (getattr(usual, name) or 0)]
+    given = [name for name in ("custom", "target") if getattr(reward, name)]
+    return [f"reward.{name}" for name in given + heavier] if e.config.agent.trader or e.config.trains_policy else []
+
+
+def _kept_out(e: Symptoms) -> str | None:
+    """Say so if the reward has left it under half of the linear strategy's positions, or a fifth of its trades."""
+    splits = e.validation, e.test
+    (held, trades), (linear_held, linear_trades) = (
+        (
+            np.mean([np.abs(one.position).mean() for own in both for one in own.each]),
+            sum(own.trade_count for own in both),
+        )
+        for both in ([split.agent for split in splits], [split.baselines["linear"] for split in splits])
+    )
+    if not (keys := _shaping_keys(e)) or (held >= linear_held / 2 and trades >= linear_trades / 5):
+        return None
+    return (
+        f"Under {' and '.join(keys)}, its mean position on the validation and test bars was {held:.2f}, in "
+        f"{counted(trades, 'trade')}. The linear strategy, which follows no reward, had {linear_held:.2f} in "
+        f"{linear_trades:,}."
+    )
 
 
 def _punishing_shaping(e: Symptoms) -> Verdict | None:
-    # Costs deepen drawdowns, so part of the shaping grows with them. The larger of the two gets the blame.
-    taken, costs = -_a_fill(e, *_SHAPING), -_a_fill(e, "cost")
-    if taken <= max(_HEAVY_SHAPING, costs):
+    if not (evidence := _kept_out(e)) or e.linear_t < BEYOND_CHANCE:
         return None
-    worst = min(_SHAPING, key=lambda name: _a_fill(e, name))
     sentences = [
-        f"Shaping took {taken:.2f} sigmas for each fill, the largest part through {worst}, where the real costs were "
-        f"{costs:z.2f}. In the last epoch {e.history[-1]['actions/hold']:.0%} of the actions were Hold.",
-        f"Try {_without(worst)}.",
+        f"{evidence} Its profit was {e.linear_t:.1f} standard errors beyond the drift.",
+        f"If that is not what you meant to give up, try {_without(_shaping_keys(e)[0].removeprefix('reward.'))}.",
     ]
-    return Verdict("shaping_punishes_trades", "bad", "The reward's shaping punishes every trade", sentences)
+    return Verdict("shaping_punishes_trades", "bad", "The reward's shaping keeps the agent out of an edge", sentences)
 
 
 def _paying_shaping(e: Symptoms) -> Verdict | None:
@@ -174,7 +195,7 @@ def _memorised(e: Symptoms, evidence: str, by_network: bool = True) -> Verdict:
         f"{evidence} Either it learned the training bars' noise, or the pattern in them has ended.",
         f"Try agent.input_penalty={penalty:g}, train.max_passes={passes:g}, or more bars or symbols."
         if by_network
-        else "The policy is its forecast alone. Try more bars or symbols, or `foxrl study`, which shows each period.",
+        else "The forecast is the regression alone. Try more bars or symbols, or `foxrl study` for each period.",
     ]
     return Verdict("memorised", "bad", "No evidence of an edge: the agent memorised the training bars", sentences)
 
@@ -186,7 +207,9 @@ def _missed_edge(e: Symptoms) -> Verdict | None:
     sentences = [
         f"After costs, the linear strategy made {validation} on the validation bars and {test} on "
         f"the test bars, together {e.linear_t:.1f} standard errors beyond the drift.",
-        f"Try train.epochs={2 * max(len(e.history), 15)} train.patience=0, "
+        "Try reward=shaped with no other reward.* key, if profit is the aim."
+        if _shaping_keys(e)
+        else f"Try train.epochs={2 * max(len(e.history), 15)} train.patience=0, "
         f"train.agents={max(2 * e.config.train.agents, 4)}, or another agent.learning_rate.",
     ]
     return Verdict("missed_edge", "bad", "The agent missed an edge that a regression finds", sentences)
@@ -223,9 +246,10 @@ def _nothing(e: Symptoms, verdict: Verdict) -> Verdict:
         sentences = [linear, "The pattern may be weak, or may have ended. `foxrl study` tries it on several periods."]
     else:
         sentences = [linear, _where_else_to_look(e)]
-    if not e.test.agent.metrics["trades"] and e.linear_gross_t < CLEAR:
+    if not e.test.agent.metrics["trades"] and e.linear_gross_t < CLEAR and not _kept_out(e):
         headline = "No evidence of an edge: nothing was found, so the policy stays flat"
         return Verdict("nothing_found", "neutral", headline, sentences)
+    sentences = [*filter(None, [_kept_out(e)]), *sentences]
     if e.test.agent.metrics["trades"]:
         chosen = (
             f"On the validation bars, which chose the policy, its profit was {e.validation.t:z.1f} standard errors."

@@ -88,7 +88,7 @@ def _policy(summary: Mapping[str, Any]) -> list[str]:
     if (expected := policy.get("expected_sharpe")) is not None:
         lines.append(f"By its own estimate, the {name} has a Sharpe ratio of {decimal(expected)} after costs.")
         if strategy_kind(summary) == "dqn":
-            lines[-1] += f" Its trust in the DQN, beyond the forecast, is {decimal(policy['trust'])}."
+            lines[-1] += f" Its trust in the forecast's nonlinear part is {decimal(policy['trust'])}."
     return ["", *lines] if lines else []
 
 

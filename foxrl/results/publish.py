@@ -17,9 +17,11 @@ from foxrl.data.synthetic import market_label
 from foxrl.files import FORMAT_VERSION, replacing, replacing_together, strict, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.limits import is_among
+from foxrl.report.breakdowns import holding_periods
 from foxrl.report.content import MAX_TRADE_SYMBOLS, Curves, Exposures, Page, strategy_kind
 from foxrl.report.csv_text import write_csv
 from foxrl.results.ranking import SIGNIFICANCE
+from foxrl.results.reward import mean_reward
 from foxrl.results.run import Run
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import PROFITABLE
@@ -70,7 +72,10 @@ def publish(
             "diagnosis": {**said, **facts.get("diagnosis", {})},
             "doubts": [doubt._asdict() for doubt in verdict.doubts],
             "closed_out": closed_share(splits[-1].agent, splits[-1].agent.closed_out),
-            "splits": {split.name: split.summary() for split in splits},
+            "splits": {
+                split.name: split.summary() | {"reward": mean_reward(split, config.reward, facts.get("policy", {}))}
+                for split in splits
+            },
         }
         summary, frames = strict(summary), _tables(splits) | {TIMING: _timing_table(splits[-1])}
     # A folder with a summary is a whole one. Arrow writes without Python's lock, so beside the report's drawing.
@@ -154,6 +159,7 @@ def _page(
         subtitle=f"{record['data']['bars']:,} bars of {counted(len(bars.series), 'symbol')}",
         summary=summary,
         curves={one.name: _curves(one, is_linear=strategy_kind(summary) == "linear") for one in shown},
+        holding_periods=holding_periods(np.concatenate([one.trade_records["bars_held"] for one in test.agent.each])),
         costs=test.by_costs,
         costs_text=test.trading.describe_costs(),
         most_p=SIGNIFICANCE,

@@ -29,6 +29,7 @@ def in_steps(counts: Integers, longest: int) -> tuple[Integers, Integers, Intege
 def copy(backend: Backend, sources: ArrayLike, targets: ArrayLike, sizes: ArrayLike) -> None:
     """Copy between addresses, and wait. Addresses and byte sizes are multiples of four, and no targets overlap."""
     source, target, size = (np.ravel(one).astype(np.int64) for one in np.broadcast_arrays(sources, targets, sizes))
+    assert not ((source | target | size) % _WORD).any()
     owners, offsets, lengths = in_steps(size, _BYTES_A_BLOCK)
     copies = np.zeros(len(owners), DTYPES["Copy"])
     copies["source"], copies["target"] = source[owners] + offsets, target[owners] + offsets

@@ -171,24 +171,24 @@ class MarketData:
     def fit_scalings(self, windows: Sequence[Window]) -> Record:
         """Standardise a network's inputs over each window, as [windows, inputs]. A constant one becomes 0."""
         if new := [window for window in dict.fromkeys(windows) if ("scaling", window) not in self.cache]:
-            pieces = [_in_pieces(self.spans(window)) for window in new]
-            market = self._record(None)
-            spans = self.backend.upload(np.concatenate(pieces))
-            sums = self.backend.zeros((spans.shape[0], 2, int(market["width"])), np.float64)
-            job = record("FeatureSums", market=market, spans=spans, sums_out=sums)
-            self.backend.module("trading/features.cu").launch("sum_features", job, spans.shape[0], threads=64)
-            by_window = np.split(sums.read(), np.cumsum([*map(len, pieces)])[:-1])
-            for window, own, found in zip(new, pieces, by_window, strict=True):
-                self.cache["scaling", window] = self._scaling(*found.sum(axis=0) / (own["last"] - own["first"]).sum())
+            found = self.scalings_of(self._record(None), new)
+            found["factor"][:, self.spec.network_size - ACCOUNT_FEATURES :] = 0
+            self.cache.update(zip((("scaling", window) for window in new), found, strict=True))
         return np.array([self.cache["scaling", window] for window in windows])
 
-    def _scaling(self, mean: Floats, square: Floats) -> Record:
-        std = np.sqrt(np.maximum(square - mean**2, 0))
-        varies = std > np.maximum(1e-6 * np.abs(mean), 1e-30)
-        varies[self.spec.network_size - ACCOUNT_FEATURES :] = False
-        scaling = np.zeros(len(mean), DTYPES["Scaling"])
+    def scalings_of(self, market: Record, windows: Sequence[Window]) -> Record:
+        """Standardise the features of a Market that has these rows."""
+        pieces = [_in_pieces(self.spans(window)) for window in windows]
+        spans = self.backend.upload(np.concatenate(pieces))
+        sums = self.backend.zeros((spans.shape[0], 2, int(market["width"])), np.float64)
+        job = record("FeatureSums", market=market, spans=spans, sums_out=sums)
+        self.backend.module("trading/features.cu").launch("sum_features", job, spans.shape[0], threads=64)
+        by_window = zip(np.split(sums.read(), np.cumsum([*map(len, pieces)])[:-1]), pieces, strict=True)
+        means = np.array([found.sum(axis=0) / (own["last"] - own["first"]).sum() for found, own in by_window])
+        mean, std = means[:, 0], np.sqrt(np.maximum(means[:, 1] - means[:, 0] ** 2, 0))
+        scaling = np.zeros(mean.shape, DTYPES["Scaling"])
         scaling["centre"] = mean
-        scaling["factor"] = np.divide(1, std, out=np.zeros(len(mean)), where=varies)
+        scaling["factor"] = np.divide(1, std, out=np.zeros(mean.shape), where=std > np.maximum(1e-6 * abs(mean), 1e-30))
         return scaling
 
     def drifts(self, windows: Sequence[Window]) -> list[float]:

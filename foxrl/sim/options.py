@@ -1,4 +1,4 @@
-"""The settings of the trading rules (`env.*`) and of the reward (`reward.*`)."""
+"""The settings of the trading rules (`env.*`)."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -6,18 +6,13 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
-import yaml
-
-from foxrl.conf_folder import CONF
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.expression import reward_to_cpp
 from foxrl.gpu_kernels.records import CONSTANTS, names_of
 from foxrl.limits import ListOf, Number, OneOf, check_limits, setting, whole
 from foxrl.wording import counted
 
 _CHOICES = CONSTANTS["MAX_CHOICES"]
 _SHARE = Number(at_least=0, below=1)
-_WEIGHT = Number(at_least=0, at_most=1e6)
 _AMOUNT, _SIGNED = Number(at_least=0), Number(above=-1, below=1)
 _FLAG = OneOf(True, False)
 # How each cost is worded, and whether that is in percent. All but the first five are left out while they are zero.
@@ -177,53 +172,15 @@ def _worded(name: str, cost: Any) -> str:
     return words.format(f"{100 * cost:g}%" if in_percent else f"{cost:g}")
 
 
-@dataclass
-class RewardOptions:
-    """The defaults are `reward=shaped`."""
-
-    name: str = "shaped"
-    opp_cost: float = setting(0.1, _WEIGHT)
-    opp_rate: float = setting(0.001, _WEIGHT)
-    popart: float = setting(0.01, _WEIGHT)
-    shaping_scale: float = setting(0.1, _WEIGHT)
-    hold_target: float = setting(30.0, _WEIGHT)
-    hold_penalty: float = setting(3.0, _WEIGHT)
-    hold_softness: float = setting(10.0, _WEIGHT)
-    drawdown: float = setting(0.1, _WEIGHT)
-    custom: str | None = setting(None, None, "text")
-
-    def check(self, prefix: str = "") -> None:
-        check_limits(self, prefix)
-        if self.custom is not None:
-            reward_to_cpp(self.custom)
-
-
-REWARDS = {
-    file.stem: RewardOptions(**yaml.safe_load(file.read_text(encoding="utf-8")))
-    for file in sorted((CONF / "reward").glob("*.yaml"))
-}
-
-
 def trading_options(**options: Any) -> TradingOptions:
     """Check the keywords of `gymnasium.make` or `backtest`."""
-    _refuse_unknown(options, TradingOptions, "trading")
+    refuse_unknown(options, TradingOptions, "trading")
     result = TradingOptions(**options)
     result.check()
     return result
 
 
-def reward_options(reward: str | dict[str, Any]) -> RewardOptions:
-    """Check a reward's name, or a dict of `reward.*` keys whose `name` is the set of weights to start from."""
-    given = dict(reward) if isinstance(reward, dict) else {"name": reward}
-    if not isinstance(name := given.pop("name", "shaped"), str) or name not in REWARDS:
-        raise FoxrlError(f"reward={name!r} is not known. Use one of {', '.join(REWARDS)}.")
-    _refuse_unknown(given, RewardOptions, "reward")
-    options = replace(REWARDS[name], **given)
-    options.check("reward.")
-    return options
-
-
-def _refuse_unknown(given: Mapping[str, Any], options: type, kind: str) -> None:
+def refuse_unknown(given: Mapping[str, Any], options: type, kind: str) -> None:
     known = [field.name for field in fields(options)]
     if unknown := sorted(set(given) - set(known)):
         raise FoxrlError(f"{unknown[0]} is not a {kind} option. They are: {', '.join(known)}.")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foxrl.gpu_kernels.records import DIRECTIONS, Record, fields_of, names_of, record
+from foxrl.gpu_kernels.records import DIRECTIONS, Record, names_of, record
 from foxrl.sim.costs import flat_costs
 from foxrl.sim.market import MarketData
-from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.options import TradingOptions
 
 HOLD, LONG, SHORT, FLAT = map(DIRECTIONS.index, ("hold", "long", "short", "flat"))
 
@@ -77,10 +77,6 @@ def rules_record(options: TradingOptions) -> Record:
 def simulation(market: MarketData, trading: TradingOptions) -> dict[str, Record]:
     """Give the three fields with which the arguments of every kernel that trades begin."""
     return {"rules": rules_record(trading), "costs": flat_costs(trading), "market": market.record(trading)}
-
-
-def reward_record(options: RewardOptions) -> Record:
-    return record("RewardWeights", **{name: getattr(options, name) for name in fields_of("RewardWeights")})
 
 
 def new_account(cash: float) -> Record:

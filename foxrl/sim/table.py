@@ -20,7 +20,7 @@ FEATURE_INPUTS = {
     "changes": np.float32,
     "volumes": np.float32,
     "seconds": np.int64,
-    "repeats": np.uint8,
+    "repeats": np.int32,
     "ages": np.int32,
 }
 _ROWS_A_THREAD = 2**21

@@ -102,7 +102,7 @@ class StoredPolicy:
     def facts(self) -> dict[str, Any]:
         """Give the keys of summary.json that describe it."""
         inputs = self.policy.inputs_used(self.feature_names)
-        return {"weights_sha256": self.sha256, "policy": self.policy.facts(), "inputs": inputs}
+        return {"weights_sha256": self.sha256, "policy": self.policy.facts() | self.policy.details(), "inputs": inputs}
 
     def examine(self, bars: Bars) -> list[Note]:
         """Give notes on the leaks that its code has on these bars, which have the computed columns too."""

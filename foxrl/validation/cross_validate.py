@@ -182,7 +182,7 @@ def _details(
         overfitting=overfitting_probability(np.column_stack([one.returns for one in by_setting]))
         if by_setting
         else None,
-        history=_history([fit for fits in entry.fits for fit in fits], design.bars.symbol_bars_per_year),
+        history=_history([fit for fits in entry.fits for fit in fits], design),
         agents=_agents(chosen[0], others, by_seed, design.bars.bars_per_year) if design.is_single_split else [],
         policy=chosen[-1].policy.save(),
     )
@@ -192,11 +192,14 @@ def _trading(policy: Policy) -> Policy:
     return replace(policy, abstains=False) if policy.abstains else policy
 
 
-def _history(fits: Sequence[Fit], bars_per_year: float) -> Floats:
+def _history(fits: Sequence[Fit], design: Design) -> Floats:
     """Give, for each epoch, the mean validation score and loss of the agents that trained in it, and their number."""
+    scale = (
+        1 if design.config.trains_policy else np.sqrt(design.bars.symbol_bars_per_year)
+    )  # a reward, or a Sharpe ratio
     curves = np.concatenate([fit.curves for fit in fits])
     training = np.isfinite(curves[..., 0]).sum(axis=0)
-    means = np.nanmean(curves[:, training > 0], axis=0) * [np.sqrt(bars_per_year), 1]
+    means = np.nanmean(curves[:, training > 0], axis=0) * [scale, 1]
     return np.column_stack([means, training[training > 0]])
 
 

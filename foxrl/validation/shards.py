@@ -21,7 +21,7 @@ from foxrl.results.ranking import SCORE
 from foxrl.version import __version__
 
 SHARDS = "shards"
-HISTORY_TAGS = ("sharpe/validation", "train/loss", "train/agents")
+HISTORY_TAGS = ("train/loss", "train/agents")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class RealMarket:
     seed_sharpes: Floats
     setting_sharpes: Floats
     overfitting: float | None  # the grid's probability of backtest overfitting
-    history: Floats  # [epochs, HISTORY_TAGS]
+    history: Floats  # by epoch: the score that chooses it, and then HISTORY_TAGS
     agents: list[dict[str, Any]]  # of a single split, as in summary.json
     policy: Content | None  # the last fitted fold's
 

@@ -32,7 +32,7 @@ _DEVICE = threading.Lock()
 # A program that is missing here is only compiled later, when it is needed.
 _ALWAYS = ("trading/backtest", "trading/timing", "trading/features", "trading/sign_flip")
 _FORECAST = ("forecast/inputs", "forecast/regression")
-_NETWORKS = ("dqn/diagnostics", "forecast/residual", "forecast/pairs")
+_NETWORKS = ("dqn/diagnostics", "forecast/residual", "forecast/pairs", "forecast/showing")
 _SEPARATE, _SHARED = ("network/evaluate", "forecast/action_sizing"), ("forecast/allocation", "portfolio/ledger")
 
 

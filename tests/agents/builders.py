@@ -14,7 +14,8 @@ from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
-from foxrl.sim.options import REWARDS, TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import REWARDS
 
 
 def market_of(backend, user_features=0, bars=3000, seeds=(0,)):
@@ -33,7 +34,7 @@ def member(seed=1, series=0, trading=None, reward=REWARDS["reference"], epoch_st
 def learner_for(market, first, hidden=(64, 64), envs=64, batch=64, n_step=1, learner="fused", episode_bars=16):
     network = make_network(hidden, first.agent.network, market.spec, first.trading)
     shape = PopulationShape(network, envs, batch, 32 * envs, n_step, episode_bars)
-    return choose_learner(market.backend, shape, first.reward.custom, learner)
+    return choose_learner(market.backend, shape, first.reward.custom_term(market.source.feature_names), learner)
 
 
 def collector_of(market, members, diagnostics=True, **shape):

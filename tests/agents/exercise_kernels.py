@@ -43,7 +43,7 @@ def main():
         members = [replace(member(seed, trading=trading, epoch_steps=9), validation=validation) for seed in (1, 2)]
         learner = learner_for(market, members[0], **shape)
         context = ForecastContext(market, members[0].trading)
-        epoch = Trainer(context, learner, members, TrainOptions(), score_training=True).run_epoch()
+        epoch = Trainer(context, learner, members, TrainOptions(), logged=True).run_epoch()
         assert epoch.readout["state"]["updates"].min() > 0
         print(f"{type(learner).__name__}: ran", flush=True)
     market = market_of(backend)
@@ -56,7 +56,13 @@ def main():
         envs.step(envs.action_space.sample())
     print("collection, the backtest and the vector env: ran", flush=True)
     small = ("agent.trust=1", "train.epochs=1", "train.epoch_steps=9", "train.envs=45", "train.batch=50")
-    for overrides in (("portfolio=shared", "env.delay=2", "env.impact=0.1"), ("env.fill=close",), ("strategy=linear",)):
+    for overrides in (
+        ("portfolio=shared", "env.delay=2", "env.impact=0.1"),
+        ("env.fill=close",),
+        ("strategy=linear",),
+        ("env.max_drawdown=0.1", "env.delay=3", "reward.target={hold_pct:0.9}"),
+        ("portfolio=shared", "reward.custom=-0.01*turnover"),
+    ):
         fitted = fit(ragged(bars=400), backend, *small, *overrides)
         fitted.policy.simulator.run(fitted.market, fitted.splits.test, fitted.orders(), fitted.trading)
     backend.synchronize()

@@ -11,7 +11,8 @@ from foxrl.agents.dqn.learners import BlockLearner, CompactLearner, WideLearner
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import WARMUP
-from foxrl.sim.options import REWARDS, TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import REWARDS
 from tests.agents.builders import collector_of, learner_for, market_of, member, read, run
 
 SHAPES = {"block": {"envs": 100, "batch": 70}, "wide": {"envs": 600, "batch": 700, "hidden": (128, 128)}}

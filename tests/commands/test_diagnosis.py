@@ -28,7 +28,12 @@ CAUSES = {
     "custom_penalty": ("reward.custom=-turnover", "shaping_punishes_trades", "never_in_market", "reward.custom=null"),
     "tiny_edge": ("data=small_edge data.bars=100000 train.epochs=4", "costs_exceed_edge", None, "env.fee"),
     "huge_fee": ("env.fee=0.02", "costs_exceed_edge", "only_hold", "env.fee"),
-    "memorising": ("data=noise data.bars=3000 agent.input_penalty=0", "memorised", None, "agent.input_penalty"),
+    "memorising": (
+        "data=noise data.bars=3000 agent.input_penalty=0 reward=pnl",
+        "memorised",
+        None,
+        "agent.input_penalty",
+    ),
     "not_learning": (
         "data=trend data.bars=50000 agent.learning_rate=1e-9 train.epochs=1",
         "missed_edge",

@@ -45,7 +45,7 @@ def test_validation_bars_change_neither_the_scaling_nor_the_training(tmp_path, o
     # The inputs are those of the policy that the validation bars chose.
     differing = {tag for tag in ours if not tag.startswith(("validation/", "inputs")) and ours[tag] != theirs[tag]}
     # The figure by which an epoch is chosen is of the validation bars too.
-    assert differing - {"sharpe/chosen_by"} == {"sharpe/validation"}
+    assert differing - {"objective/chosen_by"} == {"sharpe/validation", "objective/validation"}
 
 
 def noise(bars, seed=1):

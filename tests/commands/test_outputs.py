@@ -56,7 +56,7 @@ def assert_books_agree(run, bars, **options):
 
 
 def test_every_figure_follows_from_the_bars_and_the_actions(tmp_path, device):
-    costs = {"fee": 0.0002, "slippage": 0.0001, "cash": 5000}
+    costs = {"fee": 0.00004, "slippage": 0.00002, "cash": 5000}
     run = train(tmp_path / "run", f"device={device}", *(f"env.{key}={value}" for key, value in costs.items()))
     bars, summary, equity = bars_frame(symbol="synthetic"), run.summary, run.table("equity.csv")
 
@@ -80,7 +80,7 @@ def test_every_figure_follows_from_the_bars_and_the_actions(tmp_path, device):
         assert found["buy_and_hold"]["total_return"] == pytest.approx(held, rel=1e-9)
         printed = next(line for line in run.out.splitlines() if line.startswith(f"{name} ")).split()
         assert (printed[2], printed[-1]) == (f"{found['total_return']:+,.2%}", f"{held:+,.2%}")
-    assert "costs: fee 0.02%, maker fee 0.02%, slippage 0.01%" in run.out
+    assert "costs: fee 0.004%, maker fee 0.004%, slippage 0.002%" in run.out
 
 
 def test_health_lines_have_the_set_form_and_equal_tensorboard(tmp_path, device):
@@ -134,7 +134,12 @@ def test_the_rate_leaves_out_the_first_epoch(unbroken):
 
 
 @pytest.mark.parametrize(
-    ("agent", "score"), [(BY_EVIDENCE, "sharpe/chosen_by"), ("agent.forecast=false", "sharpe/validation")]
+    ("agent", "score"),
+    [
+        (BY_EVIDENCE, "objective/chosen_by"),
+        ("portfolio=shared", "sharpe/chosen_by"),
+        ("agent.forecast=false", "objective/validation"),
+    ],
 )
 def test_the_policy_is_that_of_the_best_validation_epoch(tmp_path, agent, score):
     run = train(tmp_path / "run", agent)

@@ -129,7 +129,9 @@ def test_an_export_goes_only_with_its_policy(copied):
     for name in exports:
         (copied.path / name).write_text("exported")
     assert exports <= set(resume(copied.path).files())
-    assert not exports & set(resume(copied.path, "train.epochs=5").files())
+    before, extended = copied.summary["weights_sha256"], resume(copied.path, "train.epochs=12")
+    assert extended.summary["weights_sha256"] != before
+    assert not exports & set(extended.files())
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -39,7 +39,10 @@ def test_several_agents_give_an_ensemble_and_a_spread(tmp_path, unbroken, whole_
     summary, weights = run.summary, ensemble_of(run).weights
     assert (summary["policy"]["members"], summary["transitions"]) == (3, 3 * unbroken.summary["transitions"])
     np.testing.assert_array_equal(weights[0], ensemble_of(unbroken).weights[0])
-    assert summary["agents"][0]["test"]["sharpe"] == pytest.approx(unbroken.summary["splits"]["test"]["sharpe"])
+    # Each trader learns from the ensemble's forecast, so only without the networks is it the one of a single run.
+    one, three = (train(tmp_path / f"{n}", "agent.trust=0", f"train.agents={n}", "env.fee=0").summary for n in (1, 3))
+    assert three["agents"][0]["test"]["sharpe"] == pytest.approx(one["splits"]["test"]["sharpe"])
+    assert one["splits"]["test"]["trades"]
     low, middle, high = sorted({agent["test"]["sharpe"] for agent in summary["agents"]})
     assert f"from {low:.2f} to {high:.2f}, with a median of {middle:.2f}" in run.out
     assert run.out.count("HEALTH_DIAG[1]") == 3
@@ -77,7 +80,8 @@ def test_a_users_own_network_is_evaluated_on_one_thread_and_the_callers_number_r
     counts = []
     monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
     monkeypatch.setattr(torch, "set_num_threads", counts.append)
-    train(tmp_path / "run", "agent.network=own_trunk:make", "data.bars=200", "train.epoch_steps=5", "train.epochs=1")
+    short = "data.bars=200", "train.epoch_steps=5", "train.epochs=1"
+    train(tmp_path / "run", "agent.network=own_trunk:make", "agent.forecast=false", *short)
     assert counts
     assert counts == [1, 7] * (len(counts) // 2)
 
@@ -89,8 +93,13 @@ def test_other_hidden_shapes_learn_a_strong_edge(tmp_path, device, hidden, stron
 
 
 def test_patience_counts_epochs_since_the_best(tmp_path):
-    agent = train(tmp_path / "run", "train.epochs=200", "train.patience=3").summary["agents"][0]
+    agent = train(tmp_path / "run", "train.epochs=200", "train.patience=3", "agent.trader=false").summary["agents"][0]
     assert agent["epochs"] == agent["best_epoch"] + 3
+
+
+def test_a_traders_patience_is_renewed_only_by_a_gain_that_matters(tmp_path, monkeypatch):
+    monkeypatch.setattr("foxrl.agents.dqn.trainer._LEAST_GAIN", 1e6)
+    assert train(tmp_path / "run", "train.epochs=200", "train.patience=3").summary["epochs"] == 1 + 3
 
 
 def test_the_budget_in_passes_ends_the_run(tmp_path):

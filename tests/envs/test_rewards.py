@@ -6,7 +6,7 @@ import pytest
 
 from foxrl.gpu_kernels.expression import VARIABLES
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, COST_FEATURE, WARMUP
-from foxrl.sim.options import REWARDS
+from foxrl.sim.rewards import REWARDS
 from tests.sim.cases import SEEDS, as_numpy, assert_close, bars_of, flat_bars, random_case, sigma_of
 
 # The kernels work in float32.
@@ -14,13 +14,13 @@ RTOL, ATOL = 1e-5, 1e-6
 # All different, so that a weight in the wrong place shows.
 WEIGHTS = {
     "opp_cost": 0.7, "opp_rate": 0.02, "popart": 0.3, "shaping_scale": 0.6, "hold_target": 4.0, "hold_penalty": 2.0,
-    "hold_softness": 5.0, "drawdown": 0.4,
+    "hold_softness": 5.0, "drawdown": 0.4, "risk": 0.05, "cap_profit": 0.8, "cap_loss": 1.1,
 }  # fmt: skip
 REFERENCE = {
     "opp_cost": 1, "opp_rate": 0.001, "popart": 1, "shaping_scale": 1, "hold_target": 30, "hold_penalty": 3,
-    "hold_softness": 10, "drawdown": 1,
+    "hold_softness": 10, "drawdown": 0, "risk": 0, "cap_profit": 5, "cap_loss": 10,
 }  # fmt: skip
-PNL = REFERENCE | {"opp_cost": 0, "popart": 0, "drawdown": 0}
+PNL = REFERENCE | {"opp_cost": 0, "popart": 0}
 
 
 def traded_bars(case):
@@ -68,16 +68,17 @@ def components_at(case, t, weights):
     for trade in case.ledger.rows[t].closed:
         deficit = max(weights["hold_target"] - trade.bars_held, 0)
         penalty = weights["hold_penalty"] * deficit / (deficit + weights["hold_softness"])
-        capped = min(max(in_entry_sigmas(trade, trade.profit), -10), 5)
+        capped = min(max(in_entry_sigmas(trade, trade.profit), -weights["cap_loss"]), weights["cap_profit"])
         opp_cost -= weights["opp_cost"] * weights["opp_rate"] * abs(trade.last_size) * trade.bars_held
         popart += weights["popart"] * (capped - weights["shaping_scale"] * penalty)
     deepening = max(known["drawdown"] - drawdown_at(case, t - 1), 0) / known["sigma"]
-    return [known["profit"], opp_cost, popart, -known["cost"], -weights["drawdown"] * deepening, 0]
+    risk = weights["drawdown"] * deepening + weights["risk"] * known["position"] ** 2
+    return [known["profit"], opp_cost, popart, -known["cost"], -risk, 0]
 
 
 @pytest.mark.parametrize(
     ("reward", "weights", "live"),
-    [(WEIGHTS, WEIGHTS, [0, 1, 2, 3, 4]), ("reference", REFERENCE, [0, 1, 2, 3, 4]), ("pnl", PNL, [0, 3])],
+    [(WEIGHTS, WEIGHTS, [0, 1, 2, 3, 4]), ("reference", REFERENCE, [0, 1, 2, 3]), ("pnl", PNL, [0, 3])],
     ids=["own weights", "reference", "pnl"],
 )
 def test_the_components_and_their_sum(device, reward, weights, live):
@@ -93,9 +94,10 @@ def test_the_components_and_their_sum(device, reward, weights, live):
 
 def test_the_shaped_reward_has_five_live_components():
     case = random_case(0)
-    expected = [components_at(case, t, vars(REWARDS["shaped"])) for t in traded_bars(case)]
+    shaped = REWARDS["shaped"].on(case.bars)
+    expected = [components_at(case, t, vars(shaped)) for t in traded_bars(case)]
     assert_close(play(case, "cpu", "shaped")[2], expected, RTOL, ATOL)
-    assert min(getattr(REWARDS["shaped"], name) for name in ("opp_cost", "opp_rate", "popart", "drawdown")) > 0
+    assert min(getattr(shaped, name) for name in ("opp_cost", "opp_rate", "popart", "risk")) > 0
 
 
 def test_what_each_variable_of_a_custom_reward_means(device):

@@ -6,7 +6,7 @@ import pytest
 
 from foxrl import FoxrlError
 from foxrl.gpu_kernels.cpu import CpuBackend
-from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES, reward_to_cpp
+from foxrl.gpu_kernels.expression import FUNCTIONS, VARIABLES, CustomReward
 from tests.kernels.probe import evaluate
 
 NUMPY = {
@@ -29,7 +29,9 @@ def test_every_variable_function_and_operator(backend):
     # Quarters, so that ties and zeros occur.
     rows = np.random.default_rng(0).integers(-8, 9, (200, len(VARIABLES))) / 4
     preamble = "RewardInputs in;" + "".join(f"in.{name} = x[{index}];" for index, name in enumerate(VARIABLES))
-    actual = evaluate(backend, "trading/rewards.cuh", list(map(reward_to_cpp, EXPRESSIONS)), rows, preamble)
+    actual = evaluate(
+        backend, "trading/rewards.cuh", [CustomReward.checked(text).cpp for text in EXPRESSIONS], rows, preamble
+    )
     for text, values in zip(EXPRESSIONS, actual.T, strict=True):
         expected = eval(text.strip(), NUMPY | dict(zip(VARIABLES, rows.T, strict=True)))
         np.testing.assert_allclose(values, np.float64(expected), rtol=1e-6, atol=0, equal_nan=False, err_msg=text)
@@ -54,8 +56,15 @@ def test_anything_else_is_refused_before_a_compiler_runs(text, monkeypatch):
     with pytest.raises(FoxrlError, match=r"reward\.custom is refused.*the variables position"):
         gymnasium.make("foxrl/Trading-v0", reward={"custom": text})
     with pytest.raises(FoxrlError, match=r"reward\.custom is refused"):
-        CpuBackend().module("trading/vector_env.cu", custom_reward=text)
+        CustomReward.checked(text)
 
 
 def test_none_of_the_users_text_reaches_the_source():
-    assert reward_to_cpp("profit  # */ marker\n#include <stdio.h>") == reward_to_cpp("profit")
+    assert CustomReward.checked("profit  # */ marker\n#include <stdio.h>") == CustomReward.checked("profit")
+    assert CustomReward.checked("system", ["a */ b", "system"]).cpp == "columns[1]"
+
+
+def test_a_column_with_a_variables_name_is_ambiguous():
+    with pytest.raises(FoxrlError, match="`sigma` is both a variable and one of your columns"):
+        CustomReward.checked("-sigma", ["sigma"])
+    assert CustomReward.checked("-profit", ["sigma"]) == CustomReward.checked("-profit")

@@ -9,9 +9,9 @@ from importlib import metadata
 import pytest
 
 from foxrl.agents.dqn.learners import shape_defines
-from foxrl.agents.qnet.network import make_network
+from foxrl.agents.qnet.network import make_network, trader_network
 from foxrl.gpu_kernels import sources
-from foxrl.gpu_kernels.expression import FUNCTIONS
+from foxrl.gpu_kernels.expression import FUNCTIONS, CustomReward
 from foxrl.sim.observation import Inputs, ObservationSpec
 from foxrl.sim.options import TradingOptions
 
@@ -25,6 +25,7 @@ SHAPES = (
     ),
 )
 EVERY_FUNCTION = " + ".join(f"{name}({', '.join(['profit ** 2'] * count)})" for name, (_, count) in FUNCTIONS.items())
+EVERY_FUNCTION += " + x * ema_alpha"
 
 
 @cache
@@ -75,7 +76,11 @@ def assert_compiles(major, source, architecture):
 @pytest.mark.parametrize("architecture", [75, "90a"])
 @pytest.mark.parametrize("file", [file for file in FILES if file not in FUSED])
 def test_a_plain_kernel(file, architecture, major):
-    assert_compiles(major, sources.program(file, EVERY_FUNCTION if architecture == 75 else None), architecture)
+    assert_compiles(
+        major,
+        sources.program(file, CustomReward.checked(EVERY_FUNCTION, ["x"]) if architecture == 75 else None),
+        architecture,
+    )
 
 
 @pytest.mark.parametrize("major", WHEELS)
@@ -84,6 +89,11 @@ def test_a_fused_kernel(file, major):
     """Each file meets both shapes and both architectures, one with each compiler."""
     turn = (FUSED.index(file) + major) % 2
     assert_compiles(major, sources.program(file, None, SHAPES[turn]), ("90a", 80)[turn])
+
+
+def test_the_traders_fused_kernel():
+    shape = shape_defines(trader_network([64, 64], 16, TradingOptions())) | {"FOX_FRESH_NOISE": 1}
+    assert_compiles(13, sources.program("dqn/train_agent.cu", None, shape), "90a")
 
 
 @pytest.mark.parametrize(("compact", "architecture", "limit"), [(False, "90a", 227), (True, 86, 99)])

@@ -133,7 +133,7 @@ def observations(run, symbol, bars):
     windows = [(Rows(index, FIRST_TEST_BAR, FIRST_TEST_BAR + count),) for count in range(1, bars + 1)]
     evaluation, _signals = policy._evaluation(market, stored.trading, [policy] * bars, windows)
     # The kernel writes each window's last observation only if it is given a place for it.
-    observed = market.backend.zeros((bars, market.spec.padded_size), np.float32)
+    observed = market.backend.zeros((bars, policy.traders.network.observations), np.float32)
     evaluation._arguments["observations_out"] = observed.address
     evaluation.run()
     features = market.features.read()[market.first_row(windows[0][0]) :][:bars]

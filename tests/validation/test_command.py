@@ -55,7 +55,10 @@ def test_a_planted_edge_is_found(device, tmp_path, capsys):
 def test_the_folder(unbroken):
     folder, summary = unbroken.run_dir, unbroken.summary
     assert summary == json.loads((folder / "summary.json").read_text())
-    assert summary["transitions"] == (6 * 2 + 1) * 2 * 2 * 25 * 64
+    # Each fit has a trader of 2 epochs, and 2 networks that stop by themselves after 5 to 30.
+    epochs, rest = divmod(summary["transitions"], 25 * 64)
+    assert rest == 0
+    assert 2 + 2 * 5 <= epochs / (6 * 2 + 1) <= 2 + 2 * 30
     assert summary["transitions_per_second"] > 0
     train, validation, test = (summary["splits"][name] for name in ("train", "validation", "test"))
     assert train["end"] < validation["start"] < validation["end"] < test["start"]
@@ -73,7 +76,8 @@ def test_the_folder(unbroken):
     page = (folder / "report.html").read_text()
     assert all(text in page for text in ("against 5 null markets", "Walk-forward folds", 'id="seeds"'))
     events = EventAccumulator(str(folder)).Reload()
-    assert [event.value for event in events.Scalars("train/agents")] == [6, 6]
+    assert [event.value for event in events.Scalars("train/agents")] == [3, 3]
+    assert len(events.Scalars("objective/chosen_by")) == 2
     assert len(events.Scalars("folds/test")) == 2
 
 

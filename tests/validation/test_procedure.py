@@ -124,7 +124,7 @@ def test_a_shard_is_cut_to_the_memory(backend, monkeypatch):
     monkeypatch.setattr("foxrl.validation.dealing.cores", lambda: 64)
     bars = make_market("noise", 3000).bars
     least, some, more = (
-        markets_at_once(design_of(bars, f"train.memory_gb={gigabytes}"), backend) for gigabytes in (0.002, 0.02, 0.04)
+        markets_at_once(design_of(bars, f"train.memory_gb={gigabytes}"), backend) for gigabytes in (0.003, 0.02, 0.04)
     )
     assert least == 1 < some
     assert 2 * some <= more <= 2 * some + 2

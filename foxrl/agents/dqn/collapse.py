@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from foxrl.agents.dqn.options import BY_NOISE
 from foxrl.agents.strategy import Metrics
 from foxrl.gpu_kernels.records import DIRECTIONS
 
 # A young agent is often flat or one-sided for an epoch or two.
 EPOCHS_IN_A_ROW = 3
+_MOST_DISCOUNT = max(BY_NOISE["discount"])
 
 
 class Collapse(NamedTuple):
@@ -15,15 +17,20 @@ class Collapse(NamedTuple):
     evidence: str
 
 
-def find_collapses(history: Sequence[Metrics], discount: float) -> list[Collapse]:
+def find_collapses(history: Sequence[Metrics], discount: float | None) -> list[Collapse]:
     """Give the collapses that hold in the newest epoch, and did in the ones just before it."""
     if len(history) < EPOCHS_IN_A_ROW:
         return []
-    *earlier, newest = (_symptoms(metrics, discount) for metrics in history[-EPOCHS_IN_A_ROW:])
+    *earlier, newest = (_symptoms(metrics, discount or _MOST_DISCOUNT) for metrics in history[-EPOCHS_IN_A_ROW:])
     return [Collapse(name, evidence) for name, evidence in newest.items() if all(name in one for one in earlier)]
 
 
 def _symptoms(metrics: Metrics, discount: float) -> dict[str, str]:
+    # How a forecast's network trades its own accounts says nothing of the policy.
+    return ({} if "sharpe/chosen_by" in metrics else _of_trading(metrics)) | _of_values(metrics, discount)
+
+
+def _of_trading(metrics: Metrics) -> dict[str, str]:
     found = {}
     longs, shorts, orders = (metrics[f"validation/{name}"] for name in ("long_share", "short_share", "order_rate"))
     if longs + shorts < 0.005:
@@ -33,15 +40,15 @@ def _symptoms(metrics: Metrics, discount: float) -> dict[str, str]:
         found["one_side"] = f"it is {side} on {max(longs, shorts):.1%} of the validation bars"
     if orders > 0.5 and metrics["sharpe/validation"] < 0:
         found["churning"] = f"it orders on {orders:.0%} of the validation bars, and loses money"
-    if "dueling/value" not in metrics:
-        return found
+    if orders < 0.001:
+        found["only_hold"] = f"it holds on {1 - orders:.1%} of the validation bars"
+    return found
 
-    # Exploration draws Hold a quarter of the time, and Long, Short or Flat become Hold when they change nothing.
-    epsilon, holds = metrics["train/epsilon"], metrics["actions/hold"]
-    if epsilon < 0.5 and 1 - holds <= 0.75 * epsilon + 0.001 and orders < 0.001:
-        found["only_hold"] = f"{holds:.1%} of its actions are Hold, and exploration accounts for the rest"
+
+def _of_values(metrics: Metrics, discount: float) -> dict[str, str]:
+    if "dueling/value" not in metrics:
+        return {}
     typical = sum(metrics[f"actions/{name}"] * metrics[f"reward_decomp/{name}/abs"] for name in DIRECTIONS)
     value, ceiling = abs(metrics["dueling/value"]) + metrics["dueling/advantage"], max(typical, 1.0) / (1 - discount)
-    if value > 2 * ceiling:
-        found["diverging"] = f"its values are about {value:.3g}, where the rewards could add up to {ceiling:.3g}"
-    return found
+    evidence = f"its values are about {value:.3g}, where the rewards could add up to {ceiling:.3g}"
+    return {"diverging": evidence} if value > 2 * ceiling else {}

@@ -11,6 +11,7 @@ from foxrl.agents.dqn.diagnostics import Diagnostics, diagnostics_layout
 from foxrl.agents.dqn.population import STATE, AgentSpec, BufferLayout, Population, PopulationShape, layout_bytes
 from foxrl.agents.run_stats import Progress
 from foxrl.gpu_kernels.backend import Backend, Buffer
+from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import Record
 from foxrl.sim.market import MarketData
 
@@ -21,7 +22,7 @@ class Learner(ABC):
 
     backend: Backend
     shape: PopulationShape
-    custom_reward: str | None
+    custom_reward: CustomReward | None
     description: str
 
     # The steps, and the transitions, that may wait for the diagnostics kernels. Results depend on neither.
@@ -93,4 +94,5 @@ class Collector:
             self._run_chunk()
             if on_chunk:
                 on_chunk((chunk + 1) / chunks)
+        self.diagnostics.steer()
         return self.diagnostics.end_epoch()

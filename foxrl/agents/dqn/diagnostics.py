@@ -58,6 +58,10 @@ class Diagnostics:
             self._module.launch("emas_compute", self._arguments, self._agents)
         self._module.launch("end_chunk", self._arguments, self._agents, threads=64)
 
+    def steer(self) -> None:
+        """Hand the epoch's EMAs to the reward, which is among the agents' settings."""
+        self._module.launch("steer", self._arguments, self._agents, threads=WARP)
+
     def end_epoch(self) -> Record:
         """Wait for the device, and give each agent's Readout."""
         self._module.launch("end_epoch", self._arguments, self._agents, threads=64)

@@ -8,6 +8,7 @@ from foxrl.agents.qnet.network import Network
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend, Module
 from foxrl.gpu_kernels.cards import LEAST_FUSED
+from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import CONSTANTS, WARP
 
 # An agent of at most this many envs and samples a step runs in one block.
@@ -63,7 +64,7 @@ class FusedLearner(Learner):
 
     def defines(self) -> dict[str, int]:
         options = {"FOX_FURTHER_COSTS": self.shape.further_costs, "FOX_TRACES_BY_ENV": not self.sums_by_warp}
-        return shape_defines(self.shape.network) | options
+        return shape_defines(self.shape.network) | options | {"FOX_FRESH_NOISE": self.shape.fresh_noise}
 
     def module(self) -> Module:
         return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **self.defines())
@@ -142,7 +143,7 @@ class CompactLearner(WideLearner):
 
 
 def choose_learner(
-    backend: Backend, shape: PopulationShape, custom_reward: str | None, wanted: str = "auto"
+    backend: Backend, shape: PopulationShape, custom_reward: CustomReward | None, wanted: str = "auto"
 ) -> Learner:
     """Choose the fastest learner that serves the shape. `wanted` is `train.learner`: auto, fused or torch."""
     obstacle = "train.learner=torch" if wanted == "torch" else _obstacle(backend, shape)

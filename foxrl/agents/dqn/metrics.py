@@ -6,13 +6,13 @@ from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.dqn.trainer import Epoch
 from foxrl.agents.strategy import Metrics
 from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTIONS, EMAS, Record
+from foxrl.stats.metrics import sharpe_from_sums
 
 
 def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metrics:
     """Give a logged epoch's metrics. `member` is any one of the agents, which differ in their seeds alone."""
-    state, greedy, agent = epoch.readout["state"], epoch.validation_sums, member.agent
-    assert greedy is not None
-    validation, train = epoch.sharpes
+    state, (greedy, seen), agent = epoch.readout["state"], epoch.real, member.agent
+    validation, train = sharpe_from_sums(np.maximum(epoch.real["count"], 2), epoch.real["sum"], epoch.real["square"])
     steps = epoch.number - 1 + np.arange(member.epoch_steps) / member.epoch_steps
     metrics = {
         "train/loss": _ratio(state["loss_sum"].sum(), state["updates"].sum()),
@@ -30,6 +30,10 @@ def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metr
     }
     if member.signals:
         metrics["sharpe/chosen_by"] = epoch.score.mean() * np.sqrt(bars_per_year)
+    else:
+        metrics["objective/chosen_by"] = epoch.score.mean()
+        metrics["objective/validation"] = _ratio(greedy["reward"].sum(), greedy["count"].sum())
+        metrics["objective/train"] = _ratio(seen["reward"].sum(), seen["count"].sum())
     metrics["sharpe/train"] = train.mean() * np.sqrt(bars_per_year)
     if epoch.readout["sums"]["directions"]["count"].any():
         metrics |= _diagnostics(epoch.readout)

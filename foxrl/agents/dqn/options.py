@@ -1,13 +1,26 @@
 """The settings of the agent (`agent.*`) and of its training (`train.*`). docs/agent.md gives the reasons."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from foxrl.gpu_kernels.records import CONSTANTS
-from foxrl.limits import ListOf, Number, OneOf, setting, whole
+from foxrl.limits import ListOf, Number, OneOf, is_among, setting, whole
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import RewardOptions
 
 _SHARE = Number(at_least=0, at_most=1)
 _RATE = Number(above=0, at_most=1)
 _AMOUNT = Number(at_least=0, at_most=1e6)
+# The defaults on real noise, and on fresh noise.
+BY_NOISE = {
+    "learning_rate": (2e-3, 5e-3),
+    "discount": (0.9, 0.995),
+    "weight_decay": (0.1, 0.0),
+    "target_rate": (0.014, 0.2),
+    "aux_weight": (2.0, 0.01),
+}
 
 
 @dataclass
@@ -15,19 +28,27 @@ class AgentOptions:
     hidden: list[int] = setting([64, 64], ListOf(whole(2, CONSTANTS["MAX_WIDTH"]), CONSTANTS["MAX_LAYERS"] - 2))
     network: str | None = setting(None, None, "text", "place")
     forecast: bool = True
+    trader: bool = True
     trust: float | None = setting(None, Number(at_least=0, at_most=10))
     n_step: int = setting(1, whole(1, 16))
-    learning_rate: float = setting(2e-3, Number(above=0, at_most=1e30))
-    discount: float = setting(0.9, Number(at_least=0, below=1))
-    weight_decay: float = setting(0.1, _AMOUNT)
+    learning_rate: float | None = setting(None, Number(above=0, at_most=1e30))
+    discount: float | None = setting(None, Number(at_least=0, below=1))
+    weight_decay: float | None = setting(None, _AMOUNT)
     input_penalty: float = setting(3.0, _AMOUNT)
-    target_rate: float = setting(0.014, _RATE)
+    target_rate: float | None = setting(None, _RATE)
     max_gradient_norm: float = setting(10.0, Number(above=0, at_most=1e30))
-    aux_weight: float = setting(2.0, _AMOUNT)
+    aux_weight: float | None = setting(None, _AMOUNT)
     popart_rate: float = setting(0.01, _RATE)
     epsilon_start: float = setting(1.0, _SHARE)
     epsilon_end: float = setting(0.4, _SHARE)
     epsilon_epochs: float = setting(3.0, Number(above=0, at_most=1e6))
+
+    def settled(self, fresh_noise: bool) -> "AgentOptions":
+        """Fill in the defaults that depend on the noise. On fresh noise there is nothing to memorise."""
+        unset: dict[str, Any] = {
+            name: own[fresh_noise] for name, own in BY_NOISE.items() if getattr(self, name) is None
+        }
+        return replace(self, **unset, input_penalty=0.0 if fresh_noise else self.input_penalty)
 
 
 @dataclass
@@ -45,3 +66,36 @@ class TrainOptions:
     diagnostics: bool = True
     learner: str = setting("auto", OneOf("auto", "fused", "torch"))
     memory_gb: float | None = setting(None, Number(above=0), "place")
+
+
+class Stage(NamedTuple):
+    """The settings of one kind of network."""
+
+    trading: TradingOptions
+    reward: RewardOptions
+    agent: AgentOptions
+    train: TrainOptions
+    fresh_noise: bool = False
+    keys: tuple[str, ...] = ("agent", "reward")  # those of `study.grid` that reach it
+
+    def varied(self, setting: Mapping[str, float]) -> tuple[TradingOptions, RewardOptions, AgentOptions]:
+        """Give an agent's own settings, under one of the grid's."""
+        changes = defaultdict[str, dict[str, Any]](dict)
+        for key, value in setting.items():
+            group, _, name = key.partition(".")
+            if is_among(key, self.keys):
+                changes[group][name] = value
+        return self.trading, replace(self.reward, **changes["reward"]), replace(self.agent, **changes["agent"])
+
+
+# The forecast's network learns the return, so the user's aims must not reach it. The drawdown term keeps it out of
+# the market where it has no opinion.
+FORECAST_REWARD = RewardOptions(risk=0.0, popart=0.01, drawdown=0.1)
+
+
+def forecasting(given: Stage) -> Stage:
+    """Give the settings of the forecast's network in front of a trader. Tuning the trader leaves it as it is."""
+    agent = AgentOptions(given.agent.hidden, given.agent.network, input_penalty=given.agent.input_penalty)
+    # A longer run must not change the forecast, or a resumed one would differ from it.
+    train = replace(given.train, epochs=TrainOptions.epochs, patience=TrainOptions.patience, diagnostics=False)
+    return Stage(given.trading, FORECAST_REWARD, agent, train, keys=("agent.input_penalty",))

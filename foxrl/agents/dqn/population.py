@@ -15,8 +15,9 @@ from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, blocks_f
 from foxrl.sim.copying import copy
 from foxrl.sim.costs import flat_costs
 from foxrl.sim.market import MarketData
-from foxrl.sim.options import RewardOptions, TradingOptions
-from foxrl.sim.rules import new_account, reward_record, rules_record
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import RewardOptions
+from foxrl.sim.rules import new_account, rules_record
 
 BufferLayout = dict[str, tuple[tuple[int, ...], DTypeLike]]
 
@@ -24,9 +25,15 @@ BufferLayout = dict[str, tuple[tuple[int, ...], DTypeLike]]
 STATE = ("states", "envs", "replay", "weights", "target_weights", "first_moments", "second_moments")
 # Steps collected before the first update, beyond those that an n-step return needs.
 _FILL_STEPS = 4
+# A trader's learning rate has halved after this many epochs, and is a third after twice as many.
+_HALVING_EPOCHS = 2.5
+# Under env.max_drawdown: the bars that an account is planned for, the charge for risk at one sigma of room, and its
+# cap. At the cap, the
+# smallest size still pays from a forecast of 1.5 times its root mean square.
+_BARS_AHEAD, _SURVIVAL_RISK, _MOST_SURVIVAL_RISK = 2000, 0.65, 3.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AgentSpec:
     """One agent. A population's members may differ in all that `PopulationShape` and the rules do not fix."""
 
@@ -41,6 +48,10 @@ class AgentSpec:
     signals: int = 0  # the address of its forecast's; 0 if it has none
     drift: float = 0.0  # that the forecast expects
     pairs: Pairs = ()
+    # Of a trader, which is shown a forecast in place of the market's features.
+    shown: int = 0  # their address
+    scaling: Record | None = None
+    forecast_size: float = 0.0  # in sigmas
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ class PopulationShape:
     n_step: int
     episode_bars: int
     further_costs: bool = True
+    fresh_noise: bool = False
 
     @property
     def replay_steps(self) -> int:
@@ -88,12 +100,11 @@ class Population:
         self.market, self.shape, self.members, self.backend = market, shape, tuple(members), market.backend
         self.buffers: dict[str, Buffer] = {}
         trading = members[0].trading
-        priced = market.record(trading)
-        priced["features"] -= np.uint64(4 * market.spec.stride * trading.delay)  # see rollout.cuh
+        stride = shape.network.observations - ACCOUNT_FEATURES if members[0].shown else market.spec.stride
         self.arguments = record(
             "Population",
             rules=rules_record(trading),
-            market=priced,
+            market=market.record(trading),
             network=shape.network.record(),
             agents=len(members),
             env_count=shape.envs,
@@ -102,6 +113,8 @@ class Population:
             n_step=shape.n_step,
             first_update=shape.n_step + _FILL_STEPS,
             episode_bars=shape.episode_bars,
+            shown_stride=stride,
+            fresh_noise=shape.fresh_noise,
         )
         self.allocate(shape.layout())
 
@@ -116,13 +129,18 @@ class Population:
         settings = np.zeros(len(members), DTYPES["AgentSettings"])
         envs = np.zeros((len(members), shape.envs), DTYPES["Env"])
         envs["account"] = new_account(trading.cash)
+        costs = {key: flat_costs(own) for key, own in {id(one.trading): one.trading for one in members}.items()}
         for index, member in enumerate(members):
             own, first = spans[member.train], first_spans[member.train]
             settings[index] = _settings(member, shape, first, own, drifts[member.train])
+            settings["costs"][index] = costs[id(member.trading)]
+            shown_late = 4 * stride * trading.delay  # see rollout.cuh
+            settings["features"][index] = ((member.shown or market.features.address) - shown_late) % 2**64
             envs["span"][index], envs["bar"][index] = _spread_envs(own, shape.envs, member.seed)
             envs["span"][index] += first
         self.buffers["settings"].write(settings)
-        self.buffers["scaling"].write(market.fit_scalings([member.past or member.train for member in members]))
+        windows, given = [one.past or one.train for one in members], [one.scaling for one in members]
+        self.buffers["scaling"].write(np.array(given) if members[0].shown else market.fit_scalings(windows))
         self.buffers["envs"].write(envs)
         self.buffers["states"].write(record("AgentState", popart=record("PopArt", square=1, scale=1)))
         self._start_weights()
@@ -149,13 +167,12 @@ class Population:
 
 
 def _settings(member: AgentSpec, shape: PopulationShape, first_span: int, spans: Record, drift: float) -> Record:
-    agent, shown_late = member.agent, member.trading.delay * DTYPES["Signal"].itemsize
+    agent, shown_late = member.agent.settled(shape.fresh_noise), member.trading.delay * DTYPES["Signal"].itemsize
     copied = ("learning_rate", "discount", "weight_decay", "target_rate", "max_gradient_norm", "aux_weight")
     return record(
         "AgentSettings",
-        costs=flat_costs(member.trading),
         signals=member.signals and (member.signals - shown_late) % 2**64,
-        reward=reward_record(member.reward),
+        reward=_reward(member),
         seed=member.seed,
         first_span=first_span,
         span_count=len(spans),
@@ -164,11 +181,23 @@ def _settings(member: AgentSpec, shape: PopulationShape, first_span: int, spans:
         # the training bars times this root. So an input stays unused unless its t-statistic passes about the penalty.
         input_l1=agent.input_penalty * math.sqrt(shape.batch / (shape.batch + decision_count(spans))),
         popart_rate=agent.popart_rate,
+        learning_rate_decay=1 / (_HALVING_EPOCHS * member.epoch_steps) if shape.fresh_noise else 0,
+        forecast_size=member.forecast_size,
+        holds_room=bool(member.trading.max_drawdown) and not member.reward.reads_drawdown,
+        stop_is_optional=0 in member.trading.stops,
         epsilon_start=agent.epsilon_start,
         epsilon_end=agent.epsilon_end,
         epsilon_steps=agent.epsilon_epochs * member.epoch_steps,
         **{name: getattr(agent, name) for name in copied},
     )
+
+
+def _reward(member: AgentSpec) -> Record:
+    """Give the RewardWeights. The less a forecast could earn in the bars ahead, the less the room is worth keeping."""
+    weights, promise = member.reward.record(), _BARS_AHEAD * member.forecast_size**2 / 2
+    weights["survival_risk"] = _SURVIVAL_RISK * promise / (1 + promise)
+    weights["most_survival_risk"] = _MOST_SURVIVAL_RISK * member.forecast_size / (2 * min(member.trading.sizes))
+    return weights
 
 
 def _spread_envs(spans: Record, envs: int, seed: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:

@@ -1,43 +1,35 @@
-"""The DQN as a strategy: from settings to a learner, through the agents' training, to policies."""
+"""The DQN as a strategy: the forecast, networks for its nonlinear part, and a trader that learns how to trade it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, pairwise
-from typing import Any
-
-import numpy as np
 
 from foxrl.agents.dqn.collector import Learner, collector_bytes
+from foxrl.agents.dqn.forecasters import Forecasters
 from foxrl.agents.dqn.learners import choose_learner
-from foxrl.agents.dqn.metrics import epoch_metrics
-from foxrl.agents.dqn.options import AgentOptions, TrainOptions
-from foxrl.agents.dqn.population import AgentSpec, PopulationShape
-from foxrl.agents.dqn.trainer import TrainedAgents, Trainer
+from foxrl.agents.dqn.options import FORECAST_REWARD, AgentOptions, Stage, TrainOptions, forecasting
+from foxrl.agents.dqn.population import PopulationShape
+from foxrl.agents.dqn.traders import train_traders
 from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.fitting import Forecast, forecasts_for
-from foxrl.agents.forecast.pairs import likely_pairs
-from foxrl.agents.forecast.residual import trust_in
 from foxrl.agents.linear import Linear
 from foxrl.agents.options import PortfolioOptions
-from foxrl.agents.policy import Content
-from foxrl.agents.qnet.network import make_network
-from foxrl.agents.run_stats import Progress
-from foxrl.agents.sizing.policy import Candidate
-from foxrl.agents.strategy import Fit, Job, Member, Metrics, Monitor
-from foxrl.data.bars import Floats
+from foxrl.agents.qnet.network import Network, make_network, trader_network
+from foxrl.agents.sizing.shown import observation_size
+from foxrl.agents.sizing.weight_reward import WeightReward, refuse_unreachable
+from foxrl.agents.strategy import Fit, Job, Monitor
+from foxrl.data.bars import Bars, Note
 from foxrl.gpu_kernels.backend import Backend
-from foxrl.sim.market import MarketData, usable_bars
+from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec
-from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import RewardOptions
+from foxrl.sim.simulator import SEPARATE
 
-# An epoch is one pass, within these. The target network needs the first many steps to follow the weights, and has long
-# forgotten the start of a pass after the second.
-_LEAST_EPOCH_STEPS, _MOST_EPOCH_STEPS = 50, 600
+# For a bar: what the traders of a study's usual folds are shown.
+_TRADER_BYTES = 260
 
 
 class DQN(Linear):
-    """The forecast, and dueling Double DQNs that learn what it leaves. `agent.forecast=false` makes it empty."""
+    """Both kinds of network are dueling Double DQNs on the one collector. The epochs that are logged are the last's."""
 
     keys = ("portfolio", "agent", "reward", "train", "study.seeds")
     agents_a_core = 4
@@ -52,152 +44,77 @@ class DQN(Linear):
         portfolio: PortfolioOptions,
     ) -> None:
         super().__init__(trading, portfolio)
-        self.reward, self.agent, self.train, self.trust = reward, agent, train, agent.trust
-        # Profit is no evidence for or against a reward of the user's own.
-        if agent.trust is None and reward.custom:
-            self.trust = 1.0
+        self.reward, self.train, self.trust = reward, train, agent.trust
         if not agent.forecast:
             self.inputs, self.trust = Inputs.V0, 1.0
-        self._learners: dict[tuple[Backend, int, bool], Learner] = {}
+        # On real noise, then on fresh noise. The second is there if it is a trader that acts.
+        self.stages = [Stage(trading, reward, agent, train)]
+        self._rewards_weights = agent.trader and portfolio.shared
+        if self._rewards_weights:
+            refuse_unreachable(reward)
+            self.stages = [self.stages[0]._replace(reward=FORECAST_REWARD, keys=("agent",))]
+        elif agent.forecast and agent.trader:
+            trader = Stage(SEPARATE.without_ideal_stops(trading), reward, agent, train, fresh_noise=True)
+            self.stages = [forecasting(self.stages[0]), trader]
+        self._learners: dict[tuple[Backend, int, bool], list[Learner]] = {}
 
-    def learner(self, backend: Backend, columns: int, has_table: bool = False) -> Learner:
-        """Choose the learner, once: with `agent.network`, that imports and builds the user's module."""
-        further = has_table or not self.trading.is_basic
-        if (key := (backend, columns, further)) not in self._learners:
-            agent, train = self.agent, self.train
-            network = make_network(agent.hidden, agent.network, ObservationSpec(columns, self.inputs), self.trading)
-            sizes = train.envs, train.batch, train.replay, agent.n_step, train.episode_bars
-            shape = PopulationShape(network, *sizes, further_costs=further)
-            self._learners[key] = choose_learner(backend, shape, self.reward.custom, train.learner)
+    def examine(self, bars: Bars) -> list[Note]:
+        self.reward.check("reward.", bars.feature_names)
+        return []
+
+    def learners(self, backend: Backend, columns: int, has_table: bool = False) -> list[Learner]:
+        """Choose each stage's learner, once: with `agent.network`, that imports and builds the user's module."""
+        if (key := (backend, columns, has_table)) not in self._learners:
+            self._learners[key] = [self._learner(stage, *key) for stage in self.stages]
         return self._learners[key]
 
+    def _learner(self, stage: Stage, backend: Backend, columns: int, has_table: bool) -> Learner:
+        agent, train, further = stage.agent, stage.train, has_table or not stage.trading.is_basic
+        sizes = train.envs, train.batch, train.replay, agent.n_step, train.episode_bars
+        shape = PopulationShape(self._network(stage, columns), *sizes, further, stage.fresh_noise)
+        return choose_learner(backend, shape, None, train.learner)
+
+    def _network(self, stage: Stage, columns: int) -> Network:
+        if stage.fresh_noise:
+            return trader_network(stage.agent.hidden, observation_size(self.reward, self.trading), self.trading)
+        return make_network(
+            stage.agent.hidden, stage.agent.network, ObservationSpec(columns, self.inputs), self.trading
+        )
+
     def describe(self, backend: Backend, columns: int) -> str:
-        return self.learner(backend, columns).description
+        learners = self.learners(backend, columns)
+        first, last = learners[0].description, learners[-1].description
+        return last if first == last else f"{first} for the forecast, and {last} for the trader"
+
+    def market_bytes(self, bars: int, columns: int) -> int:
+        return super().market_bytes(bars, columns) + bars * _TRADER_BYTES * (len(self.stages) > 1)
 
     def footprint(self, backend: Backend, columns: int) -> Callable[[int], int]:
-        learner = self.learner(backend, columns)
-        best_weights = 4 * learner.shape.network.parameters
-        return lambda members: members * best_weights + collector_bytes(learner, members, self.train.diagnostics)
+        def of_stage(learner: Learner, members: int) -> int:
+            best_weights = 4 * learner.shape.network.parameters
+            return members * best_weights + collector_bytes(learner, members, self.train.diagnostics)
+
+        return lambda members: max(of_stage(learner, members) for learner in self.learners(backend, columns))
 
     def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
-        run = TrainingRun(self, market, jobs, at_once, monitor)
-        monitor.follow(run)
-        return run.fits(run.finish())
-
-
-class TrainingRun:
-    """The DQN's Training: one population after another, if the jobs' agents do not fit in memory together.
-
-    It goes on from the monitor's checkpoint, if that has one.
-    """
-
-    def __init__(self, dqn: DQN, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> None:
-        self._dqn, self._jobs, self._at_once, self._monitor = dqn, jobs, at_once, monitor
-        self._context = context = ForecastContext(market, dqn.trading)
-        self._learner = dqn.learner(market.backend, market.spec.columns, market.cost_table(dqn.trading) is not None)
-        saved = monitor.checkpoint or {}
-        # A network has learned what its own forecast left, which another release or device would fit differently.
-        known, self._epoch_steps = [*map(Forecast.read, saved.get("forecasts", ()))], saved.get("epoch_steps")
-        with monitor.stats.timing("forecast"):
-            self._forecasts = forecasts_for(context, [job.past for job in jobs], known)
-            distinct = dict(zip((job.past for job in jobs), self._forecasts, strict=True))
-            signals = {past: one.signals(context, context.period(past).panel.window) for past, one in distinct.items()}
-            self._signals = [signals[job.past] for job in jobs]
-            specs = [self._spec(place, member) for place, job in enumerate(jobs) for member in job.members]
-            pairs = likely_pairs(context, [(one.train, one.past, one.signals) for one in specs])
-            self._specs = [replace(spec, pairs=own) for spec, own in zip(specs, pairs, strict=True)]
-        self._curves: list[Floats] = []
-        self._timings: dict[range, list[tuple[float, float]]] = defaultdict(list)
-        self._finished = [TrainedAgents.read(saved["finished"])] if saved.get("finished") else []
-        self._start_wave(len(saved["progress"]) if saved else at_once)
-        if saved:
-            self.trainer.restore(saved)
-
-    def _spec(self, place: int, member: Member) -> AgentSpec:
-        dqn = self._dqn
-        job, changes = self._jobs[place], defaultdict[str, dict[str, Any]](dict)
-        for key, value in job.setting.items():
-            group, _, name = key.partition(".")
-            changes[group][name] = value
-        reward, agent = replace(dqn.reward, **changes["reward"]), replace(dqn.agent, **changes["agent"])
-        one_pass = -(-usable_bars(member.train) // dqn.train.envs)
-        steps = self._epoch_steps or dqn.train.epoch_steps or min(max(one_pass, _LEAST_EPOCH_STEPS), _MOST_EPOCH_STEPS)
-        learned_from = member.train, member.validation, dqn.trading, reward, agent, steps, job.past
-        return AgentSpec(member.seed, *learned_from, self._signals[place].address, self._forecasts[place].drift)
-
-    def _start_wave(self, size: int) -> None:
-        specs, logs = self._specs[sum(map(len, self._finished)) :][:size], self._monitor.logs_epochs
-        # With a given trust, separate accounts follow the values as they are, so profit chooses the epoch.
-        by_profit = bool(self._dqn.trust) and not self._dqn.portfolio.shared
-        with self._monitor.stats.timing("population"):
-            self.trainer = Trainer(self._context, self._learner, specs, self._dqn.train, logs, by_profit)
-
-    def wave(self) -> tuple[range, int]:
-        first = sum(map(len, self._finished))
-        return range(first, first + len(self.trainer.members)), len(self._specs)
-
-    def advance(self, cut_short: bool = False) -> bool:
-        if self.trainer.active.any() and not cut_short:
-            return True
-        if self.wave()[0].stop == len(self._specs):
-            return False
-        self._finished.append(self.trainer.best())
-        del self.trainer  # its buffers make room for the next wave's
-        self._start_wave(self._at_once)
-        return True
-
-    def run_epoch(self, on_chunk: Progress | None = None) -> Metrics:
-        (wave, total), trainer, monitor = self.wave(), self.trainer, self._monitor
-        rows, epoch = wave.start + np.flatnonzero(trainer.active), trainer.run_epoch(on_chunk)
-        self._timings[wave].append((epoch.transitions, epoch.training_seconds))
-        monitor.stats.add("training", epoch.training_seconds)
-        monitor.stats.add("validation", epoch.scoring_seconds)
-        self._curves += [np.full((total, 2), np.nan) for _ in range(len(self._curves), epoch.number)]
-        state = epoch.readout["state"]
-        loss = state["loss_sum"] / np.maximum(state["updates"], 1)
-        self._curves[epoch.number - 1][rows] = np.column_stack([epoch.score, loss])
-        monitor.show((wave.start + np.where(trainer.active, epoch.number / trainer.options.epochs, 1).sum()) / total)
-        if not monitor.logs_epochs:
-            return {}
-        return epoch_metrics(epoch, self._specs[0], self._context.market.source.symbol_bars_per_year)
-
-    def state(self) -> Content:
-        return self.trainer.state() | {
-            "finished": vars(TrainedAgents.joined(self._finished)) if self._finished else None,
-            "forecasts": [forecast.content() for forecast in self._forecasts],
-            "epoch_steps": self._specs[0].epoch_steps,
-        }
-
-    def state_bytes(self) -> int:
-        return sum(buffer.nbytes for buffer in self.trainer.buffers.values())
-
-    def finish(self) -> TrainedAgents:
-        """Free the population's memory, and give all the agents."""
-        agents = TrainedAgents.joined([*self._finished, self.trainer.best()])
-        del self.trainer
-        for epochs in self._timings.values():
-            self._monitor.stats.count(epochs)
-        return agents
-
-    def fits(self, agents: TrainedAgents) -> list[Fit]:
-        """Size each job's agents into a policy."""
-        curves = np.reshape(self._curves, (-1, len(agents), 2)).swapaxes(0, 1)
-        by_job = [slice(*ends) for ends in pairwise(accumulate((len(job.members) for job in self._jobs), initial=0))]
-        candidates = [self._candidates(place, agents[rows]) for place, rows in enumerate(by_job)]
-        with self._monitor.stats.timing("sizing"):
-            policies = iter(self._dqn.policy_type.size(self._context, [*chain(*candidates)], self._dqn.portfolio))
-        best_epochs = agents.progress[["epochs", "best_epoch"]].tolist()
-        return [
-            Fit(next(policies), [next(policies) for _ in own[1:]], curves[rows], best_epochs[rows])
-            for own, rows in zip(candidates, by_job, strict=True)
+        context, bars = ForecastContext(market, self.trading), market.source
+        stages = [self.stages[0]._replace(reward=self.stages[0].reward.on(bars)), *self.stages[1:]]
+        plain = self.learners(market.backend, market.spec.columns, market.cost_table(self.trading) is not None)
+        learners = [
+            replace(learner, custom_reward=stage.reward.custom_term(bars.feature_names))
+            for stage, learner in zip(stages, plain, strict=True)
         ]
-
-    def _candidates(self, place: int, agents: TrainedAgents) -> list[Candidate]:
-        """Give a job's ensemble, and then each member alone if the report wants those."""
-        job, network = self._jobs[place], self._learner.shape.network
-        alone = [agents[[row]] for row in range(len(agents))] if job.is_reported and len(agents) > 1 else []
-        fitted = self._context.period(job.past), self._forecasts[place], self._signals[place]
-        return [
-            Candidate(*fitted, one.ensemble(network), trust_in(one.evidence["sums"], self._dqn.trust))
-            for one in (agents.best(), *alone)
-        ]
+        forecasters = Forecasters(context, stages[0], learners[0], jobs, monitor, is_last=len(stages) == 1)
+        trained, candidates = forecasters.train(at_once, self.trust)
+        if self._rewards_weights:
+            stage = Stage(self.trading, self.reward, stages[0].agent, self.train)
+            rewards = [WeightReward.of(stage.varied(job.setting)[1], bars.feature_names) for job in jobs]
+            candidates = [
+                [one._replace(reward=own) for one in some] for some, own in zip(candidates, rewards, strict=True)
+            ]
+        with monitor.stats.timing("sizing"):
+            policies = iter(self.policy_type.size(context, [one for own in candidates for one in own], self.portfolio))
+        sized = [[next(policies) for _ in own] for own in candidates]
+        if len(stages) == 1:
+            return [Fit(own[0], own[1:], *fit) for own, fit in zip(sized, trained, strict=True)]
+        return train_traders(context, stages[1], learners[1], jobs, sized, at_once, monitor, forecasters.state)

@@ -46,6 +46,9 @@ class Columns:
     def __getitem__(self, name: str) -> int:
         return _FEATURES.index(name) if name in _FEATURES else self._first + INPUTS.index(name)
 
+    def raw(self, column: int) -> int:
+        return MARKET_FEATURES + column
+
     def form(self, column: int, form: str) -> int:
         return self._first + len(INPUTS) + len(COLUMN_FORMS) * column + COLUMN_FORMS.index(form)
 

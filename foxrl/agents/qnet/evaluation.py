@@ -11,13 +11,16 @@ from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
 from foxrl.data.splits import Window, table_of
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import DTYPES, LANES, WARMUP, Record, fields_of, record
+from foxrl.gpu_kernels.expression import CustomReward
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, LANES, WARMUP, Record, fields_of, record
 from foxrl.sim.copying import starts_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import new_account, simulation
 
 _THREADS = 128
+# Where only sums matter, bars are traded in pieces of about this length, side by side, each with a fresh account.
+PIECE_BARS = 1024
 
 
 def as_trained(drift: float, trust: float = 1.0) -> Record:
@@ -32,9 +35,11 @@ class Task(NamedTuple):
     window: Window
     signals: int = 0  # an address; 0 with no forecast
     sizing: Record = as_trained(0.0)
+    shown: int = 0  # the address of a trader's features; 0 for the market's own
+    noise_seed: int = 0  # if not 0, it trades on fresh noise
 
 
-_NO_ORDERS = record("Orders")
+_NO_ORDERS, _NO_REWARD = record("Orders"), record("RewardWeights").item()
 
 
 class Evaluation:
@@ -52,6 +57,7 @@ class Evaluation:
         networks: Sequence[Buffer],
         tasks: Sequence[Task],
         keep_bars: bool = False,
+        custom: CustomReward | None = None,
     ) -> None:
         self.tasks, self._network, self._heads = tuple(tasks), network, heads_of(trading)
         backend = market.backend
@@ -59,10 +65,11 @@ class Evaluation:
         ensembles, owners = [], []
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
         for index, (task, start) in enumerate(zip(tasks, self._first_stretches.tolist(), strict=False)):
-            forecast, scaling = (task.signals, task.sizing.item()), next(iter(task.members), 0)
+            given = task.shown or market.features.address, task.signals, task.noise_seed, _NO_REWARD, task.sizing.item()
+            scaling = next(iter(task.members), 0)
             for first in range(0, len(task.window), LANES):
                 lanes = min(LANES, len(task.window) - first)
-                ensembles.append((*forecast, len(members), len(task.members), start + first, lanes, scaling))
+                ensembles.append((*given, len(members), len(task.members), start + first, lanes, start, scaling))
                 members += task.members
                 owners.append(index)
         series, starts, stops = np.concatenate([table_of(task.window) for task in tasks]).T
@@ -85,19 +92,33 @@ class Evaluation:
         if keep_bars:
             self.buffers["equity_out"] = backend.zeros(rows_out, np.float64)
             self.buffers["actions_out"] = backend.zeros(rows_out, np.int32)
+            self.buffers["positions_out"] = backend.zeros(rows_out, np.float32)
             self.buffers["values_out"] = backend.zeros((count, network.heads), np.float32)
         if self._uses_torch:
             self.buffers["observations_out"] = backend.zeros((count, network.observations), np.float32)
             self.buffers["outputs"] = backend.zeros((len(members), LANES, network.outputs), np.float32)
         self._buffers_in_use = market.bars, market.features, market.cost_table(trading)
         self._arguments = record("Evaluation", network=network.record(), **simulation(market, trading), **self.buffers)
-        self._module = backend.module("network/evaluate.cu")
+        self._arguments["shown_stride"] = (
+            network.observations - ACCOUNT_FEATURES if tasks[0].shown else market.spec.stride
+        )
+        self._arguments["is_trader"] = bool(tasks[0].shown)
+        self._module = backend.module("network/evaluate.cu", custom)
 
     def run(
-        self, wanted: NDArray[np.bool_] | None = None, account: Record | None = None, orders: Record | None = None
+        self,
+        wanted: NDArray[np.bool_] | None = None,
+        account: Record | None = None,
+        orders: Record | None = None,
+        rewards: Record | None = None,
     ) -> None:
-        """Trade the `wanted` tasks, from a fresh account or the one given. The others' results stay as they were."""
+        """Trade the `wanted` tasks, from a fresh account or the one given. The others' results stay as they were.
+
+        `rewards` are each task's RewardWeights. Without them, the reward that is summed is the profit alone.
+        """
         ensembles = self._ensembles.copy()
+        if rewards is not None:
+            ensembles["reward"] = rewards[self._owners]
         if wanted is not None:
             ensembles["stretches"] *= wanted[self._owners]
         self.buffers["ensembles"].write(ensembles)

@@ -5,7 +5,7 @@ ReLU. With `agent.network`, the user's torch module replaces the hidden layers a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # The first layer starts small beside its bias, and the last one at nearly nothing: the network begins almost linear
 # and with no opinion, so that a weak edge is not buried under a random function of the inputs.
 _INPUT_SCALE, _INPUT_BIAS_SCALE, _OUTPUT_SCALE = 0.05, 0.2, 0.01
+_TRADER_INPUT_SCALE = 0.1
 # The units of a pair of inputs: each sign of the one with each of the other, gentle and steep.
 _PAIR_WEIGHTS = np.concatenate([size * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) for size in (0.5, 1.75) * 2])
 # The units of an input that is paired with itself bend at these values, and rise away from zero.
@@ -41,6 +42,7 @@ class Network:
     heads: int
     choices: tuple[int, int, int]  # how many sizes, order types and stops
     trunk: "Trunk | None" = None
+    input_scale: float = _INPUT_SCALE  # of the first layer's initial weights
 
     @property
     def outputs(self) -> int:
@@ -88,7 +90,7 @@ class Network:
         weights = np.zeros(self.parameters, np.float32)
         layers = self.layers()
         for index, (matrix, bias, (depth, width)) in enumerate(layers):
-            scale = _OUTPUT_SCALE if index == len(layers) - 1 else _INPUT_SCALE if index == 0 else 1.0
+            scale = _OUTPUT_SCALE if index == len(layers) - 1 else self.input_scale if index == 0 else 1.0
             weights[matrix] = generator.standard_normal(depth * width, np.float32) * (scale / np.sqrt(depth))
             if index == 0 and not self.trunk:
                 weights[bias] = generator.standard_normal(width, np.float32) * _INPUT_BIAS_SCALE
@@ -111,13 +113,23 @@ def _start_on(pairs: Pairs, matrix: NDArray[np.float32], biases: NDArray[np.floa
 
 
 def make_network(hidden: Sequence[int], factory: str | None, spec: ObservationSpec, trading: TradingOptions) -> Network:
-    observations = spec.padded_size
-    heads, choices = len(head_actions(trading)), (len(trading.sizes), len(trading.orders), len(trading.stops))
-    # A head each, the state's value and the direction logit, padded as the observations are.
-    outputs = -(-(heads + 2) // 16) * 16
+    """Make one that reads the market's own features."""
+    network = _plain_network(hidden, spec.padded_size, trading)
     if factory is None:
-        return Network((observations, *hidden, outputs), observations, heads, choices)
+        return network
     from foxrl.agents.qnet.trunk import Trunk
 
     trunk = Trunk(factory, spec.network_size)
-    return Network((trunk.width, outputs), observations, heads, choices, trunk)
+    return replace(network, widths=(trunk.width, network.outputs), trunk=trunk)
+
+
+def trader_network(hidden: Sequence[int], observations: int, trading: TradingOptions) -> Network:
+    """Make one that is shown a forecast. It has no noise to memorise, so its first layer starts larger."""
+    return replace(_plain_network(hidden, observations, trading), input_scale=_TRADER_INPUT_SCALE)
+
+
+def _plain_network(hidden: Sequence[int], observations: int, trading: TradingOptions) -> Network:
+    heads, choices = len(head_actions(trading)), (len(trading.sizes), len(trading.orders), len(trading.stops))
+    # A head each, the state's value and the direction logit, padded as the observations are.
+    outputs = -(-(heads + 2) // 16) * 16
+    return Network((observations, *hidden, outputs), observations, heads, choices)

@@ -4,18 +4,23 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from foxrl.agents.forecast.context import ForecastContext
-from foxrl.agents.forecast.fitting import Signals
 from foxrl.agents.forecast.terms import DRIFT, FAST, NETWORK, SIGNAL_GROUPS, SLOW
 from foxrl.agents.options import PortfolioOptions
 from foxrl.agents.policy import AccountState, Decided
 from foxrl.agents.qnet.ensemble import Ensemble, upload
 from foxrl.agents.qnet.evaluation import Evaluation, Task, as_trained
-from foxrl.agents.sizing.policy import Candidate, ForecastPolicy, in_sample_sharpes, trusted_residuals
+from foxrl.agents.sizing.policy import (
+    Candidate,
+    ForecastPolicy,
+    faintest_forecast,
+    in_sample_sharpes,
+    trusted_residuals,
+)
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window, bar_count
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record
@@ -70,8 +75,8 @@ class ActionPolicy(ForecastPolicy):
     @classmethod
     def _evaluation(
         cls, market: MarketData, trading: TradingOptions, policies: Sequence[Self], windows: Sequence[Window]
-    ) -> tuple[Evaluation, list[Signals]]:
-        """Set up one launch for all. The signals must be kept for as long as the evaluation is."""
+    ) -> tuple[Evaluation, list[Any]]:
+        """Set up one launch for all. What each reads of the bars must be kept for as long as the evaluation is."""
         signals = cls._signals_for(ForecastContext(market, trading), policies, windows)
         buffers, members = upload(market.backend, [policy.followed for policy in policies])
         tasks = [*map(Task, members, windows, (one.address for one in signals), (one.sizing for one in policies))]
@@ -97,9 +102,9 @@ def _best_sizings(context: ForecastContext, candidates: Sequence[Candidate]) -> 
     firsts = np.cumsum([0, *(len(_CHOICES) * period.panel.symbols for period in periods)])
     positions, rates = backend.zeros(int(firsts[-1]), np.float32), [one.past.times_a_year() for one in candidates]
     table["period"], table["slopes"] = context.period_records(periods)[:, None], np.array(residuals)[:, None]
-    for one, own, first, rate in zip(candidates, table, firsts, rates, strict=False):
+    for one, own, first in zip(candidates, table, firsts, strict=False):
         own["signals"], own["trust"], own["centre"] = one.signals.address, one.trust.times, one.trust.centre
-        own["sizing"] = [*_sizings(one, max(context.trading.sizes), rate)]
+        own["sizing"] = [*_sizings(one, max(context.trading.sizes))]
         own["positions"] = positions.address + 4 * (first + one.past.panel.symbols * np.arange(len(own)))
     buffers = {"backtests": backend.upload(table), "sums_out": backend.zeros(table.size, "InSampleSums")}
     job = record("ActionBacktestJob", context=context.with_returns, **buffers)
@@ -111,10 +116,10 @@ def _best_sizings(context: ForecastContext, candidates: Sequence[Candidate]) -> 
     ]
 
 
-def _sizings(candidate: Candidate, largest: float, times_a_year: float) -> Iterator[tuple[float, ...]]:
+def _sizings(candidate: Candidate, largest: float) -> Iterator[tuple[float, ...]]:
     """Give an ActionSizing for each choice. A position is worth its forecast less a quadratic risk (mean-variance)."""
     forecast, trust, squares = candidate.forecast, candidate.trust, candidate.sizes**2
-    faintest = candidate.full_sharpe / np.sqrt(times_a_year) * forecast.diversified
+    faintest = faintest_forecast(candidate.past, forecast)
     for bars, fast, reach in _CHOICES:
         typical = max(np.sqrt(squares[DRIFT] + squares[SLOW] + fast**2 * (squares[FAST] + squares[NETWORK])), faintest)
         bias = forecast.drift - fast * trust.times * trust.centre

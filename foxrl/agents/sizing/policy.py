@@ -17,17 +17,27 @@ from foxrl.agents.policy import Content, Policy, Setup
 from foxrl.agents.qnet.ensemble import Ensemble, upload
 from foxrl.agents.qnet.network import make_network
 from foxrl.agents.sizing.importance import inputs_used
+from foxrl.agents.sizing.weight_reward import WeightReward
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record
+from foxrl.gpu_kernels.records import DTYPES, Record
 from foxrl.sim.observation import Inputs, ObservationSpec
 
 # A policy takes its full size from this yearly Sharpe ratio on, and from that many standard errors of one.
 _FULL_SHARPE, _FULL_ERRORS = 0.4, 1.5
 # Below this share of its full size, it abstains.
 LEAST_RISK_SCALE = 0.25
+
+
+def full_sharpe(past: Period) -> float:
+    return float(max(_FULL_SHARPE, _FULL_ERRORS / np.sqrt(past.years)))
+
+
+def faintest_forecast(past: Period, forecast: Forecast) -> float:
+    """Give the size of the faintest forecast that is traded in full, in sigmas."""
+    return float(full_sharpe(past) / np.sqrt(past.times_a_year()) * forecast.diversified)
 
 
 class Candidate(NamedTuple):
@@ -38,6 +48,7 @@ class Candidate(NamedTuple):
     signals: Signals  # of the forecast, over that period at least
     ensemble: Ensemble
     trust: Trust = NO_TRUST
+    reward: WeightReward | None = None  # for a shared account
 
     @property
     def sizes(self) -> Floats:
@@ -48,7 +59,7 @@ class Candidate(NamedTuple):
 
     @property
     def full_sharpe(self) -> float:
-        return float(max(_FULL_SHARPE, _FULL_ERRORS / np.sqrt(self.past.years)))
+        return full_sharpe(self.past)
 
     def risk_scale(self, sharpe: float) -> float:
         """Give the share of its full size that an expected yearly Sharpe ratio earns it."""
@@ -118,14 +129,17 @@ class ForecastPolicy(Policy):
         parts = self.ensemble.weights, self.forecast.effects["slope"], np.trim_zeros([self.forecast.drift])
         return hashlib.sha256(b"".join(np.asarray(part, "<f4").tobytes() for part in parts)).hexdigest()
 
-    def history_bars(self, columns: int) -> int:
-        shares, effects = self._group_shares() * (not self.abstains), self.forecast.effects
+    def _places_read(self) -> set[int]:
+        """Find the inputs that its forecast reads, as places in a row of features."""
+        shares, effects = self._group_shares(), self.forecast.effects
         terms = effects["term"][shares[effects["group"]] > 0]
-        places = {*terms["a"].tolist(), *terms["b"].tolist()} - {-1}
-        if shares[NETWORK]:
-            places.update(range(ObservationSpec(columns, self.inputs).network_size - ACCOUNT_FEATURES))
+        by_network = np.flatnonzero(self.ensemble.scaling["factor"]).tolist() if shares[NETWORK] else ()
+        return {*terms["a"].tolist(), *terms["b"].tolist(), *by_network} - {-1}
+
+    def history_bars(self, columns: int) -> int:
         # Without the further inputs, nothing is averaged over more bars than a bar's own features are.
-        return bars_needed(places if self.inputs >= Inputs.V1 else (), columns)
+        places = self._places_read() if self.inputs >= Inputs.V1 and not self.abstains else ()
+        return bars_needed(places, columns)
 
     def facts(self) -> dict[str, Any]:
         expected, members = self.expected_sharpe or np.nan, max(len(self.ensemble), 1)
@@ -155,10 +169,14 @@ def trusted_residuals(
     return [addresses.get(place, 0) for place in range(len(policies))], residuals.buffers["slopes"]
 
 
+def believed_profit(expected: Floats, earned: Floats) -> Floats:
+    """Cap a profit by what the bars showed, down to half: two groups may expect the same one, and edges fade."""
+    return np.minimum(expected, np.maximum(earned, 0.5 * expected))
+
+
 def in_sample_sharpes(sums: Record) -> tuple[Floats, Floats]:
     """Give, from InSampleSums, the Sharpe ratio of one time after costs, and the standard deviation of its return."""
     weight = np.maximum(sums["weight"], 1)
     std = np.sqrt(sums["square"] / weight)
-    # Two groups may expect the same profit, and an edge may have faded. So what the bars showed is a cap, down to half.
-    net = (np.minimum(sums["expected"], np.maximum(sums["earned"], 0.5 * sums["expected"])) - sums["cost"]) / weight
+    net = (believed_profit(sums["expected"], sums["earned"]) - sums["cost"]) / weight
     return np.divide(net, std, out=np.zeros(len(sums)), where=std > 0), std

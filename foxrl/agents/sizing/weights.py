@@ -1,6 +1,6 @@
 """The built-in policy for a shared account (docs/portfolios.md). allocation.cu does the arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -11,8 +11,9 @@ from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.fitting import Signals
 from foxrl.agents.forecast.terms import DRIFT, FAST, NETWORK, SIGNAL_GROUPS
 from foxrl.agents.options import PortfolioOptions
-from foxrl.agents.policy import AccountState, Decided
+from foxrl.agents.policy import AccountState, Content, Decided, Setup
 from foxrl.agents.sizing.policy import LEAST_RISK_SCALE, Candidate, ForecastPolicy, in_sample_sharpes, trusted_residuals
+from foxrl.agents.sizing.weight_reward import WeightReward
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record, records
@@ -29,6 +30,7 @@ _BANDS = (0.0, 0.05, 0.12, 0.25, 0.45, 0.8, 1.4)
 # A group is not tried if its forecast is below this share of the largest.
 _LEAST_GROUP = 0.05
 _UNLIMITED = 1e9
+_HORIZONS = (1, 4, 16, 64)
 # For each group, those that are traded with it. The network corrects the forecast, so it is no group of its own.
 _TOGETHER = np.eye(len(SIGNAL_GROUPS))
 _TOGETHER[FAST, NETWORK], _TOGETHER[NETWORK, NETWORK] = 1, 0
@@ -40,6 +42,8 @@ class WeightPolicy(ForecastPolicy):
 
     kind, simulator, sizing_struct = "weights", SHARED, "WeightSizing"
 
+    reward: WeightReward | None = None
+
     @classmethod
     def size(cls, context: ForecastContext, candidates: Sequence[Candidate], options: PortfolioOptions) -> list[Self]:
         periods = [one.past.in_sample() for one in candidates]
@@ -47,8 +51,29 @@ class WeightPolicy(ForecastPolicy):
         searches = [_Search(one, own, options) for one, own in zip(candidates, residuals, strict=True)]
         alone = _backtested(context, searches, [search.each_group() for search in searches])
         together = _backtested(context, searches, [*map(_Search.together, searches, alone)])
-        best = map(_Search.best, searches, together)
-        return [cls._of(context, one, *own) for one, own in zip(candidates, best, strict=True)]
+        best = [*map(_Search.best, searches, together)]
+        policies = [cls._of(context, one, *own) for one, own in zip(candidates, best, strict=True)]
+        rewarded = _backtested(
+            context, searches, [one.with_reward(own[0]) for one, own in zip(searches, best, strict=True)]
+        )
+        return [*map(cls._following, policies, candidates, rewarded)]
+
+    def _following(self, candidate: Candidate, tried: Sequence["_InSampleBacktest"]) -> Self:
+        """Take the sizing that earned the most reward, if there is one to follow."""
+        if candidate.reward is None:
+            return self
+        best, abstains = max(tried, key=lambda one: one.reward), self.abstains and not candidate.reward.custom
+        return replace(
+            self, reward=candidate.reward, sizing=best.sizing, expected_sharpe=best.sharpe, abstains=abstains
+        )
+
+    def _content(self) -> Content:
+        return super()._content() | {"weight_reward": self.reward and self.reward._asdict()}
+
+    @classmethod
+    def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+        reward = content["weight_reward"] and WeightReward.read(content["weight_reward"], setup.columns)
+        return super()._read(content, setup) | {"reward": reward}
 
     def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         panel = market.panel(window)
@@ -75,7 +100,16 @@ class WeightPolicy(ForecastPolicy):
         """Write each policy's weights to the table at its address, and return the Legs that are left."""
         signals, periods = cls._signals_for(context, policies, windows), [*map(context.period, windows)]
         residuals, _buffer = trusted_residuals(context, policies, periods, signals)
-        wanted = [*map(Allocation, periods, (one.sizing for one in policies), signals, residuals)]
+        wanted = [
+            *map(
+                Allocation,
+                periods,
+                (one.sizing for one in policies),
+                signals,
+                residuals,
+                (one.reward for one in policies),
+            )
+        ]
         return allocate(context, wanted, tables, legs)[0]
 
     def _group_shares(self) -> Floats:
@@ -98,6 +132,7 @@ class Allocation(NamedTuple):
     sizing: Record
     signals: Signals
     residuals: int  # an address; 0 if no network is trusted
+    reward: WeightReward | None = None
 
 
 def allocate(
@@ -119,7 +154,8 @@ def allocate(
     table["weights_out"] = 0 if tables is None else tables
     buffers = {"allocations": backend.upload(table), "sums_out": backend.zeros(len(wanted), "InSampleSums")}
     job = record("AllocationJob", context=context.with_returns if tables is None else context.record, **buffers)
-    backend.module("forecast/allocation.cu").launch("allocate", job, len(wanted), WARP)
+    custom = next((one.reward.term for one in wanted if one.reward), None)  # a grid cannot vary it
+    backend.module("forecast/allocation.cu", custom).launch("allocate", job, len(wanted), WARP)
     return buffer.read(), buffers["sums_out"].read()
 
 
@@ -127,6 +163,7 @@ class _InSampleBacktest(NamedTuple):
     sizing: Record
     sharpe: float  # a year's
     std: float  # of one time's return
+    reward: float
 
 
 class _Search:
@@ -169,6 +206,25 @@ class _Search:
         factor = float(self._candidate.risk_scale(best.sharpe)) * self._risk / best.std
         return _rescaled(best.sizing, factor, self._options), best.sharpe
 
+    def with_reward(self, sizing: Record) -> list[Allocation]:
+        """Try the reward with each horizon. The sizing that was found without it says what a position is worth."""
+        if (reward := self._candidate.reward) is None:
+            return []
+        shares, sizes = sizing["shares"], self._candidate.sizes
+        # With nothing to trade, a position that the reward pays for is sized as if it were a full edge.
+        aversion = self._candidate.full_sharpe / self.root / self._risk
+        if (typical := np.linalg.norm(shares * sizes)) > 0:
+            aversion = np.linalg.norm(sizes[shares > 0]) / typical
+        tried = [_rescaled(sizing, 1, self._options) for _ in _HORIZONS]
+        for one, horizon in zip(tried, _HORIZONS, strict=True):
+            one["aversion"], one["horizon"], one["risk"], one["opp_rate"] = (
+                aversion,
+                horizon,
+                reward.risk,
+                reward.opp_rate,
+            )
+        return [Allocation(self._period, one, self._candidate.signals, self._residuals, reward) for one in tried]
+
     def _allocation(self, shares: Floats, rates: Floats, band: float) -> Allocation:
         forecast, trust = self._candidate.forecast, self._candidate.trust
         known = {"drift": forecast.drift, "trust": trust.times, "centre": trust.centre}
@@ -181,6 +237,7 @@ def _rescaled(sizing: Record, factor: float, limits: PortfolioOptions) -> Record
     scaled = sizing.copy()
     scaled["shares"] *= factor
     scaled["band"] *= factor
+    scaled["aversion"] /= factor or 1
     scaled["max_gross"], scaled["max_weight"] = limits.max_gross, limits.max_weight or limits.max_gross
     return scaled
 
@@ -189,11 +246,14 @@ def _backtested(
     context: ForecastContext, searches: Sequence[_Search], wanted: Sequence[list[Allocation]]
 ) -> list[list[_InSampleBacktest]]:
     """Backtest every search's allocations in one launch."""
-    results = zip(*in_sample_sharpes(allocate(context, [one for own in wanted for one in own])[1]), strict=True)
+    if not (flat := [one for own in wanted for one in own]):
+        return [[] for _ in searches]
+    sums = allocate(context, flat)[1]
+    results = zip(*in_sample_sharpes(sums), sums["expected"] - sums["cost"] + sums["shaping"], strict=True)
     return [
         [
-            _InSampleBacktest(one.sizing, sharpe * search.root, std)
-            for one, (sharpe, std) in zip(own, results, strict=False)
+            _InSampleBacktest(one.sizing, sharpe * search.root, std, reward)
+            for one, (sharpe, std, reward) in zip(own, results, strict=False)
         ]
         for search, own in zip(searches, wanted, strict=True)
     ]

@@ -27,8 +27,9 @@ from foxrl.errors import FoxrlError, FoxrlWarning
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, LOOKBACK, WARMUP, Record
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec
-from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.options import TradingOptions
 from foxrl.sim.portfolio import SharedAccount
+from foxrl.sim.rewards import RewardOptions
 from foxrl.sim.rules import HOLD
 from foxrl.sim.series import between
 from foxrl.sim.simulator import SEPARATE, SHARED, Orders

@@ -18,7 +18,8 @@ from foxrl.data.splits import Window, whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.sim.market import MarketData
-from foxrl.sim.options import RewardOptions, TradingOptions
+from foxrl.sim.options import TradingOptions
+from foxrl.sim.rewards import RewardOptions
 
 # A few separate accounts stand for all in a fingerprint.
 _CHECKED_ACCOUNTS = 4

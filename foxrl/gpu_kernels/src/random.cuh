@@ -2,7 +2,7 @@
 #pragma once
 #include "portable.cuh"
 
-enum Stream { STREAM_EXPLORE = 1, STREAM_REPLAY, STREAM_EPISODE };
+enum Stream { STREAM_NOISE, STREAM_EXPLORE, STREAM_REPLAY, STREAM_EPISODE };
 
 // The SplitMix64 finaliser.
 FOX_FN u64 mix(u64 x) {

@@ -26,6 +26,8 @@ constexpr int VALUE_COLUMN = -2;  // of a network's outputs, counted from their 
 constexpr int AUX_COLUMN = -1;
 constexpr float SCALED_LIMIT = 5.0f;  // of a scaled feature
 constexpr float NORM_EPSILON = 1e-5f;
+constexpr float CAP_LOSS = 10.0f;  // the usual caps of a closed trade's profit, in sigmas
+constexpr float CAP_PROFIT = 5.0f;
 
 // ---- Names. In lower case and without their common prefix, they are those of the results and of policy.json.
 
@@ -49,6 +51,8 @@ enum MarketFeature {
     BAR_SIGMA_ROOT, BAR_AUTOCORRELATED_RETURN, BAR_DAY_SINE, BAR_DAY_COSINE, BAR_8_HOURS_SINE, BAR_8_HOURS_COSINE,
     BAR_3_HOURS_SINE, BAR_3_HOURS_COSINE, BAR_WEEK_SINE, BAR_WEEK_COSINE
 };
+// What the trader is shown of a bar, in sigmas: the forecast, two of its parts, and an order's cost. Inputs follow.
+enum Shown { SHOWN_FORECAST, SHOWN_SLOW, SHOWN_NONLINEAR, SHOWN_COST };
 // clang-format on
 
 // ---- Markets and accounts
@@ -114,11 +118,26 @@ struct Rules {
     i16 head_action[MAX_HEADS];
 };
 
-struct RewardWeights {
-    float opp_cost, opp_rate, popart, shaping_scale, hold_target, hold_penalty, hold_softness, drawdown;
+// The EMAs that `reward.custom` may read.
+struct SignalVector {
+    float ema_alpha, ema_win_rate, ema_hold_pct, ema_hold_reward;
 };
 
-// What `reward.custom` may read.
+// What the diagnostics hand back to the reward at the end of each epoch.
+struct Steering {
+    SignalVector emas;
+    float weight, effort;  // of reward.target's term; the weight is `effort` on a scale that ever widens
+};
+
+struct RewardWeights {
+    float risk, opp_cost, opp_rate, popart, cap_profit, cap_loss, shaping_scale;
+    float hold_target, hold_penalty, hold_softness, drawdown;
+    float survival_risk, most_survival_risk;  // see fresh_noise.cuh
+    float target_duration, target_hold;       // 0 is none
+    Steering steering;
+};
+
+// What `reward.custom` may read of an account.
 struct RewardInputs {
     float position, previous_position, turnover, profit, cost, bar_return, sigma, drawdown, bars_held, open_profit;
     float closed, trade_profit;
@@ -151,7 +170,7 @@ struct FeatureJob {
     const float* changes;  // midpoint return from the close before
     const float* volumes;
     const i64* seconds;
-    const u8* repeats;     // the bar has no range, and the close before
+    const i32* repeats;    // the bar has no range, and the close before
     const i32* ages;       // earlier bars of the same symbol
     const float* columns;  // the user's: [bars, user_columns]
     float* features_out;   // null to compute sigma alone
@@ -225,12 +244,14 @@ struct PopArt {
 struct AgentSettings {
     Costs costs;
     RewardWeights reward;
-    const Signal* signals;  // by the market's row; null without a forecast
+    const float* features;  // those that it is shown, by the market's row
+    const Signal* signals;  // of the forecast whose errors it learns, likewise; may be null
     u64 seed;
-    i32 first_span, span_count;
+    i32 first_span, span_count, stop_is_optional, holds_room;
     float drift;  // mean return of a training bar
     float learning_rate, discount, weight_decay, input_l1, target_rate, max_gradient_norm, aux_weight, popart_rate;
-    float epsilon_start, epsilon_end, epsilon_steps;
+    float epsilon_start, epsilon_end, epsilon_steps, learning_rate_decay;
+    float forecast_size;  // a trader's, in sigmas: the scale of its rewards
 };
 
 struct AgentState {
@@ -311,7 +332,7 @@ struct Population {
     i32 agents, env_count, replay_steps, batch, n_step, first_update, episode_bars;
     i32 steps;   // in a chunk
     i32 offset;  // of this launch in the chunk, for kernels that make one step
-    i32 parts, collect_warps;
+    i32 parts, collect_warps, shown_stride, fresh_noise;
 };
 
 // Of a fused kernel, which reports them once it is built for a shape.
@@ -366,6 +387,7 @@ struct Readout {
 };
 
 struct Diagnostics {
+    AgentSettings* settings;
     AgentState* states;
     float* components;
     const i32* actions;
@@ -391,16 +413,22 @@ struct Stretch {
 };
 
 struct Ensemble {
-    const Signal* signals;  // by the market's row; null without a forecast
+    const float* features;  // those that it is shown, by the market's row
+    const Signal* signals;  // likewise; null unless `sizing` adds a forecast to its values
+    u64 noise_seed;         // if not 0, it trades on fresh noise
+    RewardWeights reward;
     ActionSizing sizing;
     i32 first_member, members;  // their action values are averaged
     i32 first_stretch, stretches;
-    i32 scaling;  // row of the scaling table
+    i32 first_of_task;  // the stretch from which its noise is counted
+    i32 scaling;        // row of the scaling table
 };
 
 struct ReturnSums {
-    double count, sum, square;
-    i32 longs, shorts, orders;  // bars
+    double count, sum, square, reward;
+    double expected,
+        paid;  // the profit that a trader's forecast expects, and the costs beyond cash's: shares of equity
+    i32 longs, shorts, orders, closes;  // bars, and then trades
 };
 
 struct Evaluation {
@@ -417,10 +445,12 @@ struct Evaluation {
     Account* accounts;     // one a stretch
     Orders* orders;        // one a stretch
     ReturnSums* sums_out;  // one a stretch
-    double* equity_out;    // may be null, with the next
+    double* equity_out;    // may be null, with the next two
     i32* actions_out;
+    float* positions_out;     // before the action
     float* observations_out;  // [stretches, observations], with the account's at the last bar; may be null
     float* values_out;        // [stretches, heads]
     const float* outputs;     // [entries of members, LANES, outputs] from a torch network
     i32 offset;               // the bar of each stretch that a one-step launch handles
+    i32 shown_stride, is_trader;
 };

@@ -1,6 +1,7 @@
 // Fused collection: a warp observes 32 envs, runs the policy on them and steps them, with no block-wide barrier.
 #pragma once
 #include "network/mlp_fused.cuh"
+#include "dqn/rollout.cuh"
 #include "dqn/warp_trace.cuh"
 
 constexpr int WIDTH = D - ACCOUNT_FEATURES;
@@ -67,7 +68,7 @@ struct Walker {
         : index(least(wanted, p.env_count - 1)),
           real(wanted < p.env_count),
           env(env_of(p, agent, index)),
-          features(p.market, env.bar),
+          features(shown(p, policy.settings), env.bar),
           scene(scene_of(p, policy.settings, env)) {}
 
     FOX_FN void save(const Population& p, int agent) const {
@@ -82,7 +83,7 @@ struct Walker {
                                   pack(account[4], account[5]), pack(account[6], account[7])),
                        features, room.observations, lane_id());
         prefetch(p.market.bars + env.bar + 3);
-        prefetch(features_of(p.market, env.bar + 2));
+        prefetch(features_of(shown(p, policy.settings), env.bar + 2));
         __syncwarp();
         UNROLL_BY(1)
         for (int first = 0; first < 32; first += 16) {
@@ -98,8 +99,8 @@ struct Walker {
         __syncwarp();
         const float* outputs = static_cast<const float*>(__builtin_assume_aligned(room.outputs[lane_id()], 16));
         Trace trace = {};
-        if (real) act(p, policy.settings, now, index, env, scene, account, outputs, trace);
-        features = BarFeatures(p.market, env.bar), scene = scene_of(p, policy.settings, env);
+        if (real) EnvStep{p, policy.settings, now, index, env, scene, account, outputs, trace}.run();
+        features = BarFeatures(shown(p, policy.settings), env.bar), scene = scene_of(p, policy.settings, env);
 #if FOX_TRACES_BY_ENV
         if (real && p.components) leave_trace(p, now, index, trace);
 #else

@@ -1,12 +1,13 @@
-// The diagnostics (docs/diagnostics.md). They only observe: nothing that trains reads what they write.
+// The diagnostics (docs/diagnostics.md). They only observe, but for `steer`, which hands the EMAs to the reward.
 //
 // Each launch serves every step of a chunk. Reductions give each step its own blocks; EMAs take the steps in order.
 // Launch order: reward_decomp_diag, fold_components, reduce_step, emas_compute, end_chunk. After a fused GPU
 // kernel, reduce_warps comes first and does the work of reward_decomp_diag and reduce_step.
 #include "reduce.cuh"
-#include "dqn/rollout.cuh"
+#include "dqn/moment.cuh"
 
 constexpr float WIENER_ALPHA_FLOOR = 0.4f, WIENER_MOMENT_RATE = 0.4f, COMPONENT_EMA_RATE = 0.05f;
+constexpr float STEERING_GAIN = 1.0f, MOST_EFFORT = 8.0f, LEAST_STEERING = 0.01f;
 constexpr float LEAST_SQUARE = 1e-30f;  // keeps `divide` in the range where it is exact
 constexpr int DECOMPOSITION_COLUMNS = MEAN_FIRE + 1, DIRECTION_SUMS = sizeof(DirectionSums) / sizeof(double);
 constexpr int ACTIVITY_SUMS = sizeof(Activity) / sizeof(double);
@@ -334,6 +335,32 @@ FOX_FN void end_chunk(const Diagnostics& d, int agent) {
     FOR_EACH(thread, 1) d.states[agent].step += made;
 }
 FOX_KERNEL(end_chunk, Diagnostics)
+
+// A block an agent, before end_epoch. It gives the reward the signal vector's means over the epoch, and moves the
+// weight of reward.target by how far its EMA was from the target. Both are counted in bars: a trade's, or from order to
+// order.
+FOX_FN void steer(const Diagnostics& d, int agent) {
+    const EpochSums& epoch = d.epoch_sums[agent];
+    if (epoch.ema_counts[EMA_HOLD_PCT] == 0.0) return;
+    const auto mean = [&](int slot) {
+        return epoch.ema_counts[slot] ? (float)(epoch.ema_sums[slot] / epoch.ema_counts[slot])
+                                      : ema_of(d.emas[agent], slot);
+    };
+    FOR_EACH(thread, 1) {
+        RewardWeights& reward = d.settings[agent].reward;
+        Steering& steering = reward.steering;
+        steering.emas = {mean(EMA_ALPHA), mean(EMA_WIN_RATE), mean(EMA_HOLD_PCT), mean(EMA_HOLD_REWARD)};
+        // With no close in a whole epoch, its trades are longer than any target.
+        const float duration = epoch.ema_counts[EMA_TRADE_DURATION] ? mean(EMA_TRADE_DURATION) : 1e9f;
+        const float ratio = reward.target_duration > 0.0f ? reward.target_duration / duration
+                            : reward.target_hold > 0.0f   ? (1.0f - mean(EMA_HOLD_PCT)) / (1.0f - reward.target_hold)
+                                                          : 1.0f;
+        steering.effort = limited(steering.effort + STEERING_GAIN * (ratio - 1.0f) / (ratio + 1.0f), MOST_EFFORT);
+        steering.weight = most(d.settings[agent].forecast_size, LEAST_STEERING) * steering.effort *
+                          (1.0f + steering.effort * steering.effort);
+    }
+}
+FOX_KERNEL(steer, Diagnostics)
 
 // A block an agent: hands the epoch's metrics to the host and clears them.
 FOX_FN void end_epoch(const Diagnostics& d, int agent) {

@@ -77,7 +77,7 @@ FOX_FN void gather(const Population& p, const Moment& now, int first, const Poli
     const bool is_next = lane_id() >= 16;
     const Sample sample = draw_sample(p, policy.settings, now, first + row);
     const uint4 account = *reinterpret_cast<const uint4*>(is_next ? sample.last->next_account : sample.first->account);
-    policy.observe(account, BarFeatures(p.market, is_next ? sample.last->bar + 1 : sample.first->bar),
+    policy.observe(account, BarFeatures(shown(p, policy.settings), is_next ? sample.last->bar + 1 : sample.first->bar),
                    is_next ? next : observations, row);
     static_assert(OWN_POSITION == 0 && OWN_COST == 7, "the halves taken below");
     if (is_next)

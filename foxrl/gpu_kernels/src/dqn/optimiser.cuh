@@ -17,7 +17,8 @@ FOX_FN UpdatePlan plan_update(const Population& p, const AgentSettings& settings
     plan.popart.scale = fast_sqrt(most(plan.popart.square - plan.popart.mean * plan.popart.mean, POPART_MIN_VARIANCE));
     plan.rescale = divide(old.scale, plan.popart.scale);
     plan.shift = divide(old.mean - plan.popart.mean, plan.popart.scale);
-    plan.step_size = fast_divide(settings.learning_rate, 1.0f - fast_exp(LOG_BETA1 * updates));
+    const float slowing = 1.0f + settings.learning_rate_decay * updates;
+    plan.step_size = fast_divide(settings.learning_rate, slowing * (1.0f - fast_exp(LOG_BETA1 * updates)));
     plan.second_correction = fast_rsqrt(1.0f - fast_exp(LOG_BETA2 * updates));
     return plan;
 }

@@ -47,6 +47,7 @@ FOX_FN void observe_sample(const Population& p, int agent, const Sample& sample,
         observation[j] = from_bf16(sample.first->account[j]);
         next[j] = from_bf16(sample.last->next_account[j]);
     }
-    market_features(p.market, scaling_of(p, agent), sample.first->bar, observation + ACCOUNT_FEATURES);
-    market_features(p.market, scaling_of(p, agent), sample.last->bar + 1, next + ACCOUNT_FEATURES);
+    const Market market = shown(p, p.settings[agent]);
+    market_features(market, scaling_of(p, agent), sample.first->bar, observation + ACCOUNT_FEATURES);
+    market_features(market, scaling_of(p, agent), sample.last->bar + 1, next + ACCOUNT_FEATURES);
 }

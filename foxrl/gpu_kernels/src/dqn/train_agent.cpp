@@ -52,6 +52,7 @@ struct CpuAgent {
         BatchSums sums = {};
         const float aux_weight = p.settings[now.agent].aux_weight, share = 1.0f / p.batch;
         const int heads = p.rules.heads, aux = aux_column(net.outputs);
+        const Market market = shown(p, p.settings[now.agent]);
         memset(gradient, 0, net.parameters * sizeof(float));
         mlp.transpose(weights);
         for (int first = part * TILE; first < p.batch; first += parts * TILE) {
@@ -60,8 +61,8 @@ struct CpuAgent {
             float targets[TILE];
             for (int r = 0; r < rows; ++r) samples[r] = draw_sample(p, p.settings[now.agent], now, first + r);
             for (int r = 0; r < rows; ++r)
-                for (int j = 0; j < p.market.stride + p.market.width; j += 16)
-                    __builtin_prefetch(features_of(p.market, samples[r].first->bar) + j);
+                for (int j = 0; j < market.stride + market.width; j += 16)
+                    __builtin_prefetch(features_of(market, samples[r].first->bar) + j);
             for (int r = 0; r < rows; ++r)
                 observe_sample(p, now.agent, samples[r], observations + r * net.observations,
                                next + r * net.observations);

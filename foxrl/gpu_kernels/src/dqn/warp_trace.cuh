@@ -1,6 +1,6 @@
 // A warp sums its 32 envs' traces before they reach memory, which leaves the diagnostics an eighth of the bytes.
 #pragma once
-#include "dqn/rollout.cuh"
+#include "dqn/moment.cuh"
 #include "network/tensor_core.cuh"
 
 constexpr int BY_DIRECTION = COMPONENTS + 1;

@@ -2,6 +2,8 @@
 // threads runs one allocation.
 #include "forecast/period.cuh"
 
+constexpr int SEARCH_ROUNDS = 10;
+
 struct Allocator {
     const ForecastContext& context;
     const Allocation& job;
@@ -31,7 +33,7 @@ struct Allocator {
         leg.hedged =
             sizing.shares[GROUP_RELATIVE] * leg.held[GROUP_RELATIVE] / input_of(context, row, IN_RELATIVE_RISK);
         leg.risk = input_of(context, row, IN_RISK);
-        leg.active = leg.present = true;
+        leg.active = true, leg.present = row + 1;
     }
 
     template <int COUNT, class Add>
@@ -39,6 +41,39 @@ struct Allocator {
         return ordered_sums<double, COUNT>(job.period.panel.symbols, [&](int symbol, double* sum) {
             if (job.legs[symbol].active) add(job.legs[symbol], sum);
         });
+    }
+
+    FOX_FN float reward_of(int row, double weight, double before) const {
+        const float sigma = context.market.bars[row].sigma;
+        const float* columns = columns_of(context.market, row);
+        return weight_reward(sizing.risk, sizing.opp_rate, (float)weight, (float)before, sigma, columns);
+    }
+
+    // The weight of the highest value with the reward, by a pattern search. With none, that would be `near`.
+    FOX_FN double best_weight(const Leg& leg, double near, double aim, double band, double share) const {
+        const double aversion = sizing.aversion * leg.risk / share;
+        const auto value = [&](double weight) {
+            const float held = reward_of(leg.present - 1, weight, weight);
+            const float ordered = reward_of(leg.present - 1, weight, leg.ordered) - held;
+            const double off = weight - aim;
+            return held + ordered / sizing.horizon - aversion * (0.5 * off * off + band * fabs(weight - leg.ordered));
+        };
+        double best = 0.0, best_value = value(0.0);
+        const auto consider = [&](double weight) {
+            const double own = value(weight);
+            if (own > best_value && within_limits(weight) == weight) best = weight, best_value = own;
+        };
+        consider(leg.ordered), consider(within_limits(near));
+        double step = most(most(fabs(near), fabs(leg.ordered)), share);
+        for (int round = 0; round < SEARCH_ROUNDS; ++round, step *= 0.5) {
+            const double from = best;
+            consider(from + step), consider(from - step);
+        }
+        return best;
+    }
+
+    FOX_FN double within_limits(double weight) const {
+        return clamp(weight, context.rules.allow_short ? -sizing.max_weight : 0.0, sizing.max_weight);
     }
 
     // Sets each active leg's `wanted`, and gives the factors for the longs and the shorts that keep the limits.
@@ -52,7 +87,8 @@ struct Allocator {
         const auto sides = over_active<4>([&](Leg& leg, double* sum) {
             const double middle = aim(leg) - shift, band = sizing.band / leg.risk * share;
             const double near = clamp(leg.ordered, middle - band, middle + band);
-            leg.wanted = clamp(near, context.rules.allow_short ? -sizing.max_weight : 0.0, sizing.max_weight);
+            if (sizing.aversion == 0.0f) leg.wanted = within_limits(near);
+            else leg.wanted = leg.present ? best_weight(leg, near, middle, band, share) : leg.ordered;
             sum[0] += most(leg.wanted, 0.0), sum[1] -= least(leg.wanted, 0.0);
             sum[leg.present ? 2 : 3] += fabs(leg.present ? leg.wanted : leg.ordered);
         });
@@ -68,7 +104,7 @@ struct Allocator {
     }
 
     // Adds what the weight is expected to earn, what it costs and what it did earn; then the cash that it
-    // takes, what a long would pay if it were all borrowed, and that long.
+    // takes, what a long would pay if it were all borrowed, and that long; and last its shaping.
     FOX_FN void backtest_weight(const Slice& now, int i, const Leg& leg, double weight, double* sum) const {
         const int row = now.row(i);
         const Priced at = priced(context.market, context.costs, row);
@@ -88,6 +124,9 @@ struct Allocator {
         sum[3] += at.costs.unfunded ? 0.0 : weight;
         sum[4] += most(weight, 0.0) * leverage_cost(at.costs, 2.0, at.bar.elapsed_days);
         sum[5] += at.costs.unfunded ? 0.0 : most(weight, 0.0);
+        if (sizing.aversion == 0.0f) return;
+        const double risk_charge = 0.5 * sizing.aversion * leg.risk * now.count * weight * weight;
+        sum[6] += leg.risk * (reward_of(row, weight, leg.ordered) - risk_charge);
     }
 
     FOX_FN InSampleSums run() const {
@@ -97,7 +136,7 @@ struct Allocator {
             FOR_EACH(i, now.count) take_aim(now, i);
             SYNC();
             const auto factors = want();
-            const auto sums = ordered_sums<double, 6>(now.count, [&](int i, double* sum) {
+            const auto sums = ordered_sums<double, 7>(now.count, [&](int i, double* sum) {
                 Leg& leg = job.legs[now.entries[i].symbol];
                 const double weight = leg.wanted * factors[leg.wanted < 0.0];
                 if (job.weights_out) job.weights_out[now.entries[i].row] = weight;
@@ -106,7 +145,7 @@ struct Allocator {
             });
             if (job.weights_out || !counts(job.period, time)) continue;
             const double interest = sums[3] > 1.0 ? (sums[3] - 1.0) * sums[4] / sums[5] : 0.0;
-            add_time(total, time - job.period.first + 1, sums[0], sums[1] + interest, sums[2]);
+            add_time(total, time - job.period.first + 1, sums[0], sums[1] + interest, sums[2], sums[6]);
         }
         return total;
     }

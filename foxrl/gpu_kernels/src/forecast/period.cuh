@@ -25,7 +25,14 @@ FOX_FN float input_of(const ForecastContext& context, int row, Input input) {
     return features_of(context.market, row)[context.inputs + input];
 }
 
-FOX_FN void add_time(InSampleSums& sums, double weight, double expected, double cost, double earned) {
+FOX_FN void observe_flat(const ForecastContext& context, int row, float* out) {
+    account_features(context.rules, priced(context.market, context.costs, row), new_account(context.rules.cash), 0.0,
+                     out);
+}
+
+FOX_FN void add_time(InSampleSums& sums, double weight, double expected, double cost, double earned,
+                     double shaping = 0.0) {
+    sums.shaping += weight * shaping;
     sums.weight += weight, sums.expected += weight * expected, sums.cost += weight * cost;
     sums.earned += weight * earned, sums.square += weight * earned * earned;
 }

@@ -44,7 +44,7 @@ struct Date {
 struct InputJob {
     const Bar* bars;
     const float* changes;
-    const u8* repeats;
+    const i32* repeats;
     float* features;
     const Span* spans;  // by series: its rows first .. last - 1 are described
     const SymbolMemory* symbols;
@@ -178,6 +178,24 @@ struct PairJob {
 
 // ---- From forecasts to positions
 
+// What one trader is shown of a period's bars.
+struct Showing {
+    Period period;
+    const Signal* signals;
+    const float* slopes;  // by entry, from the period's first; null if no network is trusted
+    const i32* places;    // of the inputs that follow the Shown, in a row of the market's features
+    float* features_out;  // by the market's row
+    float trust, centre;
+    float believed;  // 0 if there is too little evidence for the forecast, and otherwise 1
+    i32 inputs, stride;
+    i32 first, count;  // the rows that have signals and features. The period may hold others, of other symbols
+};
+
+struct ShowingJob {
+    ForecastContext context;
+    Showing showing;
+};
+
 // Positions are in units of risk: a weight times the symbol's risk, times the number of symbols.
 struct WeightSizing {
     float shares[SIGNAL_GROUPS];  // of each group's forecast
@@ -186,6 +204,10 @@ struct WeightSizing {
     float band;  // a position moves only as far as it must to come this near its aim
     double max_gross, max_weight;
     i32 neutral;
+    // The reward. A position loses aversion / 2 times its squared distance from its aim, in sigmas of expected profit.
+    float aversion;  // 0 if there is no reward to follow
+    float horizon;   // the bars over which the reward of an order is spread
+    float risk, opp_rate;
 };
 
 // One symbol's part of an allocation.
@@ -193,12 +215,14 @@ struct Leg {
     float held[SIGNAL_GROUPS];
     float aim, hedged, risk;
     double wanted, ordered;
-    i32 active, present;
+    i32 active;
+    i32 present;  // while a time is decided: 1 more than the row of its bar, if it has one
 };
 
 // By time, the later weighing more: the return that the forecasts expect, its costs, the real one and its square.
 struct InSampleSums {
     double weight, expected, cost, earned, square;
+    double shaping;  // with the charge for risk that `aversion` stands for
 };
 
 struct Allocation {

@@ -9,11 +9,6 @@ FOX_FN int row_at(const Residual& residual, int place) {
     return panel.first_row + panel.entries[panel.starts[residual.period.first] + place].row;
 }
 
-FOX_FN void observe_flat(const ForecastContext& context, int row, float* out) {
-    account_features(context.rules, priced(context.market, context.costs, row), new_account(context.rules.cash), 0.0,
-                     out);
-}
-
 FOX_FN void observe_tile(const SlopeJob& job, Tile tile, const int* rows, const Scaling* scaling, float* out) {
     FOR_EACH(r, tile.rows) {
         float own[ACCOUNT_FEATURES];

@@ -2,13 +2,19 @@
 #pragma once
 #include "trading/rewards.cuh"
 
-constexpr float COST_LIMIT = 8.0f;
+constexpr float COST_LIMIT = 8.0f, DRAWDOWN_SIGMAS = 10.0f;
 
 // 1 at the level, falling toward 0 with the distance in sigmas; 0 if there is no level.
 FOX_FN float nearness(double level, const Bar& bar) {
     const double unit = bar.close * bar.sigma;
     const float near = (float)divide(unit, unit + fabs(bar.close - level));
     return level > 0.0 ? near : 0.0f;
+}
+
+// How far the account is from env.max_drawdown: 0 there, and rising toward 1 with the distance in sigmas.
+FOX_FN float drawdown_room(const Rules& rules, const Account& account, float sigma) {
+    const float room = most((float)(rules.max_drawdown - drawdown_of(account)), 0.0f);
+    return divide(room, room + DRAWDOWN_SIGMAS * sigma);
 }
 
 // `size` is the one last ordered. With a delay, training runs ahead of the bar that it shows, so whatever the newer
@@ -22,7 +28,8 @@ FOX_FN void account_features(const Rules& rules, Priced at, const Account& accou
     out[OWN_OPEN_PROFIT] = 0.2f * limited(open_profit(account), 10.0f);
     out[OWN_STOP_NEARNESS] = nearness(account.stop, bar);
     out[OWN_TARGET_NEARNESS] = nearness(account.target, bar);
-    out[OWN_DRAWDOWN] = divide(drawdown, drawdown + 10.0f * sigma);
+    out[OWN_DRAWDOWN] = rules.max_drawdown > 0.0 ? 1.0f - drawdown_room(rules, account, sigma)
+                                                 : divide(drawdown, drawdown + DRAWDOWN_SIGMAS * sigma);
     out[OWN_COST] =
         least(divide((float)known_cost_rate(at.costs, sigma, bar.close, account.equity), sigma), COST_LIMIT);
     if (FURTHER && rules.delay)

@@ -20,7 +20,7 @@ struct Table {
     float* changes;
     float* volumes;
     i64* seconds;
-    u8* repeats;
+    i32* repeats;
     i32* ages;
 };
 
@@ -69,4 +69,16 @@ struct BacktestJob {
     i32* trade_counts_out;
     u8* closed_out;  // by part; null if `position_out` is
     i32 part_count, parts_a_block;
+};
+
+struct RewardJob {
+    Rules rules;
+    Costs costs;
+    Market market;
+    RewardWeights reward;
+    const Part* parts;
+    const i32* actions;     // of separate accounts, by the parts' bars
+    const double* weights;  // or else the weight that stands at each close,
+    const double* profits;  // and each bar's profit as a share of the equity
+    double* sums_out;       // by part
 };

@@ -2,11 +2,12 @@
 #pragma once
 #include "records.cuh"
 
-constexpr float PNL_FLOOR = -10.0f, PNL_CAP = 5.0f;
 // Keeps 0.3 / 0.1 from being cut to two lots.
 constexpr double ROUNDING = 1e-14;
 
-FOX_FN float compute_asymmetric_capped_pnl(float pnl) { return clamp(pnl, PNL_FLOOR, PNL_CAP); }
+FOX_FN float compute_asymmetric_capped_pnl(float pnl, float cap_loss = CAP_LOSS, float cap_profit = CAP_PROFIT) {
+    return clamp(pnl, -cap_loss, cap_profit);
+}
 
 FOX_FN float compute_min_hold_penalty(float hold, float target, float max_penalty, float softness) {
     const float deficit = target - hold;

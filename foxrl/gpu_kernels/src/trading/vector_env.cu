@@ -21,13 +21,13 @@ FOX_FN void start_episode(const VectorStep& step, int env, Episode& episode) {
 FOX_FN void step_env(const VectorStep& step, int env) {
     Episode& episode = step.episodes[env];
     Account& account = episode.account;
-    BarReward reward(step.reward, 0.0f);
+    BarReward reward(step.reward);
     const auto at = [&](int bar) { return priced(step.market, step.costs, bar); };
     if (step.reset || episode.over) {
         start_episode(step, env, episode);
     } else {
         const Priced known = at(episode.bar), now = at(episode.bar + 1);
-        reward.run(known.bar, now.bar, account, [&] {
+        reward.run(known.bar, now.bar, columns_of(step.market, episode.bar), account, [&] {
             place_order(step.rules, known, step.actions[env], episode.orders, account, reward);
             run_bar(step.rules, known, now, episode.orders, account, reward);
         });

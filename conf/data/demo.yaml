@@ -1,0 +1,2 @@
+name: demo
+bars: 10080

@@ -1,0 +1,107 @@
+"""What an epoch is chosen by: the reward, or for a network that only forecasts, what it adds to the regression."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foxrl.agents.dqn.population import AgentSpec, Population
+from foxrl.agents.forecast.context import ForecastContext
+from foxrl.agents.forecast.residual import Residual, ResidualForecasts, added_sharpe
+from foxrl.agents.qnet.evaluation import PIECE_BARS, Evaluation, Task, as_trained
+from foxrl.data.bars import Floats
+from foxrl.data.splits import Window, bar_count, in_pieces, latest
+from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.expression import CustomReward
+from foxrl.gpu_kernels.records import DTYPES, Record, fields_of
+
+# Training bars whose forecasts are scored beside the validation bars': a slow forecast hardly moves in those alone.
+_FRESH_BARS = 8192
+# An epoch that misses reward.target by no more than this share has met it.
+_NEAR_TARGET = 0.05
+# For each half of an agent's validation bars: its SlopeSums there, in the epoch that scored best on the other half.
+# So the choice of an epoch does not flatter them.
+EVIDENCE = np.dtype([("other_score", "f8"), ("sums", "f8", len(fields_of("SlopeSums")))])
+
+
+class Scores(NamedTuple):
+    """Arrays with a row for each agent that trained in an epoch."""
+
+    chosen_by: Floats
+    real: Record  # the ReturnSums of the validation bars and then of as many training bars, as far as they were traded
+
+
+class Scoring:
+    """It scores the target networks, which are the policies: averages of recent weights, with less of their noise."""
+
+    def __init__(
+        self, context: ForecastContext, population: Population, custom: CustomReward | None, logged: bool
+    ) -> None:
+        members, network, buffers = population.members, population.shape.network, population.buffers
+        self._settings, self._poparts = buffers["settings"], context.backend.zeros(len(members), "PopArt")
+        self._is_fresh, self._target = population.shape.fresh_noise, members[0].reward.target
+        self.evidence = np.zeros((len(members), 2), EVIDENCE)
+        self.evidence["other_score"] = -np.inf
+        policies: Sequence[Buffer] = buffers["target_weights"], self._poparts, buffers["scaling"]
+        residuals = [
+            Residual((row,), context.period(one.validation), one.signals)
+            for row, one in enumerate(members)
+            if one.signals
+        ]
+        self._residuals = ResidualForecasts(context, network, policies, residuals) if residuals else None
+
+        def evaluation(windows: Sequence[Window], is_fresh: bool = False) -> Evaluation:
+            pieces = {window: in_pieces(window, PIECE_BARS) for window in windows}
+            tasks = [
+                _task(place % len(members), members[place % len(members)], pieces[window], is_fresh)
+                for place, window in enumerate(windows)
+            ]
+            trading = members[0].trading if is_fresh else context.trading
+            return Evaluation(context.market, trading, network, policies, tasks, custom=custom)
+
+        real = [one.validation for one in members] if logged or not (residuals or self._is_fresh) else []
+        real += [latest(one.train, bar_count(one.validation)) for one in members] if logged else []
+        self._real = evaluation(real) if real else None
+        fresh = [(*latest(one.train, _FRESH_BARS), *latest(one.validation, _FRESH_BARS)) for one in members]
+        self._fresh = evaluation(fresh, True) if self._is_fresh else None
+
+    def score(self, active: NDArray[np.bool_], poparts: Record) -> Scores:
+        self._poparts.write(poparts)
+        real = self._totals(self._real, active) if self._real else np.zeros(0, DTYPES["ReturnSums"])
+        if self._residuals:
+            return Scores(self._weigh(self._residuals, active), real)
+        sums = (self._totals(self._fresh, active) if self._fresh else real)[0]
+        return Scores(sums["reward"] / np.maximum(sums["count"], 1) - self._miss(sums), real)
+
+    def _totals(self, evaluation: Evaluation, active: NDArray[np.bool_]) -> Record:
+        rewards = self._settings.read()["reward"].copy()
+        rewards["steering"]["weight"] = 0  # it is a means, and no part of the objective
+        count = len(evaluation.tasks)
+        evaluation.run(np.resize(active, count), rewards=np.resize(rewards, count))
+        return evaluation.totals().reshape(-1, len(active))[:, active]
+
+    def _miss(self, sums: Record) -> Floats | float:
+        """Measure by how much reward.target is missed, which outweighs any usual difference of rewards."""
+        if not self._target:
+            return 0.0
+        if "trade_duration" in self._target:
+            ratio = (sums["longs"] + sums["shorts"] + 1) / (sums["closes"] + 1) / self._target["trade_duration"]
+        else:
+            ratio = (sums["orders"] + 1) / (sums["count"] + 1) / (1 - self._target["hold_pct"])
+        return np.asarray(np.maximum(np.abs(np.log(ratio)) - _NEAR_TARGET, 0))
+
+    def _weigh(self, residuals: ResidualForecasts, active: NDArray[np.bool_]) -> Floats:
+        """Measure what each active agent adds to its forecast on the validation bars, as a Sharpe ratio a bar."""
+        residuals.run(active)
+        halves, evidence = residuals.halves(active), self.evidence[active]
+        others = added_sharpe(halves)[:, ::-1]
+        better = others > evidence["other_score"]
+        evidence["other_score"][better], evidence["sums"][better] = others[better], halves[better]
+        self.evidence[active] = evidence
+        return added_sharpe(halves.sum(axis=1))
+
+
+def _task(row: int, agent: AgentSpec, window: Window, is_fresh: bool) -> Task:
+    seed = (agent.seed | 1) if is_fresh else 0
+    return Task((row,), window, agent.signals, as_trained(agent.drift), agent.shown, seed)
