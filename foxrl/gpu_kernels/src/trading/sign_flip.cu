@@ -50,6 +50,7 @@ struct NullSeries {
         if (t > 0) {
             const double upper = bar.high / most(bar.open, bar.close), lower = least(bar.open, bar.close) / bar.low;
             bar.open = before * exponential(gap), bar.close = close;
+            if (fabs(bar.open - close) < 1e-13 * close) bar.open = close;  // a bar with no body keeps none
             bar.high = most(bar.open, close) * (flips(t) ? lower : upper);
             bar.low = least(bar.open, close) / (flips(t) ? upper : lower);
         }
