@@ -24,6 +24,9 @@ _RAGGED_TIMES = 5
 _LEANING = 1.645  # standard errors
 # A last bar that loses this much is the delisting's own.
 _CRASH = 0.25
+# A symbol that ends below this share of its highest close looks like a failure. The endings are plainly failures if
+# this share of them do, and at least so many.
+_FALLEN, _MOSTLY, _FEW = 0.5, 0.8, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,10 +196,13 @@ def delisting(profit: Profit) -> str | None:
     is_unknown = [
         not part.venue.delisted and part.close[-1] > (1 - _CRASH) * part.close[-2:][0] for part in profit.parts
     ]
-    tilts = tilts * ((ends > 0) & (ends < last_time - _RAGGED_TIMES) & is_unknown)
+    vanishes = (ends > 0) & (ends < last_time - _RAGGED_TIMES) & is_unknown
+    tilts, highest = tilts * vanishes, {one.symbol: one.close.max() for one in profit.test.bars.series}
+    failures = np.sum(vanishes & [part.close[-1] < _FALLEN * highest[part.symbol] for part in profit.parts])
+    # A strategy that is as often short of such symbols as long owes them nothing, unless they are plainly failures.
+    leans = tilts.sum() >= _LEANING * np.linalg.norm(tilts) or failures >= max(_MOSTLY * vanishes.sum(), _FEW)
     lost = np.bincount(ends, tilts, last_time + 1)[1:].astype(np.float64)
-    # A strategy that is as often short of such symbols as long owes them nothing.
-    if tilts.sum() < _LEANING * np.linalg.norm(tilts) or not profit.comes_from(lost):
+    if not leans or lost.sum() <= 0 or not profit.needs(lost):
         return None
     names = [part.symbol for part, tilt in zip(profit.parts, tilts, strict=True) if tilt > 0]
     return (

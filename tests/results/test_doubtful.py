@@ -12,6 +12,7 @@ from foxrl.data.bars import Bars
 from foxrl.data.splits import whole_window
 from foxrl.data.synthetic import make_market
 from foxrl.results.enough import lack_of_data
+from foxrl.results.price_doubts import Profit, delisting
 from foxrl.results.ranking import SCORE, Ranking
 from foxrl.results.split import SplitResult
 from foxrl.results.verdict import judge
@@ -133,6 +134,15 @@ def test_holding_what_vanishes_is_doubtful_and_a_true_edge_on_symbols_that_end_i
     strong = ending(make_market("panel_trend", 3000, strength=3).bars, 0)
     code, doubts = judged(strong, lambda one: np.sign(pd.Series(one.close).diff(150).to_numpy()))
     assert (code, "delisting" in doubts) == ("edge", False)
+
+
+def test_a_result_that_needs_the_missing_losses_is_doubtful_though_they_are_under_half_of_it():
+    strong = delistings(0, 3000, loss=1.0)
+    orders = [1.0 * (one.close < 100 * DISTRESS) / len(strong.series) for one in strong.series]
+    test = SplitResult("test", MarketData(strong), SHARED, whole_window(strong.series), orders, FREE, 0)
+    test.timing.totals.tilts[:] *= 0.2
+    assert "takes" in delisting(Profit(test, 0.95 * test.timing.z))
+    assert delisting(Profit(test, 0.5 * test.timing.z)) is None
 
 
 @pytest.mark.parametrize(("bars", "code"), [(NOISE, "doubtful"), (TRUE_EDGE, "edge")])
