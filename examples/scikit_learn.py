@@ -29,9 +29,10 @@ model = foxrl.Model(make_pipeline(StandardScaler(), Ridge(alpha=3000)))
 if __name__ == "__main__":
     path = Path(sys.argv[1] if sys.argv[1:] else "reversal.csv").absolute()
     if not sys.argv[1:]:
-        shocks = np.random.default_rng(0).normal(0, 0.01, 3001)
-        close = 100 * np.exp(np.cumsum(shocks[1:] - 0.25 * shocks[:-1]))  # each day partly reverses the one before
-        bars = pd.DataFrame({"open": np.append(100, close[:-1]), "close": close}, pd.bdate_range("2010", periods=3000))
+        gaps, bodies = np.random.default_rng(0).normal(0, [[0.004], [0.009]], (2, 3000))
+        bodies[1:] -= 0.17 * (gaps + bodies)[:-1]  # each day partly reverses the one before
+        close = 100 * np.exp(np.cumsum(gaps + bodies))
+        bars = pd.DataFrame({"open": close / np.exp(bodies), "close": close}, pd.bdate_range("2010", periods=3000))
         bars.assign(high=bars.max(axis=1), low=bars.min(axis=1)).to_csv(path, index_label="date")
     # The last 100 times are kept back, and stand for the bars that arrive later.
     end = foxrl.load_bars(path).to_frame()["time"].drop_duplicates().nlargest(101).min()
