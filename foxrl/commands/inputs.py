@@ -128,10 +128,11 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
     return bars.noting(*notes, *[Note(f"Warning: {sentence} {MORE_CASH}")] * (share > 0))
 
 
-def dataset(request: Request, source: Bars) -> Dataset:
+def dataset(request: Request, config: Config, source: Bars) -> Dataset:
     """Add the computed features, and let the strategy examine the bars. Both may refuse, or add notes."""
     features = None if request.features is None else Features.checked(request.features, source)
     bars = features.applied(source) if features else source
+    config.reward.check("reward.", bars.feature_names)  # every strategy's splits are scored by it
     return Dataset(bars.noting(*request.strategy.examine(bars)), source, features)
 
 

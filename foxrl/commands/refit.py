@@ -46,7 +46,7 @@ def refit(overrides: Given) -> None:
         )
     published = load_bars(bars, lag=config.data.lag)
     published = checked_bars(published, config, whole_window(published.series))
-    design = study_design(config, dataset(request, published), request.strategy, device.kind)
+    design = study_design(config, dataset(request, config, published), request.strategy, device.kind)
 
     with open_run("refit", design.config, design.bars, device, console) as folder:
         introduce(console, config, design.bars, device)

@@ -75,7 +75,7 @@ def study(
             thread.submit(find_device, config.device)  # a GPU's driver is slow to start. An error comes again below
         bars = read_bars(config, request.data)
         # Nearly every bar trains some fold or is scored, so all of them are looked at.
-        inputs = dataset(request, checked_bars(bars, config, whole_window(bars.series)))
+        inputs = dataset(request, config, checked_bars(bars, config, whole_window(bars.series)))
     with ExitStack() as stack:
         with watch.timing("device"):
             address = config.study.cluster

@@ -56,7 +56,7 @@ def train(
     device, bars = find_device(config.device), read_bars(config, request.data)
     splits = checked_splits(bars, split_shares(bars, config.data, config.data.split))
     bars = checked_bars(bars, config, splits.train, splits.test)
-    design = single_split(config, dataset(request, bars), request.strategy)
+    design = single_split(config, dataset(request, config, bars), request.strategy)
     learner = design.strategy.describe(device.backend(), len(design.bars.feature_names))
 
     with open_run("train", config, design.bars, device, console) as folder, resumable("train", folder) as interrupts:

@@ -178,7 +178,9 @@ def test_what_cannot_reach_the_weights_is_refused_by_name(run, tmp_path, setting
     assert not list(tmp_path.iterdir())
 
 
-def test_a_column_that_is_not_there_is_refused(run, tmp_path):
+@pytest.mark.filterwarnings("ignore:strategy=linear does not use")
+@pytest.mark.parametrize("strategy", ["dqn", "linear"])
+def test_a_column_that_is_not_there_is_refused(run, tmp_path, strategy):
     with pytest.raises(FoxrlError, match=r"`signl` is not allowed.*data\.features"):
-        run("data=weak_column", "reward.custom=-signl*position")
+        run("data=weak_column", "reward.custom=-signl*position", f"strategy={strategy}")
     assert not list(tmp_path.iterdir())

@@ -16,7 +16,6 @@ from foxrl.agents.qnet.network import Network, make_network, trader_network
 from foxrl.agents.sizing.shown import observation_size
 from foxrl.agents.sizing.weight_reward import WeightReward, refuse_unreachable
 from foxrl.agents.strategy import Fit, Job, Monitor
-from foxrl.data.bars import Bars, Note
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec
@@ -57,10 +56,6 @@ class DQN(Linear):
             trader = Stage(SEPARATE.without_ideal_stops(trading), reward, agent, train, fresh_noise=True)
             self.stages = [forecasting(self.stages[0]), trader]
         self._learners: dict[tuple[Backend, int, bool], list[Learner]] = {}
-
-    def examine(self, bars: Bars) -> list[Note]:
-        self.reward.check("reward.", bars.feature_names)
-        return []
 
     def learners(self, backend: Backend, columns: int, has_table: bool = False) -> list[Learner]:
         """Choose each stage's learner, once: with `agent.network`, that imports and builds the user's module."""
