@@ -46,15 +46,16 @@ class DQN(Linear):
         self.reward, self.train, self.trust = reward, train, agent.trust
         if not agent.forecast:
             self.inputs, self.trust = Inputs.V0, 1.0
+        self._given = Stage(trading, reward, agent, train)
         # On real noise, then on fresh noise. The second is there if it is a trader that acts.
-        self.stages = [Stage(trading, reward, agent, train)]
+        self.stages = [self._given]
         self._rewards_weights = agent.trader and portfolio.shared
         if self._rewards_weights:
             refuse_unreachable(reward)
-            self.stages = [self.stages[0]._replace(reward=FORECAST_REWARD, keys=("agent",))]
+            self.stages = [self._given._replace(reward=FORECAST_REWARD, keys=("agent",))]
         elif agent.forecast and agent.trader:
-            trader = Stage(SEPARATE.without_ideal_stops(trading), reward, agent, train, fresh_noise=True)
-            self.stages = [forecasting(self.stages[0]), trader]
+            trader = self._given._replace(trading=SEPARATE.without_ideal_stops(trading), fresh_noise=True)
+            self.stages = [forecasting(self._given), trader]
         self._learners: dict[tuple[Backend, int, bool], list[Learner]] = {}
 
     def learners(self, backend: Backend, columns: int, has_table: bool = False) -> list[Learner]:
@@ -102,8 +103,7 @@ class DQN(Linear):
         forecasters = Forecasters(context, stages[0], learners[0], jobs, monitor, is_last=len(stages) == 1)
         trained, candidates = forecasters.train(at_once, self.trust)
         if self._rewards_weights:
-            stage = Stage(self.trading, self.reward, stages[0].agent, self.train)
-            rewards = [WeightReward.of(stage.varied(job.setting)[1], bars.feature_names) for job in jobs]
+            rewards = [WeightReward.of(self._given.varied(job.setting)[1], bars.feature_names) for job in jobs]
             candidates = [
                 [one._replace(reward=own) for one in some] for some, own in zip(candidates, rewards, strict=True)
             ]

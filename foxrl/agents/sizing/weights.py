@@ -100,16 +100,8 @@ class WeightPolicy(ForecastPolicy):
         """Write each policy's weights to the table at its address, and return the Legs that are left."""
         signals, periods = cls._signals_for(context, policies, windows), [*map(context.period, windows)]
         residuals, _buffer = trusted_residuals(context, policies, periods, signals)
-        wanted = [
-            *map(
-                Allocation,
-                periods,
-                (one.sizing for one in policies),
-                signals,
-                residuals,
-                (one.reward for one in policies),
-            )
-        ]
+        sizings, rewards = [one.sizing for one in policies], [one.reward for one in policies]
+        wanted = [*map(Allocation, periods, sizings, signals, residuals, rewards)]
         return allocate(context, wanted, tables, legs)[0]
 
     def _group_shares(self) -> Floats:
