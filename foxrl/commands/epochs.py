@@ -102,7 +102,9 @@ class EpochLog(Monitor):
                 self._console.say(f"COLLAPSE[{number}]: {name}: {evidence}.{stops}")
 
     def _find_collapses(self) -> None:
-        self.collapses = find_collapses(self.history[self._wave_start :], self._config.agent.discount)
+        agent = self._config.agent.settled(fresh_noise=self._config.trains_policy and self._config.agent.forecast)
+        assert agent.discount is not None
+        self.collapses = find_collapses(self.history[self._wave_start :], agent.discount)
         self.cuts_short = self._config.train.stop_on_collapse and bool(self.collapses)
 
     def _save(self, training: Training) -> None:

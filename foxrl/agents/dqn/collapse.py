@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from foxrl.agents.dqn.options import BY_NOISE
 from foxrl.agents.strategy import Metrics
 from foxrl.gpu_kernels.records import DIRECTIONS
 
 # A young agent is often flat or one-sided for an epoch or two.
 EPOCHS_IN_A_ROW = 3
-_MOST_DISCOUNT = max(BY_NOISE["discount"])
 
 
 class Collapse(NamedTuple):
@@ -17,11 +15,11 @@ class Collapse(NamedTuple):
     evidence: str
 
 
-def find_collapses(history: Sequence[Metrics], discount: float | None) -> list[Collapse]:
+def find_collapses(history: Sequence[Metrics], discount: float) -> list[Collapse]:
     """Give the collapses that hold in the newest epoch, and did in the ones just before it."""
     if len(history) < EPOCHS_IN_A_ROW:
         return []
-    *earlier, newest = (_symptoms(metrics, discount or _MOST_DISCOUNT) for metrics in history[-EPOCHS_IN_A_ROW:])
+    *earlier, newest = (_symptoms(metrics, discount) for metrics in history[-EPOCHS_IN_A_ROW:])
     return [Collapse(name, evidence) for name, evidence in newest.items() if all(name in one for one in earlier)]
 
 
