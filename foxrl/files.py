@@ -19,7 +19,7 @@ from safetensors.numpy import save_file
 from foxrl.errors import FoxrlError
 
 # Of everything in a run folder. docs/runs.md describes it.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 PARTIAL_SUFFIX = ".partial"
 # What a killed writer leaves. The second is safetensors' own temporary file.
 _LEFTOVERS = (f"*{PARTIAL_SUFFIX}", ".tmp??????")
