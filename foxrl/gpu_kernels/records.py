@@ -16,7 +16,8 @@ _SCALARS = {
     "i8": "i1", "i16": "i2", "i32": "i4", "i64": "i8", "u8": "u1", "u16": "u2", "u32": "u4", "u64": "u8",
     "float": "f4", "double": "f8",
 }  # fmt: skip
-_FILES = ("trading/costs.cuh", "records.cuh", "trading/records.cuh", "portfolio/records.cuh", "forecast/records.cuh")
+_PARTS = ("trading", "portfolio", "forecast", "envs")
+_FILES = ("trading/costs.cuh", "records.cuh", *(f"{part}/records.cuh" for part in _PARTS))
 _TEXT = re.sub(r"//.*", "", "".join((FOLDER / name).read_text("utf-8") for name in _FILES))
 
 CONSTANTS = {name: int(value) for name, value in re.findall(r"constexpr int (\w+) = (-?\d+);", _TEXT)}

@@ -48,17 +48,18 @@ struct PortfolioRun {
     const double* days;     // by the panel's time: since the time before
     const double* weights;  // by row; NaN gives no order
     Position* positions;
-    AccountSnapshot* snapshot;  // the latest
-    AccountSnapshot* snapshots_out;
-    Mark* marks_out;       // by row; may be null
-    Fill* fills_out;       // [rows, 2]: at the open and at the close; may be null
+    AccountSnapshot* snapshot;       // the latest
+    AccountSnapshot* snapshots_out;  // may be null
+    Mark* marks_out;                 // by row; may be null
+    Fill* fills_out;                 // [rows, 2]: at the open and at the close; may be null
     Fill* ruin_fills_out;  // of a close-out, by symbol, whether or not it had a bar then; null if `fills_out` is
     Trade* trades_out;     // a symbol's start at its first row; may be null
     const Reported* reported;
     i32 reports;
     i32 first_time, first_half, stop_half;
     i32 wicks_ruin;
-    i32 finishes;  // list the trades that are still open at the end
+    i32 weights_wrap;  // `weights` is [symbols, delay + 1], and holds only each symbol's latest rows
+    i32 finishes;      // list the trades that are still open at the end
 };
 
 struct PortfolioRuns {
