@@ -17,13 +17,13 @@ from foxrl.sim.options import TradingOptions
 
 
 class Linear(Strategy):
-    keys: tuple[str, ...] = ("portfolio",)
+    keys: tuple[str, ...] = ("portfolio", "agent.window")
     agents_a_core = 32
 
-    def __init__(self, trading: TradingOptions, portfolio: PortfolioOptions) -> None:
+    def __init__(self, trading: TradingOptions, portfolio: PortfolioOptions, window: int = 0) -> None:
         self.trading, self.portfolio = trading, portfolio
         self.policy_type: type[ForecastPolicy] = WeightPolicy if portfolio.shared else ActionPolicy
-        self.inputs = Inputs.CROSS_SECTION if portfolio.shared else Inputs.V1
+        self.inputs = (Inputs.CROSS_SECTION if portfolio.shared else Inputs.V1).with_window(window)
 
     def describe(self, backend: Backend, columns: int) -> str:
         return "sparse Bayesian regression"

@@ -116,7 +116,8 @@ def _publish(folder: Path, device: Device, conclusion: Conclusion, log: EpochLog
 def _linear_before_costs(conclusion: Conclusion, device: Device) -> list[Accounts]:
     """Trade the validation and the test bars by a linear strategy that is sized for no costs, and pays none."""
     config = replace(conclusion.design.config, env=conclusion.design.config.env.with_costs(0))
-    design = replace(conclusion.design.of(Linear(config.env, config.portfolio)), config=config)
+    linear = Linear(config.env, config.portfolio, conclusion.design.strategy.inputs.window)
+    design = replace(conclusion.design.of(linear), config=config)
     (real,) = cross_validate([(design, REAL)], device.backend()).details
     return [
         split.simulator.run(

@@ -102,6 +102,18 @@ def _wave(draw: _Draw) -> Floats:
     return 0.2 * np.sin(3 * draw.add_columns("signal", "decoy", keeps=0.7)[0])
 
 
+def _earlier(values: Floats, bars: int) -> Floats:
+    return np.concatenate([np.zeros_like(values[:bars]), values[: max(len(values) - bars, 0)]])
+
+
+def _echo(draw: _Draw) -> Floats:
+    return 0.08 * _earlier(draw.shocks, 6)
+
+
+def _column_echo(draw: _Draw) -> Floats:
+    return 0.08 * _earlier(draw.add_columns("signal", "decoy", keeps=0)[0], 6)
+
+
 def _demo(draw: _Draw) -> Floats:
     """A slow edge that is linear in one column, and a fast one in the extremes of another."""
     (value,), (flow, _) = draw.add_columns("value", keeps=0.97), draw.add_columns("flow", "decoy", keeps=0.7)
@@ -136,6 +148,8 @@ WEAK_RECIPES = {
     "switch": WeakRecipe("a nonlinear edge: the column 'state' says whether a move goes on", _switch),
     "large_moves": WeakRecipe("a nonlinear edge: large moves turn, and small ones go on", _large_moves),
     "wave": WeakRecipe("a nonlinear edge: returns rise and fall again with the column 'signal'", _wave),
+    "echo": WeakRecipe("a delayed edge: each move echoes seven bars later", _echo),
+    "column_echo": WeakRecipe("a delayed edge: the column 'signal' acts seven bars later", _column_echo),
     "daily_noise": WeakRecipe("no edge, with daily bars and a drift", _nothing, drift=3e-4),
     "panel_noise": WeakRecipe("no edge: 16 symbols with no drift", _nothing, 16, 0.3),
 }

@@ -86,6 +86,10 @@ class MarketData:
         sizes = {"first": first, "count": self.starts[-1] - first, "stride": stride, "user_columns": self.spec.columns}
         job = record("FeatureJob", features_out=self.features if stride else None, **sizes, **table)
         self.backend.module("trading/features.cu").launch("compute_features", job, blocks_for(int(job["count"])))
+        if window := self.spec.inputs.window:
+            read = {name: table.get(name) for name in ("bars", "changes", "ages", "columns")}
+            job = record("WindowJob", features_out=self.features, window=window, **sizes, **read)
+            self.backend.module("forecast/inputs.cu").launch("fill_windows", job, blocks_for(int(job["count"])))
         after = state.copy()
         if self.spec.inputs >= Inputs.V1:
             after["symbol"], after["columns"] = self._compute_further(table, state)
@@ -103,10 +107,10 @@ class MarketData:
         after = {
             f"{name}_out": backend.zeros(before[name].shape, before[name].dtype) for name in ("symbols", "columns")
         }
-        across, module = self.spec.inputs == Inputs.CROSS_SECTION, backend.module("forecast/inputs.cu")
-        sizes = {"stride": self.spec.stride, "user_columns": self.spec.columns, "across": across}
+        across, module = self.spec.inputs >= Inputs.CROSS_SECTION, backend.module("forecast/inputs.cu")
+        sizes = {"stride": self.spec.stride, "user_columns": self.spec.columns, "window": self.spec.inputs.window}
         moves = {name: table[name] for name in ("bars", "changes", "repeats")}
-        job = record("InputJob", **moves, features=self.features, **sizes, **buffers, **after)
+        job = record("InputJob", **moves, features=self.features, across=across, **sizes, **buffers, **after)
         module.launch("describe_own", job, count, WARP)
         for panel in self.panels:
             job["panel"], job["times"] = panel.record(backend), len(panel.schedule)

@@ -1,10 +1,10 @@
 """What a market computes for each bar, and the sizes that follow from it (docs/observations.md)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,35 +14,80 @@ from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, OBSER
 INPUTS, COLUMN_FORMS = names_of("Input"), names_of("ColumnForm")
 # What the fused GPU learners take. Stored policies depend on it, through `network_size`.
 _MOST_FUSED_INPUTS = 64
+_LEVELS = "PRICES", "SIGMA", "V0", "V1", "CROSS_SECTION"
 
 
-class Inputs(IntEnum):
+@dataclass(frozen=True, order=True)
+class Inputs:
     """How much a market computes. Each level includes those before it."""
 
-    PRICES = 0  # enough for a portfolio with no impact
-    SIGMA = 1  # all that an account needs
-    V0 = 2  # the observation of foxrl/Trading-v0
-    V1 = 3  # that of foxrl/Trading-v1: long trends, the calendar and the forms of the user's columns
-    CROSS_SECTION = 4  # its inputs across symbols too, which are otherwise left blank
+    PRICES: ClassVar["Inputs"]  # enough for a portfolio with no impact
+    SIGMA: ClassVar["Inputs"]  # all that an account needs
+    V0: ClassVar["Inputs"]  # the observation of foxrl/Trading-v0
+    V1: ClassVar["Inputs"]  # that of foxrl/Trading-v1: long trends, the calendar and the forms of the user's columns
+    CROSS_SECTION: ClassVar["Inputs"]  # its inputs across symbols too, which are otherwise left blank
+
+    level: int
+    window: int = 0  # the latest bars whose returns and columns each row also holds, from V0 on
+
+    def with_window(self, bars: int) -> "Inputs":
+        return Inputs(self.level, bars)
+
+    @property
+    def name(self) -> str:
+        """Give it as a file has it, such as V1, or V1+16 with a window."""
+        return _LEVELS[self.level] + (f"+{self.window}" if self.window else "")
+
+    @staticmethod
+    def named(name: str) -> "Inputs":
+        level, _, window = name.partition("+")
+        return Inputs(_LEVELS.index(level), int(window or 0))
+
+    def __class_getitem__(cls, name: str) -> "Inputs":
+        return cls.named(name)
+
+
+Inputs.PRICES, Inputs.SIGMA, Inputs.V0, Inputs.V1, Inputs.CROSS_SECTION = map(Inputs, range(len(_LEVELS)))
 
 
 @dataclass(frozen=True)
 class ObservationSpec:
+    """The layout of an observation: the account, the market, the user's columns, the window, the further inputs."""
+
     columns: int  # the user's
     inputs: Inputs
+
+    @property
+    def window_shape(self) -> tuple[int, int]:
+        """Give the window's bars, the newest first, and the values of each: its return and its columns."""
+        return self.inputs.window, 1 + self.columns
+
+    @property
+    def window_places(self) -> range:
+        first = len(OBSERVATION_NAMES) + self.columns
+        return range(first, first + math.prod(self.window_shape))
+
+    @property
+    def first_input(self) -> int:
+        """Locate the further inputs in a row of features."""
+        return self.window_places.stop - ACCOUNT_FEATURES
 
     @cached_property
     def size(self) -> int:
         further = len(INPUTS) + len(COLUMN_FORMS) * self.columns if self.inputs >= Inputs.V1 else 0
-        return len(OBSERVATION_NAMES) + self.columns + further
+        return self.window_places.stop + further
 
     @cached_property
     def network_size(self) -> int:
         """Count the leading observations that a network reads. Further inputs give way, rather than pass a limit."""
-        least, most = len(OBSERVATION_NAMES) + self.columns, CONSTANTS["MAX_WIDTH"]
+        least, most = self.window_places.stop, CONSTANTS["MAX_WIDTH"]
+        if self.columns > (room := most - len(OBSERVATION_NAMES)):
+            raise FoxrlError(f"data.features names {self.columns} columns. Keep at most {room}.")
         if least > most:
             raise FoxrlError(
-                f"data.features names {self.columns} columns. Keep at most {most - len(OBSERVATION_NAMES)}."
+                f"agent.window={self.inputs.window} is too long for the {self.columns} columns of data.features: the "
+                f"columns and the window may hold {room} values together. Set agent.window to at most "
+                f"{(room - self.columns) // (1 + self.columns)}, or name fewer columns."
             )
         limit = _MOST_FUSED_INPUTS if least <= _MOST_FUSED_INPUTS else most
         return min(least + CONSTANTS["NETWORK_INPUTS"], self.size, limit)
@@ -60,9 +105,11 @@ class ObservationSpec:
         return max(self.padded_size, -(-self.size // 4) * 4) - ACCOUNT_FEATURES
 
 
-def observation_names(columns: Sequence[str]) -> list[str]:
-    """Name the observation of foxrl/Trading-v1, which begins with that of Trading-v0."""
-    return [*OBSERVATION_NAMES, *columns, *INPUTS, *(f"{column}_{form}" for column in columns for form in COLUMN_FORMS)]
+def observation_names(columns: Sequence[str], window: int = 0) -> list[str]:
+    """Name the whole observation. With no window it is that of foxrl/Trading-v1, which begins with Trading-v0's."""
+    lags = (f"{name}_lag_{lag}" for lag in range(window) for name in ("return", *columns))
+    forms = (f"{column}_{form}" for column in columns for form in COLUMN_FORMS)
+    return [*OBSERVATION_NAMES, *columns, *lags, *INPUTS, *forms]
 
 
 def feature_state_type(columns: int) -> np.dtype[Any]:

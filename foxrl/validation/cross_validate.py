@@ -148,7 +148,7 @@ def _linear_orders(
     design, first_series = entry.design, entry.first_series
     if type(design.strategy) is Linear:
         return {name: results[name].orders for name in design.baseline_splits}
-    linear = Linear(design.config.env, design.config.portfolio)
+    linear = Linear(design.config.env, design.config.portfolio, design.strategy.inputs.window)
     # The same market has the forecasts that were fitted on it already.
     if market.spec.inputs != linear.inputs:
         market, first_series = MarketData(design.bars, linear.inputs, backend), 0

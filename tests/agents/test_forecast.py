@@ -129,7 +129,7 @@ def test_the_kernels_sums_are_numpys(backend, relative):
     bars = ragged(bars=500)
     context, stop = context_of(bars, backend), 420
     market, (panel,) = context.market, context.market.panels
-    terms = relative_terms(2) if relative else whole_terms(2, DAY_NS, across=True)
+    terms = relative_terms(Columns(2)) if relative else whole_terms(Columns(2), DAY_NS, across=True)
     rows, at = np.c_[market.features.read().astype(np.float64), np.ones(len(bars))], Columns(2)
     x = np.column_stack(
         [
@@ -188,9 +188,9 @@ def test_a_symbols_own_volume_may_tell_its_return_beside_the_others(backend):
 
 
 def test_a_term_has_a_name_in_words():
-    names = {term_name(term, ["carry"]) for term in whole_terms(1, HOUR_NS, across=True).terms[1:]}
-    names |= {term_name(term, ["carry"]) for term in whole_terms(1, DAY_NS, across=False).terms[1:]}
-    assert "relative_return x volume" in {term_name(term, ["carry"]) for term in relative_terms(1).terms[1:]}
+    names = {term_name(term, ["carry"]) for term in whole_terms(Columns(1), HOUR_NS, across=True).terms[1:]}
+    names |= {term_name(term, ["carry"]) for term in whole_terms(Columns(1), DAY_NS, across=False).terms[1:]}
+    assert "relative_return x volume" in {term_name(term, ["carry"]) for term in relative_terms(Columns(1)).terms[1:]}
     expected = {"carry", "trend_512", "return_lag_0 x volume", "hours 22:00 to 02:00", "friday", "january"}
     assert expected | {"weekdays -1 to 3 of the month", "weekdays 5 to 6 of the month"} <= names
 

@@ -9,7 +9,7 @@ import numpy as np
 from foxrl.data.calendar import DAY_NS, nanoseconds
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import DTYPES, MARKET_FEATURES, WARP, Record, record, records
+from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record, records
 from foxrl.sim.market import TIMES_A_BLOCK, MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Panel, Schedule
@@ -53,9 +53,7 @@ class ForecastContext:
         self._settled: dict[Schedule, tuple[np.ndarray, Buffer]] = {}
         self._periods: dict[Window, Period] = {}
         # Enough for deciding. To learn, a kernel needs `with_returns`.
-        self.record = record(
-            "ForecastContext", inputs=MARKET_FEATURES + market.spec.columns, **simulation(market, trading)
-        )
+        self.record = record("ForecastContext", inputs=market.spec.first_input, **simulation(market, trading))
 
     @cached_property
     def forward_returns(self) -> Buffer:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.regression import Fits, Sums, believed_drift, regress
-from foxrl.agents.forecast.terms import DRIFT, SIGNAL_GROUPS, SLOW, Terms, relative_terms, whole_terms
+from foxrl.agents.forecast.terms import DRIFT, SIGNAL_GROUPS, SLOW, Columns, Terms, relative_terms, whole_terms
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns
 from foxrl.data.splits import Window, table_of
@@ -94,11 +94,14 @@ def forecasts_for(context: ForecastContext, pasts: Sequence[Window], known: Sequ
 
 def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[Forecast]:
     """Fit a forecast on each past. Their markets must have bars of one length."""
-    columns, found = context.market.spec.columns, []
-    across = context.market.spec.inputs == Inputs.CROSS_SECTION and pasts[0].panel.symbols > 1
+    spec, found = context.market.spec, []
+    at, across = (
+        Columns(spec.columns, spec.inputs.window),
+        spec.inputs >= Inputs.CROSS_SECTION and pasts[0].panel.symbols > 1,
+    )
     bar_ns = bar_length_ns(pasts[0].panel.schedule.times[pasts[0].first : pasts[0].stop])
-    problems = [whole_terms(columns, bar_ns, across)]
-    problems += [relative_terms(columns)] if across else []
+    problems = [whole_terms(at, bar_ns, across)]
+    problems += [relative_terms(at)] if across else []
     at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
     for first in range(0, len(pasts), at_once):
         own = pasts[first : first + at_once]

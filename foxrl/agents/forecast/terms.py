@@ -9,7 +9,7 @@ import numpy as np
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import DAY_NS, HOUR_NS
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, LOOKBACK, MARKET_FEATURES, Record, names_of
-from foxrl.sim.observation import COLUMN_FORMS, INPUTS, observation_names
+from foxrl.sim.observation import COLUMN_FORMS, INPUTS, Inputs, ObservationSpec, observation_names
 
 SIGNAL_GROUPS = names_of("SignalGroup")
 DRIFT, SLOW, FAST, RELATIVE, NETWORK = range(len(SIGNAL_GROUPS))
@@ -40,8 +40,11 @@ class Terms(NamedTuple):
 class Columns:
     """The places of things in a row of features."""
 
-    def __init__(self, columns: int) -> None:
-        self.count, self._first = columns, MARKET_FEATURES + columns
+    def __init__(self, columns: int, window: int = 0) -> None:
+        self.count, self.window = columns, window
+        self._first = ObservationSpec(columns, Inputs.V1.with_window(window)).first_input
+        self._names = observation_names([""] * columns, window)[ACCOUNT_FEATURES:]
+        self._lags = np.arange(MARKET_FEATURES + columns, self._first).reshape(window, 1 + columns)
 
     def __getitem__(self, name: str) -> int:
         return _FEATURES.index(name) if name in _FEATURES else self._first + INPUTS.index(name)
@@ -53,14 +56,20 @@ class Columns:
         return self._first + len(INPUTS) + len(COLUMN_FORMS) * column + COLUMN_FORMS.index(form)
 
     def owner(self, place: int) -> int | None:
-        """Give the user's column that this is, or is a form of."""
+        """Give the user's column that this is, or is a form or an earlier value of."""
         if MARKET_FEATURES <= place < self._first:
-            return place - MARKET_FEATURES
+            # The columns lie as a bar of the window does, without its return.
+            column = (place - MARKET_FEATURES) % (1 + self.count)
+            return column if column < self.count else None
         past = place - self._first - len(INPUTS)
         return past // len(COLUMN_FORMS) if past >= 0 else None
 
     def built_in(self, place: int) -> str:
-        return _FEATURES[place] if place < MARKET_FEATURES else INPUTS[place - self._first]
+        return self._names[place]
+
+    def is_lag(self, place: int) -> bool:
+        """Say whether this is in the window, and of an earlier bar than the newest."""
+        return place in self._lags[1:]
 
     def plain(self, *names: str) -> list[Term]:
         return [(self[name], -1, 0) for name in names]
@@ -71,17 +80,24 @@ class Columns:
     def forms(self, *forms: str) -> list[Term]:
         return [(self.form(column, form), -1, 0) for column in range(self.count) for form in forms]
 
-    def windows(self, name: str, *shapes: tuple[int, int]) -> list[Term]:
+    def return_lags(self) -> list[Term]:
+        """List the window's returns, but for the three that every bar has."""
+        return [(place, -1, 0) for place in self._lags[3:, 0].tolist()]
+
+    def column_lags(self) -> list[Term]:
+        return [(place, -1, 0) for place in self._lags[1:, 1:].ravel().tolist()]
+
+    def spans(self, name: str, *shapes: tuple[int, int]) -> list[Term]:
         """Make flags for stretches of a cycle. A shape is a width, and the step between two starts."""
         cycle = _CYCLES[name]
         starts = [(start, width) for width, step in shapes for start in range(0, cycle, step)]
         return [(self[name], -1, sum(1 << (start + i) % cycle for i in range(width))) for start, width in starts]
 
 
-def whole_terms(columns: int, bar_ns: int, across: bool) -> Terms:
+def whole_terms(at: Columns, bar_ns: int, across: bool) -> Terms:
     """List the terms for a symbol's whole return. Each family has its share of the prior, whatever its size."""
-    at, trends = Columns(columns), [f"trend_{2**power}" for power in range(2, 10)]
-    forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(columns, 1), 3), 1)]
+    trends = [f"trend_{2**power}" for power in range(2, 10)]
+    forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(at.count, 1), 3), 1)]
     families = [
         (2.0, at.plain("return_lag_0")),
         (1.0, at.plain("return_lag_1", "return_lag_2")),
@@ -89,23 +105,24 @@ def whole_terms(columns: int, bar_ns: int, across: bool) -> Terms:
         (1.0, at.plain("gap", "close_in_range", "range", "fast_volatility", "autocorrelated_return", *_STATES)),
         (1.5, at.by_states("return_lag_0", "trend_8", "trend_32", "trend_256")),
         (4.0, at.forms(*forms)),
+        (4.0, at.return_lags()),
+        (4.0, at.column_lags()),
     ]
-    blends = [at.forms("standard")]
+    blends = [at.forms("standard"), at.return_lags(), at.column_lags()]
     if across:
         families += [(1.0, at.plain("market_return", "market_trend_4", "market_trend_32", "market_trend_256"))]
     if bar_ns < 20 * HOUR_NS:
-        families += [(2.0, at.windows("hour", (1, 1), (2, 1), (4, 1), (8, 2)))]
-        blends += [at.windows("hour", (1, 1))]
+        families += [(2.0, at.spans("hour", (1, 1), (2, 1), (4, 1), (8, 2)))]
+        blends += [at.spans("hour", (1, 1))]
     if bar_ns <= DAY_NS:
-        families += [(0.5, at.windows("weekday", (1, 1))), (0.7, at.windows("month_part", (2, 2), (4, 1), (8, 2)))]
+        families += [(0.5, at.spans("weekday", (1, 1))), (0.7, at.spans("month_part", (2, 2), (4, 1), (8, 2)))]
     if bar_ns >= 20 * HOUR_NS:
-        families += [(0.2, at.windows("month", (1, 1)))]
+        families += [(0.2, at.spans("month", (1, 1)))]
     return _gathered(at, families, blends, None)
 
 
-def relative_terms(columns: int) -> Terms:
+def relative_terms(at: Columns) -> Terms:
     """List the terms for a symbol's return beside the other symbols'."""
-    at = Columns(columns)
     trends = at.plain("relative_return", *(f"relative_trend_{2**power}" for power in range(1, 9)))
     bar = at.plain("gap", "close_in_range", "range", "sigma_root", *_STATES)
     products = at.by_states("relative_return", "relative_trend_8")
@@ -132,12 +149,12 @@ def _gathered(
     )
 
 
-def term_name(term: np.void, columns: Sequence[str]) -> str:
+def term_name(term: np.void, columns: Sequence[str], window: int = 0) -> str:
     """Name a term in words. The forms of a user's column all go by its name."""
-    at, (a, b, mask) = Columns(len(columns)), term.item()
-    if (owner := at.owner(a)) is not None:
+    at, (a, b, mask) = Columns(len(columns), window), term.item()
+    if (owner := at.owner(a)) is not None and not at.is_lag(a):
         return columns[owner]
-    names = observation_names(columns)[ACCOUNT_FEATURES:]
+    names = observation_names(columns, window)[ACCOUNT_FEATURES:]
     if not mask:
         return names[a] if b < 0 else f"{names[a]} x {names[b]}"
     cycle = _CYCLES[names[a]]
@@ -152,8 +169,8 @@ def term_name(term: np.void, columns: Sequence[str]) -> str:
     return (calendar.day_name[first] if names[a] == "weekday" else calendar.month_name[first + 1]).lower()
 
 
-def bars_needed(places: Iterable[int], columns: int) -> int:
+def bars_needed(places: Iterable[int], columns: int, window: int = 0) -> int:
     """Count the bars after which these columns of a row are about as they would be with all earlier ones."""
-    at = Columns(columns)
+    at = Columns(columns, window)
     memories = (_MEMORIES.get(at.built_in(place), 0) if at.owner(place) is None else _COLUMN_MEMORY for place in places)
     return max(LOOKBACK + 1, 2 * max(memories, default=0))

@@ -1,6 +1,7 @@
 """Which inputs a policy uses, in which direction, and how surely."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -26,17 +27,18 @@ class _Use(NamedTuple):
 
 
 def inputs_used(
-    forecast: Forecast, ensemble: Ensemble, trust: Trust, shares: Floats, columns: Sequence[str]
+    forecast: Forecast, ensemble: Ensemble, trust: Trust, shares: Floats, columns: Sequence[str], window: int
 ) -> list[dict[str, Any]]:
     """List them as summary.json does. `shares` is how much each signal group counts."""
+    name_of = partial(term_name, columns=columns, window=window)
     uses = [
-        _Use(term_name(effect["term"], columns), abs(signed), signed, float(effect["probability"]))
+        _Use(name_of(effect["term"]), abs(signed), signed, float(effect["probability"]))
         for effect in forecast.effects
         if (signed := float(shares[effect["group"]] * effect["size"]))
     ]
     # A first layer of the user's own says nothing of the inputs.
     if shares[NETWORK] and not ensemble.network.trunk:
-        uses += _by_network(ensemble, trust, columns)
+        uses += _by_network(ensemble, trust, name_of)
     # The drift is no input, but it has its share: beside it, faint terms are not important.
     total, found = sum(use.size for use in uses) + abs(forecast.drift), []
     for name, group in groupby(sorted(uses), key=lambda use: use.name):
@@ -49,12 +51,12 @@ def inputs_used(
     return sorted(found, key=lambda one: -one["importance"])
 
 
-def _by_network(ensemble: Ensemble, trust: Trust, columns: Sequence[str]) -> Iterator[_Use]:
+def _by_network(ensemble: Ensemble, trust: Trust, name_of: Callable[[np.void], str]) -> Iterator[_Use]:
     """Weigh the inputs by their first layer. The penalty on inputs leaves weights only on those that it needs."""
     matrix, _, shape = ensemble.network.layers()[0]
     squares = (ensemble.weights[:, matrix].reshape(-1, *shape)[:, ACCOUNT_FEATURES:] ** 2).sum(axis=(0, 2))
     squares *= ensemble.scaling["factor"] > 0
     sizes, probabilities = trust.size * squares.astype(np.float64), trust.probability * squares.astype(np.float64)
     for place in np.flatnonzero(squares):
-        name = term_name(np.array([(place, -1, 0)], DTYPES["Term"])[0], columns)
+        name = name_of(np.array([(place, -1, 0)], DTYPES["Term"])[0])
         yield _Use(name, sizes[place] / squares.sum(), 0.0, probabilities[place] / squares.max())

@@ -114,7 +114,7 @@ class ForecastPolicy(Policy):
 
     @classmethod
     def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
-        spec = ObservationSpec(setup.columns, Inputs[content["inputs"]])
+        spec = ObservationSpec(setup.columns, Inputs.named(content["inputs"]))
         return super()._read(content, setup) | {
             "forecast": Forecast.read(content),
             "ensemble": Ensemble.read(content, make_network(content["hidden"], setup.network, spec, setup.trading)),
@@ -139,7 +139,7 @@ class ForecastPolicy(Policy):
     def history_bars(self, columns: int) -> int:
         # Without the further inputs, nothing is averaged over more bars than a bar's own features are.
         places = self._places_read() if self.inputs >= Inputs.V1 and not self.abstains else ()
-        return bars_needed(places, columns)
+        return bars_needed(places, columns, self.inputs.window)
 
     def facts(self) -> dict[str, Any]:
         expected, members = self.expected_sharpe or np.nan, max(len(self.ensemble), 1)
@@ -148,7 +148,7 @@ class ForecastPolicy(Policy):
     def inputs_used(self, columns: Sequence[str]) -> list[dict[str, Any]]:
         if self.abstains:
             return []
-        return inputs_used(self.forecast, self.ensemble, self.trust, self._group_shares(), columns)
+        return inputs_used(self.forecast, self.ensemble, self.trust, self._group_shares(), columns, self.inputs.window)
 
 
 def trusted_residuals(

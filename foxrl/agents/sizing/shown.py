@@ -35,10 +35,10 @@ def observation_size(reward: RewardOptions, trading: TradingOptions) -> int:
 
 
 def shown_inputs(
-    forecast: Forecast, reward: RewardOptions, trading: TradingOptions, columns: Sequence[str]
+    forecast: Forecast, reward: RewardOptions, trading: TradingOptions, columns: Sequence[str], window: int = 0
 ) -> tuple[int, ...]:
     """Choose the inputs to show, as places in a row of features."""
-    at, (built_in, own) = Columns(len(columns)), _needs(reward, trading)
+    at, (built_in, own) = Columns(len(columns), window), _needs(reward, trading)
     effects = forecast.effects[np.abs(forecast.effects["size"]) > 0.2 * np.abs(forecast.effects["size"]).max(initial=0)]
     terms = list(dict.fromkeys(effects["term"]["a"].tolist()))[:_TERMS_SHOWN]
     return (*(at[name] for name in built_in), *(at.raw(columns.index(name)) for name in own), *terms)

@@ -6,10 +6,28 @@
 #include "reduce.cuh"
 
 constexpr double INPUT_LIMIT = 4.0;
+constexpr float WINDOW_LIMIT = 8.0f;
 constexpr int TIMES_A_BLOCK = 64;
 
+// Before the others, with agent.window. A symbol's first bar, which has no return, stands in for those before it.
+FOX_FN void fill_windows(const WindowJob& job, int block) {
+    FOR_EACH(i, least(BLOCK, job.count - block * BLOCK)) {
+        const i64 row = job.first + block * BLOCK + i;
+        float* out = job.features_out + row * job.stride + MARKET_FEATURES + job.user_columns;
+        for (int lag = 0; lag < job.window; ++lag) {
+            const i64 past = row - least(lag, job.ages[row]);
+            *out++ = clamp(job.changes[past] / job.bars[row].sigma, -WINDOW_LIMIT, WINDOW_LIMIT);
+            for (int j = 0; j < job.user_columns; ++j) *out++ = job.columns[past * job.user_columns + j];
+        }
+    }
+}
+FOX_KERNEL(fill_windows, WindowJob)
+
 FOX_FN float* row_of(const InputJob& job, i64 row) { return job.features + row * job.stride; }
-FOX_FN float* inputs_of(const InputJob& job, i64 row) { return row_of(job, row) + MARKET_FEATURES + job.user_columns; }
+FOX_FN float* window_of(const InputJob& job, i64 row, int lag) {
+    return row_of(job, row) + MARKET_FEATURES + job.user_columns + lag * (1 + job.user_columns);
+}
+FOX_FN float* inputs_of(const InputJob& job, i64 row) { return window_of(job, row, job.window); }
 FOX_FN float* forms_of(const InputJob& job, i64 row, int column) {
     return inputs_of(job, row) + INPUTS + COLUMN_FORMS * column;
 }
@@ -72,9 +90,14 @@ FOX_FN void describe_column(const InputJob& job, int series, int column) {
         average(m.change_variance, change * change, seen, 1024.0);
         m.last = value;
         float* x = forms_of(job, row, column);
-        x[FORM_STANDARD] = in_units(value - m.mean, sqrt(m.variance));
+        const double deviation = sqrt(m.variance);
+        x[FORM_STANDARD] = in_units(value - m.mean, deviation);
         x[FORM_SCALED] = in_units(value, m.magnitude);
         x[FORM_CHANGE] = in_units(change, sqrt(m.change_variance));
+        for (int lag = 0; lag < job.window; ++lag) {
+            float& past = window_of(job, row, lag)[1 + column];
+            past = in_units(past - m.mean, deviation);
+        }
     }
     job.columns_out[place] = m;
 }

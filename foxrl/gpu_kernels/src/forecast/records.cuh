@@ -13,7 +13,7 @@ constexpr int LEVELS = 9;       // ranges into which a screened input is cut
 constexpr int SIGNAL_GROUPS = 5;
 constexpr int MONTH_PARTS = 22;
 
-// A row of features goes on, after the user's columns, with the Inputs and then each column's forms.
+// A row of features goes on, after the user's columns and the window, with the Inputs and then each column's forms.
 // clang-format off
 enum Input {
     IN_TREND_128, IN_TREND_256, IN_TREND_512, IN_LONG_VOLATILITY, IN_MONTH_SINE, IN_MONTH_COSINE, IN_MARKET_RETURN,
@@ -41,6 +41,15 @@ struct Date {
     float hour, weekday, month_part, month, month_sine, month_cosine;
 };
 
+struct WindowJob {
+    const Bar* bars;
+    const float* changes;
+    const i32* ages;
+    const float* columns;
+    float* features_out;
+    i32 first, count, stride, user_columns, window;
+};
+
 struct InputJob {
     const Bar* bars;
     const float* changes;
@@ -53,7 +62,7 @@ struct InputJob {
     ColumnMemory* columns_out;
     Panel panel;        // for the kernel that goes by time, as are the next two
     const Date* dates;  // by time
-    i32 times, stride, user_columns, across;
+    i32 times, stride, user_columns, window, across;
 };
 
 // ---- The regression
