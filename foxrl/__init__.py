@@ -66,4 +66,8 @@ gymnasium.register(
     entry_point="foxrl.envs.env:TradingEnvV1",
     vector_entry_point="foxrl.envs.vector:TradingVectorEnvV1",
 )
-gymnasium.register("foxrl/Portfolio-v0", entry_point="foxrl.envs.portfolio_env:PortfolioEnv")
+gymnasium.register(
+    "foxrl/Portfolio-v0",
+    entry_point="foxrl.envs.portfolio_env:PortfolioEnv",
+    vector_entry_point="foxrl.envs.vector:PortfolioVectorEnv",
+)

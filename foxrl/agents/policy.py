@@ -106,7 +106,7 @@ class Policy(ABC):
     @classmethod
     def _read(cls, content: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
         """Give the fields that `_content` stored."""
-        return {"inputs": Inputs[content["inputs"]], "abstains": content["abstains"]}
+        return {"inputs": Inputs.named(content["inputs"]), "abstains": content["abstains"]}
 
     def verify(self) -> None:  # noqa: B027
         """Refuse the user's code if it now decides otherwise than when the policy was saved."""
