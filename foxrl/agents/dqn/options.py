@@ -27,6 +27,7 @@ BY_NOISE = {
 class AgentOptions:
     hidden: list[int] = setting([64, 64], ListOf(whole(2, CONSTANTS["MAX_WIDTH"]), CONSTANTS["MAX_LAYERS"] - 2))
     network: str | None = setting(None, None, "text", "place")
+    window: int = setting(0, whole(0, CONSTANTS["LOOKBACK"]))
     forecast: bool = True
     trader: bool = True
     trust: float | None = setting(None, Number(at_least=0, at_most=10))

@@ -42,10 +42,10 @@ class DQN(Linear):
         train: TrainOptions,
         portfolio: PortfolioOptions,
     ) -> None:
-        super().__init__(trading, portfolio)
+        super().__init__(trading, portfolio, agent.window)
         self.reward, self.train, self.trust = reward, train, agent.trust
         if not agent.forecast:
-            self.inputs, self.trust = Inputs.V0, 1.0
+            self.inputs, self.trust = Inputs.V0.with_window(agent.window), 1.0
         self._given = Stage(trading, reward, agent, train)
         # On real noise, then on fresh noise. The second is there if it is a trader that acts.
         self.stages = [self._given]

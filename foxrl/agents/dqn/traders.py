@@ -64,7 +64,8 @@ class _Trader:
         self._context, self._stage, self._job, self._sized = context, stage, job, sized
         self._network, self.believed = learner.shape.network, not sized[0].abstains
         self._risk = stage.reward.risk
-        self._inputs = shown_inputs(sized[0].forecast, stage.reward, stage.trading, context.market.source.feature_names)
+        columns, window = context.market.source.feature_names, context.market.spec.inputs.window
+        self._inputs = shown_inputs(sized[0].forecast, stage.reward, stage.trading, columns, window)
 
     def specs(self) -> list[AgentSpec]:
         """Compute what it is shown, and describe its `train.agents` agents."""

@@ -119,7 +119,7 @@ def make_network(hidden: Sequence[int], factory: str | None, spec: ObservationSp
         return network
     from foxrl.agents.qnet.trunk import Trunk
 
-    trunk = Trunk(factory, spec.network_size)
+    trunk = Trunk(factory, spec)
     return replace(network, widths=(trunk.width, network.outputs), trunk=trunk)
 
 
