@@ -87,7 +87,9 @@ def build_model(policy: ActionPolicy, trading: TradingOptions, columns: int) -> 
 
 def describe_model(stored: StoredPolicy) -> dict[str, Any]:
     trading, facts, inputs = stored.trading, stored.policy.facts(), stored.policy.inputs
-    columns = observation_names(stored.feature_names)[: ObservationSpec(len(stored.feature_names), inputs).size]
+    columns = observation_names(stored.feature_names, inputs.window)[
+        : ObservationSpec(len(stored.feature_names), inputs).size
+    ]
     return {
         "format_version": FORMAT_VERSION,
         "weights_sha256": stored.sha256,
@@ -99,9 +101,10 @@ def describe_model(stored: StoredPolicy) -> dict[str, Any]:
                 "type": "float32",
                 "shape": ["rows", len(columns)],
                 "columns": columns,
-                "env": f"foxrl/Trading-v{int(inputs >= Inputs.V1)}",
-                "meaning": "As Decision.observation and that Gymnasium env give it (docs/observations.md). The model "
-                "scales it. Hold is chosen only if the position is exactly 0, or plus or minus one of trading.sizes.",
+                "env": None if inputs.window else f"foxrl/Trading-v{int(inputs >= Inputs.V1)}",
+                "meaning": "As Decision.observation and any Gymnasium `env` give it (docs/observations.md). The "
+                "model scales it. Hold is chosen only if the position is exactly 0, or plus or minus one of "
+                "trading.sizes.",
             }
         ],
         "outputs": [
@@ -176,7 +179,7 @@ def _forecast(node: _Graph, policy: ActionPolicy, bias: float, slow: float, fast
 
 def _shown(node: _Graph, policy: TraderPolicy, sizes: NDArray[np.float32], spec: ObservationSpec) -> tuple[str, int]:
     """Give what the trader is shown, and its width. It mirrors showing.cu and residual.cu."""
-    at, trust, apart = Columns(spec.columns), policy.trust, sizes - sizes.mean()
+    at, trust, apart = Columns(spec.columns, spec.inputs.window), policy.trust, sizes - sizes.mean()
     nonlinear = _forecast(node, policy, 0.0, 0.0, 0.0)
     if trust.times:
         flat = node("Mul", _account(node), np.eye(ACCOUNT_FEATURES)[COST_FEATURE])

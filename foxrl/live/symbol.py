@@ -57,7 +57,7 @@ class RollingMarket(MarketData):
         write_rows(history, first, arrays["bars"], arrays)
         arrays["bars"]["ends_day"][-2:] = end_days
         if self.spec.columns:
-            arrays["columns"][-1] = user_columns(history.features[-1])
+            arrays["columns"][first:] = user_columns(history.features)
         self._has_costs = needs_table(self._trading, history, self.source.feature_names)
         if self._has_costs:
             self._costs.read()[first:] = cost_rows(self._trading, history, self.source.feature_names)
