@@ -1,11 +1,30 @@
 """The exceptions that users are meant to see. Code that has to tell two causes apart does so by the type."""
 
+import re
 import sys
 import warnings
+
+# Control characters, the separators of lines and paragraphs, and the marks that reverse a line's direction.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def one_line(text: str) -> str:
+    """Replace control characters: a name that comes from a file must not begin a line or steer the terminal."""
+    return _CONTROL.sub("?", text)
 
 
 class FoxrlError(ValueError):
     """Bad input or configuration. The message names the cause and the remedy; commands print it and exit with 2."""
+
+    def __str__(self) -> str:
+        return one_line(super().__str__())
+
+
+class UsersCodeError(FoxrlError):
+    """The user's code raised. The message holds its traceback, and so has several lines."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(one_line, self.args[0].split("\n")))
 
 
 class PeriodError(FoxrlError):
@@ -33,4 +52,4 @@ def warn(text: str) -> None:
     level, frame = 2, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("foxrl", "gymnasium"):
         level, frame = level + 1, frame.f_back
-    warnings.warn(text, FoxrlWarning, stacklevel=level)
+    warnings.warn(one_line(text), FoxrlWarning, stacklevel=level)

@@ -16,7 +16,7 @@ from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, strict
 from foxrl.results import comparison
 from foxrl.store.folder import CONFIG, RECORD, runs_under
-from foxrl.wording import decimal, percent, table
+from foxrl.wording import Lines, as_lines, decimal, percent, table
 
 _MOST_SETTING_COLUMNS = 4
 _NO_SETTINGS = ("run_dir", "resume", "format")
@@ -27,7 +27,7 @@ def compare(overrides: Given) -> None:
     request = Request("compare", overrides)
     found = comparison_of(_named(request.config.runs))
     if request.config.format == "json":
-        request.console.say(json.dumps(strict({"format_version": FORMAT_VERSION, **found}), indent=2))
+        request.console.say(Lines(json.dumps(strict({"format_version": FORMAT_VERSION, **found}), indent=2)))
     else:
         request.console.say(as_text(found))
 
@@ -104,7 +104,7 @@ def as_text(found: Mapping[str, Any]) -> str:
         lines.append("No setting differs.")
     if shared:
         lines.append(f"The runs share {shared['times']:,} test times, from {shared['start']} to {shared['end']}.")
-    return "\n".join([*lines, *found["notes"], found["conclusion"]])
+    return as_lines([*lines, *found["notes"], found["conclusion"]])
 
 
 def _results(runs: Sequence[Mapping[str, Any]], shared: Mapping[str, Any] | None) -> dict[str, list[str]]:

@@ -21,6 +21,7 @@ from foxrl.sim.market import MarketData
 from foxrl.sim.portfolio import Portfolio
 from foxrl.sim.simulator import Orders
 from foxrl.store.policy import StoredPolicy
+from foxrl.wording import Lines, as_lines
 
 _ASSUMED = (
     "The position is the policy's own, simulated by replaying the file from a flat account. To decide from a real "
@@ -65,13 +66,13 @@ def print_answer(request: Request, content: dict[str, Any], lines: list[str]) ->
     """Print `content` as JSON, or else its notes and warnings and then the lines."""
     console = request.console
     if request.config.format == "json":
-        console.say(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False))
+        console.say(Lines(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)))
         return
     for note in content["notes"]:
         console.say(f"note: {note}")
     for warning in content["warnings"]:
         console.warn(warning)
-    console.say("\n".join(lines))
+    console.say(as_lines(lines))
 
 
 def _last_of_symbols(stored: StoredPolicy, market: MarketData, traded: Accounts) -> list[Decision]:

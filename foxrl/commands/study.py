@@ -1,6 +1,5 @@
 """`foxrl study`, from overrides to a finished folder."""
 
-import shlex
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -48,7 +47,7 @@ from foxrl.validation.shards import (
     shard_path,
 )
 from foxrl.validation.workers import Workers, common_device, local_workers, shard_size
-from foxrl.wording import counted, named, percent
+from foxrl.wording import counted, named, override, percent
 
 
 def study(
@@ -198,8 +197,8 @@ def _run_shards(
     except FoxrlError as error:
         if not finished:
             raise
-        resume = shlex.quote(f"resume={folder}")
-        raise FoxrlError(f"{error} The finished shards are saved; go on with: foxrl study {resume}") from None
+        error.args = (f"{error} The finished shards are saved; go on with: foxrl study {override('resume', folder)}",)
+        raise
     return finished
 
 

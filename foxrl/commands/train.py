@@ -62,7 +62,8 @@ def train(
     with open_run("train", config, design.bars, device, console) as folder, resumable("train", folder) as interrupts:
         introduce(console, config, design.bars, device, hint=True)
         sizes = (f"{name} {bar_count(window):,} bars" for name, window in design.walk.folds[0]._asdict().items())
-        console.say(f"splits: {', '.join(sizes)}\nlearner: {learner}\nrun: {folder}")
+        for line in (f"splits: {', '.join(sizes)}", f"learner: {learner}", f"run: {folder}"):
+            console.say(line)
         old, log = _earlier_policy(folder, request), EpochLog(config, folder, console, interrupts)
         (real,) = cross_validate([(design, REAL)], device.backend(), log).details
         conclusion = Conclusion(design, real)

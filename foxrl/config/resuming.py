@@ -1,6 +1,7 @@
 """What a resumed run may change, so that its config.yaml still reproduces it."""
 
 import json
+import shlex
 from typing import Any
 
 from foxrl.config.schema import Config
@@ -23,7 +24,7 @@ def check_continues(saved: dict[str, Any], config: Config, epochs_done: int, aft
     for key, now in training_settings(config).items():
         if (before := saved.get(key, now)) == now:
             continue
-        first = f"{key}={json.dumps(before, separators=(',', ':'))}"
+        first = shlex.quote(f"{key}={json.dumps(before, separators=(',', ':'))}")
         if key not in LENGTH_KEYS:
             raise FoxrlError(
                 f"The checkpoint was trained with {first}, but config.yaml says {now}. Undo the edit of that file, or "

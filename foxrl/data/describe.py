@@ -7,7 +7,7 @@ import numpy as np
 
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
-from foxrl.wording import table
+from foxrl.wording import as_lines, table
 
 _MOST_SYMBOLS_SHOWN = 40
 _WIDTH = 110
@@ -44,12 +44,14 @@ def describe_text(bars: Bars) -> str:
     sections = {"Notes": others, "Doubts of every verdict": summary["warnings"]}
     for title, notes in sections.items():
         lines += ["", title, *map(_bullet, notes)] if notes else []
-    return "\n".join(lines if bars.notes else [*lines, "", "Nothing was assumed or repaired."])
+    return as_lines(lines if bars.notes else [*lines, "", "Nothing was assumed or repaired."])
 
 
 def _bullet(note: str) -> str:
-    return textwrap.fill(
-        note, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    return as_lines(
+        textwrap.wrap(
+            note, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        )
     )
 
 

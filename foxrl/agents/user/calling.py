@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, UsersCodeError
 
 
 def name_of(code: object) -> str:
@@ -28,4 +28,4 @@ def users_code(who: object, where: str) -> Iterator[None]:
         if frames is None and isinstance(error, FoxrlError):
             raise
         shown = "".join(traceback.format_exception(type(error), error, frames))
-        raise FoxrlError(f"{who} failed {where}:\n{shown}Mend it, and try again.") from error
+        raise UsersCodeError(f"{who} failed {where}:\n{shown}Mend it, and try again.") from error

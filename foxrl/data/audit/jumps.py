@@ -49,8 +49,8 @@ def check_rolls(moves: Moves) -> None:
             rows,
             "gaps where one contract or symbol follows another, which are counted as profit or loss",
             lambda row: percent(moves.gap[row]),
-            "If they are a future's contracts, name their column, as in data.columns={symbol:false,contract:NAME}. Or "
-            "give a series that is back-adjusted by ratio, or read each contract as a symbol of its own.",
+            "If they are a future's contracts, name their column, as in 'data.columns={symbol:false,contract:NAME}'. "
+            "Or give a series that is back-adjusted by ratio, or read each contract as a symbol of its own.",
         )
         moves.explained[rows] = True
     elif len(rows) and "contract" not in moves.hints:

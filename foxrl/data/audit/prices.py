@@ -112,7 +112,7 @@ def check_opens(moves: Moves) -> None:
         "symbols whose closes follow on from the open before, as opens should from the close before",
         lambda _: "beginning",
         "The open and the close are probably swapped, which shows each bar's future, or the times run backward. "
-        "Name them the other way round, as in data.columns={open:Close,close:Open}.",
+        "Name them the other way round, as in 'data.columns={open:Close,close:Open}'.",
         lasts=True,
     )
     for side in (1, -1):

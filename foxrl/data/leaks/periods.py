@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from foxrl.data.bars import Bars, Floats, Integers, Note, Series
+from foxrl.wording import override
 
 _AT_THE_ENDS, _BY_CHANCE = 0.9, 0.01
 
@@ -21,7 +22,8 @@ def period_end_notes(bars: Bars, exempt: Collection[str]) -> list[Note]:
         if found and np.mean(found) >= 0.5:
             text = (
                 f"The feature {name!r} changes only as a quarter or a year ends, but such figures are published weeks "
-                f"later. Say when it was known, as in data.lag={{{name}:45d}}, or with 0d if it was known at once."
+                f"later. Say when it was known, as in {override('data.lag', {name: '45d'})}, or with 0d if it "
+                "was known at once."
             )
             notes.append(Note(text, "lookahead"))
     return notes

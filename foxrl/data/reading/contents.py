@@ -15,7 +15,7 @@ from foxrl.errors import FoxrlError
 
 _ROWS_JUDGED = 5000
 _PACKED_CLOCK = r"([01]?\d|2[0-3])?[0-5]?\d([0-5]\d)?"
-_ASK = "Give each position, counted from 1, as in data.columns={time:1,open:2,high:3,low:4,close:5,volume:6}."
+_ASK = "Give each position, counted from 1, as in 'data.columns={time:1,open:2,high:3,low:4,close:5,volume:6}'."
 
 
 def _texts(column: Column) -> list[str]:
@@ -136,7 +136,7 @@ def roles_by_contents(table: Table, columns: list[int], decimal: str | None, not
     if rest:
         roles["volume"] = rest[0]
     spelled = ",".join(f"{role}:{index + 1}" for role, index in sorted(roles.items(), key=lambda item: item[1]))
-    notes.say(f"There is no header; by their values, the columns were read as data.columns={{{spelled}}}.")
+    notes.say(f"There is no header; by their values, the columns were read as 'data.columns={{{spelled}}}'.")
     return roles
 
 

@@ -220,7 +220,10 @@ def _drop_cut_off_line(table: Table, short: list[int], ends_cleanly: bool, notes
         short.pop()
     elif ends_cleanly or not _last_cell_is_cut(table, notes):
         return
-    notes.count("Last lines dropped because they are cut off", 1, table.where(last))
+    is_truncated = not ends_cleanly and is_data_row(table.cells(last))  # a footer is short too
+    notes.count(
+        "Last lines dropped because they are cut off", 1, table.where(last), "truncated" if is_truncated else "plain"
+    )
     table.columns = [column.slice(0, last) for column in table.columns]
     table.lines = table.lines[:last]
 
@@ -236,5 +239,5 @@ def _last_cell_is_cut(table: Table, notes: Notes) -> bool:
     if not cell or (decimals != {0} and (fixed_format or len(cell) < whole_digits)):
         return True
     what = "Last lines kept that may be cut off, having no line end and an unusually short last value"
-    notes.count(what, 1, f"{table.where(len(table) - 1)}, {quoted(cell)}")
+    notes.count(what, 1, f"{table.where(len(table) - 1)}, {quoted(cell)}", "truncated")
     return False
