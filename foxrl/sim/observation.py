@@ -43,9 +43,6 @@ class Inputs:
         level, _, window = name.partition("+")
         return Inputs(_LEVELS.index(level), int(window or 0))
 
-    def __class_getitem__(cls, name: str) -> "Inputs":
-        return cls.named(name)
-
 
 Inputs.PRICES, Inputs.SIGMA, Inputs.V0, Inputs.V1, Inputs.CROSS_SECTION = map(Inputs, range(len(_LEVELS)))
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from foxrl.errors import FoxrlError
 from foxrl.importing import imported
-from foxrl.sim.observation import Inputs, ObservationSpec
+from foxrl.sim.observation import ObservationSpec
 
 _CONTRACT = (
     "Name a function or class, as module:name, that takes the number of observations and returns a torch.nn.Module "
@@ -21,8 +21,6 @@ _CONTRACT = (
 
 class Trunk:
     def __init__(self, factory: str, spec: ObservationSpec) -> None:
-        if isinstance(spec, int):
-            spec = ObservationSpec(spec - 32, Inputs.V0)
         self._spec = spec
         try:
             self._factory = imported(factory)
