@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO on foxrl's env, trained and tested walk-forward.
+"""Stable-Baselines3's PPO on foxrl's vector env, trained and tested walk-forward.
 
     pip install stable-baselines3
     python stable_baselines.py
@@ -10,13 +10,15 @@ import torch
 from stable_baselines3 import PPO
 
 import foxrl
+from foxrl.integrations.sb3 import make_vec_env
 
 STEPS = 256
 
 
 def ppo(train_env, validation_env, seed):
     torch.set_num_threads(1)  # faster, for so small a network
-    model = PPO("MlpPolicy", train_env, n_steps=256, gamma=0.9, seed=seed, device="cpu").learn(STEPS)
+    envs = make_vec_env(train_env.spec, 16, episode_bars=128)
+    model = PPO("MlpPolicy", envs, n_steps=16, gamma=0.9, seed=seed, device="cpu").learn(STEPS)
     return lambda observation: model.predict(observation, deterministic=True)[0]
 
 

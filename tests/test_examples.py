@@ -1,4 +1,4 @@
-"""Each example runs with no arguments, in an empty folder."""
+"""Each example runs in an empty folder."""
 
 import re
 import runpy
@@ -11,7 +11,10 @@ import pytest
 import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+# A whole study of PPO takes minutes.
+ARGUMENTS = {"cleanrl_ppo.py": ["study.nulls=0", "study.folds=1"]}
 LAST_LINES = {
+    "cleanrl_ppo.py": r"verdict: no_evidence, z = [2-9]\.\d",
     "moving_average.py": r"verdict: no_evidence, p = [\d.]+",
     "own_csv.py": r"next: sample_bars 2023-\S+ (hold,|go) .*",
     "paper_trading.py": r"equity after 300 bars: (?!25,000.00)[\d,.]+",
@@ -28,10 +31,10 @@ def test_an_example_runs_to_its_result(name, tmp_path, monkeypatch, capsys, requ
         pytest.importorskip("optuna")
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [name])
+    monkeypatch.setattr(sys, "argv", [name, *ARGUMENTS.get(name, [])])
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert re.fullmatch(LAST_LINES[name], capsys.readouterr().out.splitlines()[-1])
-    if name in ("moving_average.py", "scikit_learn.py"):
+    if name in ("cleanrl_ppo.py", "moving_average.py", "scikit_learn.py"):
         (journal,) = tmp_path.glob("runs/*/paper/journal.csv")
         events = pd.read_csv(journal)["event"].value_counts()
         assert (events["equity"], events["fill"] > 0) == (101, True)

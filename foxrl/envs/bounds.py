@@ -1,9 +1,7 @@
 """The range of each value that the Gymnasium envs observe, from observation.cuh, features.cu and inputs.cu."""
 
-from typing import Any
-
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box
 
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, OBSERVATION_NAMES
 from foxrl.sim.observation import COLUMN_FORMS, INPUTS, ObservationSpec
@@ -41,7 +39,7 @@ def market_ranges(spec: ObservationSpec) -> list[tuple[float, float]]:
     return (rows + [(-np.inf, np.inf)] * spec.columns + further)[: spec.size - ACCOUNT_FEATURES]
 
 
-def observation_space(options: TradingOptions, spec: ObservationSpec) -> Space[Any]:
+def observation_space(options: TradingOptions, spec: ObservationSpec) -> Box:
     largest = max(options.sizes)
     ranges = _RANGES | {
         "position": (-largest if options.allow_short else 0.0, largest),

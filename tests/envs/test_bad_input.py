@@ -170,10 +170,3 @@ def test_stepping_outside_an_episode():
     env.step(0)
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(0)
-
-
-def test_a_partial_reset_is_refused_rather_than_resetting_every_env():
-    envs = make_vec()
-    envs.reset()
-    with pytest.raises(FoxrlError, match="reset_mask"):
-        envs.reset(options={"reset_mask": np.array([True, False, False])})

@@ -1,4 +1,4 @@
-"""`foxrl/Portfolio-v0` and `foxrl/Trading-v1` as Gymnasium's tools and Stable-Baselines3 use them."""
+"""`foxrl/Portfolio-v0` and `foxrl/Trading-v1` as Gymnasium's tools use them."""
 
 import copy
 import gc
@@ -37,16 +37,6 @@ def make(data=BARS, **options):
 )
 def test_check_env_passes_without_a_warning(name, options):
     check_env(gymnasium.make(f"foxrl/{name}", **options).unwrapped)
-
-
-def test_ppo_trains_with_no_wrapper():
-    baselines = pytest.importorskip("stable_baselines3")
-    model = baselines.PPO("MlpPolicy", make(episode_bars=32), n_steps=64, n_epochs=2, seed=0, device="cpu")
-    before = model.policy.parameters_to_vector()
-    after = model.learn(128).policy.parameters_to_vector()
-    assert np.isfinite(after).all()
-    assert (after != before).any()
-    assert [episode["l"] for episode in model.ep_info_buffer] == [32] * 4
 
 
 @pytest.mark.parametrize("options", [{}, {"delay": 2, "margin_rate": 0.1, "lot": 1}])
@@ -151,3 +141,65 @@ def test_a_bad_action_changes_nothing():
     assert data_equivalence(env.step(ACTIONS[0]), untouched.step(ACTIONS[0]), exact=True)
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(ACTIONS[0])
+
+
+def make_vec(count, mode=None, data=BARS, **options):
+    return gymnasium.make_vec("foxrl/Portfolio-v0", count, mode, data=data, **options)
+
+
+def numbers(step):
+    *arrays, info = step
+    return [as_numpy(values) for values in (*arrays, info["equity"], info["weights"])]
+
+
+@pytest.mark.parametrize("options", [{"symbols": list("CDAB")}, {"delay": 2, "fill": "close", "max_drawdown": 0.9}])
+def test_the_vector_env_equals_single_envs_through_ruin_and_autoreset(device, options):
+    native, singles = make_vec(5, device=device, **options), make_vec(5, "sync", **options)
+    assert (native.observation_space, native.action_space) == (singles.observation_space, singles.action_space)
+    np.testing.assert_array_equal(as_numpy(native.reset(seed=0)[0]), singles.reset(seed=0)[0])
+    rng, endings = np.random.default_rng(0), np.zeros(2)
+    for _ in range(200):
+        actions = rng.uniform(-1, 1, native.action_space.shape) * [[1], [40], [0.1], [1], [20]]
+        actions[rng.random(actions.shape) < 0.3] = np.nan
+        expected = numbers(singles.step(actions))
+        for actual, wanted in zip(numbers(native.step(actions)), expected, strict=True):
+            np.testing.assert_array_equal(actual, wanted)
+        endings += expected[2].sum(), expected[3].sum()
+    assert endings.min() > 0
+
+
+def test_each_of_many_envs_is_a_backtest_of_its_own_weights(device):
+    """With more symbols than a warp has threads, which start and end at different times."""
+    series = [bars_of(random_ohlc(70, seed), symbol=f"S{seed}").series[0] for seed in range(40)]
+    bars = Bars(tuple(one[place % 3 * 20 : 70 - place % 2 * 9] for place, one in enumerate(series)))
+    options, times = {"delay": 1, "lot": 0.1}, pd.DatetimeIndex(series[0].time[WARMUP:-1])
+    actions = np.random.default_rng(0).uniform(-0.1, 0.1, (len(times), 3, 40))
+    envs = make_vec(3, data=bars, device=device, **options)
+    envs.reset(seed=0)
+    equity = np.array([as_numpy(envs.step(row)[4]["equity"]) for row in actions])
+    for env in range(3):
+        result = foxrl.backtest_portfolio(bars, pd.DataFrame(actions[:, env], times, bars.symbols), **options)
+        assert equity[:, env].tolist() == result.equity[WARMUP + 1 :].tolist()
+
+
+def test_a_copy_of_the_vector_env_has_accounts_of_its_own(device):
+    envs, actions = make_vec(4, device=device, episode_bars=6, delay=1), ACTIONS[:80].reshape(20, 4, 3)
+    envs.reset(seed=0)
+    envs.step(actions[0])
+    twin = copy.deepcopy(envs)
+    for expected, row in zip([numbers(envs.step(row)) for row in actions], actions, strict=True):
+        assert all(map(np.array_equal, numbers(twin.step(row)), expected))
+
+
+def test_the_vector_env_takes_tensors_and_refuses_bad_ones(device):
+    import torch
+
+    envs, plain = make_vec(2, device=device), make_vec(2)
+    envs.reset(seed=0), plain.reset(seed=0)
+    actions = torch.tensor(ACTIONS[:2], dtype=torch.float32, device=device, requires_grad=True)
+    for wrong in (actions / 0, actions[0], actions.T):
+        with pytest.raises(FoxrlError, match="3 symbols, in a row for each of 2 envs"):
+            envs.step(wrong)
+    step = envs.step(actions)
+    assert {torch.as_tensor(values).device.type for values in (*step[:4], *step[4].values())} == {device}
+    assert all(map(np.array_equal, numbers(step), numbers(plain.step(np.float32(ACTIONS[:2])))))

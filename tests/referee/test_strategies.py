@@ -76,8 +76,7 @@ def test_an_env_agent_acts_before_it_is_handed_later_bars(portfolio, capsys):
     events = []
 
     def last_time(env):
-        held = env._recipe["data"] if portfolio == "shared" else env._stepper.bars
-        return max(one.time[-1] for one in held.series)
+        return max(one.time[-1] for one in env.spec.kwargs["data"].series)
 
     def fit(train, validation, seed):
         events.append((last_time(train), last_time(validation)))

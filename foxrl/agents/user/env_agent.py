@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+import gymnasium
 import numpy as np
-from gymnasium import Env
 from numpy.typing import NDArray
 
 from foxrl.agents.options import PortfolioOptions
@@ -21,8 +21,8 @@ from foxrl.agents.user.learning import LearnedPolicy, LearningStrategy, Load, Sa
 from foxrl.agents.user.own import bars_of
 from foxrl.data.bars import Bars, Floats
 from foxrl.data.splits import Rows, Window, parts_of
-from foxrl.envs.env import TradingEnv, checked_action
-from foxrl.envs.portfolio_env import PortfolioEnv, checked_weights, portfolio_observation
+from foxrl.envs.portfolio_stepper import SHOWN_WEIGHT, checked_weights, portfolio_keywords
+from foxrl.envs.trading_stepper import checked_action
 from foxrl.errors import FoxrlError, FoxrlWarning
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, LOOKBACK, WARMUP, Record
 from foxrl.sim.market import MarketData
@@ -33,9 +33,9 @@ from foxrl.sim.rewards import RewardOptions
 from foxrl.sim.rules import HOLD
 from foxrl.sim.series import between
 from foxrl.sim.simulator import SEPARATE, SHARED, Orders
-from foxrl.sim.weights import SEPARATE_OPTIONS
 
 Act = Callable[..., Any]
+Env = gymnasium.Env[Any, Any]
 # A symbol's turn to act: its time, when its day begins, and its place in the window.
 Turn = tuple[np.datetime64, int, int]
 
@@ -45,6 +45,8 @@ _quietly = partial(warnings.catch_warnings, action="ignore", category=FoxrlWarni
 
 class EnvAgent(LearningStrategy):
     """`fit(train_env, validation_env, seed)` gives `act(observation)`. No env holds a bar later than its own.
+
+    `gymnasium.make_vec(train_env.spec, n)` gives the native vector env of the same bars and costs.
 
     `act` sees the symbols' bars in order of time. If it has parameters named `episode_start` and `symbol`, it is told
     whether this is the first decision of an account, and of which symbol's.
@@ -89,8 +91,8 @@ class EnvAgent(LearningStrategy):
         (*windows, seed), reward = job.members[0], replace(self.reward, **setting)
         with _quietly():
             envs = [self.policy_type.env(market, window, self.trading, reward) for window in windows]
-        with users_code(self, job.where):
-            act = self._fit(envs[0], envs[1], seed % 2**31)
+            with users_code(self, job.where):
+                act = self._fit(envs[0], envs[1], seed % 2**31)
         if not callable(act):
             raise FoxrlError(f"{self} returned {act!r:.60}. Return a function from observation to action.")
         return act
@@ -105,7 +107,7 @@ class EnvPolicy(LearnedPolicy):
 
     @staticmethod
     @abstractmethod
-    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> Env[Any, Any]:
+    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> Env:
         """Make the env that trades a window."""
 
     def _decide(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
@@ -161,10 +163,10 @@ class SymbolEnvPolicy(EnvPolicy):
     @staticmethod
     def env(
         market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions, lead: int = WARMUP
-    ) -> TradingEnv:
+    ) -> Env:
         longer = [Rows(series, max(start - lead, 0), stop) for series, start, stop in window]
         bars = replace(market.source, series=tuple(parts_of(market.series, longer)))
-        return TradingEnv(bars, reward=asdict(reward), **asdict(trading))
+        return gymnasium.make("foxrl/Trading-v0", data=bars, reward=asdict(reward), **asdict(trading)).unwrapped
 
     def _play(self, market: MarketData, window: Window, trading: TradingOptions, account: AccountState) -> Decided:
         if account.observation is not None:
@@ -202,12 +204,12 @@ class PortfolioEnvPolicy(EnvPolicy):
     kind, simulator = "portfolio_env", SHARED
 
     @staticmethod
-    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> PortfolioEnv:
+    def env(market: MarketData, window: Window, trading: TradingOptions, reward: RewardOptions) -> Env:
         bars = bars_of(market, window)
         ends = [part.time[row] for part in parts_of(market.series, window) for row in (0, -1)]
-        options = {name: value for name, value in asdict(trading).items() if name not in SEPARATE_OPTIONS}
         # Every fold's env has the same symbols, also those that are yet to start.
-        return PortfolioEnv(between(bars, last=max(ends)), start=min(ends), symbols=bars.symbols, **options)
+        options = {"start": min(ends), "symbols": bars.symbols, **portfolio_keywords(trading)}
+        return gymnasium.make("foxrl/Portfolio-v0", data=between(bars, last=max(ends)), **options).unwrapped
 
     def memory_type(self, columns: int) -> np.dtype[Any]:
         """Keep the features of each symbol's latest bar."""
@@ -239,8 +241,12 @@ class PortfolioEnvPolicy(EnvPolicy):
         return np.array([places.get(name, len(places)) for name in symbols])
 
     def _weights(self, held: Floats, present: NDArray[np.intp], memory: Record, places: NDArray[np.intp]) -> Floats:
+        """Show the agent what the env would, and give its weights in the order of the bars' symbols."""
         count, features = len(self.symbols), memory["features"]
-        weights, latest = np.zeros(count + 1), np.zeros((count + 1, features.shape[1]), np.float32)
-        weights[places], latest[places] = held, features
-        observation = portfolio_observation(weights[:count], places[present], latest[:count])
-        return np.append(self._act(observation, None, count), np.nan)[places]
+        rows = np.zeros((count + 1, 2 + features.shape[1]), np.float32)
+        rows[places, 0], rows[places[present], 1], rows[places, 2:] = (
+            held.clip(-SHOWN_WEIGHT, SHOWN_WEIGHT),
+            1,
+            features,
+        )
+        return np.append(self._act(rows[:count].ravel(), None, count), np.nan)[places]

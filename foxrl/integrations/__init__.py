@@ -1,0 +1,1 @@
+"""foxrl inside other libraries. Each module needs the extra of its name."""
