@@ -23,6 +23,7 @@ from foxrl.report.console import Console
 from foxrl.sim.weights import SEPARATE_OPTIONS
 from foxrl.store.folder import check_unused, stored_config
 from foxrl.store.seal import openings
+from foxrl.wording import as_lines
 
 _OF_SYNTHETIC = ("data.bars", "data.seed")
 # Dask's client and scheduler unpickle what the other sends. `local` starts a scheduler of our own.
@@ -190,4 +191,4 @@ def show_config(command: str, overrides: Given) -> None:
             config = request.over(stored_config(config.resume, "resume"))
         elif config.run:
             config = request.over(replace(stored_config(config.run, "run"), run_dir=None, device=config.device))
-    request.console.say(config.to_yaml().rstrip("\n"))
+    request.console.say(as_lines(config.to_yaml().splitlines()))

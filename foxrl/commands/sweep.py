@@ -10,6 +10,7 @@ from foxrl.config.overrides import Overrides, key_of, sweep
 from foxrl.errors import FoxrlError
 from foxrl.report.console import Console
 from foxrl.store.folder import check_unused, fresh_path
+from foxrl.wording import as_lines
 
 
 def run_sweep(name: str, command: Callable[..., object], overrides: list[str]) -> None:
@@ -32,6 +33,6 @@ def run_sweep(name: str, command: Callable[..., object], overrides: list[str]) -
                 root.rmdir()  # it is empty only if the first job was refused
     if root:
         try:
-            console.say(f"\nsweep: {root}\n{as_text(comparison_of([root]))}")
+            console.say(as_lines(["", f"sweep: {root}", as_text(comparison_of([root]))]))
         except FoxrlError as error:  # the jobs are done all the same
             console.warn(str(error))

@@ -42,12 +42,13 @@ COMMANDS = {
             "--config-path DIR --config-name config seed=1",
         ),
         (*_RUN, *_TRAINING),
+        unused=("data.finished",),
     ),
     "data": Command(
         "Say what was read from a file, and what was assumed",
         ("data.path=bars.csv", "data.path=bars.csv format=json"),
         ("format", "data"),
-        unused=("data.split", "data.allow_lookahead"),
+        unused=("data.split", "data.allow_lookahead", "data.finished"),
     ),
     "study": Command(
         "Is the edge real? Walk-forward folds, seeds and null markets",
@@ -58,7 +59,7 @@ COMMANDS = {
             "resume=DIR",
         ),
         (*_RUN, *_TRAINING, "study"),
-        unused=("train.agents", "train.stop_on_collapse", "train.diagnostics"),
+        unused=("train.agents", "train.stop_on_collapse", "train.diagnostics", "data.finished"),
     ),
     "compare": Command(
         "Show runs side by side, and whether the best is more than the luckiest",
@@ -69,12 +70,12 @@ COMMANDS = {
         "Run a trained policy on other bars, or at other costs",
         ("run=DIR data.path=other.csv run_dir=OUT", "run=DIR env.fee=0.001", "run=DIR unseal=true"),
         ("run", "run_dir", "unseal", "device", "tries", "data", "env", "portfolio", *_CODE),
-        unused=("data.split",),
+        unused=("data.split", "data.finished"),
     ),
     "predict": Command(
         "Give the action, or a portfolio's orders, after the last bar",
         ("run=DIR data.path=latest.csv", "run=DIR data.path=latest.csv format=json"),
-        ("run", "format", "data", "portfolio", *_CODE),
+        ("run", "format", "data", "env.cash", "portfolio", *_CODE),
         unused=("data.split", "data.allow_lookahead"),
     ),
     "paper": Command(

@@ -57,6 +57,7 @@ class DataOptions(ReadOptions):
     bars: int = setting(100_000, whole(2, 5_000_000))
     seed: int = setting(0, whole(0, 2**63 - 1))
     allow_lookahead: bool = False
+    finished: bool = False
 
 
 @dataclass
@@ -80,6 +81,7 @@ class PaperOptions:
 
     accept: list[str] = setting([], None, "names")
     split: Any = None
+    missing: list[str] = setting([], None, "names")
     ended: list[str] = setting([], None, "names")
 
 

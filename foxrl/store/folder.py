@@ -71,10 +71,17 @@ def check_unused(run_dir: str | None) -> None:
     if not path.is_dir():
         raise FoxrlError(f"run_dir={path} is a file. Name a new or empty folder.")
     if set(path.iterdir()) - {path / _LOCK, *leftovers(path)}:
-        resume = f", or go on with that run: {shlex.quote(f'resume={path}')}" if (path / CONFIG).exists() else ""
-        raise FoxrlError(
-            f"run_dir={path} exists and is not empty, and is never overwritten. Name a new folder{resume}."
-        )
+        resume = f", or go on with that run: {shlex.quote(f'resume={path}')}" if resuming(path) else "."
+        raise FoxrlError(f"run_dir={path} exists and is not empty, and is never overwritten. Name a new folder{resume}")
+
+
+def resuming(folder: Path) -> str | None:
+    """Give the command that goes on with a run. There is none for a refit or an evaluation."""
+    try:
+        command = stored_record(folder)["command"] if (folder / RECORD).exists() else None
+    except FoxrlError:
+        return None
+    return f"foxrl {command} {shlex.quote(f'resume={folder}')}" if command in ("train", "study") else None
 
 
 def stored_config(folder: str | Path, key: str, warn: Warn = lambda text: None) -> Config:
@@ -206,7 +213,8 @@ def _continued(path: Path, command: str, bars: Bars, device: Device, console: Co
     first = _arithmetic(record["device"], record["device_name"], record["versions"]["foxrl"])
     before = changes[-1]["to"] if changes else first
     if made_by != command:
-        raise FoxrlError(f"{path} was made by `foxrl {made_by}`, so `foxrl {command}` cannot resume it.")
+        how = f"Go on with: {own}" if (own := resuming(path)) else "Give that command again, with a new run_dir."
+        raise FoxrlError(f"{path} was made by `foxrl {made_by}`, so `foxrl {command}` cannot resume it. {how}")
     if not same or record["data"]["order_sha256"] != _order_digest(bars):
         raise FoxrlError(
             f"The data has changed: {bars.source} no longer gives the {count:,} bars that {path} was started on"
