@@ -5,12 +5,13 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data import calendar
+from foxrl.data.labels import UNIVERSE, UNLABELLED, Label, labels_at
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,6 +104,7 @@ class Series:
     day_offset_ns: int = field(default=0, kw_only=True)
     delays: tuple[Delay, ...] = field(default=(), kw_only=True)
     stated: Mapping[str, Floats] = field(default_factory=dict, kw_only=True)  # those of STATED that the source has
+    labels: Mapping[str, Label] = field(default_factory=dict, kw_only=True)  # data.universe and data.group, by role
     venue: Venue = field(default=Venue(), kw_only=True)
 
     def __len__(self) -> int:
@@ -126,12 +128,22 @@ class Series:
             day_offset_ns=self.day_offset_ns,
             delays=self.delays,
             stated={name: values[rows] for name, values in self.stated.items()},
+            labels=labels_at(self.labels, rows),
             venue=self.venue._replace(delisted=False) if loses_end else self.venue,
         )
 
     def column(self, name: str) -> Floats:
         """Give one of STATED for each bar."""
         return self.stated[name] if name in self.stated else np.full(len(self), STATED[name])
+
+    def label(self, role: str) -> NDArray[Any]:
+        """Give each bar's value of data.universe or data.group."""
+        return self.labels[role].values if role in self.labels else np.broadcast_to(UNLABELLED[role], len(self))
+
+    @property
+    def members(self) -> Mask:
+        """Say at which bars it is in the universe."""
+        return self.label(UNIVERSE)
 
     def __repr__(self) -> str:
         return f"Series({self.symbol}: {len(self):,} bars{_span((self,), zoned=False)})"
@@ -162,6 +174,11 @@ class Bars:
         return tuple(series.symbol for series in self.series)
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Name the columns of data.universe and data.group, by role."""
+        return {role: label.column for one in self.series for role, label in one.labels.items()}
+
+    @property
     def notes(self) -> tuple[str, ...]:
         return tuple(note.text for note in self.remarks)
 
@@ -181,7 +198,7 @@ class Bars:
         return float(np.median([by_times(calendar.nanoseconds(series.time).tobytes()) for series in measurable]))
 
     def to_frame(self) -> "pd.DataFrame":
-        """A long table, symbol after symbol: symbol, time, open, high, low, close, volume, the features, and STATED."""
+        """A long table, symbol after symbol: symbol, time, the prices, volume, the features, the labels and STATED."""
         import pandas as pd
 
         times = pd.DatetimeIndex(np.concatenate([series.time for series in self.series]))
@@ -193,6 +210,8 @@ class Bars:
             columns[name] = np.concatenate([getattr(series, name) for series in self.series])
         for index, name in enumerate(self.feature_names):
             columns.setdefault(name, np.concatenate([series.features[:, index] for series in self.series]))
+        for role, name in self.labels.items():
+            columns.setdefault(name, np.concatenate([series.label(role) for series in self.series]))
         for name in STATED:
             if any(name in series.stated for series in self.series):
                 columns.setdefault(name, np.concatenate([series.column(name) for series in self.series]))
@@ -210,6 +229,7 @@ def _digest(series: Series) -> bytes:
     sha = hashlib.sha256(np.array(series.features.shape, dtype="<i8").data)
     sha.update(np.ascontiguousarray(calendar.nanoseconds(series.time), dtype="<i8").data)
     stated = [values for name, values in sorted(series.stated.items()) if (values != STATED[name]).any()]
+    stated += [label.numbers() for _, label in sorted(series.labels.items())]
     for values in (series.open, series.high, series.low, series.close, series.volume, series.features, *stated):
         # Adding zero turns -0.0 into 0.0, a difference that some formats keep and others lose.
         sha.update(np.ascontiguousarray(values + 0.0, dtype="<f8").ravel().data)

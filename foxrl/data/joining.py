@@ -184,7 +184,7 @@ def _computed(source: Bars, one: Series, settings: Settings, features: Features 
     known = nanoseconds(one.time)
     if settings.resample:
         one, known = _longer_bars(one, source.source, settings)
-    frame = dataclasses.replace(source, series=(dataclasses.replace(one, stated={}),)).to_frame()
+    frame = dataclasses.replace(source, series=(dataclasses.replace(one, stated={}, labels={}),)).to_frame()
     if features is None:
         table = frame.drop(columns=["symbol", "time"]).add_suffix(f"_{suffix}")
     else:

@@ -201,6 +201,12 @@ def _narrow(bars: Bars, settings: Settings) -> Bars:
         raise MissingFeatureError(
             f"{bars.source}: data.features= names {missing[0]!r}, but the bars were read without it."
         )
+    for role, name in settings.labels.items():
+        if bars.labels.get(role) != name:
+            raise FoxrlError(
+                f"{bars.source}: data.{role}= names {name!r}, but the bars were read without it. Read them with "
+                f"load_bars(..., {role}={name!r})."
+            )
     positions = [bars.feature_names.index(name) for name in names]
 
     notes, series = Notes(), []

@@ -29,6 +29,10 @@ class ReadOptions:
     features: list[str] = setting([], None, "names")
     # Feature -> its delay of publication, such as 45d.
     lag: Any = None
+    # A column of true and false: whether the symbol may be held at that close.
+    universe: str | None = setting(None, None, "names")
+    # A column of text, such as a sector.
+    group: str | None = setting(None, None, "names")
     # Role -> column name, position from 1, or False for "there is none". Every role is listed because Hydra refuses
     # an override that adds a key.
     columns: dict[str, Any] = setting(dict.fromkeys(ROLES), None, "of_one_file")

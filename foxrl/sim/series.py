@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from foxrl.data.bars import MULTIPLIER, PRICES, SPREAD, Bars, Delay, Floats, Series, Venue
 from foxrl.data.calendar import nanoseconds
+from foxrl.data.labels import Label
 from foxrl.data.lags import pending
 from foxrl.data.reading.zones import find_zone
 from foxrl.gpu_kernels.records import LOOKBACK
@@ -26,6 +27,10 @@ def joined(earlier: Series, later: Series) -> Series:
         name: np.append(with_lasting(earlier, later).column(name), later.column(name))
         for name in {**earlier.stated, **later.stated}
     }
+    labels = {
+        role: label._replace(values=np.append(earlier.label(role), later.label(role)))
+        for role, label in {**earlier.labels, **later.labels}.items()
+    }
     latest = later if len(later) else earlier
     return Series(
         later.symbol,
@@ -33,6 +38,7 @@ def joined(earlier: Series, later: Series) -> Series:
         day_offset_ns=later.day_offset_ns,
         delays=latest.delays,
         stated=stated,
+        labels=labels,
         venue=latest.venue,
     )
 
@@ -89,6 +95,8 @@ def series_content(series: Series) -> dict[str, Any]:
     delays = [[one.column, str(one.lag_ns), [*map(str, one.times)], one.values.tolist()] for one in pending(series)]
     venue = series.venue._asdict() | {"zone": series.venue.zone and str(series.venue.zone)}
     content = {"symbol": series.symbol, "times_ns": nanoseconds(series.time), "bars": table}
+    if series.labels:
+        content["labels"] = {role: label.content() for role, label in series.labels.items()}
     return content | {"delays": delays, "stated": dict(series.stated), "venue": venue}
 
 
@@ -100,4 +108,5 @@ def read_series(content: Mapping[str, Any]) -> Series:
     series, zone = from_table(str(content["symbol"]), content["times_ns"], content["bars"]), content["venue"]["zone"]
     stated = {name: np.array(values, np.float64).reshape(len(series)) for name, values in content["stated"].items()}
     venue = Venue(**content["venue"] | {"zone": zone and find_zone(zone)})
-    return replace(series, delays=delays, stated=stated, venue=venue)
+    labels = {role: Label.read(role, own, len(series)) for role, own in content.get("labels", {}).items()}
+    return replace(series, delays=delays, stated=stated, labels=labels, venue=venue)

@@ -38,7 +38,7 @@ def write_rows(one: Series, start: int, table: Record, inputs: dict[str, NDArray
     stamps, wall = nanoseconds(one.time), wall_clock(one.time, one.venue)
     rows["elapsed_days"][1:] = np.diff(stamps) / DAY_NS
     rows["ends_day"][:-1] = np.diff((wall - one.venue.day_start_ns) // DAY_NS) != 0
-    rows["is_warm"] = np.arange(len(one)) >= WARMUP
+    rows["is_warm"] = (np.arange(len(one)) >= WARMUP) & one.members
     rows["halted"] = halts(one)
     if "changes" in inputs:
         inputs["changes"][start + 1 : stop] = 2 * np.diff(one.close) / (one.close[1:] + one.close[:-1])

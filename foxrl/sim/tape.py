@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Mask, Series
+from foxrl.data.labels import UNIVERSE
 from foxrl.gpu_kernels.records import CONSTANTS, LOOKBACK
 
 _LEAST_LIMIT = 0.02  # exchanges' daily limits are no closer to the last close
@@ -46,6 +47,8 @@ def tape(one: Series) -> NDArray[np.int8] | int:
     """Give each bar's TAPE bits of costs.cuh, or 0 if no bar has any."""
     if one not in _FOUND:
         bits = 0 if one.venue.literal or len(one) < 2 else _tape(one)
+        if UNIVERSE in one.labels:
+            bits = bits | ~one.members * np.int8(CONSTANTS["TAPE_OUTSIDE"])
         _FOUND[one] = bits if isinstance(bits, np.ndarray) and bits.any() else 0
     return _FOUND[one]
 

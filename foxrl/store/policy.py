@@ -84,6 +84,11 @@ class StoredPolicy:
         """Give data.lag by column, in nanoseconds."""
         return {one.column: one.lag_ns for one in self.lead_ins[0].delays}
 
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Name the columns of data.universe and data.group that it was trained with, by role."""
+        return Bars(self.lead_ins).labels
+
     @property
     def seen_span(self) -> tuple[np.datetime64, np.datetime64]:
         firsts, lasts = np.array(list(self.seen.values()), "M8[ns]").T
@@ -131,6 +136,11 @@ class StoredPolicy:
 
     def _as_trained(self, series: Series, history: Series) -> Series:
         """Put bars on the clock that the policy learned by, and add what they leave out of their symbol's terms."""
+        if series.labels:  # the user's code knows them by the names that they had in training
+            named = {
+                role: one._replace(column=self.labels.get(role, one.column)) for role, one in series.labels.items()
+            }
+            series = replace(series, labels=named)
         known = self._lead_ins_by_symbol.get(series.symbol)
         trained = (known or self.lead_ins[0]).venue
         zone = trained.zone and (series.venue.zone or trained.zone)

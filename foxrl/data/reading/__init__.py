@@ -5,6 +5,7 @@ adjusting   prices rescaled for splits, dividends and rolls
 ticks       rows that share a time, merged
 symbols     which pieces or stacked tables are of one symbol, and its name
 rows        a table's cells parsed and checked, as a piece for each symbol
+labels      the columns of data.universe and data.group
 prices      prices and volumes checked and repaired
 screen      which rows are kept, dropped or refused
 parts       columns that are joined into one

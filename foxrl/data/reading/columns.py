@@ -49,6 +49,7 @@ class Group:
     roles: dict[str, int]
     features: list[int]
     hints: dict[str, int]  # by the vocabulary's names for them
+    labels: dict[str, int]  # by role
 
 
 @dataclass
@@ -87,13 +88,17 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
     groups = []
     for ticker, own in by_ticker.items():
         features = [_named(table, own, name, "features") for name in settings.features]
+        labels = {role: _named(table, own, name, role) for role, name in settings.labels.items()}
+        if taken := [role for role, name in settings.labels.items() if name in FRAME_COLUMNS]:
+            raise FoxrlError(f"{table.label}: data.{taken[0]}= names a column of the bars themselves. Name another.")
+        own = _without(own, labels.values())
         roles = _value_roles(table, own, features, settings, notes)
         hints = _hints(table, own, roles, features, settings)
-        groups.append(Group(ticker or None, roles, features, hints))
+        groups.append(Group(ticker or None, roles, features, hints, labels))
         for name, index in zip(settings.features, features, strict=True):
             if name in FRAME_COLUMNS and groups[-1].roles.get(name) != index:
                 raise FoxrlError(f"{table.label}: data.features= cannot use the name {name!r} for another column.")
-    used = {index for group in groups for index in (*group.roles.values(), *group.features)}
+    used = {index for group in groups for index in (*group.roles.values(), *group.features, *group.labels.values())}
     used |= {index for group in groups for hint, index in group.hints.items() if hint not in _AUDITED_HINTS}
     if unused := list(dict.fromkeys(name for index, name in names.items() if index not in used and name)):
         notes.say(f"Columns not used (data.features= adds one): {listing(unused)}.")
@@ -151,7 +156,8 @@ def _candidates(names: Names, role: str) -> list[tuple[int, int]]:
 
 def _unclaimed(names: Names, settings: Settings, but: tuple[str, ...] = ()) -> Names:
     """The columns that the user has not given another use."""
-    claimed = {*settings.features, *(choice for role, choice in settings.columns.items() if role not in but)}
+    claimed: set[object] = {*settings.features, *settings.labels.values()}
+    claimed |= {choice for role, choice in settings.columns.items() if role not in but}
     return {index: name for index, name in names.items() if name not in claimed and index + 1 not in claimed}
 
 

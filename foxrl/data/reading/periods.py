@@ -9,6 +9,7 @@ import numpy as np
 
 from foxrl.data.bars import FUNDING, BarTiming, Integers, Mask, Series
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
+from foxrl.data.labels import labels_at
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.settings import WEEK_NS, Bound, Frequency, Settings
 from foxrl.data.reading.table import Table, rows_by_symbol
@@ -126,6 +127,7 @@ def resample(series: Series, rule: Frequency, settings: Settings, source: str, n
         day_offset_ns=series.day_offset_ns + (day_start if rule.length_ns % DAY_NS == 0 else 0),
         delays=series.delays,
         stated={name: np.add.reduceat(x, first) if name == FUNDING else x[last] for name, x in series.stated.items()},
+        labels=labels_at(series.labels, last),
         venue=series.venue,
     )
 

@@ -2,7 +2,6 @@
 
 import datetime
 import unicodedata
-import zlib
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
@@ -11,7 +10,9 @@ import numpy as np
 
 from foxrl.data.bars import Floats, Integers, Mask
 from foxrl.data.calendar import DAY_NS
+from foxrl.data.labels import text_number
 from foxrl.data.reading.columns import Group, Layout, find_layout
+from foxrl.data.reading.labels import read_labels
 from foxrl.data.reading.notes import Notes, quoted
 from foxrl.data.reading.numbers import MARK_NAMES, parse_numbers, settle_decimal
 from foxrl.data.reading.parts import join_parts
@@ -49,6 +50,7 @@ class Piece:
     zone: datetime.tzinfo | None  # that the source names
     offsets: Offsets
     delisting_return: float | None
+    groups: dict[float, str]  # of data.group, by their numbers among the hints
     day_offset_ns: int = 0
 
 
@@ -115,6 +117,8 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
         delistings = hints.pop("delisting", np.zeros(0))
         delisted = np.flatnonzero((delistings >= -1) & own.kept[: len(delistings)])
         values, features = _read_values(own, layout, group, decimal, settings, hints, codes)
+        labels, groups = read_labels(own, group.labels)
+        hints |= labels
         if table.symbol and not stated:
             hints.setdefault("label", np.broadcast_to(contract_number(table.symbol), len(table)))
         if codes is not None and symbols:
@@ -140,6 +144,7 @@ def read_rows(table: Table, path: PurePath | None, settings: Settings, findings:
                 "volume" in group.roles,
                 *clock(np.arange(len(table))[rows] if isinstance(rows, slice) else rows),
                 _delisting_return(delistings[ends], times.values[ends] >= times.values[rows].max()),
+                groups,
             )
             pieces.append(piece)
         roles = {index: role for role, index in group.roles.items()}
@@ -204,7 +209,7 @@ def _drop_unfinished(screen: RowFilter, flags: Floats, times: Integers) -> None:
 
 
 def contract_number(name: str) -> float:
-    return float(zlib.crc32(name.encode(errors="replace")))
+    return float(text_number(name))
 
 
 def _read_values(

@@ -1,6 +1,7 @@
 """One symbol's pieces as a series: in order, each time once, adjusted, with its features filled, and resampled."""
 
 import datetime
+from collections import ChainMap
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from foxrl.data.bars import PRICES, EmptyValues, Floats, Integers, Mask, Series, Venue
 from foxrl.data.calendar import iso_time, nanoseconds
 from foxrl.data.reading.adjusting import by_running_factor, to_adjusted_close
+from foxrl.data.reading.labels import labels_of
 from foxrl.data.reading.notes import Notes
 from foxrl.data.reading.periods import day_rules, resample
 from foxrl.data.reading.rows import Piece
@@ -90,6 +92,7 @@ def assemble(symbol: str, pieces: list[Piece], settings: Settings, notes: Notes)
     if not settings.literal:
         venue = Venue(kind_shown(stated, "contract" in hints), _zone(pieces, settings, notes))
     series = replace(series, day_offset_ns=max(piece.day_offset_ns for piece in pieces), stated=stated, venue=venue)
+    series = replace(series, labels=labels_of(settings.labels, hints, ChainMap(*(piece.groups for piece in pieces))))
     if adjusted:
         series = to_adjusted_close(series, values["adj_close"], notes)
     elif "factor" in hints:

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from foxrl.data.calendar import DAY_NS, HOUR_NS, SECOND_NS
+from foxrl.data.labels import UNLABELLED
 from foxrl.data.options import ROLES, ReadOptions
 from foxrl.data.reading.notes import listing, suggestion
 from foxrl.data.reading.zones import find_zone
@@ -48,6 +49,7 @@ class Bound:
 class Settings:
     features: tuple[str, ...]
     lags: dict[str, int]  # by feature, in nanoseconds
+    labels: dict[str, str]  # the columns of data.universe and data.group, by role
     columns: dict[str, str | int | bool]  # only the roles that the user set
     encoding: str | None  # as Python's codecs call it
     time_format: str | None
@@ -81,6 +83,7 @@ def check_options(given: Mapping[str, Any]) -> Settings:
     return Settings(
         features=_names("features", options.features),
         lags=_lags(options.lag),
+        labels=_labels(options),
         columns=_columns(options.columns),
         encoding=_encoding(options.encoding),
         time_format=_time_format(options.time_format),
@@ -115,6 +118,14 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
         if name in names[:index]:
             raise FoxrlError(f"data.{option}= lists {name!r} twice.")
     return names
+
+
+def _labels(options: ReadOptions) -> dict[str, str]:
+    given = {role: name for role in UNLABELLED if (name := getattr(options, role)) is not None}
+    for role, name in given.items():
+        if not isinstance(name, str) or not name:
+            raise FoxrlError(f"data.{role}= must name one column, and is {name!r:.60}. Add it to the bars as a column.")
+    return given
 
 
 def _columns(value: Any) -> dict[str, str | int | bool]:

@@ -121,7 +121,7 @@ struct PositionAtBar {
     FOX_FN void order(double equity) const {
         const int decided = position.row - run.rules.delay;
         if (decided < position.first_row || bar().ends_early) return;
-        const double weight = run.weights[weight_place(decided)];
+        const double weight = has_tape(at(decided).costs, TAPE_OUTSIDE) ? 0.0 : run.weights[weight_place(decided)];
         if (weight != weight) return;
         const double allowed = run.rules.allow_short ? weight : most(weight, 0.0);
         position.wanted = whole_lots(costs(), allowed * equity / bar().close);
@@ -215,9 +215,21 @@ struct SharedAccount {
         SYNC();
     }
 
+    // A symbol that has left the universe and has no bar to be sold in may have none for years. It goes at its last
+    // close.
+    FOX_FN void close_departed(int time) const {
+        FOR_EACH(symbol, run.market.costs ? run.panel.symbols : 0) {
+            const PositionAtBar one = of(symbol);
+            if (one.position.passed > time || one.position.account.units == 0.0) continue;
+            if (has_tape(one.costs(), TAPE_OUTSIDE)) one.close(EXIT_ORDER, one.fill_out(true)), one.mark();
+        }
+        SYNC();
+    }
+
     // The time's fills, costs of holding, wicks and ends of days.
     FOX_FN void pass_bars(int time) {
-        each_bar(time, [](const PositionAtBar& one, int row) { one.pass_bar(row); });
+        each_bar(time, [&](const PositionAtBar& one, int row) { one.pass_bar(row), one.position.passed = time + 1; });
+        close_departed(time);
         const auto sums = over_bars<3>(time, [](const PositionAtBar& one, double* sum) {
             sum[0] += one.position.wick, sum[1] += one.gain_at(one.bar().open), sum[2] += one.must_close();
         });

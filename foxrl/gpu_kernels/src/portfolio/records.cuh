@@ -12,6 +12,7 @@ struct Position {
     i32 trades, waits;
     i32 row;        // of its latest bar, counted from the panel's first; -1 before it has had one
     i32 first_row;  // of its first bar in this account, likewise
+    i32 passed;     // 1 more than the time of the latest bar that has passed
 };
 
 struct Fill {

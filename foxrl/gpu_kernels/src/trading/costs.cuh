@@ -8,11 +8,12 @@
 #endif
 constexpr bool FURTHER = FOX_FURTHER_COSTS;
 
-// What a bar's prices say of its fills: bits of Costs.tape.
+// What a bar says of its fills: bits of Costs.tape.
 constexpr int TAPE_LOCKED_UP = 1;  // at the upper price limit, where nobody sells
 constexpr int TAPE_LOCKED_DOWN = 2;
 constexpr int TAPE_NO_OPEN = 4;   // its open is its close, so the range comes before any fill
 constexpr int TAPE_NO_WICKS = 8;  // its range is only that of its open and close
+constexpr int TAPE_OUTSIDE = 16;  // outside data.universe, so that the order at its close is to be flat
 
 // A bar's terms. One that is named as an `env.*` key is that, for a unit of the adjusted price.
 struct Costs {

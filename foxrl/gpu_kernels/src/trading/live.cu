@@ -77,7 +77,7 @@ FOX_KERNEL(preview_order, LiveStep)
 FOX_FN void release_order(const LiveStep& step, int) {
     FOR_EACH(thread, 1) {
         LiveAccount& live = *step.live;
-        pass_on(step.rules, live.action, live.orders);
+        pass_on(step.rules, allowed_action(step.rules, live.decision_costs, live.action), live.orders);
         live.action = live.orders.due;
         NoObserver nobody;
         auto broker = make_broker(step.rules, decided_at(live), newest(live), live.account, nobody);

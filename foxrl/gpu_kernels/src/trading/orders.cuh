@@ -9,6 +9,11 @@ FOX_FN double ordered_size(const Rules& rules, const Orders& orders, const Accou
     return size;
 }
 
+// Outside the universe, any action stands for Flat, by a market order if there is one.
+FOX_FN int allowed_action(const Rules& rules, const Costs& costs, int action) {
+    return has_tape(costs, TAPE_OUTSIDE) ? rules.head_action[rules.is_limit[0] && rules.n_order_types > 1] : action;
+}
+
 // The action that is due now, after `action` has joined the delayed ones.
 FOX_FN void pass_on(const Rules& rules, int action, Orders& orders) {
     const int ripe = rules.delay ? orders.delayed[0] : action;
@@ -20,7 +25,7 @@ FOX_FN void pass_on(const Rules& rules, int action, Orders& orders) {
 template <class Observer>
 FOX_FN void place_order(const Rules& rules, Priced at, int action, Orders& orders, Account& account,
                         Observer& observer) {
-    pass_on(rules, action, orders);
+    pass_on(rules, allowed_action(rules, at.costs, action), orders);
     orders.due = (i16)make_broker(rules, at, at, account, observer).fill_at_close(orders.due);
 }
 
