@@ -20,8 +20,8 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 # warning: the audit doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
-# cut: earlier or later bars were left out.
-Kind = Literal["plain", "warning", "unfinished", "lookahead", "cut"]
+# cut: earlier or later bars were left out. truncated: a file seems to end in the middle of a row.
+Kind = Literal["plain", "warning", "unfinished", "lookahead", "cut", "truncated"]
 
 PRICES = ("open", "high", "low", "close")
 FRAME_COLUMNS = ("symbol", "time", *PRICES, "volume")
@@ -47,7 +47,7 @@ class Note(NamedTuple):
 
     text: str
     kind: Kind = "plain"
-    stretches: tuple[Stretch, ...] = ()  # of a warning: the bars that it doubts, as they were before any resampling
+    stretches: tuple[Stretch, ...] = ()  # the unfinished bars, or those that a warning doubts, before any resampling
 
 
 class EmptyValues(NamedTuple):

@@ -224,7 +224,8 @@ def _costs(e: Symptoms) -> Verdict | None:
         f"Before costs, the linear strategy's profit on the validation and test bars is {e.linear_gross_t:.1f} "
         f"standard errors beyond the drift. After them ({e.config.env.describe_costs()}) it is {e.linear_t:z.1f}.",
         f"If you can trade for less, lower {' and '.join(paid)}. Otherwise try longer bars with data.resample"
-        f"{', or env.orders=[market,limit]' * has_no_limits}.",
+        + ", or 'env.orders=[market,limit]'" * has_no_limits
+        + ".",
     ]
     fate = "what the costs leave of it is within luck" if e.linear_t > 0 else "the costs exceed its edge"
     return Verdict("costs_exceed_edge", "neutral", f"There is a pattern, but {fate}", sentences)

@@ -10,7 +10,7 @@ from foxrl.report.content import DIRECTIONS, fold_choice, fold_metrics, strategy
 from foxrl.report.page_text import posterior
 from foxrl.results.run import Run
 from foxrl.store.folder import REPORT
-from foxrl.wording import counted, decimal, percent, table
+from foxrl.wording import as_lines, counted, decimal, percent, table
 
 _SYMBOLS_PRINTED, _INPUTS_PRINTED = 20, 6
 
@@ -32,7 +32,7 @@ def print_run(console: Console, run: Run) -> None:
         )
     lines += _beside(summary) + _policy(summary)
     lines += ["", *sentences]
-    console.say("\n".join([*lines, "", f"report: {run.run_dir / REPORT}"]))
+    console.say(as_lines([*lines, "", f"report: {run.run_dir / REPORT}"]))
 
 
 def _splits(splits: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -72,7 +72,7 @@ def find_layout(table: Table, settings: Settings, notes: Notes) -> Layout:
             raise FoxrlError(
                 f"{table.where(0)}: the rows have {len(table.columns)} fields, but the header has "
                 f"{counted(len(table.names), 'name')}. Numbers or dates with commas need quotes. If names are missing, "
-                "give each column's position, as in data.columns={time:1,open:2,high:3,low:4,close:5}."
+                "give each column's position, as in 'data.columns={time:1,open:2,high:3,low:4,close:5}'."
             )
         table.names = []
     names = {index: table.names[index] if table.names else "" for index in range(len(table.columns))}
@@ -339,7 +339,7 @@ def _value_roles(table: Table, names: Names, features: list[int], settings: Sett
         if len(numeric) != 1 or roles or role_of(free[numeric[0]]):
             raise FoxrlError(
                 f"{table.label}: found no column of closing prices. {_all_names(table)} Say which is which, by name "
-                "or by position from 1, as in data.columns={open:2,high:3,low:4,close:5,volume:6}."
+                "or by position from 1, as in 'data.columns={open:2,high:3,low:4,close:5,volume:6}'."
             )
         notes.say(f"The only column of numbers, {quoted(free[numeric[0]])}, was read as the close.")
         roles["close"] = numeric[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foxrl.data.bars import FUNDING, BarTiming, Integers, Mask, Series
+from foxrl.data.bars import FUNDING, BarTiming, Integers, Mask, Series, Stretch
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.data.labels import labels_at
 from foxrl.data.reading.notes import Notes
@@ -114,6 +114,7 @@ def resample(series: Series, rule: Frequency, settings: Settings, source: str, n
     if sizes[-1] < np.median(sizes):
         what = "Last resampled bars that hold fewer bars than usual, and may be unfinished"
         notes.count(what, 1, series.symbol, "unfinished")
+        notes.locate(what, [Stretch(series.symbol, *periods[[-1, -1]].view("datetime64[ns]"))])
     return Series(
         series.symbol,
         periods[first].view("datetime64[ns]"),

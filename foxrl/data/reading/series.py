@@ -162,7 +162,7 @@ def _ordered_rows(
                 f"(conflicting rows of this symbol: {differs.sum():,}). "
                 "data.duplicates=first or data.duplicates=last keeps one of "
                 "each. If a column tells the rows apart, name it, as in data.columns={symbol:NAME} or "
-                "data.columns={date:NAME,time:NAME}; if the clocks went back, set data.timezone=."
+                "'data.columns={date:NAME,time:NAME}'; if the clocks went back, set data.timezone=."
             )
         what = f"Rows dropped because they conflict with another for their time (data.duplicates={settings.duplicates})"
         notes.count(what, int(differs.sum()), _where(pieces, (earlier if settings.duplicates == "last" else later)[at]))

@@ -16,6 +16,7 @@ from foxrl.data.options import ROLES, ReadOptions
 from foxrl.data.reading.notes import listing, suggestion
 from foxrl.data.reading.zones import find_zone
 from foxrl.errors import FoxrlError, PeriodError
+from foxrl.wording import by_name
 
 _TIME_FORMATS = ("dayfirst", "monthfirst", "yearfirst", "s", "ms", "us", "ns", "excel")
 
@@ -130,7 +131,9 @@ def _labels(options: ReadOptions) -> dict[str, str]:
 
 def _columns(value: Any) -> dict[str, str | int | bool]:
     if not isinstance(value, Mapping):
-        raise FoxrlError(f"data.columns={value} must map roles to columns, as in data.columns={{time:Day,close:Last}}.")
+        raise FoxrlError(
+            f"data.columns={value} must map roles to columns, as in 'data.columns={{time:Day,close:Last}}'."
+        )
     columns: dict[str, str | int | bool] = {}
     for role, column in value.items():
         if role not in ROLES:
@@ -195,7 +198,7 @@ def _zone(value: Any) -> datetime.tzinfo | None:
 
 
 def _lags(value: Any) -> dict[str, int]:
-    if not isinstance(value, Mapping | None):
+    if not isinstance(value := by_name(value), Mapping | None):
         raise FoxrlError(f"data.lag={value} must map columns to their delays, as in data.lag={{eps:45d}}.")
     given = {str(name): str(lag) for name, lag in (value or {}).items()}
     return {
