@@ -7,10 +7,11 @@ import pytest
 from foxrl.config import overrides
 from foxrl.report import html
 from foxrl.store import checkpoints
+from tests.commands.composing import compose_once
 
 pytest.register_assert_rewrite("tests.commands.running")
 
-from tests.commands.running import Folder, bars_frame, compose_once, saved, train  # noqa: E402
+from tests.commands.running import Folder, bars_frame, saved, train  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,8 @@ from pathlib import Path
 import foxrl.config.overrides
 from foxrl.report import html
 from foxrl.store import checkpoints
-from tests.commands.running import command, compose_once
+from tests.commands.composing import compose_once
+from tests.commands.running import command
 
 RANDOM_KILLS, FILE_KILLS = 20, 20
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.chmod")
