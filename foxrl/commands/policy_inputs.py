@@ -1,5 +1,6 @@
 """A finished run's policy with other bars: which of the run's settings carry over, and what to warn of."""
 
+import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -69,6 +70,7 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
     # Also the columns that only a cost named: the policy reads them, in this order, whatever the costs are now.
     if request.names_bars or market_label(base.data.name) is None:
         base.data.features = list(stored.columns)
+    base.data = replace(base.data, **stored.labels)  # they may have come with Bars, and not from the config
     config = request.over(base)
     if request.data is not None:
         config.data.name, config.data.path = FROM_PYTHON, None
@@ -83,7 +85,8 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
 
 def _under(stored: StoredPolicy, trained: PortfolioOptions, wanted: PortfolioOptions, run: Path) -> StoredPolicy:
     fixed = [("portfolio", trained.name, wanted.name)]
-    fixed += [("portfolio.neutral", str(trained.neutral).lower(), str(wanted.neutral).lower())] * trained.shared
+    for name in ("neutral", "neutral_groups", "top_k") * trained.shared:
+        fixed.append((f"portfolio.{name}", json.dumps(getattr(trained, name)), json.dumps(getattr(wanted, name))))
     for key, before, now in fixed:
         if before != now:
             raise FoxrlError(

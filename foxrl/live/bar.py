@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from foxrl.data.bars import PRICES, Bars, Floats, Series
+from foxrl.data.labels import Label
 from foxrl.data.load import load_bars
+from foxrl.data.reading.labels import label_of
 from foxrl.data.reading.prices import ROUNDING, outside_range
 from foxrl.data.reading.stated import STATED_LIMITS, kind_shown
 from foxrl.data.reading.vocabulary import STATED_BY_ROLE, hint_of, key, meaning
@@ -57,9 +59,18 @@ def read_bar(bar: Any, stored: StoredPolicy) -> Series:
     symbol = str(fields[roles["symbol"]]) if "symbol" in roles else ""
     time = stored.hours.stamp(_time(fields[roles["time"]], fields.get(roles.get("date")), stored.zoned))
     series = from_table(symbol, [time], np.array([[open_, top, bottom, close, volume, *own]]))
+    if stored.labels:
+        series = replace(series, labels={role: _label(fields, role, name) for role, name in stored.labels.items()})
     if stated := _stated(fields):
         return replace(series, stated=stated, venue=series.venue._replace(kind=kind_shown(stated)))
     return series
+
+
+def _label(fields: Mapping[Any, Any], role: str, column: str) -> Label:
+    name = column if column in fields else next((name for name in fields if key(str(name)) == key(column)), None)
+    if name is None:
+        raise _missing(f"{column!r} (data.{role})", fields)
+    return label_of(role, column, fields[name])
 
 
 def _stated(fields: Mapping[Any, Any]) -> dict[str, Floats]:
@@ -100,7 +111,8 @@ def read_history(bars: Any, stored: StoredPolicy) -> Bars:
     """Read Bars, a path or a DataFrame for a warm-up, with the policy's features alone."""
     # So that they get the times that `read_bar` would give them.
     zone = None if isinstance(bars, Bars) or stored.hours.date_zone == "UTC" else stored.hours.date_zone
-    read = load_bars(bars, features=list(stored.columns), timezone=zone, literal=stored.lead_ins[0].venue.literal)
+    literal = stored.lead_ins[0].venue.literal
+    read = load_bars(bars, features=list(stored.columns), timezone=zone, literal=literal, **stored.labels)
     check_zone(stored, read)
     return first_columns(read, len(stored.columns))
 

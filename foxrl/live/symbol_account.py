@@ -74,7 +74,7 @@ class SymbolAccount:
         state = AccountState(True, account, orders, observation, symbol=history.symbol)
         decided = stored.policy.decide(market, window, self._trading, state)
         action = HOLD if warming_up and not stored.policy.abstains else int(decided.orders[0][0])
-        if closed_out:  # nothing closes a real position by itself
+        if closed_out or not history.members[-1]:  # nothing closes a real position by itself
             action = closing_action(self._trading) if account["units"] else HOLD
         chosen, after, fill = self._actions[action], account, None
         if chosen.size is not None:

@@ -11,13 +11,23 @@ def live_state(content: Content, version: int, columns: int, delay: int) -> Cont
     """Upgrade one session's state: a file of `save_state`, or one of the accounts in a paper journal's state."""
     if version < 3:
         content = _live_state_3(content, columns, delay)
-    if version >= 4:
+    if version >= 5:
+        return content
+    content = content | {"symbols": [*map(_with_group, content["symbols"])]}
+    if version == 4:
         return content
     content = content | {"symbols": [x | {"position": {"started": True} | x["position"]} for x in content["symbols"]]}
     if snapshot := content["totals"].get("snapshot"):
         snapshot = snapshot | {"peak": snapshot["equity"], "interest": 0.0, "is_closed_out": snapshot["equity"] <= 0}
         content = content | {"totals": content["totals"] | {"snapshot": snapshot}}
     return dict(with_literal_bars(content))
+
+
+def _with_group(symbol: Content) -> Content:
+    """No Leg had a group before format 5."""
+    if "aim" not in (memory := symbol["position"].get("memory", {})):
+        return symbol
+    return symbol | {"position": symbol["position"] | {"memory": memory | {"group": 0}}}
 
 
 def _live_state_3(content: Content, columns: int, delay: int) -> Content:
