@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Bars, Floats, Series
+from foxrl.data.labels import UNIVERSE
 from foxrl.data.splits import Rows, Window, table_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.cpu import cpu_backend
@@ -61,7 +62,7 @@ class MarketData:
     ) -> None:
         self.source, self.backend = source, backend or cpu_backend()
         self.series = Markets(markets or [source.series])
-        self.spec = ObservationSpec(len(source.feature_names), inputs)
+        self.spec = ObservationSpec(0 if inputs.skips_columns else len(source.feature_names), inputs)
         self.starts = np.cumsum([0, *map(len, self.series.outlines)])
         self.history = list(history) or [0] * len(self.series)
         # For what is worth keeping as long as the market, such as a fitted forecast.
@@ -73,9 +74,11 @@ class MarketData:
         table = self.series.table(self.backend)
         self.bars = table["bars"]
         if self.spec.stride and self.spec.columns:
-            columns = np.concatenate([user_columns(one.features) for one in self.series.outlines])
-            table["columns"] = self.backend.upload(columns)
-        blank = np.zeros(len(self.series), feature_state_type(self.spec.columns))
+            table["columns"] = self.backend.zeros((int(self.starts[-1]), self.spec.columns), np.float32)
+            with table["columns"].filling() as columns:
+                for one, start in zip(self.series.outlines, self.starts, strict=False):
+                    columns[start : start + len(one)] = user_columns(one.features)
+        blank = np.zeros(len(self.series), feature_state_type(len(source.feature_names)))
         # Each series' feature state after its last bar.
         self.state = self._compute(table, blank if state is None else state)
 
@@ -103,6 +106,8 @@ class MarketData:
         spans = np.zeros(count, DTYPES["Span"])
         spans["first"], spans["last"] = self.starts[:-1] + self.history, self.starts[1:]
         before = {"spans": spans, "symbols": state["symbol"], "columns": state["columns"]}
+        if UNIVERSE in self.source.labels:
+            before["members"] = np.concatenate([one.members for one in self.series.outlines])
         buffers = {name: backend.upload(np.ascontiguousarray(array)) for name, array in before.items()}
         after = {
             f"{name}_out": backend.zeros(before[name].shape, before[name].dtype) for name in ("symbols", "columns")
@@ -163,6 +168,10 @@ class MarketData:
 
     def first_row(self, rows: Rows) -> int:
         return int(self.starts[rows.series]) + rows.start
+
+    def rows(self, window: Window) -> NDArray[np.intp]:
+        """List a window's rows, part after part."""
+        return np.concatenate([self.first_row(part) + np.arange(part.bars) for part in window])
 
     def spans(self, window: Window) -> Record:
         """Find where an agent can decide: after each symbol's warm-up, and with the next bar still in the window."""

@@ -15,6 +15,7 @@ INPUTS, COLUMN_FORMS = names_of("Input"), names_of("ColumnForm")
 # What the fused GPU learners take. Stored policies depend on it, through `network_size`.
 _MOST_FUSED_INPUTS = 64
 _LEVELS = "PRICES", "SIGMA", "V0", "V1", "CROSS_SECTION"
+_SKIPPING = "-columns"
 
 
 @dataclass(frozen=True, order=True)
@@ -29,6 +30,7 @@ class Inputs:
 
     level: int
     window: int = 0  # the latest bars whose returns and columns each row also holds, from V0 on
+    skips_columns: bool = False  # the rows leave out the user's columns, for a model that reads those from the bars
 
     def with_window(self, bars: int) -> "Inputs":
         return Inputs(self.level, bars)
@@ -36,12 +38,12 @@ class Inputs:
     @property
     def name(self) -> str:
         """Give it as a file has it, such as V1, or V1+16 with a window."""
-        return _LEVELS[self.level] + (f"+{self.window}" if self.window else "")
+        return _LEVELS[self.level] + (f"+{self.window}" if self.window else "") + _SKIPPING * self.skips_columns
 
     @staticmethod
     def named(name: str) -> "Inputs":
-        level, _, window = name.partition("+")
-        return Inputs(_LEVELS.index(level), int(window or 0))
+        level, _, window = name.removesuffix(_SKIPPING).partition("+")
+        return Inputs(_LEVELS.index(level), int(window or 0), name.endswith(_SKIPPING))
 
 
 Inputs.PRICES, Inputs.SIGMA, Inputs.V0, Inputs.V1, Inputs.CROSS_SECTION = map(Inputs, range(len(_LEVELS)))

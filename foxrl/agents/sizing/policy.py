@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.fitting import Forecast, Signals
@@ -95,6 +96,21 @@ class ForecastPolicy(Policy):
 
     def signals(self, context: ForecastContext, window: Window) -> Signals:
         return self.forecast.signals(context, window)
+
+    def forecasts(self, context: ForecastContext, window: Window) -> NDArray[np.float32] | None:
+        """Give each bar's expected return in sigmas, with what the networks are trusted to add."""
+        if self.inputs < Inputs.V1:
+            return None
+        signals, period = self.signals(context, window), context.period(window)
+        total = signals.buffer.read()["total"].copy()
+        _, slopes = trusted_residuals(context, [self], [period], [signals])
+        if slopes is not None:
+            schedule = period.panel.schedule
+            rows = schedule.entries["row"][schedule.starts[period.first] : schedule.starts[period.stop]]
+            places = period.panel.first_row + rows - signals.first
+            inside = (places >= 0) & (places < len(total))
+            total[places[inside]] += self.trust.times * (slopes.read()[inside] - self.trust.centre)
+        return total[context.market.rows(window) - signals.first]
 
     @staticmethod
     def _signals_for(

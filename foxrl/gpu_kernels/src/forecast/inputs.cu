@@ -4,6 +4,7 @@
 // rounded operations are used: a live policy that keeps the memory computes the same bits as a batch run.
 #include "forecast/records.cuh"
 #include "reduce.cuh"
+#include "sort.cuh"
 
 constexpr double INPUT_LIMIT = 4.0;
 constexpr float WINDOW_LIMIT = 8.0f;
@@ -108,25 +109,33 @@ FOX_FN void describe_own(const InputJob& job, int series) {
 }
 FOX_KERNEL(describe_own, InputJob)
 
-// From -1 to 1 among the symbols that have a bar. Ties share their mean rank.
-FOX_FN void rank_column(const InputJob& job, const Entry* entries, int count, int column) {
-    constexpr int AT_ONCE = 1024;
+FOX_FN bool is_member(const InputJob& job, int row) { return !job.members || job.members[row]; }
+
+// From -1 to 1 among the universe's symbols that have a bar, and 0 for the others. Ties share their mean rank.
+FOX_FN void rank_column(const InputJob& job, const Entry* entries, int count, int members, int column) {
+    constexpr int AT_ONCE = 2048;
     SHARED float others[AT_ONCE];
     const auto row = [&](int i) { return job.panel.first_row + entries[i].row; };
-    FOR_EACH(i, count) forms_of(job, row(i), column)[FORM_RANK] = 0.0f;
+    const auto value = [&](int i) { return row_of(job, row(i))[MARKET_FEATURES + column]; };
+    // The others are sorted in as infinite, which each lead makes up for from the start.
+    FOR_EACH(i, count) forms_of(job, row(i), column)[FORM_RANK] = (float)(count - members);
     for (int first = 0; first < count; first += AT_ONCE) {
         const int length = least(count - first, AT_ONCE);
-        FOR_EACH(j, length) others[j] = row_of(job, row(first + j))[MARKET_FEATURES + column];
+        FOR_EACH(j, length) others[j] = is_member(job, row(first + j)) ? value(first + j) : bits_float(0x7F800000u);
         SYNC();
+        sort_shared(others, length, [](float a, float b) { return a < b; });
         FOR_EACH(i, count) {
-            const float own = row_of(job, row(i))[MARKET_FEATURES + column];
-            int lead = 0;
-            for (int j = 0; j < length; ++j) lead += (own > others[j]) - (own < others[j]);
-            forms_of(job, row(i), column)[FORM_RANK] += (float)lead;
+            const float own = value(i);
+            const int below = count_leading(others, length, [&](float other) { return other < own; });
+            const int above = length - count_leading(others, length, [&](float other) { return other <= own; });
+            forms_of(job, row(i), column)[FORM_RANK] += (float)(below - above);
         }
         SYNC();
     }
-    FOR_EACH(i, count) forms_of(job, row(i), column)[FORM_RANK] /= (float)most(count - 1, 1);
+    FOR_EACH(i, count) {
+        float& rank = forms_of(job, row(i), column)[FORM_RANK];
+        rank = is_member(job, row(i)) ? rank / (float)most(members - 1, 1) : 0.0f;
+    }
 }
 
 // Second, for each panel. The bars of one time have all closed, so each may see the others. WARP threads.
@@ -142,7 +151,8 @@ FOX_FN void describe_times(const InputJob& job, int block) {
             x[IN_MONTH] = date.month, x[IN_MONTH_SINE] = date.month_sine, x[IN_MONTH_COSINE] = date.month_cosine;
         }
         if (!job.across) continue;
-        const auto sums = ordered_sums<float, 5>(count, [&](int i, float* sum) {
+        const auto sums = ordered_sums<float, 6>(count, [&](int i, float* sum) {
+            sum[5] += is_member(job, row(i));
             if (!job.bars[row(i)].is_warm) return;
             const float* x = row_of(job, row(i));
             sum[0] += 1.0f, sum[1] += x[BAR_RETURN_LAG_0], sum[2] += x[BAR_TREND_4], sum[3] += x[BAR_TREND_32];
@@ -153,7 +163,8 @@ FOX_FN void describe_times(const InputJob& job, int block) {
             x[IN_MARKET_RETURN] = sums[1] / sums[0], x[IN_MARKET_TREND_4] = sums[2] / sums[0];
             x[IN_MARKET_TREND_32] = sums[3] / sums[0], x[IN_MARKET_TREND_256] = sums[4] / sums[0];
         }
-        for (int column = 0; column < job.user_columns; ++column) rank_column(job, entries, count, column);
+        for (int column = 0; column < job.user_columns; ++column)
+            rank_column(job, entries, count, (int)sums[5], column);
     }
 }
 FOX_KERNEL(describe_times, InputJob)

@@ -54,6 +54,7 @@ struct InputJob {
     const Bar* bars;
     const float* changes;
     const i32* repeats;
+    const u8* members;  // of data.universe, by row; null if all bars are
     float* features;
     const Span* spans;  // by series: its rows first .. last - 1 are described
     const SymbolMemory* symbols;
@@ -76,6 +77,7 @@ struct Term {
 // The return that an order decided at a bar earns: in units of risk, and then relative to the others. NaN if unknown.
 struct ForwardReturn {
     float own, relative;
+    float earned;  // as a share of the price, and also in the warm-up and outside the universe
 };
 
 // Some times of a panel. A time counts if all its returns were known before the time `limit`.
@@ -212,7 +214,8 @@ struct WeightSizing {
     float drift, trust, centre;
     float band;  // a position moves only as far as it must to come this near its aim
     double max_gross, max_weight;
-    i32 neutral;
+    i32 neutral, neutral_groups;
+    i32 top_k;  // 0 for none. Otherwise each side holds that many, and `shares` is what they weigh together
     // The reward. A position loses aversion / 2 times its squared distance from its aim, in sigmas of expected profit.
     float aversion;  // 0 if there is no reward to follow
     float horizon;   // the bars over which the reward of an order is spread
@@ -226,6 +229,15 @@ struct Leg {
     double wanted, ordered;
     i32 active;
     i32 present;  // while a time is decided: 1 more than the row of its bar, if it has one
+    u32 group;
+};
+
+// A leg's place in the order by group and then by score, the highest first.
+struct Ranked {
+    u32 group;
+    float score;
+    i32 symbol;
+    i32 partner;  // the symbol that is shorted against it
 };
 
 // By time, the later weighing more: the return that the forecasts expect, its costs, the real one and its square.
@@ -239,7 +251,9 @@ struct Allocation {
     WeightSizing sizing;
     const Signal* signals;
     const float* slopes;  // by entry, from the period's first; null if no network is trusted
+    const u32* groups;    // by row, from the panel's first; null unless it is neutral in groups
     Leg* legs;
+    Ranked* ranked;       // as many as legs
     double* weights_out;  // by row, from the panel's first; null for an in-sample backtest
 };
 

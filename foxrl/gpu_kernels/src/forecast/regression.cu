@@ -17,14 +17,18 @@ FOX_FN float value_of(const Term& term, const float* x) {
 FOX_FN float return_ahead(const ForecastContext& context, int row, int stop) {
     const Rules& rules = context.rules;
     const int placed = row + rules.delay;
-    if (placed + 2 >= stop || !context.market.bars[row].is_warm) return bits_float(0x7FC00000u);
+    if (placed + 2 >= stop) return bits_float(0x7FC00000u);
     const Bar* bars = context.market.bars + placed;
     const auto goes_flat = [&](int i) { return rules.flat_overnight && bars[i].ends_day; };
     const double entry = rules.fills_at_close && !goes_flat(0) ? bars[0].close : bars[1].open;
     const double exit = rules.fills_at_close || goes_flat(1) ? bars[1].close : bars[2].open;
     const double carry = carry_of(costs_at(context.costs, context.market.costs, placed + 1), bars[1].elapsed_days);
-    const double earned = exit / entry - 1.0 - carry;
-    return limited((float)earned / input_of(context, row, IN_RISK), RETURN_LIMIT);
+    return (float)(exit / entry - 1.0 - carry);
+}
+
+FOX_FN float in_risk(const ForecastContext& context, int row, float earned) {
+    if (!is_known(earned) || !context.market.bars[row].is_warm) return bits_float(0x7FC00000u);
+    return limited(earned / input_of(context, row, IN_RISK), RETURN_LIMIT);
 }
 
 // WARP threads.
@@ -33,8 +37,9 @@ FOX_FN void find_forward_returns(const ForwardReturnJob& job, int block) {
     for (int time = block * TIMES_A_BLOCK; time < least((block + 1) * TIMES_A_BLOCK, job.period.stop); ++time) {
         const Slice now = slice_at(job.period, time);
         const auto sums = ordered_sums<float, 2>(now.count, [&](int i, float* sum) {
-            const float own = return_ahead(context, now.row(i), now.first_row + job.stops[now.entries[i].symbol]);
-            context.forward_returns[now.row(i)].own = own;
+            const float earned = return_ahead(context, now.row(i), now.first_row + job.stops[now.entries[i].symbol]);
+            const float own = in_risk(context, now.row(i), earned);
+            context.forward_returns[now.row(i)].own = own, context.forward_returns[now.row(i)].earned = earned;
             if (is_known(own)) sum[0] += 1.0f, sum[1] += own;
         });
         FOR_EACH(i, now.count) {
