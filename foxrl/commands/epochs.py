@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from foxrl.agents.dqn.collapse import Collapse, find_collapses
+from foxrl.agents.dqn.histograms import HISTOGRAMS
 from foxrl.agents.run_stats import RunStats, throughput
 from foxrl.agents.strategy import Metrics, Monitor, Training
 from foxrl.config.resuming import check_continues, training_settings
@@ -31,6 +32,9 @@ class EpochLog(Monitor):
         self._wave, self._wave_start = range(0), 0  # its agents, and its first epoch's place in the history
         if saved:
             self.history = [dict(zip(saved["tags"], row, strict=True)) for row in saved["history"].tolist()]
+            for tag, rows in saved["histograms"].items():
+                for metrics, counts in zip(reversed(self.history), rows[::-1], strict=False):  # the latest have them
+                    metrics[tag] = counts
             self._wave_start = saved["wave_start"]
             check_continues(saved["settings"], config, len(self.history) - self._wave_start, bool(saved["finished"]))
             self._find_collapses()
@@ -110,7 +114,8 @@ class EpochLog(Monitor):
     def _save(self, training: Training) -> None:
         def checkpoint() -> Checkpoint:
             table = pd.DataFrame(self.history)
-            history = {"tags": list(table), "history": table.to_numpy()}
+            counts = {tag: np.stack(table.pop(tag).dropna().tolist()) for tag in [*table] if tag.startswith(HISTOGRAMS)}
+            history = {"tags": list(table), "history": table.to_numpy(), "histograms": counts}
             settings = training_settings(self._config)
             return training.state() | history | {"wave_start": self._wave_start, "settings": settings}
 

@@ -21,7 +21,7 @@ KEYS = tuple(
     f"{group}.{field.name}"
     for group, options in (("reward", RewardOptions), ("agent", AgentOptions))
     for field in fields(options)
-    if field.type in (float, float | None) and field.name != "trust"
+    if field.type in (float, float | None) and field.name not in ("trust", "cvar")
 )
 
 

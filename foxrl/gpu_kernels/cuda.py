@@ -121,8 +121,10 @@ class CudaModule(Module):
 
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None:
         if blocks:
+            # Without its fields, which NumPy would take longer to describe to CuPy than the launch takes.
+            raw = np.frombuffer(arguments.tobytes(), f"V{arguments.nbytes}")
             with self._backend.current():
-                self._kernel(kernel)((int(blocks),), (threads,), (arguments.reshape(1),), shared_mem=self.shared_bytes)
+                self._kernel(kernel)((int(blocks),), (threads,), (raw,), shared_mem=self.shared_bytes)
 
     def launch_together(self, kernel: str, arguments: Record, most_blocks: int, threads: int) -> None:
         with self._backend.current():

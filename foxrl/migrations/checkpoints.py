@@ -15,6 +15,10 @@ _GROUPS = ("drift", "slow", "fast", "relative", "network")
 
 
 def checkpoint(content: Content) -> Content:
+    return {"histograms": {}} | _checkpoint_4(content)
+
+
+def _checkpoint_4(content: Content) -> Content:
     if (version := content["format_version"]) >= 4:
         return content
     content = content if version == 3 else _checkpoint_3(content)

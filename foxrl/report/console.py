@@ -82,5 +82,5 @@ class Console:
 
         directions = dict.fromkeys(tag.split("/")[1] for tag in metrics if tag.startswith("reward_decomp/"))
         rows = " ".join(f"{name}({pairs(f'reward_decomp/{name}/')})" for name in directions)
-        for name, text in (("dueling", pairs("dueling/")), ("reward_decomp", rows), ("emas", pairs("emas/"))):
-            self.say(f"HEALTH_DIAG[{number}]: {name} [{text}]")
+        for name in ("dueling", "reward_decomp", "emas", "p99"):
+            self.say(f"HEALTH_DIAG[{number}]: {name} [{rows if name == 'reward_decomp' else pairs(f'{name}/')}]")

@@ -7,13 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from foxrl.agents.dqn.histograms import HISTOGRAMS, LOGGED_EDGES
+from foxrl.data.bars import Floats
 from foxrl.files import write_error
 
 _PREFIX = "events.out.tfevents."
@@ -26,6 +29,7 @@ _DASHBOARD = {
         "Dueling": "dueling/.*",
         "Exploration": "train/epsilon",
         "Actions": "actions/.*",
+        "99th percentiles": "p99/.*",
     },
     "Reward by direction": {name: f"reward_decomp/.*/{name}" for name in ("micro", "opp", "popart", "abs", "fire")},
     "Reward by component": {"Means": "reward/.*", "EMAs": "reward_emas/.*"},
@@ -47,7 +51,7 @@ def event_files(folder: Path) -> list[Path]:
 class Board:
     """A writer of a folder's events. It restarts from `history`, so a resumed run's curves have no gap or repeat."""
 
-    def __init__(self, folder: Path, history: Sequence[Mapping[str, float]]) -> None:
+    def __init__(self, folder: Path, history: Sequence[Mapping[str, Any]]) -> None:
         stale = event_files(folder)
         self._path = folder / f"{_PREFIX}{time.time():.6f}.foxrl"
         try:
@@ -66,8 +70,13 @@ class Board:
         for path in stale:
             path.unlink()
 
-    def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
+    def log(self, step: int, metrics: Mapping[str, Any]) -> None:
+        values = [
+            Summary.Value(tag=tag, histo=_histogram(value))
+            if tag.startswith(HISTOGRAMS)
+            else Summary.Value(tag=tag, simple_value=value)
+            for tag, value in metrics.items()
+        ]
         self._write(step=step, summary=Summary(value=values))
 
     def log_inputs(self, inputs: Sequence[Mapping[str, Any]]) -> None:
@@ -82,7 +91,8 @@ class Board:
     def log_settings(self, settings: Mapping[str, Any], results: Mapping[str, Mapping[str, Any]]) -> None:
         """Log settings for the HParams tab, which shows a run's last scalars too. `results` are metrics by split."""
         shown = {key: _plain(value) for key, value in settings.items() if key not in _NO_SETTINGS}
-        self._write(summary=hparams_pb(shown))
+        # Without an id, the tab would make one row of all runs with equal settings, and average them.
+        self._write(summary=hparams_pb(shown, trial_id=_plain(str(self._path.parent.resolve()))))
         names = ("sharpe", "total_return")
         # An account that never traded has a Sharpe ratio of 0 here.
         self.log(0, {f"result/{split}_{name}": own[name] or 0 for split, own in results.items() for name in names})
@@ -105,6 +115,15 @@ def _plain(value: Any) -> bool | int | float | str:
         return value
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return text.encode("utf-8", "backslashreplace").decode()  # a file's or column's name need not be valid UTF-8
+
+
+def _histogram(counts: Floats) -> HistogramProto:
+    """Keep the bins from the first that is filled to the last. The sums take each value to be in its bin's middle."""
+    first, last = np.flatnonzero(counts)[[0, -1]] if counts.any() else (len(counts) // 2,) * 2
+    edges, counts = LOGGED_EDGES[first : last + 2], counts[first : last + 1]
+    middles = (edges[:-1] + edges[1:]) / 2
+    sums = {"num": counts.sum(), "sum": counts @ middles, "sum_squares": counts @ middles**2}
+    return HistogramProto(min=edges[0], max=edges[-1], bucket_limit=edges[1:], bucket=counts, **sums)
 
 
 def _layout() -> Any:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from foxrl.agents.dqn.torch_learner import head_values
+from foxrl.agents.dqn.losses import head_values
 from foxrl.agents.qnet.evaluation import Evaluation, Task
 from foxrl.agents.qnet.network import make_network
 from foxrl.data.splits import Rows, in_pieces

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from foxrl.agents.dqn.collector import Collector
-from foxrl.agents.dqn.torch_learner import dqn_loss, head_values
+from foxrl.agents.dqn.losses import Criterion, head_values
 from foxrl.agents.qnet.network import Network
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.sim.options import TradingOptions
@@ -147,7 +147,8 @@ def test_a_run_of_updates_follows_torch_adamw(backend, name):
         batch = type(batch)(*(part[:1] for part in batch))
         run(fused, 1)
 
-        loss, sums = dqn_loss(network, weights, target, batch, sizes, mean, scale, torch.ones(1, device=device))
+        criterion = Criterion(network, sizes, mean, scale, torch.ones(1, device=device))
+        loss, sums, *_ = criterion.loss(weights, target, batch)
         optimiser.zero_grad()
         loss.backward()
         assert torch.nn.utils.clip_grad_norm_([weights], 0.5) > 0

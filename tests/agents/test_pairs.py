@@ -52,7 +52,7 @@ def test_later_bars_change_nothing(backend):
 def test_a_single_inputs_units_bend_on_both_sides_and_take_half_the_layer_at_most(width):
     network = make_network([width], None, ObservationSpec(0, Inputs.V1), TradingOptions())
     matrix, bias, shape = network.layers()[0]
-    plain, started = (network.initial_weights(0, pairs) for pairs in ((), ((3, 3), (1, 2), (4, 4))))
+    plain, started = (network.started_on(pairs, network.initial_weights(0)) for pairs in ((), ((3, 3), (1, 2), (4, 4))))
     assert np.count_nonzero((started - plain)[matrix].reshape(shape).any(axis=0)) == width // 2
     bends = -started[bias][:8] / started[matrix].reshape(shape)[ACCOUNT_FEATURES + 3, :8]
     assert bends.min() < -1.5 < 1.5 < bends.max()

@@ -1,13 +1,11 @@
 """Running foxrl as a user does, and reading back what it wrote."""
 
-import copy
 import io
 import json
 import math
 import os
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +13,6 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from foxrl.cli import main
-from foxrl.config.overrides import _compose, key_of
 from foxrl.data.synthetic import make_market
 from foxrl.report.console import Console
 from foxrl.store.policy import StoredPolicy
@@ -42,16 +39,6 @@ SMALL = (
 BY_EVIDENCE = "agent.trust=null"
 
 
-@cache
-def _composed(overrides):
-    return _compose(list(overrides))
-
-
-def compose_once(overrides):
-    """Hydra takes longer than a small run trains, and most runs here repeat a few lists of overrides."""
-    return copy.deepcopy(_composed(tuple(overrides)))
-
-
 @dataclass
 class Result:
     status: int
@@ -68,7 +55,7 @@ def command(*arguments):
 
 def small(*overrides, base=(*SMALL, "data.bars=3000")):
     """`base`, less what the overrides replace."""
-    return list({key_of(override): override for override in (*base, *overrides)}.values())
+    return list({override.partition("=")[0].lstrip("+"): override for override in (*base, *overrides)}.values())
 
 
 @dataclass
@@ -88,7 +75,7 @@ class Folder:
         return pd.read_csv(self.path / name, converters={"equity": float, "profit": float}, keep_default_na=False)
 
     def events(self):
-        return EventAccumulator(str(self.path), size_guidance={"scalars": 0}).Reload()
+        return EventAccumulator(str(self.path), size_guidance={"scalars": 0, "histograms": 0}).Reload()
 
     def curves(self):
         """All but the timings and the final results. NaN is None, so that it equals itself."""

@@ -58,7 +58,7 @@ def test_another_process_on_a_terminal_shows_a_progress_bar_and_makes_the_same_r
     os.close(ours)
     assert process.returncode == 0
     assert "━" in shown.decode()
-    assert shown.count(b"HEALTH_DIAG") == 12
+    assert shown.count(b"HEALTH_DIAG") == 16
     assert not {"\x1b", "\r", "━"} & set(unbroken.out)
     assert_same_run(Folder(tmp_path / "run"), unbroken)
 

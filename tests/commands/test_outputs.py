@@ -96,6 +96,7 @@ def test_health_lines_have_the_set_form_and_equal_tensorboard(tmp_path, device):
             [f"{row}/{column}" for row in DIRECTIONS for column in COLUMNS],
         ),
         "emas": (pairs(EMAS), EMAS),
+        "p99": (pairs(["reward", "td_error", "q"]), ["reward", "td_error", "q"]),
     }
     lines, curves = iter(line for line in run.out.splitlines() if "HEALTH_DIAG" in line), run.curves()
     for epoch in range(1, 5):

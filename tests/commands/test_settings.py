@@ -45,7 +45,7 @@ def test_several_agents_give_an_ensemble_and_a_spread(tmp_path, unbroken, whole_
     assert one["splits"]["test"]["trades"]
     low, middle, high = sorted({agent["test"]["sharpe"] for agent in summary["agents"]})
     assert f"from {low:.2f} to {high:.2f}, with a median of {middle:.2f}" in run.out
-    assert run.out.count("HEALTH_DIAG[1]") == 3
+    assert run.out.count("HEALTH_DIAG[1]") == 4
 
 
 def test_waves_equal_one_launch(tmp_path, device):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.dqn.diagnostics import Diagnostics, diagnostics_layout
+from foxrl.agents.dqn.histograms import Histograms, histogram_layout
 from foxrl.agents.dqn.population import STATE, AgentSpec, BufferLayout, Population, PopulationShape, layout_bytes
 from foxrl.agents.run_stats import Progress
 from foxrl.gpu_kernels.backend import Backend, Buffer
@@ -40,20 +41,30 @@ class Learner(ABC):
     def prepare(self, population: Population) -> None:
         population.allocate(self.layout())
 
+    def end_epoch(self, population: Population) -> None:  # noqa: B027
+        """Bring `policy_weights` up to date, if it has that buffer."""
+
     @abstractmethod
     def launch_chunk(self, population: Population) -> None: ...
 
 
 def chunk_steps(learner: Learner, agents: int, epoch_steps: int) -> int:
-    longest = min(max(learner.chunk_transitions // (agents * learner.shape.envs), 1), learner.longest_chunk)
+    longest = min(
+        max(learner.chunk_transitions // (agents * max(learner.shape.envs, learner.shape.batch)), 1),
+        learner.longest_chunk,
+    )
     # Equal chunks, so that an epoch's last one is not mostly idle.
     return -(-epoch_steps // -(-epoch_steps // longest))
 
 
 def collector_bytes(learner: Learner, agents: int, diagnostics: bool) -> int:
-    shape, steps = learner.shape, chunk_steps(learner, agents, 2**30)
-    observed = diagnostics_layout(shape.envs, steps, diagnostics, learner.sums_by_warp)
-    return agents * (layout_bytes(shape.layout() | learner.layout() | observed) + learner.working_bytes())
+    observed = _observed(learner, chunk_steps(learner, agents, 2**30), diagnostics)
+    return agents * (layout_bytes(learner.shape.layout() | learner.layout() | observed) + learner.working_bytes())
+
+
+def _observed(learner: Learner, steps: int, diagnostics: bool) -> BufferLayout:
+    layout = diagnostics_layout(learner.shape.envs, steps, diagnostics, learner.sums_by_warp)
+    return layout | histogram_layout(learner.shape, steps) if diagnostics else layout
 
 
 class Collector:
@@ -66,12 +77,16 @@ class Collector:
         self._chunk_steps = steps = chunk_steps(learner, len(members), max(member.epoch_steps for member in members))
         population.arguments["steps"] = steps
         learner.prepare(population)
-        population.allocate(diagnostics_layout(shape.envs, steps, diagnostics, learner.sums_by_warp))
+        population.allocate(_observed(learner, steps, diagnostics))
         self.diagnostics = sums = Diagnostics(backend, population.buffers, shape.envs, shape.network.choices, steps)
+        first_update = int(population.arguments["first_update"])
+        self.histograms = histograms = Histograms(backend, population.buffers, first_update) if diagnostics else None
 
         # Not a method: a collector that referred to itself would hold its buffers until the garbage collector ran.
         def launch_chunk() -> None:
             learner.launch_chunk(population)
+            if histograms:
+                histograms.count_chunk()
             sums.end_chunk()
 
         # No agent has steps to make yet, so this compiles and warms the kernels and changes nothing.
@@ -80,7 +95,13 @@ class Collector:
     @property
     def state(self) -> dict[str, Buffer]:
         """Give the buffers that carry everything from one epoch to the next."""
-        return {name: self.population.buffers[name] for name in (*STATE, "emas")}
+        buffers = self.population.buffers
+        return {name: buffers[name] for name in (*STATE, "emas", "luck") if name in buffers}
+
+    @property
+    def policy_weights(self) -> Buffer:
+        """Give the weights that decide as the target networks do, in the shape of `Network.for_decisions`."""
+        return self.population.buffers.get("policy_weights", self.population.buffers["target_weights"])
 
     def run_epoch(self, steps: NDArray[np.integer], on_chunk: Progress | None = None) -> Record:
         """Let each agent make its number of steps, and give each agent's Readout."""
@@ -94,5 +115,6 @@ class Collector:
             self._run_chunk()
             if on_chunk:
                 on_chunk((chunk + 1) / chunks)
+        self.learner.end_epoch(self.population)
         self.diagnostics.steer()
         return self.diagnostics.end_epoch()

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
 
 from foxrl.agents.dqn.collector import Learner
-from foxrl.agents.dqn.options import Stage
+from foxrl.agents.dqn.options import Stage, Varied
 from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.dqn.trainer import TrainedAgents, Trainer
 from foxrl.agents.dqn.waves import Waves
@@ -23,6 +23,8 @@ from foxrl.sim.market import usable_bars
 # An epoch is one pass, within these. The target network needs the first many steps to follow the weights, and has long
 # forgotten the start of a pass after the second.
 _LEAST_EPOCH_STEPS, _MOST_EPOCH_STEPS = 50, 600
+# A network that starts on no screened input seldom finds anything, so in front of a trader it is given up sooner.
+_UNSCREENED_PATIENCE = 0.5
 
 # A Fit's `curves` and `best_epochs`.
 History = tuple[Floats, list[tuple[int, int]]]
@@ -70,19 +72,27 @@ class Forecasters:
 
     def _specs(self) -> list[AgentSpec]:
         with self._monitor.stats.timing("forecast"):
-            specs = [self._spec(place, member) for place, job in enumerate(self._jobs) for member in job.members]
+            varied = cache(lambda setting: self._stage.varied(dict(setting)))
+            specs = [
+                self._spec(place, member, varied(tuple(job.setting.items())))
+                for place, job in enumerate(self._jobs)
+                for member in job.members
+            ]
             pairs = likely_pairs(self._context, [(one.train, one.past, one.signals) for one in specs])
-        return [replace(spec, pairs=own) for spec, own in zip(specs, pairs, strict=True)]
+        patience = [1.0 if own or self._is_last else _UNSCREENED_PATIENCE for own in pairs]
+        return [
+            replace(spec, pairs=own, patience=times) for spec, own, times in zip(specs, pairs, patience, strict=True)
+        ]
 
-    def _spec(self, place: int, member: Member) -> AgentSpec:
+    def _spec(self, place: int, member: Member, options: Varied) -> AgentSpec:
         job, train = self._jobs[place], self._stage.train
         one_pass = -(-usable_bars(member.train) // train.envs)
         steps = self._epoch_steps or train.epoch_steps or min(max(one_pass, _LEAST_EPOCH_STEPS), _MOST_EPOCH_STEPS)
-        learned_from = member.train, member.validation, *self._stage.varied(job.setting), steps, job.past
+        learned_from = member.train, member.validation, *options, steps, job.past
         return AgentSpec(member.seed, *learned_from, self._signals[place].address, self._forecasts[place].drift)
 
     def _candidates(self, place: int, agents: TrainedAgents, trust: float | None) -> list[Candidate]:
-        job, network = self._jobs[place], self._learner.shape.network
+        job, network = self._jobs[place], self._learner.shape.network.for_decisions
         alone = [agents[[row]] for row in range(len(agents))] if job.is_reported and len(agents) > 1 else []
         fitted = self._context.period(job.past), self._forecasts[place], self._signals[place]
         return [

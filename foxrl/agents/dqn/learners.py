@@ -162,16 +162,22 @@ def choose_learner(
         obstacle = f"this shape needs {needed // 1024} KB of shared memory a block, and the card has {offered // 1024}"
     if wanted == "fused":
         raise FoxrlError(f"train.learner=fused cannot be used: {obstacle}. Set train.learner=auto.")
+    from foxrl.agents.dqn.losses import own_loss, squared_error
     from foxrl.agents.dqn.torch_learner import TorchLearner
 
     graphed = ", in a CUDA graph" if backend.kind == "cuda" else ""
-    return TorchLearner(backend, shape, custom_reward, f"torch autograd{graphed} ({obstacle})")
+    loss = own_loss(shape.loss, shape.network) if shape.loss else squared_error
+    return TorchLearner(backend, shape, custom_reward, f"torch autograd{graphed} ({obstacle})", loss)
 
 
 def _obstacle(backend: Backend, shape: PopulationShape) -> str | None:
     network = shape.network
     if network.trunk:
         return "agent.network is a torch module"
+    if shape.loss:
+        return "agent.loss is a torch function"
+    if network.quantiles:
+        return "the fused kernels learn no quantiles"
     if backend.kind == "cpu":
         return None
     if backend.capability < LEAST_FUSED:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from foxrl.agents.dqn.histograms import HISTOGRAMS, logged_counts, magnitude_quantile
 from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.dqn.trainer import Epoch
 from foxrl.agents.strategy import Metrics
@@ -37,7 +38,9 @@ def epoch_metrics(epoch: Epoch, member: AgentSpec, bars_per_year: float) -> Metr
     metrics["sharpe/train"] = train.mean() * np.sqrt(bars_per_year)
     if epoch.readout["sums"]["directions"]["count"].any():
         metrics |= _diagnostics(epoch.readout)
-    return {tag: float(value) for tag, value in metrics.items()}
+    metrics |= {f"p99/{name}": magnitude_quantile(counts, 0.99) for name, counts in epoch.histograms.items()}
+    histograms = {f"{HISTOGRAMS}{name}": logged_counts(counts) for name, counts in epoch.histograms.items()}
+    return {tag: float(value) for tag, value in metrics.items()} | histograms
 
 
 def _diagnostics(readout: Record) -> Metrics:

@@ -13,6 +13,7 @@ from foxrl.sim.rewards import RewardOptions
 _SHARE = Number(at_least=0, at_most=1)
 _RATE = Number(above=0, at_most=1)
 _AMOUNT = Number(at_least=0, at_most=1e6)
+_USUAL_QUANTILES = 32
 # The defaults on real noise, and on fresh noise.
 BY_NOISE = {
     "learning_rate": (2e-3, 5e-3),
@@ -40,16 +41,25 @@ class AgentOptions:
     max_gradient_norm: float = setting(10.0, Number(above=0, at_most=1e30))
     aux_weight: float | None = setting(None, _AMOUNT)
     popart_rate: float = setting(0.01, _RATE)
+    loss: str | None = setting(None, None, "text")
+    quantiles: int | None = setting(None, whole(2, 256))
+    cvar: float = setting(1.0, _RATE)
+    explore: str = setting("epsilon", OneOf("epsilon", "thompson"))
     epsilon_start: float = setting(1.0, _SHARE)
     epsilon_end: float = setting(0.4, _SHARE)
     epsilon_epochs: float = setting(3.0, Number(above=0, at_most=1e6))
+
+    @property
+    def quantile_count(self) -> int:
+        """Count the quantiles that it learns: by default none, unless its decisions need some."""
+        return self.quantiles or (_USUAL_QUANTILES if self.cvar < 1 or self.explore == "thompson" else 0)
 
     def settled(self, fresh_noise: bool) -> "AgentOptions":
         """Fill in the defaults that depend on the noise. On fresh noise there is nothing to memorise."""
         unset: dict[str, Any] = {
             name: own[fresh_noise] for name, own in BY_NOISE.items() if getattr(self, name) is None
         }
-        return replace(self, **unset, input_penalty=0.0 if fresh_noise else self.input_penalty)
+        return replace(self, **unset)
 
 
 @dataclass
@@ -69,6 +79,9 @@ class TrainOptions:
     memory_gb: float | None = setting(None, Number(above=0), "place")
 
 
+Varied = tuple[TradingOptions, RewardOptions, AgentOptions]
+
+
 class Stage(NamedTuple):
     """The settings of one kind of network."""
 
@@ -79,7 +92,7 @@ class Stage(NamedTuple):
     fresh_noise: bool = False
     keys: tuple[str, ...] = ("agent", "reward")  # those of `study.grid` that reach it
 
-    def varied(self, setting: Mapping[str, float]) -> tuple[TradingOptions, RewardOptions, AgentOptions]:
+    def varied(self, setting: Mapping[str, float]) -> Varied:
         """Give an agent's own settings, under one of the grid's."""
         changes = defaultdict[str, dict[str, Any]](dict)
         for key, value in setting.items():

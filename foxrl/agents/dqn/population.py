@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,7 +12,7 @@ from foxrl.agents.dqn.options import AgentOptions
 from foxrl.agents.qnet.network import Network, Pairs
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.backend import Buffer, as_dtype
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, blocks_for, record
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, blocks_for, record, records
 from foxrl.sim.copying import copy
 from foxrl.sim.costs import flat_costs
 from foxrl.sim.market import MarketData
@@ -48,6 +49,7 @@ class AgentSpec:
     signals: int = 0  # the address of its forecast's; 0 if it has none
     drift: float = 0.0  # that the forecast expects
     pairs: Pairs = ()
+    patience: float = 1.0  # as a multiple of train.patience
     # Of a trader, which is shown a forecast in place of the market's features.
     shown: int = 0  # their address
     scaling: Record | None = None
@@ -66,6 +68,9 @@ class PopulationShape:
     episode_bars: int
     further_costs: bool = True
     fresh_noise: bool = False
+    loss: str | None = None
+    cvar: float = 1.0
+    thompson: bool = False
 
     @property
     def replay_steps(self) -> int:
@@ -89,10 +94,6 @@ class PopulationShape:
 
 def layout_bytes(layout: BufferLayout) -> int:
     return sum(math.prod(shape) * as_dtype(kind).itemsize for shape, kind in layout.values())
-
-
-def decision_count(spans: Record) -> int:
-    return int((spans["last"] - spans["first"]).sum())
 
 
 class Population:
@@ -122,22 +123,21 @@ class Population:
         spans = {window: market.spans(window) for window in windows}
         first_spans = dict(zip(windows, np.cumsum([0, *map(len, spans.values())]), strict=False))
         drifts = dict(zip(windows, market.drifts(windows), strict=True))
-        self.decisions = np.array([decision_count(spans[member.train]) for member in members])
+        self.decisions = np.array([(spans[one.train]["last"] - spans[one.train]["first"]).sum() for one in members])
         self.buffers["spans"] = self.backend.upload(np.concatenate(list(spans.values())))
         self.arguments["spans"] = self.buffers["spans"].address
 
-        settings = np.zeros(len(members), DTYPES["AgentSettings"])
         envs = np.zeros((len(members), shape.envs), DTYPES["Env"])
         envs["account"] = new_account(trading.cash)
-        costs = {key: flat_costs(own) for key, own in {id(one.trading): one.trading for one in members}.items()}
         for index, member in enumerate(members):
-            own, first = spans[member.train], first_spans[member.train]
-            settings[index] = _settings(member, shape, first, own, drifts[member.train])
-            settings["costs"][index] = costs[id(member.trading)]
-            shown_late = 4 * stride * trading.delay  # see rollout.cuh
-            settings["features"][index] = ((member.shown or market.features.address) - shown_late) % 2**64
-            envs["span"][index], envs["bar"][index] = _spread_envs(own, shape.envs, member.seed)
-            envs["span"][index] += first
+            envs["span"][index], envs["bar"][index] = _spread_envs(spans[member.train], shape.envs, member.seed)
+            envs["span"][index] += first_spans[member.train]
+        settings = _settings(members, shape, self.decisions)
+        settings["first_span"] = [first_spans[one.train] for one in members]
+        settings["span_count"] = [len(spans[one.train]) for one in members]
+        settings["drift"] = [drifts[one.train] for one in members]
+        shown_late = 4 * stride * trading.delay  # see rollout.cuh
+        settings["features"] = [((one.shown or market.features.address) - shown_late) % 2**64 for one in members]
         self.buffers["settings"].write(settings)
         windows, given = [one.past or one.train for one in members], [one.scaling for one in members]
         self.buffers["scaling"].write(np.array(given) if members[0].shown else market.fit_scalings(windows))
@@ -149,7 +149,8 @@ class Population:
         """Draw each distinct start once, and copy it: the markets of a study share their seeds."""
         starts = [(one.seed, one.pairs) for one in self.members]
         places = {start: place for place, start in enumerate(dict.fromkeys(starts))}
-        initial = self.backend.upload(np.stack([self.shape.network.initial_weights(*start) for start in places]))
+        network, drawn = self.shape.network, cache(self.shape.network.initial_weights)
+        initial = self.backend.upload(np.stack([network.started_on(pairs, drawn(seed)) for seed, pairs in places]))
         size = initial.nbytes // len(places)
         sources = initial.address + size * np.array([places[start] for start in starts])
         for name in ("weights", "target_weights"):
@@ -166,20 +167,31 @@ class Population:
                 self.arguments[name] = self.buffers[name].address
 
 
-def _settings(member: AgentSpec, shape: PopulationShape, first_span: int, spans: Record, drift: float) -> Record:
-    agent, shown_late = member.agent.settled(shape.fresh_noise), member.trading.delay * DTYPES["Signal"].itemsize
+def _settings(members: Sequence[AgentSpec], shape: PopulationShape, decisions: NDArray[np.int64]) -> Record:
+    """Give the AgentSettings, but for the places of the bars. A study's thousands of agents share a few options."""
+    keys = [(id(one.trading), id(one.reward), id(one.agent), one.epoch_steps, one.forecast_size) for one in members]
+    distinct = dict(zip(keys, members, strict=True))
+    places = {key: place for place, key in enumerate(distinct)}
+    settings = records("AgentSettings", [_options(one, shape) for one in distinct.values()])[
+        [places[key] for key in keys]
+    ]
+    shown_late = members[0].trading.delay * DTYPES["Signal"].itemsize
+    settings["signals"] = [one.signals and (one.signals - shown_late) % 2**64 for one in members]
+    settings["seed"] = [one.seed for one in members]
+    # Adam moves a weight by about its gradient's signal-to-noise ratio in a batch, which is the t-statistic over the
+    # training bars times this root. So an input stays unused unless its t-statistic passes about the penalty.
+    penalties = np.array([0.0 if shape.fresh_noise else one.agent.input_penalty for one in members])
+    settings["input_l1"] = penalties * np.sqrt(shape.batch / (shape.batch + decisions))
+    return settings
+
+
+def _options(member: AgentSpec, shape: PopulationShape) -> Record:
+    agent = member.agent.settled(shape.fresh_noise)
     copied = ("learning_rate", "discount", "weight_decay", "target_rate", "max_gradient_norm", "aux_weight")
     return record(
         "AgentSettings",
-        signals=member.signals and (member.signals - shown_late) % 2**64,
+        costs=flat_costs(member.trading),
         reward=_reward(member),
-        seed=member.seed,
-        first_span=first_span,
-        span_count=len(spans),
-        drift=drift,
-        # Adam moves a weight by about its gradient's signal-to-noise ratio in a batch, which is the t-statistic over
-        # the training bars times this root. So an input stays unused unless its t-statistic passes about the penalty.
-        input_l1=agent.input_penalty * math.sqrt(shape.batch / (shape.batch + decision_count(spans))),
         popart_rate=agent.popart_rate,
         learning_rate_decay=1 / (_HALVING_EPOCHS * member.epoch_steps) if shape.fresh_noise else 0,
         forecast_size=member.forecast_size,

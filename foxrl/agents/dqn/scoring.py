@@ -1,23 +1,27 @@
 """What an epoch is chosen by: the reward, or for a network that only forecasts, what it adds to the regression."""
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.agents.dqn.population import AgentSpec, Population
+from foxrl.agents.dqn.collector import Collector
+from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.residual import Residual, ResidualForecasts, added_sharpe
 from foxrl.agents.qnet.evaluation import PIECE_BARS, Evaluation, Task, as_trained
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window, bar_count, in_pieces, latest
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import DTYPES, Record, fields_of
 
 # Training bars whose forecasts are scored beside the validation bars': a slow forecast hardly moves in those alone.
 _FRESH_BARS = 8192
+# Under a plain reward, an account has forgotten its start long before this many of the discount's horizons are over.
+_HORIZONS_A_PIECE, _SHORTEST_PIECE = 8, 128
 # An epoch that misses reward.target by no more than this share has met it.
 _NEAR_TARGET = 0.05
 # For each half of an agent's validation bars: its SlopeSums there, in the epoch that scored best on the other half.
@@ -35,15 +39,14 @@ class Scores(NamedTuple):
 class Scoring:
     """It scores the target networks, which are the policies: averages of recent weights, with less of their noise."""
 
-    def __init__(
-        self, context: ForecastContext, population: Population, custom: CustomReward | None, logged: bool
-    ) -> None:
-        members, network, buffers = population.members, population.shape.network, population.buffers
+    def __init__(self, context: ForecastContext, collector: Collector, logged: bool) -> None:
+        population, custom = collector.population, collector.learner.custom_reward
+        members, network, buffers = population.members, population.shape.network.for_decisions, population.buffers
         self._settings, self._poparts = buffers["settings"], context.backend.zeros(len(members), "PopArt")
         self._is_fresh, self._target = population.shape.fresh_noise, members[0].reward.target
         self.evidence = np.zeros((len(members), 2), EVIDENCE)
         self.evidence["other_score"] = -np.inf
-        policies: Sequence[Buffer] = buffers["target_weights"], self._poparts, buffers["scaling"]
+        policies: Sequence[Buffer] = collector.policy_weights, self._poparts, buffers["scaling"]
         residuals = [
             Residual((row,), context.period(one.validation), one.signals)
             for row, one in enumerate(members)
@@ -52,11 +55,9 @@ class Scoring:
         self._residuals = ResidualForecasts(context, network, policies, residuals) if residuals else None
 
         def evaluation(windows: Sequence[Window], is_fresh: bool = False) -> Evaluation:
-            pieces = {window: in_pieces(window, PIECE_BARS) for window in windows}
-            tasks = [
-                _task(place % len(members), members[place % len(members)], pieces[window], is_fresh)
-                for place, window in enumerate(windows)
-            ]
+            pieces, tasks = cache(in_pieces), []
+            for (row, one), window in zip(cycle(enumerate(members)), windows):
+                tasks.append(_task(row, one, pieces(window, _fresh_piece(one) if is_fresh else PIECE_BARS), is_fresh))
             trading = members[0].trading if is_fresh else context.trading
             return Evaluation(context.market, trading, network, policies, tasks, custom=custom)
 
@@ -100,6 +101,13 @@ class Scoring:
         evidence["other_score"][better], evidence["sums"][better] = others[better], halves[better]
         self.evidence[active] = evidence
         return added_sharpe(halves.sum(axis=1))
+
+
+def _fresh_piece(agent: AgentSpec) -> int:
+    """Give the bars that one account is scored on. They are traded one after another, so fewer are quicker."""
+    if agent.trading.max_drawdown or not agent.reward.is_plain or agent.agent.discount is None:
+        return PIECE_BARS
+    return int(np.clip(_HORIZONS_A_PIECE / (1 - agent.agent.discount), _SHORTEST_PIECE, PIECE_BARS))
 
 
 def _task(row: int, agent: AgentSpec, window: Window, is_fresh: bool) -> Task:

@@ -16,6 +16,7 @@ from foxrl.agents.qnet.network import Network, make_network, trader_network
 from foxrl.agents.sizing.shown import observation_size
 from foxrl.agents.sizing.weight_reward import WeightReward, refuse_unreachable
 from foxrl.agents.strategy import Fit, Job, Monitor
+from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec
@@ -56,6 +57,11 @@ class DQN(Linear):
         elif agent.forecast and agent.trader:
             trader = self._given._replace(trading=SEPARATE.without_ideal_stops(trading), fresh_noise=True)
             self.stages = [forecasting(self._given), trader]
+        if agent.cvar < 1 and agent.forecast and len(self.stages) == 1:
+            raise FoxrlError(
+                "agent.cvar needs a DQN that trades, and with portfolio=shared or agent.trader=false the DQN only "
+                "forecasts. Leave it out, and limit the risk with reward.risk."
+            )
         self._learners: dict[tuple[Backend, int, bool], list[Learner]] = {}
 
     def learners(self, backend: Backend, columns: int, has_table: bool = False) -> list[Learner]:
@@ -67,7 +73,12 @@ class DQN(Linear):
     def _learner(self, stage: Stage, backend: Backend, columns: int, has_table: bool) -> Learner:
         agent, train, further = stage.agent, stage.train, has_table or not stage.trading.is_basic
         sizes = train.envs, train.batch, train.replay, agent.n_step, train.episode_bars
-        shape = PopulationShape(self._network(stage, columns), *sizes, further, stage.fresh_noise)
+        # Fresh noise is the same in every state, so its quantiles have only noise to teach the hidden layers.
+        network = replace(
+            self._network(stage, columns), quantiles=agent.quantile_count, quantiles_train_hidden=not stage.fresh_noise
+        )
+        ideas = agent.loss, agent.cvar, agent.explore == "thompson"
+        shape = PopulationShape(network, *sizes, further, stage.fresh_noise, *ideas)
         return choose_learner(backend, shape, None, train.learner)
 
     def _network(self, stage: Stage, columns: int) -> Network:
@@ -87,7 +98,7 @@ class DQN(Linear):
 
     def footprint(self, backend: Backend, columns: int) -> Callable[[int], int]:
         def of_stage(learner: Learner, members: int) -> int:
-            best_weights = 4 * learner.shape.network.parameters
+            best_weights = 4 * learner.shape.network.for_decisions.parameters
             return members * best_weights + collector_bytes(learner, members, self.train.diagnostics)
 
         return lambda members: max(of_stage(learner, members) for learner in self.learners(backend, columns))

@@ -1,104 +1,69 @@
-"""The learner for any network: torch runs it and finds its gradient, and the kernels do the rest of the step.
+"""The learner for any network and any loss: torch finds the gradient, and the kernels do the rest of the step."""
 
-Its dueling Double DQN loss is the reference for the fused learners. Every tensor has a leading agent axis.
-"""
-
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from foxrl.agents.dqn.collector import Learner
+from foxrl.agents.dqn.losses import Batch, Criterion, ValueLoss, squared_error
 from foxrl.agents.dqn.population import BufferLayout, Population
-from foxrl.agents.qnet.network import Network
+from foxrl.agents.dqn.quantiles import Quantiles
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import (
-    AUX_COLUMN,
-    COST_FEATURE,
-    DTYPES,
-    POSITION_FEATURE,
-    VALUE_COLUMN,
-    blocks_for,
-    record,
-)
+from foxrl.gpu_kernels.records import blocks_for, fields_of, record
 
-_EXCHANGED = ("observations", "outputs", "batch_observations", "batch_next", "batch_columns")
+_quantiles = cache(Quantiles.of)
 
 
-class Batch(NamedTuple):
-    observations: torch.Tensor
-    next_observations: torch.Tensor
-    heads: torch.Tensor
-    rewards: torch.Tensor  # of n steps, with the first action's known cost given back
-    discounts: torch.Tensor  # 0 after ruin
-    directions: torch.Tensor  # 1 if the next close is higher, 0 if lower, 0.5 if equal
-
-
-def normalised_values(outputs: torch.Tensor, heads: int) -> torch.Tensor:
-    advantages = outputs[..., :heads]
-    return outputs[..., VALUE_COLUMN, None] + advantages - advantages.mean(-1, keepdim=True)
-
-
-def head_values(
-    outputs: torch.Tensor, observations: torch.Tensor, head_sizes: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor
-) -> torch.Tensor:
-    """Undo PopArt, by its `mean` and `scale`, and subtract the known cost of reaching each head's size."""
-    cost = observations[..., COST_FEATURE, None] * (head_sizes - observations[..., POSITION_FEATURE, None]).abs()
-    return mean[:, None, None] + scale[:, None, None] * normalised_values(outputs, len(head_sizes)) - cost
-
-
-def dqn_loss(
-    network: Network,
-    weights: torch.Tensor,
-    target_weights: torch.Tensor,
-    batch: Batch,
-    head_sizes: torch.Tensor,
-    mean: torch.Tensor,
-    scale: torch.Tensor,
-    aux_weights: torch.Tensor,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Add up the Double DQN losses, and give each agent's sums of its targets, their squares and its value loss."""
-
-    def next_values(of: torch.Tensor) -> torch.Tensor:
-        outputs = network.forward(of, batch.next_observations)
-        return head_values(outputs, batch.next_observations, head_sizes, mean, scale)
-
-    with torch.no_grad():
-        best = next_values(weights).argmax(-1, keepdim=True)
-        targets = batch.rewards + batch.discounts * next_values(target_weights).gather(-1, best)[..., 0]
-
-    outputs = network.forward(weights, batch.observations)
-    chosen = normalised_values(outputs, len(head_sizes)).gather(-1, batch.heads[..., None])[..., 0]
-    # Squared error: a robust loss would estimate something nearer the median, and overrate a trade that rarely crashes.
-    value_loss = 0.5 * (chosen - (targets - mean[:, None]) / scale[:, None]) ** 2
-    aux_loss = functional.binary_cross_entropy_with_logits(outputs[..., AUX_COLUMN], batch.directions, reduction="none")
-    loss = (value_loss + aux_weights[:, None] * aux_loss).mean(1).sum()
-    return loss, torch.stack([targets, targets**2, value_loss.detach()], -1).sum(1)
-
-
+@dataclass
 class TorchLearner(Learner):
+    value_loss: ValueLoss = squared_error
+
     longest_chunk, uses_torch = 8, True
 
     def layout(self) -> BufferLayout:
         shape, network = self.shape, self.shape.network
-        return {
+        layout: BufferLayout = {
             "observations": ((shape.envs, network.observations), np.float32),
             "outputs": ((shape.envs, network.outputs), np.float32),
             "batch_observations": ((shape.batch, network.observations), np.float32),
             "batch_next": ((shape.batch, network.observations), np.float32),
-            "batch_columns": ((shape.batch, 4), np.float32),
+            "batch_columns": ((shape.batch, 5), np.float32),
             "batch_sums": ((1,), "BatchSums"),
-            "head_sizes": (DTYPES["Rules"]["head_size"].shape, np.float32),
+            "head_sizes": ((network.heads,), np.float32),
         }
+        if network.quantiles:
+            layout["policy_weights"] = (network.for_decisions.parameters,), np.float32
+        if network.quantiles and shape.fresh_noise:
+            layout["luck"] = (shape.replay_steps, shape.envs), np.float32
+        if shape.thompson:
+            layout["spreads"] = (shape.envs, network.heads, network.quantiles), np.float32
+        return layout
 
     def working_bytes(self) -> int:
         network = self.shape.network
-        return 24 * max(self.shape.batch, self.shape.envs) * sum(network.widths) + 16 * network.parameters
+        a_row = sum(network.widths) + network.quantiles * (network.quantiles + 2 * network.heads)
+        return 24 * max(self.shape.batch, self.shape.envs) * a_row + 16 * network.parameters
 
     def prepare(self, population: Population) -> None:
         super().prepare(population)
-        population.buffers["head_sizes"].write(population.arguments["rules"]["head_size"])
+        population.buffers["head_sizes"].write(population.arguments["rules"]["head_size"][: self.shape.network.heads])
+
+    def criterion(self, population: Population) -> Criterion:
+        """Give the loss, with views of the population's own PopArt and settings."""
+        buffers, network = population.buffers, self.shape.network
+        sizes = buffers["head_sizes"].tensor()[0]
+        mean, scale = (_float_field(buffers["states"], "popart", name) for name in ("mean", "scale"))
+        return Criterion(
+            network,
+            sizes,
+            mean,
+            scale,
+            _float_field(buffers["settings"], "aux_weight"),
+            self.value_loss,
+            _quantiles(network.quantiles, self.shape.cvar, sizes.device) if network.quantiles else None,
+        )
 
     def launch_chunk(self, population: Population) -> None:
         for offset in range(population.arguments["steps"]):
@@ -108,47 +73,53 @@ class TorchLearner(Learner):
             self.update(population)
 
     def collect(self, population: Population) -> None:
-        buffers = population.buffers
+        buffers, criterion = population.buffers, self.criterion(population)
         self._launch("observe_envs", population, self.shape.envs)
         with torch.no_grad():
-            outputs = self.shape.network.forward(buffers["weights"].tensor(), buffers["observations"].tensor())
-        buffers["outputs"].tensor().copy_(outputs)
+            outputs, spreads = criterion.outputs(buffers["weights"].tensor(), buffers["observations"].tensor())
+            buffers["outputs"].tensor().copy_(criterion.deciding(outputs, spreads))
+        if self.shape.thompson and spreads is not None:
+            buffers["spreads"].tensor().copy_(spreads)
         self._launch("act_envs", population, self.shape.envs)
 
     def sample(self, population: Population) -> Batch:
         buffers = population.buffers
         self._launch("sample_batch", population, self.shape.batch)
-        heads, rewards, discounts, directions = buffers["batch_columns"].tensor().unbind(-1)
-        observations, following = buffers["batch_observations"].tensor(), buffers["batch_next"].tensor()
-        return Batch(observations, following, heads.long(), rewards, discounts, directions)
+        heads, *columns = buffers["batch_columns"].tensor().unbind(-1)
+        return Batch(buffers["batch_observations"].tensor(), buffers["batch_next"].tensor(), heads.long(), *columns)
 
     def find_gradient(self, population: Population, batch: Batch) -> None:
         buffers = population.buffers
-        mean, scale = (_float_field(buffers["states"], "popart", name) for name in ("mean", "scale"))
         with torch.enable_grad():
             weights = buffers["weights"].tensor().detach().requires_grad_()
-            loss, sums = dqn_loss(
-                self.shape.network,
-                weights,
-                buffers["target_weights"].tensor(),
-                batch,
-                buffers["head_sizes"].tensor()[0, : int(population.arguments["rules"]["heads"])],
-                mean,
-                scale,
-                _float_field(buffers["settings"], "aux_weight"),
-            )
-            (gradient,) = torch.autograd.grad(loss, weights)
+            loss = self.criterion(population).loss(weights, buffers["target_weights"].tensor(), batch)
+            (gradient,) = torch.autograd.grad(loss.total, weights)
         buffers["gradients"].tensor().copy_(gradient)
-        buffers["batch_sums"].tensor(np.float32)[:, 0].copy_(sums)
+        buffers["batch_sums"].tensor(np.float32)[:, 0].copy_(loss.sums)
+        if "td_errors" in buffers:
+            for name, values in (("td_errors", loss.targets - loss.q), ("q_values", loss.q)):
+                buffers[name].tensor().view(torch.bfloat16)[:, int(population.arguments["offset"])].copy_(values)
 
     def update(self, population: Population) -> None:
         module, blocks = self.backend.module("dqn/update.cu"), blocks_for(self.shape.network.parameters)
         module.launch("measure_gradient", population.arguments, len(population) * (blocks + 1))
         module.launch("apply_update", population.arguments, len(population) * blocks)
 
+    def end_epoch(self, population: Population) -> None:
+        """Fold the quantile layer into the last one, which leaves an ordinary network that decides by the CVaR."""
+        criterion, weights = self.criterion(population), population.buffers["target_weights"].tensor()
+        if criterion.quantiles:
+            ends = self.shape.network.layers()[-2:]
+            spreads, last = (
+                weights[:, own.start : bias.stop].unflatten(1, (-1, width)) for own, bias, (_, width) in ends
+            )
+            folded = criterion.deciding(last, criterion.quantiles.spreads(spreads)).flatten(1)
+            population.buffers["policy_weights"].tensor().copy_(torch.cat([weights[:, : ends[0][0].start], folded], 1))
+
     def _launch(self, kernel: str, population: Population, items: int) -> None:
-        exchanged = {name: population.buffers[name] for name in _EXCHANGED}
-        arguments = record("TorchStep", population=population.arguments, **exchanged)
+        exchanged = {name: buffer for name, buffer in population.buffers.items() if name in fields_of("TorchStep")}
+        quantiles = self.shape.network.quantiles
+        arguments = record("TorchStep", population=population.arguments, quantiles=quantiles, **exchanged)
         module = self.backend.module("dqn/torch_step.cu", custom_reward=self.custom_reward)
         module.launch(kernel, arguments, len(population) * blocks_for(items))
 

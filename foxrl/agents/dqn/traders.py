@@ -29,6 +29,8 @@ _STEPS, _HORIZON = (50, 400), (16, 200)
 _STEPS_A_COST, _HORIZON_A_COST = 50, 32
 # The default charge for risk, over the forecast's root mean square. The largest size then pays from 0.8 times that.
 _RISK = 0.55
+# Under a reward that depends on the path, the score has more noise. The trader then gets this many times the patience.
+_PATH_PATIENCE = 3
 
 
 def train_traders(
@@ -62,7 +64,7 @@ class _Trader:
         self, context: ForecastContext, stage: Stage, learner: Learner, job: Job, sized: Sequence[ForecastPolicy]
     ) -> None:
         self._context, self._stage, self._job, self._sized = context, stage, job, sized
-        self._network, self.believed = learner.shape.network, not sized[0].abstains
+        self._network, self.believed = learner.shape.network.for_decisions, not sized[0].abstains
         self._risk = stage.reward.risk
         columns, window = context.market.source.feature_names, context.market.spec.inputs.window
         self._inputs = shown_inputs(sized[0].forecast, stage.reward, stage.trading, columns, window)
@@ -82,6 +84,7 @@ class _Trader:
         size = float(np.hypot(centre, 1 / factor if factor else 0))
         learned_by = self._settings(size, scaling[COST]["centre"] / size if size else 0.0)
         shown: dict[str, Any] = {"shown": self._shown.address, "scaling": scaling, "forecast_size": size}
+        shown["patience"] = 1 if learned_by[1].is_plain else _PATH_PATIENCE
         seeds = [derived_seed(member.seed, 1) for member in job.members[: stage.train.agents]]
         return [AgentSpec(seed, job.past, validation, *learned_by, **shown) for seed in seeds]
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxrl.agents.dqn.collector import Collector, Learner
+from foxrl.agents.dqn.histograms import Counts
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.dqn.scoring import EVIDENCE, Scoring
@@ -30,8 +31,6 @@ PROGRESS = np.dtype(
 )
 # A trader's score has little noise, and creeps up for long. Only a gain of this share renews its patience.
 _LEAST_GAIN = 0.005
-# Under a reward that depends on the path it has more, and the trader gets this many times the patience.
-_PATH_PATIENCE = 3
 # Each member costs a forward pass a bar, and averaging more of them changes little.
 _LARGEST_ENSEMBLE = 16
 
@@ -86,6 +85,7 @@ class Epoch:
 
     number: int
     readout: Record
+    histograms: dict[str, Counts]  # of all of them together; none without diagnostics
     score: NDArray[np.float64]  # by which the epoch is chosen
     real: Record  # as in Scores
     passes: NDArray[np.float64]
@@ -103,28 +103,30 @@ class Trainer:
         options: TrainOptions,
         logged: bool = False,
     ) -> None:
-        self.options, self.members, self._is_steered = options, tuple(members), bool(members[0].reward.target)
+        self.options, self.members = options, tuple(members)
+        # The score is a mean, by which the epoch that has least learned to fear the tail would be the best.
+        self._keeps_last = learner.shape.cvar < 1
+        self._stops_early = not (members[0].reward.target or self._keeps_last)
         self.bars_per_year = context.market.source.symbol_bars_per_year
         diagnostics = options.diagnostics or bool(members[0].reward.steering_keys)
         self.collector = Collector(context.market, learner, members, diagnostics)
         population = self.collector.population
         self._settings = population.buffers["settings"]
-        self._scoring = Scoring(context, population, learner.custom_reward, logged)
+        self._scoring = Scoring(context, self.collector, logged)
         self.progress, self.evidence = np.zeros(len(members), PROGRESS), self._scoring.evidence
         self.progress["best_score"] = self.progress["lead_score"] = -np.inf
-        self._best_weights = context.backend.zeros(population.buffers["weights"].shape, np.float32)
+        self._best_weights = context.backend.zeros(self.collector.policy_weights.shape, np.float32)
         self._epoch_steps = np.array([member.epoch_steps for member in members])
         self._passes_an_epoch = self._epoch_steps * learner.shape.envs / population.decisions
-        is_noisy = [learner.shape.fresh_noise and not one.reward.is_plain for one in members]
-        self._patience = np.where(is_noisy, _PATH_PATIENCE, 1)
+        self._patience = options.patience * np.array([one.patience for one in members])
         self._least_gain = _LEAST_GAIN * learner.shape.fresh_noise * np.array([one.forecast_size for one in members])
 
     @property
     def active(self) -> NDArray[np.bool_]:
         options, epochs = self.options, self.progress["epochs"]
         active = epochs < options.epochs
-        if options.patience and not self._is_steered:
-            active &= self.progress["idle_epochs"] < options.patience * self._patience
+        if options.patience and self._stops_early:
+            active &= self.progress["idle_epochs"] < self._patience
         if options.max_passes is not None:
             active &= epochs * self._passes_an_epoch < options.max_passes
         return np.asarray(active)
@@ -143,14 +145,15 @@ class Trainer:
         leads = score > progress["lead_score"] + self._least_gain
         progress["lead_score"][leads] = score[leads]
         progress["idle_epochs"] = np.where(leads, 0, progress["idle_epochs"] + active)
-        better = np.flatnonzero(score > progress["best_score"])
-        self._best_weights.copy_rows(self.collector.population.buffers["target_weights"], better)
+        better = np.flatnonzero(active if self._keeps_last else score > progress["best_score"])
+        self._best_weights.copy_rows(self.collector.policy_weights, better)
         progress["best_score"][better], progress["best_epoch"][better] = score[better], progress["epochs"][better]
         progress["best_popart"][better] = readout["state"]["popart"][better]
         progress["best_emas"][better] = emas[better]
         return Epoch(
             number,
             readout[active],
+            self.collector.histograms.end_epoch() if self.collector.histograms else {},
             score[active],
             real,
             (progress["epochs"] * self._passes_an_epoch)[active],

@@ -2,6 +2,7 @@
 
 Each layer is a matrix stored [in, out] and then its bias. Hidden layers end in LayerNorm (with no parameters) and
 ReLU. With `agent.network`, the user's torch module replaces the hidden layers and its parameters lead the vector.
+While it learns quantiles, their layer stands before the last one, and has the same inputs.
 """
 
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ _BENDS, _BEND_WEIGHT = np.linspace(-1.8, 1.8, len(_PAIR_WEIGHTS)).reshape(-1, 2)
 
 # Inputs that may matter together, as places among the market's features.
 Pairs = tuple[tuple[int, int], ...]
+Layer = tuple[slice, slice, tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,13 @@ class Network:
     choices: tuple[int, int, int]  # how many sizes, order types and stops
     trunk: "Trunk | None" = None
     input_scale: float = _INPUT_SCALE  # of the first layer's initial weights
+    quantiles: int = 0
+    quantiles_train_hidden: bool = True  # or else their layer only reads the hidden ones
+
+    @property
+    def for_decisions(self) -> "Network":
+        """Give the shape of its policy, whose last layer has taken in what the quantiles decide."""
+        return replace(self, quantiles=0)
 
     @property
     def outputs(self) -> int:
@@ -52,10 +61,13 @@ class Network:
     def parameters(self) -> int:
         return self.layers()[-1][1].stop
 
-    def layers(self) -> list[tuple[slice, slice, tuple[int, int]]]:
+    def layers(self) -> list[Layer]:
         """Give the places of each layer's matrix and bias, and the matrix's shape."""
         found, start = [], self.trunk.parameters if self.trunk else 0
-        for depth, width in pairwise(self.widths):
+        shapes = list(pairwise(self.widths))
+        if self.quantiles:
+            shapes.insert(-1, (self.widths[-2], (1 + self.heads) * self.quantiles))
+        for depth, width in shapes:
             bias = start + depth * width
             found.append((slice(start, bias), slice(bias, bias + width), (depth, width)))
             start = bias + width
@@ -66,7 +78,7 @@ class Network:
         return record(
             "Network",
             widths=self.widths,
-            layers=len(layers),
+            layers=len(self.widths) - 1,
             observations=self.observations,
             outputs=self.outputs,
             parameters=self.parameters,
@@ -76,19 +88,27 @@ class Network:
 
     def forward(self, weights: "torch.Tensor", observations: "torch.Tensor") -> "torch.Tensor":
         """Run it in torch, for a user's own trunk or for autograd. Every tensor has a leading agent axis."""
-        import torch
+        return _dense(self.layers()[-1], weights, self._hidden(weights, observations))
 
-        x = self.trunk(weights, observations) if self.trunk else observations
-        for index, (matrix, bias, shape) in enumerate(self.layers()):
-            if index:
-                x = torch.nn.functional.layer_norm(x, x.shape[-1:], eps=FLOATS["NORM_EPSILON"]).relu()
-            x = torch.baddbmm(weights[:, None, bias], x, weights[:, matrix].unflatten(1, shape))
+    def forward_with_quantiles(
+        self, weights: "torch.Tensor", observations: "torch.Tensor"
+    ) -> tuple["torch.Tensor", "torch.Tensor"]:
+        """Give the outputs, and those of the quantile layer."""
+        hidden, (*_, quantiles, last) = self._hidden(weights, observations), self.layers()
+        read = hidden if self.quantiles_train_hidden else hidden.detach()
+        return _dense(last, weights, hidden), _dense(quantiles, weights, read)
+
+    def _hidden(self, weights: "torch.Tensor", observations: "torch.Tensor") -> "torch.Tensor":
+        x = _activated(self.trunk(weights, observations)) if self.trunk else observations
+        for layer in self.layers()[: len(self.widths) - 2]:
+            x = _activated(_dense(layer, weights, x))
         return x
 
-    def initial_weights(self, seed: int, pairs: Pairs = ()) -> NDArray[np.float32]:
+    def initial_weights(self, seed: int) -> NDArray[np.float32]:
         generator = np.random.default_rng(seed)
         weights = np.zeros(self.parameters, np.float32)
-        layers = self.layers()
+        *hidden, last = self.layers()
+        layers = [*hidden[: len(self.widths) - 2], last]
         for index, (matrix, bias, (depth, width)) in enumerate(layers):
             scale = _OUTPUT_SCALE if index == len(layers) - 1 else self.input_scale if index == 0 else 1.0
             weights[matrix] = generator.standard_normal(depth * width, np.float32) * (scale / np.sqrt(depth))
@@ -96,9 +116,25 @@ class Network:
                 weights[bias] = generator.standard_normal(width, np.float32) * _INPUT_BIAS_SCALE
         if self.trunk:
             weights[: self.trunk.parameters] = self.trunk.initial_weights(seed)
-        else:
-            _start_on(pairs, weights[layers[0][0]].reshape(layers[0][2])[ACCOUNT_FEATURES:], weights[layers[0][1]])
         return weights
+
+    def started_on(self, pairs: Pairs, initial: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Copy initial weights, with units for these pairs of inputs. A user's own module gets none."""
+        weights, (matrix, bias, shape) = initial.copy(), self.layers()[0]
+        if not self.trunk:
+            _start_on(pairs, weights[matrix].reshape(shape)[ACCOUNT_FEATURES:], weights[bias])
+        return weights
+
+
+def _dense(layer: Layer, weights: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+    matrix, bias, shape = layer
+    return weights[:, None, bias].baddbmm(x, weights[:, matrix].unflatten(1, shape))
+
+
+def _activated(x: "torch.Tensor") -> "torch.Tensor":
+    from torch.nn import functional
+
+    return functional.layer_norm(x, x.shape[-1:], eps=FLOATS["NORM_EPSILON"]).relu()
 
 
 def _start_on(pairs: Pairs, matrix: NDArray[np.float32], biases: NDArray[np.float32]) -> None:

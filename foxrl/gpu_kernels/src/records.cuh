@@ -24,6 +24,8 @@ constexpr int MAX_CHUNK = 512;    // steps between two rounds of diagnostics ker
 constexpr int LANES = 8;          // accounts that one evaluation block steps together
 constexpr int VALUE_COLUMN = -2;  // of a network's outputs, counted from their end, as is the next
 constexpr int AUX_COLUMN = -1;
+constexpr int HISTOGRAM_OCTAVES = 24;  // of the magnitudes on each side of 1
+constexpr int BINS_AN_OCTAVE = 32;
 constexpr float SCALED_LIMIT = 5.0f;  // of a scaled feature
 constexpr float NORM_EPSILON = 1e-5f;
 constexpr float CAP_LOSS = 10.0f;  // the usual caps of a closed trade's profit, in sigmas
@@ -64,7 +66,7 @@ struct alignas(16) Bar {
     u8 halted;            // a filler, in which nothing traded
     u8 ends_day;          // the symbol's next bar is on another day
     u8 ends_early;        // the symbol's last bar, before its market's last time
-    u8 is_warm;           // the symbol's warm-up is over
+    u8 is_warm;           // the symbol's warm-up is over, and it is in data.universe
 };
 
 struct Span {
@@ -199,34 +201,6 @@ struct LiveStep {
     LiveAccount* live;
 };
 
-// ---- Gymnasium
-
-struct Episode {
-    Account account;
-    i32 bar, last, number, over;
-    Orders orders;
-};
-
-struct VectorStep {
-    Rules rules;
-    Costs costs;
-    RewardWeights reward;
-    Market market;
-    const Span* spans;
-    const i64* span_ends;  // running total of the spans' decisions
-    Episode* episodes;
-    const i32* actions;
-    float* observations_out;
-    float* components_out;
-    float* rewards_out;
-    double* equity_out;
-    double* position_out;
-    u8* terminated_out;
-    u8* truncated_out;
-    u64 seed;
-    i32 envs, span_count, episode_bars, observations, reset;
-};
-
 // ---- Training
 
 struct Network {
@@ -329,6 +303,9 @@ struct Population {
     Outcome* outcomes;       // [agents, steps, env_count]
     WarpTrace* warp_traces;  // [agents, steps, warps]. With the next, it replaces the three above
     float* logits;           // [agents, steps, env_count]
+    u16* rewards;            // bfloat16, likewise
+    u16* td_errors;          // bfloat16 [agents, steps, batch], as is the next
+    u16* q_values;
     i32 agents, env_count, replay_steps, batch, n_step, first_update, episode_bars;
     i32 steps;   // in a chunk
     i32 offset;  // of this launch in the chunk, for kernels that make one step
@@ -346,7 +323,10 @@ struct TorchStep {
     const float* outputs;       // [agents, env_count, outputs]
     float* batch_observations;  // [agents, batch, observations], as is the next
     float* batch_next;
-    float* batch_columns;  // [agents, batch, 4]: head, reward, discount, direction label
+    float* batch_columns;  // [agents, batch, 5]: head, reward, discount, direction label, luck
+    float* luck;           // for each row of the replay; null unless quantiles are learned on fresh noise
+    const float* spreads;  // [agents, env_count, heads, quantiles]; null without Thompson sampling
+    i32 quantiles;
 };
 
 // ---- Diagnostics
@@ -402,6 +382,14 @@ struct Diagnostics {
     float* decomposition_out;  // [agents, 20] in mapped pinned memory: the newest step
     Readout* readout_out;      // in mapped pinned memory
     i32 n, b1, b2, b3, steps;  // b1 to b3 count the sizes, order types and stops
+};
+
+struct HistogramJob {
+    const AgentState* states;
+    const u16* values;  // bfloat16 [agents, steps, n]
+    u64* counts_out;    // which are added to
+    i32 n, steps, steps_a_block;
+    i32 first_step;  // of an agent's, from which there are values
 };
 
 // ---- Evaluation

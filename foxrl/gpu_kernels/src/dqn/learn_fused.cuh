@@ -95,15 +95,16 @@ FOX_FN void to_errors(const Population& p, const Moment& now, float aux_weight, 
         const RowSample& row = rows[lane_row() + 8 * half];
         const bool counts = first + lane_row() + 8 * half < p.batch, has_logit = column_of(O / 4 - 1) == aux_column(O);
         const float share = counts ? fast_divide(1.0f, p.batch) : 0.0f;
-        const float error =
-            normalised_value(out, half, row.head) - fast_divide(row.target - now.popart.mean, now.popart.scale);
+        const float value = normalised_value(out, half, row.head);
+        const float error = value - fast_divide(row.target - now.popart.mean, now.popart.scale);
         const float probability = fast_divide(1.0f, 1.0f + __expf(-entry_of(out, half, O / 4 - 1)));
         UNROLL
         for (int i = 0; i < O / 4; ++i)
             entry_of(out, half, i) = share * error * dueling_weight(column_of(i), row.head, FOX_HEADS, O);
         if (has_logit) entry_of(out, half, O / 4 - 1) = share * aux_weight * (probability - row.label);
-        if (has_logit && counts)
-            sums.target += row.target, sums.target_square += row.target * row.target, sums.loss += 0.5f * error * error;
+        if (!has_logit || !counts) continue;
+        sums.target += row.target, sums.target_square += row.target * row.target, sums.loss += 0.5f * error * error;
+        leave_error(p, now, first + lane_row() + 8 * half, value, error);
     }
 }
 

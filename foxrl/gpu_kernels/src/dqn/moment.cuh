@@ -76,4 +76,13 @@ FOX_FN void leave_trace(const Population& p, const Moment& now, int index, const
     const i64 slot = trace_row(p, now) * p.env_count + index;
     reinterpret_cast<ComponentRow*>(p.components)[slot] = trace.components;
     p.actions[slot] = trace.action, p.outcomes[slot] = trace.outcome;
+    p.rewards[slot] = to_bf16(total_reward(trace.components.values));
+}
+
+// For the histograms: a sample's value, and how far that is above its target, both in PopArt's units.
+FOX_FN void leave_error(const Population& p, const Moment& now, int index, float value, float error) {
+    if (!p.td_errors) return;
+    const i64 slot = trace_row(p, now) * p.batch + index;
+    p.td_errors[slot] = to_bf16(-now.popart.scale * error);
+    p.q_values[slot] = to_bf16(now.popart.mean + now.popart.scale * value);
 }

@@ -37,6 +37,12 @@ FOX_FN Priced priced(const Population& p, const AgentSettings& settings, const B
     return {bar, costs_at(settings.costs, p.market.costs, row)};
 }
 
+// What an agent with quantiles adds to an env's step.
+struct QuantileStep {
+    int sampled_head = -1;      // by Thompson sampling, which then explores in place of random orders
+    float* luck_out = nullptr;  // for each row of the replay
+};
+
 // `seen` is the account part of the observation that gave `outputs`. With diagnostics on, a step fills `trace`.
 struct EnvStep {
     const Population& p;
@@ -47,14 +53,20 @@ struct EnvStep {
     const Scene& scene;
     const float *seen, *outputs;
     Trace& trace;
+    QuantileStep quantiles = {};
 
     FOX_FN Priced known() const { return priced(p, settings, scene.decision, env.bar); }
     FOX_FN Priced next() const { return priced(p, settings, scene.next, env.bar + 1); }
     FOX_FN HeadValues values() const { return {p.rules, outputs, outputs_of(p.network), now.popart, seen}; }
     FOX_FN u64 dice(i64 step) const { return draw(settings.seed, STREAM_EXPLORE, step, index); }
 
-    FOX_FN bool explores(i64 step) const {
+    FOX_FN bool is_within_epsilon(i64 step) const {
         return (float)(u32)(dice(step) >> 40) * (1.0f / (1 << 24)) < epsilon_at(settings, step);
+    }
+    FOX_FN bool samples() const { return quantiles.sampled_head >= 0; }
+    FOX_FN bool explores(i64 step) const { return samples() || is_within_epsilon(step); }
+    FOX_FN int explored_head(u32 bits, float position, bool is_own_account = true) const {
+        return samples() && is_own_account ? quantiles.sampled_head : random_head(p.rules, bits, position);
     }
 
     FOX_FN bool span_ends() const { return env.bar + 1 == scene.span.last; }
@@ -84,17 +96,26 @@ struct EnvStep {
         replay_row(p, now.agent, now.step, index) = row;
     }
 
+    // Quantiles need what the mirror takes out of the reward, and as the real bar had it, since crashes go down. What
+    // the forecast expected of that bar was no luck.
+    FOX_FN void store_luck(float beyond_mean, u64 noise, float position) const {
+        if (!quantiles.luck_out) return;
+        const float expected = features_of(shown(p, settings), drawn_row(scene.span, noise))[SHOWN_FORECAST];
+        quantiles.luck_out[&replay_row(p, now.agent, now.step, index) - p.replay] =
+            real_side(noise) * beyond_mean - position * expected;
+    }
+
     FOX_FN void walk_on() const {
         if (!span_ends()) return void(++env.bar);
         if (++env.span == settings.first_span + settings.span_count) env.span = settings.first_span;
         env.bar = p.spans[env.span].first;
     }
 
-    // Epsilon-greedy on the real next bar. With a forecast, it learns the reward less what that expects.
+    // On the real next bar. With a forecast, it learns the reward less what that expects.
     FOX_FN void on_real_bar() const {
         const float position = seen[OWN_POSITION];
         const int greedy = best_head(WithForecast{values(), scene.forecast}, choices_of(p.rules).heads);
-        const int head = explores(now.step) ? random_head(p.rules, (u32)dice(now.step), position) : greedy;
+        const int head = explores(now.step) ? explored_head((u32)dice(now.step), position) : greedy;
         const int action = action_of_head(p.rules, head, position);
         BarReward reward(settings.reward, settings.drift);
         reward.run(scene.decision, scene.next, columns_of(p.market, env.bar), env.account,
@@ -122,17 +143,17 @@ struct EnvStep {
                            true,    scene.forecast, draw_shock(p.market, scene.span, noise)};
         const bool is_trial = explores(now.step);
         const int greedy = best_head(values(), choices_of(p.rules).heads);
-        const Account start = is_trial && bits >> 32 & 1
-                                  ? draw_account(p.rules, settings.reward, scene.decision, mix(bits))
-                                  : env.account;
+        const bool is_drawn = is_within_epsilon(now.step) && bits >> 32 & 1;
+        const Account start =
+            is_drawn ? draw_account(p.rules, settings.reward, scene.decision, mix(bits)) : env.account;
         float before[ACCOUNT_FEATURES];
         account_features(p.rules, known(), start, start.size, before);
-        const int head = is_trial ? random_head(p.rules, (u32)bits, before[OWN_POSITION]) : greedy;
+        const int head = is_trial ? explored_head((u32)bits, before[OWN_POSITION], !is_drawn) : greedy;
         const int direction = sign(step.shock.close + scene.forecast);
 
         enum Run { MIRRORED, LEARNED, OWN };
         const int last = is_trial ? OWN : LEARNED;
-        float sum = 0.0f;
+        float sum = 0.0f, mirrored = 0.0f;
         UNROLL_BY(1)
         for (int run = MIRRORED; run <= last; ++run) {
             Account account = run == OWN ? env.account : start;
@@ -142,7 +163,9 @@ struct EnvStep {
                             [&](Priced bar) { trade(action, bar, account, reward); });
             sum -= stop_charge(action, account);
             const bool is_cut = is_trial || explores(now.step + 1) || span_ends() || episode_ends();
+            if (run == MIRRORED) mirrored = sum;
             if (run == LEARNED) store(before, head, 0.5f * sum, direction, account, is_cut);
+            if (run == LEARNED) store_luck(0.5f * sum - mirrored, noise, (float)account.size);
             if (run < last) continue;
             if (p.logits) trace = trace_of(p, now, action, reward, outputs, direction, sign(account.units));
             env.account = account;
@@ -167,10 +190,11 @@ struct EnvStep {
 };
 
 // For learners that keep their envs in device memory.
-FOX_FN void act(const Population& p, const Moment& now, int index, const float* observation, const float* outputs) {
+FOX_FN void act(const Population& p, const Moment& now, int index, const float* observation, const float* outputs,
+                QuantileStep quantiles = {}) {
     const AgentSettings& settings = p.settings[now.agent];
     Env& env = env_of(p, now.agent, index);
     Trace trace = {};
-    EnvStep{p, settings, now, index, env, scene_of(p, settings, env), observation, outputs, trace}.run();
+    EnvStep{p, settings, now, index, env, scene_of(p, settings, env), observation, outputs, trace, quantiles}.run();
     if (p.components) leave_trace(p, now, index, trace);
 }

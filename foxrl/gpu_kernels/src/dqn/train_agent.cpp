@@ -71,8 +71,9 @@ struct CpuAgent {
             for (int r = 0; r < rows; ++r) {
                 const float* outputs = all_outputs + r * net.outputs;
                 const int head = samples[r].first->head;
-                const float error = outputs[value_column(net.outputs)] + outputs[head] -
-                                    mean_advantage(outputs, heads) - (targets[r] - now.popart.mean) / now.popart.scale;
+                const float value = outputs[value_column(net.outputs)] + outputs[head] - mean_advantage(outputs, heads);
+                const float error = value - (targets[r] - now.popart.mean) / now.popart.scale;
+                leave_error(p, now, first + r, value, error);
                 float* out = mlp.error + r * net.outputs;
                 for (int c = 0; c < net.outputs; ++c)
                     out[c] = share * error * dueling_weight(c, head, heads, net.outputs);

@@ -21,7 +21,8 @@ FOX_FN void leave_warp_trace(const Population& p, const Moment& now, int index, 
     UNROLL
     for (int row = 0; row <= BY_DIRECTION + SUM_DURATION; ++row)
         table.rows[row][lane] = row < COMPONENTS ? trace.components.values[row] : further[row - COMPONENTS];
-    if (real) p.logits[trace_row(p, now) * p.env_count + index] = o.aux_logit;
+    const i64 slot = trace_row(p, now) * p.env_count + index;
+    if (real) p.logits[slot] = o.aux_logit, p.rewards[slot] = to_bf16(reward);
 
     // Four counts a word, in the order of WarpCount.
     const auto count = [](u32 bytes) { return __reduce_add_sync(WARP_MASK, bytes); };

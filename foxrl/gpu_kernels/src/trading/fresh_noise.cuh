@@ -11,10 +11,15 @@ struct Shock {
     float open, high, low, close;
 };
 
+FOX_FN int drawn_row(Span span, u64 bits) { return span.first + below((u32)bits, span.last - span.first); }
+
+// 1 if the shock that these bits draw is the real bar, and -1 if it is its mirror image.
+FOX_FN float real_side(u64 bits) { return bits >> 63 ? 1.0f : -1.0f; }
+
 FOX_FN Shock draw_shock(const Market& market, Span span, u64 bits) {
-    const Bar* bars = market.bars + span.first + below((u32)bits, span.last - span.first);
+    const Bar* bars = market.bars + drawn_row(span, bits);
     const double close = bars[0].close;
-    const float unit = divide(bits >> 63 ? 1.0f : -1.0f, (float)close * bars[0].sigma);
+    const float unit = divide(real_side(bits), (float)close * bars[0].sigma);
     const auto move = [&](double price) { return (float)(price - close) * unit; };
     return {move(bars[1].open), move(bars[1].high), move(bars[1].low), move(bars[1].close)};
 }
