@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,9 @@ def study(
         stack.enter_context(resumable("study", folder))
         introduce(console, config, design.bars, device, hint=True)
         _describe(console, design, folder)
-        with watch.timing("shards"):
+        with watch.timing("shards"), ThreadPoolExecutor(1) as thread:
+            if device.kind == "cuda" and not design.strategy.on_host:  # the host has time while it waits for the GPU
+                thread.submit(import_module, "foxrl.report.html")
             shards = _run_shards(console, folder, design, workers, device, at_once, len(devices))
         run = _conclude(folder, design, shards, device, watch)
         print_run(console, run)
