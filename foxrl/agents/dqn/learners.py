@@ -82,9 +82,8 @@ class BlockLearner(FusedLearner):
     kernel = "train_agent"
 
     def defines(self) -> dict[str, int]:
-        """Add a block's shared memory. Registers allow two blocks of the width 64, and the driver keeps 1 KB each."""
-        blocks, offered = 128 // self.hidden, min(self.backend.max_shared_bytes + 1024, _MOST_SHARED_BYTES)
-        return super().defines() | {"FOX_SHARED_BYTES": offered // blocks - 1024}
+        """Add a multiprocessor's shared memory, which is 1 KB more than a block may have."""
+        return super().defines() | {"FOX_SHARED_BYTES": min(self.backend.max_shared_bytes + 1024, _MOST_SHARED_BYTES)}
 
     def launch_chunk(self, population: Population) -> None:
         self.module().launch(self.kernel, population.arguments, len(population), 2 * self.hidden)
@@ -143,15 +142,22 @@ class CompactLearner(WideLearner):
 
 
 def choose_learner(
-    backend: Backend, shape: PopulationShape, custom_reward: CustomReward | None, wanted: str = "auto"
+    backend: Backend,
+    shape: PopulationShape,
+    custom_reward: CustomReward | None,
+    wanted: str = "auto",
+    spread: bool = False,
 ) -> Learner:
-    """Choose the fastest learner that serves the shape. `wanted` is `train.learner`: auto, fused or torch."""
+    """Choose the fastest learner that serves the shape. `wanted` is `train.learner`: auto, fused or torch.
+
+    With `spread`, even a small agent takes several of a GPU's multiprocessors, which pays only if agents are few.
+    """
     obstacle = "train.learner=torch" if wanted == "torch" else _obstacle(backend, shape)
     is_wide = max(shape.envs, shape.batch) > _ONE_BLOCK
     if obstacle is None and backend.kind == "cpu":
         return (WideCpuLearner if is_wide else CpuLearner)(backend, shape, custom_reward, "fused C++")
     if obstacle is None:
-        kinds: list[type[FusedLearner]] = [WideLearner if is_wide else BlockLearner]
+        kinds: list[type[FusedLearner]] = [WideLearner if is_wide or spread else BlockLearner]
         if shape.network.widths[1] == 128:
             kinds.append(CompactLearner)
         for kind in kinds:

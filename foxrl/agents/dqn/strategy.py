@@ -26,6 +26,8 @@ from foxrl.sim.simulator import SEPARATE
 
 # For a bar: what the traders of a study's usual folds are shown.
 _TRADER_BYTES = 260
+# Up to this many agents of `foxrl train` each take several multiprocessors.
+_MOST_SPREAD = 8
 
 
 class DQN(Linear):
@@ -62,15 +64,16 @@ class DQN(Linear):
                 "agent.cvar needs a DQN that trades, and with portfolio=shared or agent.trader=false the DQN only "
                 "forecasts. Leave it out, and limit the risk with reward.risk."
             )
-        self._learners: dict[tuple[Backend, int, bool], list[Learner]] = {}
+        self._learners: dict[tuple[Backend, int, bool, bool], list[Learner]] = {}
 
-    def learners(self, backend: Backend, columns: int, has_table: bool = False) -> list[Learner]:
+    def learners(self, backend: Backend, columns: int, has_table: bool = False, one_job: bool = False) -> list[Learner]:
         """Choose each stage's learner, once: with `agent.network`, that imports and builds the user's module."""
-        if (key := (backend, columns, has_table)) not in self._learners:
+        spread = one_job and self.train.agents <= _MOST_SPREAD and backend.kind == "cuda"
+        if (key := (backend, columns, has_table, spread)) not in self._learners:
             self._learners[key] = [self._learner(stage, *key) for stage in self.stages]
         return self._learners[key]
 
-    def _learner(self, stage: Stage, backend: Backend, columns: int, has_table: bool) -> Learner:
+    def _learner(self, stage: Stage, backend: Backend, columns: int, has_table: bool, spread: bool) -> Learner:
         agent, train, further = stage.agent, stage.train, has_table or not stage.trading.is_basic
         sizes = train.envs, train.batch, train.replay, agent.n_step, train.episode_bars
         # Fresh noise is the same in every state, so its quantiles have only noise to teach the hidden layers.
@@ -79,7 +82,7 @@ class DQN(Linear):
         )
         ideas = agent.loss, agent.cvar, agent.explore == "thompson"
         shape = PopulationShape(network, *sizes, further, stage.fresh_noise, *ideas)
-        return choose_learner(backend, shape, None, train.learner)
+        return choose_learner(backend, shape, None, train.learner, spread)
 
     def _network(self, stage: Stage, columns: int) -> Network:
         if stage.fresh_noise:
@@ -106,7 +109,8 @@ class DQN(Linear):
     def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
         context, bars = ForecastContext(market, self.trading), market.source
         stages = [self.stages[0]._replace(reward=self.stages[0].reward.on(bars)), *self.stages[1:]]
-        plain = self.learners(market.backend, market.spec.columns, market.cost_table(self.trading) is not None)
+        has_table = market.cost_table(self.trading) is not None
+        plain = self.learners(market.backend, market.spec.columns, has_table, one_job=monitor.logs_epochs)
         learners = [
             replace(learner, custom_reward=stage.reward.custom_term(bars.feature_names))
             for stage, learner in zip(stages, plain, strict=True)

@@ -1,18 +1,24 @@
 // A small agent lives in one block for a whole chunk of steps, with no launch or grid-wide barrier between them.
 #include "dqn/block_fused.cuh"
 
+// A multiprocessor's.
 #ifndef FOX_SHARED_BYTES
 #define FOX_SHARED_BYTES 0
 #endif
 
+// Registers allow two blocks of the width 64, if the memory does. The driver keeps 1 KB for each.
+constexpr int ROUND_BYTES = THREADS * sizeof(uint4), FIXED_BYTES = sizeof(TrainMemory) + 1024;
+constexpr int BLOCKS = H == 64 && 2 * (FIXED_BYTES + ROUND_BYTES) <= FOX_SHARED_BYTES ? 2 : 1;
+
 // The optimiser's traffic decides a population's speed. So during a chunk the images are the upper halves of both
 // networks' float32 parameters, and the lower halves of as many rounds as there is room for are in shared memory too.
-constexpr int SPARE_ROUNDS = (FOX_SHARED_BYTES - (int)sizeof(TrainMemory)) / (THREADS * (int)sizeof(uint4));
+constexpr int SPARE_ROUNDS = (FOX_SHARED_BYTES / BLOCKS - FIXED_BYTES) / ROUND_BYTES;
 constexpr int NEAR_ROUNDS = SPARE_ROUNDS < 1 ? 1 : SPARE_ROUNDS < Slot::ROUNDS ? SPARE_ROUNDS : Slot::ROUNDS;
 
 struct AgentMemory : TrainMemory {
     uint4 lower[NEAR_ROUNDS][THREADS];
 };
+static_assert(BLOCKS == 1 || BLOCKS * (sizeof(AgentMemory) + 1024) <= FOX_SHARED_BYTES, "the blocks fit together");
 
 // A thread's four parameters of each round.
 struct Parameters {
