@@ -4,16 +4,14 @@ import atexit
 import gc
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from foxrl.commands.arguments import Arguments
 from foxrl.commands.usage import COMMANDS, command_help, general_help
-from foxrl.errors import FoxrlError, FoxrlWarning
+from foxrl.errors import FoxrlError
 from foxrl.report.console import printable
 from foxrl.store.interrupts import came_of_ctrl_c, mark_started
 from foxrl.version import __version__
@@ -22,8 +20,7 @@ from foxrl.version import __version__
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its status: 0 done, 2 bad input, 128 + a signal's number if that stopped it."""
     try:
-        with warnings.catch_warnings(action="ignore", category=FoxrlWarning):  # a command prints them itself
-            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except FoxrlError as error:
         return _refuse(str(error))
@@ -61,31 +58,18 @@ def _stop(message: str, status: int) -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    given = Arguments(arguments)
-    name, flags = given.command, given.flags
-    if "--version" in flags:
+    # These two do not wait for Hydra's import.
+    if "--version" in arguments:
         print(f"foxrl {__version__}")
-    elif not name and not given.unknown and flags.keys() <= {"--help"}:
-        print(general_help())
-    elif name not in COMMANDS:
-        raise FoxrlError(f"{name or arguments[0]!r} is not a command. Use one of {', '.join(COMMANDS)}.")
-    elif "--help" in flags:
-        print(command_help(name))
-    elif given.unknown:
-        raise FoxrlError(
-            f"{given.unknown[0]} is not an option. Settings are written key=value; see `foxrl {name} --help`."
-        )
-    elif "--cfg" in flags:
-        if flags["--cfg"] != "job" or "--multirun" in flags:
-            raise FoxrlError(
-                "--cfg shows the config of one job, and Hydra's own is not used. Write --cfg job, without -m."
-            )
-        _loaded("request").show_config(name, given.overrides())
-    elif "--multirun" in flags:
-        command = getattr(_loaded(name), name)
-        _loaded("sweep").run_sweep(name, command, given.overrides())
+    elif not arguments or {"-h", "--help"} & {*arguments}:
+        print(next((command_help(word) for word in arguments if word in COMMANDS), general_help()))
     else:
-        getattr(_loaded(name), name)(overrides=given.overrides())
+        app = _loaded("app")
+        flags = app.parse(arguments)
+        if flags.command and not (flags.cfg or flags.info):
+            _loaded(flags.command)
+        mark_started()
+        app.run(flags)
 
 
 @cache
@@ -99,5 +83,4 @@ def _loaded(module: str) -> ModuleType:
     finally:
         gc.enable()
     atexit.register(gc.freeze)
-    mark_started()
     return found

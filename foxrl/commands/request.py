@@ -1,6 +1,7 @@
 """What a caller asks of a command, held against the keys that the command takes."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Collection
@@ -9,10 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from omegaconf import DictConfig, OmegaConf
+
 from foxrl.agents.strategy import Strategy
 from foxrl.agents.user.calling import callable_or_refuse, name_of
 from foxrl.commands.usage import COMMANDS
-from foxrl.config.overrides import NAMING_BARS, Given, Overrides, as_list, key_of
+from foxrl.config.bounds import leaves
+from foxrl.config.grammar import CLUSTER, DEFAULTS
+from foxrl.config.loader import NAMING_BARS
+from foxrl.config.overrides import Composed, Given, Overrides, compose
 from foxrl.config.resuming import PLACE_KEYS
 from foxrl.config.schema import FROM_PYTHON, Config
 from foxrl.config.strategies import STRATEGIES, ignores, own_features, own_strategy
@@ -26,8 +32,7 @@ from foxrl.store.seal import openings
 from foxrl.wording import as_lines
 
 _OF_SYNTHETIC = ("data.bars", "data.seed")
-# Dask's client and scheduler unpickle what the other sends. `local` starts a scheduler of our own.
-_CLUSTER, _OWN_CLUSTER = "study.cluster", "local"
+_OWN_CLUSTER = "local"  # which starts a scheduler of our own
 
 
 class Request(Overrides):
@@ -41,18 +46,13 @@ class Request(Overrides):
     features: Any = None
 
     def __init__(self, command: str, overrides: Given, data: Any = None, quiet: bool = False, **arguments: Any) -> None:
-        self.command, self.console, given = command, Console(quiet), as_list(overrides)
-        keys, self._usage = [*map(key_of, given)], COMMANDS[command]
-        if data is not None and set(keys) & set(NAMING_BARS):
-            raise FoxrlError("The bars are given twice, as data= and in the overrides. Give them once.")
+        self.command, self.console, self._usage = command, Console(quiet), COMMANDS[command]
         if isinstance(data, str | os.PathLike):
             data, arguments = None, arguments | {"data.path": data}
         arguments = {key: value for key, value in arguments.items() if value is not None}
-        if twice := set(keys) & set(arguments):
-            raise FoxrlError(f"{min(twice)} is given twice, as an argument and in the overrides. Give it once.")
         self._objects = {key: arguments.pop(key) for key in IMPORTING if not isinstance(arguments.get(key, ""), str)}
         replaced = [*self._objects] if data is None else [*self._objects, "data"]
-        super().__init__([*given, *as_list(arguments)], self._usage.uses, replaced, self.warn)
+        super().__init__(compose(overrides, arguments, replaced), self._usage.uses, self.warn)
         self.data = data  # Bars or a DataFrame, in place of data.path
         self.typed += self._objects
         self.keys += self._objects
@@ -62,8 +62,8 @@ class Request(Overrides):
             callable_or_refuse(self._objects["features"], "features=")
             self.config.features = name_of(self._objects["features"])
         self._name_unused(f"`foxrl {command}`", self.unused)
-        if _CLUSTER in self.files:
-            self._leave_cluster(self.config, self.files[_CLUSTER])
+        if CLUSTER in self.files:
+            self._leave_cluster(self.config, self.files[CLUSTER])
 
     @property
     def names_bars(self) -> bool:
@@ -86,7 +86,7 @@ class Request(Overrides):
             check_trusted(key, base.get(key), self.code(key), folder)
         config = super().over(base)
         config.unseal = self.config.unseal  # a folder cannot ask for it
-        if _CLUSTER not in self.typed:
+        if CLUSTER not in self.typed:
             self._leave_cluster(config, folder)
         if base.data.holdout is not None and self.config.run:
             self._keep_seal(config, base.data.holdout, folder)
@@ -95,13 +95,13 @@ class Request(Overrides):
         return config
 
     def _leave_cluster(self, config: Config, source: str | Path) -> None:
-        if (address := config.get(_CLUSTER)) in (None, _OWN_CLUSTER):
+        if (address := config.get(CLUSTER)) in (None, _OWN_CLUSTER):
             return
-        config.set(_CLUSTER, None)
-        if self._usage.uses(_CLUSTER):
+        config.set(CLUSTER, None)
+        if self._usage.uses(CLUSTER):
             self.console.warn(
                 f"{source} names a cluster, and foxrl connects to one only when asked, so the study goes on on "
-                f"this machine. If you trust that cluster, add {shlex.quote(f'{_CLUSTER}={address}')}."
+                f"this machine. If you trust that cluster, add {shlex.quote(f'{CLUSTER}={address}')}."
             )
 
     def _keep_seal(self, config: Config, holdout: Any, folder: str) -> None:
@@ -165,7 +165,7 @@ class Request(Overrides):
         config, free = self.over(stored), [*filter(self._usage.uses, PLACE_KEYS), *may_change]
         before, after = stored.flat(), config.flat()
         for key in before:
-            may_differ = key in (*free, _CLUSTER) or (key == "data.name" and given.data.path)
+            may_differ = key in (*free, CLUSTER) or (key == "data.name" and given.data.path)
             if before[key] != after[key] and not may_differ:
                 raise FoxrlError(
                     f"A resumed run cannot change {key} (from {before[key]} to {after[key]}). It may change "
@@ -182,13 +182,16 @@ class Request(Overrides):
         self.console.warn(warning, sys.stdout if self._usage.uses("run_dir") else sys.stderr)
 
 
-def show_config(command: str, overrides: Given) -> None:
+def show_config(command: str, job: DictConfig, resolve: bool) -> None:
     """Print the YAML of `--cfg job`, alone on standard output. It reads no bars, and imports no user's code."""
     with redirect_stdout(sys.stderr):
-        request = Request(command, overrides)
+        request = Request(command, Composed.of(job, job.hydra))
         config = request.config
         if config.resume:
             config = request.over(stored_config(config.resume, "resume"))
         elif config.run:
             config = request.over(replace(stored_config(config.run, "run"), run_dir=None, device=config.device))
+    for key, value in () if resolve else leaves(OmegaConf.to_container(job)):
+        if key in DEFAULTS and re.search(r"(?<!\\)\$\{", str(value)):
+            config.set(key, value)
     request.console.say(as_lines(config.to_yaml().splitlines()))

@@ -75,7 +75,7 @@ COMMANDS = {
     "predict": Command(
         "Give the action, or a portfolio's orders, after the last bar",
         ("run=DIR data.path=latest.csv", "run=DIR data.path=latest.csv format=json"),
-        ("run", "format", "data", "env.cash", "portfolio", *_CODE),
+        ("run", "format", "data", "env.cash", "paper.accept", "portfolio", *_CODE),
         unused=("data.split", "data.allow_lookahead"),
     ),
     "paper": Command(
@@ -105,7 +105,7 @@ def general_help() -> str:
         f"usage: foxrl COMMAND [-m] [key=value ...]\n\n{commands}\n\n"
         "Settings are Hydra overrides; -m runs every combination of the values listed (seed=1,2,3).\n"
         "Settings may come from a file: experiment=FILE.yaml, or --config-path DIR --config-name NAME.\n"
-        "--cfg job prints the config in place of running.\n"
+        "--cfg job prints the config in place of running, and --hydra-help lists Hydra's other flags.\n"
         "`foxrl COMMAND --help` lists a command's keys, and `foxrl --version` prints the version."
     )
 

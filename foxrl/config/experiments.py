@@ -1,151 +1,132 @@
-"""A YAML file of settings: a built-in experiment, the user's own, or a run's config.yaml.
+"""A YAML file of settings as Hydra is handed it: the user's own, or a run's config.yaml.
 
-The file is read as data. Hydra is not handed it, since a `hydra.searchpath` in it would import modules.
+The file may be somebody else's. So it is read as data, and whatever would make Hydra run code is refused.
 """
 
 import dataclasses
-import io
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from foxrl.conf_folder import CONF
+from foxrl.config.bounds import leaves
+from foxrl.config.grammar import (
+    A_KEY,
+    CLUSTER,
+    GROUPS,
+    NAME_KEYS,
+    SUFFIXES,
+    TEXT_KEYS,
+    by_path,
+    check_key,
+    escaped,
+    key_of,
+)
 from foxrl.config.schema import FROM_FILE, Config, Warn
+from foxrl.config.trust import IMPORTING, check_trusted
+from foxrl.config.yaml_file import read_yaml
 from foxrl.errors import FoxrlError
-from foxrl.limits import keys_with
 from foxrl.sim.rewards import REWARDS
 
-GROUPS = ("data", "portfolio", "reward")
-SUFFIXES = (".yaml", ".yml")
 # Only a config that foxrl wrote has all of these. They were that command's, and are not the next one's.
 _OF_ONE_COMMAND = {"run_dir", "resume", "run", "format"}
-_AS_TYPED = keys_with(Config, "path", "text", "names")
-_IMPLIED = ("_self_", "config", "foxrl_schema")
+# Hydra's other settings import, run shell commands, set the environment or connect.
+_HARMLESS = re.compile(
+    r"hydra(?!.*\._)\.(mode|run\.dir|sweep\.(sub)?dir|job\.(name|chdir|config\..*)"
+    r"|launcher\.(?!setup|additional_parameters).*"
+    r"|sweeper\.(n_trials|n_jobs|direction|study_name|max_failure_rate|max_batch_size|(sampler|params)\..*))"
+)
+_PARAMS = "hydra.sweeper.params."
 
 
-class Experiment(NamedTuple):
-    path: Path
-    settings: dict[str, Any]  # by the keys of overrides
-    literal: bool  # whether `${...}` is plain text
-
-
-def choices(group: str) -> list[str]:
-    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
-
-
-def read_experiments(name: str, warn: Warn) -> list[Experiment]:
-    """Read the file that `experiment=` names, after those that its defaults list includes."""
-    if name in choices("experiment"):
-        return _read(CONF / "experiment" / f"{name}.yaml", (), warn)
-    if not name.endswith(SUFFIXES):
-        raise FoxrlError(
-            f"experiment={name} is not known. Use one of {', '.join(choices('experiment'))}, or a file of your own, "
-            "as in experiment=mine.yaml."
-        )
-    return _read(Path(name).expanduser().absolute(), (), warn)
-
-
-def _read(path: Path, including: tuple[Path, ...], warn: Warn) -> list[Experiment]:
-    if path.resolve() in including:
-        raise FoxrlError(f"{path} includes itself. Take it out of the defaults list of {including[-1]}.")
-    content = _load(path)
-    if content.keys() >= _OF_ONE_COMMAND:
-        return [_of_a_run(path, content, warn)]
-    defaults, found = content.pop("defaults", []), []
-    if not isinstance(defaults, list):
-        raise FoxrlError(f"{path}: defaults is not a list. Write an entry a line, as in `- data: sp500`.")
-    for entry in defaults:
-        if entry not in _IMPLIED:
-            found += _included(path, entry, including, warn)
-    return [*found, Experiment(path, flat_settings(content), literal=False)]
-
-
-def _included(path: Path, entry: Any, including: tuple[Path, ...], warn: Warn) -> list[Experiment]:
-    def beside(name: str) -> list[Experiment]:
-        file = name if name.endswith(SUFFIXES) else f"{name}.yaml"
-        return _read(path.parent / file, (*including, path.resolve()), warn)
-
-    if isinstance(entry, str):
-        return beside(entry)
-    if isinstance(entry, dict) and len(entry) == 1:
-        ((group, name),) = entry.items()
-        group = str(group).removeprefix("override ").lstrip("/")
-        if group in GROUPS:
-            return [Experiment(path, {group: name}, literal=True)]
-        if group == "experiment" and name is None:
-            return []
-        if group == "experiment":
-            return read_experiments(name, warn) if name in choices(group) else beside(f"experiment/{name}")
-    raise FoxrlError(
-        f"{path}: the defaults list has {entry}. An entry may choose one of {', '.join(GROUPS)} or experiment, or name "
-        "a file beside this one."
-    )
-
-
-def _load(path: Path) -> dict[Any, Any]:
-    if not path.is_file():
-        raise FoxrlError(f"There is no file {path}. Name a YAML file of settings, such as a run's config.yaml.")
+def read_settings(path: Path, package: str, warn: Warn) -> tuple[dict[str, Any], list[Any]]:
+    """Give the settings of a file that stands at `package`, by the keys of overrides, and its defaults list."""
+    content = read_yaml(path, [*TEXT_KEYS, *NAME_KEYS], package)
+    # Hydra's own copy of a config has no version either, but it has keys that the formats without one lack.
+    if content.keys() >= _OF_ONE_COMMAND and ("format_version" in content or "'literal'" not in str(content)):
+        return escaped(_of_a_run(path, content, warn)), []
+    defaults = content.pop("defaults", [])
+    if not isinstance(defaults, list) or re.search(r"[@$]", str(defaults)):
+        raise FoxrlError(f"{path}: defaults is not a plain list. Write an entry a line, as in `- data: sp500`.")
+    settings = {f"{package}.{key}": value for key, value in content.items()} if package else flat_settings(content)
+    settings = {key: escaped(value, A_KEY) if key in TEXT_KEYS else value for key, value in settings.items()}
     try:
-        content = OmegaConf.to_container(
-            OmegaConf.load(io.StringIO(_with_text_quoted(path.read_text(encoding="utf-8")))), resolve=False
-        )
-    except (OSError, UnicodeError, RecursionError, AssertionError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise FoxrlError(f"{path} cannot be read as YAML ({' '.join(str(error).split())}). Mend it.") from None
-    if not isinstance(content, dict):
-        raise FoxrlError(f"{path} does not map keys to values. Write settings such as `train: {{epochs: 5}}`.")
-    return content
+        for key, value in (settings or ({package: None} if package.startswith("hydra") else {})).items():
+            _check(key, value)
+    except FoxrlError as error:
+        raise FoxrlError(f"{path}: {error}") from None
+    if package:
+        return settings, defaults
+    for entry in [*defaults]:
+        if isinstance(entry, dict) and len(entry) == 1 and (group := _group(*entry)) in GROUPS:
+            settings = {group: entry[next(iter(entry))]} | settings
+            defaults.remove(entry)
+    return settings, [found for entry in defaults if (found := _from_the_top(entry, path))]
 
 
-def _with_text_quoted(text: str) -> str:
-    """Quote every key, and the values that are text. YAML would read ON as true, 0700 as 448 and -5:00 as -300."""
-
-    def quote(node: yaml.Node) -> None:
-        if isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":merge"):
-            node.tag, node.style = "tag:yaml.org,2002:str", '"'
-
-    def visit(node: yaml.Node, key: str) -> None:
-        if isinstance(node, yaml.MappingNode):
-            for name, value in node.value:
-                quote(name)
-                visit(value, key if name.value == "<<" else f"{key}.{name.value}".lstrip("."))
-        elif key in _AS_TYPED and not node.tag.endswith(":null"):
-            for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-                quote(item)
-
-    if (document := yaml.compose(text, yaml.SafeLoader)) is None:
-        return text
-    visit(document, "")
-    return str(yaml.serialize(document))
-
-
-def flat_settings(content: Mapping[Any, Any]) -> dict[str, Any]:
-    """Key the settings as overrides are, with a group's choice before the values that it would replace."""
+def flat_settings(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Key the settings as overrides are. A group's `name` is its choice."""
     found = {}
     for key, value in content.items():
-        if isinstance(value, Mapping) and dataclasses.is_dataclass(getattr(Config(), str(key), None)):
+        if isinstance(value, Mapping) and dataclasses.is_dataclass(getattr(Config(), key, None)):
             inner = dict(value)
             if key in GROUPS and (choice := inner.pop("name", FROM_FILE)) != FROM_FILE:
                 found[key] = choice
             found |= {f"{key}.{name}": item for name, item in inner.items()}
         else:
-            found[str(key)] = value
+            found[key] = value
     return found
 
 
-def _of_a_run(path: Path, content: dict[Any, Any], warn: Warn) -> Experiment:
+def _check(key: str, value: Any) -> None:
+    if key == "experiment":
+        raise FoxrlError("it sets experiment. To include one, put it in the file's defaults list.")
+    if key.partition(".")[0] != "hydra":
+        check_key(key)
+    for name, item in leaves(value, key):
+        if name.startswith("hydra") and not _HARMLESS.fullmatch(name):
+            raise FoxrlError(f"{name} is a setting of Hydra that no file may make. Give it on the command line.")
+        # Hydra's folders are named by the time anyway.
+        text = re.sub(r"\$\{now:[\w%.:/ -]*}", "", str(item)) if name.startswith("hydra.") else str(item)
+        if key not in TEXT_KEYS and re.search(r"\$\{(?![\w.\[\]-]+})", text):
+            raise FoxrlError(
+                f"{name} calls a resolver, and a file may only refer to keys. Give it on the command line."
+            )
+        if name.startswith(_PARAMS):  # which become overrides, as if they were typed
+            check_key(swept := key_of(name.removeprefix(_PARAMS)))
+            if "$" in text or not text.isprintable() or swept in ("experiment", CLUSTER):
+                raise FoxrlError(f"{name} cannot be swept from a file. Give it on the command line.")
+            if swept in IMPORTING:
+                check_trusted(swept, text, None, "it", "sweep it on the command line")
+
+
+def _group(name: str) -> str:
+    return name.rpartition(" ")[2].lstrip("/")
+
+
+def _from_the_top(entry: Any, path: Path) -> Any:
+    """Rewrite an entry of a defaults list, which Hydra would take as relative to the group `experiment`."""
+
+    def beside(name: str) -> str | None:
+        file = path.parent / (name if name.endswith(SUFFIXES) else f"{name}.yaml")
+        return f"/experiment/{by_path(file)}" if file.is_file() else None
+
+    if isinstance(entry, str):
+        return None if entry in ("config", "foxrl_schema") else beside(entry) or entry
+    if not isinstance(entry, dict) or len(entry) != 1:
+        return entry  # which Hydra refuses
+    ((written, name),) = entry.items()
+    if (group := _group(written)) == "experiment":
+        return name and (beside(f"experiment/{name}") or f"/experiment/{name}")
+    keywords = "override" if group.startswith("hydra/") else written.rpartition(" ")[0]
+    return {f"{keywords} /{group}".strip(): name}
+
+
+def _of_a_run(path: Path, content: dict[Any, Any], warn: Warn) -> dict[str, Any]:
     """Take what differs from today's defaults, so that the keys which its command left alone raise no warning."""
-    try:
-        config = Config.from_dict(content, path, warn)
-    except (TypeError, AttributeError, FoxrlError) as error:
-        raise FoxrlError(f"{path} cannot be read as a foxrl config ({str(error).rstrip('.')}). Mend it.") from None
-    defaults = Config()
+    config, defaults = Config.from_dict(content, path, warn), Config()
     names = {group: config.get(group).name for group in GROUPS}
     found = {group: name for group, name in names.items() if name not in (defaults.get(group).name, FROM_FILE)}
     defaults.reward = REWARDS.get(config.reward.name, defaults.reward)
     usual, left_out = defaults.flat(), {*_OF_ONE_COMMAND, "unseal", *(f"{group}.name" for group in GROUPS)}
-    found |= {key: value for key, value in config.flat().items() if value != usual[key] and key not in left_out}
-    return Experiment(path, found, literal=True)
+    return found | {key: value for key, value in config.flat().items() if value != usual[key] and key not in left_out}

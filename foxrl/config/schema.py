@@ -1,7 +1,6 @@
 """The schema of every config key, and a config as a YAML file."""
 
 import dataclasses
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ import yaml
 from foxrl import migrations
 from foxrl.agents.dqn.options import AgentOptions, TrainOptions
 from foxrl.agents.options import PortfolioOptions
+from foxrl.config.yaml_file import Dumper, read_yaml
 from foxrl.data.options import ReadOptions
 from foxrl.data.splits import are_dates
 from foxrl.errors import FoxrlError
@@ -26,13 +26,6 @@ FROM_FILE, FROM_PYTHON = "file", "python"
 
 # Is told of each retired setting in a stored config.
 Warn = Callable[[str], None]
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes text such as 1e3, which Hydra reads as a number."""
-
-
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), "-+.0123456789")
 
 
 class _Split:
@@ -149,26 +142,25 @@ class Config:
 
     def to_yaml(self) -> str:
         content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+        return yaml.dump(content, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
     @staticmethod
     def from_dict(content: dict[str, Any], path: Path, warn: Warn) -> "Config":
         """Build one from a config.yaml of any format."""
-        check_version(content.get("format_version", 0), path)
         config = Config()
-        for key, value in migrations.config(content, lambda text: warn(f"{path}: {text}")).items():
-            if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
-                raise AttributeError(f"{key} is not a config key")
-            is_group = isinstance(value, dict) and dataclasses.is_dataclass(config.get(key))
-            config.set(key, dataclasses.replace(config.get(key), **value) if is_group else value)
-        check_types(config, Config)
-        config.check()
+        try:
+            check_version(content.get("format_version", 0), path)
+            for key, value in migrations.config(content, lambda text: warn(f"{path}: {text}")).items():
+                if key not in vars(config):  # `get` and `set` would follow a dotted name into any object of the program
+                    raise AttributeError(f"{key} is not a config key")
+                is_group = isinstance(value, dict) and dataclasses.is_dataclass(config.get(key))
+                config.set(key, dataclasses.replace(config.get(key), **value) if is_group else value)
+            check_types(config, Config)
+            config.check()
+        except (TypeError, AttributeError) as error:
+            raise FoxrlError(f"{path} cannot be read as a foxrl config ({error}). Restore it from a copy.") from None
         return config
 
     @staticmethod
     def read(path: Path, warn: Warn = lambda text: None) -> "Config":
-        try:
-            return Config.from_dict(yaml.safe_load(path.read_text(encoding="utf-8")), path, warn)
-        except (OSError, UnicodeError, yaml.YAMLError, TypeError, AttributeError) as error:
-            cause = str(error).splitlines()[0]
-            raise FoxrlError(f"{path} cannot be read as a foxrl config ({cause}). Restore it from a copy.") from None
+        return Config.from_dict(read_yaml(path), path, warn)

@@ -14,25 +14,27 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from foxrl import migrations
 from foxrl.config.schema import Config, Warn
 from foxrl.data.bars import Bars
 from foxrl.data.calendar import nanoseconds
 from foxrl.errors import FoxrlError
-from foxrl.files import FORMAT_VERSION, DamagedFile, check_no_link, leftovers, read_json, write_json, write_text
+from foxrl.files import FORMAT_VERSION, DamagedFile, leftovers, read_json, write_json, write_text
 from foxrl.gpu_kernels.devices import Device
 from foxrl.limits import check_types
 from foxrl.report.console import Console
 from foxrl.report.tensorboard import event_files
+from foxrl.store.lock import LOCK, locked
 from foxrl.store.sketch import sketch_of
 from foxrl.version import __version__
+from foxrl.wording import override
 
 CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
 REPORT, EQUITY, TRADES = "report.html", "equity.csv", "trades.csv"
 PORTFOLIO, WEIGHTS, TIMING = "portfolio.csv", "weights.csv", "timing.csv"
-_LOCK = ".lock"
+SWEEP = "multirun.yaml"  # Hydra's, which marks a sweep's folder
+# No part of a run's work. Hydra writes the last two before the job begins, if it is asked to.
+_BESIDE_A_RUN = (f"{LOCK}*", ".hydra", "*.log")
 EXPORTS = ("policy.onnx", "policy.json")
 _PACKAGES = ("numpy", "pandas", "torch", "gymnasium", "hydra-core", "cupy-cuda12x", "cupy-cuda13x")
 # Enough for runs/project/sweep/job, without searching a whole disk when a run is put near its root.
@@ -55,14 +57,21 @@ _RECORD_TYPES = {
 }
 
 
-def fresh_path(label: str) -> Path:
-    """Make a new folder under runs/."""
-    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}"
-    for number in itertools.count(1):
-        path = Path("runs", stem if number == 1 else f"{stem}_{number}").absolute()
-        if _make_folder(path):
+@contextmanager
+def new_folder(path: Path, fresh: bool = False) -> Iterator[Path]:
+    """Make a folder, and remove what was made if it stays empty. A `fresh` one gains a number if its name is taken."""
+    path = named = path.absolute()
+    made = [parent for parent in path.parents if not parent.exists()]
+    for number in itertools.count(2):
+        if (is_new := _make_folder(path)) or not fresh:
             break
-    return path
+        path = named.with_name(f"{named.name}_{number}")
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            for folder in [path, *made] if is_new else ():
+                folder.rmdir()
 
 
 def check_unused(run_dir: str | None) -> None:
@@ -70,7 +79,7 @@ def check_unused(run_dir: str | None) -> None:
         return
     if not path.is_dir():
         raise FoxrlError(f"run_dir={path} is a file. Name a new or empty folder.")
-    if set(path.iterdir()) - {path / _LOCK, *leftovers(path)}:
+    if _entries(path) - {*leftovers(path)}:
         resume = f", or go on with that run: {shlex.quote(f'resume={path}')}" if resuming(path) else "."
         raise FoxrlError(f"run_dir={path} exists and is not empty, and is never overwritten. Name a new folder{resume}")
 
@@ -90,6 +99,8 @@ def stored_config(folder: str | Path, key: str, warn: Warn = lambda text: None) 
     if not (path / CONFIG).is_file():
         if path.is_file() and (path.parent / CONFIG).is_file():
             raise FoxrlError(f"{key}={path} is a file. Name its folder: {shlex.quote(f'{key}={path.parent}')}.")
+        if key == "resume" and (path / SWEEP).is_file():
+            raise FoxrlError(f"{path} is a sweep. To go on, give its command again, with {override('run_dir', path)}")
         if inner := max(path.glob(f"*/{CONFIG}"), default=None):
             example = shlex.quote(f"{key}={inner.parent}")
             raise FoxrlError(f"{key}={path} is not a run, but a folder of runs. Name one of them, as in {example}.")
@@ -130,46 +141,18 @@ def open_run(command: str, config: Config, bars: Bars, device: Device, console: 
     A command that is refused before it has saved anything leaves the folder as it found it, or leaves none.
     """
     named = config.resume or config.run_dir
-    path = Path(named) if named else fresh_path(command)
-    made = [folder for folder in (path, *path.parents) if not folder.exists()] if named else [path]
-    _make_folder(path)
-    try:
-        with locked(path):
-            if config.resume is None:
-                check_unused(str(path))
-            for leftover in leftovers(path):
-                leftover.unlink()
-            begun = _work(path) or (path / RECORD).exists()
-            record = _continued(path, command, bars, device, console) if begun else None
-            with _undone_if_refused(path):
-                write_text(path / CONFIG, replace(config, run_dir=str(path), resume=None).to_yaml())
-                write_json(path / RECORD, record or _record(command, bars, device))
-                yield path
-    except (FoxrlError, OSError):
-        with suppress(OSError):
-            for folder in made:
-                folder.rmdir()
-        raise
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Claim a folder for this process, or refuse if another has."""
-    check_no_link(path / _LOCK)
-    lock = FileLock(path / _LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise FoxrlError(f"{path} is in use by another foxrl process. Wait for it to end, or stop it.") from None
-    except OSError as error:
-        raise FoxrlError(f"{path} cannot be written ({error.strerror}). Mend its permissions.") from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            if list(path.iterdir()) == [path / _LOCK]:
-                (path / _LOCK).unlink()
-        lock.release()
+    path = Path(named or f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{command}")
+    with new_folder(path, fresh=not named) as path, locked(path):
+        if config.resume is None:
+            check_unused(str(path))
+        for leftover in leftovers(path):
+            leftover.unlink()
+        begun = _work(path) or (path / RECORD).exists()
+        record = _continued(path, command, bars, device, console) if begun else None
+        with _undone_if_refused(path):
+            write_text(path / CONFIG, replace(config, run_dir=str(path), resume=None).to_yaml())
+            write_json(path / RECORD, record or _record(command, bars, device))
+            yield path
 
 
 @contextmanager
@@ -190,8 +173,12 @@ def _undone_if_refused(path: Path) -> Iterator[None]:
 
 def _work(path: Path) -> dict[Path, int]:
     """List what has been saved since the run was set up, and when."""
-    others = {path / CONFIG, path / RECORD, path / _LOCK, *event_files(path)}
-    return {entry: entry.lstat().st_mtime_ns for entry in path.iterdir() if entry not in others}
+    others = {path / CONFIG, path / RECORD, *event_files(path)}
+    return {entry: entry.lstat().st_mtime_ns for entry in _entries(path) - others}
+
+
+def _entries(path: Path) -> set[Path]:
+    return {entry for entry in path.iterdir() if not any(map(entry.match, _BESIDE_A_RUN))}
 
 
 def _make_folder(path: Path) -> bool:

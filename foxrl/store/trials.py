@@ -8,7 +8,7 @@ from foxrl.config.grid import grid_settings
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.files import read_json
-from foxrl.store.folder import CONFIG, DEPTH, SUMMARY, runs_under, stored_record
+from foxrl.store.folder import CONFIG, DEPTH, SUMMARY, SWEEP, runs_under, stored_record
 from foxrl.store.sketch import share_prices
 
 T = TypeVar("T")
@@ -27,7 +27,8 @@ class Earlier(NamedTuple):
 def runs_root(folder: Path) -> Path:
     """Give the folder under which a run's earlier trials are looked for."""
     parents = folder.resolve().parents
-    return next((parent for parent in parents[:DEPTH] if parent.name == "runs"), parents[0])
+    sweeps = (parent for parent in parents[:DEPTH] if (parent / SWEEP).is_file())
+    return next((parent for parent in parents[:DEPTH] if parent.name == "runs"), next(sweeps, parents[0]))
 
 
 def earlier_trials(folder: Path) -> Earlier:

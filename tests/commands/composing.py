@@ -1,15 +1,37 @@
-"""Hydra takes longer than a small run trains, and most runs here repeat a few lists of overrides."""
+"""Hydra takes longer to compose than a small run trains, and most runs here have the same defaults list."""
 
 import copy
-from functools import cache
 
-from foxrl.config.overrides import _compose
+from hydra._internal import config_loader_impl
+
+from foxrl.config.loader import Loader
+
+_create_list, _merge = config_loader_impl.create_defaults_list, Loader._compose_config_from_defaults_list
+_lists, _merged = {}, {}
 
 
-@cache
-def _composed(overrides):
-    return _compose(list(overrides))
+def compose_once(patch):
+    """Have what comes before the overrides composed once for each choice of groups, unless it takes a user's file."""
+    patch(config_loader_impl, "create_defaults_list", _defaults_list)
+    patch(Loader, "_compose_config_from_defaults_list", _config)
 
 
-def compose_once(overrides):
-    return copy.deepcopy(_composed(tuple(overrides)))
+def _defaults_list(repo, config_name, overrides_list, **options):
+    choices = tuple(one.input_line for one in overrides_list if repo.group_exists(one.key_or_group))
+    if repo._first or len(repo.get_sources()) > 3 or "experiment" in str(choices) or "{" in str(choices):
+        return _create_list(repo, config_name, overrides_list, **options)
+    if (config_name, choices) not in _lists:
+        _lists[config_name, choices] = _create_list(repo, config_name, overrides_list, **options)
+    found = copy.copy(_lists[config_name, choices])
+    found.config_overrides = [
+        one for one in overrides_list if one.input_line not in choices and not one.is_sweep_override()
+    ]
+    return found
+
+
+def _config(self, defaults, repo):
+    if not any(defaults is one.defaults for one in _lists.values()):
+        return _merge(self, defaults, repo)
+    if id(defaults) not in _merged:
+        _merged[id(defaults)] = _merge(self, defaults, repo)
+    return copy.deepcopy(_merged[id(defaults)])

@@ -4,7 +4,6 @@ import sys
 import pandas as pd
 import pytest
 
-from foxrl.config import overrides
 from foxrl.report import html
 from foxrl.store import checkpoints
 from tests.commands.composing import compose_once
@@ -21,7 +20,7 @@ def _own_working_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _quick_config(monkeypatch):
-    monkeypatch.setattr(overrides, "_compose", compose_once)
+    compose_once(monkeypatch.setattr)
 
 
 @pytest.fixture(autouse=True)

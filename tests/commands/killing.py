@@ -11,7 +11,6 @@ import sys
 import time
 from pathlib import Path
 
-import foxrl.config.overrides
 from foxrl.report import html
 from foxrl.store import checkpoints
 from tests.commands.composing import compose_once
@@ -55,8 +54,7 @@ def watch(folder, on_operation):
 
 def main(root, overrides):
     checkpoints._SPACING = 0
-    foxrl.config.overrides._compose = compose_once
-    compose_once([])  # what a resume composes
+    compose_once(setattr)
     html.render_report = lambda page: page.summary["diagnosis"]["headline"]
     operations = watch(root / "unbroken", lambda count: None)
     assert command("train", *overrides, f"run_dir={root / 'unbroken'}").status == 0

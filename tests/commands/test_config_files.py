@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 import foxrl
-from foxrl.config.overrides import configure, sweep
+from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
 from tests.commands.running import ROOT, SMALL, assert_refused, assert_same_run, bars_frame, command, finished
 
 
 def shown(*arguments):
-    result = command(*arguments, "--cfg", "job")
+    result = command(*arguments, "--cfg", "job", "--resolve")
     assert result.status == 0, result.err
     return Config.from_dict(yaml.safe_load(result.out), Path("shown"), pytest.fail)
 
@@ -83,7 +83,6 @@ def test_an_experiment_of_the_users_own():
     assert shown("train", "-cd", "conf", "experiment=mine", "train.envs=16", "reward=pnl") == configure(
         [*expected, "reward=pnl"]
     )
-    assert [configure(job).seed for job in sweep(["experiment=conf/experiment/mine.yaml,reference"])] == [2, 0]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +95,23 @@ def test_an_experiment_of_the_users_own():
         ("5", "mine.yaml"),
         ("defaults: [mine]", "includes itself"),
         ("defaults: [gone]", "no file"),
-        ("defaults: [{hydra/launcher: basic}]", "defaults list"),
+        ("defaults: [{data: '${oc.env:HOME}'}]", "defaults is not a plain list"),
+        ("defaults: [/hydra/launcher/basic@hydra.callbacks.x]", "defaults is not a plain list"),
+        ("hydra: {callbacks: {x: {_target_: theirs.make}}}", "setting of Hydra"),
+        ("# @package hydra.callbacks\nx: {_target_: theirs.make}", "setting of Hydra"),
+        ("hydra.sweeper.sampler: {_target_: theirs.make}", "setting of Hydra"),
+        ("hydra: {job_logging: {root: {}, handlers: {x: {class: theirs.make}}}}", "setting of Hydra"),
+        ("hydra: {job: {env_set: {PYTHONPATH: .}}}", "setting of Hydra"),
+        ("hydra: {launcher: {setup: [touch x]}}", "setting of Hydra"),
+        ("hydra: {launcher: '${study.grid}'}", "setting of Hydra"),
+        ("hydra: {sweeper: {custom_search_space: theirs.make}}", "setting of Hydra"),
+        ("hydra: {overrides: {task: ['strategy=theirs:make']}}", "setting of Hydra"),
+        ("hydra: {sweeper: {params: {strategy: 'linear,theirs:make'}}}", "sweep it on the command line"),
+        ("hydra: {sweeper: {params: {+hydra.searchpath: '[pkg://theirs]'}}}", "not a config key"),
+        ("hydra: {sweeper: {params: {seed: '${tries}'}}}", "cannot be swept"),
+        ("data: {timezone: '${oc.env:HOME}'}", "calls a resolver"),
+        ("data: {features: ['${${device}:HOME}']}", "calls a resolver"),
+        ("hydra: {run: {dir: '${oc.env:HOME}'}}", "calls a resolver"),
         ("hydra: {searchpath: ['pkg://theirs']}", "setting of Hydra"),
         ("experiment: other.yaml", "defaults list"),
         ("seed: !!python/object/apply:theirs.make []", "YAML"),
@@ -107,7 +122,7 @@ def test_an_experiment_of_the_users_own():
 )
 def test_a_bad_file_is_refused_and_none_imports_code(imported, text, word):
     write("mine.yaml", text)
-    assert_refused(command("study", "experiment=mine.yaml"), word)
+    assert_refused(command("study", "experiment=mine.yaml", "data.bars=10"), word)
     assert not imported()
 
 
@@ -121,7 +136,13 @@ def test_code_or_a_cluster_that_is_named_again_is_used():
 
 @pytest.mark.parametrize(
     ("flags", "word"),
-    [("--cfg", "needs a value"), ("--cfg hydra", "--cfg job"), ("-cp gone", "not a folder"), ("-cn gone", "gone.yaml")],
+    [
+        ("--cfg", "expected one argument"),
+        ("--cfg job -m", "only one of"),
+        ("--experimental-rerun config.pickle", "unpickle"),
+        ("-cp gone", "not a folder"),
+        ("-cn gone", "gone.yaml"),
+    ],
 )
 def test_a_bad_flag_is_refused(flags, word):
     assert_refused(command("train", *flags.split()), word)

@@ -32,7 +32,7 @@ UNUSED = {
     "study": ([FILE, *LINEAR, "run_dir=out"], ["train.agents=3", "unseal=true", "format=json"]),
     "compare": (["runs=run"], ["env.fee=0.5", "resume=elsewhere"]),
     "evaluate": (["run=run", FILE, "device=cpu", "run_dir=out"], ["seed=5", "agent.trust=0", SPLIT, "resume=run"]),
-    "predict": (["run=run", FILE, "format=json"], ["env.fee=0.5", "env.cash=1", "unseal=true", "run_dir=out"]),
+    "predict": (["run=run", FILE, "format=json"], ["env.fee=0.5", "unseal=true", "run_dir=out"]),
     "paper": (["run=run", FILE, "format=json"], ["env.cash=1", "train.epochs=3", "run_dir=out"]),
     "refit": (["run=run", FILE, "run_dir=out"], ["train.epochs=1", "env.sizes=[3]", "reward=pnl"]),
     "export": (["run=run"], ["env.fee=0.5", "data.path=missing.csv", "run_dir=out"]),

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from foxrl.config.overrides import configure, sweep
+from foxrl.config.overrides import configure
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.store.folder import stored_config
@@ -47,12 +47,8 @@ def test_a_list_without_brackets_is_refused_with_an_override_that_works(key, typ
     assert configure(shlex.split(str(refusal.value).partition("Write ")[2][:-1])).get(key) == meant
 
 
-def test_lists_can_be_swept():
-    assert [configure(job).env.sizes for job in sweep(["env.sizes=[1],[0.5,2]"])] == [[1], [0.5, 2]]
-
-
 @pytest.mark.parametrize("key", ["hydra.run.dir", "hydra.sweep.dir", "hydra/launcher"])
-def test_hydras_own_keys_point_to_run_dir(key):
+def test_in_python_hydras_own_keys_point_to_run_dir(key):
     with pytest.raises(FoxrlError, match="run_dir=DIR"):
         configure([f"{key}=out"])
 
