@@ -10,10 +10,11 @@ from foxrl.store.interrupts import exit_on_ctrl_c_until_started
 from foxrl.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from foxrl.agents.user.blend import Blend as Blend
     from foxrl.agents.user.env_agent import EnvAgent as EnvAgent
     from foxrl.agents.user.model import Model as Model
     from foxrl.agents.user.rule import Rule as Rule
-    from foxrl.agents.user.rule import Weights as Weights
+    from foxrl.agents.user.table import Weights as Weights
     from foxrl.commands.evaluate import evaluate as evaluate
     from foxrl.commands.study import study as study
     from foxrl.commands.train import train as train
@@ -21,17 +22,19 @@ if TYPE_CHECKING:
     from foxrl.data.load import load_bars as load_bars
     from foxrl.live.loading import load_policy as load_policy
     from foxrl.results.run import load_run as load_run
-    from foxrl.sim.backtest import backtest as backtest
+    from foxrl.sim.single import backtest as backtest
     from foxrl.sim.weights import backtest_portfolio as backtest_portfolio
 
 # Imported on first use, so that `import foxrl` and `foxrl --help` do not wait for pandas.
 _HOMES = {
     **{name: f"foxrl.commands.{name}" for name in ("train", "study", "evaluate")},
+    "Blend": "foxrl.agents.user.blend",
     "EnvAgent": "foxrl.agents.user.env_agent",
     "Model": "foxrl.agents.user.model",
-    **dict.fromkeys(("Rule", "Weights"), "foxrl.agents.user.rule"),
+    "Rule": "foxrl.agents.user.rule",
+    "Weights": "foxrl.agents.user.table",
     "join_bars": "foxrl.data.joining",
-    "backtest": "foxrl.sim.backtest",
+    "backtest": "foxrl.sim.single",
     "backtest_portfolio": "foxrl.sim.weights",
     "load_bars": "foxrl.data.load",
     "load_policy": "foxrl.live.loading",

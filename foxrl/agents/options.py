@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from foxrl.limits import Number, OneOf, setting
+from foxrl.limits import Number, OneOf, setting, whole
 
 
 @dataclass
@@ -12,6 +12,8 @@ class PortfolioOptions:
     max_gross: float = setting(4.0, Number(above=0, at_most=100))
     max_weight: float | None = setting(None, Number(above=0, at_most=100))
     neutral: bool = False
+    neutral_groups: bool = False
+    top_k: int | None = setting(None, whole(1, 100_000))
 
     @property
     def shared(self) -> bool:

@@ -17,8 +17,9 @@ from foxrl.gpu_kernels.backend import Backend
 from foxrl.sim.market import MarketData, market_bytes
 from foxrl.sim.observation import Inputs, ObservationSpec
 
-# Config keys and their values, from `study.grid`.
-Setting = dict[str, float]
+# Config keys and their values, from `study.grid`; or a rule's arguments, from its own.
+Setting = dict[str, Any]
+MOST_SETTINGS = 1024
 # An epoch's metrics by their TensorBoard tags.
 Metrics = dict[str, float]
 
@@ -108,6 +109,9 @@ class Strategy(ABC):
     agents_a_core = 4
     to_save_memory = "Take fewer bars."
     caveat = ""  # for the verdict
+    # Its own grid. It learns nothing else from a fold's training bars, so those help to choose too.
+    settings: Sequence[Setting] = ({},)
+    has_levels = False  # its orders have stops, targets or limits; known once it has examined the bars
 
     @abstractmethod
     def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
@@ -116,6 +120,10 @@ class Strategy(ABC):
     def examine(self, bars: Bars) -> list[Note]:
         """Look at the real bars before any fit, to refuse them or to give notes on them."""
         return []
+
+    def to_save(self, policy: Policy, market: MarketData, job: Job) -> Policy:
+        """Give the policy that was chosen whatever it still lacks to be saved."""
+        return policy
 
     def describe(self, backend: Backend, columns: int) -> str:
         """Name its learner. All of a study's shards must have the same."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.run_stats import throughput
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
 from foxrl.commands.policy_inputs import check_destination, named_run, open_policy, read_for_policy
@@ -34,6 +35,8 @@ from foxrl.store.growth import without_later_rows
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.seal import record_opening
 from foxrl.store.trials import earlier_trials, other_policies
+from foxrl.validation.insight import forecasts_of, parts_of_blend, yearly
+from foxrl.validation.paths import WalkForwardPath
 from foxrl.wording import counted
 
 
@@ -51,7 +54,7 @@ def evaluate(
         run_dir: The run or study that holds the policy. The new folder is the override `run_dir`.
         data: Bars, a path or a DataFrame. By default, the run's own test bars; with `unseal`, its sealed ones.
         overrides: The command's, as a list of `key=value` or a dict.
-        strategy: The run's foxrl.Rule, Model or EnvAgent, if it had one, or its "module:name".
+        strategy: The run's foxrl.Rule, Model, Blend or EnvAgent, if it had one, or its "module:name".
         features: Likewise its function of features.
         quiet: Whether to print nothing.
     """
@@ -93,6 +96,9 @@ def evaluate(
             record_opening(source, config, folder)
         orders = policy.decide(market, window, config.env).orders
         test = SplitResult("test", MarketData(bars), policy.simulator, window, orders, config.env, config.seed)
+        path = WalkForwardPath.of(policy, window)
+        test.forecasts, test.information = forecasts_of(ForecastContext(market, config.env), path) or (None, None)
+        parts = yearly(parts_of_blend(market, path, config.env), test.agent.bars_per_year)
         # Every run on these prices has tried the run's own test bars. Other bars were tried by evaluations alone.
         earlier = earlier_trials(folder).trials if own_data and not (config.unseal or only_gained) else 0
         tries = max(earlier, 1 + other_policies(folder, stored.sha256)) + config.tries
@@ -102,7 +108,7 @@ def evaluate(
             sentences.append(f"The data has gained {counted(gained, 'bar')} since the run, and {fate}.")
         verdict = judge(test, tries=tries, seen_bars=overlap).adding(*sentences)
         verdict = verdict if stored_record(source)["command"] == "train" else verdict.after_a_study()
-        facts = {**throughput([]), "run": str(source), **stored.facts(), "tries": tries, "seen_bars": overlap}
+        facts = {**throughput([]), "run": str(source), **stored.facts(), **parts, "tries": tries, "seen_bars": overlap}
         if not as_trained:  # it was estimated at the run's costs
             facts["policy"]["expected_sharpe"] = None
         run = publish(folder, config, request.strategy, device, [test], verdict, facts | {"warnings": warnings})

@@ -5,14 +5,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from foxrl.agents.sizing.weight_reward import WeightReward
 from foxrl.agents.user.features import Features
+from foxrl.agents.user.lookahead import leaks_in
 from foxrl.commands.request import Request
 from foxrl.config.schema import FROM_FILE, FROM_PYTHON, Config
 from foxrl.data.bars import Bars, Note
 from foxrl.data.calendar import iso_time
 from foxrl.data.cutoffs import end_before
+from foxrl.data.labels import GROUP, UNIVERSE
 from foxrl.data.leaks import find_leaks, period_end_notes
 from foxrl.data.load import load_bars, warn_of
 from foxrl.data.options import ReadOptions
@@ -115,9 +119,9 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
             said.setdefault(leak.feature, f"{leak} So the results may be unreal.")
     notes = [Note(text, "lookahead") for text in said.values()]
     notes += period_end_notes(bars, exempt=config.env.cost_columns)
-    if config.portfolio.shared and config.portfolio.neutral and len(bars.series) < 2:
-        raise FoxrlError(f"portfolio.neutral needs two symbols or more, and {bars.source} has one. Leave it out.")
+    notes += _universe_notes(bars)
     if config.portfolio.shared:
+        _check_portfolio(bars, config)
         check_same_closes(bars.series, config.env)
     share, sentence = unaffordable(bars.series, bars.feature_names, config.env)
     if share == 1:
@@ -126,6 +130,30 @@ def checked_bars(bars: Bars, config: Config, guarded: Window, *others: Window) -
         warn(f"{sentence} {MORE_CASH}")
     warn_of(bars.noting(*notes))
     return bars.noting(*notes, *[Note(f"Warning: {sentence} {MORE_CASH}")] * (share > 0))
+
+
+def _universe_notes(bars: Bars) -> list[Note]:
+    """Refuse an empty universe, and doubt one that knows what is to come."""
+    if UNIVERSE not in bars.labels:
+        return []
+    members, name = np.concatenate([one.members for one in bars.series]), bars.labels[UNIVERSE]
+    if not members.any():
+        raise FoxrlError(f"{bars.source}: data.universe={name} is never true, so nothing could be held. Correct it.")
+    leaks = leaks_in(members[:, None].astype(np.float64), bars, (name,))
+    return [Note(f"{leak} It is data.universe, so the results may be unreal.", "lookahead") for leak in leaks]
+
+
+def _check_portfolio(bars: Bars, config: Config) -> None:
+    options = config.portfolio
+    across = [key for key in ("neutral", "neutral_groups", "top_k") if getattr(options, key)]
+    if across and len(bars.series) < 2:
+        raise FoxrlError(f"portfolio.{across[0]} needs two symbols or more, and {bars.source} has one. Leave it out.")
+    if options.neutral_groups and GROUP not in bars.labels:
+        raise FoxrlError("portfolio.neutral_groups needs each symbol's group. Name that column with data.group=NAME.")
+    if options.neutral_groups and not config.env.allow_short:
+        raise FoxrlError("portfolio.neutral_groups needs shorts, which env.allow_short=false forbids. Leave one out.")
+    if options.top_k and config.strategy == "dqn" and WeightReward.of(config.reward, bars.feature_names):
+        raise FoxrlError("portfolio.top_k holds equal weights, which the reward cannot move. Leave one of the two out.")
 
 
 def dataset(request: Request, config: Config, source: Bars) -> Dataset:

@@ -11,11 +11,12 @@ from foxrl.agents.sizing.actions import ActionPolicy
 from foxrl.agents.sizing.trader import TraderPolicy
 from foxrl.agents.sizing.weights import WeightPolicy
 from foxrl.agents.strategy import Strategy
+from foxrl.agents.user.blend import BlendPolicy
 from foxrl.agents.user.calling import users_code
 from foxrl.agents.user.env_agent import PortfolioEnvPolicy, SymbolEnvPolicy
+from foxrl.agents.user.given import BracketPolicy, RulePolicy
 from foxrl.agents.user.model import ModelPolicy
 from foxrl.agents.user.own import OwnStrategy
-from foxrl.agents.user.rule import RulePolicy
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.importing import imported_for_workers
@@ -23,17 +24,16 @@ from foxrl.limits import is_among
 
 # The keys that only some strategies read. The exceptions are read by the study itself.
 _OF_STRATEGIES, _OF_THE_STUDY = DQN.keys, ("portfolio", "train.memory_gb")
-_KINDS = "a foxrl.Rule, Model, EnvAgent or Weights"
+_KINDS = "a foxrl.Rule, Model, Blend, EnvAgent or Weights"
 
 
 STRATEGIES: dict[str, Callable[[Config], Strategy]] = {
     "dqn": lambda config: DQN(config.env, config.reward, config.agent, config.train, config.portfolio),
     "linear": lambda config: Linear(config.env, config.portfolio),
 }
-POLICIES: dict[str, type[Policy]] = {
-    one.kind: one
-    for one in (TraderPolicy, ActionPolicy, WeightPolicy, RulePolicy, ModelPolicy, SymbolEnvPolicy, PortfolioEnvPolicy)
-}
+_BUILT_IN = TraderPolicy, ActionPolicy, WeightPolicy
+_OWN = RulePolicy, BracketPolicy, ModelPolicy, BlendPolicy, SymbolEnvPolicy, PortfolioEnvPolicy
+POLICIES: dict[str, type[Policy]] = {one.kind: one for one in (*_BUILT_IN, *_OWN)}
 
 
 def check_strategy(name: str) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Times = NDArray[np.datetime64]
 # warning: the audit doubts the bars. unfinished: a last resampled bar is short. lookahead: a leak was allowed.
 # cut: earlier or later bars were left out. truncated: a file seems to end in the middle of a row.
 Kind = Literal["plain", "warning", "unfinished", "lookahead", "cut", "truncated"]
@@ -238,8 +239,12 @@ def _digest(series: Series) -> bytes:
 
 def timeline(series: Sequence[Series]) -> NDArray[np.datetime64]:
     """Every time at which some symbol has a bar."""
-    first = series[0].time
-    others = [one.time for one in series[1:] if not np.array_equal(one.time.view("i8"), first.view("i8"))]
+    return union_of([one.time for one in series])
+
+
+def union_of(times: Sequence[Times]) -> Times:
+    first = times[0]
+    others = [own for own in times[1:] if not np.array_equal(own.view("i8"), first.view("i8"))]
     return np.unique(np.concatenate([first, *others])) if others else first
 
 

@@ -99,6 +99,13 @@ def shifted(window: Window, first_series: int) -> Window:
     return Packed(table_of(window) + np.array([first_series, 0, 0]))
 
 
+def spanning(first: Window, second: Window) -> Window:
+    """The bars of two windows, one after the other, and those between them."""
+    starts = {rows.series: rows.start for rows in (*second, *first)}
+    stops = {rows.series: rows.stop for rows in (*first, *second)}
+    return tuple(Rows(series, starts[series], stops[series]) for series in sorted(starts))
+
+
 def bars_by_part(window: Window) -> Integers:
     _, start, stop = table_of(window).T
     return stop - start

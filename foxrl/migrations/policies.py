@@ -18,10 +18,20 @@ _MEMORY_FLOATS, _COLUMN_FLOATS = 15, 5
 
 
 def policy(content: Content) -> Content:
-    if (version := content["format_version"]) >= 4:
+    if (version := content["format_version"]) >= 5:
         return content
-    content = content if version == 3 else _policy_3(content)
-    return dict(with_literal_bars(policy_4(content)), trading=TRADING_3 | content["trading"])
+    if version < 4:
+        content = content if version == 3 else _policy_3(content)
+        content = dict(with_literal_bars(policy_4(content)), trading=TRADING_3 | content["trading"])
+    return policy_5(content)
+
+
+def policy_5(content: Content) -> Content:
+    """A rule had no grid, and a model always forecast the next return from all the inputs."""
+    if content["kind"] == "model":
+        settings = content["model"]["settings"] | {"horizon": "1", "target": "'return'", "inputs": "'all'"}
+        return content | {"model": content["model"] | {"settings": settings}}
+    return content | {"setting": {}} if content["kind"] == "rule" else content
 
 
 def policy_4(content: Content) -> Content:

@@ -14,6 +14,7 @@ from foxrl.data.splits import Fold
 from foxrl.report import canvas, page_text
 from foxrl.report.canvas import COLOURS, HALF, THIRD, WIDE, Chart
 from foxrl.report.content import Curves, Epochs, Exposures, Times
+from foxrl.stats.information import Information
 from foxrl.stats.metrics import drawdown
 from foxrl.wording import counted
 
@@ -36,6 +37,7 @@ REWARD_COLUMNS = {
 _LOG_SCALE_GROWTH = 10.0
 _MAX_MARKED_EPOCHS = 30
 _MAX_TRADES = 40
+_MAX_IC_BARS, _LEAST_IC_TIMES = 36, 10
 
 
 def equity_chart(name: str, split: Curves, wide: bool) -> Chart:
@@ -114,6 +116,25 @@ def exposure_chart(times: Times, exposures: Exposures) -> Chart:
             canvas.stack_above(stack[0], axes, "Weight")
 
     return canvas.draw("exposure", WIDE, (180,) if exposures.close is None else (140, 100), paint)
+
+
+def ic_chart(found: Information) -> Chart:
+    """Draw the mean information coefficient of equal stretches of time, and that of all."""
+    count = int(np.clip(len(found.times) // _LEAST_IC_TIMES, 1, _MAX_IC_BARS))
+    days = date2num(found.times.view("M8[ns]"))
+    starts = np.linspace(0, len(days), count, endpoint=False).astype(int)
+    means = np.add.reduceat(found.by_time, starts) / np.diff(starts, append=len(days))
+
+    def paint(axes: Axes) -> None:
+        colours = [COLOURS["blue" if mean >= 0 else "red"] for mean in means]
+        axes.bar(days[starts], means, 0.9 * np.diff(days[starts], append=days[-1]), align="edge", color=colours)
+        axes.axhline(found.ic, color=COLOURS["ink"], linewidth=1.3)
+        canvas.zero_line(axes)
+        canvas.time_axis(axes, days[0], days[-1])
+
+    return canvas.draw(
+        "ic", WIDE, (170,), paint, f"Each bar is the mean of about {counted(len(days) // count, 'time')}."
+    )
 
 
 def trade_chart(name: str, series: Series, trades: pd.DataFrame) -> Chart:

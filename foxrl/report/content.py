@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from foxrl.data.bars import Floats, Series
+from foxrl.stats.information import Information
 from foxrl.wording import assignments
 
 Times = NDArray[np.datetime64]
@@ -48,6 +49,7 @@ class Page:
     # Separate accounts give their first MAX_TRADE_SYMBOLS symbols, each with its trades. A shared one gives exposures.
     trades: Sequence[tuple[Series, pd.DataFrame]] = ()
     exposures: Exposures | None = None
+    information: Information | None = None  # of its forecast
     holding_periods: Mapping[str, int] | None = None  # the test's trades, by their length in bars
     costs: Mapping[int, Mapping[str, Any]]  # the metrics at each multiple of the costs
     costs_text: str  # what one multiple is

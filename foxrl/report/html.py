@@ -10,7 +10,7 @@ import numpy as np
 from foxrl.data.bars import Floats
 from foxrl.report import breakdowns, canvas, charts, page_text
 from foxrl.report.content import DIRECTIONS, Page, fold_choice, fold_metrics, strategy_kind
-from foxrl.wording import counted
+from foxrl.wording import assignments, counted
 
 _SUBJECTS = {"dqn": "Agent", "linear": "Linear strategy", "own": "Your strategy"}
 
@@ -39,6 +39,7 @@ def _results(page: Page) -> dict[str, Any]:
         },
         "exposure_chart": exposures and charts.exposure_chart(test.times, exposures),
         "holdings": exposures and breakdowns.largest_holdings(exposures.last_weights),
+        "ic_chart": page.information and charts.ic_chart(page.information),
         "years": breakdowns.monthly_returns(test),
         "ranked": breakdowns.ranked_symbols(page.summary["splits"]["test"]["symbols"]),
     }
@@ -103,6 +104,7 @@ def _templates() -> jinja2.Environment:
     environment.filters.update(
         inspect.getmembers(page_text, inspect.isfunction),
         counted=counted,
+        assignments=assignments,
         of=lambda key, mapping: mapping[key],
         span=breakdowns.span,
         bar_place=breakdowns.bar_place,

@@ -10,7 +10,7 @@ from foxrl.report.content import DIRECTIONS, fold_choice, fold_metrics, strategy
 from foxrl.report.page_text import posterior
 from foxrl.results.run import Run
 from foxrl.store.folder import REPORT
-from foxrl.wording import as_lines, counted, decimal, percent, table
+from foxrl.wording import as_lines, assignments, counted, decimal, percent, table
 
 _SYMBOLS_PRINTED, _INPUTS_PRINTED = 20, 6
 
@@ -30,7 +30,7 @@ def print_run(console: Console, run: Run) -> None:
             f"The ensemble has {summary['policy']['members']} of {len(agents)} agents. Alone, their test Sharpe ratios "
             f"run from {low} to {high}, with a median of {middle}."
         )
-    lines += _beside(summary) + _policy(summary)
+    lines += _beside(summary) + _parts(summary.get("parts", {})) + _policy(summary)
     lines += ["", *sentences]
     console.say(as_lines([*lines, "", f"report: {run.run_dir / REPORT}"]))
 
@@ -68,7 +68,17 @@ def _beside(summary: Mapping[str, Any]) -> list[str]:
             f"The account's volatility was {percent(shared['volatility']).lstrip('+')} a year, at a mean gross "
             f"exposure of {decimal(shared['mean_gross'])} and a net one of {decimal(shared['mean_net'])}."
         )
+    if test.get("ic") is not None:
+        lines.append(f"The forecast's mean rank correlation with its target (IC) was {test['ic']:z.3f}.")
     return lines
+
+
+def _parts(parts: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    rows = [
+        [name, *map(decimal, (part["sharpe"], part["adds"], *part["correlations"].values()))]
+        for name, part in parts.items()
+    ]
+    return ["", table([["part", "Sharpe", "adds", *(f"corr. {name}" for name in parts)], *rows])] if parts else []
 
 
 def _policy(summary: Mapping[str, Any]) -> list[str]:
@@ -77,6 +87,8 @@ def _policy(summary: Mapping[str, Any]) -> list[str]:
     name = "saved policy" if "study" in summary else "policy"
     if policy.get("abstains"):
         return []
+    if setting := policy.get("setting"):
+        lines.append(f"The {name} chose {assignments(setting)}.")
     if inputs:
         rows = [
             [one["name"], DIRECTIONS[one["direction"]], f"{one['importance']:.0%}", posterior(one["probability"])]

@@ -22,13 +22,13 @@ from foxrl.report.content import MAX_TRADE_SYMBOLS, Curves, Exposures, Page, str
 from foxrl.report.csv_text import write_csv
 from foxrl.results.ranking import SIGNIFICANCE
 from foxrl.results.reward import mean_reward
-from foxrl.results.run import Run
+from foxrl.results.run import FORECASTS, Run
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import PROFITABLE
 from foxrl.results.verdict import Verdict, closed_share
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import trade_table
-from foxrl.sim.portfolio import Portfolio
+from foxrl.sim.portfolio import BRACKET, Portfolio
 from foxrl.store.folder import EQUITY, PORTFOLIO, REPORT, SUMMARY, TIMING, TRADES, WEIGHTS, stored_record
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.seal import seal_remarks
@@ -93,15 +93,15 @@ def publish(
         if "seconds" in facts:  # they may be the watch's, which has gone on counting
             summary["seconds"] = strict(facts["seconds"])
         write_json(stage / SUMMARY, summary)
-    return Run(folder, summary, frames[EQUITY], frames[TRADES])
+    return Run(folder, summary, frames, config.env.cash)
 
 
 def _tables(results: Sequence[SplitResult]) -> dict[str, pd.DataFrame]:
     """Make the run's tables, by the names of their files."""
     each = [_tables_of(result) for result in results]
     return {
-        name: pd.concat([own[name] for own in each if len(own[name])] or [each[0][name]], ignore_index=True)
-        for name in each[0]
+        name: pd.concat([own[name] for own in each if len(own.get(name, ()))] or [each[-1][name]], ignore_index=True)
+        for name in each[-1]
     }
 
 
@@ -120,15 +120,14 @@ def _tables_of(result: SplitResult) -> dict[str, pd.DataFrame]:
     trades = trade_table(agent.each, zone)
     trades.insert(0, "symbol", symbols.repeat([one.trade_count for one in agent.each]))
     trades.insert(0, "split", result.name)
+    places, tables = bars[["split", "time", "symbol"]], {EQUITY: bars, TRADES: trades}
+    if result.forecasts is not None:
+        tables[FORECASTS] = places.assign(forecast=result.forecasts)
     if not isinstance(agent, Portfolio):
-        return {EQUITY: bars.assign(action=orders.astype("i8")), TRADES: trades}
+        return tables | {EQUITY: bars.assign(action=orders.astype("i8"))}
     account = {"split": result.name, "time": pd.DatetimeIndex(agent.times, tz=zone), "equity": agent.equity}
-    return {
-        EQUITY: bars,
-        TRADES: trades,
-        PORTFOLIO: pd.DataFrame(account | agent.exposures()),
-        WEIGHTS: bars[["split", "time", "symbol"]].assign(weight=orders),
-    }
+    ordered = dict(zip(BRACKET, orders.reshape(len(bars), -1).T, strict=False))
+    return tables | {PORTFOLIO: pd.DataFrame(account | agent.exposures()), WEIGHTS: places.assign(**ordered)}
 
 
 def _timing_table(test: SplitResult) -> pd.DataFrame:
@@ -160,6 +159,7 @@ def _page(
         summary=summary,
         curves={one.name: _curves(one, is_linear=strategy_kind(summary) == "linear") for one in shown},
         holding_periods=holding_periods(np.concatenate([one.trade_records["bars_held"] for one in test.agent.each])),
+        information=test.information,
         costs=test.by_costs,
         costs_text=test.trading.describe_costs(),
         most_p=SIGNIFICANCE,

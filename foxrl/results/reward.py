@@ -28,7 +28,10 @@ def mean_reward(split: SplitResult, reward: RewardOptions, policy: Mapping[str, 
     weights["steering"]["emas"] = tuple(policy.get("emas", ())) or 0
     parts, backend = parts_record(market, [split.window]), market.backend
     if shared:
-        ordered = [pd.Series(own).ffill().fillna(0).to_numpy() for own in split.orders]
+        ordered = [
+            pd.Series(own).ffill().fillna(0).to_numpy()
+            for own in split.simulator.plain_orders(split.orders, split.agent)
+        ]
         profits = [split.agent.stakes(index)[0] for index in range(len(parts))]
         given = {"weights": np.concatenate(ordered), "profits": np.concatenate(profits)}
     else:

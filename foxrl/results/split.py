@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Window, bar_count
@@ -16,6 +17,7 @@ from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.simulator import Orders, Simulator, buy_and_hold
 from foxrl.stats.bootstrap import sharpe_interval
+from foxrl.stats.information import Information
 from foxrl.stats.metrics import t_statistic
 
 COST_MULTIPLES = (0, 1, 2, 4)
@@ -31,6 +33,8 @@ class SplitResult:
     orders: Orders
     trading: TradingOptions
     seed: int
+    forecasts: NDArray[np.float32] | None = None  # part after part
+    information: Information | None = None
 
     def __post_init__(self) -> None:
         market, window, trading = self.market, self.window, self.trading
@@ -100,6 +104,8 @@ class SplitResult:
             "sharpe_interval": self.sharpe_interval,
             **self.against_holding(),
             "timing_z": self.timing.z,
+            "ic": self.information and self.information.ic,
+            "quantile_returns": self.information and self.information.quantile_returns,
             **self.agent.breakdown(),
             **{name: accounts.metrics for name, accounts in self.baselines.items()},
             "symbols": {

@@ -13,7 +13,7 @@ from foxrl.results.split import SplitResult
 from foxrl.results.timing import BEYOND_CHANCE, PROFITABLE, gain_over_cash
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.costs import MORE_CASH, lot_values
-from foxrl.sim.portfolio import Portfolio
+from foxrl.sim.portfolio import Portfolio, weights_of
 from foxrl.wording import counted, decimal, percent
 
 # A true result this much above the bar passes it 4 times in 5.
@@ -159,7 +159,7 @@ def _cut_by_lots(test: SplitResult) -> list[str]:
     if not isinstance(agent, Portfolio):
         return []
     for part, places, orders in zip(agent.parts, agent.places, test.orders, strict=True):
-        weights = np.abs(orders) if test.trading.allow_short else np.maximum(orders, 0)
+        weights = np.abs(weights_of(orders)) if test.trading.allow_short else np.maximum(weights_of(orders), 0)
         values = weights * np.maximum(agent.equity[places], 0)
         lots = lot_values(test.trading, part, test.bars.feature_names)
         asked, lost = asked + np.nansum(values), lost + np.nansum(values[lots > 0] % lots[lots > 0])

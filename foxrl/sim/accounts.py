@@ -8,30 +8,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foxrl.data.bars import Floats, Series, timeline
+from foxrl.data.bars import Floats, Series, Times, timeline, union_of
 from foxrl.data.calendar import bars_per_year
 from foxrl.sim.backtest import BacktestResult
-from foxrl.stats.metrics import bar_returns, excess_returns, performance
+from foxrl.stats.metrics import bar_returns, excess_returns, finite_or_none, performance
 
 # A window's own bars a year count if they differ from all the bars' by this share, which its holidays do not explain.
 _OTHER_PACE = 0.05
 _ENOUGH_TIMES = 20
 
 
-def basket(parts: Sequence[Series], equities: Sequence[Floats]) -> Floats:
-    """Average the accounts at each time of `timeline(parts)`. Nothing is moved between those that have begun.
+def basket(times_by_part: Sequence[Times], equities: Sequence[Floats]) -> Floats:
+    """Average the accounts at each time at which any has a bar. Nothing is moved between those that have begun.
 
     A symbol's account counts from its first bar, and keeps its last value over a missing one.
     """
-    if len(parts) == 1:
+    if len(equities) == 1:
         return equities[0]
-    times = timeline(parts)
+    times = union_of(times_by_part)
     gains = np.zeros(len(times))
-    for part, equity in zip(parts, equities, strict=True):
-        is_whole = len(part) == len(times)
-        latest = slice(None) if is_whole else np.maximum(np.searchsorted(part.time, times, side="right") - 1, 0)
+    for own, equity in zip(times_by_part, equities, strict=True):
+        is_whole = len(own) == len(times)
+        latest = slice(None) if is_whole else np.maximum(np.searchsorted(own, times, side="right") - 1, 0)
         gains += equity[latest] - equity[0]
-    return without_unlisted(equities[0][0] + gains / len(parts), listed_shares([one.time[0] for one in parts], times))
+    listed = listed_shares([own[0] for own in times_by_part], times)
+    return without_unlisted(equities[0][0] + gains / len(equities), listed)
+
+
+def from_cash(equity: Floats, cash: float) -> Floats:
+    """Start a curve from the opening cash, so that with `fill=close` a first fill costs in the next bar."""
+    return equity if equity[0] == cash else np.append(cash, equity[1:])
 
 
 def listed_shares(firsts: ArrayLike, times: ArrayLike) -> Floats:
@@ -68,16 +74,14 @@ class Accounts:
 
     @cached_property
     def equity(self) -> Floats:
-        return basket(self.parts, [account.equity for account in self.each])
+        return basket([part.time for part in self.parts], [account.equity for account in self.each])
 
     @cached_property
     def curve(self) -> Floats:
         """Give the equity curve that the metrics describe."""
-        return basket(self.parts, [self._from_cash(account.equity) for account in self.each])
-
-    def _from_cash(self, equity: Floats) -> Floats:
-        """Start a curve from the opening cash, so that with `fill=close` a first fill costs in the next bar."""
-        return equity if equity[0] == self.cash else np.append(self.cash, equity[1:])
+        return basket(
+            [part.time for part in self.parts], [from_cash(account.equity, self.cash) for account in self.each]
+        )
 
     @property
     def returns(self) -> Floats:
@@ -94,9 +98,18 @@ class Accounts:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        return performance(self.curve, self.bars_per_year, self.idle.curve if self.idle else None) | {
-            "trades": self.trade_count
-        }
+        """Give the figures of a split in the summary and the report, and of `.stats`."""
+        traded, held = sum(one.traded_value for one in self.each), self._equity_years()
+        counts = {"turnover": finite_or_none(traded / held) if held > 0 else None, "trades": self.trade_count}
+        return performance(self.curve, self.bars_per_year, self.idle.curve if self.idle else None) | counts
+
+    def _equity_years(self) -> float:
+        """Give the mean equity times the years for which it was at hand."""
+        moved = [index for index, part in enumerate(self.parts) if len(part) > 1]
+        sums = (
+            from_cash(self.each[index].equity, self.cash)[:-1].sum() / self._own_bars_per_year(index) for index in moved
+        )
+        return float(sum(sums))
 
     @cached_property
     def by_symbol(self) -> list[dict[str, Any]]:
@@ -104,7 +117,7 @@ class Accounts:
 
     def symbol_metrics(self, index: int) -> dict[str, Any]:
         account, riskless = self.each[index], self.idle.each[index].equity if self.idle else None
-        metrics = performance(self._from_cash(account.equity), self._own_bars_per_year(index), riskless)
+        metrics = performance(from_cash(account.equity, self.cash), self._own_bars_per_year(index), riskless)
         return metrics | {"trades": account.trade_count}
 
     def _own_bars_per_year(self, index: int) -> float:
@@ -127,7 +140,7 @@ class Accounts:
         """Give what a symbol earned and what it held in each of its bars, as shares of the whole equity before."""
         account, close, before = self.each[index], self.parts[index].close, self._equity_before(index)
         share = np.divide(1, before, out=np.zeros(len(before)), where=before > 0)
-        earned = np.diff(self._from_cash(account.equity), prepend=self.cash)
+        earned = np.diff(from_cash(account.equity, self.cash), prepend=self.cash)
         return earned * share, account.held * np.r_[0, close[:-1]] * share
 
     def _equity_before(self, index: int) -> Floats:

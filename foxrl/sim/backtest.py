@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
 from foxrl.data.load import load_bars, warn_of
-from foxrl.data.splits import Window, parts_of, table_of, whole_window
+from foxrl.data.splits import Window, parts_of, table_of
 from foxrl.errors import FoxrlError, warn
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, names_of, record
@@ -20,7 +20,7 @@ from foxrl.sim.copying import starts_of
 from foxrl.sim.costs import MORE_CASH, check_costs, unaffordable
 from foxrl.sim.instruments import Quoting, quoting, traded_units
 from foxrl.sim.market import MarketData
-from foxrl.sim.options import TradingOptions, trading_options
+from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import simulation
 from foxrl.wording import counted
 
@@ -45,6 +45,13 @@ class BacktestResult:
     @property
     def trade_count(self) -> int:
         return len(self.trade_records)
+
+    @property
+    def traded_value(self) -> float:
+        """Add up the value of all its fills. A trade that is still open is listed as if it were closed."""
+        trades = self.trade_records
+        listed = trades["units"] @ trades["entry_price"] + trades["exit_units"] @ trades["exit_price"]
+        return float(listed - abs(self.account["units"]) * self._series.close[-1])
 
     def _as_traded(self) -> Record:
         """Give the trades in the units and prices that were traded, at their entries and exits."""
@@ -81,24 +88,6 @@ def trade_table(accounts: Sequence[BacktestResult], zone: str | None) -> pd.Data
             "open": reasons == "open",
         }
     )
-
-
-def backtest(bars: Any, actions: ArrayLike, **options: Any) -> BacktestResult:
-    """Trade one symbol's bars (Bars, a path or a DataFrame). `actions[t]` is decided at the close of bar t."""
-    trading = trading_options(**options)
-    bars = warned_bars(bars, trading)
-    if len(bars.series) > 1:
-        raise FoxrlError(
-            f"backtest takes one symbol, and the bars have {len(bars.series)}. "
-            f"Choose one with load_bars(..., symbols=[{bars.symbols[0]!r}])."
-        )
-    chosen = checked_actions(actions, trading.action_count)
-    if chosen.shape != (len(bars),):
-        raise FoxrlError(
-            f"There are {len(bars):,} bars, and actions has the shape {chosen.shape}. "
-            "Give one action a bar; the last one is never executed."
-        )
-    return run_accounts(MarketData(bars), whole_window(bars.series), [chosen], trading)[0]
 
 
 def warned_bars(data: Any, trading: TradingOptions) -> Bars:

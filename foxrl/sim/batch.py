@@ -119,13 +119,15 @@ class ActionBatch(BatchBacktest):
 class WeightBatch(BatchBacktest):
     """Weights on one account for each window. They lie by the panel's row, as its kernels take them."""
 
+    _order: np.dtype[Any] = np.dtype(np.float64)
+
     def __init__(self, market: MarketData, windows: Sequence[Window], trading: TradingOptions) -> None:
         super().__init__(market, windows, trading)
         self._panels = [*map(market.panel, windows)]
         self._rows = np.cumsum([0, *(panel.bars for panel in self._panels)])
         self._shifts = self._rows[:-1] - [panel.first_row for panel in self._panels]
         self._places = self._shifts[self._parts["backtest"]] + self._parts["first"]
-        self._orders = self._backend.zeros(int(self._rows[-1]), np.float64)
+        self._orders = self._backend.zeros(int(self._rows[-1]), self._order)
 
     def tables(self, segments: Sequence[Segment]) -> Integers:
         """Locate each one's table of weights, for a kernel that writes them in place."""
@@ -145,7 +147,11 @@ class WeightBatch(BatchBacktest):
         runs["positions"] = _at(positions, starts_of(symbols))
         runs["snapshot"] = _at(latest, np.arange(len(runs)))
         runs["snapshots_out"] = backtests["snapshots"] = _at(snapshots, backtests["first_total"])
-        runs["first_time"], runs["finishes"] = backtests["first_time"], True
+        runs["first_time"], runs["finishes"], runs["has_levels"] = (
+            backtests["first_time"],
+            True,
+            bool(self._order.names),
+        )
         runs["first_half"] = 2 * backtests["first_time"]
         runs["stop_half"] = 2 * (backtests["first_time"] + backtests["times"])
         backtests["marks"], uploaded = _at(marks, self._shifts), backend.upload(runs)
@@ -154,6 +160,18 @@ class WeightBatch(BatchBacktest):
         backend.module("portfolio/ledger.cu").launch("trade_portfolios", job, len(runs), threads)
         trades = np.add.reduceat(positions.read()["trades"], starts_of(symbols))
         return _totals(self.market, backtests, backend.upload(self._parts), trading, trades)
+
+
+class BracketBatch(WeightBatch):
+    """Weights with their levels, each a row of BRACKET."""
+
+    _order = DTYPES["Bracket"]
+
+    def write(self, segments: Sequence[Segment], orders: Buffer | NDArray[Any]) -> None:
+        super().write(segments, np.ascontiguousarray(orders).view(self._order)[:, 0])
+
+    def orders(self, backtest: int) -> NDArray[Any]:
+        return super().orders(backtest)[:, None].view(np.float64)
 
 
 def totals_of(accounts: Accounts, market: MarketData, window: Window, trading: TradingOptions) -> Totals:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from foxrl.data.bars import Floats, Series
 from foxrl.data.splits import Window, parts_of
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.records import WARP, Record, names_of, record
-from foxrl.sim.accounts import Accounts
+from foxrl.gpu_kernels.records import WARP, Record, fields_of, names_of, record
+from foxrl.sim.accounts import Accounts, from_cash
 from foxrl.sim.backtest import BacktestResult
 from foxrl.sim.instruments import UNFUNDED, kind_of, quoting
 from foxrl.sim.market import MarketData
@@ -22,6 +22,13 @@ from foxrl.sim.rules import simulation
 from foxrl.stats.metrics import bar_returns, performance
 
 CHARGES = names_of("Charge")
+# The columns of an order with levels.
+BRACKET = ("weight", *fields_of("Levels"))
+
+
+def weights_of(orders: Floats) -> Floats:
+    """Give the weights among a shared account's orders, which have a row of BRACKET if they have levels."""
+    return orders if orders.ndim == 1 else orders[:, 0]
 
 
 def check_same_closes(series: Sequence[Series], trading: TradingOptions) -> None:
@@ -49,6 +56,7 @@ class SharedAccount:
     """A flat account on a panel from the time `first` on, and the buffers of its kernel.
 
     It marks each bar and lists its trades, or with `fills` its fills. Without `by_bar` it keeps none of the three.
+    With `has_levels`, each of its orders is a row of BRACKET.
     """
 
     def __init__(
@@ -60,10 +68,11 @@ class SharedAccount:
         stop: int,
         fills: bool,
         by_bar: bool = True,
+        has_levels: bool = False,
     ) -> None:
         backend, self._market, self._cash, self._first_row = market.backend, market, trading.cash, panel.first_row
         self.buffers = {
-            "weights": backend.zeros(panel.bars, np.float64),
+            "weights": backend.zeros((panel.bars, len(BRACKET)) if has_levels else panel.bars, np.float64),
             "positions": backend.zeros(panel.symbols, "Position"),
             "snapshot": backend.zeros((), "AccountSnapshot"),
             "snapshots_out": backend.zeros(stop - first, "AccountSnapshot"),
@@ -71,11 +80,11 @@ class SharedAccount:
         if by_bar:
             self.buffers["marks_out"] = backend.zeros(panel.bars, "Mark")
         if by_bar and fills:
-            self.buffers["fills_out"] = backend.zeros((panel.bars, 2), "Fill")
+            self.buffers["fills_out"] = backend.zeros((panel.bars, 2 + has_levels), "Fill")
             self.buffers["ruin_fills_out"] = backend.zeros(panel.symbols, "Fill")
         elif by_bar:
             self.buffers["trades_out"] = backend.zeros(panel.bars, "Trade")
-        self.arguments = portfolio_run(market, panel, trading, first_time=first, **self.buffers)
+        self.arguments = portfolio_run(market, panel, trading, first_time=first, has_levels=has_levels, **self.buffers)
         self.module = backend.module("portfolio/ledger.cu")
         self.reset()
 
@@ -125,7 +134,7 @@ class Portfolio(Accounts):
 
     @cached_property
     def curve(self) -> Floats:
-        return self._from_cash(self.equity)
+        return from_cash(self.equity, self.cash)
 
     @property
     def ruined(self) -> int:
@@ -140,6 +149,9 @@ class Portfolio(Accounts):
         equity, longs, shorts = (self.snapshots[name] for name in ("equity", "longs", "shorts"))
         return {"gross": share_of(longs + shorts, equity), "net": share_of(longs - shorts, equity)}
 
+    def _equity_years(self) -> float:
+        return float(self.curve[:-1].sum() / self.bars_per_year)
+
     def _equity_before(self, index: int) -> Floats:
         return self.equity[np.maximum(self.places[index] - 1, 0)]
 
@@ -153,10 +165,10 @@ class Portfolio(Accounts):
         return metrics | {"total_return": profit / self.cash, "profit": profit, "trades": self.each[index].trade_count}
 
     def breakdown(self) -> dict[str, Any]:
-        trades, returns = np.concatenate([one.trade_records for one in self.each]), self.returns
+        trades = np.concatenate([one.trade_records for one in self.each])
         sides = {"long": 1, "short": -1}
         metrics = {
-            "volatility": returns.std() * np.sqrt(self.bars_per_year) if len(returns) else None,
+            "volatility": self.metrics["volatility"],
             **{f"mean_{name}": values.mean() for name, values in self.exposures().items()},
             "profit_by_side": {name: trades["profit"][trades["side"] == side].sum() for name, side in sides.items()},
             "cash_interest": self.snapshots["interest"][-1],
@@ -175,7 +187,7 @@ def trade_window(
     """Trade a fresh SharedAccount, and read its buffers. `weights` has an array for each part of the window."""
     panel = market.panel(window)
     first, stop = panel.times_of(window)
-    account = SharedAccount(market, panel, trading, first, stop, **kept)
+    account = SharedAccount(market, panel, trading, first, stop, has_levels=weights[0].ndim > 1, **kept)
     with account.buffers["weights"].filling() as table:
         for rows, given in zip(window, weights, strict=True):
             table[panel.rows_of(*rows)] = given

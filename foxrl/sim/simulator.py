@@ -13,18 +13,20 @@ from foxrl.data.splits import Window, parts_of
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.backtest import run_accounts
-from foxrl.sim.batch import ActionBatch, BatchBacktest, WeightBatch
+from foxrl.sim.batch import ActionBatch, BatchBacktest, BracketBatch, WeightBatch
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.portfolio import trade_portfolio
+from foxrl.sim.portfolio import BRACKET, trade_portfolio
 from foxrl.sim.rules import FLAT, HOLD, LONG, SHORT, closing_action, encode_action
 
-# For each part of a window, an order a bar: actions on separate accounts, or weights on a shared one.
+# For each part of a window, an order a bar: actions on separate accounts, or weights on a shared one, which may
+# have levels.
 Orders = Sequence[NDArray[Any]]
 
 
 class Simulator(ABC):
     shared: bool
+    order_shape: tuple[int, ...] = ()
     batch: type[BatchBacktest]
 
     def run(self, market: MarketData, window: Window, orders: Orders, trading: TradingOptions) -> Accounts:
@@ -32,7 +34,7 @@ class Simulator(ABC):
         traded = self._run(market, window, orders, trading)
         if not trading.cash_rate:
             return traded
-        nothing = [np.full(len(own), self.flat_order(trading, in_market=False)) for own in orders]
+        nothing = [np.full(own.shape, self.flat_order(trading, in_market=False)) for own in orders]
         return replace(traded, idle=self._run(market, window, nothing, replace(trading, max_drawdown=None)))
 
     @abstractmethod
@@ -50,6 +52,10 @@ class Simulator(ABC):
         self, market: MarketData, window: Window, orders: Orders, traded: Accounts, trading: TradingOptions, seed: int
     ) -> Accounts:
         """Trade what `traded` did after a random circular shift in time: the same turnover and exposure, no timing."""
+
+    def plain_orders(self, orders: Orders, traded: Accounts) -> Orders:
+        """Give orders with no levels that hold what these held."""
+        return orders
 
     def without_ideal_stops(self, trading: TradingOptions) -> TradingOptions:
         """Fill stops at the close. One that fills at its level gains from every jump through it, which nobody could."""
@@ -97,7 +103,7 @@ class SharedSimulator(Simulator):
         # Orders, not the weights that were held: asking for those on every bar would trade where the account did not.
         # All move by one share of their bars, so that a hedge stays one.
         share, moved = np.random.default_rng(seed).uniform(0.1, 0.9), []
-        for own, account in zip(orders, traded.each, strict=True):
+        for own, account in zip(self.plain_orders(orders, traded), traded.each, strict=True):
             ring, shift = own.copy(), int(share * len(own))
             # With no order where the ring is joined or cut, the position that was held there has to be asked for.
             for bar in (0, -shift):
@@ -106,7 +112,20 @@ class SharedSimulator(Simulator):
         return self.run(market, window, moved, replace(trading, max_drawdown=None))
 
 
-SEPARATE, SHARED = SeparateSimulator(), SharedSimulator()
+class BracketSimulator(SharedSimulator):
+    """A shared account whose orders have stops, targets and limits."""
+
+    batch, order_shape = BracketBatch, (len(BRACKET),)
+
+    def has_stops(self, trading: TradingOptions) -> bool:
+        return True
+
+    def plain_orders(self, orders: Orders, traded: Accounts) -> Orders:
+        """Order the weight that was held at each close where the units had changed."""
+        return [np.where(np.diff(one.held, prepend=0), one.position, np.nan) for one in traded.each]
+
+
+SEPARATE, SHARED, BRACKETS = SeparateSimulator(), SharedSimulator(), BracketSimulator()
 
 
 def hold_positions(market: MarketData, window: Window, sizes: Sequence[Floats], plain: TradingOptions) -> Accounts:

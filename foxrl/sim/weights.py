@@ -1,6 +1,6 @@
 """A user's table of weights, checked and laid against the bars, and `foxrl.backtest_portfolio`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from foxrl.data.calendar import iso_time
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import Record, fields_of
+from foxrl.sim.accounts import from_cash
 from foxrl.sim.backtest import warned_bars
 from foxrl.sim.instruments import quoting, traded_units
 from foxrl.sim.market import MarketData
@@ -19,6 +20,8 @@ from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions, trading_options
 from foxrl.sim.panel import places_in
 from foxrl.sim.portfolio import CHARGES, check_same_closes, share_of, trade_window
+from foxrl.sim.simulator import SHARED
+from foxrl.stats.notebook import Performance
 from foxrl.wording import some_of
 
 _SHAPE = "Give a DataFrame with the times as its index and a column for each symbol."
@@ -136,13 +139,14 @@ def portfolio_options(**options: Any) -> TradingOptions:
     return trading
 
 
-class PortfolioResult:
-    """docs/portfolios.md describes each member. The weights and the fills are made when they are first read."""
+class PortfolioResult(Performance):
+    """docs/portfolios.md describes each member. The weights, fills and stats are made when they are first read."""
 
     def __init__(self, market: MarketData, weights: Sequence[Floats], trading: TradingOptions) -> None:
         bars, schedule = market.source, market.panels[0].schedule
         self._series, self._places, self._rows = bars.series, schedule.places, schedule.rows
         self._trade = partial(trade_window, market, whole_window(bars.series), weights, trading)
+        self._run, self._cash = partial(SHARED.run, market, whole_window(bars.series), weights, trading), trading.cash
         self._quoting = partial(quoting, trading, columns=bars.feature_names)
         totals = self._trade(fills=False, by_bar=False)
         self._symbols = pd.Index(bars.symbols, name="symbol")
@@ -159,7 +163,16 @@ class PortfolioResult:
 
     def __getstate__(self) -> dict[str, Any]:
         """Give a copy the records in place of the kernel's buffers."""
-        return {name: value for name, value in vars(self).items() if name != "_trade"} | {"_by_bar": self._by_bar}
+        kept = {name: value for name, value in vars(self).items() if name not in ("_trade", "_run")}
+        return kept | {"_by_bar": self._by_bar, "_metrics": self._metrics}
+
+    @property
+    def _curve(self) -> "pd.Series[float]":
+        return pd.Series(from_cash(self.equity, self._cash), self.times)
+
+    @cached_property
+    def _metrics(self) -> Mapping[str, Any]:
+        return self._run().metrics
 
     @cached_property
     def weights(self) -> pd.DataFrame:

@@ -45,6 +45,13 @@ def sharpe(returns: ArrayLike, bars_per_year: float = 1.0) -> float | None:
     return finite_or_none(mean / std * math.sqrt(bars_per_year))
 
 
+def sortino(returns: NDArray[np.float64], bars_per_year: float) -> float | None:
+    """Give the Sortino ratio: as `sharpe`, over the root mean square of the losses, in which a gain counts as 0."""
+    if sharpe(returns) is None or not (losses := np.minimum(returns, 0)).any():
+        return None
+    return finite_or_none(returns.mean() / np.sqrt(np.mean(losses**2)) * math.sqrt(bars_per_year))
+
+
 def t_statistic(returns: NDArray[np.float64]) -> float:
     """Give the one-sample t-statistic: how many standard errors the mean return is above 0."""
     return (sharpe(returns) or 0.0) * math.sqrt(len(returns))
@@ -72,6 +79,15 @@ def total_return(equity: ArrayLike) -> float | None:
     return finite_or_none(float(values[-1]) / float(values[0]) - 1)
 
 
+def cagr(equity: ArrayLike, bars_per_year: float) -> float | None:
+    """Give the compound annual growth rate, which is -1 after a ruin."""
+    total, bars = total_return(equity), np.size(equity) - 1
+    if total is None or not bars:
+        return None
+    with np.errstate(over="ignore"):
+        return finite_or_none(np.float64(max(1 + total, 0)) ** (bars_per_year / bars) - 1)
+
+
 def drawdown(equity: ArrayLike) -> NDArray[np.float64]:
     """Give the share of the highest equity so far that has been lost, at each bar. Above 1 where equity is negative."""
     values = np.asarray(equity, dtype=np.float64)
@@ -88,9 +104,14 @@ def max_drawdown(equity: ArrayLike) -> float | None:
 
 
 def performance(equity: ArrayLike, bars_per_year: float, riskless: ArrayLike | None = None) -> dict[str, Any]:
-    """Measure a curve. Its Sharpe ratio is in excess of `riskless`, the curve of an account that stays in cash."""
+    """Measure a curve. Its two ratios are in excess of `riskless`, the curve of an account that stays in cash."""
+    returns, excess = bar_returns(equity), excess_returns(equity, riskless)
+    has_spread = len(returns) > 1 and np.isfinite(returns).all()
     return {
         "total_return": total_return(equity),
-        "sharpe": sharpe(excess_returns(equity, riskless), bars_per_year),
+        "cagr": cagr(equity, bars_per_year),
+        "volatility": finite_or_none(returns.std(ddof=1) * math.sqrt(bars_per_year)) if has_spread else None,
+        "sharpe": sharpe(excess, bars_per_year),
+        "sortino": sortino(excess, bars_per_year),
         "max_drawdown": max_drawdown(equity),
     }

@@ -13,16 +13,19 @@ from foxrl.data.splits import Rows, bars_by_part
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.results.split import SplitResult
 from foxrl.sim.market import MarketData
-from foxrl.sim.simulator import SEPARATE, SHARED, Orders
+from foxrl.sim.simulator import BRACKETS, SEPARATE, SHARED, Orders
+from foxrl.stats.information import Information
 from foxrl.store.policy import StoredPolicy
 from foxrl.validation.design import Design
+from foxrl.validation.insight import yearly
 from foxrl.validation.shards import RealMarket
 
 
 class Conclusion:
     def __init__(self, design: Design, real: RealMarket) -> None:
         self.design, self.real, self.market = design, real, MarketData(design.bars)
-        self.simulator = SHARED if design.config.portfolio.shared else SEPARATE
+        shared = BRACKETS if design.strategy.has_levels else SHARED
+        self.simulator = shared if design.config.portfolio.shared else SEPARATE
         # The first fold's training and validation bars, and all the test bars: so no bar is in two splits.
         self.windows = design.walk.folds[0]._replace(test=design.walk.out_of_sample)._asdict()
         # An account is traded by one thread.
@@ -35,14 +38,18 @@ class Conclusion:
 
     def facts(self) -> dict[str, Any]:
         """Give the keys of summary.json that describe the policy."""
+        parts = yearly(self.real.parts, self.splits[-1].agent.bars_per_year)
         if self.policy is None:
-            return {"weights_sha256": None, "policy": {"members": 0}, "inputs": []}
-        facts = self.policy.facts()
+            return {"weights_sha256": None, "policy": {"members": 0}, "inputs": [], **parts}
+        facts = self.policy.facts() | parts
         return facts | {"policy": facts["policy"] | {"validation_t": self.real.choices[-1]["validation_t"]}}
 
     def _split(self, name: str) -> SplitResult:
         config, window, orders = self.design.config, self.windows[name], self.by_part(self.real.orders[name], name)
         result = SplitResult(name, self.market, self.simulator, window, orders, config.env, config.seed)
+        if found := self.real.information.get(name):
+            result.information = Information(*found)
+        result.forecasts = self.real.forecasts if name == "test" else None
         if name in self.real.linear_orders:
             linear = self.by_part(self.real.linear_orders[name], name)
             result.baselines["linear"] = self.simulator.run(self.market, window, linear, config.env)

@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.linear import Linear
 from foxrl.agents.policy import Policy
 from foxrl.agents.run_stats import RunStats
 from foxrl.agents.strategy import Fit, Job, Member, Monitor
 from foxrl.data.bars import Floats
-from foxrl.data.splits import Fold, Window, shifted
+from foxrl.data.splits import Fold, Window, shifted, spanning
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.results.ranking import REAL, SCORE
 from foxrl.sim.market import MarketData
 from foxrl.stats.overfitting import overfitting_probability
 from foxrl.validation.design import Design, market_name
+from foxrl.validation.insight import forecasts_of, parts_of_blend
 from foxrl.validation.paths import Choice, PathResult, WalkForwardPath, choose, trade_paths
 from foxrl.validation.shards import RealMarket, ShardResult
 
@@ -39,6 +41,7 @@ class _Entry:
     out_of_sample: Window
     fits: list[list[Fit]] = field(default_factory=list)  # by fold and setting
     choices: list[Choice] = field(default_factory=list)
+    last_job: Job = field(init=False)
 
     @property
     def chosen(self) -> list[Fit]:
@@ -112,6 +115,7 @@ def _lay_out(
             past, reports = place(walk.pasts[index]), is_reported and bool(fold.test)
             jobs += [Job(members, past, setting, fold.test, *names, reports, is_saved) for setting in design.settings]
         entries.append(_Entry(design, number, first_series, is_reported, folds, place(walk.out_of_sample)))
+        entries[-1].last_job = jobs[-1]
         first_series += len(design.bars.series)
     return entries, jobs
 
@@ -122,16 +126,22 @@ def _choose(entries: Sequence[_Entry], fits: Sequence[Fit], market: MarketData) 
     for entry in entries:
         entry.fits = [[next(waiting) for _ in entry.design.settings] for _ in entry.folds]
         entry.choices = [Choice()] * len(entry.folds)
-    # With nothing to decide, only a report needs the validation bars traded.
-    contested = [entry for entry in entries if entry.is_reported or len(entry.design.settings) > 1]
-    contests = [
-        ([fit.policy for fit in own], fold.validation)
-        for entry in contested
-        for own, fold in zip(entry.fits, entry.folds, strict=True)
-    ]
-    choices = iter(choose(market, contests, entries[0].design.config.env))
-    for entry in contested:
-        entry.choices = [next(choices) for _ in entry.folds]
+    design = entries[0].design
+    if len(design.settings) > 1:
+        uses_training = any(design.strategy.settings)
+        contests = [
+            ([fit.policy for fit in own], spanning(fold.train, fold.validation) if uses_training else fold.validation)
+            for entry in entries
+            for own, fold in zip(entry.fits, entry.folds, strict=True)
+        ]
+        choices = iter(choose(market, contests, design.config.env))
+        for entry in entries:
+            entry.choices = [next(choices) for _ in entry.folds]
+    # A report also says what the chosen ones made on the validation bars.
+    for entry in (entry for entry in entries if entry.is_reported):
+        chosen = [([fit.policy], fold.validation) for fit, fold in zip(entry.chosen, entry.folds, strict=True)]
+        validated = zip(entry.choices, choose(market, chosen, design.config.env), strict=True)
+        entry.choices = [own._replace(setting=choice.setting) for choice, own in validated]
 
 
 def _trade(entries: Sequence[_Entry], market: MarketData) -> list[dict[str, PathResult]]:
@@ -173,6 +183,8 @@ def _details(
     traded = trade_paths(market, paths, design.config.env)
     by_seed, others = traded[: design.seeds], traded[design.seeds :]
     by_setting = others if len(design.settings) > 1 else []
+    context, own_paths = ForecastContext(market, design.config.env), entry.paths()
+    forecasts = {name: found for name, path in own_paths.items() if (found := forecasts_of(context, path))}
     return RealMarket(
         choices=[choice._asdict() | fit.policy.facts() for choice, fit in zip(entry.choices, chosen, strict=True)],
         orders={name: result.orders for name, result in results.items()},
@@ -184,7 +196,10 @@ def _details(
         else None,
         history=_history([fit for fits in entry.fits for fit in fits], design),
         agents=_agents(chosen[0], others, by_seed, design.bars.bars_per_year) if design.is_single_split else [],
-        policy=chosen[-1].policy.save(),
+        policy=design.strategy.to_save(chosen[-1].policy, market, entry.last_job).save(),
+        forecasts=forecasts["test"].values if forecasts else None,
+        information={name: found.information for name, found in forecasts.items()},
+        parts=parts_of_blend(market, own_paths["test"], design.config.env),
     )
 
 

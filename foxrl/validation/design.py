@@ -96,7 +96,7 @@ def single_split(config: Config, data: Dataset, strategy: Strategy) -> Design:
     walk = Walk((fold,), None, fold.test, (0, len(timeline(parts_of(data.bars.series, fold.test)))), (fold.train,))
     agents = range(1 if ignores(strategy, "train.agents") else config.train.agents)
     members = [Member(fold.train, fold.validation, derived_seed(config.seed, agent)) for agent in agents]
-    return Design(config, data, strategy, walk, [members])
+    return Design(config, data, strategy, walk, [members], strategy.settings)
 
 
 def study_design(config: Config, data: Dataset, strategy: Strategy, device: str) -> Design:
@@ -118,7 +118,9 @@ def study_design(config: Config, data: Dataset, strategy: Strategy, device: str)
         notes.append(f"The bars are enough for {counted(fitted, 'fold')} only, not {folds}.")
     stop_early = given.nulls is None if given.stop_early is None else given.stop_early
     settled = replace(given, folds=fitted, seeds=seeds, nulls=nulls, gap=gap, stop_early=stop_early)
-    settings = grid_settings(config, lambda key: not ignores(strategy, key))
+    settings = (
+        strategy.settings if any(strategy.settings) else grid_settings(config, lambda key: not ignores(strategy, key))
+    )
     members = _members(config.seed, bars, walk, seeds if "seeds" in used else 1, may_rotate=len(settings) == 1)
     return Design(replace(config, study=settled), data, strategy, walk, members, settings, nulls, tuple(notes))
 

@@ -15,12 +15,14 @@ from foxrl.agents.policy import AccountState, Content, Decided, Setup
 from foxrl.agents.sizing.policy import LEAST_RISK_SCALE, Candidate, ForecastPolicy, in_sample_sharpes, trusted_residuals
 from foxrl.agents.sizing.weight_reward import WeightReward
 from foxrl.data.bars import Floats
+from foxrl.data.labels import GROUP, Label
 from foxrl.data.splits import Window
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record, records
 from foxrl.sim.batch import BatchBacktest, Segment, WeightBatch
 from foxrl.sim.copying import starts_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
+from foxrl.sim.panel import Panel
 from foxrl.sim.simulator import SHARED
 
 # How one group may be traded: the rate at which it follows its forecast, and its band as a share of a typical position.
@@ -53,6 +55,8 @@ class WeightPolicy(ForecastPolicy):
         together = _backtested(context, searches, [*map(_Search.together, searches, alone)])
         best = [*map(_Search.best, searches, together)]
         policies = [cls._of(context, one, *own) for one, own in zip(candidates, best, strict=True)]
+        if options.top_k:  # it is an order to hold them, whatever they are expected to earn
+            return [replace(one, abstains=not one.sizing["top_k"]) for one in policies]
         rewarded = _backtested(
             context, searches, [one.with_reward(own[0]) for one, own in zip(searches, best, strict=True)]
         )
@@ -143,12 +147,26 @@ def allocate(
     table["sizing"] = records("WeightSizing", [one.sizing for one in wanted])
     table["signals"], table["slopes"] = [one.signals.address for one in wanted], [one.residuals for one in wanted]
     table["legs"] = buffer.address + starts_of(symbols) * DTYPES["Leg"].itemsize
+    ranked = backend.zeros(sum(symbols), "Ranked")
+    table["ranked"] = ranked.address + starts_of(symbols) * DTYPES["Ranked"].itemsize
+    table["groups"] = [
+        _groups(context.market, one.period.panel) if one.sizing["neutral_groups"] else 0 for one in wanted
+    ]
     table["weights_out"] = 0 if tables is None else tables
     buffers = {"allocations": backend.upload(table), "sums_out": backend.zeros(len(wanted), "InSampleSums")}
     job = record("AllocationJob", context=context.with_returns if tables is None else context.record, **buffers)
     custom = next((one.reward.term for one in wanted if one.reward), None)  # a grid cannot vary it
     backend.module("forecast/allocation.cu", custom).launch("allocate", job, len(wanted), WARP)
     return buffer.read(), buffers["sums_out"].read()
+
+
+def _groups(market: MarketData, panel: Panel) -> int:
+    """Give the address of each row's group. A market and its nulls have the same."""
+    if (key := (GROUP, market.backend, panel.schedule)) not in market.cache:
+        series = market.series.outlines[panel.first_series :][: panel.symbols]
+        numbers = [Label(GROUP, one.label(GROUP)).numbers() for one in series]
+        market.cache[key] = market.backend.upload(np.concatenate(numbers))
+    return int(market.cache[key].address)
 
 
 class _InSampleBacktest(NamedTuple):
@@ -165,7 +183,8 @@ class _Search:
         self._candidate, self._residuals, self._options = candidate, residuals, options
         self._period, self.root = candidate.past.in_sample(), np.sqrt(candidate.past.times_a_year())
         self._risk, self._sizes = options.volatility / self.root, np.sqrt(_TOGETHER @ candidate.sizes**2)
-        self._groups = np.flatnonzero(self._sizes > max(_LEAST_GROUP * self._sizes.max(), 1e-9)).tolist()
+        is_tried = self._sizes > max(_LEAST_GROUP * self._sizes.max(), 1e-9)
+        self._groups = [] if options.top_k else np.flatnonzero(is_tried).tolist()
 
     def each_group(self) -> list[Allocation]:
         """Try each group alone, in each way. Orders are at about their real size, since impact depends on it."""
@@ -179,6 +198,8 @@ class _Search:
     def together(self, alone: Sequence[_InSampleBacktest]) -> list[Allocation]:
         """Try all with each band. A group keeps its best rate, and takes risk in proportion to its Sharpe ratio."""
         (sharpes, shares), rates = np.zeros((2, len(SIGNAL_GROUPS))), np.ones(len(SIGNAL_GROUPS))
+        if self._options.top_k:
+            return [self._allocation(np.ones(len(SIGNAL_GROUPS)), rates, 0)]
         for group in self._groups:
             best = max((one for one in alone if one.sizing["shares"][group]), key=lambda one: one.sharpe)
             if best.sharpe >= LEAST_RISK_SCALE * self._candidate.full_sharpe:
@@ -193,6 +214,8 @@ class _Search:
     def best(self, together: Sequence[_InSampleBacktest]) -> tuple[Record, float]:
         """Give the best sizing, at its share of the target volatility, and its Sharpe ratio."""
         best = max(together, key=lambda one: one.sharpe, default=None)
+        if best and best.std and self._options.top_k:
+            return _rescaled(best.sizing, self._risk / best.std, self._options), max(best.sharpe, 0.0)
         if best is None or best.sharpe <= 0:
             return record("WeightSizing"), 0.0
         factor = float(self._candidate.risk_scale(best.sharpe)) * self._risk / best.std
@@ -220,7 +243,8 @@ class _Search:
     def _allocation(self, shares: Floats, rates: Floats, band: float) -> Allocation:
         forecast, trust = self._candidate.forecast, self._candidate.trust
         known = {"drift": forecast.drift, "trust": trust.times, "centre": trust.centre}
-        limits = {"max_gross": _UNLIMITED, "max_weight": _UNLIMITED, "neutral": self._options.neutral}
+        limits = {name: getattr(self._options, name) for name in ("neutral", "neutral_groups", "top_k")}
+        limits |= {"max_gross": _UNLIMITED, "max_weight": _UNLIMITED}
         sizing = record("WeightSizing", shares=shares, rates=rates, band=band, **known, **limits)
         return Allocation(self._period, sizing, self._candidate.signals, self._residuals)
 

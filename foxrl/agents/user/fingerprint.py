@@ -18,7 +18,9 @@ Compute = Callable[[Bars], Floats]
 
 # Of a column's typical size. Sums taken in another order differ by less, also in float32.
 _ROUNDING = 1e-5
-_LEAST_BARS, _STARTS = 1000, 6
+_STARTS = 6
+# A fingerprint has at least that many bars of each symbol, as far as they hold no more than these values in all.
+_LEAST_BARS, _MOST_VALUES = 1000, 2**22
 # The lookback of a function that never forgets where its bars began.
 _ALL_BARS = 2**29
 
@@ -67,7 +69,8 @@ class Fingerprint(NamedTuple):
     @staticmethod
     def of(compute: Compute, bars: Bars, kept_bars: int) -> "Fingerprint":
         """Run a function on each symbol's latest bars, as they will be when they are read back."""
-        latest = replace(bars, series=tuple(one[-max(kept_bars, _LEAST_BARS) :] for one in bars.series))
+        count = max(kept_bars, min(_LEAST_BARS, _MOST_VALUES // len(bars.series) // (5 + len(bars.feature_names))))
+        latest = replace(bars, series=tuple(one[-count:] for one in bars.series))
         return Fingerprint(sample := read_bars(bars_content(latest)), compute(sample))
 
     def check(self, compute: Compute, who: object, remedy: str) -> None:

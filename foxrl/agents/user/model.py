@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.fitting import NO_FORECAST, Signals
+from foxrl.agents.forecast.outcomes import TARGETS, outcomes
 from foxrl.agents.forecast.terms import FAST, SIGNAL_GROUPS, bars_needed
 from foxrl.agents.policy import Content
 from foxrl.agents.qnet.ensemble import Ensemble
@@ -21,28 +22,51 @@ from foxrl.agents.strategy import Fit, Job, Monitor
 from foxrl.agents.user import skops_format
 from foxrl.agents.user.calling import users_code
 from foxrl.agents.user.learning import LearnedPolicy, LearningStrategy, Load, Save
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Bars, Floats, Note
 from foxrl.data.splits import Window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
+from foxrl.limits import Limit, OneOf, whole
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec, observation_names
+from foxrl.sim.series import HISTORY
+from foxrl.wording import counted
 
 # Before the validation bars, a forecast is taken to be worth about half of what it says.
 _WORTH, _WORTH_STD, _LEAST_WORTH = 0.5, 0.3, 0.05
 # A backtest hands `predict` many times at once, and live trading one. So it is also tried on these rows alone.
 _PARTS = {"the first 40 rows": slice(40), "the first 250 rows": slice(250), "the last row": slice(-1, None)}
+_ROWS_AT_ONCE = 2**17
+# Each argument's default and its limit.
+_CHOICES: dict[str, tuple[Any, Limit]] = {
+    "horizon": (1, whole(1, 1000)),
+    "target": ("return", OneOf(*TARGETS)),
+    "inputs": ("all", OneOf("all", "own")),
+}
 
 
 class Model(LearningStrategy):
-    """`regressor` has scikit-learn's `fit` and `predict`, and forecasts the next return from foxrl's inputs.
+    """`regressor` has scikit-learn's `fit` and `predict`. Its forecasts are sized under the `portfolio.*` keys.
 
-    The fitted model is stored in the skops format, or by `save(model, folder)` and `load(folder)` if those are given.
+    Args:
+        horizon: The bars over which it forecasts. No label reaches past the window that it is fitted on.
+        target: "return", in sigmas, or its "rank" among the symbols of its time, from -1 to 1.
+        inputs: "all" for foxrl's market inputs and your columns, or "own" for your columns alone.
+        save, load: `save(model, folder)` and `load(folder)` store the fitted model, in place of the skops format.
     """
 
-    keys, inputs = ("portfolio",), Inputs.CROSS_SECTION
+    keys = ("portfolio",)
 
-    def __init__(self, regressor: Any, *, save: Save | None = None, load: Load | None = None) -> None:
+    def __init__(
+        self,
+        regressor: Any,
+        horizon: int = 1,
+        target: str = "return",
+        inputs: str = "all",
+        *,
+        save: Save | None = None,
+        load: Load | None = None,
+    ) -> None:
         if isinstance(regressor, type) or not all(
             callable(getattr(regressor, name, None)) for name in ("fit", "predict")
         ):
@@ -50,8 +74,24 @@ class Model(LearningStrategy):
                 f"foxrl.Model was given {regressor!r}. Give an object with fit and predict, such as Ridge()."
             )
         super().__init__(regressor, save, load)
-        self._regressor = regressor
-        self.identify_by(_as_text(_parameters(regressor)).encode())
+        horizon = int(horizon) if isinstance(horizon, np.integer) else horizon
+        self._choices = {"horizon": horizon, "target": target, "inputs": inputs}
+        for name, (_, limit) in _CHOICES.items():
+            if not limit.allows(self._choices[name]):
+                raise FoxrlError(f"foxrl.Model was given {name}={self._choices[name]!r:.60}. Give {limit}.")
+        self._regressor, self.horizon, self.target, self.reads_own = regressor, horizon, target, inputs == "own"
+        self.inputs = replace(Inputs.V1, skips_columns=True) if self.reads_own else Inputs.CROSS_SECTION
+        unusual = {name: value for name, value in self._choices.items() if value != _CHOICES[name][0]}
+        self.identify_by(_as_text(_parameters(regressor) | unusual).encode())
+
+    def examine(self, bars: Bars) -> list[Note]:
+        if self.reads_own and not bars.feature_names:
+            raise FoxrlError(
+                f'{self} has inputs="own", and there are none. Name columns in data.features or features=.'
+            )
+        if self.target == "rank" and len(bars.series) < 2:
+            raise FoxrlError(f'{self} has target="rank", and {bars.source} has only one symbol to rank. Leave it out.')
+        return []
 
     def fit(self, market: MarketData, jobs: Sequence[Job], at_once: int, monitor: Monitor) -> list[Fit]:
         context, candidates, learned = ForecastContext(market, self.trading), [], []
@@ -72,15 +112,17 @@ class Model(LearningStrategy):
     def _candidate(self, context: ForecastContext, job: Job) -> tuple[Candidate, Any, float]:
         """Fit twice: the first fit shows on the validation bars what its forecasts are worth. The second has all."""
         (train, validation, _), market, where = job.members[0], context.market, job.where
-        model, rows = self._fitted(context, job, train), _known_rows(context, validation)
-        said = self.predict(model, market, rows, where)
+        model, known = self._fitted(context, job, train), outcomes(context, validation, self.horizon)
+        said = self.predict(model, market, known.rows, where)
         if job.fold == "fold 1":
-            self._check_rows_alone(model, market, rows, said, where)
-        worth = _worth(said, context.forward_returns.read()["own"][rows])
+            self._check_rows_alone(model, market, known.rows, said, where)
+        # To sigmas a bar. A rank's standard deviation is the root of a third.
+        unit = np.sqrt((3 if self.target == "rank" else 1) / self.horizon)
+        worth = unit * _worth(unit * said, known.sigmas / np.sqrt(self.horizon), self.horizon)
         model = model if job.past == train else self._fitted(context, job, job.past)
         signals = self.signals(model, worth, context, job.past, where)
-        known = signals.buffer.read()["total"][_known_rows(context, job.past) - signals.first].astype(np.float64)
-        forecast = replace(NO_FORECAST, sizes=np.eye(len(SIGNAL_GROUPS))[FAST] * np.sqrt(np.mean(known**2)))
+        totals = signals.buffer.read()["total"][outcomes(context, job.past, 1).rows - signals.first].astype(np.float64)
+        forecast = replace(NO_FORECAST, sizes=np.eye(len(SIGNAL_GROUPS))[FAST] * np.sqrt(np.mean(totals**2)))
         none = Ensemble.empty(market.spec, self.trading)
         return Candidate(context.period(job.past), forecast, signals, none), model, worth
 
@@ -88,30 +130,40 @@ class Model(LearningStrategy):
         return self._fitted(ForecastContext(market, self.trading), job, job.past)
 
     def _fitted(self, context: ForecastContext, job: Job, window: Window) -> Any:
-        rows, returns = _known_rows(context, window), context.forward_returns.read()["own"]
+        if not len((known := outcomes(context, window, self.horizon)).rows):
+            raise FoxrlError(
+                f"{self} has nothing to learn from {job.where}: no bar that could be traded is followed by "
+                f"{counted(self.horizon, 'more training bar')}. Give more bars, or shorten the horizon."
+            )
         with users_code(self, job.where):
             model = _seeded(self._regressor, job.members[0].seed % 2**31)
-            model.fit(_frame(context.market, rows), returns[rows].astype(np.float64))
+            model.fit(self._frame(context.market, known.rows), known.labels(self.target))
         return model
 
     def predict(self, model: Any, market: MarketData, rows: NDArray[np.intp], where: str) -> Floats:
-        with users_code(self, where):
-            said = np.asarray(model.predict(_frame(market, rows)), np.float64).ravel()
+        said = np.zeros(0)
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            frame = self._frame(market, rows[first : first + _ROWS_AT_ONCE])
+            with users_code(self, where):
+                said = np.append(said, np.asarray(model.predict(frame), np.float64))
         if len(said) != len(rows) or not np.isfinite(said).all():
             raise FoxrlError(f"{self} did not predict one finite number for each row, {where}. Mend its predict.")
         return said
 
     def signals(self, model: Any, worth: float, context: ForecastContext, window: Window, where: str) -> Signals:
         signals, market = Signals(context, window, NO_FORECAST), context.market
-        rows = np.concatenate([market.first_row(part) + np.arange(part.bars) for part in window])
+        rows = market.rows(window)
         table, places = signals.buffer.read(), rows - signals.first
         table["fast"][places] = table["total"][places] = worth * self.predict(model, market, rows, where)
         return signals
 
+    def _frame(self, market: MarketData, rows: NDArray[np.intp]) -> pd.DataFrame:
+        return _own_columns(market, rows) if self.reads_own else _all_inputs(market, rows)
+
     def _check_rows_alone(
         self, model: Any, market: MarketData, rows: NDArray[np.intp], said: Floats, where: str
     ) -> None:
-        for words, part in _PARTS.items():
+        for words, part in _PARTS.items() if len(rows) else ():
             if not np.allclose(self.predict(model, market, rows[part], where), said[part], 1e-3, 1e-2 * said.std()):
                 raise FoxrlError(
                     f"{self} predicts other values for {words} without the others, {where}, so it may look ahead. "
@@ -136,7 +188,7 @@ class Model(LearningStrategy):
         return super().unpack(packed)
 
     def _settings(self) -> dict[str, str]:
-        parameters = {name: _as_text(value) for name, value in _parameters(self._regressor).items()}
+        parameters = {name: _as_text(value) for name, value in (_parameters(self._regressor) | self._choices).items()}
         return {"regressor": type(self._regressor).__name__, **parameters}
 
 
@@ -146,20 +198,35 @@ class ModelPolicy(LearnedPolicy, WeightPolicy):
     plain_fields = ("worth",)
 
     strategy: Model
-    worth: float  # the share of its forecasts that is believed
+    worth: float  # what a forecast of 1 is believed to earn in a bar, in sigmas
 
     def signals(self, context: ForecastContext, window: Window) -> Signals:
         return self.strategy.signals(self.model, self.worth, context, window, self.where)
 
+    def forecasts(self, context: ForecastContext, window: Window) -> NDArray[np.float32]:
+        """Give the regressor's own predictions."""
+        said = self.strategy.predict(self.model, context.market, context.market.rows(window), self.where)
+        return said.astype(np.float32)
+
     def history_bars(self, columns: int) -> int:
+        if self.strategy.reads_own:
+            return HISTORY
         return bars_needed(range(ObservationSpec(columns, self.inputs).size - ACCOUNT_FEATURES), columns)
 
 
-def _frame(market: MarketData, rows: NDArray[np.intp]) -> pd.DataFrame:
+def _own_columns(market: MarketData, rows: NDArray[np.intp]) -> pd.DataFrame:
+    table, order = np.empty((len(rows), len(market.source.feature_names))), np.argsort(rows)
+    by_series = np.split(order, np.searchsorted(rows[order], market.starts[1:-1]))
+    for one, start, places in zip(market.series.outlines, market.starts, by_series, strict=False):
+        table[places] = one.features[rows[places] - start]
+    return pd.DataFrame(table, columns=list(market.source.feature_names), copy=False)
+
+
+def _all_inputs(market: MarketData, rows: NDArray[np.intp]) -> pd.DataFrame:
     names = observation_names(market.source.feature_names)[ACCOUNT_FEATURES:]
     # A column of the user's may have a built-in one's name.
     labels = [name if names.index(name) == place else f"{name}_{place}" for place, name in enumerate(names)]
-    return pd.DataFrame(market.features.read()[rows, : len(names)].astype(np.float64), columns=labels)
+    return pd.DataFrame(market.features.read()[rows, : len(names)].astype(np.float64), columns=labels, copy=False)
 
 
 def _parameters(regressor: Any) -> dict[str, Any]:
@@ -178,16 +245,12 @@ def _seeded(regressor: Any, seed: int) -> Any:
     return model
 
 
-def _worth(said: Floats, real: Floats) -> float:
-    """Estimate the slope of the real returns on the forecasts, shrunk toward what is usual."""
-    said, noise, prior = said - said.mean(), max(real.var(), 1e-12), 1 / _WORTH_STD**2
+def _worth(said: Floats, real: Floats, overlap: int) -> float:
+    """Estimate the slope of the real returns on the forecasts, shrunk toward what is usual.
+
+    So many returns in a row share some of their bars, and tell no more than one would.
+    """
+    if not len(said):
+        return _WORTH
+    said, noise, prior = said - said.mean(), overlap * max(real.var(), 1e-12), 1 / _WORTH_STD**2
     return max(float((said @ real / noise + _WORTH * prior) / (said @ said / noise + prior)), _LEAST_WORTH)
-
-
-def _known_rows(context: ForecastContext, window: Window) -> NDArray[np.intp]:
-    """List, in order of time, the rows whose return is known by the window's end."""
-    panel, first, stop = context.period(window)
-    starts = panel.schedule.starts
-    rows = panel.first_row + panel.schedule.entries["row"][starts[first] : starts[stop]]
-    counts = np.repeat(context.settled(panel.schedule)[0][first:stop] < stop, np.diff(starts)[first:stop])
-    return np.asarray(rows[counts & np.isfinite(context.forward_returns.read()["own"][rows])], np.intp)

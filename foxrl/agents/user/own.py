@@ -100,7 +100,7 @@ class OwnPolicy(Policy):
     def _orders(self, bars: Bars) -> Floats:
         market, trading = MarketData(bars, self.inputs), self.strategy.trading
         orders = self._decide(market, whole_window(bars.series), trading, FLAT_ACCOUNT).orders
-        return np.concatenate(orders, dtype=np.float64)[:, None]
+        return np.concatenate(orders, dtype=np.float64).reshape(len(bars), -1)
 
     @property
     def sha256(self) -> str:

@@ -1,6 +1,7 @@
 // From forecasts to the weights of one account (docs/portfolios.md), and their in-sample backtests. A block of WARP
 // threads runs one allocation.
 #include "forecast/period.cuh"
+#include "forecast/ranking.cuh"
 
 constexpr int SEARCH_ROUNDS = 10;
 
@@ -32,6 +33,8 @@ struct Allocator {
         }
         leg.hedged =
             sizing.shares[GROUP_RELATIVE] * leg.held[GROUP_RELATIVE] / input_of(context, row, IN_RELATIVE_RISK);
+        if (sizing.top_k) leg.aim = job.signals[row].total + forecast[GROUP_NETWORK];
+        leg.group = job.groups ? job.groups[now.entries[i].row] : 0;
         leg.risk = input_of(context, row, IN_RISK);
         leg.active = true, leg.present = row + 1;
     }
@@ -76,6 +79,42 @@ struct Allocator {
         return clamp(weight, context.rules.allow_short ? -sizing.max_weight : 0.0, sizing.max_weight);
     }
 
+    FOX_FN Ranking ranking() const { return {job.legs, job.ranked, job.period.panel.symbols}; }
+
+    // Moves a leg's `wanted` into the band around its aim.
+    FOX_FN void approach(Leg& leg, double aim, double share) const {
+        const double band = sizing.band / leg.risk * share, near = clamp(leg.ordered, aim - band, aim + band);
+        if (sizing.aversion == 0.0f) leg.wanted = within_limits(near);
+        else leg.wanted = leg.present ? best_weight(leg, near, aim, band, share) : leg.ordered;
+    }
+
+    FOX_FN void want_top_k() const {
+        const double weight = within_limits((double)sizing.shares[GROUP_FAST] / sizing.top_k);
+        if (context.rules.allow_short) ranking().hold_pairs(sizing.top_k, weight);
+        else ranking().hold_best(sizing.top_k, weight);
+    }
+
+    // Each group's aims are taken about their mean, and then its larger side is cut to the smaller.
+    template <class Aim>
+    FOX_FN void want_in_groups(Aim aim, double share) const {
+        const Ranking legs = ranking();
+        legs.order(false);
+        legs.each_group([&](int first, int stop) {
+            double mean = 0.0, longs = 0.0, shorts = 0.0;
+            for (int i = first; i < stop; ++i) mean += aim(legs.leg_at(i));
+            mean /= stop - first;
+            for (int i = first; i < stop; ++i) {
+                Leg& leg = legs.leg_at(i);
+                approach(leg, aim(leg) - mean, share);
+                longs += most(leg.wanted, 0.0), shorts -= least(leg.wanted, 0.0);
+            }
+            for (int i = first; i < stop; ++i) {
+                double& wanted = legs.leg_at(i).wanted;
+                if (wanted != 0.0) wanted *= least(longs, shorts) / (wanted > 0.0 ? longs : shorts);
+            }
+        });
+    }
+
     // Sets each active leg's `wanted`, and gives the factors for the longs and the shorts that keep the limits.
     FOX_FN Summed<double, 2> want() const {
         const auto all = over_active<2>([](Leg& leg, double* sum) { sum[0] += 1.0, sum[1] += leg.hedged; });
@@ -84,11 +123,10 @@ struct Allocator {
         const auto aim = [&](const Leg& leg) { return (leg.aim + leg.hedged - hedge) / leg.risk * share; };
         const double shift =
             sizing.neutral ? share * over_active<1>([&](Leg& leg, double* sum) { sum[0] += aim(leg); })[0] : 0.0;
+        if (sizing.top_k) want_top_k();
+        else if (sizing.neutral_groups) want_in_groups(aim, share);
         const auto sides = over_active<4>([&](Leg& leg, double* sum) {
-            const double middle = aim(leg) - shift, band = sizing.band / leg.risk * share;
-            const double near = clamp(leg.ordered, middle - band, middle + band);
-            if (sizing.aversion == 0.0f) leg.wanted = within_limits(near);
-            else leg.wanted = leg.present ? best_weight(leg, near, middle, band, share) : leg.ordered;
+            if (!sizing.top_k && !sizing.neutral_groups) approach(leg, aim(leg) - shift, share);
             sum[0] += most(leg.wanted, 0.0), sum[1] -= least(leg.wanted, 0.0);
             sum[leg.present ? 2 : 3] += fabs(leg.present ? leg.wanted : leg.ordered);
         });
@@ -131,6 +169,7 @@ struct Allocator {
 
     FOX_FN InSampleSums run() const {
         InSampleSums total = {};
+        ranking().begin();
         for (int time = job.period.first; time < job.period.stop; ++time) {
             const Slice now = slice_at(job.period, time);
             FOR_EACH(i, now.count) take_aim(now, i);

@@ -18,7 +18,7 @@ FOX_FN void book_reported(const PortfolioRun& run, int) {
         Position& position = run.positions[fill.symbol];
         position.row = fill.row, position.waits = false;
         const PositionAtBar one = {run, position};
-        one.with_broker(true, nullptr, [&](auto& broker) { broker.fill(fill.units, deal_at(fill.price, false)); });
+        one.with_broker(true, nullptr, [&](auto& broker) { one.fill(broker, fill.units, deal_at(fill.price, false)); });
         one.mark();
     }
 }

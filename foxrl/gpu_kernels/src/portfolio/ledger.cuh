@@ -41,8 +41,11 @@ struct PositionAtBar {
     FOX_FN double value() const { return position.account.units == 0.0 ? 0.0 : position.account.units * bar().close; }
 
     FOX_FN Fill* fill_out(bool at_close) const {
-        return run.fills_out ? run.fills_out + 2 * (i64)position.row + at_close : nullptr;
+        const int each = 2 + run.has_levels;
+        return run.fills_out ? run.fills_out + each * (i64)position.row + at_close * (each - 1) : nullptr;
     }
+
+    FOX_FN Fill* level_fill_out() const { return run.fills_out ? fill_out(false) + 1 : nullptr; }
 
     FOX_FN PositionLog log(Fill* fill = nullptr) const {
         Trade* trades = run.trades_out ? run.trades_out + position.first_row : nullptr;
@@ -71,7 +74,67 @@ struct PositionAtBar {
         position.waits = false;
         if (change == 0.0) return;
         with_broker(at_close, fill_out(at_close), [&](auto& broker) {
-            broker.fill(position.wanted, broker.market_deal(at_close ? bar().close : bar().open, change));
+            fill(broker, position.wanted, broker.market_deal(at_close ? bar().close : bar().open, change));
+        });
+    }
+
+    // A position that it opens takes the order's stop and target.
+    template <class Broker>
+    FOX_FN void fill(Broker& broker, double units, const Deal& deal) const {
+        const bool opens = run.has_levels && units != 0.0 && sign(units) != sign(position.account.units);
+        broker.fill(units, deal);
+        if (opens) position.account.stop = position.levels.stop, position.account.target = position.levels.target;
+    }
+
+    // A bar that trades, as Broker::trade takes it: where the path of the price is unknown, the worse case.
+    FOX_FN void trade_levels() const {
+        const bool range_came_first = has_tape(costs(), TAPE_NO_OPEN);
+        if (range_came_first) follow_range(false);
+        const double limit = position.levels.limit;
+        const int side = sign(position.wanted - position.account.units);
+        const double touch = touch_price(costs(), bar().open, side);
+        const bool goes_through = side * (touch_price(costs(), side > 0 ? bar().low : bar().high, side) - limit) < 0.0;
+        const bool is_later = side * (touch - limit) > 0.0 || (range_came_first && goes_through);
+        const bool has_limit = position.waits && limit > 0.0 && side != 0 && can_trade(side);
+        if (has_limit && !is_later) fill_limit(touch);
+        else if (!has_limit && position.waits) fill_order(false);
+        const bool has_left = !range_came_first && exit_at_open();
+        const bool fills_later = has_limit && is_later && goes_through && !has_left && !is_stopped_first(side);
+        if (fills_later) fill_limit(limit);
+        if (has_limit || has_left) position.waits = false;
+        if (!range_came_first) follow_range(fills_later);
+    }
+
+    FOX_FN void fill_limit(double price) const {
+        with_broker(false, fill_out(false), [&](auto& broker) { fill(broker, position.wanted, deal_at(price, true)); });
+    }
+
+    FOX_FN bool is_stopped_first(int side) const {
+        bool stopped = false;
+        with_broker(false, nullptr, [&](auto& broker) { stopped = broker.stop_reached(bar().low, bar().high); });
+        return stopped && side != sign(position.account.units);
+    }
+
+    // Gives whether the open lay beyond the stop or the target.
+    FOX_FN bool exit_at_open() const {
+        if (position.account.units == 0.0) return false;
+        with_broker(false, level_fill_out(), [&](auto& broker) {
+            const double open = bar().open, touch = broker.exit_touch(open);
+            if (broker.stop_reached(open, open)) broker.close_at_market(open, EXIT_STOP);
+            else if (broker.target_reached(touch)) broker.close_at_target(touch);
+        });
+        return position.account.units == 0.0;
+    }
+
+    // A limit order may have filled beyond its own stop, which then gives no better price than that.
+    FOX_FN void follow_range(bool filled_later) const {
+        with_broker(false, level_fill_out(), [&](auto& broker) {
+            const double quote = broker.stop_quote(), limit = position.levels.limit;
+            const bool is_beyond = filled_later && (position.account.stop - limit) * position.account.units > 0.0;
+            const double worse = position.account.units > 0.0 ? least(quote, limit) : most(quote, limit);
+            if (broker.stop_reached(bar().low, bar().high))
+                broker.close_at_market(is_beyond ? worse : quote, EXIT_STOP);
+            else if (!filled_later && broker.target_passed()) broker.close_at_target(position.account.target);
         });
     }
 
@@ -102,7 +165,8 @@ struct PositionAtBar {
         move_to(row);
         prefetch(row + 2);
         const double before = position.account.units;
-        if (position.waits) fill_order(false);
+        if (run.has_levels && !bar().halted) trade_levels();
+        else if (position.waits) fill_order(false);
         if (run.marks_out) run.marks_out[row].held = position.account.units;
         with_broker(true, nullptr, [](auto& broker) { broker.pay_for_holding(); });
         mark();
@@ -118,15 +182,33 @@ struct PositionAtBar {
         return run.weights_wrap ? (int)(&position - run.positions) * kept + row % kept : row;
     }
 
+    // They are those of the position that a waiting order would open, and otherwise of the one that is held.
+    FOX_FN void set_levels(const Levels& given, bool is_order) const {
+        Account& account = position.account;
+        Levels& levels = position.levels;
+        const bool opens = position.waits && position.wanted != 0.0 && sign(position.wanted) != sign(account.units);
+        if (!opens) levels.stop = account.stop, levels.target = account.target;
+        else if (is_order) levels.stop = levels.target = 0.0;
+        if (given.stop == given.stop) levels.stop = most(given.stop, 0.0);
+        if (given.target == given.target) levels.target = most(given.target, 0.0);
+        if (is_order) levels.limit = given.limit > 0.0 ? given.limit : 0.0;
+        if (!opens && account.units != 0.0) account.stop = levels.stop, account.target = levels.target;
+    }
+
     FOX_FN void order(double equity) const {
         const int decided = position.row - run.rules.delay;
         if (decided < position.first_row || bar().ends_early) return;
-        const double weight = has_tape(at(decided).costs, TAPE_OUTSIDE) ? 0.0 : run.weights[weight_place(decided)];
-        if (weight != weight) return;
-        const double allowed = run.rules.allow_short ? weight : most(weight, 0.0);
-        position.wanted = whole_lots(costs(), allowed * equity / bar().close);
-        position.waits = true;
-        if (!run.rules.fills_at_close || goes_flat()) return;
+        const Bracket given = has_tape(at(decided).costs, TAPE_OUTSIDE) ? Bracket{}
+                              : run.has_levels ? ((const Bracket*)run.weights)[decided]
+                                               : Bracket{run.weights[weight_place(decided)], {}};
+        const bool is_order = given.weight == given.weight;
+        if (is_order) {
+            const double allowed = run.rules.allow_short ? given.weight : most(given.weight, 0.0);
+            position.wanted = whole_lots(costs(), allowed * equity / bar().close);
+            position.waits = true;
+        }
+        if (run.has_levels) set_levels(given.levels, is_order);
+        if (!is_order || !run.rules.fills_at_close || goes_flat() || position.levels.limit > 0.0) return;
         fill_order(true);
         mark();
     }

@@ -2,10 +2,22 @@
 #pragma once
 #include "trading/records.cuh"
 
+// Prices. In a position, 0 is none. In a Bracket, NaN leaves a stop or target as it is, and makes a market order.
+struct Levels {
+    double stop, target, limit;
+};
+
+// What a rule with levels gives at a close.
+struct Bracket {
+    double weight;
+    Levels levels;
+};
+
 // One symbol's part of a shared account.
 struct Position {
     Account account;  // its cash is the symbol's own cash flow from zero, and its equity the profit so far
     double wanted;    // the units of the order that waits, if `waits`
+    Levels levels;    // of that order: its limit, and the stop and target of a position that it opens
     double wick;      // what it had lost at its latest bar's worst price, from its value at the close
     double paid[CHARGES];
     Trade open;
@@ -47,18 +59,18 @@ struct PortfolioRun {
     Market market;
     Panel panel;
     const double* days;     // by the panel's time: since the time before
-    const double* weights;  // by row; NaN gives no order
+    const double* weights;  // by row; NaN gives no order. Brackets, if `has_levels`
     Position* positions;
     AccountSnapshot* snapshot;       // the latest
     AccountSnapshot* snapshots_out;  // may be null
     Mark* marks_out;                 // by row; may be null
-    Fill* fills_out;                 // [rows, 2]: at the open and at the close; may be null
+    Fill* fills_out;                 // [rows, 2 + has_levels]: the order's, a level's, the close's; may be null
     Fill* ruin_fills_out;  // of a close-out, by symbol, whether or not it had a bar then; null if `fills_out` is
     Trade* trades_out;     // a symbol's start at its first row; may be null
     const Reported* reported;
     i32 reports;
     i32 first_time, first_half, stop_half;
-    i32 wicks_ruin;
+    i32 wicks_ruin, has_levels;
     i32 weights_wrap;  // `weights` is [symbols, delay + 1], and holds only each symbol's latest rows
     i32 finishes;      // list the trades that are still open at the end
 };

@@ -1,0 +1,44 @@
+"""How well a forecast orders what follows it: the information coefficient (IC), and the returns by quantile."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+QUANTILES = 5
+# With fewer symbols at most times there is no cross-section to speak of.
+_LEAST_ACROSS = 3
+
+
+class Information(NamedTuple):
+    ic: float  # the mean of Spearman's correlation
+    is_across: bool  # among the symbols of each time, or else along each symbol's bars
+    times: NDArray[np.int64]
+    by_time: NDArray[np.float64]  # each time's correlation; along the bars, its term of that
+    quantile_returns: NDArray[np.float64]  # the lowest forecasts first; NaN where there are none
+
+
+def information(
+    forecasts: NDArray[Any], targets: NDArray[Any], returns: NDArray[Any], times: NDArray[Any], symbols: NDArray[Any]
+) -> Information | None:
+    """Score forecasts, given an element for each bar. None if they never differ."""
+    stamps, places, counts = np.unique(times, return_inverse=True, return_counts=True)
+    is_across = bool(len(counts) and np.median(counts) >= _LEAST_ACROSS)
+    groups = places if is_across else np.unique(symbols, return_inverse=True)[1]
+    sizes = np.bincount(groups)[groups]
+    ranks = pd.DataFrame({"forecast": forecasts, "target": targets}).groupby(groups).rank().to_numpy().T
+    centred = ranks - (sizes + 1) / 2
+    spread = np.sqrt(np.prod([np.bincount(groups, one**2)[groups] / sizes for one in centred], axis=0))
+    if not (varies := spread > 0).any():
+        return None
+    terms = centred.prod(axis=0)[varies] / spread[varies]
+    by_time = _means(places[varies], terms, len(stamps))
+    quantiles = ((ranks[0] - 0.5) / sizes * QUANTILES).astype(np.intp)[varies]
+    ic, known = float(np.nanmean(_means(groups[varies], terms, 0))), np.isfinite(by_time)
+    return Information(ic, is_across, stamps[known], by_time[known], _means(quantiles, returns[varies], QUANTILES))
+
+
+def _means(groups: NDArray[np.intp], values: NDArray[Any], count: int) -> NDArray[np.float64]:
+    sizes = np.bincount(groups, minlength=count)
+    return np.bincount(groups, values, count) / np.where(sizes, sizes, np.nan)
