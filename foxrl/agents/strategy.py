@@ -20,8 +20,8 @@ from foxrl.sim.observation import Inputs, ObservationSpec
 # Config keys and their values, from `study.grid`; or a rule's arguments, from its own.
 Setting = dict[str, Any]
 MOST_SETTINGS = 1024
-# An epoch's metrics by their TensorBoard tags.
-Metrics = dict[str, float]
+# An epoch's metrics by their TensorBoard tags: numbers, and histograms' counts.
+Metrics = dict[str, Any]
 
 # The rest is for evaluation, the graph and other programs.
 _MEMORY_SHARE = 0.8

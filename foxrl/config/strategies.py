@@ -29,7 +29,7 @@ _KINDS = "a foxrl.Rule, Model, Blend, EnvAgent or Weights"
 
 STRATEGIES: dict[str, Callable[[Config], Strategy]] = {
     "dqn": lambda config: DQN(config.env, config.reward, config.agent, config.train, config.portfolio),
-    "linear": lambda config: Linear(config.env, config.portfolio),
+    "linear": lambda config: Linear(config.env, config.portfolio, config.agent.window),
 }
 _BUILT_IN = TraderPolicy, ActionPolicy, WeightPolicy
 _OWN = RulePolicy, BracketPolicy, ModelPolicy, BlendPolicy, SymbolEnvPolicy, PortfolioEnvPolicy

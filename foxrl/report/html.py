@@ -22,7 +22,7 @@ def render_report(page: Page) -> str:
     with canvas.report_style():
         parts |= _results(page) | _training(page) | _study(page)
     lines = charts.LINES | {"agent": (_SUBJECTS[kind], charts.LINES["agent"][1])}
-    text = _templates().get_template("page.html").render(parts, LINES=lines)
+    text = templates().get_template("page.html").render(parts, LINES=lines)
     # A file name that is not valid UTF-8 reaches Python with lone surrogates, which could not be saved.
     return text.encode(errors="replace").decode()
 
@@ -93,7 +93,7 @@ def _seeds(sharpes: Floats, ensemble: float | None) -> dict[str, Any]:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("foxrl.report", "templates"),
         autoescape=True,

@@ -18,7 +18,7 @@ from foxrl.report.csv_text import as_text
 from foxrl.sim.accounts import basket, from_cash
 from foxrl.sim.portfolio import BRACKET
 from foxrl.stats.notebook import STATS, Performance
-from foxrl.store.folder import EQUITY, PORTFOLIO, SUMMARY, TRADES, WEIGHTS, stored_config
+from foxrl.store.folder import EQUITY, PORTFOLIO, SUMMARY, TRADES, WEIGHTS, resuming, stored_config
 
 FORECASTS = "forecasts.csv"
 # Of the tables' columns, but for the times. Inference would take the symbol 007 for a number.
@@ -115,7 +115,8 @@ def load_run(run_dir: str | os.PathLike[str]) -> Run:
 
 def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).is_file():
-        raise FoxrlError(f"{folder} has no {SUMMARY}, so the run has not finished. Go on with resume={folder}.")
+        how = f"Go on with: {own}" if (own := resuming(folder)) else "Give its command again, with a new run_dir."
+        raise FoxrlError(f"{folder} has no {SUMMARY}, so the run has not finished. {how}")
     return read_json(folder / SUMMARY)
 
 

@@ -35,6 +35,7 @@ from foxrl.sim.series import (
     series_content,
     with_lasting,
 )
+from foxrl.store.folder import resuming
 from foxrl.store.known_events import EVENT, LEAST_JUMP, has_prices, known_events_of, price_table
 from foxrl.store.ranges import input_ranges
 from foxrl.store.trading_hours import TradingHours, dating_of, trading_hours_of
@@ -267,7 +268,7 @@ def _why_no_policy(folder: Path) -> str:
             "trade it with foxrl.backtest_portfolio. Any other strategy leaves a policy if it is run again."
         )
     cause = f"it has no {POLICY_FILE}" if folder.is_dir() else "there is no such folder"
-    return f"{cause}. Name a finished run, or resume an unfinished one."
+    return f"{cause}. Name a finished run" + (f", or finish this one: {how}" if (how := resuming(folder)) else ".")
 
 
 def _kept_bars(policy: Policy, features: Features | None) -> int:

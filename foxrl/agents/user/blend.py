@@ -101,7 +101,7 @@ class Blend(OwnStrategy):
     def _fitted(
         self, part: Strategy, settings: Sequence[Setting], market: MarketData, jobs: Sequence[Job], monitor: Monitor
     ) -> list[tuple[Policy, Floats]]:
-        """Give a part's policy for each job, with its past returns. Jobs that differ in another part's grid share one."""
+        """Give a part's policy for each job, with its past returns. Each of its own settings is fitted once."""
         keys = [(job.fold, job.past, key_of(setting)) for job, setting in zip(jobs, settings, strict=True)]
         own = {key: job._replace(setting=setting) for key, job, setting in zip(keys, jobs, settings, strict=True)}
         fits = part.fit(market, [*own.values()], len(own), monitor)
@@ -133,7 +133,7 @@ def equal_risk(returns: Floats) -> Floats:
 
 
 def _returns(policy: Policy, market: MarketData, window: Window, trading: TradingOptions) -> Floats:
-    """Give what its weights made from each close to the next, by time. For their risk, costs and fills do not matter."""
+    """Give what its weights made from each close to the next, by time. Costs and fills do not change their risk."""
     panel, rows = market.panel(window), market.rows(window)
     (first, stop), close = panel.times_of(window), market.bars.read()["close"][rows]
     standing = (pd.Series(own[:-1]).ffill().fillna(0) for own in policy.decide(market, window, trading).orders)
