@@ -11,7 +11,7 @@ COLUMNS = LABELS | {"data.features": ["value", "noise"]}
 
 
 def panel(symbols=12, bars=500, strength=0.25, delay=1, seed=0):
-    """`value` foretells the return of the bar that is `delay` later. Every third symbol leaves the universe at times."""
+    """`value` foretells the return `delay` bars later. Every third symbol leaves the universe at times."""
     generator, shape = np.random.default_rng(seed), (symbols, bars)
     value, noise, shocks, gaps = generator.normal(size=(4, *shape))
     bodies = 0.01 * (shocks + strength * np.roll(value, delay, axis=1))
@@ -71,7 +71,7 @@ def breakout(frame, bars=10):
             "weight": np.where(enters, 0.2, np.nan),
             "limit": (frame.close * 0.998).where(enters),
             "stop": bottom,
-            "target": (frame.close * 1.04).where(enters),
+            "target": (frame.close * 1.015).where(enters),
         }
     )
 

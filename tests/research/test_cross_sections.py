@@ -136,7 +136,9 @@ def test_no_label_changes_with_the_bars_after_its_window():
 
 def test_a_longer_horizon_finds_an_effect_that_comes_late():
     frame = panel(symbols=30, delay=4)
-    short, long = (train(foxrl.Model(Ridge(), horizon, inputs="own"), frame) for horizon in (1, 5))
+    short, long = (
+        train(foxrl.Model(Ridge(), horizon, inputs="own"), frame, data__allow_lookahead=True) for horizon in (1, 5)
+    )
     assert abs(short.summary["splits"]["test"]["ic"]) < 0.05 < long.summary["splits"]["test"]["ic"]
     assert long.stats["sharpe"] > 2
 

@@ -124,8 +124,9 @@ def test_a_blend_is_the_sum_of_its_parts_at_equal_risk_and_says_what_each_adds(w
     test = foxrl.load_bars(FRAME[FRAME.time >= run.weights.index[0]])
     free = {key.removeprefix("env."): 0 for key in FREE}
     edge, noise = (foxrl.backtest_portfolio(test, one.loc[run.weights.index], **free) for one in tables.values())
-    assert parts["edge"]["sharpe"] == pytest.approx(edge.stats["sharpe"], rel=0.01)
-    assert parts["<b>noise"]["adds"] == pytest.approx(run.stats["sharpe"] - edge.stats["sharpe"], rel=0.01)
+    alone = edge.returns.mean() / edge.returns.std() * run.summary["data"]["bars_per_year"] ** 0.5
+    assert parts["edge"]["sharpe"] == pytest.approx(alone)
+    assert parts["<b>noise"]["adds"] == pytest.approx(run.stats["sharpe"] - alone)
     assert parts["<b>noise"]["adds"] < 0 < parts["edge"]["adds"]
     assert parts["edge"]["correlations"] == pytest.approx({"edge": 1, "<b>noise": edge.returns.corr(noise.returns)})
     page = (run.run_dir / "report.html").read_text(encoding="utf-8")

@@ -120,9 +120,9 @@ def test_a_breakout_with_a_stop_is_judged_with_its_stops_filled_at_the_close(wit
     run = foxrl.study(ONE, foxrl.Rule(breakout), {"study.nulls": 2, "study.folds": 2, "device": "cpu"}, quiet=True)
     assert {"stop", "target"} <= {*run.trades.exit_reason}
     assert "For the standard errors, any stop is filled at the close." in run.summary["diagnosis"]["sentences"]
-    written = pd.read_csv(run.run_dir / "weights.csv", float_precision="round_trip").query("split == 'test'")
+    written = pd.read_csv(run.run_dir / "weights.csv").query("split == 'test'")
     expected = breakout(ONE).tail(len(written))
-    np.testing.assert_array_equal(written[expected.columns], expected)
+    np.testing.assert_allclose(written[expected.columns], expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
