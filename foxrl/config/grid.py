@@ -7,13 +7,12 @@ from dataclasses import fields, replace
 from typing import Any
 
 from foxrl.agents.dqn.options import AgentOptions
-from foxrl.agents.strategy import Setting
+from foxrl.agents.strategy import MOST_SETTINGS, Setting
 from foxrl.config.schema import Config
 from foxrl.errors import FoxrlError
 from foxrl.limits import check_limits
 from foxrl.sim.rewards import RewardOptions
 
-_MOST_SETTINGS = 1024
 _EXAMPLE = '"study.grid={agent.learning_rate:[1e-3,3e-4],agent.discount:[0.9,0.95]}"'
 # Members of a population share their shape and their kernels. Costs could differ too, but validation would then
 # merely pick the cheapest.
@@ -34,8 +33,8 @@ def grid_settings(config: Config, uses: Callable[[str], bool] = lambda key: True
         if key in axes:
             raise FoxrlError(f"study.grid names {key} twice. Give all its values in one list.")
         axes[key] = _checked(config, key, values)
-    if (count := math.prod(map(len, axes.values()))) > _MOST_SETTINGS:
-        raise FoxrlError(f"study.grid has {count:,} combinations. Keep at most {_MOST_SETTINGS:,}.")
+    if (count := math.prod(map(len, axes.values()))) > MOST_SETTINGS:
+        raise FoxrlError(f"study.grid has {count:,} combinations. Keep at most {MOST_SETTINGS:,}.")
     keys = sorted(filter(uses, axes))
     return [dict(zip(keys, values, strict=True)) for values in itertools.product(*(axes[key] for key in keys))]
 
