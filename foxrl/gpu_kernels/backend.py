@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,6 +72,10 @@ class Module(ABC):
 
     @abstractmethod
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None: ...
+
+    def launcher(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> Callable[[], None]:
+        """Give a function that launches with the least work on the host. It reads `arguments` anew each time."""
+        return partial(self.launch, kernel, arguments, blocks, threads)
 
     def launch_together(self, kernel: str, arguments: Record, most_blocks: int, threads: int) -> None:
         """Launch cooperatively: as many blocks as can run at the same time, so that they may wait for each other."""

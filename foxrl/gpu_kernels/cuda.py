@@ -126,6 +126,25 @@ class CudaModule(Module):
             with self._backend.current():
                 self._kernel(kernel)((int(blocks),), (threads,), (raw,), shared_mem=self.shared_bytes)
 
+    def launcher(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> Callable[[], None]:
+        """Call the driver itself, on torch's current stream."""
+        import torch
+
+        torch.cuda.init()
+        self._backend.follow_torch()
+        with self._backend.current():
+            fixed = (self._kernel(kernel).kernel.ptr, int(blocks), 1, 1, threads, 1, 1, self.shared_bytes)
+        parameters, index = np.array([arguments.ctypes.data], np.uint64), self._backend.index
+        stream_of, parameters_at = torch._C._cuda_getCurrentRawStream, parameters.ctypes.data
+
+        def launch(kept: object = parameters) -> None:
+            try:
+                driver.launchKernel(*fixed, stream_of(index), parameters_at, 0)
+            except driver.CUDADriverError:  # this thread has no card selected, or another
+                self.launch(kernel, arguments, blocks, threads)
+
+        return launch
+
     def launch_together(self, kernel: str, arguments: Record, most_blocks: int, threads: int) -> None:
         with self._backend.current():
             function = self._kernel(kernel, cooperative=True).kernel.ptr
