@@ -140,7 +140,12 @@ def test_a_longer_horizon_finds_an_effect_that_comes_late():
         train(foxrl.Model(Ridge(), horizon, inputs="own"), frame, data__allow_lookahead=True) for horizon in (1, 5)
     )
     assert abs(short.summary["splits"]["test"]["ic"]) < 0.05 < long.summary["splits"]["test"]["ic"]
-    assert long.stats["sharpe"] > 2
+    assert long.weights.stack().corr(wide(frame, "value").shift(3).stack()) > 0.1
+
+
+def test_a_longer_horizon_still_trades_an_effect_that_is_over_in_one_bar():
+    run = train(foxrl.Model(Ridge(), 5, inputs="own"), panel(symbols=30), env__fee=4e-4)
+    assert run.stats["sharpe"] > 5
 
 
 def test_the_ic_and_the_quantiles_are_reported_though_the_policy_stays_flat(with_report):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.fitting import NO_FORECAST, Signals
-from foxrl.agents.forecast.outcomes import TARGETS, outcomes
+from foxrl.agents.forecast.outcomes import TARGETS, Outcomes, outcomes
 from foxrl.agents.forecast.terms import FAST, SIGNAL_GROUPS, bars_needed
 from foxrl.agents.policy import Content
 from foxrl.agents.qnet.ensemble import Ensemble
@@ -116,15 +116,22 @@ class Model(LearningStrategy):
         said = self.predict(model, market, known.rows, where)
         if job.fold == "fold 1":
             self._check_rows_alone(model, market, known.rows, said, where)
-        # To sigmas a bar. A rank's standard deviation is the root of a third.
-        unit = np.sqrt((3 if self.target == "rank" else 1) / self.horizon)
-        worth = unit * _worth(unit * said, known.sigmas / np.sqrt(self.horizon), self.horizon)
+        worth = self._worth(said, known, outcomes(context, validation, 1))
         model = model if job.past == train else self._fitted(context, job, job.past)
         signals = self.signals(model, worth, context, job.past, where)
         totals = signals.buffer.read()["total"][outcomes(context, job.past, 1).rows - signals.first].astype(np.float64)
         forecast = replace(NO_FORECAST, sizes=np.eye(len(SIGNAL_GROUPS))[FAST] * np.sqrt(np.mean(totals**2)))
         none = Ensemble.empty(market.spec, self.trading)
         return Candidate(context.period(job.past), forecast, signals, none), model, worth
+
+    def _worth(self, said: Floats, known: Outcomes, next_bars: Outcomes) -> float:
+        """Estimate what a forecast of 1 earns in a bar, in sigmas: over its horizon, or in the first if that is more."""
+        root = np.sqrt(self.horizon)
+        unit = np.sqrt(3 if self.target == "rank" else 1) / root  # a rank's variance is a third
+        # The returns of so many bars in a row overlap, and tell no more than one would.
+        spread = _slope(unit * said, known.sigmas / root, overlap=self.horizon)
+        first = _slope(unit * said, next_bars.sigmas[np.isin(next_bars.rows, known.rows)], doubt=root)
+        return float(unit * max(spread, first, _LEAST_WORTH))
 
     def learn(self, market: MarketData, job: Job) -> Any:
         return self._fitted(ForecastContext(market, self.trading), job, job.past)
@@ -245,12 +252,9 @@ def _seeded(regressor: Any, seed: int) -> Any:
     return model
 
 
-def _worth(said: Floats, real: Floats, overlap: int) -> float:
-    """Estimate the slope of the real returns on the forecasts, shrunk toward what is usual.
-
-    So many returns in a row share some of their bars, and tell no more than one would.
-    """
+def _slope(said: Floats, real: Floats, overlap: int = 1, doubt: float = 1) -> float:
+    """Estimate the slope of the real returns on the forecasts, shrunk toward what is usual. `doubt` shrinks it less."""
     if not len(said):
         return _WORTH
-    said, noise, prior = said - said.mean(), overlap * max(real.var(), 1e-12), 1 / _WORTH_STD**2
-    return max(float((said @ real / noise + _WORTH * prior) / (said @ said / noise + prior)), _LEAST_WORTH)
+    said, noise, prior = said - said.mean(), overlap * max(real.var(), 1e-12), 1 / (doubt * _WORTH_STD) ** 2
+    return float((said @ real / noise + _WORTH * prior) / (said @ said / noise + prior))
