@@ -26,10 +26,10 @@ class Span(NamedTuple):
     symbol: str | None = None
 
 
-def checked_time(start: Any) -> np.datetime64:
-    stamp = pd.to_datetime(start, errors="coerce") if isinstance(start, str | date | np.datetime64) else None
+def checked_time(given: Any, name: str = "start") -> np.datetime64:
+    stamp = pd.to_datetime(given, errors="coerce") if isinstance(given, str | date | np.datetime64) else None
     if not isinstance(stamp, pd.Timestamp) or not pd.Timestamp.min.year < stamp.year < pd.Timestamp.max.year:
-        raise FoxrlError(f'start={start!r} is not a time. Give one such as "2020-01-31".')
+        raise FoxrlError(f'{name}={given!r} is not a time. Give one such as "2020-01-31".')
     return stamp.to_datetime64()
 
 
