@@ -64,7 +64,7 @@ class TradingEnv(SingleEnv[TradingStepper]):
         from foxrl.envs.render import draw_episode
 
         stepper = self._stepper
-        index, bar = stepper.locate(int(self._arrays["states"]["at"][0]))
+        index, bar = stepper.locate(int(self._arrays["at"][0]))
         return draw_episode(stepper.market, index, bar - len(self._actions), self._actions, stepper.trading)
 
     def _labels(self, at: int) -> dict[str, Any]:

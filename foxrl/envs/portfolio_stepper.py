@@ -75,7 +75,7 @@ def _mean_sigmas(schedule: Schedule, sigmas: NDArray[np.float32]) -> NDArray[np.
 
 
 class PortfolioStepper(Stepper):
-    info_keys, reset_options = ("equity", "weights"), ("start",)
+    reset_options, valid = ("start",), "finite weights, or NaN"
 
     def __init__(
         self,
@@ -98,24 +98,19 @@ class PortfolioStepper(Stepper):
         self.observation_space = gymnasium.spaces.Box(np.tile(low, count), np.tile(high, count))
         self.action_space = gymnasium.spaces.Box(-max_weight * trading.allow_short, max_weight, (count,))
 
-        own: Layout = {
-            "runs": (DTYPES["PortfolioRun"],),
-            "actions": (np.float64, count),
-            "weights_out": (np.float64, count),
-            "ordered": (np.float64, panel.symbols, trading.delay + 1),
-        }
+        own: Layout = {"runs": (DTYPES["PortfolioRun"],), "ordered": (np.float64, panel.symbols, trading.delay + 1)}
         accounts: Layout = {"positions": (DTYPES["Position"], panel.symbols), "snapshot": (DTYPES["AccountSnapshot"],)}
-        episodes = self._allocate([_span(self.bars, schedule, start)], own | accounts)
+        episodes = self._allocate([_span(self.bars, schedule, start)], own | accounts, {"weights": (np.float64, count)})
         self._point_runs_at_accounts()
-        places = {name: place for place, name in enumerate(self.symbols)}
+        places = dict.fromkeys(self.bars.symbols, 0) | {name: place for place, name in enumerate(self.symbols)}
         self._tables = {
-            "places": self.backend.upload(np.array([places[name] for name in self.bars.symbols], np.int32)),
+            "places": self.backend.upload(np.array([*places.values()], np.int32)),
             "times": schedule.buffer(self.backend, "by_row"),
             "sigmas": self.backend.upload(_mean_sigmas(schedule, self.market.bars.read()["sigma"])),
         }
         buffers = {name: self.buffers[name] for name in own} | self._tables
-        self._arguments = record("PortfolioStep", episodes=episodes, shown_weight=shown, place_count=count, **buffers)
-        self._module = self.backend.module("envs/portfolio.cu")
+        arguments = record("PortfolioStep", episodes=episodes, shown_weight=shown, place_count=count, **buffers)
+        self._prepare(self.backend.module("envs/portfolio.cu"), arguments, envs, WARP)
         kept = (max_weight, start, self.symbols, portfolio_keywords(trading))
         self._recipe = (envs, self.bars, self.backend.kind, episode_bars, *kept)
 
@@ -126,14 +121,8 @@ class PortfolioStepper(Stepper):
                 buffer = self.buffers[name]
                 runs[field] = buffer.address + buffer.nbytes // self.envs * np.arange(self.envs)
 
-    def _launch(self) -> None:
-        self._module.launch("step_envs", self._arguments, self.envs, WARP)
-
     def checked_action(self, action: Any) -> Floats:
         return checked_weights(action, len(self.symbols))
 
     def checked_actions(self, actions: Any) -> Floats:
         return checked_weights(actions, len(self.symbols), self.envs)
-
-    def allows(self, actions: Any) -> bool:
-        return not bool(actions.isinf().any())

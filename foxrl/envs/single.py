@@ -25,8 +25,11 @@ class SingleEnv(gymnasium.Env[Observation, Any], Generic[Kind]):
 
     @cached_property
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        """View the stepper's own memory."""
-        return {name: buffer.read() for name, buffer in self._stepper.buffers.items()}
+        """View the stepper's own memory, and give it arrays for its outputs."""
+        stepper = self._stepper
+        outputs = dict(zip(stepper.outputs, stepper.new_arrays(), strict=True))
+        actions, states = (stepper.buffers[name].read() for name in ("actions", "states"))
+        return outputs | {"actions": actions, "at": states["at"], "over": states["over"]}
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy must look at its own stepper's memory.
@@ -35,30 +38,30 @@ class SingleEnv(gymnasium.Env[Observation, Any], Generic[Kind]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        asked = checked_options(options, self._stepper.reset_options)
+        asked, arrays = checked_options(options, self._stepper.reset_options), self._arrays
         super().reset(seed=seed)
         self._stepper.reset(self.np_random, asked)
-        return self._arrays["observations_out"][0].copy(), self._info()
+        return arrays["observations"][0].copy(), self._info()
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         arrays = self._arrays
-        if arrays["terminated_out"][0] or arrays["truncated_out"][0]:
+        if arrays["over"][0]:
             raise gymnasium.error.ResetNeeded("The episode has ended. Call reset() before step().")
         arrays["actions"][0] = self._stepper.checked_action(action)
         self._stepper.step()
         return (
-            arrays["observations_out"][0].copy(),
-            float(arrays["rewards_out"][0]),
-            bool(arrays["terminated_out"][0]),
-            bool(arrays["truncated_out"][0]),
+            arrays["observations"][0].copy(),
+            float(arrays["rewards"][0]),
+            bool(arrays["terminated"][0]),
+            bool(arrays["truncated"][0]),
             self._info(),
         )
 
     def _info(self) -> dict[str, Any]:
         keep_labels_unconverted()
-        values = {key: self._arrays[f"{key}_out"][0] for key in self._stepper.info_keys}
+        values = {key: self._arrays[key][0] for key in self._stepper.info_keys}
         numbers = {key: value.copy() if value.ndim else float(value) for key, value in values.items()}
-        return numbers | self._labels(int(self._arrays["states"]["at"][0]))
+        return numbers | self._labels(int(self._arrays["at"][0]))
 
     @abstractmethod
     def _labels(self, at: int) -> dict[str, Any]:

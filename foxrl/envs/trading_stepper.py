@@ -12,20 +12,16 @@ from foxrl.envs.bounds import observation_space
 from foxrl.envs.starts import Span
 from foxrl.envs.stepper import Layout, Stepper
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.records import COMPONENTS, DTYPES, WARMUP, blocks_for, record
+from foxrl.gpu_kernels.records import COMPONENTS, CONSTANTS, DTYPES, WARMUP, record
 from foxrl.sim.backtest import checked_actions
 from foxrl.sim.observation import Inputs
 from foxrl.sim.options import trading_options
 from foxrl.sim.rewards import reward_options
 from foxrl.sim.rules import simulation
 
-_LAYOUT: Layout = {
-    "actions": (np.int32,),
-    "accounts": (DTYPES["Account"],),
-    "orders": (DTYPES["Orders"],),
-    "reward_components_out": (np.float32, len(COMPONENTS)),
-    "position_out": (np.float64,),
-}
+_ACCOUNTS: Layout = {"accounts": (DTYPES["Account"],), "orders": (DTYPES["Orders"],)}
+_INFO: Layout = {"position": (np.float64,), "reward_components": (np.float32, len(COMPONENTS))}
+_A_BLOCK = CONSTANTS["TRADING_ENVS_A_BLOCK"]
 
 
 def checked_action(action: Any, count: int) -> int:
@@ -35,7 +31,7 @@ def checked_action(action: Any, count: int) -> int:
 
 
 class TradingStepper(Stepper):
-    info_keys, reset_options = ("equity", "position", "reward_components"), ("start", "symbol")
+    reset_options = ("start", "symbol")
 
     def __init__(
         self,
@@ -51,15 +47,18 @@ class TradingStepper(Stepper):
         super().__init__(envs, data, device, episode_bars, trading, inputs)
         self.observation_space = observation_space(trading, self.market.spec)
         self.action_space = gymnasium.spaces.Discrete(trading.action_count)
-        episodes = self._allocate(self._symbols_spans(), _LAYOUT)
-        self._arguments = record(
+        self.valid = f"whole numbers from 0 to {trading.action_count - 1}"
+        episodes = self._allocate(self._symbols_spans(), _ACCOUNTS, _INFO)
+        arguments = record(
             "TradingStep",
             **simulation(self.market, trading),
             reward=rewards.on(self.bars).record(),
             episodes=episodes,
-            **{name: self.buffers[name] for name in _LAYOUT},
+            action_count=trading.action_count,
+            **{name: self.buffers[name] for name in _ACCOUNTS},
         )
-        self._module = self.backend.module("envs/trading.cu", rewards.custom_term(self.bars.feature_names))
+        module = self.backend.module("envs/trading.cu", rewards.custom_term(self.bars.feature_names))
+        self._prepare(module, arguments, -(-envs // _A_BLOCK), _A_BLOCK)
         self._recipe = (envs, self.bars, self.backend.kind, episode_bars, asdict(rewards), asdict(trading), inputs)
 
     def locate(self, row: int) -> tuple[int, int]:
@@ -79,9 +78,6 @@ class TradingStepper(Stepper):
             )
         return spans
 
-    def _launch(self) -> None:
-        self._module.launch("step_envs", self._arguments, blocks_for(self.envs))
-
     def checked_action(self, action: Any) -> int:
         return checked_action(action, self.trading.action_count)
 
@@ -90,6 +86,3 @@ class TradingStepper(Stepper):
         if chosen.shape != (self.envs,):
             raise FoxrlError(f"The actions have the shape {chosen.shape}. Give one for each of {self.envs} envs.")
         return chosen
-
-    def allows(self, actions: Any) -> bool:
-        return not actions.is_floating_point() and bool(((actions >= 0) & (actions < self.trading.action_count)).all())

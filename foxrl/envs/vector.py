@@ -1,17 +1,22 @@
 """The native Gymnasium vector envs."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from foxrl.envs.arrays import Arrays, Step
 from foxrl.envs.portfolio_stepper import PortfolioStepper
 from foxrl.envs.starts import checked_options
 from foxrl.envs.stepper import Stepper
 from foxrl.envs.trading_stepper import TradingStepper
 from foxrl.errors import FoxrlError
 from foxrl.sim.observation import Inputs
+
+if TYPE_CHECKING:
+    from foxrl.envs.tensors import Tensors
 
 
 class NativeVectorEnv(VectorEnv[Any, Any, Any]):
@@ -33,39 +38,30 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
+    @cached_property
+    def _exchange(self) -> "Arrays | Tensors":
+        if self.device == "cpu":
+            return Arrays(self._stepper)
+        from foxrl.envs.tensors import Tensors
+
+        return Tensors(self._stepper)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_exchange"}
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         asked = checked_options(options, (*self._stepper.reset_options, "reset_mask"))
         super().reset(seed=seed)
-        self._stepper.reset(self.np_random, asked)
-        return self._output("observations"), self._info()
+        slot, (observations, *_, info) = self._exchange.next_outputs()
+        self._stepper.reset(self.np_random, asked, slot)
+        return observations, info
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self._take(actions)
-        self._stepper.step()
-        observations, rewards, terminated, truncated = map(
-            self._output, ("observations", "rewards", "terminated", "truncated")
-        )
-        return observations, rewards, terminated, truncated, self._info()
+    def step(self, actions: Any) -> Step:
+        return self._exchange.step(actions)
 
-    def _take(self, actions: Any) -> None:
-        buffer = self._stepper.buffers["actions"]
-        if hasattr(actions, "detach"):
-            actions = actions.detach()
-            on_gpu = actions.is_cuda and self.device == "cuda"
-            if on_gpu and actions.shape == buffer.shape and self._stepper.allows(actions):
-                buffer.tensor().copy_(actions)
-                return
-            actions = actions.cpu().numpy()
-        buffer.write(self._stepper.checked_actions(actions))
-
-    def _output(self, name: str) -> Any:
-        buffer = self._stepper.buffers[f"{name}_out"]
-        return buffer.tensor().clone() if self.device == "cuda" else buffer.read().copy()
-
-    def _info(self) -> dict[str, Any]:
-        info = {key: self._output(key) for key in self._stepper.info_keys}
-        every_env = self._output("terminated") | True  # an array or a tensor, as the values are
-        return info | {f"_{key}": every_env for key in info}
+    def close_extras(self, **_: Any) -> None:
+        self._stepper.backend.synchronize()
+        self._stepper.check_earlier_actions()
 
 
 class TradingVectorEnv(NativeVectorEnv):

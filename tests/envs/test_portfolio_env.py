@@ -197,9 +197,13 @@ def test_the_vector_env_takes_tensors_and_refuses_bad_ones(device):
     envs, plain = make_vec(2, device=device), make_vec(2)
     envs.reset(seed=0), plain.reset(seed=0)
     actions = torch.tensor(ACTIONS[:2], dtype=torch.float32, device=device, requires_grad=True)
-    for wrong in (actions / 0, actions[0], actions.T):
+    for wrong in (actions.cpu() / 0, actions[0], actions.T):
         with pytest.raises(FoxrlError, match="3 symbols, in a row for each of 2 envs"):
             envs.step(wrong)
     step = envs.step(actions)
     assert {torch.as_tensor(values).device.type for values in (*step[:4], *step[4].values())} == {device}
     assert all(map(np.array_equal, numbers(step), numbers(plain.step(np.float32(ACTIONS[:2])))))
+    if device == "cuda":
+        assert all(map(np.array_equal, numbers(envs.step(actions / 0)), numbers(plain.step(np.full((2, 3), np.nan)))))
+        with pytest.raises(FoxrlError, match="An earlier step"):
+            envs.step(actions)

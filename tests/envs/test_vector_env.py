@@ -120,6 +120,48 @@ def test_tensors_on_the_gpu_go_in_and_come_out():
     step = on_gpu.step(actions)
     assert all(values.is_cuda for values in (*step[:4], *step[4].values()))
     assert all(map(np.array_equal, flattened(step), flattened(on_cpu.step(actions))))
-    for wrong in (actions + 10, actions - 1, actions[:2], actions + 0.5):
-        with pytest.raises(FoxrlError):
-            on_gpu.step(wrong)
+    with pytest.raises(FoxrlError, match="shape"):
+        on_gpu.step(actions[:2])
+    for wrong in (actions + 16, actions - 11, actions + 0.5, actions * torch.nan):
+        assert all(map(np.array_equal, flattened(on_gpu.step(wrong)), flattened(on_cpu.step([0, 0, 0]))))
+        with pytest.raises(FoxrlError, match="An earlier step"):
+            on_gpu.step(actions)
+
+
+def test_tensors_of_any_type_and_layout_give_outputs_that_no_later_step_changes(device):
+    """The CPU has no need of tensors, but it can run the code that serves them."""
+    import torch
+
+    from foxrl.envs.tensors import Tensors
+
+    envs, plain = make_vec(3, device=device, episode_bars=5), make_vec(3, episode_bars=5)
+    envs._exchange = Tensors(envs._stepper)
+    envs.reset(seed=0), plain.reset(seed=0)
+    actions = np.random.default_rng(0).integers(16, size=(150, 3))
+    kinds = (torch.int64, torch.int32, torch.float32, torch.float64, torch.uint8, torch.bfloat16)
+    with torch.inference_mode():
+        columns = [torch.tensor(actions.T.copy(), dtype=kind, device=device) for kind in kinds]
+        steps = [envs.step(columns[place % len(kinds)][:, place]) for place in range(len(actions))]
+    for step, row in zip(steps, actions, strict=True):
+        assert all(map(np.array_equal, flattened(step), flattened(plain.step(row))))
+    loss = (steps[0][0] * torch.ones(1, device=device, requires_grad=True)).sum()
+    steps[1][0].zero_()
+    loss.backward()
+    envs.step(torch.tensor([0, 16, 0], device=device))
+    with pytest.raises(FoxrlError, match=r"earlier step .* from 0 to 15"):
+        envs.close()
+
+
+@pytest.mark.gpu
+def test_a_step_runs_on_torchs_stream_and_in_a_cuda_graph():
+    import torch
+
+    on_gpu, on_cpu, actions = make_vec(3, device="cuda"), make_vec(3), torch.tensor([6, 10, 0], device="cuda")
+    on_gpu.reset(seed=0), on_cpu.reset(seed=0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step = on_gpu.step(actions)
+    for row in np.random.default_rng(0).integers(16, size=(30, 3)):
+        actions.copy_(torch.as_tensor(row))
+        graph.replay()
+        assert all(map(np.array_equal, flattened(step), flattened(on_cpu.step(row))))
+    assert all(map(np.array_equal, flattened(on_gpu.step(actions)), flattened(on_cpu.step(row))))

@@ -3,13 +3,17 @@
 import gymnasium
 import numpy as np
 import pytest
+
+import foxrl
+from tests.sim.cases import random_bars
+
+pytest.importorskip("stable_baselines3")
+
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
-import foxrl
 from foxrl.integrations.sb3 import make_vec_env
-from tests.sim.cases import random_bars
 
 BARS = random_bars(50, volatility=0.03)
 

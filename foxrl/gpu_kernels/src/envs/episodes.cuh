@@ -3,11 +3,13 @@
 #include "envs/records.cuh"
 #include "random.cuh"
 
-FOX_FN bool is_left_alone(const Episodes& episodes, int env) {
-    return episodes.reset && episodes.starts[env] == START_NONE;
-}
+// A reset may leave an env as it is, and only show it again.
+enum Turn { TURN_STARTS, TURN_TRADES, TURN_STAYS };
 
-FOX_FN bool is_starting(const Episodes& episodes, int env) { return episodes.reset || episodes.states[env].over; }
+FOX_FN Turn turn_of(const Episodes& episodes, int env) {
+    if (episodes.reset) return episodes.starts[env] == START_NONE ? TURN_STAYS : TURN_STARTS;
+    return episodes.states[env].over ? TURN_STARTS : TURN_TRADES;
+}
 
 // A span is drawn in proportion to its length, and a start evenly from those that leave the episode room.
 FOX_FN EpisodeState new_episode(const Episodes& episodes, int env, u64 seed, int number, int start) {
@@ -23,26 +25,36 @@ FOX_FN EpisodeState new_episode(const Episodes& episodes, int env, u64 seed, int
     return {seed, start, start + length, number, false};
 }
 
-// Gives where the env is after this step.
-FOX_FN EpisodeState next_state(const Episodes& episodes, int env) {
-    if (episodes.reset) return new_episode(episodes, env, episodes.seed, 0, episodes.starts[env]);
+// Gives where the env is after its turn.
+FOX_FN EpisodeState next_state(const Episodes& episodes, int env, Turn turn) {
     EpisodeState state = episodes.states[env];
-    if (state.over) return new_episode(episodes, env, state.seed, state.number + 1, START_DRAWN);
-    ++state.at;
-    return state;
+    state.at += turn == TURN_TRADES;
+    if (turn != TURN_STARTS) return state;
+    return episodes.reset ? new_episode(episodes, env, episodes.seed, 0, episodes.starts[env])
+                          : new_episode(episodes, env, state.seed, state.number + 1, START_DRAWN);
 }
 
+FOX_FN double action_at(const Episodes& episodes, i64 place) {
+    if (episodes.action_type == ACTION_FLOAT32) return ((const float*)episodes.actions)[place];
+    if (episodes.action_type == ACTION_INT64) return (double)((const i64*)episodes.actions)[place];
+    if (episodes.action_type == ACTION_INT32) return ((const i32*)episodes.actions)[place];
+    return ((const double*)episodes.actions)[place];
+}
+
+FOX_FN i64 output_row(const Episodes& episodes, int env) { return (i64)episodes.slot * episodes.envs + env; }
+
 FOX_FN float* observation_of(const Episodes& episodes, int env) {
-    return episodes.observations_out + (i64)env * episodes.observations;
+    return episodes.observations_out + output_row(episodes, env) * episodes.observations;
 }
 
 FOX_FN void end_step(const Episodes& episodes, int env, EpisodeState state, float reward, double equity,
                      bool terminated) {
     const bool truncated = !terminated && state.at == state.last;
+    const i64 row = output_row(episodes, env);
     state.over = terminated || truncated;
     episodes.states[env] = state;
-    episodes.rewards_out[env] = reward;
-    episodes.equity_out[env] = equity;
-    episodes.terminated_out[env] = terminated;
-    episodes.truncated_out[env] = truncated;
+    episodes.rewards_out[row] = reward;
+    episodes.equity_out[row] = equity;
+    episodes.terminated_out[row] = terminated;
+    episodes.truncated_out[row] = truncated;
 }
