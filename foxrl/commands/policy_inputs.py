@@ -21,16 +21,18 @@ from foxrl.data.synthetic import market_label
 from foxrl.errors import FoxrlError, MissingCostError, MissingFeatureError
 from foxrl.gpu_kernels.backend import Backend
 from foxrl.limits import is_among, keys_with
+from foxrl.live import clock, finished
 from foxrl.live.guards import ABSTAINS, unlike_training
 from foxrl.sim.market import MarketData
 from foxrl.sim.series import complete, first_columns
-from foxrl.store.folder import check_unused, stored_config
+from foxrl.store.folder import check_unused, stored_config, stored_record
 from foxrl.store.policy import StoredPolicy
 
 _NEW_COSTS = "The run's costs change only in `foxrl refit`. Until then, leave the symbol out with data.symbols."
 # Their file is the run's market at a later date, whatever it is called.
 _GOING_ON = ("paper", "refit")
 _GIVING_ORDERS = ("predict", "paper")
+_FAR = np.timedelta64(60, "D")
 
 
 def named_run(request: Request) -> Path:
@@ -86,7 +88,7 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
 def _under(stored: StoredPolicy, trained: PortfolioOptions, wanted: PortfolioOptions, run: Path) -> StoredPolicy:
     fixed = [("portfolio", trained.name, wanted.name)]
     for name in ("neutral", "neutral_groups", "top_k") * trained.shared:
-        fixed.append((f"portfolio.{name}", json.dumps(getattr(trained, name)), json.dumps(getattr(wanted, name))))
+        fixed.append((f"portfolio.{name}", *(json.dumps(vars(one).get(name)) for one in (trained, wanted))))
     for key, before, now in fixed:
         if before != now:
             raise FoxrlError(
@@ -141,8 +143,33 @@ def read_columns(stored: StoredPolicy, config: Config, request: Request) -> Bars
             f"A cost names the column {read.feature_names[-1]!r}, and so makes it an input, which the policy was "
             "trained without. Give that cost as a number or by symbol, or train a new policy with the column."
         )
+    if request.command != "evaluate":
+        read = _finished(stored, read, config, request)
     # The user's code knows the columns by the names that they had in training.
     return replace(read, feature_names=stored.columns) if stored.code else read
+
+
+def current_symbols(config: Config, run: Path) -> list[str]:
+    """List the symbols that had a bar at the run's last time, of those that data.symbols keeps."""
+    ends, kept = stored_record(run)["data"]["ends"], config.data.symbols
+    latest = max(ends.values(), default=0)
+    return [name for name, end in ends.items() if end == latest and (name in kept or not kept)]
+
+
+def _finished(stored: StoredPolicy, bars: Bars, config: Config, request: Request) -> Bars:
+    """Keep the bars that can no longer change. `paper` deals with short resampled ones, and with none being left."""
+    finished.check_whole(bars)
+    ends = [*stored_record(named_run(request))["data"]["ends"].values()] or [0]
+    # The clock says nothing of made-up bars, such as those of a run that reached far into the future.
+    if market_label(config.data.name) is None and np.datetime64(int(np.median(ends)), "ns") < clock.now() + _FAR:
+        bars = finished.ended_by_the_clock(stored, bars, config.data.path, request.config.data.finished)
+    if request.command == "paper":
+        return bars
+    if bars and not request.config.data.finished:
+        bars = finished.without_last_bars(stored, bars, finished.short_symbols(bars), "data.finished=true")
+    if not bars:
+        raise FoxrlError(f"{bars.source} has no finished bar. {bars.notes[-1]}")
+    return bars
 
 
 def _present_symbols(config: Config, request: Request) -> Bars:

@@ -16,10 +16,14 @@ from foxrl.data.bars import Bars, timeline
 from foxrl.data.calendar import iso_time
 from foxrl.data.load import load_bars
 from foxrl.data.splits import whole_window
+from foxrl.errors import FoxrlError
 from foxrl.files import replacing
 from foxrl.gpu_kernels.devices import find_device
+from foxrl.live.finished import short_symbols
 from foxrl.live.guards import ABSTAINS, continuation
+from foxrl.live.paper.accounts import Stopped
 from foxrl.live.paper.journal import JOURNAL, PAPER, STATE, locked_paper
+from foxrl.live.paper.reporting import write_report
 from foxrl.live.paper.trading import PaperTrading
 from foxrl.report.console import Console
 from foxrl.results.publish import publish
@@ -31,6 +35,7 @@ from foxrl.store.trials import earlier_trials
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.design import study_design
 from foxrl.validation.evidence import Evidence
+from foxrl.wording import Lines, as_lines, override
 
 
 def refit(overrides: Given) -> None:
@@ -50,7 +55,7 @@ def refit(overrides: Given) -> None:
 
     with open_run("refit", design.config, design.bars, device, console) as folder:
         introduce(console, config, design.bars, device)
-        console.say(f"settings: those of {source}\nrun: {folder}")
+        console.say(as_lines([f"settings: those of {source}", f"run: {folder}"]))
         papers = _paper_to_date(replace(old, trading=config.env), source, bars, console)
         with console.progress("training") as show:
             shard = cross_validate([(design, REAL)], device.backend(), Monitor(RunStats(), show))
@@ -65,19 +70,22 @@ def refit(overrides: Given) -> None:
         facts = {"run": str(source), **throughput([shard.stats]), **evidence.facts()}
         verdict = of_a_refit(evidence.splits[-1], evidence.verdict.doubts)
         publish(folder, design.config, design.strategy, device, evidence.splits, verdict, facts, policy)
+    if papers:
+        with locked_paper(folder) as paper:
+            write_report(policy, folder, PaperTrading(policy, folder, paper))
 
     if policy.policy.learns:
         latest = iso_time(times[-1], bars.zoned)
         console.say(f"The new policy has learned from the bars up to {latest}, so it has no test result of its own.")
     console.say(f"It takes over the states that the old one saved{', and its paper journal' * bool(papers)}.")
-    console.say(f"From now on, name this folder: run={folder}")
+    console.say(f"From now on, name this folder: {override('run', folder)}")
     if policy.policy.abstains:
         console.warn(f"{ABSTAINS} It will close any position that it takes over.")
 
 
 def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
     """Give a study's config, with the run's first bar and with no last one."""
-    data = replace(config.data, end=config.data.end if "data.end" in request.keys else None)
+    data = replace(config.data, finished=False, end=config.data.end if "data.end" in request.keys else None)
     if "data.start" not in request.keys:
         data.start = trained.data.start
     if not all(isinstance(share, float) for share in data.split):
@@ -96,13 +104,17 @@ def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, console: Console
     with tempfile.TemporaryDirectory() as temporary:
         copy = Path(temporary)
         with locked_paper(source) as folder:
+            PaperTrading(old, source, folder)  # so that a refusal names that folder, and not the copy
             for file in filter(Path.exists, (folder / JOURNAL, folder / STATE)):
                 shutil.copy(file, copy)
         trading = PaperTrading(old, source, copy)
-        answer = trading.call(bars, PaperOptions(), lambda answer: None)
+        try:
+            answer = trading.call(bars, PaperOptions(missing=short_symbols(bars)), lambda answer: None)
+        except Stopped as error:
+            raise FoxrlError(f"First bring the journal of {override('run', source)} up to date. {error}") from None
         if answer.new_bars:
             console.say(f"The old policy first traded the bars that were new to its journal ({answer.new_bars:,}):")
-            console.say("\n".join(answer.texts.values()))
+            console.say(Lines("\n".join(answer.texts.values())))
         for warning in answer.warnings:
             console.warn(warning)
         return {file.name: file.read_bytes() for file in copy.iterdir()}

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from foxrl.errors import one_line
 from foxrl.files import strict
-from foxrl.wording import table
+from foxrl.wording import as_lines, table
 
 
 class Fill(NamedTuple):
@@ -55,7 +56,7 @@ class Decision:
     def __str__(self) -> str:
         where = " ".join(filter(None, (self.symbol, self.time.isoformat())))
         closing = f"close the {abs(self.units):.6g} units now, then " * (self.flat_at_close and bool(self.units))
-        return f"{where}: {closing}{self._order_text()}{self._reason_text()}"
+        return f"{one_line(where)}: {closing}{self._order_text()}{self._reason_text()}"
 
     def __repr__(self) -> str:
         return f"Decision({self})"
@@ -90,6 +91,10 @@ class PortfolioDecision:
     time: pd.Timestamp
     weights: dict[str, float] = field(default_factory=dict)  # wanted, of the symbols that were given one
     orders: dict[str, float] = field(default_factory=dict)  # units to buy, or below zero to sell; never zero
+    limits: dict[str, float] = field(default_factory=dict)  # of the orders that are not at market
+    # Of the positions, once their orders have filled.
+    stops: dict[str, float] = field(default_factory=dict)
+    targets: dict[str, float] = field(default_factory=dict)
     units: dict[str, float]  # held before the orders
     equity: float
     closed_out: bool = False
@@ -113,7 +118,7 @@ class PortfolioDecision:
             lines.append(f"First close these now, for the night: {', '.join(closing)}.")
         rows = [self._row(symbol, units) for symbol, units in self.orders.items()]
         lines.append(table([["symbol", "order", "held", "weight wanted"], *rows], left=2) if rows else "No orders.")
-        return "\n".join(lines)
+        return as_lines(lines)
 
     def _row(self, symbol: str, units: float) -> list[str]:
         weight = f"{self.weights[symbol]:+.1%}" if symbol in self.weights else "waiting"

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import FACTOR, PRICES, Bars, Floats, Series
+from foxrl.data.bars import Bars, Floats, Series
 from foxrl.data.calendar import DAY_NS, bar_length_ns, duration_text, iso_time, nanoseconds
 from foxrl.data.clock import day_clock
 from foxrl.errors import FoxrlError
-from foxrl.live.state import SymbolState
+from foxrl.live import clock
+from foxrl.sim.instruments import kind_of
 from foxrl.sim.series import HISTORY
 from foxrl.store.known_events import known_event
 from foxrl.store.policy import StoredPolicy
@@ -20,6 +21,8 @@ from foxrl.wording import some_of
 ABSTAINS = "The policy abstains: it found too little to trade on, so it stays flat whatever the bars."
 # Beyond this many times what the policy would hold, the broker is describing another account.
 MOST_LEVERAGE = 2.0
+# And beyond this share of the policy's own equity.
+_MOST_EQUITY_GAP = 0.2
 OTHER_ACCOUNT = "Tell the policy the equity that it trades with first: reset(cash=...)."
 IF_RUINED = "If a price is wrong, give the right one. If not, add accept_jump=True, and the decision is to close."
 # Times the root of a bar's volatility. A calm market crashes by more of its usual moves than a wild one does: at 1% a
@@ -27,8 +30,10 @@ IF_RUINED = "If a price is wrong, give the right one. If not, add accept_jump=Tr
 _JUMP_SCALE = 2.8
 # Standard deviations that the price may have wandered during a hole.
 _WANDERING = 4.0
-# A bar's time may be on any zone's clock, or the end of its month.
-_CLOCK_SLACK = np.timedelta64(32, "D")
+# New shares for each old one, or old ones for each new one.
+_SPLITS = (5 / 4, 4 / 3, 3 / 2, 5 / 3, 2, 5 / 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50)
+# A split's gap is this close to its ratio, but for the market's own gap; and it is this many times a usual one.
+_SPLIT_SLACK, _USUAL_GAPS = 0.015, 5
 # A fill may lie outside a vendor's range, but not by this factor.
 _FILL_SLACK = 1.5
 ENOUGH_BARS = 5  # to show their usual length, and how many go into a resampled one
@@ -39,15 +44,19 @@ class JumpError(FoxrlError):
 
     fact: str
     symbol: str
+    ratio: float | None  # of a further split that would explain it
 
 
-def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
-    """Refuse a bar that is dated in the future, or whose jump is more likely a wrong price or a split than a crash."""
+def check_follows(stored: StoredPolicy, history: Series, new: Series, declared: float = 1.0) -> None:
+    """Refuse a bar that is dated in the future, or whose jump is more likely a wrong price or a split than a crash.
+
+    The history allows for a `declared` split already.
+    """
     if not len(history):
         return
-    times = np.array([history.time[-1], new.time[0]])
-    # After a mistyped year, no true bar would be later than the last one.
-    if times[0] <= np.datetime64("now") < times[1] - _CLOCK_SLACK and stored.hours.holes(times)[0]:
+    times, now = np.array([history.time[-1], new.time[0]]), clock.now()
+    # After a mistyped date, the true bars would not be later than the last one.
+    if times[0] <= now and clock.is_ahead(times[1], stored.hours.bar_ns, now) and stored.hours.holes(times)[0]:
         raise FoxrlError(
             f"The bar{_of(new)} at {iso_time(times[1], stored.zoned)} is dated in the "
             f"future, and the last one was at {iso_time(times[0], stored.zoned)}. Nothing has changed. Correct it."
@@ -55,22 +64,44 @@ def check_follows(stored: StoredPolicy, history: Series, new: Series) -> None:
     last = float(history.close[-1])
     furthest = max(float(new.high[0]), float(new.low[0]), key=lambda price: abs(np.log(price / last)))
     move = abs(np.log(furthest / last))
-    if move <= stored.least_jump or move <= _largest_move(stored, history.close[-HISTORY:], times):
+    if move <= stored.least_jump or known_event(stored.events, new) is not None:
         return
-    if known_event(stored.events, new) is not None:
+    ratio, is_split = split_in_gap(stored, history, new)
+    if not is_split and move <= _largest_move(stored, history.close[-HISTORY:], times):
         return
+    likely = "the gap of a split" if is_split else "more likely a wrong price or a split than a real move"
     fact = (
-        f"The bar{_of(new)} at {iso_time(new.time[0], stored.zoned)} reaches "
-        f"{furthest:.8g}, a jump of {furthest / last - 1:+.0%} from the last close of {last:.8g}. That is more likely "
-        "a wrong price or a split than a real move, so it was refused and nothing has changed."
+        f"The bar{_of(new)} at {iso_time(new.time[0], stored.zoned)} reaches {furthest:.8g}, a jump of "
+        f"{furthest / last - 1:+.0%} from the last close of {last:.8g}. That is {likely}, so it was refused."
     )
-    split = f"split={{{new.symbol!r}: 2}}" if stored.shared else "split=2"
-    error = JumpError(
-        f"{fact} Give the right bar; or give this one again with accept_jump=True if the move is real, or with the "
-        f"new shares for each old one, as in {split}."
-    )
-    error.fact, error.symbol = fact, new.symbol
+    remedy = "Nothing has changed. Give the right bar; or give this one again with accept_jump=True if the move is real"
+    if ratio:
+        split = f"{{{new.symbol!r}: {ratio * declared:g}}}" if stored.shared else f"{ratio * declared:g}"
+        remedy += f", or with the new shares for each old one, as in split={split}"
+    error = JumpError(f"{fact} {remedy}.")
+    error.fact, error.symbol, error.ratio = fact, new.symbol, ratio
     raise error
+
+
+def split_in_gap(stored: StoredPolicy, history: Series, new: Series) -> tuple[float | None, bool]:
+    """Give the split that would explain a bar's gap, if it has one, and whether that is just a usual split's gap."""
+    history = history[-HISTORY:]
+    gaps, price = np.log(history.open[1:] / history.close[:-1]), float(new.open[0])
+    if not gaps.any():  # the opens repeat the last close, so a split may be anywhere in the bar
+        gaps, price = np.diff(np.log(history.close)), float(new.close[0])
+    gap, usual = math.log(history.close[-1] / price), math.sqrt(np.sum(gaps**2) / max(len(gaps), 1))
+    if abs(gap) <= stored.least_jump:
+        return None, False
+    nearest = min(_SPLITS, key=lambda ratio: abs(math.log(ratio) - abs(gap)))
+    if abs(math.log(nearest) - abs(gap)) > _SPLIT_SLACK + 2 * usual:
+        return float(f"{math.exp(gap):.2g}"), False
+    is_share = kind_of(stored.trading, replace(history, symbol=new.symbol)) == "share"
+    return nearest if gap > 0 else 1 / nearest, is_share and abs(gap) > _USUAL_GAPS * usual
+
+
+def check_equity(reported: float, own: float) -> None:
+    if abs(reported - own) > _MOST_EQUITY_GAP * abs(own):
+        raise FoxrlError(f"equity={reported:,.2f} is far from the {own:,.2f} of the policy's account. {OTHER_ACCOUNT}")
 
 
 def check_zone(stored: StoredPolicy, bars: Bars) -> None:
@@ -111,19 +142,6 @@ def _largest_move(stored: StoredPolicy, closes: Floats, times: NDArray[np.dateti
         bars = np.diff(nanoseconds(times))[0] / stored.hours.bar_ns
         return float(np.hypot(limit, _WANDERING * volatility * np.sqrt(bars)))
     return float(limit)
-
-
-def after_split(state: SymbolState, ratio: float) -> SymbolState:
-    history, position = state.history, state.position.copy()
-    prices = {name: getattr(history, name) / ratio for name in PRICES}
-    position["account"]["units"] *= ratio
-    position["account"]["stop"] /= ratio
-    position["account"]["target"] /= ratio
-    if "wanted" in (position.dtype.names or ()):  # a portfolio's order is in units
-        position["wanted"] *= ratio
-    stated = history.stated if history.venue.literal else {**history.stated, FACTOR: history.column(FACTOR) / ratio}
-    history = replace(history, volume=history.volume * ratio, stated=stated, **prices)
-    return state._replace(history=history, position=position)
 
 
 def has_hole(stored: StoredPolicy, history: Series) -> bool:

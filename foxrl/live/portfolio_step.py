@@ -13,7 +13,15 @@ from foxrl.data.splits import Rows
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record
 from foxrl.live.decision import Fill, PortfolioDecision
-from foxrl.live.guards import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT, check_fill_price, has_hole, is_short
+from foxrl.live.guards import (
+    IF_RUINED,
+    MOST_LEVERAGE,
+    OTHER_ACCOUNT,
+    check_equity,
+    check_fill_price,
+    has_hole,
+    is_short,
+)
 from foxrl.live.session import Arrival, Report
 from foxrl.live.state import State
 from foxrl.sim.instruments import Quoting, quoting, traded_units
@@ -135,6 +143,7 @@ class Step:
         account.book(self._reported_fills(report, before, closes), "pass_reported")
         units = account.buffers["positions"].read()["account"]["units"]
         equity = account.equity if report.equity is None else report.equity
+        check_equity(equity, account.equity)
         if equity <= 0 < self._state.totals["snapshot"]["equity"] and units.any() and not self._arrival.accepted:
             raise FoxrlError(
                 f"The reported positions leave an equity of {equity:,.2f}. Nothing has changed. {IF_RUINED}"

@@ -13,13 +13,13 @@ import numpy as np
 from foxrl import migrations
 from foxrl.data.bars import Bars, Series
 from foxrl.data.calendar import iso_time
-from foxrl.errors import FoxrlError
+from foxrl.errors import FoxrlError, one_line
 from foxrl.files import to_fields
 from foxrl.gpu_kernels.records import WARMUP, Record
 from foxrl.live import guards
 from foxrl.live.bar import finite_number, read_history
 from foxrl.live.decision import Decision, Fill, PortfolioDecision
-from foxrl.live.state import State, SymbolState, from_fields, reading_state, write_state
+from foxrl.live.state import LateDividend, State, SymbolState, from_fields, reading_state, write_state
 from foxrl.sim.series import complete, no_bars
 from foxrl.store.policy import StoredPolicy
 from foxrl.wording import some_of
@@ -45,6 +45,7 @@ class Arrival:
     ended: Collection[str] = ()  # they will have no further bar
     ends_day: bool | None = None  # by default, the clock says
     report: Report | None = None  # without it, fills are simulated
+    dividends: Mapping[str, Sequence[LateDividend]] = field(default_factory=dict)
 
     @property
     def time(self) -> np.datetime64:
@@ -62,6 +63,7 @@ class Session(ABC, Generic[D]):
         self._flat_position, totals = self._flat_account(stored.trading.cash)
         self._state = State({}, totals)
         self.fills: list[Fill] = []  # those that the latest step simulated
+        self._reported = False  # the positions are a broker's
 
     @abstractmethod
     def _flat_account(self, cash: float) -> tuple[Record, Record]:
@@ -84,10 +86,19 @@ class Session(ABC, Generic[D]):
         """Give the state of each symbol that has had a bar."""
         return {one.history.symbol: one for one in self._state.symbols.values() if len(one.history)}
 
+    def values(self) -> dict[str, float]:
+        """Give what each position was worth at its latest close, after the fills there. Call it after a step."""
+        return {name: one.value for name, one in self.symbols.items()}
+
     def advance(self, arrival: Arrival) -> D:
+        if self._reported and arrival.report is None:
+            raise FoxrlError(
+                "This policy has been told its real position, and without units= it would make up fills. Nothing has "
+                "changed. Give units= with every bar, also when flat; or call reset() to simulate from a flat account."
+            )
         stored, before = self._stored, self._before(arrival)
         for key in sorted(arrival.bars.keys() - set(arrival.accepted)):
-            guards.check_follows(stored, before.symbols[key].history, arrival.bars[key])
+            guards.check_follows(stored, before.symbols[key].history, arrival.bars[key], arrival.splits.get(key, 1.0))
         state, decision, fills = self._trade(before, self._with_bars(before, arrival), arrival)
 
         after = {key: state.symbols[key] for key in arrival.bars}
@@ -103,6 +114,7 @@ class Session(ABC, Generic[D]):
         )
         kept = {key: one._replace(history=one.history[-stored.kept_bars :]) for key, one in state.symbols.items()}
         self._state, self.fills, self._warned = State(kept, state.totals), fills, self._warned | short
+        self._reported = arrival.report is not None
         return decision
 
     def warm_up(self, bars: Any) -> None:
@@ -124,7 +136,7 @@ class Session(ABC, Generic[D]):
         if cash is not None:
             trading = replace(trading, cash=finite_number(cash, "cash"))
             trading.check()
-        self._state = self._flat(self._state.symbols, trading.cash)
+        self._state, self._reported = self._flat(self._state.symbols, trading.cash), False
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Write the history, the account and the outstanding orders as JSON. A crash leaves the old file whole."""
@@ -139,6 +151,7 @@ class Session(ABC, Generic[D]):
         return {
             "symbols": [one.content() for one in self._state.symbols.values()],
             "totals": to_fields(self._state.totals),
+            "reported": self._reported,
         }
 
     def restore(self, content: dict[str, Any], version: int) -> None:
@@ -146,7 +159,8 @@ class Session(ABC, Generic[D]):
         stored, position_type = self._stored, self._flat_position.dtype
         content = migrations.live_state(content, version, len(stored.feature_names), stored.trading.delay)
         symbols = [SymbolState.read(one, stored, position_type) for one in content["symbols"]]
-        self._state = State(self._keyed(symbols), from_fields(content["totals"], self._state.totals.dtype))
+        state = State(self._keyed(symbols), from_fields(content["totals"], self._state.totals.dtype))
+        self._state, self._reported = state, bool(content["reported"])
 
     @abstractmethod
     def _keyed(self, symbols: Sequence[SymbolState]) -> dict[str, SymbolState]:
@@ -189,7 +203,7 @@ class Session(ABC, Generic[D]):
         self._state, self._warned = state, self._warned & kept.keys() | current.keys()
 
     def _before(self, arrival: Arrival) -> State:
-        """Give what the new bars follow: a state that has all their symbols, and in which the splits are done."""
+        """Give what the new bars follow: a state that has all their symbols, and with the splits and dividends done."""
         stored, symbols, last = self._stored, dict(self._state.symbols), self._state.last_time
         if last is not None and arrival.time <= last:
             now, then = (iso_time(time, stored.zoned) for time in (arrival.time, last))
@@ -200,8 +214,11 @@ class Session(ABC, Generic[D]):
         for key, bar in arrival.bars.items():
             if key not in symbols or not len(symbols[key].history):
                 symbols[key] = self._starting(key, *stored.lead_in(bar))
-            elif key in arrival.splits:
-                symbols[key] = guards.after_split(symbols[key], arrival.splits[key])
+                continue
+            for dividend in arrival.dividends.get(key, ()):
+                symbols[key] = symbols[key].after_dividend(dividend)
+            if key in arrival.splits:
+                symbols[key] = symbols[key].after_split(arrival.splits[key])
         return State(symbols, self._state.totals)
 
     def _with_bars(self, before: State, arrival: Arrival) -> State:
@@ -220,4 +237,4 @@ class Session(ABC, Generic[D]):
 def _warn_of(*found: str | None) -> None:
     """Warn in the name of whoever called a public method, two calls up."""
     for warning in dict.fromkeys(filter(None, found)):
-        warnings.warn(warning, stacklevel=4)
+        warnings.warn(one_line(warning), stacklevel=4)

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from foxrl.data.bars import Series
+from foxrl.data.bars import FACTOR, PRICES, Floats, Series
 from foxrl.errors import FoxrlError
 from foxrl.files import FORMAT_VERSION, check_version, to_fields, write_json
 from foxrl.gpu_kernels.records import Record
@@ -17,6 +18,14 @@ from foxrl.store.policy import StoredPolicy
 
 IMPOSSIBLE = "it holds impossible values"
 _AFRESH = "Name a file that this run's policy wrote with save_state, or start afresh with warm_up."
+
+
+class LateDividend(NamedTuple):
+    """An adjustment that the source made only after its bar had been traded."""
+
+    time: np.datetime64  # of that bar
+    ratio: float  # by which the earlier prices are divided
+    cash: float  # what it gives the position that went into that bar
 
 
 class SymbolState(NamedTuple):
@@ -32,6 +41,25 @@ class SymbolState(NamedTuple):
     @property
     def units(self) -> float:
         return float(self.position["account"]["units"])
+
+    @property
+    def value(self) -> float:
+        return self.units * float(self.history.close[-1])
+
+    def after_split(self, ratio: float) -> "SymbolState":
+        position = self.position.copy()
+        position["account"]["units"] *= ratio
+        position["account"]["stop"] /= ratio
+        position["account"]["target"] /= ratio
+        if "wanted" in (position.dtype.names or ()):  # a portfolio's order is in units
+            position["wanted"] *= ratio
+        return self._replace(history=_divided(self.history, ratio), position=position)
+
+    def after_dividend(self, dividend: LateDividend) -> "SymbolState":
+        position = self.position.copy()
+        position["account"]["cash"] += dividend.cash
+        ratios = np.where(self.history.time < dividend.time, dividend.ratio, 1.0)
+        return self._replace(history=_divided(self.history, ratios), position=position)
 
     def content(self) -> dict[str, Any]:
         content = series_content(self.history)
@@ -50,6 +78,12 @@ class SymbolState(NamedTuple):
         position = from_fields(content["position"], position_type)
         history = read_series({**content, "times_ns": times, "bars": table})
         return SymbolState(history, features, position, bool(content["ends_day"]))
+
+
+def _divided(history: Series, ratio: float | Floats) -> Series:
+    prices = {name: getattr(history, name) / ratio for name in PRICES}
+    stated = history.stated if history.venue.literal else {**history.stated, FACTOR: history.column(FACTOR) / ratio}
+    return replace(history, volume=history.volume * ratio, stated=stated, **prices)
 
 
 class State(NamedTuple):

@@ -77,6 +77,7 @@ class SymbolSession(Session[Decision]):
         self._key, self._market, self._account = symbol, RollingMarket(stored), SymbolAccount(stored)
         blank = no_bars(symbol, len(stored.feature_names)), np.zeros((), stored.feature_states.dtype)
         self._state.symbols[symbol] = SymbolState(*blank, self._flat_position)
+        self._value = 0.0
 
     def step(
         self,
@@ -109,6 +110,9 @@ class SymbolSession(Session[Decision]):
         bars, splits = {key: self._named(new)}, {} if split is None else {key: split_ratio(split)}
         return self.advance(Arrival(bars, splits, [key] if accept_jump else [], (), ends_day, report))
 
+    def values(self) -> dict[str, float]:
+        return dict.fromkeys(self.symbols, self._value)
+
     def _trade(self, before: State, now: State, arrival: Arrival) -> tuple[State, Decision, list[Fill]]:
         key, market, account, report = self._key, self._market, self._account, arrival.report
         last, one = before.symbols[key], now.symbols[key]
@@ -128,11 +132,19 @@ class SymbolSession(Session[Decision]):
             position, fills = account.run("advance_account", position, earlier, bar), account.fills(shown.symbol, bar)
         decision = account.decide(market, 0, shown, position)
         position = np.array((position["account"], position["orders"], decision.action, True), _POSITION)
-        if report is None and self._stored.trading.fill == "close":
-            equity = float(account.run("preview_close", position, bar)["account"]["equity"])
-            decision, fills = replace(decision, equity=equity), fills + account.fills(shown.symbol, bar)
+        closed = position["account"]
+        if report is None and self._stored.trading.fill == "close":  # the next step books that fill
+            closed = account.run("preview_close", position, bar)["account"]
+            decision = replace(decision, equity=float(closed["equity"]))
+            fills += account.fills(shown.symbol, bar)
+        self._value = float(closed["units"] * shown.close[-1])
         after = one._replace(features=market.state[0] if begun else one.features, position=position)
         return State({key: after}, now.totals), decision, fills
+
+    def due(self, decision: Decision) -> Decision:
+        """Give the latest step's decision with the order to place now. Under env.delay that is an earlier one."""
+        one = self._state.symbols[self._key]
+        return self._account.due(decision, one.position, self._account.priced_bar(self._market, -1, one.history))
 
     def _flat_account(self, cash: float) -> tuple[Record, Record]:
         return np.array((new_account(cash), record("Orders"), HOLD, False), _POSITION), np.zeros((), np.dtype([]))
@@ -171,4 +183,5 @@ class SymbolSession(Session[Decision]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The market and the account hold addresses, so a copy needs its own.
-        return SymbolSession, (self._stored, self._key), {"_state": self._state, "_warned": self._warned}
+        kept = {name: getattr(self, name) for name in ("_state", "_warned", "_reported", "_value")}
+        return SymbolSession, (self._stored, self._key), kept

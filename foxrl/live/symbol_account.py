@@ -1,6 +1,7 @@
 """One symbol's live account, by the evaluation's own rules. live.cu does the arithmetic."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,15 @@ from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, record
 from foxrl.live.bar import finite_number
 from foxrl.live.decision import Decision, Fill
-from foxrl.live.guards import IF_RUINED, MOST_LEVERAGE, OTHER_ACCOUNT, check_fill_price, has_hole, is_short
+from foxrl.live.guards import (
+    IF_RUINED,
+    MOST_LEVERAGE,
+    OTHER_ACCOUNT,
+    check_equity,
+    check_fill_price,
+    has_hole,
+    is_short,
+)
 from foxrl.live.session import Report
 from foxrl.sim.costs import flat_costs
 from foxrl.sim.instruments import quoting, traded_units
@@ -27,8 +36,6 @@ _MOST_FILLS = 7
 # A position this close to a size counts as that size. The network has no value for holding any other, so it would
 # answer each rounded or slipped fill with another order.
 _NEAR = 0.1
-# Beyond this, the broker is describing another account than the policy's.
-_MOST_EQUITY_GAP = 0.2
 
 
 class PricedBar(NamedTuple):
@@ -76,22 +83,10 @@ class SymbolAccount:
         action = HOLD if warming_up and not stored.policy.abstains else int(decided.orders[0][0])
         if closed_out or not history.members[-1]:  # nothing closes a real position by itself
             action = closing_action(self._trading) if account["units"] else HOLD
-        chosen, after, fill = self._actions[action], account, None
-        if chosen.size is not None:
-            preview = self.run("preview_order", position, bar, action=action)
-            after, fill = preview["account"], float(preview["price"]) * bar.price
         return Decision(
             symbol=history.symbol or None,
             time=pd.Timestamp(history.time[-1], tz="UTC" if stored.zoned else None),
-            action=action,
-            direction=chosen.direction,
-            size=float(account["size"]) if chosen.size is None else chosen.size,
-            order=None if chosen.size is None else chosen.order,
-            limit_price=fill if chosen.order == "limit" else None,
-            estimated_fill=fill,
-            order_units=bar.traded(after["units"] - account["units"]),
-            stop_price=_level(after["stop"] * bar.price),
-            target_price=_level(after["target"] * bar.price),
+            **self._order(action, position, bar),
             position=float(held["size"]),
             units=bar.traded(held["units"]),
             equity=float(held["equity"]),
@@ -104,6 +99,34 @@ class SymbolAccount:
             q_values=np.full(len(self._actions), np.nan, np.float32) if decided.q_values is None else decided.q_values,
             observation=observation,
         )
+
+    def _order(self, action: int, position: Record, bar: PricedBar) -> dict[str, Any]:
+        """Give the fields of a Decision that describe an action's order at this close."""
+        account = position["account"]
+        chosen, after, fill = self._actions[action], account, None
+        if chosen.size is not None:
+            preview = self.run("preview_order", position, bar, action=action)
+            after, fill = preview["account"], float(preview["price"]) * bar.price
+        return {
+            "action": action,
+            "direction": chosen.direction,
+            "size": float(account["size"]) if chosen.size is None else chosen.size,
+            "order": None if chosen.size is None else chosen.order,
+            "limit_price": fill if chosen.order == "limit" else None,
+            "estimated_fill": fill,
+            "order_units": bar.traded(after["units"] - account["units"]),
+            "stop_price": _level(after["stop"] * bar.price),
+            "target_price": _level(after["target"] * bar.price),
+        }
+
+    def due(self, decision: Decision, position: Record, bar: PricedBar) -> Decision:
+        """Put in place of a decision's order the one that env.delay releases at its close."""
+        if not self._trading.delay or decision.closed_out:
+            return decision
+        if bar.bar["ends_day"] and position["account"]["units"]:
+            position = self.run("preview_night", position, bar)
+        action = int(self.run("release_order", position, bar, bar)["action"])
+        return replace(decision, **self._order(action, position, bar))
 
     def reported(self, position: Record, before: PricedBar, now: PricedBar, report: Report, may_ruin: bool) -> Record:
         """Give the position by a broker's word. Stops and targets are its to fill, and its units are never changed."""
@@ -122,11 +145,8 @@ class SymbolAccount:
         # The broker's equity holds what the policy cannot know, such as the real fees.
         equity = math.nan if report.equity is None else finite_number(report.equity, "equity")
         after = self.run("mark_reported", after, before, now, equity=equity)
-        account, own = after["account"], float(after["equity"])
-        if abs(equity - own) > _MOST_EQUITY_GAP * abs(own):
-            raise FoxrlError(
-                f"equity={equity:,.2f} is far from the {own:,.2f} of the policy's account. {OTHER_ACCOUNT}"
-            )
+        account = after["account"]
+        check_equity(equity, float(after["equity"]))
         if account["equity"] <= 0 < position["account"]["equity"] and account["units"] and not may_ruin:
             raise FoxrlError(
                 f"At this bar's close of {float(now.bar['close']):g}, the reported {units:g} units leave an equity of "

@@ -6,6 +6,6 @@ Each function takes a file's content, and gives it as the present format has it.
 from foxrl.migrations.checkpoints import checkpoint, shard
 from foxrl.migrations.configs import RETIRED, config, record
 from foxrl.migrations.policies import policy
-from foxrl.migrations.states import live_state
+from foxrl.migrations.states import live_state, paper_state
 
-__all__ = ["RETIRED", "checkpoint", "config", "live_state", "policy", "record", "shard"]
+__all__ = ["RETIRED", "checkpoint", "config", "live_state", "paper_state", "policy", "record", "shard"]

@@ -11,11 +11,19 @@ def live_state(content: Content, version: int, columns: int, delay: int) -> Cont
     """Upgrade one session's state: a file of `save_state`, or one of the accounts in a paper journal's state."""
     if version < 3:
         content = _live_state_3(content, columns, delay)
-    if version >= 5:
-        return content
-    content = content | {"symbols": [*map(_with_group, content["symbols"])]}
-    if version == 4:
-        return content
+    if version < 4:
+        content = _live_state_4(content)
+    if version < 5:
+        content = content | {"symbols": [*map(_with_group, content["symbols"])], "reported": False}
+    return content
+
+
+def paper_state(content: Content, version: int) -> Content:
+    """Upgrade a paper journal's state, but for its accounts."""
+    return content if version >= 5 else content | {"rows": None, "warnings": [], "symbols": {}}
+
+
+def _live_state_4(content: Content) -> Content:
     content = content | {"symbols": [x | {"position": {"started": True} | x["position"]} for x in content["symbols"]]}
     if snapshot := content["totals"].get("snapshot"):
         snapshot = snapshot | {"peak": snapshot["equity"], "interest": 0.0, "is_closed_out": snapshot["equity"] <= 0}

@@ -50,6 +50,13 @@ class TradingHours:
             return steps > max(_WEEK_NS, 1.6 * self.bar_ns)
         return self._missed(stamps) > np.where(_same_date(stamps), self.missed_within, self.missed_across)
 
+    def is_hole(self, earlier: np.datetime64, later: np.datetime64) -> bool:
+        return bool(self.holes(np.array([earlier, later]))[0])
+
+    def missed(self, earlier: np.datetime64, later: np.datetime64) -> int:
+        """Count the slots between two times in which the market was usually open."""
+        return int(self._missed(nanoseconds(np.array([earlier, later])))[0]) if self.open_slots else 0
+
     def ends_day(self, series: Series) -> NDArray[np.bool_]:
         """Say whether each bar is its day's last, by the clock. Only the next bar could show it for sure."""
         clocks = day_clock(series.time, series.venue) % DAY_NS

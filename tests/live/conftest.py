@@ -1,6 +1,13 @@
 import pytest
 
+from tests.commands.composing import compose_once
+from tests.live.desk import ODD, Desk, daily_bars
 from tests.live.runs import ON_EXCHANGE, RICH, exchange, three_symbols, trained
+
+
+@pytest.fixture(autouse=True)
+def composed_once(monkeypatch):
+    monkeypatch.setattr("foxrl.config.overrides._compose", compose_once)
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +49,35 @@ def one_torch_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def begun_alone(tmp_path_factory):
+    return Desk.begin(tmp_path_factory.mktemp("alone"), daily_bars(["^GSPC"]))
+
+
+@pytest.fixture(scope="session")
+def begun_together(tmp_path_factory):
+    settings = {"portfolio": "shared", "env.lot": 1, "env.cash": 1e6}
+    return Desk.begin(tmp_path_factory.mktemp("together"), daily_bars(ODD), **settings)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing it takes most of a call's time."""
+    monkeypatch.setattr("foxrl.commands.paper.write_report", lambda *arguments, **keywords: None)
+
+
+@pytest.fixture
+def alone(begun_alone, tmp_path, capsys):
+    return begun_alone.copy(tmp_path, capsys)
+
+
+@pytest.fixture
+def together(begun_together, tmp_path, capsys):
+    return begun_together.copy(tmp_path, capsys)
+
+
+@pytest.fixture(params=["alone", "together"])
+def either(request):
+    return request.getfixturevalue(request.param)

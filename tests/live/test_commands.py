@@ -11,9 +11,11 @@ import pytest
 import foxrl
 from foxrl.cli import main
 from foxrl.store.policy import StoredPolicy
+from tests.live.desk import pasted
 from tests.live.runs import FIRST_TEST_BAR, replayed, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of BBB")
+SIZE_FREE = ("time", "action", "size", "position", "limit_price", "stop_price", "target_price")
 
 
 def saved(frame, path):
@@ -106,7 +108,11 @@ def test_predict_agrees_with_evaluate_and_with_a_live_policy(rich, tmp_path, cap
     for bar in (-1, -20, -40):
         answer = predicted(capsys, rich, file, f"data.end='{times.iloc[bar].isoformat()}'")
         assert "action" not in answer
-        assert answer["symbols"] == {symbol: decisions[bar].to_dict() for symbol, decisions in live.items()}
+        for symbol, decisions in live.items():
+            found, expected = answer["symbols"][symbol], decisions[bar].to_dict()
+            assert [found[key] for key in SIZE_FREE] == [expected[key] for key in SIZE_FREE]
+            assert (found["equity"], found["units"] % 0.5) == (10_000, 0)
+            assert found["units"] == pytest.approx(expected["units"] * 10_000 / expected["equity"], abs=0.5)
     for symbol, decisions in live.items():
         assert [one.action for one in decisions] == equity[equity["symbol"] == symbol]["action"].tolist()
 
@@ -145,6 +151,18 @@ def test_predict_gives_the_traded_units_and_prices_or_warns_that_it_does_not(pla
     assert warned(capsys, plain, file) == []
     (warning,) = warned(capsys, plain, file, "data.literal=true")
     assert "multiply prices and divide units by 4." in warning
+
+
+def test_predict_sizes_by_the_users_cash_and_needs_a_word_on_a_splits_gap(plain, tmp_path, capsys):
+    bars = plain.bars().copy()
+    file = saved(bars, tmp_path / "x.csv")
+    own, more = predicted(capsys, plain, file), predicted(capsys, plain, file, "env.cash=30000")
+    assert (own["units"] + own["order_units"]) * bars["close"].iloc[-1] == pytest.approx(1e4 * own["size"], rel=0.02)
+    assert (more["equity"], more["units"]) == (30_000, pytest.approx(3 * own["units"]))
+    bars.loc[bars.index[-1], ["open", "high", "low", "close"]] /= 1.5
+    assert main(["predict", f"run={plain.folder}", saved(bars, tmp_path / "x.csv")]) == 2
+    assert "a split of 1.5 for 1" in (said := capsys.readouterr().err)
+    assert predicted(capsys, plain, file, *pasted(said, "is real, add "))["time"] == own["time"]
 
 
 def test_predict_says_how_much_history_it_needs(plain, tmp_path, capsys):
@@ -192,7 +210,7 @@ def test_another_file_is_resampled_alike_but_keeps_its_own_period_symbols_and_la
     assert warned(capsys, run, saved(rich.bars("CCC"), tmp_path / "new.csv")) == []
     assert whole["observation"][32] == pytest.approx(rich.bars("CCC")["signal"].iloc[-1])
     cut = predicted(capsys, run, saved(rich.bars("CCC").iloc[:-1], tmp_path / "cut.csv"))
-    assert "may be incomplete" in cut["warnings"][-1]
+    assert (cut["time"], "waits" in " ".join(cut["notes"])) == ("2020-01-11T09:30:00+00:00", True)
     own = predicted(capsys, run, f"data.path={run.file}")
     assert (own["symbol"], own["time"]) == ("BBB", whole["time"])
     renamed = saved(rich.bars("CCC").rename(columns={"signal": "alpha"}), tmp_path / "renamed.csv")
@@ -211,10 +229,15 @@ def test_a_portfolio_is_evaluated_again_and_under_other_limits(shared, tmp_path)
 def test_predict_gives_a_portfolios_live_decision(shared, tmp_path, capsys, times):
     policy, bars = foxrl.load_policy(shared.folder), shared.by_time()[:times]
     *_, live = map(policy.step, bars)
+    scale = 1e6 / live.equity
     file = saved(pd.DataFrame([row for rows in bars for row in rows]), tmp_path / "x.csv")
     answer = predicted(capsys, shared, file, "portfolio=shared")
+    assert (answer.pop("equity"), abs(scale - 1) > 0.01) == (1e6, True)
+    for key in ("units", "orders"):
+        assert answer[key] == pytest.approx({name: scale * x for name, x in getattr(live, key).items()}, abs=2)
+        assert all(x == round(x) for x in answer.pop(key).values())
     for key, value in live.to_dict().items():
-        assert answer[key] == (pytest.approx(value, rel=1e-9) if isinstance(value, dict | float) else value)
+        assert answer.get(key, value) == (pytest.approx(value, rel=1e-9) if isinstance(value, dict) else value)
     assert live.orders
     assert bool(live.flat_at_close) == (bars[-1][0]["time"].hour == 20)
 
@@ -305,7 +328,7 @@ def test_a_studys_policy_is_evaluated_and_predicts(plain, tmp_path, capsys):
     summary, equity = evaluated(study, tmp_path / "later", later)
     assert summary["seen_bars"] == 0
     assert equity["action"].any()
-    assert predicted(capsys, study, later)["equity"] == equity["equity"].iloc[-1]
+    assert predicted(capsys, study, later)["action"] == equity["action"].iloc[-1]
 
 
 def test_a_column_stays_an_input_when_the_cost_that_named_it_is_replaced(separate, tmp_path):

@@ -17,7 +17,10 @@ from foxrl.live.paper.journal import locked_paper
 from foxrl.store.policy import StoredPolicy
 from tests.live.runs import FORMAT_1, PRICES
 
-pytestmark = pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of"),
+    pytest.mark.usefixtures("no_report"),
+]
 FIRST = 880  # among the exchange's times
 
 
@@ -82,8 +85,9 @@ def test_the_journal_is_the_live_policys_however_the_calls_fall(desks):
     assert seldom.call(FIRST + 20, "data.features=[spread]")["decisions"] == answer["decisions"]
     assert often.text == seldom.text
     before = {file: file.read_bytes() for file in (often.folder / "paper").iterdir()}
-    assert (often.call(FIRST + 20)["decisions"], often.call(FIRST + 5)["new_bars"]) == ([], 0)
+    assert often.call(FIRST + 20)["decisions"] == []
     assert {file: file.read_bytes() for file in before} == before
+    assert (often.call(FIRST + 5)["new_bars"], often.text) == (0, seldom.text)
 
     shared = StoredPolicy.load(often.folder).shared
     frame = often.frame if shared else often.frame.query("symbol == 'AAA'")
@@ -165,20 +169,13 @@ def test_a_steady_loss_is_unusual_before_it_is_a_record_drawdown():
     assert "add up to -3.00%, where they gave reason to expect -0.38% to +6.38%" in said[0]
 
 
-def test_bars_that_change_come_late_or_stop_are_warned_of(shared, tmp_path, capsys):
-    desk = Desk(shared, tmp_path, capsys, flat_overnight=False)
+def test_a_bar_that_comes_after_its_time_was_traded_is_warned_of(desk):
     whole = desk.frame.copy()
     desk.frame = whole[(whole["symbol"] != "BBB") | ~desk.since(FIRST + 1)]
     desk.call(FIRST)
-    desk.call(FIRST + 1)
+    desk.call(FIRST + 1, "paper.missing=[BBB]")
     desk.frame = whole
-    desk.scale(whole["time"] == desk.times[FIRST + 1], 1.001)
-    said = " ".join(desk.call(FIRST + 2)["warnings"])
-    assert "The bar of BBB at" in said
-    assert "The close of AAA at" in said
-    desk.frame = whole[(whole["symbol"] != "BBB") | ~desk.since(FIRST + 3)]
-    assert "close it with 'paper.ended=[BBB]'" in " ".join(desk.call(FIRST + 30)["warnings"])
-    assert desk.call(FIRST + 31, "paper.ended=[BBB]")["decisions"][0]["units"]["BBB"] == 0
+    assert "The bar of BBB at" in " ".join(desk.call(FIRST + 2)["warnings"])
 
 
 def test_bad_input_is_refused_and_leaves_the_journal(desk):
@@ -266,7 +263,7 @@ def test_the_runs_choice_of_symbols_holds_for_a_later_file_that_may_lack_some(sh
     assert set(desk.call(FIRST, "data.adjust=true")["decisions"][0]["weights"]) == {"AAA", "BBB", "CCC"}
 
     desk.frame = desk.frame[desk.since(FIRST + 1) & (desk.frame["symbol"] != "BBB")]
-    answer = desk.call(FIRST + 1, "data.adjust=true")
+    answer = desk.call(FIRST + 1, "paper.missing=[BBB]")
     assert (set(answer["decisions"][0]["weights"]), answer["notes"]) == ({"AAA", "CCC"}, [])
     assert "names 'BBB'" in desk.error(FIRST + 2, "data.symbols=[AAA,BBB]")
 
@@ -351,7 +348,7 @@ def test_accepting_a_jump_does_not_accept_a_later_bad_print(desks):
 
 def test_a_journal_that_begins_on_an_old_or_a_short_file_says_so(desks):
     old, short, sound = (desks(name) for name in ("old", "short", "sound"))
-    old.call(500)
+    old.call(501)
     assert "trained or chose the policy" in " ".join(old.call(502)["warnings"])
     short.frame = short.frame[short.since(FIRST)]
     assert "The journal starts with fewer than" in " ".join(short.call(FIRST + 1)["warnings"])

@@ -71,6 +71,7 @@ def test_real_positions_are_traded_to_the_weights_and_closed_when_their_symbol_e
         shared.by_time(),
     )
     units = pd.Series({"AAA": 30, "CCC": -7})
+    policy.reset(cash=48_000)
     decision = policy.step(first, units=units, equity=50_000)
     assert (decision.equity, decision.units) == (50_000, {"AAA": 30, "BBB": 0, "CCC": -7})
     wanted = np.trunc(decision.weights["AAA"] * 50_000 / first[0]["close"])
@@ -135,6 +136,7 @@ def test_bad_input_is_refused_and_changes_nothing(shared):
         (bars, {"split": 2}, "dict by symbol"),
         (bars, {"split": {"AAA": 0}}, "new shares for each old one"),
         (bars, {"equity": 5}, "as units="),
+        (bars, {"units": {}, "equity": 1e8}, r"is far from the .* reset\(cash="),
         (bars, {"units": {"AAA": 5}}, "in fill_prices="),
         (bars, {"units": {"AAA": 5}, "fill_prices": {"AAA": 100 * bars[0]["close"]}}, "in the unit of its bars"),
         (bars, {"units": {"AAA": np.nan}}, "is nan"),

@@ -101,7 +101,7 @@ def test_the_real_equity_replaces_the_estimate_and_counts_as_a_drawdown(plain):
     ],
 )
 def test_a_report_that_cannot_be_right_is_refused_and_changes_nothing(plain, report, message):
-    (policy, bar, _), (untouched, _, _) = holding(plain, 0.5), holding(plain, 0.5)
+    (policy, bar, held), (untouched, _, _) = holding(plain, 0.5), holding(plain, 0.5)
     with pytest.raises(FoxrlError, match=message):
         policy.step(bar, **report)
-    assert policy.step(bar).to_dict() == untouched.step(bar).to_dict()
+    assert policy.step(bar, units=held.units).to_dict() == untouched.step(bar, units=held.units).to_dict()

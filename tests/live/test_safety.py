@@ -47,18 +47,49 @@ def test_a_jump_is_refused_and_the_real_position_stays(single, factor):
     policy.step(rows[0], units=units, fill_price=rows[0]["open"])
     untouched = copy.deepcopy(policy)
     spike = rows[1] | {"high" if factor > 1 else "low": rows[1]["close"] * factor}
-    for bar, report in ((scaled(rows[1], factor), {"units": units}), (scaled(rows[1], factor), {}), (spike, {})):
-        with pytest.raises(FoxrlError, match=r"a jump of .* accept_jump=True .* split=2"):
-            policy.step(bar, **report)
+    for bar, split in ((scaled(rows[1], factor), f"split={1 / factor:g}"), (spike, "is real")):
+        with pytest.raises(FoxrlError, match=rf"a jump of .* accept_jump=True .*{split}\.$"):
+            policy.step(bar, units=units)
     assert policy.step(rows[1], units=units).to_dict() == untouched.step(rows[1], units=units).to_dict()
 
 
 def test_a_bar_with_a_mistyped_year_is_refused_so_that_true_ones_can_follow(single):
     policy, rows = single
     untouched = copy.deepcopy(policy)
-    with pytest.raises(FoxrlError, match="dated in the future"):
-        policy.step(rows[0] | {"time": rows[0]["time"].replace(year=2202)})
-    assert policy.step(rows[0]).to_dict() == untouched.step(rows[0]).to_dict()
+    for time in (rows[0]["time"].replace(year=2202), pd.Timestamp.now("UTC") + pd.Timedelta(days=14)):
+        with pytest.raises(FoxrlError, match="dated in the future"):
+            policy.step(rows[0] | {"time": time}, units=0)
+    assert policy.step(rows[0], units=0).to_dict() == untouched.step(rows[0], units=0).to_dict()
+
+
+def test_a_reported_position_has_to_be_reported_until_a_reset(single, tmp_path):
+    policy, rows = single
+    policy.save_state(tmp_path / "state.json")
+    restored = copy.deepcopy(policy)
+    restored.reset()
+    restored.load_state(tmp_path / "state.json")
+    for one in (copy.deepcopy(policy), restored, policy):
+        with pytest.raises(FoxrlError, match="Give units= with every bar"):
+            one.step(rows[0])
+    policy.reset()
+    assert policy.step(rows[0]).time == rows[0]["time"]
+
+
+@pytest.mark.filterwarnings("ignore:With fewer than")
+@pytest.mark.parametrize(("factor", "split"), [(0.8, "1.25"), (0.755, "1.33333"), (1.25, "0.8"), (0.775, None)])
+def test_a_gap_within_the_limit_needs_a_word_if_it_is_at_a_splits_ratio(plain, factor, split):
+    moves = np.random.default_rng(0).normal(0, 0.02, 300)
+    close = 100 * np.exp(moves.cumsum())
+    opens = close / np.exp(0.9 * moves)
+    bars = plain.bars(stop=2700).assign(
+        open=opens, high=np.maximum(opens, close), low=np.minimum(opens, close), close=close
+    )
+    policy, bar = foxrl.load_policy(plain.folder), plain.rows()[300] | dict.fromkeys(PRICES, factor * close[-1])
+    policy.warm_up(bars)
+    if split:
+        with pytest.raises(FoxrlError, match=rf"the gap of a split.* split={split}\.$"):
+            policy.step(bar)
+    assert policy.step(bar, split=split and float(split)).time == bar["time"]
 
 
 def test_an_accepted_jump_that_ruins_the_account_orders_the_real_position_closed(single):
@@ -75,7 +106,7 @@ def test_an_accepted_jump_that_ruins_the_account_orders_the_real_position_closed
 
 def test_a_crash_of_a_sixth_is_taken_as_real(single):
     policy, rows = single
-    assert policy.step(scaled(rows[0], 0.85)).time == rows[0]["time"]
+    assert policy.step(scaled(rows[0], 0.85), units=0).time == rows[0]["time"]
 
 
 def test_a_declared_split_changes_only_the_units_and_prices(plain):
@@ -98,7 +129,7 @@ def test_a_declared_split_changes_only_the_units_and_prices(plain):
 def test_a_hole_is_warned_of_once_and_flagged_while_it_is_remembered(single):
     policy, rows = single
     with pytest.warns(UserWarning, match="has a hole: a gap of 75 days") as caught:
-        flags = [policy.step(rows[0] | {"time": later(row, days=75)["time"]}).after_hole for row in rows[:140]]
+        flags = [policy.step(rows[0] | {"time": later(row, days=75)["time"]}, units=0).after_hole for row in rows[:140]]
     assert len(caught) == 1
     assert flags == [number < 128 for number in range(len(flags))]
 
@@ -142,6 +173,7 @@ def test_a_portfolio_refuses_a_jump_and_takes_a_split_or_the_users_word(shared, 
         assert (decision.equity, decision.weights) == (expected.equity, expected.weights)
         assert decision.units["AAA"] == 2 * expected.units["AAA"] != 0
 
+    real.reset(cash=100_000)
     real.step(bars[10], units={"AAA": -1000, "BBB": 5}, equity=100_000)
     ruined = real.step([scaled(bars[11][0], 3), *bars[11][1:]], units={"AAA": -1000, "BBB": 5}, accept_jump=True)
     assert (ruined.units["AAA"], ruined.orders, ruined.equity < 0) == (-1000, {"AAA": 1000, "BBB": -5}, True)

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from foxrl.data.calendar import iso_time
 from foxrl.files import check_no_link, replacing, write_error
 from foxrl.live.decision import Decision, describe_size
 from foxrl.live.paper.accounts import Stepped
@@ -32,18 +35,43 @@ def journal_size(folder: Path) -> int:
     return (folder / JOURNAL).stat().st_size if (folder / JOURNAL).exists() else 0
 
 
+def read_journal(folder: Path, text: str = "", offset: int = 0) -> pd.DataFrame | None:
+    """Read the rows as they will be after `append_once`. Give None if the file is no journal, or not that one."""
+    written = (folder / JOURNAL).read_bytes() if journal_size(folder) else b""
+    whole = written[:offset] + _addition(text, written[:offset][-1:]) if text else written
+    if len(written) < offset or not whole.startswith(written):
+        return None
+    texts, numbers = dict.fromkeys(_COLUMNS, str), dict.fromkeys(("units", "price", "equity"), float)
+    try:
+        table = pd.read_csv(
+            io.BytesIO(whole or _addition("", b"")),
+            usecols=list(_COLUMNS),
+            dtype=texts | numbers,
+            keep_default_na=False,
+            na_values=dict.fromkeys(numbers, ""),
+            encoding_errors="replace",
+        )
+        return table.assign(time=pd.to_datetime(table["time"], format="ISO8601", utc=True).dt.tz_localize(None))
+    except ValueError:
+        return None
+
+
+def _addition(text: str, last_byte: bytes) -> bytes:
+    if not last_byte:
+        text = as_csv([dict(zip(_COLUMNS, _COLUMNS, strict=True))]) + text
+    # A spreadsheet may save it with no end to its last line.
+    return b"\n" * (last_byte not in b"\n") + text.encode("utf-8", "backslashreplace")
+
+
 def append_once(folder: Path, text: str, offset: int) -> None:
     """Add what is missing of the text, which a killed call may have begun to write at `offset`."""
-    header = _as_csv([dict(zip(_COLUMNS, _COLUMNS, strict=True))])
     try:
         if journal_size(folder) and (folder / JOURNAL).stat().st_nlink > 1:  # a hard link's other names are left alone
             with replacing(folder / JOURNAL) as partial:
                 partial.write_bytes((folder / JOURNAL).read_bytes())
         with (folder / JOURNAL).open("a+b") as file:
-            whole = (text if offset and file.tell() else header + text).encode("utf-8", "backslashreplace")
             file.seek(max(offset - 1, 0))
-            if offset and file.read(1) not in b"\n":  # a spreadsheet may save it with no end to its last line
-                whole = b"\n" + whole
+            whole = _addition(text, file.read(min(offset, 1)))
             written = file.read(len(whole))
             file.write(whole.removeprefix(written))
             file.flush()
@@ -52,10 +80,16 @@ def append_once(folder: Path, text: str, offset: int) -> None:
         raise write_error(folder / JOURNAL, error) from None
 
 
-def journal_text(stepped: Stepped) -> str:
+def journal_rows(stepped: Stepped) -> list[dict[str, Any]]:
     account, decision, fills, arrival = stepped
-    splits = {name: f"{ratio:.10g} for 1" for name, ratio in arrival.splits.items() if name in arrival.bars}
-    rows: list[dict[str, Any]] = [{"event": "split", "symbol": name, "detail": text} for name, text in splits.items()]
+    splits = {name: f"{ratio:.10g} for 1" for name, ratio in arrival.splits.items()}
+    zoned = decision.time.tz is not None
+    rows: list[dict[str, Any]] = [
+        {"event": "dividend", "symbol": name, "detail": f"{one.cash:z.2f} for the bar at {iso_time(one.time, zoned)}"}
+        for name, own in arrival.dividends.items()
+        for one in own
+    ]
+    rows += [{"event": "split", "symbol": name, "detail": text} for name, text in splits.items()]
     rows += [{"event": "fill", **fill._asdict()} for fill in fills]
     rows += [{"event": "equity", "symbol": account, "equity": decision.equity}]
     if isinstance(decision, Decision):
@@ -68,7 +102,7 @@ def journal_text(stepped: Stepped) -> str:
             for name, units in decision.orders.items()
             if name in arrival.bars
         ]
-    return _as_csv(row | {"time": decision.time.isoformat(), "symbol": as_text(row["symbol"])} for row in rows)
+    return [row | {"time": decision.time.isoformat(), "symbol": as_text(row["symbol"])} for row in rows]
 
 
 def _order_row(decision: Decision) -> dict[str, Any]:
@@ -79,7 +113,10 @@ def _order_row(decision: Decision) -> dict[str, Any]:
     return row | {"detail": "; ".join(details)}
 
 
-def _as_csv(rows: Iterable[dict[str, Any]]) -> str:
+def as_csv(rows: Iterable[dict[str, Any]]) -> str:
     text = io.StringIO()
-    csv.DictWriter(text, _COLUMNS, lineterminator="\n").writerows(rows)
+    for row in rows:
+        # The csv module quotes a carriage return only if its lines end with one.
+        quoting = csv.QUOTE_ALL if "\r" in row["symbol"] else csv.QUOTE_MINIMAL
+        csv.DictWriter(text, _COLUMNS, lineterminator="\n", quoting=quoting).writerow(row)
     return text.getvalue()

@@ -1,12 +1,12 @@
 """Whether paper trading's results and inputs are still like those of the run's test bars."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from foxrl.data.bars import Floats, Series
 from foxrl.files import DamagedFile, read_json
@@ -19,7 +19,7 @@ from foxrl.store.ranges import out_of_range
 from foxrl.wording import counted, some_of
 
 # A return is unusual beyond this many standard errors. Over fewer bars, fat tails would often take it there.
-_STANDARD_ERRORS, _LEAST_BARS = 3, 20
+STANDARD_ERRORS, _LEAST_BARS = 3, 20
 _MOST_SYMBOLS = 5
 
 
@@ -31,6 +31,13 @@ class Tested:
     mean: float
     deviation: float
     drawdown: float
+
+    def expected(self, bars: ArrayLike) -> tuple[Floats, Floats]:
+        """Give the least and the most that the returns of that many bars should add up to."""
+        count = np.asarray(bars, np.float64)
+        # The test bars' own mean is uncertain too.
+        spread = STANDARD_ERRORS * self.deviation * np.sqrt(count * (1 + count / self.bars))
+        return count * self.mean - spread, count * self.mean + spread
 
 
 @dataclass
@@ -83,13 +90,11 @@ def result_warnings(tallies: Mapping[str, Tally], tested: Mapping[str, Tested]) 
         said = f"The results{f' of {account}' * bool(account)} have left the range that the test bars gave"
         if (fall := 1 - tally.equity / tally.peak) > test.drawdown:
             found.append(f"{said}: the drawdown is {fall:.2%}, and their deepest was {test.drawdown:.2%}.")
-        # The test bars' own mean is uncertain too.
-        expected = tally.bars * test.mean
-        spread = _STANDARD_ERRORS * test.deviation * math.sqrt(tally.bars * (1 + tally.bars / test.bars))
-        if tally.bars >= _LEAST_BARS and abs(tally.returns - expected) > spread:
+        least, most = test.expected(tally.bars)
+        if tally.bars >= _LEAST_BARS and not least <= tally.returns <= most:
             found.append(
                 f"{said}: the returns of {tally.bars:,} bars add up to {tally.returns:+.2%}, where they gave reason to "
-                f"expect {expected - spread:+.2%} to {expected + spread:+.2%}."
+                f"expect {least:+.2%} to {most:+.2%}."
             )
     return found
 
