@@ -74,8 +74,8 @@ def decimal(value: float | None) -> str:
     return "n/a" if value is None else f"{value:z.2f}"
 
 
-def assignments(setting: Mapping[str, float]) -> str:
-    return " ".join(f"{key}={value:g}" for key, value in setting.items())
+def assignments(setting: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={value:{'g' * isinstance(value, float)}}" for key, value in setting.items())
 
 
 def named(settings: Mapping[str, object]) -> str:

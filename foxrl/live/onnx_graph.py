@@ -172,6 +172,8 @@ def _forecast(node: _Graph, policy: ActionPolicy, bias: float, slow: float, fast
             value = node("Gather", bits, node("Cast", value, to=TensorProto.INT64))
         elif b >= 0:
             value = node("Mul", value, _input(node, b))
+        elif b < -1:  # CAPPED
+            value = node("Clip", value, -FLOATS["TERM_CAP"], FLOATS["TERM_CAP"])
         slope = effect["slope"] * (slow if effect["group"] == SLOW else fast)
         forecast = node("Add", forecast, node("Mul", node("Sub", value, effect["centre"]), slope))
     return forecast
