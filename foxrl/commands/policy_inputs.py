@@ -88,7 +88,7 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
 def _under(stored: StoredPolicy, trained: PortfolioOptions, wanted: PortfolioOptions, run: Path) -> StoredPolicy:
     fixed = [("portfolio", trained.name, wanted.name)]
     for name in ("neutral", "neutral_groups", "top_k") * trained.shared:
-        fixed.append((f"portfolio.{name}", *(json.dumps(vars(one).get(name)) for one in (trained, wanted))))
+        fixed.append((f"portfolio.{name}", json.dumps(getattr(trained, name)), json.dumps(getattr(wanted, name))))
     for key, before, now in fixed:
         if before != now:
             raise FoxrlError(

@@ -7,7 +7,7 @@ from tests.live.runs import ON_EXCHANGE, RICH, exchange, three_symbols, trained
 
 @pytest.fixture(autouse=True)
 def composed_once(monkeypatch):
-    monkeypatch.setattr("foxrl.config.overrides._compose", compose_once)
+    compose_once(monkeypatch.setattr)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ NEXT, LAST = TRADED + 1, TRADED + 8
 SYMBOL = "^GSPC"
 
 
-def scaled(rows, factor, first=0, stop=len(DAYS), columns=PRICES):
+def scaled(rows, factor, first=0, stop=None, columns=PRICES):
     rows = rows.copy()
     rows.loc[(rows["symbol"] == SYMBOL) & rows["time"].isin(DAYS[first:stop]), columns] *= factor
     return rows
@@ -87,7 +87,8 @@ def test_the_report_follows_the_journal_and_no_symbol_forges_a_line(together):
     desk, report = together, together.run / "paper" / "report.html"
     rows = scaled(desk.upto(LAST), 1.001, TRADED - 1, TRADED)
     extra = rows[rows["symbol"] == ODD[1]].assign(symbol="<script>\nnote: forged")
-    assert desk.status(rows := rows.merge(extra, "outer")) == 0
+    rows = rows.merge(extra, "outer")
+    assert desk.status(rows) == 0
     printed, page = desk.capsys.readouterr().out, report.read_text()
     equity, fill = desk.rows("equity")["equity"].iloc[-1], desk.rows("fill").iloc[-1]
     for text in (f"{equity:,.2f}", f"{fill['price']:,.8g}", "The close of ^GSPC", "&lt;script&gt;", "<svg"):

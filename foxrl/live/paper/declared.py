@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from foxrl.config.schema import PaperOptions
 from foxrl.errors import FoxrlError, one_line
 from foxrl.live.bar import split_ratio
-from foxrl.wording import by_name, override
+from foxrl.wording import override
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Declared:
     def of(options: PaperOptions, symbols: Collection[str], source: str) -> "Declared":
         """Check the keys. A symbol may be named as it is printed."""
         known = {one_line(name): name for name in symbols} | {name: name for name in symbols}
-        if not isinstance(splits := by_name(options.split or {}), Mapping):
+        if not isinstance(splits := options.split or {}, Mapping):
             example = override("paper.split", {min(symbols): 2})
             raise FoxrlError(f"paper.split={splits} names no symbol. Give it by symbol, as in {example}")
         if unknown := {*options.accept, *map(str, splits), *options.missing, *options.ended} - known.keys():
