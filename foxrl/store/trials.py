@@ -35,7 +35,11 @@ def earlier_trials(folder: Path) -> Earlier:
     """Count a trial for each earlier run, and for each setting of a study's grid. Unfinished ones count too."""
 
     def trials(other: Path, command: str) -> int:
-        return len(grid_settings(Config.read(other / CONFIG))) if command == "study" else int(command == "train")
+        if command != "study":
+            return int(command == "train")
+        # A rule's grid is in no config.
+        scored = read_json(other / SUMMARY).get("study", {}).get("settings", ()) if (other / SUMMARY).exists() else ()
+        return max(len(grid_settings(Config.read(other / CONFIG))), len(scored))
 
     counts, unreadable = _on_same_prices(folder, trials)
     return Earlier(runs_root(folder), len(counts), sum(counts), unreadable)
