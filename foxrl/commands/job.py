@@ -29,29 +29,29 @@ def named_folder(config: DictConfig, command: str, mode: str) -> Path | None:
 
 
 def run_once(command: str, folder: Path | None, config: DictConfig) -> None:
-    _call(command, Composed.of(config, HydraConfig.get()), "run_dir", folder)
+    job = Composed.of(config, HydraConfig.get())
+    _call(command, _placed(job, folder) if folder else job)
 
 
 def run_in_sweep(command: str, tunes: bool, config: DictConfig) -> float | None:
-    """Run a job, or go on with it. If a sweeper `tunes`, give the Sharpe ratio on the validation bars."""
+    """Run a job, or go on with it. If a sweeper `tunes`, give the validation bars' Sharpe ratio, or 0 for none."""
     hydra, usage = HydraConfig.get(), COMMANDS[command]
     folder = Path(unresolved(hydra.runtime)["output_dir"])
     try:
         job = Composed.of(config, hydra)
+        begun, finished = (folder / CONFIG).exists(), (folder / SUMMARY).exists()
         if not usage.uses("run_dir") or (job.config.resume and usage.uses("resume")):
-            _call(command, job, "run_dir", None)
-        elif tunes or not usage.uses("resume"):
-            # Such a job cannot be resumed, and a sweeper that goes on gives the old numbers to new trials.
-            if tunes or not (folder / SUMMARY).exists():
-                with new_folder(folder, fresh=(folder / CONFIG).exists()) as folder:
-                    run = _call(command, job, "run_dir", folder)
-                # A policy that stays flat has no Sharpe ratio.
-                return (run.summary["splits"]["validation"]["sharpe"] or 0.0) if tunes else None
-        elif (folder / SUMMARY).exists():
-            Request(command, _in(job, "resume", folder)).new_or_resumed()  # refuses other settings
+            _call(command, job)
+        elif finished and not tunes:
+            if usage.uses("resume"):
+                Request(command, _placed(job, folder, resume=True)).new_or_resumed()  # which refuses other settings
             Console().say(f"Job {hydra.job.num} has finished already.")
-        else:
-            _call(command, job, "resume" if (folder / CONFIG).exists() else "run_dir", folder)
+        elif usage.uses("resume") and not tunes:
+            _call(command, _placed(job, folder, resume=begun))
+        else:  # an evaluation cannot be resumed, and a sweeper that goes on gives the old numbers to new trials
+            with new_folder(folder, fresh=begun) as folder:
+                run = _call(command, _placed(job, folder))
+            return (run.summary["splits"]["validation"]["sharpe"] or 0.0) if tunes else None
     except FoxrlError as error:
         # The other jobs go on, and Hydra then raises the first error alone.
         Console().say(f"Job {hydra.job.num} was refused: {error}")
@@ -59,16 +59,15 @@ def run_in_sweep(command: str, tunes: bool, config: DictConfig) -> float | None:
     return None
 
 
-def _in(job: Composed, key: str, folder: Path | None) -> Composed:
-    if folder:
-        job.config.set(key, str(folder))
-        job.typed.append(key)
+def _placed(job: Composed, folder: Path, resume: bool = False) -> Composed:
+    job.config.run_dir, job.config.resume = str(folder), str(folder) if resume else None
+    job.typed.append("run_dir")
     return job
 
 
-def _call(command: str, job: Composed, key: str, folder: Path | None) -> Any:
+def _call(command: str, job: Composed) -> Any:
     with warnings.catch_warnings(action="ignore", category=FoxrlWarning):  # a command prints them itself
-        return getattr(import_module(f"foxrl.commands.{command}"), command)(overrides=_in(job, key, folder))
+        return getattr(import_module(f"foxrl.commands.{command}"), command)(overrides=job)
 
 
 @contextmanager

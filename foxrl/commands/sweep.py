@@ -112,7 +112,8 @@ def _check_size(loader: Loader, sweeper: DictConfig) -> None:
 def _size(axis: Override) -> int:
     """Count an override's values, up to one more than a sweep may have."""
     if isinstance(value := axis.value(), RangeSweep):
-        return len([*zip(value.range(), range(_MOST_JOBS + 1), strict=False)]) if value.step else 0
+        steps = (value.stop - value.start) / value.step if value.step else 0  # type: ignore[operator]
+        return math.ceil(min(steps, _MOST_JOBS + 1)) if steps > 0 else 0
     return len(getattr(value, "list", [value]))
 
 

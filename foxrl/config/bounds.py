@@ -4,7 +4,6 @@ import numbers
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
 from typing import Any
 
 from foxrl.errors import FoxrlError
@@ -35,8 +34,11 @@ class Budget:
 def check_overrides(overrides: Sequence[str]) -> None:
     """Refuse what would take Hydra's parser too long, or too deep."""
     for override in overrides:
-        depths = accumulate(1 if bracket in "[({" else -1 for bracket in re.findall(r"[][(){}]", override))
-        Budget(f"{override:.40}...").spend(depth=max(depths, default=0))
+        depth = deepest = override.partition("=")[0].count(".")
+        for bracket in re.findall(r"[][(){}]", override):
+            depth = depth + 1 if bracket in "[({" else max(depth - 1, 0)
+            deepest = max(deepest, depth)
+        Budget(f"{override:.40}...").spend(depth=deepest)
     Budget("The list of overrides").spend(text := ",".join(overrides), values=text.count(","))
 
 

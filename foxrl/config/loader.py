@@ -18,10 +18,9 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import MissingConfigException, OverrideParseException
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
 from foxrl.config.bounds import check_interpolations, leaves
@@ -128,7 +127,7 @@ class _Repository(CachingConfigRepository):
             header = re.search(r"^#\s*@package\s+(?:_global_\.?)?([\w.]*)", text.read(512), re.MULTILINE)
         package = header[1] if header else group.replace("/", ".")
         settings, defaults = read_settings(file, package, self.warnings.append)
-        if "data" in settings:  # other bars than those of the files that it includes
+        if (CONF / f"data/{settings.get('data')}.yaml").is_file():  # in place of an earlier file's bars
             settings.setdefault("data.path", None)
         content = OmegaConf.create()
         for key, value in settings.items():
@@ -190,7 +189,9 @@ def in_one_line() -> Iterator[None]:
         extra = f" It needs: pip install {shlex.quote(f'foxrl[{_EXTRAS[name]}]')}" if name in _EXTRAS else ""
         known = f"Use one of {', '.join(error.options)}.{remedy.get(group, extra)}"
         raise FoxrlError(f"{group}={name} is not known. {known}") from None
-    except (HydraException, OmegaConfBaseException, ValueError, RecursionError) as error:
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # on bad input, Hydra and OmegaConf raise Python's own types too
         cause = error.__cause__ or error.__context__ or error
         key = getattr(error, "full_key", None) or getattr(cause, "full_key", None)
         said = [re.split(r"\n\s+full_key", str(one))[0] for one in (error, cause)]

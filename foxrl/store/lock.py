@@ -24,7 +24,7 @@ def locked(path: Path) -> Iterator[None]:
     """Claim a folder for this process, or refuse if another has."""
     try:
         lock = _acquired(path)
-    except filelock.Timeout:
+    except (filelock.Timeout, filelock.LeaseSettingsMismatch):
         raise FoxrlError(f"{path} is in use by another foxrl process. Wait for it to end, or stop it.") from None
     except OSError as error:
         raise FoxrlError(f"{path} cannot be written ({error.strerror}). Mend its permissions.") from None

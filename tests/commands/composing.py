@@ -4,7 +4,7 @@ import copy
 
 from hydra._internal import config_loader_impl
 
-from foxrl.config.loader import Loader
+from foxrl.config.loader import Loader, _Repository
 
 _create_list, _merge = config_loader_impl.create_defaults_list, Loader._compose_config_from_defaults_list
 _lists, _merged = {}, {}
@@ -18,7 +18,8 @@ def compose_once(patch):
 
 def _defaults_list(repo, config_name, overrides_list, **options):
     choices = tuple(one.input_line for one in overrides_list if repo.group_exists(one.key_or_group))
-    if repo._first or len(repo.get_sources()) > 3 or "experiment" in str(choices) or "{" in str(choices):
+    has_files = not isinstance(repo, _Repository) or repo._first or len(repo.get_sources()) > 3
+    if has_files or "experiment" in str(choices) or "{" in str(choices):
         return _create_list(repo, config_name, overrides_list, **options)
     if (config_name, choices) not in _lists:
         _lists[config_name, choices] = _create_list(repo, config_name, overrides_list, **options)

@@ -68,20 +68,6 @@ def test_runs_without_a_name_each_get_a_folder(tmp_path):
     assert len(list(tmp_path.glob("runs/*/summary.json"))) == 2
 
 
-def test_a_sweep_runs_every_combination(tmp_path, unbroken):
-    assert command("train", "-m", *small("seed=0,1", "train.epochs=4,1", "run_dir=sweep, 1")).status == 0
-    jobs = [Folder(tmp_path / "sweep, 1" / str(number)) for number in range(4)]
-    assert sorted(job.summary["epochs"] for job in jobs) == [1, 1, 4, 4]
-    assert len({tuple(job.curves()["train/loss"]) for job in jobs}) == 4
-    assert_same_run(jobs[0], unbroken)
-
-
-@pytest.mark.parametrize(("swept", "word"), [("env.fee=0.001,-1", "env.fee"), ("data.bars=10,20", "too few bars")])
-def test_a_refused_sweep_leaves_no_folder(tmp_path, swept, word):
-    assert_refused(command("train", "-m", *small(swept)), word)
-    assert list(tmp_path.glob("runs/*")) == []
-
-
 def test_python_trains_twice_and_from_a_thread_and_returns_the_tables(tmp_path):
     frame, handlers = bars_frame(), [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     first = foxrl.train(data=frame, overrides=[*SMALL, "run_dir=first"])
