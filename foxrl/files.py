@@ -84,7 +84,7 @@ def _move_files(stage: Path, folder: Path, last: str) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make renames outlast a power cut. Not every system can open a folder."""
+    """Make renames outlast a power cut. Not every file system can sync a folder."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from foxrl.gpu_kernels import sources
+from foxrl.gpu_kernels.build_cache import Recipe
 from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import BLOCK, DTYPES, Record
+from foxrl.gpu_kernels.sources import Program, text_of
 
 if TYPE_CHECKING:
     import torch
@@ -89,7 +90,7 @@ class Backend(ABC):
     max_shared_bytes = 0
 
     def __init__(self) -> None:
-        self._modules: dict[tuple[Any, ...], Module] = {}
+        self._modules: dict[Program, Module] = {}
 
     @abstractmethod
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer: ...
@@ -99,13 +100,24 @@ class Backend(ABC):
         return self.zeros(shape, kind)
 
     @abstractmethod
+    def recipe(self, source: str) -> Recipe: ...
+
+    @abstractmethod
     def compile(self, source: str) -> Module: ...
 
     def module(self, file: str, custom_reward: CustomReward | None = None, **defines: int) -> Module:
-        key = (file, custom_reward, *defines.items())
-        if key not in self._modules:
-            self._modules[key] = self.compile(sources.program(file, custom_reward, defines))
-        return self._modules[key]
+        program = Program(file, custom_reward, tuple(defines.items()))
+        if program not in self._modules:
+            self._modules[program] = self.compile(text_of(program))
+        return self._modules[program]
+
+    def unbuilt(self, programs: Iterable[Program]) -> list[Recipe]:
+        """Give the recipes of those programs that `module` would have to compile."""
+        recipes = (self.recipe(text_of(one)) for one in dict.fromkeys(programs) if one not in self._modules)
+        return [recipe for recipe in recipes if not recipe.is_built()]
+
+    def require_torch(self, user: str) -> None:  # noqa: B027  (every build of torch serves the CPU)
+        """Refuse unless torch can compute on this device. `user` names what needs it to."""
 
     @abstractmethod
     def capture(self, launches: Callable[[], None], with_torch: bool = False) -> Callable[[], None]:

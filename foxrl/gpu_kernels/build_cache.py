@@ -5,14 +5,17 @@ import hashlib
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from foxrl.errors import FoxrlError
 
 _REMEDY = "Set FOXRL_CACHE to a folder that can be written."
+_ONE_TEMPORARY_CACHE = threading.Lock()
 
 
 def cache_folder() -> Path:
@@ -21,18 +24,33 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "foxrl"
 
 
-def cached(key: Sequence[str], suffix: str, make: Callable[[Path], object]) -> Path:
-    """Give the path of `key`'s file. If it is missing, `make` writes it in a scratch folder: it appears atomically."""
-    name = hashlib.sha256("\0".join(key).encode()).hexdigest()[:32] + suffix
-    try:
-        return _stored(cache_folder() / name, make)
-    except OSError as error:
-        cause = f"The compiled kernels cannot be stored in {cache_folder()} ({error.strerror})."
-    # Containers and cluster nodes often have a read-only home. A folder that the user chose has to work.
-    if not os.environ.get("FOXRL_CACHE"):
-        with suppress(OSError):
-            return _stored(Path(_temporary_cache(cause).name, name), make)
-    raise FoxrlError(f"{cause} {_REMEDY}")
+class Recipe(NamedTuple):
+    """How to make a file of the cache."""
+
+    key: Sequence[str]
+    suffix: str
+    make: Callable[[Path], object]
+
+    @property
+    def name(self) -> str:
+        return hashlib.sha256("\0".join(self.key).encode()).hexdigest()[:32] + self.suffix
+
+    def is_built(self) -> bool:
+        return os.path.exists(cache_folder() / self.name)
+
+    def build(self) -> Path:
+        """Give the file's path. If it is missing, `make` writes it in a scratch folder: it appears atomically."""
+        try:
+            return _stored(cache_folder() / self.name, self.make)
+        except OSError as error:
+            cause = f"The compiled kernels cannot be stored in {cache_folder()} ({error.strerror})."
+        # Containers and cluster nodes often have a read-only home. A folder that the user chose has to work.
+        if not os.environ.get("FOXRL_CACHE"):
+            with suppress(OSError):
+                with _ONE_TEMPORARY_CACHE:
+                    folder = _temporary_cache(cause)
+                return _stored(Path(folder.name, self.name), self.make)
+        raise FoxrlError(f"{cause} {_REMEDY}")
 
 
 def _stored(path: Path, make: Callable[[Path], object]) -> Path:

@@ -5,11 +5,12 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.build_cache import cached
+from foxrl.gpu_kernels.build_cache import Recipe
 
 # No contraction: the physics must round as it does on the GPU.
 _FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"]
@@ -18,15 +19,17 @@ _FLAGS += ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64")
 _REMEDY = "Install one (Debian, Ubuntu: apt install g++; macOS: xcode-select --install), or set CXX to its path."
 
 
-def build(source: str) -> Path:
-    """Give the shared library for this source, from the cache if it is there."""
+def recipe(source: str) -> Recipe:
+    """Say how to build a shared library of this source."""
+    if sys.platform == "win32":
+        raise FoxrlError("foxrl's kernels do not build on Windows itself. Install foxrl in WSL 2 (wsl --install).")
 
     def make(library: Path) -> None:
         text = library.with_suffix(".cpp")
         text.write_text(source, encoding="utf-8")
         _compile(_find_compiler(), text, library)
 
-    return cached([source, *_FLAGS, os.environ.get("CXX", ""), _processor()], ".so", make)
+    return Recipe([source, *_FLAGS, os.environ.get("CXX", ""), _processor()], ".so", make)
 
 
 def _compile(compiler: list[str], text: Path, built: Path) -> None:

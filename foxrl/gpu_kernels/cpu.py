@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.gpu_kernels import compiler, host_memory
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
+from foxrl.gpu_kernels.build_cache import Recipe
 from foxrl.gpu_kernels.records import BLOCK, Record
 from foxrl.wording import counted
 
@@ -76,7 +77,7 @@ class HostBuffer(Buffer):
 
 class CpuModule(Module):
     def __init__(self, source: str) -> None:
-        self._library = ctypes.CDLL(str(compiler.build(source)))
+        self._library = ctypes.CDLL(str(compiler.recipe(source).build()))
 
     def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None:
         function, address = getattr(self._library, f"fox_{kernel}"), ctypes.c_void_p(arguments.ctypes.data)
@@ -105,6 +106,9 @@ class CpuBackend(Backend):
 
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:
         return HostBuffer(shape, kind)
+
+    def recipe(self, source: str) -> Recipe:
+        return compiler.recipe(source)
 
     def compile(self, source: str) -> Module:
         return CpuModule(source)

@@ -1,22 +1,22 @@
-"""The GPU backend: CuPy's memory, streams, graphs and NVRTC. Importing torch takes seconds, so only a tensor does."""
+"""The GPU backend: CuPy's memory, streams and graphs. Importing torch takes seconds, so only a tensor does."""
 
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
-from cupy.cuda import driver, nvrtc, runtime
+from cupy.cuda import driver, runtime
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from foxrl.errors import FoxrlError, OutOfMemoryError
-from foxrl.gpu_kernels import cards, sources
+from foxrl.gpu_kernels import cards
 from foxrl.gpu_kernels.backend import Backend, Buffer, Module, Shape
-from foxrl.gpu_kernels.build_cache import cached
+from foxrl.gpu_kernels.build_cache import Recipe
 from foxrl.gpu_kernels.cpu import HostBuffer
+from foxrl.gpu_kernels.driver import Driver
 from foxrl.gpu_kernels.records import BLOCK, Record
 
 if TYPE_CHECKING:
@@ -88,30 +88,9 @@ class MappedBuffer(HostBuffer):
         return super().read()
 
 
-def _build(source: str, architecture: str) -> Path:
-    """Compile to the cache with NVRTC: RawModule(code=...) can neither target Hopper's wgmma nor keep denormals."""
-    options, is_ptx = (*sources.NVRTC_OPTIONS, f"-arch={architecture}"), architecture.startswith("compute")
-
-    def make(path: Path) -> None:
-        program = nvrtc.createProgram(source, "kernels.cu", (), ())
-        try:
-            nvrtc.compileProgram(program, options)
-            # CuPy drops the last byte, a zero.
-            path.write_bytes((nvrtc.getPTX if is_ptx else nvrtc.getCUBIN)(program) + b"\0")
-        except nvrtc.NVRTCError:
-            log = " | ".join(nvrtc.getProgramLog(program).strip().splitlines()[:5])
-            raise FoxrlError(
-                f"NVRTC could not build the GPU kernels ({log}). Reinstall CuPy, or set device=cpu."
-            ) from None
-        finally:
-            nvrtc.destroyProgram(program)
-
-    return cached([source, *options, str(nvrtc.getVersion())], ".ptx" if is_ptx else ".cubin", make)
-
-
 class CudaModule(Module):
     def __init__(self, source: str, backend: "CudaBackend") -> None:
-        self._backend, self._path = backend, str(_build(source, backend.architecture))
+        self._backend, self._path = backend, str(backend.recipe(source).build())
         self._kernels: dict[str, Any] = {}
         if "\nFOX_SIZES(" in source:
             answer = backend.zeros(1, "KernelSizes")
@@ -164,17 +143,15 @@ class CudaModule(Module):
 class CudaBackend(Backend):
     kind = "cuda"
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, found: Driver) -> None:
         super().__init__()
         self.index, self._follows_torch, card = index, False, runtime.getDeviceProperties(index)
         self.description, self.capability = card["name"].decode(), (card["major"], card["minor"])
         self.max_shared_bytes, self.multiprocessors = card["sharedMemPerBlockOptin"], card["multiProcessorCount"]
-        of_torch = []
+        self._driver, self._nvrtc = found, cards.choose_nvrtc(found)
+        self.architecture = cards.architecture(self.description, self.capability, self._nvrtc.architectures)
         if self.capability < cards.LEAST_FUSED:  # such a card trains through torch
-            import torch
-
-            of_torch = torch.cuda.get_arch_list()
-        self.architecture = cards.architecture(self.description, self.capability, nvrtc.getSupportedArchs(), of_torch)
+            cards.check_torch(self.description, self.capability, found)
 
     @contextmanager
     def current(self) -> Iterator[Any]:
@@ -189,8 +166,16 @@ class CudaBackend(Backend):
             with stream:
                 yield stream
 
+    def require_torch(self, user: str) -> None:
+        try:
+            cards.check_torch(self.description, self.capability, self._driver)
+        except cards.GpuObstacle as obstacle:
+            cause, remedy = obstacle.args
+            raise FoxrlError(f"{user} needs torch on the GPU, but {cause}. {remedy}, or set device=cpu.") from None
+
     def follow_torch(self) -> None:
         if not self._follows_torch:
+            self.require_torch("A CUDA tensor, as of a vector env or of agent.network,")
             self.synchronize()
             self._follows_torch = True
 
@@ -199,6 +184,9 @@ class CudaBackend(Backend):
 
     def mapped(self, shape: Shape, kind: DTypeLike) -> Buffer:
         return MappedBuffer(shape, kind, self)
+
+    def recipe(self, source: str) -> Recipe:
+        return self._nvrtc.recipe(source, self.architecture)
 
     def compile(self, source: str) -> Module:
         return CudaModule(source, self)

@@ -1,17 +1,13 @@
 """Which backend `device=` means on this machine, and why."""
 
-import ctypes
-import runpy
-from contextlib import suppress
 from importlib import metadata
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cards import UnsupportedCard
+from foxrl.gpu_kernels.cards import GpuObstacle
 from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.gpu_kernels.driver import WHEELS, Driver, find_driver
 from foxrl.version import __version__
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -44,20 +40,13 @@ def choose_backend(device: str) -> tuple[Backend, str]:
         raise FoxrlError(f"device={device} is not known. Use one of {', '.join(DEVICES)}.")
     if device == "cpu":
         return cpu_backend(), "device=cpu"
-    if (obstacle := gpu_obstacle()) is None:
-        import cupy
-
-        from foxrl.gpu_kernels.cuda import cuda_backend
-
-        try:
-            backend = cuda_backend(cupy.cuda.runtime.getDevice())
-            return backend, "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
-        except UnsupportedCard as error:
-            obstacle = error.args
-    cause, remedy = obstacle
+    try:
+        return _gpu_backend(), "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
+    except GpuObstacle as obstacle:
+        cause, remedy = obstacle.args
     if device == "cuda":
         raise FoxrlError(f"device=cuda cannot be used: {cause}. {remedy}, or set device=cpu.")
-    return cpu_backend(), f"device=auto: {cause}" + (f". To use it: {remedy}" if has_driver() else "")
+    return cpu_backend(), f"device=auto: {cause}" + (f". To use it: {remedy}" if find_driver() else "")
 
 
 def gpu_count() -> int:
@@ -66,45 +55,57 @@ def gpu_count() -> int:
     return int(cupy.cuda.runtime.getDeviceCount())
 
 
-def has_driver() -> bool:
-    for name in ("libcuda.so.1", "nvcuda.dll"):
-        with suppress(OSError):
-            ctypes.CDLL(name)
-            return True
-    return False
-
-
-def gpu_obstacle() -> tuple[str, str] | None:
+def gpu_obstacle() -> tuple[str, ...] | None:
     """Say what keeps the GPU backend from working, and the remedy. None if it works."""
-    if not has_driver():
-        return "no NVIDIA GPU driver was found", "Run on a machine with an NVIDIA GPU"
-    if (version := torchs_cuda()) is None:
-        return "the installed torch is a CPU build, which cannot use the GPU", "Install a CUDA build of torch"
-    major = version.split(".")[0]
-    wanted = f"cupy-cuda{major}x"
-    installed = [name for name in _CUPYS if any(metadata.distributions(name=name))]
-    if wrong := [name for name in installed if name not in (wanted, "cupy")]:
-        return (
-            f"{wrong[0]} is installed, but torch drives the GPU with CUDA {major}",
-            f"Run `pip uninstall {' '.join(installed)}` and `pip install {wanted}` (the extra cuda{major})",
-        )
     try:
-        import cupy
-
-        if not cupy.cuda.is_available():
-            return (
-                f"CuPy (for CUDA {major}) sees no GPU",
-                "Check nvidia-smi, CUDA_VISIBLE_DEVICES and that the driver supports that CUDA version",
-            )
-        cupy.cuda.nvrtc.getVersion()
-    except Exception as error:  # a broken CUDA installation raises errors of many kinds
-        detail = (str(error).strip() or type(error).__name__).splitlines()[0]
-        cause = f"does not load ({detail})" if installed else "is not installed"
-        return f"CuPy, which builds the GPU kernels, {cause}", f"Run `pip install {wanted}` (the extra cuda{major})"
+        _gpu_backend()
+    except GpuObstacle as obstacle:
+        return obstacle.args
     return None
 
 
-def torchs_cuda() -> str | None:
-    """Read `torch.version.cuda` without the seconds that importing torch takes."""
-    spec = find_spec("torch")
-    return runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"] if spec and spec.origin else None
+def _gpu_backend() -> Backend:
+    if (driver := find_driver()) is None:
+        raise GpuObstacle("no NVIDIA GPU driver was found", "Run on a machine with an NVIDIA GPU")
+    if driver.cuda < min(WHEELS):
+        raise GpuObstacle(f"the NVIDIA driver runs only CUDA {driver.cuda}", "Update it to version 525 or later")
+    index = _cupys_card(driver)
+    from foxrl.gpu_kernels.cuda import cuda_backend
+
+    return cuda_backend(index, driver)
+
+
+def _cupys_card(driver: Driver) -> int:
+    """Give the index of CuPy's current card, or raise a GpuObstacle."""
+    installed = [name for name in _CUPYS if any(metadata.distributions(name=name))]
+    removal = f"pip uninstall -y {' '.join(installed)} && " if installed else ""
+    remedy = f"Run `{removal}pip install {' '.join(WHEELS[driver.usable_cuda])}`"
+    if len(installed) > 1:
+        raise GpuObstacle(f"{' and '.join(installed)} are installed over each other", remedy)
+    try:
+        from cupy.cuda import runtime
+
+        built_for = runtime.runtimeGetVersion() // 1000
+    except Exception as error:  # a broken installation raises errors of many kinds
+        absent = isinstance(error, ModuleNotFoundError) and not installed
+        cause = "is not installed" if absent else f"does not load ({_first_cause(error)})"
+        raise GpuObstacle(f"CuPy, which runs the GPU kernels, {cause}", remedy) from None
+    fits = min(WHEELS) <= built_for <= driver.usable_cuda
+    mismatch = f"CuPy is built for CUDA {built_for}, and this driver and card take CUDA {driver.usable_cuda}"
+    try:
+        runtime.getDeviceCount()
+        index = int(runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
+        if fits:
+            remedy = "Check that nvidia-smi lists a card, and that CUDA_VISIBLE_DEVICES does not hide it"
+        raise GpuObstacle(f"{'CuPy finds no GPU' if fits else mismatch} ({error})", remedy) from None
+    if not fits:
+        raise GpuObstacle(mismatch, remedy)
+    return index
+
+
+def _first_cause(error: BaseException) -> str:
+    """Describe the error that started it, which CuPy wraps in a page of general advice."""
+    while error.__cause__:
+        error = error.__cause__
+    return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")

@@ -2,12 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
 from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import FOLDER, size_checks
 
-# The physics must round as it does on the CPU, so nothing is fused unless the source asks for it.
-NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
+
+class Program(NamedTuple):
+    """A file under src/, and all that is compiled into it."""
+
+    file: str
+    custom_reward: CustomReward | None = None
+    defines: tuple[tuple[str, int], ...] = ()
+
+
+@lru_cache(64)
+def text_of(wanted: Program) -> str:
+    return program(wanted.file, wanted.custom_reward, dict(wanted.defines))
 
 
 def program(file: str, custom_reward: CustomReward | None = None, defines: Mapping[str, int] | None = None) -> str:

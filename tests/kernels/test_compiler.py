@@ -2,6 +2,7 @@
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,10 @@ from foxrl.gpu_kernels import build_cache, compiler
 SOURCE = 'extern "C" int answer() { return 42; }'
 
 
+def build(source):
+    return compiler.recipe(source).build()
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FOXRL_CACHE", str(tmp_path / "a cache"))
@@ -18,16 +23,16 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_a_source_is_built_once_and_an_edit_builds_it_again(monkeypatch):
-    library = compiler.build(SOURCE)
-    assert ctypes.CDLL(str(compiler.build(SOURCE.replace("42", "43")))).answer() == 43
+    library = build(SOURCE)
+    assert ctypes.CDLL(str(build(SOURCE.replace("42", "43")))).answer() == 43
     monkeypatch.setenv("PATH", "")
-    assert compiler.build(SOURCE) == library
+    assert build(SOURCE) == library
     assert ctypes.CDLL(str(library)).answer() == 42
 
 
 def test_builds_at_the_same_time_leave_one_whole_library(cache):
     with ThreadPoolExecutor(3) as pool:
-        libraries = set(pool.map(compiler.build, [SOURCE] * 3))
+        libraries = set(pool.map(build, [SOURCE] * 3))
     assert list(libraries) == list(cache.iterdir())
     assert ctypes.CDLL(str(libraries.pop())).answer() == 42
 
@@ -36,7 +41,7 @@ def test_no_compiler(monkeypatch, tmp_path):
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(FoxrlError, match=r"No C\+\+ compiler was found.*apt install g\+\+"):
-        compiler.build(SOURCE)
+        build(SOURCE)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +56,7 @@ def test_no_compiler(monkeypatch, tmp_path):
 def test_cxx_names_something_that_is_no_compiler(monkeypatch, cache, command, message):
     monkeypatch.setenv("CXX", command)
     with pytest.raises(FoxrlError, match=message):
-        compiler.build(SOURCE)
+        build(SOURCE)
     assert not list(cache.glob("*"))
 
 
@@ -61,13 +66,19 @@ def test_a_compiler_that_cannot_start_is_not_blamed_on_the_cache(monkeypatch, tm
     program.chmod(0o755)
     monkeypatch.setenv("CXX", str(program))
     with pytest.raises(FoxrlError, match="could not build"):
-        compiler.build(SOURCE)
+        build(SOURCE)
+
+
+def test_windows_is_sent_to_wsl(monkeypatch):
+    monkeypatch.setattr(compiler, "sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(FoxrlError, match="WSL"):
+        build(SOURCE)
 
 
 def test_a_cache_that_cannot_be_made(cache):
     cache.write_text("a file is in the way")
     with pytest.raises(FoxrlError, match="Set FOXRL_CACHE"):
-        compiler.build(SOURCE)
+        build(SOURCE)
 
 
 def test_a_cache_that_cannot_be_entered(monkeypatch):
@@ -79,7 +90,7 @@ def test_a_cache_that_cannot_be_entered(monkeypatch):
         patch.setattr(compiler.Path, "stat", deny)
         patch.setattr(compiler.Path, "mkdir", deny)
         with pytest.raises(FoxrlError, match=r"Permission denied.*Set FOXRL_CACHE"):
-            compiler.build(SOURCE)
+            build(SOURCE)
 
 
 def test_the_default_cache_follows_xdg(monkeypatch, tmp_path):
@@ -93,8 +104,8 @@ def test_a_home_that_cannot_be_written_gives_a_private_cache_and_one_warning(mon
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".cache").write_text("a file is in the way")
-    first = build_cache.cached(["a"], ".txt", lambda path: path.write_text("first"))
-    again = build_cache.cached(["a"], ".txt", lambda path: path.write_text("again"))
+    first = build_cache.Recipe(["a"], ".txt", lambda path: path.write_text("first")).build()
+    again = build_cache.Recipe(["a"], ".txt", lambda path: path.write_text("again")).build()
     assert (again, again.read_text()) == (first, "first")
     assert first.parent.stat().st_mode & 0o077 == 0
     assert capsys.readouterr().err.count("Set FOXRL_CACHE") == 1

@@ -1,21 +1,20 @@
 """Every GPU kernel compiles to machine code with NVRTC 12 and 13. This needs their wheels, and no GPU."""
 
-import ctypes
 import os
 import re
-from functools import cache
-from importlib import metadata
 
 import pytest
 
+from foxrl import FoxrlError
 from foxrl.agents.dqn.learners import shape_defines
 from foxrl.agents.qnet.network import make_network, trader_network
 from foxrl.gpu_kernels import sources
+from foxrl.gpu_kernels.driver import WHEELS
 from foxrl.gpu_kernels.expression import FUNCTIONS, CustomReward
+from foxrl.gpu_kernels.nvrtc import find_nvrtc
 from foxrl.sim.observation import Inputs, ObservationSpec
 from foxrl.sim.options import TradingOptions
 
-WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
 FILES = sorted(str(path.relative_to(sources.FOLDER)) for path in sources.FOLDER.rglob("*.cu"))
 FUSED = [file for file in FILES if "FOX_HIDDEN" in sources.program(file)]
 SHAPES = (
@@ -28,46 +27,16 @@ EVERY_FUNCTION = " + ".join(f"{name}({', '.join(['profit ** 2'] * count)})" for 
 EVERY_FUNCTION += " + x * ema_alpha"
 
 
-@cache
 def load_nvrtc(major):
-    try:
-        files = metadata.files(WHEELS[major])
-    except metadata.PackageNotFoundError:
-        if os.environ.get("CI") == "true":
-            pytest.fail(f"CI must compile the kernels: install {WHEELS[major]}")
-        pytest.skip(f"{WHEELS[major]} is not installed")
-
-    def load(prefix):
-        return ctypes.CDLL(str(next(file for file in files if file.name.startswith(prefix)).locate()))
-
-    # NVRTC opens its builtins by name, which finds them only if they are loaded already.
-    load(f"libnvrtc-builtins.so.{major}")
-    return load(f"libnvrtc.so.{major}")
-
-
-def compile_cubin(major, source, architecture):
-    """The machine code, which is empty on failure, and the compiler's log."""
-    nvrtc, program = load_nvrtc(major), ctypes.c_void_p()
-
-    def fetch(what):
-        size = ctypes.c_size_t()
-        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
-        content = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc, f"nvrtcGet{what}")(program, content)
-        return content.raw
-
-    options = [option.encode() for option in (*sources.NVRTC_OPTIONS, f"--gpu-architecture=sm_{architecture}")]
-    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"program.cu", 0, None, None) == 0
-    try:
-        failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
-        return b"" if failed else fetch("CUBIN"), fetch("ProgramLog").decode()
-    finally:
-        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    if (nvrtc := find_nvrtc(major)) is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{WHEELS[major][1]} is not installed")
+    assert nvrtc.version.startswith(f"{major}.")
+    return nvrtc
 
 
 def assert_compiles(major, source, architecture):
-    cubin, log = compile_cubin(major, source, architecture)
-    assert cubin.startswith(b"\x7fELF"), log
+    cubin = load_nvrtc(major).compile(source, f"sm_{architecture}")
+    assert cubin.startswith(b"\x7fELF")
     for kernel in re.findall(r"^FOX_KERNEL\((\w+),", source, flags=re.MULTILINE):
         assert f"fox_{kernel}".encode() in cubin
 
@@ -107,7 +76,12 @@ def test_the_largest_shape_fits_in_shared_memory(compact, architecture, limit):
 
 
 @pytest.mark.parametrize("major", WHEELS)
-def test_a_broken_kernel_would_be_noticed(major):
-    cubin, log = compile_cubin(major, sources.program("portable.cuh") + "int x = undeclared;", 90)
-    assert not cubin
-    assert "undeclared" in log
+def test_a_broken_kernel_is_told_by_its_error_and_not_by_warnings(major):
+    with pytest.raises(FoxrlError, match="undeclared"):
+        load_nvrtc(major).compile(sources.program("trading/copy.cu") + "int x = undeclared;", "sm_90")
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx():
+    ptx = load_nvrtc(12).compile(sources.program("trading/copy.cu"), "compute_90")
+    assert b".entry fox_copy_words" in ptx
+    assert ptx.endswith(b"\0")
