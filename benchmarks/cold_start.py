@@ -1,53 +1,48 @@
-"""Seconds from a new process to 85% of the informed rule's test Sharpe ratio on the reversal market, as JSON.
+"""Seconds from `foxrl train` to its report: the first run on a machine, which compiles, and the one after it.
 
-python -m benchmarks.cold_start DEVICE
+python -m benchmarks.cold_start [--repeats N] [key=value ...]
 """
 
-import json
+import argparse
+import os
+import subprocess
 import sys
+import tempfile
 import time
-
-import psutil
-
-from benchmarks.trials import Launch, Trial, informed_sharpe
-from foxrl.agents.dqn.waves import Waves
-from foxrl.agents.run_stats import RunStats
-from foxrl.agents.strategy import Monitor
-from foxrl.config.schema import Config
-from foxrl.data.synthetic import SyntheticMarket, make_market
-from foxrl.gpu_kernels.devices import choose_backend, gpu_obstacle
-
-GOAL = 0.85
+from pathlib import Path
 
 
-class UntilGoal(Monitor):
-    """Tests the policy after each epoch, and stops once it has reached the goal."""
+def timed_run(overrides: list[str], cache: Path, folder: Path) -> str:
+    """Run the command in a new process, and describe where its time went."""
+    command = [sys.executable, "-m", "foxrl", "train", *overrides, f"run_dir={folder}"]
+    started, reached = time.time(), dict[str, float]()
+    with subprocess.Popen(command, env=os.environ | {"FOXRL_CACHE": str(cache)}, stdout=subprocess.PIPE) as process:
+        for line in process.stdout:
+            reached.setdefault(line.decode().partition(" ")[0], time.time())
+    if process.returncode:
+        sys.exit(process.returncode)
+    total, introduced = time.time() - started, reached["device:"]
+    compiling = reached.get("compiling", introduced)
+    # A program's file is written when it has been compiled.
+    written = sorted(at for file in cache.iterdir() if (at := file.stat().st_mtime) > started)
+    return (
+        f"{total:.1f} s: start {compiling - started:.1f}, compiling {introduced - compiling:.1f}, the rest "
+        f"{started + total - introduced:.1f}; {len(written)} programs, {sum(at > introduced for at in written)} of "
+        "them late"
+    )
 
-    def __init__(self, launch: Launch, market: SyntheticMarket, config: Config) -> None:
-        super().__init__(RunStats())
-        self._launch, self._market, self._config = launch, market, config
-        self.share, self.epochs = 0.0, 0
 
-    def follow(self, training: Waves) -> None:
-        self.ready = time.time()
-        informed = informed_sharpe(self._market, self._config)
-        while self.share < GOAL and training.advance():
-            training.run_epoch()
-            self.epochs += 1
-            self.share = self._launch.results(training.fits(training.trainer.best()))[0]["sharpe"] / informed
-        self.done = time.time()
-
-
-def main(device: str) -> None:
-    born = psutil.Process().create_time()
-    gpu_obstacle()  # imports CuPy, where there is a GPU
-    imported = time.time()
-    market, config = make_market("reversal"), Config()
-    launch = Launch([Trial(market.bars, config)], choose_backend(device)[0])
-    launch.run(monitor := UntilGoal(launch, market, config))
-    seconds = {"imports": imported - born, "to_first_epoch": monitor.ready - imported, "total": monitor.done - born}
-    print(json.dumps({**seconds, "epochs": monitor.epochs, "share": monitor.share}))
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("overrides", nargs="*", default=["data=demo"], help="by default, data=demo")
+    given = parser.parse_args()
+    for _ in range(given.repeats):
+        with tempfile.TemporaryDirectory() as scratch:
+            for name in ("first", "second"):
+                seconds = timed_run(given.overrides, Path(scratch, "cache"), Path(scratch, name))
+                print(f"{name} run {seconds}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()
