@@ -11,6 +11,8 @@ import pytest
 import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+# It would connect to a broker. tests/integrations/nautilus builds its configuration.
+LIVE = "nautilus_live.py"
 # A whole study of PPO takes minutes.
 ARGUMENTS = {"cleanrl_ppo.py": ["study.nulls=0", "study.folds=1"]}
 LAST_LINES = {
@@ -20,15 +22,14 @@ LAST_LINES = {
     "paper_trading.py": r"equity after 300 bars: (?!25,000.00)[\d,.]+",
     "scikit_learn.py": r"verdict: edge, p = [\d.]+",
     "stable_baselines.py": r"return on unseen bars, after costs: [+-][\d.]+%",
-    "tuning.py": r"return on the sealed bars, after costs: [+-][\d.]+%",
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {LIVE}))
 def test_an_example_runs_to_its_result(name, tmp_path, monkeypatch, capsys, request):
-    if name == "tuning.py":
-        pytest.importorskip("optuna")
+    if name == "stable_baselines.py":
+        pytest.importorskip("stable_baselines3")
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name, *ARGUMENTS.get(name, [])])

@@ -224,7 +224,7 @@ class PolicyStrategy(Strategy):
                 self._catch_up(self._past, _time_of(rows))
             decision = self._step(rows)
         if decision:
-            self.log.info(str(decision))
+            self.log.info(repr(decision))
             self.on_decision(decision)
             self._send(self._bar_types, saves=True)
 

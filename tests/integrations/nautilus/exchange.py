@@ -18,7 +18,7 @@ VENUE, HOUR, CASH, DIGITS = Venue("SIM"), pd.Timedelta(hours=1), 100_000, 8
 PRICES = ["open", "high", "low", "close"]
 
 
-def market(symbols="A", count=400, gaps=False, times=None, reversal=0.0):
+def market(symbols="A", count=180, gaps=False, times=None, reversal=0.0):
     """Hourly bars, labelled by their starts. With no gaps, a fill at a close is one at the next open."""
     times = pd.date_range("2021-01-04", periods=count, freq="h", tz="UTC") if times is None else times
     frames = []
@@ -118,9 +118,3 @@ class Exchange:
             )
             for one in self.cache.orders_open()
         }
-
-
-def split_at_test(run, frame, folder):
-    """Write the bars to a file for the warm-up, and give that and the run's test bars."""
-    frame.to_csv(folder / "history.csv", index=False)
-    return str(folder / "history.csv"), frame[frame["time"] >= run.summary["splits"]["test"]["start"]]

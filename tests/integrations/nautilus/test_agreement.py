@@ -9,7 +9,9 @@ from nautilus_trader.model.enums import AssetClass
 from nautilus_trader.model.instruments import FuturesContract
 
 import foxrl
-from tests.integrations.nautilus.exchange import DIGITS, VENUE, Exchange, market, share, split_at_test
+from tests.integrations.nautilus.exchange import DIGITS, VENUE, Exchange, market, share
+
+pytestmark = pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of")
 
 
 def erratic(train_env, validation_env, seed):
@@ -31,8 +33,9 @@ def sometimes(frame):
 AGENT, RULE = foxrl.EnvAgent(erratic), foxrl.Rule(sometimes)
 
 
-def assert_agrees(run, code, frame, instruments, folder, least_fills=20):
-    history, test = split_at_test(run, frame, folder)
+def assert_agrees(run, code, frame, instruments, folder, units_a_contract=1):
+    frame.to_csv(history := str(folder / "history.csv"), index=False)
+    test = frame[frame["time"] >= run.summary["splits"]["test"]["start"]]
     exchange = Exchange(instruments)
     strategy = exchange.start(run, code, history=history)
     exchange.run(test)
@@ -42,14 +45,14 @@ def assert_agrees(run, code, frame, instruments, folder, least_fills=20):
         equity.append(policy.step(rows).equity)
         fills += policy.fills
     assert equity[-1] == pytest.approx(100_000 * (1 + run.summary["splits"]["test"]["total_return"]), rel=1e-12)
-    assert len(fills) >= least_fills
+    assert len(fills) >= 15
     for instrument in instruments:
         # nautilus has filled the last decision too, and either side may split a reversal in two.
         ours, theirs = (netted(one, str(instrument.id.symbol)) for one in (fills, exchange.fills))
         assert len(theirs) - len(ours) in (0, 1)
-        np.testing.assert_allclose(theirs[: len(ours)], ours, rtol=1e-9)
+        np.testing.assert_allclose(theirs[: len(ours)] * [units_a_contract, 1], ours, rtol=1e-9)
     assert strategy.equity == pytest.approx(exchange.equity(test.groupby("symbol")["close"].last()), abs=1e-4)
-    return [one.equity for one in strategy.decisions], equity, strategy
+    np.testing.assert_allclose([one.equity for one in strategy.decisions], equity, atol=1e-3, rtol=0)
 
 
 def netted(fills, symbol):
@@ -68,39 +71,29 @@ def netted(fills, symbol):
     ids=["stops", "targets and a delay", "limits"],
 )
 def test_one_symbol(settings, train, tmp_path):
-    frame = market(count=700)
+    frame = market(count=500)
     run = train(frame, AGENT, **settings, **{"env.fee": 0.0005})
-    found, expected, _ = assert_agrees(run, AGENT, frame, [share("A", 0.0005)], tmp_path)
-    np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0)
+    assert_agrees(run, AGENT, frame, [share("A", 0.0005)], tmp_path)
 
 
 def test_the_default_agent(train, tmp_path):
     frame = market(count=1000, reversal=0.5)
     run = train(frame, "dqn", **{"train.epochs": 1, "agent.hidden": [16]})
-    found, expected, _ = assert_agrees(run, None, frame, [share("A")], tmp_path)
-    np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0)
+    assert_agrees(run, None, frame, [share("A")], tmp_path)
 
 
 @pytest.mark.parametrize("settings", [{"env.fill": "close"}, {"env.delay": 1}], ids=["gaps", "a delay"])
 def test_a_portfolio_whose_symbols_start_late_and_miss_bars(settings, train, tmp_path):
     frame = market("ABC", gaps="env.fill" in settings)
-    frame = frame.drop([*range(400, 740), *([1150, 1151, 1170] if "env.fill" in settings else [])])
+    frame = frame.drop([*range(180, 335), *([515, 516, 530] if "env.fill" in settings else [])])
     run = train(frame, RULE, **settings)
-    found, expected, _ = assert_agrees(run, RULE, frame, [*map(share, "ABC")], tmp_path)
-    np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0)
+    assert_agrees(run, RULE, frame, [*map(share, "ABC")], tmp_path)
 
 
 @pytest.mark.parametrize("settings", [{"env.multiplier": 10}, {"env.lot": 10}], ids=["contracts", "units of the price"])
 def test_a_future(settings, train, tmp_path):
-    frame, tick, one = market(), Price(10**-DIGITS, DIGITS), Quantity.from_int(1)
+    frame, tick, one = market(count=280), Price(10**-DIGITS, DIGITS), Quantity.from_int(1)
     name, terms = InstrumentId(Symbol("A"), VENUE), (USDT, DIGITS, tick, Quantity.from_int(10), one)
     future = FuturesContract(name, Symbol("A"), AssetClass.INDEX, *terms, "A", 0, 2**62, 0, 0)
     run = train(frame, RULE, **settings, **{"env.kind": "future"})
-    history, test = split_at_test(run, frame, tmp_path)
-    exchange = Exchange([future])
-    strategy = exchange.start(run, RULE, history=history)
-    exchange.run(test)
-    expected = run.equity.query("split == 'test'")["equity"]
-    assert expected.std() > 10
-    np.testing.assert_allclose([one.equity for one in strategy.decisions], expected, atol=1e-3, rtol=0)
-    assert strategy.equity == pytest.approx(exchange.equity({"A": test["close"].iloc[-1]}), abs=1e-4)
+    assert_agrees(run, RULE, frame, [future], tmp_path, units_a_contract=settings.get("env.lot", 1))

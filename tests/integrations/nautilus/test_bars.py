@@ -1,15 +1,19 @@
 """The bars that a PolicyStrategy shows its policy: their times, their columns and the warm-up."""
 
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from nautilus_trader.config import StrategyFactory
 from nautilus_trader.model.currencies import USD
 from nautilus_trader.persistence.catalog import ParquetDataCatalog
 
 import foxrl
 from foxrl import FoxrlError
+from foxrl.integrations.nautilus import PolicyStrategy
 from foxrl.integrations.nautilus.times import BarClock
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.trading_hours import trading_hours_of
@@ -133,3 +137,12 @@ def test_a_portfolio_has_one_currency(nightly):
     exchange.start(nightly, RULE)
     with pytest.raises(FoxrlError, match="USD and USDT"):
         exchange.run(FRAME[:1])
+
+
+def test_the_live_example_makes_its_strategy_with_no_node(train, tmp_path):
+    FRAME.to_csv(tmp_path / "bars.csv", index=False)
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "nautilus_live.py"))
+    config = example["node_config"](str(train(FRAME, "linear").run_dir), str(tmp_path / "bars.csv"))
+    strategy = StrategyFactory.create(config.strategies[0])
+    assert isinstance(strategy, PolicyStrategy)
+    assert (strategy.equity, strategy.external_order_claims) == (5000, [strategy.config.bar_types[0].instrument_id])

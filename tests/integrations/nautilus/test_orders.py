@@ -212,8 +212,8 @@ def test_a_position_that_the_state_and_nautilus_disagree_on_needs_the_users_word
         day.start(**agent)
 
     forgetful = Day(agent, **state)
+    forgetful.time -= HOUR
     with pytest.raises(FoxrlError, match="yet to come"):
-        forgetful.time -= HOUR
         forgetful.bar()
     for trusted, units in (("state", 1000), ("nautilus", 0)):
         copy = shutil.copy(tmp_path / "state.json", tmp_path / trusted)
