@@ -131,7 +131,7 @@ class Strategy(ABC):
 
     def market_bytes(self, bars: int, columns: int) -> int:
         forecasts = bars * _FORECAST_BYTES if self.inputs >= Inputs.V1 else 0
-        return market_bytes(bars, ObservationSpec(columns, self.inputs)) + forecasts
+        return market_bytes(bars, ObservationSpec(0 if self.inputs.skips_columns else columns, self.inputs)) + forecasts
 
     def footprint(self, backend: Backend, columns: int) -> Callable[[int], int]:
         """Give the bytes that a number of members take beside their market."""

@@ -12,6 +12,7 @@ from foxrl.agents.run_stats import throughput
 from foxrl.commands.inputs import checked_bars, introduce, read_bars
 from foxrl.commands.policy_inputs import check_destination, named_run, open_policy, read_for_policy
 from foxrl.commands.request import Request
+from foxrl.compiling import compile_to_evaluate
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
 from foxrl.data.bars import Bars, timeline
@@ -65,6 +66,7 @@ def evaluate(
     as_trained, stored = stored.trading == config.env, replace(stored, trading=config.env)
     device = find_device(config.device)
     backend = None if request.strategy.on_host else device.backend()
+    compile_to_evaluate(stored.policy, config.reward.custom_term(stored.feature_names), backend, console)
     read, market, window, warnings = read_for_policy(stored, config, request, backend)
     bars = market.source
     own_data = request.data is None and not any(is_among(key, ["data"]) for key in request.keys)

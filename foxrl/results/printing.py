@@ -121,7 +121,7 @@ def _study(summary: Mapping[str, Any]) -> list[str]:
         ]
         for number, fold in enumerate(study["folds"], 1)
     ]
-    lines = [table(rows, left=2)]
+    lines: list[str] = [table(rows, left=2)]
     if study["seeds"] > 1:
         mean = decimal(study["interquartile_mean"])
         lines.append(f"Alone and never abstaining, the seeds' Sharpe ratios have an interquartile mean of {mean}.")

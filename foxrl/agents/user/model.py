@@ -121,11 +121,11 @@ class Model(LearningStrategy):
         signals = self.signals(model, worth, context, job.past, where)
         totals = signals.buffer.read()["total"][outcomes(context, job.past, 1).rows - signals.first].astype(np.float64)
         forecast = replace(NO_FORECAST, sizes=np.eye(len(SIGNAL_GROUPS))[FAST] * np.sqrt(np.mean(totals**2)))
-        none = Ensemble.empty(market.spec, self.trading)
+        none = Ensemble.empty(replace(market.spec, columns=len(market.source.feature_names)), self.trading)
         return Candidate(context.period(job.past), forecast, signals, none), model, worth
 
     def _worth(self, said: Floats, known: Outcomes, next_bars: Outcomes) -> float:
-        """Estimate what a forecast of 1 earns in a bar, in sigmas: over its horizon, or in the first if that is more."""
+        """Estimate what a forecast of 1 earns in a bar, in sigmas: over its horizon, or in the first if more."""
         root = np.sqrt(self.horizon)
         unit = np.sqrt(3 if self.target == "rank" else 1) / root  # a rank's variance is a third
         # The returns of so many bars in a row overlap, and tell no more than one would.
