@@ -127,12 +127,6 @@ def main() -> None:
         on_gpu(backend, arguments.other_jax, arguments.peers)
     else:
         on_cpu(backend)
-    # The first start fills the kernel cache.
-    cold = [json_lines("benchmarks.cold_start", backend.kind)[0] for _ in range(2)][-1]
-    print(
-        f"From a new process to {cold['share']:.0%} of the informed rule, in {cold['epochs']} epochs: "
-        f"{cold['total']:.1f} s, of which imports {cold['imports']:.1f} s and set-up {cold['to_first_epoch']:.1f} s"
-    )
 
 
 if __name__ == "__main__":
