@@ -109,8 +109,8 @@ class CudaModule(Module):
         """Call the driver itself, on torch's current stream."""
         import torch
 
-        torch.cuda.init()
         self._backend.follow_torch()
+        torch.cuda.init()
         with self._backend.current():
             fixed = (self._kernel(kernel).kernel.ptr, int(blocks), 1, 1, threads, 1, 1, self.shared_bytes)
         parameters, index = np.array([arguments.ctypes.data], np.uint64), self._backend.index
@@ -151,7 +151,7 @@ class CudaBackend(Backend):
         self._driver, self._nvrtc = found, cards.choose_nvrtc(found)
         self.architecture = cards.architecture(self.description, self.capability, self._nvrtc.architectures)
         if self.capability < cards.LEAST_FUSED:  # such a card trains through torch
-            cards.check_torch(self.description, self.capability, found)
+            self.check_torch()
 
     @contextmanager
     def current(self) -> Iterator[Any]:
@@ -166,16 +166,19 @@ class CudaBackend(Backend):
             with stream:
                 yield stream
 
+    def check_torch(self) -> None:
+        cards.check_torch(self.description, self.capability, self._driver)
+
     def require_torch(self, user: str) -> None:
         try:
-            cards.check_torch(self.description, self.capability, self._driver)
+            self.check_torch()
         except cards.GpuObstacle as obstacle:
             cause, remedy = obstacle.args
             raise FoxrlError(f"{user} needs torch on the GPU, but {cause}. {remedy}, or set device=cpu.") from None
 
     def follow_torch(self) -> None:
         if not self._follows_torch:
-            self.require_torch("A CUDA tensor, as of a vector env or of agent.network,")
+            self.require_torch("agent.network, like all that takes CUDA tensors,")
             self.synchronize()
             self._follows_torch = True
 

@@ -1,7 +1,7 @@
 """Which backend `device=` means on this machine, and why."""
 
 from importlib import metadata
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
@@ -9,6 +9,9 @@ from foxrl.gpu_kernels.cards import GpuObstacle
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.driver import WHEELS, Driver, find_driver
 from foxrl.version import __version__
+
+if TYPE_CHECKING:
+    from foxrl.gpu_kernels.cuda import CudaBackend
 
 DEVICES = ("auto", "cpu", "cuda")
 _CUPYS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
@@ -34,14 +37,20 @@ def find_device(device: str) -> Device:
     return Device(backend.kind, backend.description, reason, __version__, card)
 
 
-def choose_backend(device: str) -> tuple[Backend, str]:
-    """Give the backend and the reason for it. Of several GPUs, it takes the current one."""
+def choose_backend(device: str, with_torch: bool = False) -> tuple[Backend, str]:
+    """Give the backend and the reason for it. Of several GPUs, it takes the current one.
+
+    With `with_torch`, a GPU will do only if torch can use it too.
+    """
     if device not in DEVICES:
         raise FoxrlError(f"device={device} is not known. Use one of {', '.join(DEVICES)}.")
     if device == "cpu":
         return cpu_backend(), "device=cpu"
     try:
-        return _gpu_backend(), "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
+        backend = _gpu_backend()
+        if with_torch:
+            backend.check_torch()
+        return backend, "device=cuda" if device == "cuda" else "device=auto found a GPU and a matching CuPy"
     except GpuObstacle as obstacle:
         cause, remedy = obstacle.args
     if device == "cuda":
@@ -64,7 +73,7 @@ def gpu_obstacle() -> tuple[str, ...] | None:
     return None
 
 
-def _gpu_backend() -> Backend:
+def _gpu_backend() -> "CudaBackend":
     if (driver := find_driver()) is None:
         raise GpuObstacle("no NVIDIA GPU driver was found", "Run on a machine with an NVIDIA GPU")
     if driver.cuda < min(WHEELS):

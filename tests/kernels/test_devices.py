@@ -128,12 +128,15 @@ def test_what_needs_torch_on_the_gpu_is_told_which_build_to_install(machine, lac
     for needs_torch in (backend.zeros(1, "float32").tensor, lambda: backend.require_torch("The learner")):
         with pytest.raises(FoxrlError, match=f"needs torch on the GPU.*{cause}.*whl/{build}`, or set device=cpu"):
             needs_torch()
+    assert devices.choose_backend("auto", with_torch=True)[0].kind == "cpu"
+    with pytest.raises(FoxrlError, match=f"{cause}.*whl/{build}`, or set device=cpu"):
+        devices.choose_backend("cuda", with_torch=True)
 
 
 @pytest.mark.parametrize(("torch", "card"), [("12.6", A10), ("13.0", A10), ("13.0", (13, 0))])
 def test_a_torch_that_serves_the_card_is_accepted(machine, torch, card):
     machine(torch=torch, card=card)
-    assert devices.choose_backend("cuda")[0].require_torch("The learner") is None
+    assert devices.choose_backend("auto", with_torch=True)[0].kind == "cuda"
 
 
 @pytest.mark.parametrize(
