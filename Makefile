@@ -26,14 +26,11 @@ lint: .venv/.test
 clean:
 	rm -rf .venv build dist *.egg-info
 
-# CuPy has to match the CUDA version that torch was built for.
+# The driver decides which CuPy and NVRTC can run, whatever torch was built for.
 .venv/.train: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable .
-	@if nvidia-smi -L >/dev/null 2>&1; then \
-	    cuda=$$($(BIN)/python -c 'import torch; print((torch.version.cuda or "").partition(".")[0])'); \
-	    if [ -n "$$cuda" ]; then $(PIP) --editable ".[cuda$$cuda]"; fi; \
-	fi
+	@extra=$$($(BIN)/python -m foxrl.gpu_kernels.driver) && if [ -n "$$extra" ]; then $(PIP) --editable ".[$$extra]"; fi
 	touch $@
 
 .venv/.test: .venv/.train

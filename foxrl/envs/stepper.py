@@ -63,7 +63,7 @@ class Stepper(ABC):
             warn(f"{leak} So the results may be unreal.")
         if inputs == Inputs.CROSS_SECTION:
             check_same_closes(self.bars.series, trading)
-        self.backend = choose_backend(device)[0]
+        self.backend = choose_backend(device, with_torch=True)[0]
         self.market = MarketData(self.bars, inputs, self.backend)
         self.buffers: dict[str, Buffer] = {}
         self._started = False
