@@ -7,8 +7,7 @@ defaults:
   - _self_
   - optional flag: config-name # the file that --config-name names
   - experiment: null
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
+  - override hydra/job_logging: quiet
 
 hydra:
   # The folder has its own config.yaml.
@@ -18,11 +17,3 @@ hydra:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${hydra.job.name}
   sweep:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S}_sweep
-  # Only Hydra's lines, and not those of every library that logs.
-  hydra_logging:
-    root: {}
-    handlers:
-      console: {class: logging.StreamHandler, stream: "ext://sys.stdout"}
-    loggers:
-      hydra: {level: INFO, handlers: [console], propagate: false}
-      hydra_plugins: {level: INFO, handlers: [console], propagate: false}

@@ -59,7 +59,8 @@ def run(flags: Namespace) -> None:
         may_sweep = not (flags.cfg or flags.info) and config.hydra.mode == RunMode.MULTIRUN
         config.hydra.mode = RunMode.MULTIRUN if flags.multirun or may_sweep else RunMode.RUN
         loader.validate_sweep_overrides_legal(loader.parsed, config.hydra.mode, from_shell=True)
-        HydraConfig.instance().set_config(config)
+        if "${hydra:" in str(overrides):  # a folder's name may need it before the job begins
+            HydraConfig.instance().set_config(config)
         if flags.hydra_help:
             return app.hydra_help(PRIMARY, get_args_parser(), Namespace(overrides=[]))
         if flags.info:

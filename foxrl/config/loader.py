@@ -21,6 +21,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import MissingConfigException, OverrideParseException
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
 
 from foxrl.conf_folder import CONF
 from foxrl.config.bounds import check_interpolations, leaves
@@ -192,8 +193,10 @@ def in_one_line() -> Iterator[None]:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # on bad input, Hydra and OmegaConf raise Python's own types too
-        cause = error.__cause__ or error.__context__ or error
-        key = getattr(error, "full_key", None) or getattr(cause, "full_key", None)
-        said = [re.split(r"\n\s+full_key", str(one))[0] for one in (error, cause)]
-        text = " ".join(": ".join(dict.fromkeys(filter(None, (key, *said)))).split()).rstrip(".")
-        raise FoxrlError(f"{text:.500}.{' Give a value of its type (see --help).' if key else ''}") from None
+        named = next((one for one in (error, error.__cause__) if getattr(one, "full_key", None)), None)
+        if not isinstance(named, OmegaConfBaseException):
+            text = " ".join((str(error) or str(error.__cause__)).split()).rstrip(".")
+            raise FoxrlError(f"{text:.500}.") from None
+        key, text = str(named.full_key), str(named).splitlines()[0].rstrip(".")
+        wanted = "a list, in brackets" if isinstance(DEFAULTS.get(key), list) else "a value of its type (see --help)"
+        raise FoxrlError(f"{key}: {text:.200}. Give {wanted}.") from None

@@ -23,7 +23,6 @@ from foxrl.files import FORMAT_VERSION, DamagedFile, leftovers, read_json, write
 from foxrl.gpu_kernels.devices import Device
 from foxrl.limits import check_types
 from foxrl.report.console import Console
-from foxrl.report.tensorboard import event_files
 from foxrl.store.lock import LOCK, locked
 from foxrl.store.sketch import sketch_of
 from foxrl.version import __version__
@@ -32,6 +31,7 @@ from foxrl.wording import override
 CONFIG, RECORD, SUMMARY = "config.yaml", "run.json", "summary.json"
 REPORT, EQUITY, TRADES = "report.html", "equity.csv", "trades.csv"
 PORTFOLIO, WEIGHTS, TIMING = "portfolio.csv", "weights.csv", "timing.csv"
+_EVENTS = "events.out.tfevents.*.foxrl"  # not from report.tensorboard, which is slow to import
 SWEEP = "multirun.yaml"  # Hydra's, which marks a sweep's folder
 # No part of a run's work. Hydra writes the last two before the job begins, if it is asked to.
 _BESIDE_A_RUN = (f"{LOCK}*", ".hydra", "*.log")
@@ -164,7 +164,7 @@ def _undone_if_refused(path: Path) -> Iterator[None]:
     except (FoxrlError, OSError):
         if _work(path) == work:
             with suppress(OSError, FoxrlError):
-                for file in () if texts else (*event_files(path), path / RECORD, path / CONFIG):
+                for file in () if texts else (*path.glob(_EVENTS), path / RECORD, path / CONFIG):
                     file.unlink(missing_ok=True)
                 for file, text in texts.items():
                     write_text(file, text)
@@ -173,7 +173,7 @@ def _undone_if_refused(path: Path) -> Iterator[None]:
 
 def _work(path: Path) -> dict[Path, int]:
     """List what has been saved since the run was set up, and when."""
-    others = {path / CONFIG, path / RECORD, *event_files(path)}
+    others = {path / CONFIG, path / RECORD, *path.glob(_EVENTS)}
     return {entry: entry.lstat().st_mtime_ns for entry in _entries(path) - others}
 
 
