@@ -87,7 +87,7 @@ COMMANDS = {
     "refit": Command(
         "Train a run's settings on all the bars to date, and take over its position",
         ("run=DIR data.path=bars.csv run_dir=OUT",),
-        ("run", "run_dir", "seed", "device", "data", *_COSTS, *_CODE, "agent.loss"),
+        ("run", "run_dir", "seed", "device", "data", "paper", *_COSTS, *_CODE, "agent.loss"),
         unused=("data.split",),
     ),
     "export": Command(

@@ -100,10 +100,10 @@ def test_many_symbols_do_not_make_up_for_too_few_days(tmp_path):
 
 
 def test_cuda_without_a_gpu_is_refused_and_auto_says_why(tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "has_driver", lambda: False)
+    monkeypatch.setattr(devices, "find_driver", lambda: None)
     assert_refused(command("train", "device=cuda"), "no NVIDIA GPU", "device=cpu")
     assert left_behind(tmp_path) == []
-    assert train(tmp_path / "run", "device=auto").out.splitlines()[0].endswith("no NVIDIA GPU driver was found)")
+    assert "no NVIDIA GPU driver was found)\n" in train(tmp_path / "run", "device=auto").out
 
 
 def test_an_existing_run_is_never_overwritten(copied):
