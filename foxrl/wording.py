@@ -61,7 +61,7 @@ def counted(count: int, thing: str) -> str:
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join([*names[:most], "..."] if len(names) > most else names)
+    return one_line(", ".join([*names[:most], "..."] if len(names) > most else names))
 
 
 def percent(share: float | None) -> str:

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,14 +24,13 @@ def paper(overrides: Given) -> None:
     if "data.holdout" in request.keys and config.data.holdout is not None:
         said = f"data.holdout is set, so no bar from {config.data.holdout} on is traded. Leave it out of this command."
         request.console.warn(said, sys.stderr)
-    options = request.config.paper
-    if not stored.shared:  # a symbol's own account just stops
+    if not stored.shared:
         request.leave_out("A policy with an account for each symbol", ["paper.ended"])
-        options = replace(options, ended=[])
     with locked_paper(run) as folder:
         trading, show = PaperTrading(stored, run, folder), partial(_print, request, folder)
         try:
-            answer = trading.call(read_columns(stored, config, request), options, show, current_symbols(config, run))
+            bars = read_columns(stored, config, request)
+            answer = trading.call(bars, request.config.paper, show, current_symbols(config, run))
         except FoxrlError as error:
             with suppress(FoxrlError):  # from what is saved, since a refused file may have left its mark in `trading`
                 write_report(stored, run, PaperTrading(stored, run, folder), refusal=str(error))

@@ -72,7 +72,8 @@ def open_policy(request: Request) -> tuple[StoredPolicy, Config]:
     # Also the columns that only a cost named: the policy reads them, in this order, whatever the costs are now.
     if request.names_bars or market_label(base.data.name) is None:
         base.data.features = list(stored.columns)
-    base.data = replace(base.data, **stored.labels)  # they may have come with Bars, and not from the config
+    for role, column in stored.labels.items():  # they may have come with Bars, and not from the config
+        setattr(base.data, role, column)
     config = request.over(base)
     if request.data is not None:
         config.data.name, config.data.path = FROM_PYTHON, None

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from foxrl.commands.policy_inputs import open_policy, read_for_policy
 from foxrl.commands.request import Request
+from foxrl.compiling import compile_to_trade
 from foxrl.config.overrides import Given
 from foxrl.config.schema import PaperOptions
 from foxrl.data.bars import Bars, Floats, Series
@@ -38,6 +39,7 @@ _ASSUMED = (
 def predict(overrides: Given) -> None:
     request = Request("predict", overrides)
     stored, config = open_policy(request)
+    compile_to_trade(stored.policy)
     stored, assumed = replace(stored, trading=config.env), _ASSUMED.format(cash=config.env.cash)
     read, market, window, warnings = read_for_policy(stored, config, request, backend=None)
     bars, policy = market.source, stored.policy

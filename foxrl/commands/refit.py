@@ -25,7 +25,6 @@ from foxrl.live.paper.accounts import Stopped
 from foxrl.live.paper.journal import JOURNAL, PAPER, STATE, locked_paper
 from foxrl.live.paper.reporting import write_report
 from foxrl.live.paper.trading import PaperTrading
-from foxrl.report.console import Console
 from foxrl.results.publish import publish
 from foxrl.results.ranking import REAL
 from foxrl.results.verdict import of_a_refit
@@ -56,7 +55,7 @@ def refit(overrides: Given) -> None:
     with open_run("refit", design.config, design.bars, device, console) as folder:
         introduce(console, config, design.bars, device)
         console.say(as_lines([f"settings: those of {source}", f"run: {folder}"]))
-        papers = _paper_to_date(replace(old, trading=config.env), source, bars, console)
+        papers = _paper_to_date(replace(old, trading=config.env), source, bars, request)
         with console.progress("training") as show:
             shard = cross_validate([(design, REAL)], device.backend(), Monitor(RunStats(), show))
         evidence = Evidence(design, shard.scores, shard.details[0], earlier_trials(folder), {})
@@ -94,13 +93,21 @@ def _as_a_study(config: Config, trained: Config, request: Request) -> Config:
     folds = config.study.folds if config.study.window == "rolling" else 1
     seeds = config.train.agents if config.train.agents > 1 else config.study.seeds
     config.train.agents, config.train.stop_on_collapse, config.train.diagnostics = 1, False, False
-    return replace(config, run=None, data=data, study=replace(config.study, folds=folds, seeds=seeds, nulls=0))
+    return replace(
+        config,
+        run=None,
+        paper=PaperOptions(),
+        data=data,
+        study=replace(config.study, folds=folds, seeds=seeds, nulls=0),
+    )
 
 
-def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, console: Console) -> dict[str, bytes]:
+def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, request: Request) -> dict[str, bytes]:
     """Give the journal's files by name, once the old policy has traded the bars that the new one will learn from."""
     if not (source / PAPER / STATE).exists():
         return {}
+    console, given = request.console, request.config.paper
+    options = replace(given, missing=[*given.missing, *short_symbols(bars)])  # data.finished has let those in
     with tempfile.TemporaryDirectory() as temporary:
         copy = Path(temporary)
         with locked_paper(source) as folder:
@@ -109,9 +116,11 @@ def _paper_to_date(old: StoredPolicy, source: Path, bars: Bars, console: Console
                 shutil.copy(file, copy)
         trading = PaperTrading(old, source, copy)
         try:
-            answer = trading.call(bars, PaperOptions(missing=short_symbols(bars)), lambda answer: None)
+            answer = trading.call(bars, options, lambda answer: None)
         except Stopped as error:
-            raise FoxrlError(f"First bring the journal of {override('run', source)} up to date. {error}") from None
+            raise FoxrlError(
+                f"The journal of {override('run', source)} cannot be brought up to date. {error}"
+            ) from None
         if answer.new_bars:
             console.say(f"The old policy first traded the bars that were new to its journal ({answer.new_bars:,}):")
             console.say(Lines("\n".join(answer.texts.values())))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from foxrl.data.bars import Bars, Note, time_span
-from foxrl.data.calendar import iso_time
+from foxrl.data.calendar import DAY_NS, iso_time
 from foxrl.errors import FoxrlError
 from foxrl.live import clock
 from foxrl.sim.series import between
@@ -28,7 +28,8 @@ def check_whole(bars: Bars) -> None:
 def ended_by_the_clock(stored: StoredPolicy, bars: Bars, path: str | None, are_finished: bool) -> Bars:
     """Leave out the bars that had not ended when the file was written, with a note. Refuse any that lies ahead."""
     now, latest, hours = clock.now(), max(bars.series, key=lambda one: one.time[-1]), stored.hours
-    if clock.is_ahead(latest.time[-1], hours.bar_ns, now):
+    # A running bar may be stamped at its end, and a finished week or month at a holiday that ends it.
+    if clock.is_ahead(latest.time[-1], 0 if are_finished and hours.bar_ns <= DAY_NS else hours.bar_ns, now):
         raise FoxrlError(
             f"The bar of {latest.symbol} at {iso_time(latest.time[-1], bars.zoned)} is dated in the future, so nothing "
             f"was done. Correct {bars.source}, or this machine's clock."

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from foxrl.compiling import compile_to_trade
 from foxrl.errors import FoxrlError
 from foxrl.live.portfolio import PortfolioSession
 from foxrl.live.symbol import SymbolSession
@@ -34,4 +35,5 @@ def load_policy(
 
 
 def open_session(stored: StoredPolicy, symbol: str = "") -> SymbolSession | PortfolioSession:
+    compile_to_trade(stored.policy)
     return PortfolioSession(stored) if stored.shared else SymbolSession(stored, symbol)

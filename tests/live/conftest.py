@@ -1,13 +1,26 @@
+from contextlib import nullcontext
+
 import pytest
 
 from tests.commands.composing import compose_once
 from tests.live.desk import ODD, Desk, daily_bars
-from tests.live.runs import ON_EXCHANGE, RICH, exchange, three_symbols, trained
+from tests.live.runs import ON_EXCHANGE, RICH, exchange, no_charts, three_symbols, trained
 
 
 @pytest.fixture(autouse=True)
 def composed_once(monkeypatch):
     compose_once(monkeypatch.setattr)
+
+
+@pytest.fixture(autouse=True)
+def short_report(request):
+    with nullcontext() if "whole_report" in request.fixturenames else no_charts():
+        yield
+
+
+@pytest.fixture
+def whole_report():
+    """Ask for it to have reports drawn."""
 
 
 @pytest.fixture(scope="session")
@@ -60,12 +73,6 @@ def begun_alone(tmp_path_factory):
 def begun_together(tmp_path_factory):
     settings = {"portfolio": "shared", "env.lot": 1, "env.cash": 1e6}
     return Desk.begin(tmp_path_factory.mktemp("together"), daily_bars(ODD), **settings)
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    """Drawing it takes most of a call's time."""
-    monkeypatch.setattr("foxrl.commands.paper.write_report", lambda *arguments, **keywords: None)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pandas as pd
 import foxrl
 from foxrl.cli import main
 from foxrl.data.synthetic import make_market
+from tests.live.runs import no_charts
 
 LEARNED, TRADED = 600, 606  # counts of times: in the run, and up to the journal's end
 ODD = ("ES=F", "NSE:TCS", "X\nwarning: forged\x1b[2J", "^GSPC")
@@ -32,6 +33,7 @@ class Desk:
     capsys: object = None
 
     @staticmethod
+    @no_charts()
     def begin(folder, bars, learned=LEARNED, traded=TRADED, **settings):
         desk = Desk(folder / "run", bars)
         settings |= {"run_dir": desk.run, "study.nulls": 0, "study.folds": 1, "device": "cpu"}

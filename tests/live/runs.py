@@ -1,8 +1,10 @@
 """Small trained runs, and the bars that made them."""
 
 import shutil
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -109,6 +111,17 @@ class Trained:
         return orders, stored.policy.simulator.run(market, window, orders, stored.trading)
 
 
+@contextmanager
+def no_charts():
+    """Drawing a report takes longer than a small run, or a call of `paper`."""
+    with (
+        patch("foxrl.report.html.render_report", lambda page: ""),
+        patch("foxrl.live.paper.reporting.render_paper", lambda page: ""),
+    ):
+        yield
+
+
+@no_charts()
 def trained(folder, frame, *overrides):
     file = folder / "bars.csv"
     frame.to_csv(file, index=False)

@@ -92,7 +92,7 @@ def test_riding_a_drift_is_not_called_an_edge(plain, tmp_path):
     assert summary["diagnosis"]["code"] == "one_side"
 
 
-def test_seen_times_are_warned_of_under_any_name(plain, rich, tmp_path, capsys):
+def test_seen_times_are_warned_of_under_any_name(plain, rich, tmp_path, capsys, whole_report):
     other = rich.bars("CCC", FIRST_TEST_BAR - 1).assign(symbol="ZZZ")
     summary, _ = evaluated(plain, tmp_path / "out", saved(other, tmp_path / "other.csv"))
     assert (summary["seen_bars"], summary["diagnosis"]["code"]) == (1, "seen_bars")

@@ -11,11 +11,11 @@ import pytest
 import foxrl
 from foxrl.data.calendar import bar_length_ns
 from foxrl.live import clock
+from foxrl.store.policy import StoredPolicy
 from foxrl.store.trading_hours import trading_hours_of
 from tests.live.desk import DAYS, LEARNED, ODD, TRADED, Desk, daily_bars, pasted
 from tests.live.runs import PRICES
 
-pytestmark = pytest.mark.usefixtures("no_report")
 NEXT, LAST = TRADED + 1, TRADED + 8
 MISSING, ENDED = ("once with ", ", or if"), ("ever come, with ",)
 
@@ -47,10 +47,11 @@ def test_after_any_bad_download_and_then_the_right_one_the_journal_is_unbroken(e
             f"none of {symbol} after {DAYS[100].date()}": without(whole, symbol, DAYS[101]),
             f"none of {symbol} after {DAYS[TRADED - 1].date()}": without(whole, symbol, DAYS[TRADED]),
         }
-    before = {file.name: file.read_bytes() for file in (desk.run / "paper").iterdir()}
+    files = [desk.run / "paper" / name for name in ("state.json", "journal.csv")]
+    before = [file.read_bytes() for file in files]
     for cause, rows in downloads.items():
         assert cause in desk.refusal(rows)
-        assert {file.name: file.read_bytes() for file in (desk.run / "paper").iterdir()} == before
+        assert [file.read_bytes() for file in files] == before
     assert "stops short of the bars" in desk.call(desk.upto(100))["warnings"][0]
     desk.call(desk.upto(LAST, TRADED))
     assert desk.text == unbroken.text
@@ -185,6 +186,17 @@ def test_two_splits_at_one_time_take_the_remedies_one_after_the_other(together):
     rows.loc[rows["symbol"] == ODD[3], PRICES] /= 0.1
     rows.loc[(rows["symbol"] == ODD[0]) & (rows["time"] == DAYS[NEXT]), PRICES] *= 0.6
     assert desk.call(None, *pasted(desk.refusal(rows), "once with ", ", or give"))["new_bars"] == len(ODD)
+
+
+def test_a_refit_learns_from_no_running_bar_and_takes_the_word_that_its_journal_needs(alone, tmp_path, monkeypatch):
+    desk, rows, keys = alone, alone.upto(LAST), [f"run_dir={tmp_path / 'new'}", "device=cpu"]
+    set_clock(monkeypatch, DAYS[LAST - 1] + pd.Timedelta(hours=9))
+    assert "dated in the future" in desk.refusal(desk.upto(LAST + 1), "data.finished=true")
+    rows.loc[rows["time"] >= DAYS[NEXT], PRICES] *= 0.7
+    keys += pasted(desk.refusal(rows, *keys, command="refit"), "once with ", ", or give")
+    assert desk.status(None, *keys, command="refit") == 0
+    assert StoredPolicy.load(tmp_path / "new").seen_span[1] == DAYS[LAST - 2]
+    assert replace(desk, run=tmp_path / "new").rows("equity")["time"].max() == DAYS[LAST - 2].isoformat()
 
 
 def test_a_stopped_refit_is_not_offered_a_resume(alone, tmp_path, monkeypatch):

@@ -17,10 +17,7 @@ from foxrl.live.paper.journal import locked_paper
 from foxrl.store.policy import StoredPolicy
 from tests.live.runs import FORMAT_1, PRICES
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of"),
-    pytest.mark.usefixtures("no_report"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:With fewer than", "ignore:The history of")
 FIRST = 880  # among the exchange's times
 
 

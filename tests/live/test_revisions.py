@@ -17,7 +17,7 @@ def scaled(rows, factor, first=0, stop=None, columns=PRICES):
 
 @pytest.mark.parametrize(("days_late", "digits"), [(1, 12), (3, 2)])
 def test_a_dividend_that_is_adjusted_late_is_paid_once_on_the_position_that_it_found(
-    either, days_late, digits, tmp_path, no_report
+    either, days_late, digits, tmp_path
 ):
     desk, stop = either, TRADED + days_late
     held = desk.rows("fill").query("symbol == @SYMBOL")["units"].sum()
@@ -39,7 +39,7 @@ def test_a_dividend_that_is_adjusted_late_is_paid_once_on_the_position_that_it_f
     assert float(detail.split()[0]) == pytest.approx(held * dividend, rel=0.005)
 
 
-def test_lots_stay_whole_through_adjustments(together, no_report):
+def test_lots_stay_whole_through_adjustments(together):
     desk = together
     for stop, factor in ((NEXT + 1, 0.99), (LAST, 0.99 * 0.973)):
         answer = desk.call(scaled(desk.upto(stop), factor))
@@ -58,14 +58,14 @@ def test_lots_stay_whole_through_adjustments(together, no_report):
         (lambda rows: rows.drop(index=TRADED - 3), "is no longer in the file"),
     ],
 )
-def test_a_changed_bar_is_reported_once_with_no_new_one_and_the_journal_stands(alone, change, said, no_report):
+def test_a_changed_bar_is_reported_once_with_no_new_one_and_the_journal_stands(alone, change, said):
     before = alone.text
     (warning,) = alone.call(change(alone.upto(TRADED)))["warnings"]
     assert said in warning
     assert (alone.call(None)["warnings"], alone.text) == ([], before)
 
 
-def test_a_state_and_a_journal_that_do_not_belong_together_are_refused(either, no_report):
+def test_a_state_and_a_journal_that_do_not_belong_together_are_refused(either):
     desk, files = either, [either.run / "paper" / name for name in ("state.json", "journal.csv")]
     (state, journal), (old_state, old_journal) = files, [file.read_bytes() for file in files]
     desk.call(desk.upto(LAST))
@@ -83,7 +83,7 @@ def test_a_state_and_a_journal_that_do_not_belong_together_are_refused(either, n
     assert journal.read_bytes() == new_journal
 
 
-def test_the_report_follows_the_journal_and_no_symbol_forges_a_line(together):
+def test_the_report_follows_the_journal_and_no_symbol_forges_a_line(together, whole_report):
     desk, report = together, together.run / "paper" / "report.html"
     rows = scaled(desk.upto(LAST), 1.001, TRADED - 1, TRADED)
     extra = rows[rows["symbol"] == ODD[1]].assign(symbol="<script>\nnote: forged")

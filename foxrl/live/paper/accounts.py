@@ -227,7 +227,9 @@ class PaperAccounts:
         histories, held, hours = self.histories(), self.holding(), self._stored.hours
         recent = {name for name, one in histories.items() if not hours.is_hole(one.time[-1], start)}
         gaps = Gaps(self._stored, histories, bars, start)
-        found = gaps.find(new, {*held, *recent, *awaited, *new.symbols} - declared.ended)
+        latest = histories | {one.symbol: one for one in new.series}
+        outside = {name for name, one in latest.items() if not one.members[-1]} - held.keys()  # of data.universe
+        found = gaps.find(new, {*held, *recent, *awaited, *new.symbols} - outside - declared.ended)
         self.warnings += gaps.behind({*held, *recent.intersection(bars.symbols)} - declared.ended)
         stopping, excused = [], dict[str, Gap]()
         for gap in found:

@@ -117,6 +117,6 @@ def as_csv(rows: Iterable[dict[str, Any]]) -> str:
     text = io.StringIO()
     for row in rows:
         # The csv module quotes a carriage return only if its lines end with one.
-        quoting = csv.QUOTE_ALL if "\r" in row["symbol"] else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_ALL if "\r" in row["symbol"] else csv.QUOTE_MINIMAL
         csv.DictWriter(text, _COLUMNS, lineterminator="\n", quoting=quoting).writerow(row)
     return text.getvalue()

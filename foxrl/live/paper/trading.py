@@ -83,6 +83,7 @@ class PaperTrading:
 
         A portfolio's new journal waits for the symbols that were `current` at the run's end, if the file has any.
         """
+        options = options if self._stored.shared else replace(options, ended=[])  # a symbol's own account just stops
         rows, answer, refusal = self._trade(read, options, current)
         answer, earlier = self._unprinted.then(answer), self.warnings
         if rows or refusal is None:
