@@ -132,7 +132,7 @@ class TradingOptions:
     def is_basic(self) -> bool:
         """Say whether these need none of the kernels' further costs. Without leverage nothing is borrowed."""
         further = [self.commission, self.funding, self.cash_rate, max(self.sizes) > 1 and self.margin_rate]
-        plain_fills = self.fill == "open" and self.stop_fill == "level"
+        plain_fills = self.fill == "open" and self.stop_fill != "worst"
         return plain_fills and not any([*further, self.costs_vary, self.delay, self.flat_overnight, self.max_drawdown])
 
     def with_costs(self, multiple: float) -> "TradingOptions":

@@ -60,8 +60,13 @@ struct EnvStep {
     FOX_FN HeadValues values() const { return {p.rules, outputs, outputs_of(p.network), now.popart, seen}; }
     FOX_FN u64 dice(i64 step) const { return draw(settings.seed, STREAM_EXPLORE, step, index); }
 
+    // On fresh noise an agent's envs make their trials in the same steps, so that no GPU thread waits for another's.
+    FOX_FN u64 trial_dice(i64 step) const {
+        return has_fresh_noise(p) ? draw(settings.seed, STREAM_EXPLORE, step, -1) : dice(step);
+    }
+
     FOX_FN bool is_within_epsilon(i64 step) const {
-        return (float)(u32)(dice(step) >> 40) * (1.0f / (1 << 24)) < epsilon_at(settings, step);
+        return (float)(u32)(trial_dice(step) >> 40) * (1.0f / (1 << 24)) < epsilon_at(settings, step);
     }
     FOX_FN bool samples() const { return quantiles.sampled_head >= 0; }
     FOX_FN bool explores(i64 step) const { return samples() || is_within_epsilon(step); }
@@ -143,7 +148,7 @@ struct EnvStep {
                            true,    scene.forecast, draw_shock(p.market, scene.span, noise)};
         const bool is_trial = explores(now.step);
         const int greedy = best_head(values(), choices_of(p.rules).heads);
-        const bool is_drawn = is_within_epsilon(now.step) && bits >> 32 & 1;
+        const bool is_drawn = is_within_epsilon(now.step) && trial_dice(now.step) & 1;
         const Account start =
             is_drawn ? draw_account(p.rules, settings.reward, scene.decision, mix(bits)) : env.account;
         float before[ACCOUNT_FEATURES];

@@ -201,7 +201,7 @@ struct Broker {
     }
 
     FOX_FN bool stops_at_close() const {
-        return FURTHER && (rules.stop_fill == STOP_CLOSE || has_tape(now.costs, TAPE_NO_WICKS));
+        return rules.stop_fill == STOP_CLOSE || (FURTHER && has_tape(now.costs, TAPE_NO_WICKS));
     }
 
     // With no open, the bar may lie wholly beyond the stop.
