@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import TextIO
 
+from foxrl.errors import one_line
+from foxrl.wording import Lines
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SECONDS_A_LINE = 60
 
@@ -31,12 +34,13 @@ class Console:
         if not self.quiet:
             stream = stream or sys.stdout
             encoding = stream.encoding or "utf-8"
+            text = text if isinstance(text, Lines) else one_line(text)
             print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
     def warn(self, text: str, stream: TextIO | None = None) -> None:
         """Print a warning. A quiet caller gets it as one of Python's warnings."""
         if self.quiet:
-            warnings.warn(text, stacklevel=2)
+            warnings.warn(one_line(text), stacklevel=2)
         self.say(f"warning: {text}", stream)
 
     @contextmanager

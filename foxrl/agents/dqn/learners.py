@@ -10,6 +10,7 @@ from foxrl.gpu_kernels.backend import Backend, Module
 from foxrl.gpu_kernels.cards import LEAST_FUSED
 from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import CONSTANTS, WARP
+from foxrl.gpu_kernels.sources import Program
 
 # An agent of at most this many envs and samples a step runs in one block.
 _ONE_BLOCK = 512
@@ -66,8 +67,11 @@ class FusedLearner(Learner):
         options = {"FOX_FURTHER_COSTS": self.shape.further_costs, "FOX_TRACES_BY_ENV": not self.sums_by_warp}
         return shape_defines(self.shape.network) | options | {"FOX_FRESH_NOISE": self.shape.fresh_noise}
 
+    def program(self) -> Program:
+        return Program(f"dqn/{self.kernel}.cu", self.custom_reward, tuple(self.defines().items()))
+
     def module(self) -> Module:
-        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **self.defines())
+        return self.backend.module(self.program().file, self.custom_reward, **self.defines())
 
     def collect_warps(self, agents: int) -> int:
         """Count a block's collecting warps. With few envs, each gets one of a multiprocessor's four schedulers."""
@@ -153,14 +157,10 @@ def choose_learner(
     With `spread`, even a small agent takes several of a GPU's multiprocessors, which pays only if agents are few.
     """
     obstacle = "train.learner=torch" if wanted == "torch" else _obstacle(backend, shape)
-    is_wide = max(shape.envs, shape.batch) > _ONE_BLOCK
     if obstacle is None and backend.kind == "cpu":
-        return (WideCpuLearner if is_wide else CpuLearner)(backend, shape, custom_reward, "fused C++")
+        return (WideCpuLearner if _is_wide(shape) else CpuLearner)(backend, shape, custom_reward, "fused C++")
     if obstacle is None:
-        kinds: list[type[FusedLearner]] = [WideLearner if is_wide or spread else BlockLearner]
-        if shape.network.widths[1] == 128:
-            kinds.append(CompactLearner)
-        for kind in kinds:
+        for kind in _fused_kinds(shape, spread):
             learner = kind(backend, shape, custom_reward, f"fused on tensor cores{kind.remark}, in a CUDA graph")
             needed, offered = learner.module().shared_bytes, backend.max_shared_bytes
             if needed <= offered:
@@ -168,12 +168,34 @@ def choose_learner(
         obstacle = f"this shape needs {needed // 1024} KB of shared memory a block, and the card has {offered // 1024}"
     if wanted == "fused":
         raise FoxrlError(f"train.learner=fused cannot be used: {obstacle}. Set train.learner=auto.")
+    backend.require_torch(f"The torch learner ({obstacle})")
     from foxrl.agents.dqn.losses import own_loss, squared_error
     from foxrl.agents.dqn.torch_learner import TorchLearner
 
     graphed = ", in a CUDA graph" if backend.kind == "cuda" else ""
     loss = own_loss(shape.loss, shape.network) if shape.loss else squared_error
     return TorchLearner(backend, shape, custom_reward, f"torch autograd{graphed} ({obstacle})", loss)
+
+
+def learner_programs(
+    backend: Backend, shape: PopulationShape, custom_reward: CustomReward | None, wanted: str, spread: bool
+) -> list[Program]:
+    """List the programs of the learner that `choose_learner` tries first, without compiling any."""
+    if wanted == "torch" or _obstacle(backend, shape):
+        return [Program("dqn/torch_step.cu", custom_reward), Program("dqn/update.cu")]
+    if backend.kind == "cpu":
+        return [Program("dqn/train_agent.cpp", custom_reward)]
+    # The choice is made with no custom term.
+    return [_fused_kinds(shape, spread)[0](backend, shape, term, "").program() for term in (None, custom_reward)]
+
+
+def _is_wide(shape: PopulationShape) -> bool:
+    return max(shape.envs, shape.batch) > _ONE_BLOCK
+
+
+def _fused_kinds(shape: PopulationShape, spread: bool) -> list[type[FusedLearner]]:
+    first = WideLearner if _is_wide(shape) or spread else BlockLearner
+    return [first, CompactLearner] if shape.network.widths[1] == 128 else [first]
 
 
 def _obstacle(backend: Backend, shape: PopulationShape) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from foxrl.agents.dqn.collector import Learner, collector_bytes
 from foxrl.agents.dqn.forecasters import Forecasters
-from foxrl.agents.dqn.learners import choose_learner
+from foxrl.agents.dqn.learners import choose_learner, learner_programs
 from foxrl.agents.dqn.options import FORECAST_REWARD, AgentOptions, Stage, TrainOptions, forecasting
 from foxrl.agents.dqn.population import PopulationShape
 from foxrl.agents.dqn.traders import train_traders
@@ -16,8 +16,11 @@ from foxrl.agents.qnet.network import Network, make_network, trader_network
 from foxrl.agents.sizing.shown import observation_size
 from foxrl.agents.sizing.weight_reward import WeightReward, refuse_unreachable
 from foxrl.agents.strategy import Fit, Job, Monitor
+from foxrl.data.bars import Bars
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.backend import Backend
+from foxrl.gpu_kernels.sources import Program
+from foxrl.sim.costs import needs_table
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec
 from foxrl.sim.options import TradingOptions
@@ -68,12 +71,27 @@ class DQN(Linear):
 
     def learners(self, backend: Backend, columns: int, has_table: bool = False, one_job: bool = False) -> list[Learner]:
         """Choose each stage's learner, once: with `agent.network`, that imports and builds the user's module."""
-        spread = one_job and self.train.agents <= _MOST_SPREAD and backend.kind == "cuda"
+        spread = self._spreads(backend, one_job)
         if (key := (backend, columns, has_table, spread)) not in self._learners:
-            self._learners[key] = [self._learner(stage, *key) for stage in self.stages]
+            shapes = [self._shape(stage, columns, has_table) for stage in self.stages]
+            self._learners[key] = [choose_learner(backend, one, None, self.train.learner, spread) for one in shapes]
         return self._learners[key]
 
-    def _learner(self, stage: Stage, backend: Backend, columns: int, has_table: bool, spread: bool) -> Learner:
+    def programs(self, backend: Backend, bars: Bars, one_job: bool) -> list[Program]:
+        """List the learners' programs: those of `fit`, and the plain ones that `describe` and `footprint` ask."""
+        names, wanted, found = bars.feature_names, self.train.learner, []
+        has_table = any(needs_table(self.trading, one, names) for one in bars.series)
+        for stage in self.stages:
+            plain, shape = (self._shape(stage, len(names), table) for table in (False, has_table))
+            custom = stage.reward.custom_term(names)
+            found += learner_programs(backend, shape, custom, wanted, self._spreads(backend, one_job))
+            found += learner_programs(backend, plain, None, wanted, False) if backend.kind == "cuda" else []
+        return found
+
+    def _spreads(self, backend: Backend, one_job: bool) -> bool:
+        return one_job and self.train.agents <= _MOST_SPREAD and backend.kind == "cuda"
+
+    def _shape(self, stage: Stage, columns: int, has_table: bool) -> PopulationShape:
         agent, train, further = stage.agent, stage.train, has_table or not stage.trading.is_basic
         sizes = train.envs, train.batch, train.replay, agent.n_step, train.episode_bars
         # Fresh noise is the same in every state, so its quantiles have only noise to teach the hidden layers.
@@ -81,8 +99,7 @@ class DQN(Linear):
             self._network(stage, columns), quantiles=agent.quantile_count, quantiles_train_hidden=not stage.fresh_noise
         )
         ideas = agent.loss, agent.cvar, agent.explore == "thompson"
-        shape = PopulationShape(network, *sizes, further, stage.fresh_noise, *ideas)
-        return choose_learner(backend, shape, None, train.learner, spread)
+        return PopulationShape(network, *sizes, further, stage.fresh_noise, *ideas)
 
     def _network(self, stage: Stage, columns: int) -> Network:
         if stage.fresh_noise:

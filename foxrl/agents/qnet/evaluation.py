@@ -103,7 +103,9 @@ class Evaluation:
             network.observations - ACCOUNT_FEATURES if tasks[0].shown else market.spec.stride
         )
         self._arguments["is_trader"] = bool(tasks[0].shown)
-        self._module = backend.module("network/evaluate.cu", custom)
+        self._module = backend.module(
+            "network/evaluate_torch.cu" if self._uses_torch else "network/evaluate.cu", custom
+        )
 
     def run(
         self,
