@@ -30,4 +30,4 @@ class Arrays:
     def _as_steps(self, slots: Sequence[Sequence[Any]], every_env: Any) -> list[Step]:
         keys = self._stepper.info_keys
         masks = {f"_{key}": every_env for key in keys}
-        return [(*one[:4], dict(zip(keys, one[4:], strict=True), **masks)) for one in slots]
+        return [(one[0], one[1], one[2], one[3], dict(zip(keys, one[4:], strict=True), **masks)) for one in slots]

@@ -14,8 +14,8 @@ class PortfolioEnv(SingleEnv[PortfolioStepper]):
     Action: for each symbol, the share of the equity wanted at this close. The space runs from `-max_weight` to
     `max_weight`, but a weight is traded as given. NaN gives no order, nor does a symbol that has no bar at this time.
 
-    Observation: for each symbol in turn, the weight held, 1 if it has a bar at this time, and the market's part of
-    `foxrl/Trading-v1`'s observation at its latest bar.
+    Observation: for each symbol in turn, the weight held, 1 if it has a bar at this time and is in the universe, and
+    the market's part of `foxrl/Trading-v1`'s observation at its latest bar.
 
     Reward: the account's return after costs, in units of the symbols' mean volatility of one bar.
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Bars, Floats
+from foxrl.data.bars import Bars, Floats, Mask, Series
 from foxrl.envs.bounds import market_ranges
 from foxrl.envs.starts import Span, checked_time
 from foxrl.envs.stepper import Layout, Stepper, check_keyword
@@ -65,12 +65,17 @@ def _span(bars: Bars, schedule: Schedule, start: Any) -> Span:
     return Span(int(first), len(schedule) - 1, schedule.times)
 
 
-def _mean_sigmas(schedule: Schedule, sigmas: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Average the sigmas of each time's bars."""
+def members_by_row(series: Sequence[Series]) -> Mask:
+    return np.concatenate([one.members for one in series])
+
+
+def _mean_sigmas(schedule: Schedule, sigmas: NDArray[np.float32], members: Mask) -> NDArray[np.float32]:
+    """Average the sigmas of each time's bars in the universe, or of all its bars if none is."""
     counts, means = np.diff(schedule.starts), np.zeros(len(schedule), np.float32)
     for count in np.unique(counts):
-        entries = schedule.starts[:-1][counts == count, None] + np.arange(count)
-        means[counts == count] = sigmas[schedule.entries["row"][entries]].mean(axis=1)
+        rows = schedule.entries["row"][schedule.starts[:-1][counts == count, None] + np.arange(count)]
+        taken = members[rows] | ~members[rows].any(axis=1, keepdims=True)
+        means[counts == count] = (sigmas[rows] * taken).sum(axis=1) / taken.sum(axis=1)
     return means
 
 
@@ -103,10 +108,11 @@ class PortfolioStepper(Stepper):
         episodes = self._allocate([_span(self.bars, schedule, start)], own | accounts, {"weights": (np.float64, count)})
         self._point_runs_at_accounts()
         places = dict.fromkeys(self.bars.symbols, 0) | {name: place for place, name in enumerate(self.symbols)}
+        sigmas = _mean_sigmas(schedule, self.market.bars.read()["sigma"], members_by_row(self.bars.series))
         self._tables = {
             "places": self.backend.upload(np.array([*places.values()], np.int32)),
             "times": schedule.buffer(self.backend, "by_row"),
-            "sigmas": self.backend.upload(_mean_sigmas(schedule, self.market.bars.read()["sigma"])),
+            "sigmas": self.backend.upload(sigmas),
         }
         buffers = {name: self.buffers[name] for name in own} | self._tables
         arguments = record("PortfolioStep", episodes=episodes, shown_weight=shown, place_count=count, **buffers)

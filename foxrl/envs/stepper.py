@@ -46,7 +46,7 @@ def check_keyword(name: str, value: Any, limit: Number) -> None:
 class Stepper(ABC):
     """A kind of env calls `_allocate` and `_prepare`, and says how a copy is made."""
 
-    observation_space: gymnasium.spaces.Box
+    observation_space: gymnasium.spaces.Space[Any]
     action_space: gymnasium.spaces.Space[Any]
     reset_options: tuple[str, ...]
     valid: str  # its actions, in words
@@ -70,7 +70,7 @@ class Stepper(ABC):
 
     def _allocate(self, spans: Sequence[Span], own: Layout, info: Layout) -> Record:
         """Make the buffers that every env has, and those of its own kind. Give the Episodes of envs/records.cuh."""
-        (size,), backend = self.observation_space.shape, self.backend
+        size, backend = gymnasium.spaces.flatdim(self.observation_space), self.backend
         shared: Layout = {
             "starts": (np.int32,),
             "states": (DTYPES["EpisodeState"],),

@@ -64,6 +64,40 @@ def test_what_is_observed_and_rewarded():
     assert reward == pytest.approx((info["equity"] / before["equity"] - 1) / sigma)
 
 
+def with_universe(bars):
+    """C is left out from its 35th bar to its 140th."""
+    frame = bars.to_frame()
+    outside = (frame["symbol"] == "C") & frame.groupby("symbol").cumcount().between(34, 139)
+    return foxrl.load_bars(frame.assign(member=~outside), universe="member")
+
+
+def test_a_symbol_outside_the_universe_is_shown_so_and_takes_no_part_in_the_reward():
+    env = make(with_universe(BARS))
+    env.reset(seed=0)
+    steps = [env.step([0.5, 0, 0.5]) for _ in range(4)]
+    assert [step[0].reshape(3, -1)[2, 1] for step in steps] == [1, 0, 0, 0]
+    assert [step[4]["weights"][2] > 0 for step in steps] == [True, True, False, False]
+    assert steps[3][1] == pytest.approx((steps[3][4]["equity"] / steps[2][4]["equity"] - 1) / sigma_of(A)[35])
+
+
+def test_an_env_agent_is_shown_what_its_vector_env_gave(tmp_path):
+    given, shown = [], []
+
+    def fit(train_env, validation_env, seed):
+        envs = gymnasium.make_vec(validation_env.spec, 2)
+        step = envs.reset(seed=0)[0], 0, False, [False]
+        while not step[3][0]:
+            given.append(step[0][1].tobytes())
+            step = envs.step(np.full((2, 3), 0.3))
+        return lambda observation: shown.append(observation.tobytes()) or np.full(3, 0.3)
+
+    settings = {"portfolio": "shared", "env.fee": 0.002, "device": "cpu", "run_dir": str(tmp_path / "run")}
+    bars = Bars(tuple(bars_of(random_ohlc(200, seed), symbol=name).series[0] for seed, name in enumerate("ABC")))
+    foxrl.train(with_universe(bars), settings, foxrl.EnvAgent(fit), quiet=True)
+    assert len(given) > 20
+    assert set(given) <= set(shown)
+
+
 def test_no_observation_depends_on_a_later_bar():
     def observed(bars):
         env = make(bars)

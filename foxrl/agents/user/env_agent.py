@@ -21,7 +21,7 @@ from foxrl.agents.user.learning import LearnedPolicy, LearningStrategy, Load, Sa
 from foxrl.agents.user.own import bars_of
 from foxrl.data.bars import Bars, Floats
 from foxrl.data.splits import Rows, Window, parts_of
-from foxrl.envs.portfolio_stepper import SHOWN_WEIGHT, checked_weights, portfolio_keywords
+from foxrl.envs.portfolio_stepper import SHOWN_WEIGHT, checked_weights, members_by_row, portfolio_keywords
 from foxrl.envs.trading_stepper import checked_action
 from foxrl.errors import FoxrlError, FoxrlWarning
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, LOOKBACK, WARMUP, Record
@@ -222,14 +222,14 @@ class PortfolioEnvPolicy(EnvPolicy):
         memory = blank if account.memory is None else account.memory.copy()
         simulated = SharedAccount(market, panel, trading, first, stop, fills=False, by_bar=False)
         table, bars = simulated.buffers["weights"].read(), market.bars.read()[panel.first_row :]
-        table[:] = np.nan
+        table[:], members = np.nan, members_by_row(market.series.outlines[panel.first_series :][: panel.symbols])
         for time in range(first, stop):
             simulated.run(2 * time, 2 * time + 1)
             present, rows = panel.schedule.at(time)["symbol"], panel.schedule.at(time)["row"]
             memory["features"][present] = market.features.read()[panel.first_row + rows, : blank["features"].shape[1]]
             if simulated.equity > 0 and bars["is_warm"][rows].any():
                 held = simulated.held_weights() if account.weights is None else account.weights
-                table[rows] = self._weights(held, present, memory, places)[present]
+                table[rows] = self._weights(held, present[members[rows]], memory, places)[present]
             simulated.run(2 * time + 1, 2 * time + 2)
         return Decided([table[panel.rows_of(*rows)] for rows in window], memory=memory)
 
@@ -240,13 +240,10 @@ class PortfolioEnvPolicy(EnvPolicy):
         places = {name: place for place, name in enumerate(self.symbols)}
         return np.array([places.get(name, len(places)) for name in symbols])
 
-    def _weights(self, held: Floats, present: NDArray[np.intp], memory: Record, places: NDArray[np.intp]) -> Floats:
+    def _weights(self, held: Floats, tradable: NDArray[np.intp], memory: Record, places: NDArray[np.intp]) -> Floats:
         """Show the agent what the env would, and give its weights in the order of the bars' symbols."""
         count, features = len(self.symbols), memory["features"]
         rows = np.zeros((count + 1, 2 + features.shape[1]), np.float32)
-        rows[places, 0], rows[places[present], 1], rows[places, 2:] = (
-            held.clip(-SHOWN_WEIGHT, SHOWN_WEIGHT),
-            1,
-            features,
-        )
+        rows[places, 0], rows[places, 2:] = held.clip(-SHOWN_WEIGHT, SHOWN_WEIGHT), features
+        rows[places[tradable], 1] = 1
         return np.append(self._act(rows[:count].ravel(), None, count), np.nan)[places]

@@ -40,7 +40,8 @@ struct PortfolioEnv {
             const double weight = row >= 0 && equity > 0.0 ? account.of(symbol).value() / equity + 0.0 : 0.0;
             episodes.weights_out[output_row(episodes, env) * step.place_count + place] = weight;
             observation[place * width] = (float)clamp(weight, -step.shown_weight, step.shown_weight);
-            observation[place * width + 1] = row >= 0 && step.times[row] == time;
+            observation[place * width + 1] =
+                row >= 0 && step.times[row] == time && !has_tape(account.of(symbol).costs(), TAPE_OUTSIDE);
         }
         for (int symbol = 0; symbol < step.place_count; ++symbol) {
             const int row = row_of(symbol);
