@@ -6,16 +6,15 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from foxrl.agents.run_stats import Progress, RunStats
 from foxrl.agents.strategy import Monitor
+from foxrl.compiling import compile_to_fit
 from foxrl.errors import FoxrlError
-from foxrl.gpu_kernels.backend import Backend
-from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.devices import Device, choose_backend, find_device, gpu_count
 from foxrl.report.console import Console
 from foxrl.validation.cross_validate import cross_validate
@@ -29,17 +28,12 @@ Shards = Sequence[Sequence[int]]
 
 # A shard is sized to fill its device, so a worker with several threads still runs one at a time.
 _DEVICE = threading.Lock()
-# A program that is missing here is only compiled later, when it is needed.
-_ALWAYS = ("trading/backtest", "trading/timing", "trading/features", "trading/sign_flip")
-_FORECAST = ("forecast/inputs", "forecast/regression")
-_NETWORKS = ("dqn/diagnostics", "forecast/residual", "forecast/pairs", "forecast/showing")
-_SEPARATE, _SHARED = ("network/evaluate", "forecast/action_sizing"), ("forecast/allocation", "portfolio/ledger")
 
 
 def shard_size(design: Design, kind: str) -> int:
     backend = choose_backend(kind)[0]
-    with building(backend, design):
-        return markets_at_once(design, backend)
+    compile_to_fit(design.strategy, design.config, design.bars, backend)  # a cluster's worker has its own cache
+    return markets_at_once(design, backend)
 
 
 def work(design: Design, kind: str, markets: Sequence[int], show: Progress = lambda share: None) -> ShardResult:
@@ -161,20 +155,3 @@ def _reporting_death() -> Iterator[None]:
         yield
     except BrokenExecutor:
         raise FoxrlError("A worker process ended early. If memory ran out, lower train.memory_gb.") from None
-
-
-@contextmanager
-def building(backend: Backend, design: Design) -> Iterator[None]:
-    """Compile beside what is done within. A program that fails here fails again where it is needed."""
-    names = [*(_SHARED if design.config.portfolio.shared else _SEPARATE), *_ALWAYS, *_FORECAST]
-    names += _NETWORKS if "agent" in design.strategy.keys else ()
-    # The smallest goes first and alone, so that a missing compiler or an unwritable cache is reported once.
-    backend.module("trading/copy.cu")
-    threads = ThreadPoolExecutor(cores())
-    try:
-        for name in () if design.strategy.on_host else names:
-            threads.submit(backend.module, f"{name}.cu")
-        yield
-        threads.shutdown()
-    finally:
-        threads.shutdown(cancel_futures=True)
