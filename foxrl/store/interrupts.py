@@ -17,7 +17,7 @@ def exit_on_ctrl_c_until_started() -> None:
     Nothing needs saving yet, and a library that is interrupted in its import may print a traceback or carry on.
     """
     program = sys.orig_argv[-len(sys.argv) :][:1]  # the script, or the module after -m
-    is_command = any(Path(name).name in ("foxrl", "foxrl.exe", "-mfoxrl") for name in program)
+    is_command = any(Path(name).name in ("foxrl", "-mfoxrl") for name in program)
     in_main_thread = threading.current_thread() is threading.main_thread()
     if is_command and in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _exit_at_once)
