@@ -10,6 +10,7 @@ from foxrl.agents.strategy import Monitor
 from foxrl.commands.inputs import checked_bars, dataset, introduce
 from foxrl.commands.policy_inputs import check_destination, named_run, open_policy, read_columns
 from foxrl.commands.request import Request
+from foxrl.compiling import compile_to_fit
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config, DataOptions, PaperOptions
 from foxrl.data.bars import Bars, timeline
@@ -51,6 +52,7 @@ def refit(overrides: Given) -> None:
     published = load_bars(bars, lag=config.data.lag)
     published = checked_bars(published, config, whole_window(published.series))
     design = study_design(config, dataset(request, config, published), request.strategy, device.kind)
+    compile_to_fit(design.strategy, config, design.bars, device.backend(), console)
 
     with open_run("refit", design.config, design.bars, device, console) as folder:
         introduce(console, config, design.bars, device)

@@ -14,6 +14,7 @@ from foxrl.agents.run_stats import Stopwatch, throughput
 from foxrl.agents.user.own import OwnStrategy
 from foxrl.commands.inputs import checked_bars, dataset, introduce, read_bars
 from foxrl.commands.request import Request
+from foxrl.compiling import compile_to_fit
 from foxrl.config.grid import grid_settings
 from foxrl.config.overrides import Given
 from foxrl.config.schema import Config
@@ -85,6 +86,8 @@ def study(
             devices = workers.ask(find_device, config.device)
             device = common_device(devices)
             design = study_design(config, inputs, request.strategy, device.kind)
+            if not address:  # once, for all of this machine's workers
+                compile_to_fit(design.strategy, config, design.bars, device.backend(), console)
             at_once = min(workers.ask(shard_size, design, device.kind))
         folder = stack.enter_context(open_run("study", design.config, design.bars, device, console))
         stack.enter_context(resumable("study", folder))

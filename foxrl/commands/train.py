@@ -12,6 +12,7 @@ from foxrl.agents.linear import Linear
 from foxrl.commands.epochs import EpochLog
 from foxrl.commands.inputs import checked_bars, dataset, introduce, read_bars
 from foxrl.commands.request import Request
+from foxrl.compiling import compile_to_fit
 from foxrl.config.overrides import Given
 from foxrl.config.resuming import LENGTH_KEYS
 from foxrl.data.cutoffs import split_shares
@@ -57,6 +58,7 @@ def train(
     splits = checked_splits(bars, split_shares(bars, config.data, config.data.split))
     bars = checked_bars(bars, config, splits.train, splits.test)
     design = single_split(config, dataset(request, config, bars), request.strategy)
+    compile_to_fit(design.strategy, config, design.bars, device.backend(), console, one_job=True)
     learner = design.strategy.describe(device.backend(), len(design.bars.feature_names))
 
     with open_run("train", config, design.bars, device, console) as folder, resumable("train", folder) as interrupts:
