@@ -2,6 +2,7 @@
 
 python -m benchmarks.edges weak [--edges FOLDER]     # planted edges
 python -m benchmarks.edges nonlinear
+python -m benchmarks.edges delayed                   # with agent.window=16
 python -m benchmarks.edges real --edges FOLDER       # published effects
 
 FOLDER holds other people's markets and data: markets.py, tasks.json and its files. They are not part of the project.
@@ -63,7 +64,8 @@ def own_market(name: str, seed: int, strength: float = 1.0) -> Planted:
         weights = wanted.ewm(alpha=rate).mean().to_numpy() / wanted.abs().sum(axis=1).mean()
         equity = foxrl.backtest_portfolio(bars, weights, borrow_rate=0).equity
         found.append(sharpe(bar_returns(equity)[FIRST_TEST_BAR:], bars.bars_per_year) or 0.0)
-    return Planted(bars, ["env.borrow_rate=0"], max(found))
+    window = ["agent.window=16"] * ("delayed edge" in WEAK_RECIPES[name].label)
+    return Planted(bars, ["env.borrow_rate=0", *window], max(found))
 
 
 def others_markets(folder: Path) -> dict[str, Callable[[int], Planted]]:
@@ -127,12 +129,12 @@ def real(folder: Path, nulls: int, backend: Backend, names: Sequence[str]) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table", choices=["weak", "nonlinear", "real"])
+    parser.add_argument("table", choices=["weak", "nonlinear", "delayed", "real"])
     parser.add_argument("--edges", type=Path, metavar="FOLDER")
     parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--strength", type=float, default=1.0, help="multiplies foxrl's own planted edges")
     parser.add_argument("--nulls", type=int, default=39)
-    parser.add_argument("--tasks", nargs="*", default=[])
+    parser.add_argument("--tasks", nargs="*", default=[], help="only these tasks, or these of foxrl's own markets")
     parser.add_argument("--device", choices=DEVICES, default="auto")
     arguments = parser.parse_args()
     if arguments.table == "real" and not arguments.edges:
@@ -145,6 +147,7 @@ def main() -> None:
         planted(others_markets(arguments.edges), arguments.seeds, backend)
     else:
         names = [name for name, recipe in WEAK_RECIPES.items() if f"{arguments.table} edge" in recipe.label]
+        names = [name for name in names if name in (arguments.tasks or names)]
         makers = {name: partial(own_market, name, strength=arguments.strength) for name in names}
         planted(dict(makers), arguments.seeds, backend)
 

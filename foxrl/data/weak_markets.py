@@ -114,6 +114,16 @@ def _column_echo(draw: _Draw) -> Floats:
     return 0.08 * _earlier(draw.add_columns("signal", "decoy", keeps=0)[0], 6)
 
 
+def _column_sum(draw: _Draw) -> Floats:
+    return 0.07 * smoothed(draw.add_columns("signal", "decoy", keeps=0)[0], 0.85) * np.sqrt(1 - 0.85**2)
+
+
+def _exposures(draw: _Draw) -> Floats:
+    """An edge by which a column that all symbols share lifts some of them and lowers the others."""
+    macro = draw.columns["macro"] = np.broadcast_to(draw.ar1_noise(0.97)[:, :1], draw.shocks.shape)
+    return 0.025 * np.linspace(-1, 1, macro.shape[1]) * macro
+
+
 def _demo(draw: _Draw) -> Floats:
     """A slow edge that is linear in one column, and a fast one in the extremes of another."""
     (value,), (flow, _) = draw.add_columns("value", keeps=0.97), draw.add_columns("flow", "decoy", keeps=0.7)
@@ -143,6 +153,7 @@ WEAK_RECIPES = {
     "panel_trend": WeakRecipe("a weak edge: 16 symbols with trends of a year", _trend(0.02, 150), 16, 0.15),
     "panel_reversal": WeakRecipe("a weak edge: 16 symbols that return to the pack", _relative(-0.013, 6), 16, 0.5),
     "panel_value": WeakRecipe("a weak edge: 16 symbols, ranked by the column 'value'", _ranked, 16, 0.5),
+    "panel_exposures": WeakRecipe("a weak edge: the column 'macro' moves 16 symbols differently", _exposures, 16, 0.5),
     "agreement": WeakRecipe("a nonlinear edge: up if two columns agree in sign", _agreement),
     "extremes": WeakRecipe("a nonlinear edge: up if the column 'signal' is far from zero", _extremes),
     "switch": WeakRecipe("a nonlinear edge: the column 'state' says whether a move goes on", _switch),
@@ -150,6 +161,7 @@ WEAK_RECIPES = {
     "wave": WeakRecipe("a nonlinear edge: returns rise and fall again with the column 'signal'", _wave),
     "echo": WeakRecipe("a delayed edge: each move echoes seven bars later", _echo),
     "column_echo": WeakRecipe("a delayed edge: the column 'signal' acts seven bars later", _column_echo),
+    "column_sum": WeakRecipe("a delayed edge: the column 'signal' acts through its running sum", _column_sum),
     "daily_noise": WeakRecipe("no edge, with daily bars and a drift", _nothing, drift=3e-4),
     "panel_noise": WeakRecipe("no edge: 16 symbols with no drift", _nothing, 16, 0.3),
 }

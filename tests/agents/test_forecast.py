@@ -11,7 +11,8 @@ from foxrl.agents.forecast.regression import Sums, believed_drift, regress
 from foxrl.agents.forecast.residual import added_sharpe, trust_in
 from foxrl.agents.forecast.terms import RELATIVE, Columns, bars_needed, relative_terms, term_name, whole_terms
 from foxrl.data.calendar import DAY_NS, HOUR_NS
-from foxrl.gpu_kernels.records import DTYPES, WARMUP
+from foxrl.data.synthetic import make_market
+from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, WARMUP
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions
@@ -124,6 +125,46 @@ def test_a_drift_counts_as_far_as_the_years_show_it():
     assert believed_drift(-1.0, 0.25, years=25) == -believed_drift(1.0, 0.25, years=25)
 
 
+def test_a_rise_on_flagged_bars_is_no_reason_to_expect_a_fall_on_the_others():
+    """Two months are too few to believe any drift of its own."""
+    market = make_market("time_of_day", 18_000, strength=1.5)
+    context = ForecastContext(MarketData(market.bars, Inputs.V1), TradingOptions())
+    (forecast,) = fitting.forecasts_for(context, [window := context.market.panels[0].window])
+    total, flagged = forecast.signals(context, window).buffer.read()["total"], market.expected_return > 0
+    assert abs(total[~flagged].mean()) < 0.05 * total[flagged].mean()  # centred, it would be a fifth
+    assert abs(believed_drift(0.0, 0.1, years=0.1, by_flags=0.5)) < 0.01  # unless the bars show that fall
+
+
+def closes_of(times, moves):
+    return load_bars(pd.DataFrame({"time": times, "close": 100 * np.cumprod(1 + 0.01 * moves)}))
+
+
+@pytest.mark.parametrize(
+    ("rules", "name"),
+    [({"fill": "close"}, "-4 to -2"), ({}, "-5 to -3"), ({"fill": "close", "delay": 2}, "-6 to -4")],
+)
+def test_the_turn_of_the_month_is_met_in_time_however_late_orders_fill(rules, name):
+    days = pd.bdate_range("2000", periods=3000)
+    last_three = (days + pd.offsets.BDay(3)).month != days.month
+    bars = closes_of(days, np.random.default_rng(0).standard_normal(len(days)) + 0.5 * last_three)
+    context = context_of(bars, None, **rules)
+    (forecast,) = fitting.forecasts_for(context, [context.market.panels[0].window])
+    assert term_name(forecast.effects["term"][0], []) == f"weekdays {name} of the month"
+
+
+@pytest.mark.parametrize(("shape", "is_capped"), [(np.sign, True), (lambda trend: 0.6 * trend, False)])
+def test_a_trend_is_capped_if_its_effect_is(shape, is_capped):
+    shocks = np.random.default_rng(0).standard_normal(12_000)
+    moves, mean = shocks.copy(), 0.0
+    for bar in range(len(moves)):
+        moves[bar] += 0.2 * shape(mean * np.sqrt(15))
+        mean += (moves[bar] - mean) / 8
+    context = context_of(closes_of(pd.date_range("1800", periods=len(moves), freq="7D"), moves), None, fill="close")
+    (forecast,) = fitting.forecasts_for(context, [context.market.panels[0].window])
+    first = forecast.effects["term"][0]
+    assert (term_name(first, []), first["b"] == CONSTANTS["CAPPED"]) == ("trend_8", is_capped)
+
+
 @pytest.mark.parametrize("relative", [False, True])
 def test_the_kernels_sums_are_numpys(backend, relative):
     bars = ragged(bars=500)
@@ -133,7 +174,11 @@ def test_the_kernels_sums_are_numpys(backend, relative):
     rows, at = np.c_[market.features.read().astype(np.float64), np.ones(len(bars))], Columns(2)
     x = np.column_stack(
         [
-            mask >> rows[:, a].astype(int) & 1 if mask else rows[:, a] * rows[:, b]
+            mask >> rows[:, a].astype(int) & 1
+            if mask
+            else rows[:, a].clip(-0.5, 0.5)
+            if b == CONSTANTS["CAPPED"]
+            else rows[:, a] * rows[:, b]
             for a, b, mask in terms.terms[1:].tolist()
         ]
     )
@@ -149,9 +194,8 @@ def test_the_kernels_sums_are_numpys(backend, relative):
     used = np.isfinite(y) & (times >= 50) & (known[times] < stop)
     gram, sums = sums_of(x[used], y[used], times[used])
 
-    found_gram, blocks, _ = fitting._sums(
-        *fitting._block_sums(context, [Period(panel, 50, stop), Period(panel, 0, 500)], terms, relative)
-    )
+    cut = fitting._cut(context, [Period(panel, 50, stop), Period(panel, 0, 500)])
+    found_gram, blocks, _ = fitting._sums(*fitting._block_sums(context, cut, terms, relative), cut.members)
     assert found_gram[0, 0, 0] == used.sum()
     np.testing.assert_allclose(np.triu(found_gram[0]), np.triu(gram[0]), rtol=1e-4, atol=0.02)
     for name in ("sum", "square", "with_return"):

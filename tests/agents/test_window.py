@@ -9,12 +9,16 @@ import torch
 
 import foxrl
 from foxrl import FoxrlError
+from foxrl.agents.forecast.context import ForecastContext
+from foxrl.agents.forecast.fitting import forecasts_for
 from foxrl.agents.qnet.trunk import Trunk
 from foxrl.cli import main
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs, ObservationSpec, observation_names
+from foxrl.sim.options import TradingOptions
+from tests.commands.running import assert_same_run, resume, train
 from tests.live.runs import BARS, replayed, trained
 from tests.live.test_replay import assert_as_evaluated
 
@@ -67,6 +71,24 @@ def test_the_default_agent_trades_an_echo_and_so_do_its_live_policy_and_its_expo
     assert actions.tolist() == [one.action for one in decisions]
     (described,) = json.loads((run.folder / "policy.json").read_text())["inputs"]
     assert described["columns"] == observation_names(["signal"], 16)
+
+
+def test_a_columns_running_sum_is_found_as_one_effect():
+    """No lag alone is three standard errors. Each fit is scored by what it takes off the true forecast's square."""
+    found = []
+    for seed in range(6):
+        market = make_market("column_sum", 5000, seed)
+        context = ForecastContext(MarketData(market.bars, Inputs.V1.with_window(16)), TradingOptions())
+        window, true = context.market.panels[0].window, market.expected_return / market.volatility
+        (forecast,) = forecasts_for(context, [window])
+        found.append(1 - np.var(forecast.signals(context, window).buffer.read()["total"] - true) / np.var(true))
+    assert np.mean(found) > 0.6
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    settings = ("data=column_echo", "agent.window=8", "agent.trust=1")
+    longer, run = train(tmp_path / "longer", *settings), train(tmp_path / "run", *settings, "train.epochs=1")
+    assert_same_run(resume(run.path, "train.epochs=4"), longer)
 
 
 def test_a_shared_account_replays_the_longest_window_and_its_trusted_network(tmp_path):

@@ -5,5 +5,6 @@
 | `context` | A market, its costs and the returns to forecast, as the kernels take them |
 | `terms`, `regression`, `fitting` | What the regression may use; its fit from sums; the sums and forecasts |
 | `blends` | Terms that matter as a whole |
+| `by_symbol` | Effects that differ between the symbols of a shared account |
 | `pairs`, `residual` | The inputs that a network starts on; what it adds, and how far it is trusted |
 """

@@ -23,6 +23,11 @@ def probabilities_of(logs: Floats, of_none: float = 1.0) -> Floats:
     return np.asarray(odds / (odds.sum(axis=axes, keepdims=True) + np.exp(-top) * of_none))
 
 
+def once_likely(probabilities: Floats) -> Floats:
+    """Count each row's probabilities as far as their sum is above a half. Many small slopes would add up to trades."""
+    return np.asarray(probabilities * np.maximum(2 - 1 / np.maximum(probabilities.sum(axis=1, keepdims=True), 0.5), 0))
+
+
 class Blend:
     """A Bayesian ridge regression on some terms. Arrays have a row a fit, and a column for each of all the terms."""
 
@@ -41,9 +46,7 @@ class Blend:
         # The errors weigh the evidence alone, once the terms are uncorrelated. In the slopes, unequal errors would
         # turn terms that add up to a constant, as the hours do, into a forecast that grows with each sweep.
         shown = self._stds * self._to_axes(self._to_terms(seen / self._stds) / self._errors)
-        odds = probabilities_of(self._base + 0.5 * (self._kept * shown[:, None] ** 2).sum(axis=-1))
-        # Each slope would stay small, but many of them add up to trades. So a blend counts only once it is likely.
-        odds *= np.maximum(2 - 1 / np.maximum(odds.sum(axis=1, keepdims=True), 0.5), 0)
+        odds = once_likely(probabilities_of(self._base + 0.5 * (self._kept * shown[:, None] ** 2).sum(axis=-1)))
         slopes = self._to_terms((odds[..., None] * self._kept).sum(axis=1) * seen)
         means, probabilities = np.zeros((2, *left.shape))
         means[:, self._places] = slopes

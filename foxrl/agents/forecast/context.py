@@ -72,6 +72,13 @@ class ForecastContext:
         return forward_returns
 
     @property
+    def bars_ahead(self) -> int:
+        """Count the bars from an order to the one whose move it earns. With closes alone, a bar opens as it closes."""
+        series = self.market.source.series[0]
+        fills_late = self.trading.fill != "close" and np.mean(series.open == series.close) > 0.5
+        return 1 + self.trading.delay + int(fills_late)
+
+    @property
     def with_returns(self) -> Record:
         context = self.record.copy()
         context["forward_returns"] = self.forward_returns.address

@@ -2,22 +2,36 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.agents.forecast.by_symbol import symbol_effects
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.regression import Fits, Sums, believed_drift, regress
-from foxrl.agents.forecast.terms import DRIFT, SIGNAL_GROUPS, SLOW, Columns, Terms, relative_terms, whole_terms
+from foxrl.agents.forecast.terms import (
+    DRIFT,
+    RELATIVE,
+    SIGNAL_GROUPS,
+    SLOW,
+    Columns,
+    SymbolTerms,
+    Terms,
+    relative_terms,
+    symbol_terms,
+    whole_terms,
+)
 from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns
 from foxrl.data.splits import Window, table_of
 from foxrl.files import as_structs
+from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.cpu import cores
-from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record, records
+from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record
+from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 
 # The folds of a market share the sums of the blocks of time that they have in common.
@@ -44,8 +58,17 @@ class Signals:
             self._effects = backend.upload(forecast.effects)
             terms = {"effects": self._effects, "effect_count": len(forecast.effects), "drift": forecast.drift}
             market = {name: context.record[name] for name in ("market", "inputs")}
+            if forecast.by_symbol:
+                terms |= self._by_symbol(context.market, range(series.min(), series.max() + 1), forecast.by_symbol)
             self._job = record("SignalJob", signals_out=self.address, first=self.first, count=count, **terms, **market)
         self.compute()
+
+    def _by_symbol(self, market: MarketData, series: range, slopes: Mapping[str, Floats]) -> dict[str, Any]:
+        """Upload the series' own slopes, and give the SignalJob's fields. A symbol that was not fitted has none."""
+        none = np.zeros_like(next(iter(slopes.values())))
+        table = np.array([slopes.get(market.series.outlines[one].symbol, none) for one in series], np.float32)
+        self._slopes, self._stops = map(self._backend.upload, (table, market.starts[1:][series].astype(np.int32)))
+        return {"slopes": self._slopes, "stops": self._stops, "slope_count": len(none), "symbols": len(series)}
 
     def compute(self) -> None:
         if count := self.buffer.shape[0]:
@@ -60,22 +83,30 @@ class Forecast:
     drift: float
     sizes: Floats  # the root mean square of each signal group's forecast
     diversified: float = 1.0  # what all symbols together vary by, as a share of what one does
+    by_symbol: Mapping[str, Floats] = field(default_factory=dict)  # the slopes of any effects that differ by symbol
 
     def signals(self, context: ForecastContext, window: Window) -> Signals:
         return Signals(context, window, self if context.market.spec.inputs >= Inputs.V1 else None)
 
     def content(self) -> dict[str, Any]:
-        return vars(self) | {"sizes": dict(zip(SIGNAL_GROUPS, self.sizes, strict=True))}
+        content = vars(self) | {"sizes": dict(zip(SIGNAL_GROUPS, self.sizes, strict=True))}
+        if by_symbol := content.pop("by_symbol"):
+            content["by_symbol"] = [[*by_symbol], np.array([*by_symbol.values()])]
+        return content
 
     @staticmethod
     def read(content: Mapping[str, Any]) -> "Forecast":
         sizes = np.array([content["sizes"].get(name, 0.0) for name in SIGNAL_GROUPS])
-        return Forecast(
-            as_structs(content["effects"], DTYPES["Effect"]), content["drift"], sizes, content["diversified"]
-        )
+        effects, by_symbol = as_structs(content["effects"], DTYPES["Effect"]), content.get("by_symbol", ())
+        return Forecast(effects, content["drift"], sizes, content["diversified"], dict(zip(*by_symbol, strict=True)))
 
 
 NO_FORECAST = Forecast(np.zeros(0, DTYPES["Effect"]), 0.0, np.zeros(len(SIGNAL_GROUPS)))
+
+
+class _Blocks(NamedTuple):
+    periods: Buffer  # the distinct blocks of time
+    members: list[list[int]]  # those of each past
 
 
 def forecasts_for(context: ForecastContext, pasts: Sequence[Window], known: Sequence[Forecast] = ()) -> list[Forecast]:
@@ -100,22 +131,66 @@ def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[For
         spec.inputs >= Inputs.CROSS_SECTION and pasts[0].panel.symbols > 1,
     )
     bar_ns = bar_length_ns(pasts[0].panel.schedule.times[pasts[0].first : pasts[0].stop])
-    problems = [whole_terms(at, bar_ns, across)]
+    problems = [whole_terms(at, bar_ns, across, context.bars_ahead)]
     problems += [relative_terms(at)] if across else []
     at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
     for first in range(0, len(pasts), at_once):
         own = pasts[first : first + at_once]
-        groups = [_fits(context, own, terms, bool(place)) for place, terms in enumerate(problems)]
+        blocks = _cut(context, own)
+        groups = [_fits(context, blocks, terms, bool(place)) for place, terms in enumerate(problems)]
+        forecasts = []
         for place, past in enumerate(own):
-            fits, row = [one[place // _FITS_A_THREAD] for one in groups], place % _FITS_A_THREAD
-            parts = [_effects(terms, one, row) for terms, one in zip(problems, fits, strict=True)]
-            effects = records("Effect", [effect for some, _ in parts for effect in some])
-            mean, error, sizes = fits[0].mean[row], fits[0].error[row], np.sum([sizes for _, sizes in parts], axis=0)
-            drift = believed_drift(mean, error, past.years)
-            sizes[DRIFT] = abs(drift)
-            diversified = min(error * np.sqrt(past.stop - past.first), 1.0)
-            found.append(Forecast(effects, drift, sizes, diversified))
+            fits = [one[place // _FITS_A_THREAD] for one in groups]
+            forecasts.append(_forecast(past, problems, fits, place % _FITS_A_THREAD))
+        found += _with_symbols(context, own, blocks, symbol_terms(at, bar_ns), forecasts) if across else forecasts
     return found
+
+
+def _forecast(past: Period, problems: Sequence[Terms], fits: Sequence[Fits], row: int) -> Forecast:
+    """Put together one row of each regression's fits."""
+    parts = [_effects(terms, one, row) for terms, one in zip(problems, fits, strict=True)]
+    whole, flags, sizes = fits[0], problems[0].terms["mask"] > 0, sum(sizes for _, sizes in parts)
+    by_flags = whole.slopes[row, flags] @ whole.centres[row, flags]
+    drift = believed_drift(whole.mean[row], whole.error[row], past.years, by_flags)
+    sizes[DRIFT] = abs(drift)
+    diversified = min(whole.error[row] * np.sqrt(past.stop - past.first), 1.0)
+    return Forecast(np.concatenate([effects for effects, _ in parts]), drift, sizes, diversified)
+
+
+def _with_symbols(
+    context: ForecastContext,
+    pasts: Sequence[Period],
+    blocks: _Blocks,
+    terms: SymbolTerms,
+    forecasts: Sequence[Forecast],
+) -> Iterator[Forecast]:
+    """Add to each forecast the effects that differ by symbol."""
+    backend, shape = (
+        context.backend,
+        (blocks.periods.shape[0], max(one.panel.symbols for one in pasts), len(terms.terms)),
+    )
+    buffers = {
+        "periods": blocks.periods,
+        "terms": backend.upload(terms.terms),
+        "sums_out": backend.zeros(shape, "SymbolSums"),
+    }
+    job = record("SymbolSumsJob", context=context.with_returns, symbols=shape[1], term_count=shape[2], **buffers)
+    backend.module("forecast/regression.cu").launch("sum_by_symbol", job, shape[0])
+    sums = buffers["sums_out"].read()
+    for (panel, *_), own, forecast in zip(pasts, blocks.members, forecasts, strict=True):
+        effects, slopes = symbol_effects(sums[own, : panel.symbols], terms)
+        series, sizes = context.market.series.outlines[panel.first_series :], forecast.sizes.copy()
+        sizes[RELATIVE] = np.linalg.norm([sizes[RELATIVE], *effects["size"]])
+        by_symbol = {one.symbol: row for one, row in zip(series, slopes, strict=False) if len(row)}
+        yield replace(forecast, effects=np.concatenate([forecast.effects, effects]), sizes=sizes, by_symbol=by_symbol)
+
+
+def _cut(context: ForecastContext, pasts: Sequence[Period]) -> _Blocks:
+    places: dict[tuple[Period, int], int] = {}
+    members = [[places.setdefault(block, len(places)) for block in _blocks(context, past)] for past in pasts]
+    periods = context.period_records([period for period, _ in places])
+    periods["limit"] = [limit for _, limit in places]
+    return _Blocks(context.backend.upload(periods), members)
 
 
 def _blocks(context: ForecastContext, past: Period) -> Iterator[tuple[Period, int]]:
@@ -128,32 +203,30 @@ def _blocks(context: ForecastContext, past: Period) -> Iterator[tuple[Period, in
         yield Period(past.panel, first, stop), min(int(settled[first:stop].max()) + 1, past.stop)
 
 
-def _fits(context: ForecastContext, pasts: Sequence[Period], terms: Terms, relative: bool) -> list[Fits]:
+def _fits(context: ForecastContext, blocks: _Blocks, terms: Terms, relative: bool) -> list[Fits]:
     """Fit the regression on each past, in groups of _FITS_A_THREAD."""
-    grams, sums, members = _block_sums(context, pasts, terms, relative)
+    (grams, sums), members = _block_sums(context, blocks, terms, relative), blocks.members
     groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
-        return list(threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors, terms.blends), groups))
+        return list(
+            threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors, terms.blends, terms.totals), groups)
+        )
 
 
 def _block_sums(
-    context: ForecastContext, pasts: Sequence[Period], terms: Terms, relative: bool
-) -> tuple[NDArray[np.float32], Record, list[list[int]]]:
-    """Compute each block's Gram matrix and TermSums, and list each past's blocks."""
-    backend, count = context.backend, len(terms.terms)
-    places: dict[tuple[Period, int], int] = {}
-    members = [[places.setdefault(block, len(places)) for block in _blocks(context, past)] for past in pasts]
-    periods = context.period_records([period for period, _ in places])
-    periods["limit"] = [limit for _, limit in places]
+    context: ForecastContext, blocks: _Blocks, terms: Terms, relative: bool
+) -> tuple[NDArray[np.float32], Record]:
+    """Compute each block's Gram matrix and TermSums."""
+    backend, (length,), count = context.backend, blocks.periods.shape, len(terms.terms)
     buffers = {
-        "periods": backend.upload(periods),
+        "periods": blocks.periods,
         "terms": backend.upload(terms.terms),
-        "grams_out": backend.zeros((len(places), count, count), np.float32),
-        "sums_out": backend.zeros((len(places), count), "TermSums"),
+        "grams_out": backend.zeros((length, count, count), np.float32),
+        "sums_out": backend.zeros((length, count), "TermSums"),
     }
     job = record("GramJob", context=context.with_returns, term_count=count, relative=relative, **buffers)
-    backend.module("forecast/regression.cu").launch("sum_terms", job, len(places))
-    return buffers["grams_out"].read(), buffers["sums_out"].read(), members
+    backend.module("forecast/regression.cu").launch("sum_terms", job, length)
+    return buffers["grams_out"].read(), buffers["sums_out"].read()
 
 
 def _sums(grams: NDArray[np.float32], sums: Record, members: Sequence[list[int]]) -> Sums:
@@ -166,7 +239,7 @@ def _sums(grams: NDArray[np.float32], sums: Record, members: Sequence[list[int]]
 def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:
     """Give the terms that matter, the largest first, and the size of each group's forecast."""
     sizes, correlations = fits.sizes[row], fits.correlations[row]
-    kept = np.argsort(-np.abs(sizes), kind="stable")[:_MOST_EFFECTS]
+    kept = np.argsort(-np.abs(sizes), kind="stable")[: _MOST_EFFECTS + np.count_nonzero(terms.totals.any(axis=0))]
     kept = kept[np.abs(sizes[kept]) > _LEAST_SHARE * np.abs(sizes).max()]
     changes = terms.changes[kept]
     groups = np.where((changes > 0) & (np.abs(correlations[kept, changes]) < _SLOW_COLUMN), SLOW, terms.groups[kept])
@@ -174,5 +247,6 @@ def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:
     effects["term"], effects["group"], effects["size"] = terms.terms[kept], groups, sizes[kept]
     effects["centre"], effects["slope"] = fits.centres[row, kept], fits.slopes[row, kept]
     effects["probability"] = fits.probabilities[row, kept]
-    by_group = [kept[groups == group] for group in range(len(SIGNAL_GROUPS))]
-    return effects, np.sqrt([max(sizes[own] @ correlations[np.ix_(own, own)] @ sizes[own], 0) for own in by_group])
+    by_group = sizes[kept] * (groups == np.arange(len(SIGNAL_GROUPS))[:, None])
+    squares = (by_group @ correlations[kept][:, kept] * by_group).sum(axis=1)
+    return effects, np.sqrt(np.maximum(squares, 0))

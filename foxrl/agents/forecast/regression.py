@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foxrl.agents.forecast.blends import Blend, probabilities_of
+from foxrl.agents.forecast.blends import Blend
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.records import Record
 
@@ -20,10 +20,9 @@ _SIZES = np.array([0.05, 0.15])
 _SIZES_IN_ERRORS = np.array([2.0, 3.5])
 # The odds that an effect is nothing, which rise from one effect to the next.
 _FIRST_ODDS, _FURTHER_ODDS = 0.5, 4.0
-# The drift of all symbols together, as a yearly Sharpe ratio: its std, and the odds that it is nothing.
-_DRIFT_SIZE, _DRIFT_ODDS = 0.5, 1.0
-# With this prior it is that many standard errors instead, so that a plain one is believed however short the history.
-_PLAIN_DRIFT_SHARE, _PLAIN_DRIFT = 0.02, 10.0
+# The std of the drift of all symbols together, as a yearly Sharpe ratio; or else in standard errors, so that a plain
+# one is believed however short the history. Then the prior of there being none, and of those two.
+_DRIFT_SIZE, _PLAIN_DRIFT, _DRIFT_PRIORS = 0.5, 10.0, np.array([0.5, 0.49, 0.01])
 # How far an effect's strength may have wandered over the whole past, as multiples of its mean, and the prior of each.
 _WANDERS, _WANDER_PRIORS = np.array([0.0, 0.7, 2.0]), np.array([0.7, 0.2, 0.1])
 _STRONGEST = 2.0
@@ -49,8 +48,14 @@ class Sums(NamedTuple):
     counts: Floats  # of the bars, as [blocks, fits]
 
 
-def regress(given: Sums, priors: Floats, blends: Sequence[Sequence[int]] = ()) -> Fits:
-    """Fit SuSiE, and take each effect at its latest strength. A blend is given as the places of its terms."""
+def regress(given: Sums, priors: Floats, blends: Sequence[Sequence[int]] = (), totals: Floats | None = None) -> Fits:
+    """Fit SuSiE, and take each effect at its latest strength.
+
+    Args:
+        priors: Of each term, and then of each total.
+        blends: The places of each one's terms.
+        totals: [totals, terms]. Weighted sums of the standardised terms, each of which may be an effect too.
+    """
     grams, count = given.grams, np.maximum(given.grams[:, 0, :1], 1)
     sums = {name: given.blocks[name].sum(axis=0) for name in ("sum", "square", "with_return")}
     upper = np.triu(grams) / count[..., None]
@@ -67,11 +72,10 @@ def regress(given: Sums, priors: Floats, blends: Sequence[Sequence[int]] = ()) -
     squares = sums["square"] - 2 * centres * sums["with_return"] + centres**2 * sums["square"][:, :1]
     # A rare flag's few returns may all be small by chance, which must not make it look sure.
     noise = np.maximum(squares * (scale / count) ** 2, 0.25 / count)
-    weights = priors * varies
-    weights /= np.maximum(weights.sum(1, keepdims=True), 1e-30)
-    effects, probabilities = _effects(
-        seen, noise, correlations, weights, [Blend(one, noise, correlations) for one in blends]
-    )
+    if totals is None or not len(totals):
+        effects, probabilities = _effects(seen, noise, correlations, priors, blends)
+    else:
+        effects, probabilities = _effects_with_totals(seen, noise, correlations, priors, blends, totals)
     products = (given.blocks["sum"] - centres * given.blocks["sum"][..., :1]) * scale
     by_block = products / np.maximum(given.counts, 1)[..., None]
     found = _faded(effects, correlations, by_block - seen, given.counts / count[:, 0], noise)
@@ -80,32 +84,57 @@ def regress(given: Sums, priors: Floats, blends: Sequence[Sequence[int]] = ()) -
 
 
 def _effects(
-    seen: Floats, noise: Floats, correlations: Floats, priors: Floats, blends: Sequence[Blend]
+    seen: Floats, noise: Floats, correlations: Floats, priors: Floats, places: Sequence[Sequence[int]]
 ) -> tuple[Floats, Floats]:
     """Run SuSiE's iterative Bayesian stepwise selection. Give each effect's means, and inclusion probabilities."""
+    blends = [Blend(own, noise, correlations) for own in places]
+    priors = priors * (np.einsum("fkk->fk", correlations) > 0)
+    priors /= np.maximum(priors.sum(1, keepdims=True), 1e-30)
     variances = [*(np.full_like(noise, size**2) for size in _SIZES), *(size**2 * noise for size in _SIZES_IN_ERRORS)]
-    kept = np.stack([variance / (variance + noise) for variance in variances], axis=1)
-    with np.errstate(divide="ignore"):
-        base = np.log(priors / len(variances))[:, None] + 0.5 * np.log1p(-kept)
-    gain = 0.5 * kept / noise[:, None]
-    means, probabilities = np.zeros((2, _EFFECTS + len(blends), *seen.shape))
-
-    def left_for(effect: int) -> Floats:
-        return np.asarray(seen - np.einsum("fjk,fk->fj", correlations, means.sum(0) - means[effect]))
-
+    kept = np.stack([variance / (variance + noise) for variance in variances])
+    base, gain = priors / len(variances) * np.sqrt(1 - kept), 0.5 * kept / noise
+    steepest = gain.max(axis=0) * (priors > 0)
+    means, probabilities, explained = np.zeros((3, _EFFECTS + len(blends), *seen.shape))
+    left = seen.copy()
     for _ in range(_SWEEPS):
-        for effect in range(_EFFECTS):
-            left = left_for(effect)[:, None]
-            odds = probabilities_of(base + gain * left**2, _FIRST_ODDS + _FURTHER_ODDS * effect)
-            means[effect], probabilities[effect] = (odds * kept * left).sum(1), odds.sum(1)
-        for effect, blend in enumerate(blends, _EFFECTS):
-            means[effect], probabilities[effect] = blend.fit(left_for(effect))
+        for effect, own in enumerate(explained):
+            left += own
+            if effect < _EFFECTS:
+                top = (steepest * left**2).max(axis=1, keepdims=True)
+                odds = base * np.exp(np.minimum(gain * left**2 - top, 0))
+                by_term = odds.sum(axis=0)
+                total = by_term.sum(axis=1, keepdims=True) + (_FIRST_ODDS + _FURTHER_ODDS * effect) * np.exp(-top)
+                means[effect], probabilities[effect] = (odds * kept).sum(axis=0) * left / total, by_term / total
+            else:
+                means[effect], probabilities[effect] = blends[effect - _EFFECTS].fit(left)
+            own[:] = (correlations @ means[effect, ..., None])[..., 0]
+            left -= own
     return means, 1 - np.prod(1 - probabilities, axis=0)
+
+
+def _effects_with_totals(
+    seen: Floats, noise: Floats, correlations: Floats, priors: Floats, blends: Sequence[Sequence[int]], totals: Floats
+) -> tuple[Floats, Floats]:
+    """Let the totals compete as further terms, and then share each one's effect out among its own."""
+    count, crossed = seen.shape[1], totals @ correlations
+    variances = (crossed * totals).sum(axis=-1, keepdims=True)
+    scale = np.where(variances > 1e-9, 1 / np.sqrt(np.maximum(variances, 1e-9)), 0)
+    weights, crossed, shares = totals * scale, crossed * scale, totals**2 / (totals**2).sum(axis=1, keepdims=True)
+    means, probabilities = _effects(
+        np.hstack([seen, np.einsum("ftk,fk->ft", weights, seen)]),
+        np.hstack([noise, np.einsum("tk,fk->ft", shares, noise)]),
+        np.block([[correlations, crossed.swapaxes(1, 2)], [crossed, crossed @ weights.swapaxes(1, 2)]]),
+        priors,
+        blends,
+    )
+    of_totals = np.minimum(np.einsum("ft,tk->fk", probabilities[:, count:], totals), 1)
+    means = means[..., :count] + np.einsum("eft,ftk->efk", means[..., count:], weights)
+    return means, 1 - (1 - probabilities[:, :count]) * (1 - of_totals)
 
 
 def _faded(effects: Floats, correlations: Floats, surprises: Floats, shares: Floats, noise: Floats) -> Floats:
     """Add up the effects, each at its latest strength. A surprise is a block's correlation less the whole's."""
-    squares = np.maximum((np.einsum("fjk,efk->efj", correlations, effects) * effects).sum(axis=-1), 1e-18)
+    squares = np.maximum(((effects.swapaxes(0, 1) @ correlations).swapaxes(0, 1) * effects).sum(axis=-1), 1e-18)
     own_noise = (np.abs(effects) * noise).sum(axis=-1) / np.maximum(np.abs(effects).sum(axis=-1), 1e-18)
     shown = np.einsum("bfk,efk->bef", surprises, effects) / squares
     strengths = _latest_strengths(shown, shares[:, None], np.maximum(own_noise, 1e-18) / squares)
@@ -136,12 +165,13 @@ def _latest_strengths(surprises: Floats, shares: Floats, noise: Floats) -> Float
     return np.asarray(np.clip(1 + (odds * level).sum(axis=0) / odds.sum(axis=0), 0, _STRONGEST))
 
 
-def believed_drift(mean: float, error: float, years: float) -> float:
-    """Give the drift's posterior mean. Over `years`, a Sharpe ratio's standard error is one over their root."""
-    variances = np.array([_DRIFT_SIZE**2 * years, _PLAIN_DRIFT**2])
-    kept = variances / (1 + variances)
-    logs = (
-        np.log([1 - _PLAIN_DRIFT_SHARE, _PLAIN_DRIFT_SHARE]) + 0.5 * np.log1p(-kept) + 0.5 * kept * (mean / error) ** 2
-    )
-    odds = np.exp(logs - (top := max(logs.max(), 0)))
-    return float(mean * (odds @ kept) / (odds.sum() + _DRIFT_ODDS * np.exp(-top)))
+def believed_drift(mean: float, error: float, years: float, by_flags: float = 0.0) -> float:
+    """Give the drift's posterior mean. Over `years`, a Sharpe ratio's standard error is one over their root.
+
+    The terms are centred, so a rise on flagged bars comes with a fall on the others. It is as likely that nothing
+    happens on those, and the drift is then around `by_flags`, the mean of the flags' effects, rather than around zero.
+    """
+    variances = np.array([0, _DRIFT_SIZE**2 * years, _PLAIN_DRIFT**2])
+    kept, centres = variances / (1 + variances), np.array([[0], [by_flags]])
+    logs = np.log(_DRIFT_PRIORS) + 0.5 * np.log1p(-kept) - 0.5 * (1 - kept) * ((mean - centres) / error) ** 2
+    return float(np.average(centres + kept * (mean - centres), weights=np.exp(logs - logs.max())))

@@ -21,6 +21,9 @@ _SLOW |= {"market_trend_32", "market_trend_256"}
 _MEMORIES = {"trend_128": 128, "trend_256": 256, "trend_512": 512, "long_volatility": 512, "market_trend_256": 256}
 _MEMORIES |= {"relative_trend_128": 128, "relative_trend_256": 256}
 _COLUMN_MEMORY = 256
+_MOST_COLUMNS_BY_SYMBOL = 32
+# Payments and index changes fall at the turn of a month. A span there has so many last days, and so many first ones.
+_TURNS = (1, 0), (2, 0), (3, 0), (5, 0), (0, 1), (0, 2), (0, 4), (1, 3), (2, 2), (4, 3)
 _STATES = "long_volatility", "volume"
 
 Term = tuple[int, int, int]
@@ -35,6 +38,15 @@ class Terms(NamedTuple):
     groups: np.ndarray
     changes: np.ndarray  # for a form of a user's column, the place of that column's change; otherwise 0
     blends: list[list[int]]  # the places of terms that may matter as a whole
+    totals: Floats  # [totals, terms]: weighted sums that count as terms too. Their priors follow the terms'
+
+
+class SymbolTerms(NamedTuple):
+    """The terms whose slopes may differ by symbol, of which the first is the constant."""
+
+    terms: Record
+    families: np.ndarray  # of each term. A family differs as a whole, or not at all
+    odds: Floats  # by family, that it does
 
 
 class Columns:
@@ -74,6 +86,9 @@ class Columns:
     def plain(self, *names: str) -> list[Term]:
         return [(self[name], -1, 0) for name in names]
 
+    def capped(self, *names: str) -> list[Term]:
+        return [(self[name], CONSTANTS["CAPPED"], 0) for name in names]
+
     def by_states(self, *moves: str) -> list[Term]:
         return [(self[move], self[state], 0) for move in moves for state in _STATES]
 
@@ -90,18 +105,26 @@ class Columns:
     def spans(self, name: str, *shapes: tuple[int, int]) -> list[Term]:
         """Make flags for stretches of a cycle. A shape is a width, and the step between two starts."""
         cycle = _CYCLES[name]
-        starts = [(start, width) for width, step in shapes for start in range(0, cycle, step)]
-        return [(self[name], -1, sum(1 << (start + i) % cycle for i in range(width))) for start, width in starts]
+        return [self._flag(name, start, width) for width, step in shapes for start in range(0, cycle, step)]
+
+    def turns(self, days_ahead: int) -> list[Term]:
+        """Make flags for the orders whose returns, that many days later, fall at the turn of a month."""
+        return [self._flag("month_part", -last - days_ahead, last + first) for last, first in _TURNS]
+
+    def _flag(self, name: str, start: int, width: int) -> Term:
+        return self[name], -1, sum(1 << (start + i) % _CYCLES[name] for i in range(width))
 
 
-def whole_terms(at: Columns, bar_ns: int, across: bool) -> Terms:
+def whole_terms(at: Columns, bar_ns: int, across: bool, bars_ahead: int = 1) -> Terms:
     """List the terms for a symbol's whole return. Each family has its share of the prior, whatever its size."""
-    trends = [f"trend_{2**power}" for power in range(2, 10)]
+    trends = {2**power: f"trend_{2**power}" for power in range(2, 10)}
+    of_months = [name for bars, name in trends.items() if 50 <= bars * bar_ns / DAY_NS <= 500]
     forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(at.count, 1), 3), 1)]
     families = [
         (2.0, at.plain("return_lag_0")),
         (1.0, at.plain("return_lag_1", "return_lag_2")),
-        (5.0, at.plain(*trends)),
+        (4.0, at.plain(*trends.values())),
+        (2.0, at.capped(*of_months)),
         (1.0, at.plain("gap", "close_in_range", "range", "fast_volatility", "autocorrelated_return", *_STATES)),
         (1.5, at.by_states("return_lag_0", "trend_8", "trend_32", "trend_256")),
         (4.0, at.forms(*forms)),
@@ -116,9 +139,24 @@ def whole_terms(at: Columns, bar_ns: int, across: bool) -> Terms:
         blends += [at.spans("hour", (1, 1))]
     if bar_ns <= DAY_NS:
         families += [(0.5, at.spans("weekday", (1, 1))), (0.7, at.spans("month_part", (2, 2), (4, 1), (8, 2)))]
+        families += [(2.0, at.turns(round(bars_ahead * bar_ns / DAY_NS)))]
     if bar_ns >= 20 * HOUR_NS:
         families += [(0.2, at.spans("month", (1, 1)))]
-    return _gathered(at, families, blends, None)
+    return _with_running_sums(at, _gathered(at, families, blends, None))
+
+
+def _with_running_sums(at: Columns, terms: Terms) -> Terms:
+    """Add each column's sums over the window, which forget over 2, 4, 8 or more bars, or not at all."""
+    if at.window < 2 or not at.count:
+        return terms
+    keeps = [*(1 - 0.5 ** np.arange(1, at.window.bit_length() - 1)), 1]
+    places = {term: place for place, term in enumerate(terms.terms.tolist())}
+    lags = np.reshape([places[term] for term in at.forms("standard") + at.column_lags()], (at.window, at.count))
+    totals = np.zeros((at.count, len(keeps), len(places)))
+    for own, column in zip(totals, lags.T, strict=True):
+        own[:, column] = np.vander(keeps, at.window, increasing=True)
+    totals = totals.reshape(-1, len(places))
+    return terms._replace(totals=totals, priors=np.r_[terms.priors, np.full(len(totals), 3.0 / len(totals))])
 
 
 def relative_terms(at: Columns) -> Terms:
@@ -130,11 +168,27 @@ def relative_terms(at: Columns) -> Terms:
     return _gathered(at, families, [at.forms("rank")], RELATIVE)
 
 
+def symbol_terms(at: Columns, bar_ns: int) -> SymbolTerms:
+    columns = at.forms("standard")[:_MOST_COLUMNS_BY_SYMBOL]
+    families = [(0.25, [_CONSTANT])]
+    families += [(0.05, at.plain(name)) for name in ("relative_return", "relative_trend_16", "market_return")]
+    families += [(0.25 / len(columns), [term]) for term in columns]
+    if bar_ns >= 20 * HOUR_NS:
+        families += [(0.05, at.spans("month", (1, 1)))]
+    odds, terms = zip(*families, strict=True)
+    flat = np.array([term for own in terms for term in own], DTYPES["Term"])
+    return SymbolTerms(flat, np.repeat(np.arange(len(odds)), [*map(len, terms)]), np.array(odds))
+
+
 def _gathered(
     at: Columns, families: Iterable[tuple[float, list[Term]]], blends: Iterable[list[Term]], group: int | None
 ) -> Terms:
-    weighed = [(_CONSTANT, 0.0), *((term, share / len(own)) for share, own in families for term in own)]
-    terms, places = [term for term, _ in weighed], {term[0]: place for place, (term, _) in enumerate(weighed)}
+    priors = {_CONSTANT: 0.0}
+    for share, own in families:
+        priors |= {term: priors.get(term, 0) + share / len(own) for term in own}
+    # The flags lead, so that the longest rows of the Gram matrix's upper triangle are those that mostly add nothing.
+    terms = sorted(priors, key=lambda term: term != _CONSTANT and not term[2])
+    places = {term[0]: place for place, term in enumerate(terms)}
     owners = [at.owner(a) if a >= 0 else None for a, _, _ in terms]
     slow = [
         a >= 0 and owner is None and b < 0 and at.built_in(a) in _SLOW
@@ -142,10 +196,11 @@ def _gathered(
     ]
     return Terms(
         np.array(terms, DTYPES["Term"]),
-        np.array([prior for _, prior in weighed]),
+        np.array([priors[term] for term in terms]),
         np.where(slow, SLOW, FAST) if group is None else np.full(len(terms), group),
         np.array([0 if owner is None else places.get(at.form(owner, "change"), 0) for owner in owners]),
         [[*map(terms.index, own)] for own in blends if len(own) > 1],
+        np.zeros((0, len(terms))),
     )
 
 

@@ -22,7 +22,7 @@ class _Use(NamedTuple):
 
     name: str
     size: float
-    signed: float  # 0 for a network's
+    signed: float  # 0 for a network's, and for one that differs by symbol
     probability: float
 
 
@@ -32,7 +32,9 @@ def inputs_used(
     """List them as summary.json does. `shares` is how much each signal group counts."""
     name_of = partial(term_name, columns=columns, window=window)
     uses = [
-        _Use(name_of(effect["term"]), abs(signed), signed, float(effect["probability"]))
+        _by_symbol(effect, name_of)
+        if effect["by_symbol"]
+        else _Use(name_of(effect["term"]), abs(signed), signed, float(effect["probability"]))
         for effect in forecast.effects
         if (signed := float(shares[effect["group"]] * effect["size"]))
     ]
@@ -49,6 +51,14 @@ def inputs_used(
             metrics = {"importance": size / total, "direction": direction, "probability": np.minimum(probability, 1)}
             found.append({"name": name, **metrics})
     return sorted(found, key=lambda one: -one["importance"])
+
+
+def _by_symbol(effect: np.void, name_of: Callable[[np.void], str]) -> _Use:
+    term = effect["term"]
+    name = "drift" if term["a"] < 0 else "month" if term["mask"] else name_of(term)
+    # The twelve months are uncorrelated, and are added up by their name.
+    share = 12**-0.5 if term["mask"] else 1.0
+    return _Use(f"{name} by symbol", share * float(effect["size"]), 0.0, share**2 * float(effect["probability"]))
 
 
 def _by_network(ensemble: Ensemble, trust: Trust, name_of: Callable[[np.void], str]) -> Iterator[_Use]:

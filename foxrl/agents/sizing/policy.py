@@ -141,8 +141,9 @@ class ForecastPolicy(Policy):
 
     @property
     def sha256(self) -> str:
-        """Hash the weights, and then the forecast's slopes and any drift, as little-endian float32."""
+        """Hash the weights, the forecast's slopes, any drift and any symbols' slopes, as little-endian float32."""
         parts = self.ensemble.weights, self.forecast.effects["slope"], np.trim_zeros([self.forecast.drift])
+        parts += (*self.forecast.by_symbol.values(),)
         return hashlib.sha256(b"".join(np.asarray(part, "<f4").tobytes() for part in parts)).hexdigest()
 
     def _places_read(self) -> set[int]:
@@ -150,7 +151,7 @@ class ForecastPolicy(Policy):
         shares, effects = self._group_shares(), self.forecast.effects
         terms = effects["term"][shares[effects["group"]] > 0]
         by_network = np.flatnonzero(self.ensemble.scaling["factor"]).tolist() if shares[NETWORK] else ()
-        return {*terms["a"].tolist(), *terms["b"].tolist(), *by_network} - {-1}
+        return {place for place in (*terms["a"].tolist(), *terms["b"].tolist(), *by_network) if place >= 0}
 
     def history_bars(self, columns: int) -> int:
         # Without the further inputs, nothing is averaged over more bars than a bar's own features are.

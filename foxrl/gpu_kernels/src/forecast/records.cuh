@@ -68,7 +68,11 @@ struct InputJob {
 
 // ---- The regression
 
-// With a mask, 1 if it has the bit of column a's value. Otherwise the product of the columns, of which -1 is none.
+// With a mask, 1 if it has the bit of column a's value. Otherwise the product of the columns, of which -1 is none,
+// or with b = CAPPED column a within TERM_CAP of zero.
+constexpr int CAPPED = -2;
+constexpr float TERM_CAP = 0.5f;
+
 struct Term {
     i16 a, b;
     u32 mask;
@@ -116,19 +120,35 @@ struct GramJob {
     i32 term_count, relative;
 };
 
+// Of a term over one symbol's bars. The return is the relative one.
+struct SymbolSums {
+    double sum, square, with_return;
+};
+
+struct SymbolSumsJob {
+    ForecastContext context;
+    const Period* periods;
+    const Term* terms;
+    SymbolSums* sums_out;  // [periods, symbols, terms]
+    i32 term_count, symbols;
+};
+
 struct Effect {
     Term term;
     float centre, slope;
     float size, probability;  // the std that it gives the forecast, and the probability that it is real
     i32 group;
+    i32 by_symbol;  // 0, or else its slope is each symbol's own, in this column of their table, counted from 1
 };
 
 struct SignalJob {
     Market market;
     const Effect* effects;
+    const float* slopes;  // [symbols, slope_count]
+    const i32* stops;     // by symbol: the market's row after its last
     Signal* signals_out;  // by the market's row
     float drift;
-    i32 effect_count, first, count, inputs;
+    i32 effect_count, slope_count, symbols, first, count, inputs;
 };
 
 // ---- What a network adds to the forecast

@@ -1,5 +1,6 @@
 // What the sparse regression needs of the bars, and its forecasts (docs/agent.md).
 #include "forecast/period.cuh"
+#include "sort.cuh"
 #ifndef __CUDACC__
 #include "network/matmul_cpu.cuh"
 #endif
@@ -7,10 +8,33 @@
 constexpr float RETURN_LIMIT = 6.0f;
 constexpr int TIMES_A_BLOCK = 64;
 constexpr int TILE = 8, QUEUE = BLOCK + TILE, TERM_FLOATS = TILE * MAX_TERMS;
+// The terms that one thread sums side by side. A last group that is not full reads on past its row, to no effect.
+#ifdef __CUDACC__
+constexpr int TOGETHER = 1;
+#define AS_VECTOR
+#else
+constexpr int TOGETHER = 8;
+#define AS_VECTOR _Pragma("GCC unroll 1")  // left as a loop, it becomes one vector operation
+#endif
+
+// Gives the term's value at each of N rows of features. Its kind is looked at once for all.
+template <int N>
+FOX_FN void values_of(const Term& term, const float* const* x, float* out) {
+    const auto each = [&](auto value) {
+        UNROLL
+        for (int r = 0; r < N; ++r) out[r] = value(x[r]);
+    };
+    if (term.a < 0) each([](const float*) { return 1.0f; });
+    else if (term.mask) each([&](const float* row) { return (float)(term.mask >> (int)row[term.a] & 1u); });
+    else if (term.b == CAPPED) each([&](const float* row) { return limited(row[term.a], TERM_CAP); });
+    else if (term.b < 0) each([&](const float* row) { return row[term.a]; });
+    else each([&](const float* row) { return row[term.a] * row[term.b]; });
+}
 
 FOX_FN float value_of(const Term& term, const float* x) {
-    const float a = term.a < 0 ? 1.0f : x[term.a];
-    return term.mask ? (float)(term.mask >> (int)a & 1u) : term.b < 0 ? a : a * x[term.b];
+    float value;
+    values_of<1>(term, &x, &value);
+    return value;
 }
 
 // From the fill of an order that is decided at this row to the fill of the next, less the carry between them.
@@ -89,16 +113,52 @@ FOX_FN void join(const GramJob& job, const Period& period, int first, int count,
     SYNC();
 }
 
-FOX_FN void close_time(TermSums& sums) {
-    const double open = sums.open;
-    sums.sum += open, sums.square += open * open, sums.with_return += open * sums.open_return;
-    sums.open = sums.open_return = 0.0f;
+FOX_FN void close_time(double open, double open_return, double& sum, double& square, double& with_return) {
+    sum += open, square += open * open, with_return += open * open_return;
 }
 
-// `x` is [rows, stride]. This adds to entry j of row i of the Gram matrix.
-FOX_FN void add_product(const float* x, int rows, int stride, int i, int j, float* row) {
+// `x` is [rows, stride], here and below. This adds some of the queue's bars to the sums of `terms` terms.
+FOX_FN void add_returns(const float* x, int stride, const Queue& queue, int first, int count, TermSums* sums,
+                        int terms) {
+    double sum[TOGETHER], square[TOGETHER], with_return[TOGETHER];
+    float open[TOGETHER], open_return = sums->open_return;
+    for (int k = 0; k < TOGETHER; ++k) {
+        const TermSums& own = sums[least(k, terms - 1)];
+        sum[k] = own.sum, square[k] = own.square, with_return[k] = own.with_return, open[k] = own.open;
+    }
+    for (int r = 0; r < count; ++r) {
+        if (queue.starts_time[first + r]) {
+            AS_VECTOR
+            for (int k = 0; k < TOGETHER; ++k)
+                close_time(open[k], open_return, sum[k], square[k], with_return[k]), open[k] = 0.0f;
+            open_return = 0.0f;
+        }
+        const float earned = queue.returns[first + r];
+        AS_VECTOR
+        for (int k = 0; k < TOGETHER; ++k) open[k] += x[r * stride + k] * earned;
+        open_return += earned;
+    }
+    for (int k = 0; k < TOGETHER && k < terms; ++k) sums[k] = {sum[k], square[k], with_return[k], open[k], open_return};
+}
+
+// Gives each term a bit for each TILE rows in which it is not all zero, as a flag mostly is.
+FOX_FN void find_tiles(const float* x, int stride, int rows, u64* tiles) {
+    for (int k = 0; k < TOGETHER; ++k) tiles[k] = 0;
+    for (int tile = 0; tile < rows / TILE; ++tile) {
+        float size[TOGETHER] = {};
+        for (int r = 0; r < TILE; ++r) {
+            AS_VECTOR
+            for (int k = 0; k < TOGETHER; ++k) size[k] += fabsf(x[(tile * TILE + r) * stride + k]);
+        }
+        for (int k = 0; k < TOGETHER; ++k) tiles[k] |= (u64)(size[k] != 0.0f) << tile;
+    }
+}
+
+// Adds term i's `tiles` to entry j of row i of the Gram matrix.
+FOX_FN void add_product(const float* x, u64 tiles, int stride, int i, int j, float* row) {
     float total = row[j];
-    for (; rows > 0; rows -= TILE, x += TILE * stride) {
+    for (; tiles; tiles >>= 1, x += TILE * stride) {
+        if (!(tiles & 1)) continue;
         float sum = 0.0f;
         UNROLL
         for (int r = 0; r < TILE; ++r) sum = fmaf(x[r * stride + i], x[r * stride + j], sum);
@@ -109,12 +169,13 @@ FOX_FN void add_product(const float* x, int rows, int stride, int i, int j, floa
 
 #ifndef __CUDACC__
 // The same for a vector of entries.
-inline void add_products(const float* x, int rows, int stride, int i, int j, float* row) {
+inline void add_products(const float* x, u64 tiles, int stride, int i, int j, float* row) {
     Vector total = Product::load(row + j);
-    for (; rows > 0; rows -= TILE, x += TILE * stride) {
+    for (; tiles; tiles &= tiles - 1) {
+        const float* own = x + __builtin_ctzll(tiles) * TILE * stride;
         Vector sum = {};
         for (int r = 0; r < TILE; ++r)
-            sum = vector_fma(x[r * stride + i] - Vector{}, Product::load(x + r * stride + j), sum);
+            sum = vector_fma(own[r * stride + i] - Vector{}, Product::load(own + r * stride + j), sum);
         total += sum;
     }
     Product::store(row + j, total);
@@ -123,35 +184,34 @@ inline void add_products(const float* x, int rows, int stride, int i, int j, flo
 
 // Adds `count` of the queue's bars, from `first` on, to the Gram matrix and the sums.
 FOX_FN void sum_bars(const GramJob& job, const Queue& queue, int first, int count, float* gram, TermSums* sums) {
-    SHARED float x[TERM_FLOATS];
+    SHARED float x[TERM_FLOATS + TOGETHER];
+    SHARED u64 tiles[MAX_TERMS];
     const int terms = job.term_count, rows = (count + TILE - 1) / TILE * TILE;
     FOR_EACH_IN_GRID(tile, rows / TILE, k, terms) {
-        const Term term = job.terms[k];
+        const float* features[TILE];
         float values[TILE];
         UNROLL
         for (int r = 0; r < TILE; ++r)
-            values[r] =
-                value_of(term, features_of(job.context.market, queue.rows[first + least(tile * TILE + r, count - 1)]));
+            features[r] = features_of(job.context.market, queue.rows[first + least(tile * TILE + r, count - 1)]);
+        values_of<TILE>(job.terms[k], features, values);
         UNROLL
         for (int r = 0; r < TILE; ++r) x[(tile * TILE + r) * terms + k] = tile * TILE + r < count ? values[r] : 0.0f;
     }
     SYNC();
-    FOR_EACH(k, terms) {
-        TermSums own = sums[k];
-        for (int r = 0; r < count; ++r) {
-            if (queue.starts_time[first + r]) close_time(own);
-            own.open += x[r * terms + k] * queue.returns[first + r], own.open_return += queue.returns[first + r];
-        }
-        sums[k] = own;
+    FOR_EACH(group, (terms + TOGETHER - 1) / TOGETHER) {
+        const int k = group * TOGETHER;
+        add_returns(x + k, terms, queue, first, count, sums + k, least(TOGETHER, terms - k));
+        find_tiles(x + k, terms, rows, tiles + k);
     }
 #ifdef __CUDACC__
+    SYNC();
     FOR_EACH_IN_GRID(i, terms, j, terms)
-        if (j >= i) add_product(x, rows, terms, i, j, gram + i * terms);
+        if (j >= i) add_product(x, tiles[i], terms, i, j, gram + i * terms);
 #else
     for (int i = 0; i < terms; ++i) {
-        int j = terms;
-        for (; j > i && j >= VECTOR; j -= VECTOR) add_products(x, rows, terms, i, j - VECTOR, gram + i * terms);
-        for (; j > i; --j) add_product(x, rows, terms, i, j - 1, gram + i * terms);
+        int j = tiles[i] ? terms : 0;
+        for (; j > i && j >= VECTOR; j -= VECTOR) add_products(x, tiles[i], terms, i, j - VECTOR, gram + i * terms);
+        for (; j > i; --j) add_product(x, tiles[i], terms, i, j - 1, gram + i * terms);
     }
 #endif
     SYNC();
@@ -180,18 +240,40 @@ FOX_FN void sum_terms(const GramJob& job, int block) {
             }
         }
     }
-    FOR_EACH(k, terms) close_time(sums[k]);
+    FOR_EACH(k, terms) close_time(sums[k].open, sums[k].open_return, sums[k].sum, sums[k].square, sums[k].with_return);
 }
 FOX_KERNEL(sum_terms, GramJob)
+
+// A block a period.
+FOX_FN void sum_by_symbol(const SymbolSumsJob& job, int block) {
+    const Period period = job.periods[block];
+    SymbolSums* sums = job.sums_out + (i64)block * job.symbols * job.term_count;
+    for (int time = period.first; time < period.stop; ++time) {
+        if (!counts(period, time)) continue;
+        const Slice now = slice_at(period, time);
+        FOR_EACH_IN_GRID(i, now.count, k, job.term_count) {
+            const float y = job.context.forward_returns[now.row(i)].relative;
+            const float x = value_of(job.terms[k], features_of(job.context.market, now.row(i)));
+            if (!is_known(y) || x == 0.0f) continue;
+            SymbolSums& own = sums[now.entries[i].symbol * job.term_count + k];
+            own.sum += x, own.square += x * x, own.with_return += x * y;
+        }
+        SYNC();
+    }
+}
+FOX_KERNEL(sum_by_symbol, SymbolSumsJob)
 
 FOX_FN void find_signals(const SignalJob& job, int block) {
     FOR_EACH(i, least(BLOCK, job.count - block * BLOCK)) {
         const int row = job.first + block * BLOCK + i;
         const float* x = features_of(job.market, row);
+        const int symbol = count_leading(job.stops, job.symbols, [&](int stop) { return stop <= row; });
         Signal signal = {};
         for (int k = 0; k < job.effect_count; ++k) {
             const Effect& effect = job.effects[k];
-            const float part = effect.slope * (value_of(effect.term, x) - effect.centre);
+            const float slope =
+                effect.by_symbol ? job.slopes[symbol * job.slope_count + effect.by_symbol - 1] : effect.slope;
+            const float part = slope * (value_of(effect.term, x) - effect.centre);
             (effect.group == GROUP_SLOW   ? signal.slow
              : effect.group == GROUP_FAST ? signal.fast
                                           : signal.relative) += part;

@@ -1,0 +1,2 @@
+name: column_echo
+bars: 7560

@@ -1,0 +1,2 @@
+name: column_sum
+bars: 7560

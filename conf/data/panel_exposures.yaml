@@ -1,0 +1,2 @@
+name: panel_exposures
+bars: 7560
