@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
+from foxrl.sim.panel import Panel, Schedule
 
 # The folds of a market share the sums of the blocks of time that they have in common.
 _BLOCKS = 16
@@ -186,21 +188,22 @@ def _with_symbols(
 
 
 def _cut(context: ForecastContext, pasts: Sequence[Period]) -> _Blocks:
-    places: dict[tuple[Period, int], int] = {}
-    members = [[places.setdefault(block, len(places)) for block in _blocks(context, past)] for past in pasts]
-    periods = context.period_records([period for period, _ in places])
-    periods["limit"] = [limit for _, limit in places]
+    places: dict[tuple[Panel, tuple[int, int, int]], int] = {}
+    blocks_of = cache(partial(_blocks, context))  # a market's nulls have the same
+    members = [
+        [places.setdefault((panel, block), len(places)) for block in blocks_of(panel.schedule, first, stop)]
+        for panel, first, stop in pasts
+    ]
+    periods = context.period_records([Period(panel, first, stop) for panel, (first, stop, _) in places])
+    periods["limit"] = [limit for _, (_, _, limit) in places]
     return _Blocks(context.backend.upload(periods), members)
 
 
-def _blocks(context: ForecastContext, past: Period) -> Iterator[tuple[Period, int]]:
-    """Cut the past into blocks, each with the time before which its returns must be known."""
-    schedule = past.panel.schedule
+def _blocks(context: ForecastContext, schedule: Schedule, first: int, stop: int) -> list[tuple[int, int, int]]:
+    """Cut some times into blocks. Give each one's first, its stop, and the time before which its returns are known."""
     length, settled = -(-len(schedule) // _BLOCKS), context.settled(schedule)[0]
-    for first, stop in pairwise(
-        [past.first, *range((past.first // length + 1) * length, past.stop, length), past.stop]
-    ):
-        yield Period(past.panel, first, stop), min(int(settled[first:stop].max()) + 1, past.stop)
+    ends = pairwise([first, *range((first // length + 1) * length, stop, length), stop])
+    return [(start, end, min(int(settled[start:end].max()) + 1, stop)) for start, end in ends]
 
 
 def _fits(context: ForecastContext, blocks: _Blocks, terms: Terms, relative: bool) -> list[Fits]:

@@ -174,4 +174,5 @@ def believed_drift(mean: float, error: float, years: float, by_flags: float = 0.
     variances = np.array([0, _DRIFT_SIZE**2 * years, _PLAIN_DRIFT**2])
     kept, centres = variances / (1 + variances), np.array([[0], [by_flags]])
     logs = np.log(_DRIFT_PRIORS) + 0.5 * np.log1p(-kept) - 0.5 * (1 - kept) * ((mean - centres) / error) ** 2
-    return float(np.average(centres + kept * (mean - centres), weights=np.exp(logs - logs.max())))
+    odds = np.exp(logs - logs.max())
+    return float(np.vdot(odds, centres + kept * (mean - centres)) / odds.sum())
