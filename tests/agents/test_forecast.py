@@ -9,6 +9,7 @@ from foxrl.agents.forecast import fitting
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.regression import Sums, believed_drift, regress
 from foxrl.agents.forecast.residual import added_sharpe, trust_in
+from foxrl.agents.forecast.sums import Blocks, gathered_sums
 from foxrl.agents.forecast.terms import RELATIVE, Columns, bars_needed, relative_terms, term_name, whole_terms
 from foxrl.data.calendar import DAY_NS, HOUR_NS
 from foxrl.data.synthetic import make_market
@@ -194,8 +195,8 @@ def test_the_kernels_sums_are_numpys(backend, relative):
     used = np.isfinite(y) & (times >= 50) & (known[times] < stop)
     gram, sums = sums_of(x[used], y[used], times[used])
 
-    cut = fitting._cut(context, [Period(panel, 50, stop), Period(panel, 0, 500)])
-    found_gram, blocks, _ = fitting._sums(*fitting._block_sums(context, cut, terms, relative), cut.members)
+    cut = Blocks(context, [Period(panel, 50, stop), Period(panel, 0, 500)])
+    found_gram, blocks, _ = gathered_sums(*cut.sum_terms(terms.terms, relative), cut.members)
     assert found_gram[0, 0, 0] == used.sum()
     np.testing.assert_allclose(np.triu(found_gram[0]), np.triu(gram[0]), rtol=1e-4, atol=0.02)
     for name in ("sum", "square", "with_return"):

@@ -1,18 +1,16 @@
 """Forecasts for many stretches of many markets at once: the sums on the device, then the regression."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from foxrl.agents.forecast.by_symbol import symbol_effects
 from foxrl.agents.forecast.context import ForecastContext, Period
-from foxrl.agents.forecast.regression import Fits, Sums, believed_drift, regress
+from foxrl.agents.forecast.regression import Fits, believed_drift, regress
+from foxrl.agents.forecast.sums import Blocks, gathered_sums
 from foxrl.agents.forecast.terms import (
     DRIFT,
     RELATIVE,
@@ -25,19 +23,15 @@ from foxrl.agents.forecast.terms import (
     symbol_terms,
     whole_terms,
 )
-from foxrl.data.bars import Floats
+from foxrl.data.bars import Floats, Series
 from foxrl.data.calendar import bar_length_ns
 from foxrl.data.splits import Window, table_of
 from foxrl.files import as_structs
-from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
-from foxrl.sim.panel import Panel, Schedule
 
-# The folds of a market share the sums of the blocks of time that they have in common.
-_BLOCKS = 16
 _GRAM_FLOATS_AT_ONCE = 2**23
 # A group's arrays are large enough for NumPy to spend most of its time without Python's lock.
 _FITS_A_THREAD, _MOST_THREADS = 36, 4
@@ -106,11 +100,6 @@ class Forecast:
 NO_FORECAST = Forecast(np.zeros(0, DTYPES["Effect"]), 0.0, np.zeros(len(SIGNAL_GROUPS)))
 
 
-class _Blocks(NamedTuple):
-    periods: Buffer  # the distinct blocks of time
-    members: list[list[int]]  # those of each past
-
-
 def forecasts_for(context: ForecastContext, pasts: Sequence[Window], known: Sequence[Forecast] = ()) -> list[Forecast]:
     """Give each past's forecast, which is fitted once on a market. `known` are those of the first pasts.
 
@@ -128,23 +117,25 @@ def forecasts_for(context: ForecastContext, pasts: Sequence[Window], known: Sequ
 def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[Forecast]:
     """Fit a forecast on each past. Their markets must have bars of one length."""
     spec, found = context.market.spec, []
-    at, across = (
-        Columns(spec.columns, spec.inputs.window),
-        spec.inputs >= Inputs.CROSS_SECTION and pasts[0].panel.symbols > 1,
-    )
+    at = Columns(spec.columns, spec.inputs.window)
+    across = spec.inputs >= Inputs.CROSS_SECTION and pasts[0].panel.symbols > 1
     bar_ns = bar_length_ns(pasts[0].panel.schedule.times[pasts[0].first : pasts[0].stop])
     problems = [whole_terms(at, bar_ns, across, context.bars_ahead)]
     problems += [relative_terms(at)] if across else []
+    differing = symbol_terms(at, bar_ns)
     at_once = max(_GRAM_FLOATS_AT_ONCE // len(problems[0].terms) ** 2 // 4, 1)
     for first in range(0, len(pasts), at_once):
         own = pasts[first : first + at_once]
-        blocks = _cut(context, own)
-        groups = [_fits(context, blocks, terms, bool(place)) for place, terms in enumerate(problems)]
-        forecasts = []
-        for place, past in enumerate(own):
-            fits = [one[place // _FITS_A_THREAD] for one in groups]
-            forecasts.append(_forecast(past, problems, fits, place % _FITS_A_THREAD))
-        found += _with_symbols(context, own, blocks, symbol_terms(at, bar_ns), forecasts) if across else forecasts
+        blocks = Blocks(context, own)
+        groups = [_fits(blocks, terms, bool(place)) for place, terms in enumerate(problems)]
+        by_symbol = blocks.sum_by_symbol(differing.terms) if across else None
+        for place, (past, members) in enumerate(zip(own, blocks.members, strict=True)):
+            group, row = divmod(place, _FITS_A_THREAD)
+            forecast = _forecast(past, problems, [one[group] for one in groups], row)
+            if by_symbol is not None:
+                series = context.market.series.outlines[past.panel.first_series :][: past.panel.symbols]
+                forecast = _with_symbols(forecast, series, by_symbol[members], differing)
+            found.append(forecast)
     return found
 
 
@@ -159,84 +150,24 @@ def _forecast(past: Period, problems: Sequence[Terms], fits: Sequence[Fits], row
     return Forecast(np.concatenate([effects for effects, _ in parts]), drift, sizes, diversified)
 
 
-def _with_symbols(
-    context: ForecastContext,
-    pasts: Sequence[Period],
-    blocks: _Blocks,
-    terms: SymbolTerms,
-    forecasts: Sequence[Forecast],
-) -> Iterator[Forecast]:
-    """Add to each forecast the effects that differ by symbol."""
-    backend, shape = (
-        context.backend,
-        (blocks.periods.shape[0], max(one.panel.symbols for one in pasts), len(terms.terms)),
-    )
-    buffers = {
-        "periods": blocks.periods,
-        "terms": backend.upload(terms.terms),
-        "sums_out": backend.zeros(shape, "SymbolSums"),
-    }
-    job = record("SymbolSumsJob", context=context.with_returns, symbols=shape[1], term_count=shape[2], **buffers)
-    backend.module("forecast/regression.cu").launch("sum_by_symbol", job, shape[0])
-    sums = buffers["sums_out"].read()
-    for (panel, *_), own, forecast in zip(pasts, blocks.members, forecasts, strict=True):
-        effects, slopes = symbol_effects(sums[own, : panel.symbols], terms)
-        series, sizes = context.market.series.outlines[panel.first_series :], forecast.sizes.copy()
-        sizes[RELATIVE] = np.linalg.norm([sizes[RELATIVE], *effects["size"]])
-        by_symbol = {one.symbol: row for one, row in zip(series, slopes, strict=False) if len(row)}
-        yield replace(forecast, effects=np.concatenate([forecast.effects, effects]), sizes=sizes, by_symbol=by_symbol)
+def _with_symbols(forecast: Forecast, series: Sequence[Series], sums: Record, terms: SymbolTerms) -> Forecast:
+    """Add the effects that differ by symbol."""
+    (effects, slopes), sizes = symbol_effects(sums[:, : len(series)], terms), forecast.sizes.copy()
+    sizes[RELATIVE] = np.linalg.norm([sizes[RELATIVE], *effects["size"]])
+    by_symbol = {one.symbol: row for one, row in zip(series, slopes, strict=True) if len(row)}
+    return replace(forecast, effects=np.concatenate([forecast.effects, effects]), sizes=sizes, by_symbol=by_symbol)
 
 
-def _cut(context: ForecastContext, pasts: Sequence[Period]) -> _Blocks:
-    places: dict[tuple[Panel, tuple[int, int, int]], int] = {}
-    blocks_of = cache(partial(_blocks, context))  # a market's nulls have the same
-    members = [
-        [places.setdefault((panel, block), len(places)) for block in blocks_of(panel.schedule, first, stop)]
-        for panel, first, stop in pasts
-    ]
-    periods = context.period_records([Period(panel, first, stop) for panel, (first, stop, _) in places])
-    periods["limit"] = [limit for _, (_, _, limit) in places]
-    return _Blocks(context.backend.upload(periods), members)
-
-
-def _blocks(context: ForecastContext, schedule: Schedule, first: int, stop: int) -> list[tuple[int, int, int]]:
-    """Cut some times into blocks. Give each one's first, its stop, and the time before which its returns are known."""
-    length, settled = -(-len(schedule) // _BLOCKS), context.settled(schedule)[0]
-    ends = pairwise([first, *range((first // length + 1) * length, stop, length), stop])
-    return [(start, end, min(int(settled[start:end].max()) + 1, stop)) for start, end in ends]
-
-
-def _fits(context: ForecastContext, blocks: _Blocks, terms: Terms, relative: bool) -> list[Fits]:
+def _fits(blocks: Blocks, terms: Terms, relative: bool) -> list[Fits]:
     """Fit the regression on each past, in groups of _FITS_A_THREAD."""
-    (grams, sums), members = _block_sums(context, blocks, terms, relative), blocks.members
-    groups = [members[first : first + _FITS_A_THREAD] for first in range(0, len(members), _FITS_A_THREAD)]
+    (grams, sums), members = blocks.sum_terms(terms.terms, relative), blocks.members
+
+    def fit(first: int) -> Fits:
+        given = gathered_sums(grams, sums, members[first : first + _FITS_A_THREAD])
+        return regress(given, terms.priors, terms.blends, terms.totals)
+
     with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
-        return list(
-            threads.map(lambda own: regress(_sums(grams, sums, own), terms.priors, terms.blends, terms.totals), groups)
-        )
-
-
-def _block_sums(
-    context: ForecastContext, blocks: _Blocks, terms: Terms, relative: bool
-) -> tuple[NDArray[np.float32], Record]:
-    """Compute each block's Gram matrix and TermSums."""
-    backend, (length,), count = context.backend, blocks.periods.shape, len(terms.terms)
-    buffers = {
-        "periods": blocks.periods,
-        "terms": backend.upload(terms.terms),
-        "grams_out": backend.zeros((length, count, count), np.float32),
-        "sums_out": backend.zeros((length, count), "TermSums"),
-    }
-    job = record("GramJob", context=context.with_returns, term_count=count, relative=relative, **buffers)
-    backend.module("forecast/regression.cu").launch("sum_terms", job, length)
-    return buffers["grams_out"].read(), buffers["sums_out"].read()
-
-
-def _sums(grams: NDArray[np.float32], sums: Record, members: Sequence[list[int]]) -> Sums:
-    blocks, counts = np.zeros((_BLOCKS, len(members), sums.shape[1]), sums.dtype), np.zeros((_BLOCKS, len(members)))
-    for row, own in enumerate(members):
-        blocks[: len(own), row], counts[: len(own), row] = sums[own], grams[own, 0, 0]
-    return Sums(np.stack([grams[own].sum(axis=0, dtype=np.float64) for own in members]), blocks, counts)
+        return list(threads.map(fit, range(0, len(members), _FITS_A_THREAD)))
 
 
 def _effects(terms: Terms, fits: Fits, row: int) -> tuple[Record, Floats]:

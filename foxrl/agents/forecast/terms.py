@@ -118,6 +118,7 @@ class Columns:
 def whole_terms(at: Columns, bar_ns: int, across: bool, bars_ahead: int = 1) -> Terms:
     """List the terms for a symbol's whole return. Each family has its share of the prior, whatever its size."""
     trends = {2**power: f"trend_{2**power}" for power in range(2, 10)}
+    # A trend of months that is twice as strong seldom promises twice as much, so those also enter capped.
     of_months = [name for bars, name in trends.items() if 50 <= bars * bar_ns / DAY_NS <= 500]
     forms = ("standard", "scaled", "change")[: max(min((CONSTANTS["MAX_TERMS"] - 200) // max(at.count, 1), 3), 1)]
     families = [
@@ -169,6 +170,7 @@ def relative_terms(at: Columns) -> Terms:
 
 
 def symbol_terms(at: Columns, bar_ns: int) -> SymbolTerms:
+    """List the terms on which each symbol may have a slope of its own."""
     columns = at.forms("standard")[:_MOST_COLUMNS_BY_SYMBOL]
     families = [(0.25, [_CONSTANT])]
     families += [(0.05, at.plain(name)) for name in ("relative_return", "relative_trend_16", "market_return")]

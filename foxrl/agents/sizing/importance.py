@@ -31,13 +31,7 @@ def inputs_used(
 ) -> list[dict[str, Any]]:
     """List them as summary.json does. `shares` is how much each signal group counts."""
     name_of = partial(term_name, columns=columns, window=window)
-    uses = [
-        _by_symbol(effect, name_of)
-        if effect["by_symbol"]
-        else _Use(name_of(effect["term"]), abs(signed), signed, float(effect["probability"]))
-        for effect in forecast.effects
-        if (signed := float(shares[effect["group"]] * effect["size"]))
-    ]
+    uses = [_by_effect(effect, share, name_of) for effect in forecast.effects if (share := shares[effect["group"]])]
     # A first layer of the user's own says nothing of the inputs.
     if shares[NETWORK] and not ensemble.network.trunk:
         uses += _by_network(ensemble, trust, name_of)
@@ -53,12 +47,13 @@ def inputs_used(
     return sorted(found, key=lambda one: -one["importance"])
 
 
-def _by_symbol(effect: np.void, name_of: Callable[[np.void], str]) -> _Use:
-    term = effect["term"]
-    name = "drift" if term["a"] < 0 else "month" if term["mask"] else name_of(term)
-    # The twelve months are uncorrelated, and are added up by their name.
-    share = 12**-0.5 if term["mask"] else 1.0
-    return _Use(f"{name} by symbol", share * float(effect["size"]), 0.0, share**2 * float(effect["probability"]))
+def _by_effect(effect: np.void, share: float, name_of: Callable[[np.void], str]) -> _Use:
+    term, signed, probability = effect["term"], float(share * effect["size"]), float(effect["probability"])
+    if not effect["by_symbol"]:
+        return _Use(name_of(term), abs(signed), signed, probability)
+    if term["mask"]:  # one of the twelve months, which are uncorrelated and share one probability
+        return _Use("month by symbol", signed / 12**0.5, 0.0, probability / 12)
+    return _Use(f"{'drift' if term['a'] < 0 else name_of(term)} by symbol", signed, 0.0, probability)
 
 
 def _by_network(ensemble: Ensemble, trust: Trust, name_of: Callable[[np.void], str]) -> Iterator[_Use]:
