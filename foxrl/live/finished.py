@@ -1,7 +1,7 @@
 """Of a file of the latest bars, those that can no longer change. Orders rest on no others."""
 
 import glob
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from foxrl.data.bars import Bars, Note, time_span
 from foxrl.data.calendar import DAY_NS, iso_time
 from foxrl.errors import FoxrlError
 from foxrl.live import clock
-from foxrl.sim.series import between
 from foxrl.store.policy import StoredPolicy
 from foxrl.wording import some_of
 
@@ -39,14 +38,14 @@ def ended_by_the_clock(stored: StoredPolicy, bars: Bars, path: str | None, are_f
     at = min(_modified(path), now) if path else now
     if clock.is_ahead(latest.time[-1], hours.bar_ns, at):  # so that is not when it was written
         at = now
-    counts = {
-        one.symbol: clock.ended_bars(one, hours, at, bars.zoned, bars.timing.labelled_by_end) for one in bars.series
-    }
+    by_end = bars.timing.labelled_by_end
+    running = [one[clock.ended_bars(one, hours, at, bars.zoned, by_end) :] for one in bars.series]
+    firsts = {one.symbol: one.time[0] for one in running if len(one)}
     why = (
         f"may not have ended by {iso_time(at.astype('M8[s]'), True)}, when the file was written. Download it again "
         "later; or, if the file holds finished bars only, as it does after the close, add data.finished=true."
     )
-    return _without(bars, counts, stored.shared, why)
+    return _without(bars, firsts, min(firsts.values(), default=None), stored.shared, why)
 
 
 def short_symbols(bars: Bars) -> list[str]:
@@ -57,24 +56,24 @@ def short_symbols(bars: Bars) -> list[str]:
 
 def without_last_bars(stored: StoredPolicy, bars: Bars, symbols: Collection[str], remedy: str) -> Bars:
     """Leave out the last resampled bars of these symbols, with a note."""
-    counts = {one.symbol: len(one) - (one.symbol in symbols) for one in bars.series}
+    firsts = {one.symbol: one.time[-1] for one in bars.series if one.symbol in symbols}
     why = f"holds fewer bars than usual. It is taken once it is full or a later one comes; if it is whole, add {remedy}"
-    latest = time_span(bars.series)[1]
-    is_latest = any(one.symbol in symbols and one.time[-1] == latest for one in bars.series)
-    return _without(bars, counts, stored.shared and is_latest, why)
+    # A symbol that ended long ago holds no other back.
+    time = max(firsts.values(), default=None)
+    return _without(bars, firsts, time, stored.shared and time == time_span(bars.series)[1], why)
 
 
-def _without(bars: Bars, counts: dict[str, int], together: bool, why: str) -> Bars:
-    """Keep that many bars of each symbol. If they go `together`, none keeps the latest time that another lacks."""
-    firsts = {one.symbol: one.time[counts[one.symbol]] for one in bars.series if counts[one.symbol] < len(one)}
-    if not firsts:
+def _without(
+    bars: Bars, firsts: Mapping[str, np.datetime64], time: np.datetime64 | None, shared: bool, why: str
+) -> Bars:
+    """Leave out some symbols' bars from their `firsts` on, and if they are `shared`, all the bars from `time` on."""
+    if time is None:
         return bars
-    time = max(firsts.values())
-    kept = replace(bars, series=tuple(one[: counts[one.symbol]] for one in bars.series if counts[one.symbol]))
-    if together:
-        kept = between(kept, last=time - np.timedelta64(1, "ns"))
+    stops = {name: min(firsts.get(name, time), time) for name in bars.symbols} if shared else firsts
+    kept = (one[: np.searchsorted(one.time, stops[one.symbol])] if one.symbol in stops else one for one in bars.series)
     names = some_of([name for name, first in firsts.items() if first == time])
-    return kept.noting(Note(f"The bar of {names} at {iso_time(time, bars.zoned)} waits, since it {why}", "unfinished"))
+    note = Note(f"The bar of {names} at {iso_time(time, bars.zoned)} waits, since it {why}", "unfinished")
+    return replace(bars, series=tuple(filter(len, kept))).noting(note)
 
 
 def _modified(path: str) -> np.datetime64:

@@ -166,7 +166,7 @@ def test_one_symbols_half_made_resampled_bar_waits(portfolio, tmp_path, capsys):
     for stop in (2 * NEXT, 2 * NEXT + 2):  # with the other symbol at the same time, and then ahead
         desk.status(without(desk.upto(stop), "BBB", desk.times[2 * NEXT - 1], desk.times[-1]))
     assert "do not reach back" in desk.refusal(desk.upto(2 * LAST, 2 * NEXT - 1))
-    desk.call(desk.upto(2 * LAST))
+    assert "changed" not in str(desk.call(desk.upto(2 * LAST, 2 * TRADED - 21))["warnings"])
     assert sorted(desk.text.splitlines()) == sorted(unbroken.text.splitlines())
     (note,) = told.call(desk.upto(2 * NEXT - 1))["notes"]
     assert told.call(None, *pasted(note, "whole, add "))["new_bars"] == 2

@@ -87,7 +87,8 @@ class PaperAccounts:
         """
         series, firsts = bars.series, self._first_new_rows(bars.series, start)
         new = Bars(tuple(one[first:] for one, first in zip(series, firsts, strict=True) if first < len(one)))
-        revisions = self._revisions(series, new.symbols)
+        # A download may begin in the middle of a resampled bar.
+        revisions = self._revisions([one[1:] for one in series] if bars.timing.resampled else series, new.symbols)
         if new:
             self._warm_up([one[:first] for one, first in zip(series, firsts, strict=True) if first])
         gaps, excused = self._gaps(bars, new, start, declared, awaited)
@@ -180,7 +181,7 @@ class PaperAccounts:
         """Compare the file with the histories, and warn once of each change."""
         histories, latest, found, said = self.histories(), self.last_time(), {}, []
         for one in series:
-            if (history := histories.get(one.symbol)) is None or latest is None or one.time[0] > latest:
+            if (history := histories.get(one.symbol)) is None or latest is None or not (one.time <= latest).any():
                 continue
             until = latest if self._stored.shared else history.time[-1]
             found[one.symbol] = ratio, steps, changes = revision_of(self._stored, history[-HISTORY:], one, until)

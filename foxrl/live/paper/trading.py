@@ -88,9 +88,8 @@ class PaperTrading:
         answer, earlier = self._unprinted.then(answer), self.warnings
         if rows or refusal is None:
             older = {text: time for text, time in earlier.items() if text not in answer.warnings}
-            self.warnings = dict(
-                [*(older | dict.fromkeys(answer.warnings, answer.time or "")).items()][-_WARNINGS_KEPT:]
-            )
+            latest = [*older.items(), *((text, answer.time or "") for text in answer.warnings)]
+            self.warnings = dict(latest[-_WARNINGS_KEPT:])
         if rows:
             offset, text, self._rows = journal_size(self._folder), as_csv(rows), self._rows + len(rows)
             self._save({"offset": offset, "rows": text, "answer": answer._asdict()})
