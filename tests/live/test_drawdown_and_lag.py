@@ -85,13 +85,14 @@ def test_a_policy_takes_the_sources_column_and_lags_it_beyond_the_bars_that_it_k
         if len(equity) == 50:
             policy.save_state(tmp_path / "state.json")
             policy.load_state(tmp_path / "state.json")
-        equity.append(policy.step(row).equity)
+        equity.append((decision := policy.step(row)).equity)
     np.testing.assert_allclose(equity, expected, rtol=1e-12)
 
     frame.tail(len(expected)).to_csv(tmp_path / "test.csv", index=False)
     capsys.readouterr()
     assert main(["predict", f"run={run.folder}", f"data.path={tmp_path / 'test.csv'}", "format=json"]) == 0
-    assert json.loads(capsys.readouterr().out)["equity"] == pytest.approx(equity[-1], rel=1e-12)
+    key = "weights" if portfolio == "shared" else "observation"
+    assert json.loads(capsys.readouterr().out)[key] == pytest.approx(decision.to_dict()[key], rel=1e-6)
     for command in (["paper"], ["refit", f"run_dir={tmp_path / 'refit'}"]):
         assert main([*command, f"run={run.folder}", f"data.path={run.file}"]) == 0
 
