@@ -61,9 +61,9 @@ def trend(frame, bars=20, side=1):
     return side * up.where(up != up.groupby(frame.symbol).shift()) / 15
 
 
-def breakout(frame, bars=10):
+def breakout(frame, bars=10, above="high"):
     by_symbol = frame.groupby("symbol")
-    top = by_symbol.high.transform(lambda high: high.rolling(bars).max().shift())
+    top = by_symbol[above].transform(lambda prices: prices.rolling(bars).max().shift())
     bottom = by_symbol.low.transform(lambda low: low.rolling(bars).min())
     enters = frame.close > top
     return pd.DataFrame(
@@ -77,6 +77,6 @@ def breakout(frame, bars=10):
 
 
 searched = foxrl.Rule(trend, grid={"bars": [3, 20], "side": [1, -1]})
-stopped = foxrl.Rule(breakout, grid={"bars": [5, 10]})
+stopped = foxrl.Rule(breakout, grid={"bars": [1, 2], "above": ["low"]})
 ranker = foxrl.Model(Ridge(alpha=10), horizon=3, target="rank", inputs="own")
 blend = foxrl.Blend({"trend": searched, "value": ranker, "linear": "linear"})
