@@ -21,7 +21,7 @@ Epochs = Sequence[Mapping[str, float]]
 
 MAX_TRADE_SYMBOLS = 3
 # By an input's `direction` in the summary.
-DIRECTIONS = {1: "higher is up", -1: "higher is down", 0: "nonlinear"}
+DIRECTIONS = {1: "higher is up", -1: "higher is down", 0: "varies"}
 
 
 class Curves(NamedTuple):

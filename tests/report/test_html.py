@@ -125,7 +125,7 @@ def test_a_shared_account_of_500_symbols():
     assert re.findall(r"S(\d+)", unfolded) == [str(index) for index in (*range(499, 491, -1), *range(7, -1, -1))]
     assert f"484 others, with a profit of {sum(range(-92, 392)):,}.00 together" in unfolded
     assert len(re.findall(r"S\d+", folded)) == 484
-    uses = "signal 60.0% higher is up > 0.99 trend_64 30.0% higher is down 0.42 volatility 10.0% nonlinear n/a"
+    uses = "signal 60.0% higher is up > 0.99 trend_64 30.0% higher is down 0.42 volatility 10.0% varies n/a"
     for figure in (uses, "Expected Sharpe ratio 0.83", "Trust in the forecast's network 0.25"):
         assert figure in text["inputs"]
     assert_no_undefined_number(page)
