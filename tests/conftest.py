@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from foxrl.gpu_kernels.devices import choose_backend, gpu_obstacle
+from tests.composing import compose_once
 
 
 def pytest_configure():
+    compose_once()
     # A shell starts background jobs with Ctrl-C ignored, and the tests of Ctrl-C and their children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

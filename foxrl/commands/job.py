@@ -66,6 +66,8 @@ def _placed(job: Composed, folder: Path, resume: bool = False) -> Composed:
 
 
 def _call(command: str, job: Composed) -> Any:
+    if (hydra := HydraConfig.get()).job.chdir:  # the user's modules are where the command was given
+        sys.path.append(unresolved(hydra.runtime)["cwd"])
     with warnings.catch_warnings(action="ignore", category=FoxrlWarning):  # a command prints them itself
         return getattr(import_module(f"foxrl.commands.{command}"), command)(overrides=job)
 
@@ -82,5 +84,5 @@ def without_hydras_line() -> Iterator[None]:
         def __getattr__(self, name: str) -> Any:
             return getattr(stream, name)
 
-    with redirect_stderr(Filter()):  # type: ignore[type-var]
+    with redirect_stderr(Filter()):
         yield

@@ -69,10 +69,9 @@ def run_sweep(app: Hydra, loader: JobChecker, config: DictConfig, arguments: lis
             with read_write(hydra):
                 hydra.sweep.dir = escaped(str(root))
                 hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(escaped(str(root)))}")
-        again = [word for word in arguments if key_of(word) != "run_dir"]
-        again = f"foxrl {shlex.join(again)} {override('run_dir', root)}"
-        check_no_link(root / "optimization_results.yaml")
-        write_text(root / SWEEP, OmegaConf.to_yaml(config))
+        words = [word for word in arguments if key_of(word) != "run_dir"]
+        again = f"foxrl {shlex.join(words)} {override('run_dir', root)}"
+        _prepare(root, config)
         loader.next = config
         try:
             app.multirun(PRIMARY, partial(run_in_sweep, command, _tunes(config)), [])
@@ -100,11 +99,11 @@ def _check_size(loader: Loader, sweeper: DictConfig) -> None:
     """Count the jobs without listing them. A sampler that draws from a range does not list it either."""
     params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
     check_overrides(params)
-    axes = {one.key_or_group: one for one in (*OverridesParser.create().parse_overrides(params), *loader.parsed)}
+    axes = {one.key_or_group: one for one in (*OverridesParser.create(loader).parse_overrides(params), *loader.parsed)}
     lists = "n_trials" not in sweeper or "Grid" in str(sweeper.get("sampler"))
     sizes = [_size(one) for one in axes.values() if lists or getattr(one.value(), "shuffle", False)]
     if not all(size > 0 for size in sizes):
-        raise FoxrlError("A range of the sweep holds no value. Give its start, its end and a step toward that.")
+        raise FoxrlError("A range or a glob of the sweep holds no value. Give one that holds some.")
     if max(math.prod(sizes), sweeper.get("n_trials", 0)) > _MOST_JOBS:
         raise FoxrlError(f"The sweep has more than {_MOST_JOBS:,} jobs. Give fewer values or trials, or split it.")
 
@@ -114,7 +113,7 @@ def _size(axis: Override) -> int:
     if isinstance(value := axis.value(), RangeSweep):
         steps = (value.stop - value.start) / value.step if value.step else 0  # type: ignore[operator]
         return math.ceil(min(steps, _MOST_JOBS + 1)) if steps > 0 else 0
-    return len(getattr(value, "list", [value]))
+    return len([*axis.sweep_iterator()]) if axis.is_choice_sweep() else 1
 
 
 def _check_same_sweep(root: Path, config: DictConfig) -> None:
@@ -132,6 +131,16 @@ def _check_same_sweep(root: Path, config: DictConfig) -> None:
         f"{root} holds another sweep, and is never overwritten. Name a new folder, or give the overrides that its "
         f"{SWEEP} lists."
     )
+
+
+def _prepare(root: Path, config: DictConfig) -> None:
+    """Mark the folder as a sweep's. It may be somebody else's, and the plugins follow links and unpickle results."""
+    for name in ("optimization_results.yaml", ".submitit"):
+        check_no_link(root / name)
+    for result in root.glob(".submitit/*/*_result.pkl"):
+        check_no_link(result.parent)
+        result.unlink()
+    write_text(root / SWEEP, OmegaConf.to_yaml(config))
 
 
 def _tidy(root: Path) -> None:

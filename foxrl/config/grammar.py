@@ -18,7 +18,8 @@ from foxrl.migrations import RETIRED
 
 DEFAULTS = Config().flat()
 GROUPS = ("data", "portfolio", "reward")
-PATH_KEYS, TEXT_KEYS, NAME_KEYS = (keys_with(Config, *facts) for facts in (["path"], ["path", "text"], ["names"]))
+PATH_KEYS, TEXT_KEYS = keys_with(Config, "path"), keys_with(Config, "path", "text")
+NAME_KEYS = keys_with(Config, "names")
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 BY_NAME = (*(f"env.{name}" for name in Config().env.terms), "env.kind", "data.lag", "paper.split")
 SUFFIXES = (".yaml", ".yml")
@@ -110,10 +111,14 @@ def _value(key: str, value: str, sweeps: bool) -> str:
         meant = f"{key}=[{'' if value == 'null' else value}]"
         raise FoxrlError(f"{key} takes a list, in brackets. Write {shlex.quote(meant)}.")
     if key in NAME_KEYS and not re.search(r"""['"\\]|\$\{""", value):  # to Hydra, NAN is a number and ^ an error
-        return re.sub(r"(?<=[\[,])[^][,]+(?=[],][^[]*(?<=])|])", lambda name: quoted(name[0].strip()), value)
+        return re.sub(r"\[([^][]+)]", lambda names: f"[{','.join(map(quoted, _split(names[1])))}]", value)
     if key in BY_NAME and re.fullmatch(r"\{[^{'\\]*}", value) and re.search(r'["^=]|:[^,]*:|[^ -~]', value):
         return quoted(value)  # a dict's keys cannot be quoted, so `by_name` reads the whole
     return value
+
+
+def _split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
 
 
 def _texts(key: str, value: str, sweeps: bool) -> list[str]:

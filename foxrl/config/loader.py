@@ -69,7 +69,7 @@ class Loader(ConfigLoaderImpl):
     def _parse_overrides_and_create_caching_repo(
         self, config_name: str | None, overrides: list[str]
     ) -> tuple[list[Override], CachingConfigRepository]:
-        parsed = OverridesParser.create().parse_overrides(overrides)
+        parsed = OverridesParser.create(self).parse_overrides(overrides)
         repository = _Repository(self, parsed)
         self._process_config_searchpath(config_name, parsed, repository)
         for key in (override.key_or_group for override in parsed):
@@ -106,7 +106,8 @@ class _Repository(CachingConfigRepository):
             return None
         else:
             source = self.delegate._find_object_source(config_path, ObjectType.CONFIG)  # type: ignore[attr-defined]
-            if source is None or source.scheme() != "file" or source.provider == "main":
+            # The keys of a built-in experiment count as given, as those of the user's do.
+            if source is None or source.scheme() != "file" or (source.provider == "main" and name == config_path):
                 return super().load_config(config_path)
             file = Path(source.path, source._normalize_file_name(config_path))
         if file is None:

@@ -163,4 +163,6 @@ class Config:
 
     @staticmethod
     def read(path: Path, warn: Warn = lambda text: None) -> "Config":
-        return Config.from_dict(read_yaml(path), path, warn)
+        if not (content := read_yaml(path)):
+            raise FoxrlError(f"{path} is empty. Restore it from a copy.")
+        return Config.from_dict(content, path, warn)

@@ -43,7 +43,8 @@ def read_yaml(path: Path, text_keys: Collection[str] = (), key: str = "") -> dic
             kinds = ("null",) if key in text_keys else ("null", "bool", "int", "float")
             is_text = node.tag.removeprefix(_TAG) not in kinds or len(node.value) > _LONGEST_NUMBER
             return node.value if is_text else loader.construct_object(node)
-        merged, own = {}, {}
+        merged: dict[str, Any] = {}
+        own = {}
         for name, item in node.value:
             if name.tag == f"{_TAG}merge":
                 for other in reversed(item.value) if isinstance(item, yaml.SequenceNode) else [item]:

@@ -6,7 +6,6 @@ import pytest
 
 from foxrl.report import html
 from foxrl.store import checkpoints
-from tests.commands.composing import compose_once
 
 pytest.register_assert_rewrite("tests.commands.running")
 
@@ -16,11 +15,6 @@ from tests.commands.running import Folder, bars_frame, saved, train  # noqa: E40
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(autouse=True)
-def _quick_config(monkeypatch):
-    compose_once(monkeypatch.setattr)
 
 
 @pytest.fixture(autouse=True)

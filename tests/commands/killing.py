@@ -13,8 +13,8 @@ from pathlib import Path
 
 from foxrl.report import html
 from foxrl.store import checkpoints
-from tests.commands.composing import compose_once
 from tests.commands.running import command
+from tests.composing import compose_once
 
 RANDOM_KILLS, FILE_KILLS = 20, 20
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.chmod")
@@ -54,7 +54,7 @@ def watch(folder, on_operation):
 
 def main(root, overrides):
     checkpoints._SPACING = 0
-    compose_once(setattr)
+    compose_once()
     html.render_report = lambda page: page.summary["diagnosis"]["headline"]
     operations = watch(root / "unbroken", lambda count: None)
     assert command("train", *overrides, f"run_dir={root / 'unbroken'}").status == 0

@@ -116,8 +116,14 @@ def test_joblib_runs_the_jobs_in_other_processes():
 
 def test_submitit_runs_the_jobs_and_brings_back_a_refusal(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
-    launcher = "hydra/launcher=submitit_local", "hydra.sweep.dir=out"
-    assert_refused(command("train", "-m", *LINEAR[:2], "data.bars=10,1500", *launcher), "Job 0", "too few bars")
+    swept = [*LINEAR[:2], "data.bars=10,1500"]
+    # An earlier start of this sweep has left a pickle.
+    (left := Path("out/.submitit/1/1_0_result.pkl")).parent.mkdir(parents=True)
+    left.touch()
+    Path("out/multirun.yaml").write_text(yaml.safe_dump({"hydra": {"overrides": {"task": swept}}}))
+    result = command("train", "-m", *swept, "hydra/launcher=submitit_local", "hydra.sweep.dir=out")
+    assert_refused(result, "Job 0", "too few bars")
+    assert not left.exists()
     alone = train(Path("alone"), *LINEAR)
     assert Folder(Path("out/1")).summary["splits"] == alone.summary["splits"]
     assert any("report:" in log.read_text() for log in Path("out/.submitit").rglob("*_log.out"))

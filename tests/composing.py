@@ -10,10 +10,10 @@ _create_list, _merge = config_loader_impl.create_defaults_list, Loader._compose_
 _lists, _merged = {}, {}
 
 
-def compose_once(patch):
+def compose_once():
     """Have what comes before the overrides composed once for each choice of groups, unless it takes a user's file."""
-    patch(config_loader_impl, "create_defaults_list", _defaults_list)
-    patch(Loader, "_compose_config_from_defaults_list", _config)
+    config_loader_impl.create_defaults_list = _defaults_list
+    Loader._compose_config_from_defaults_list = _config
 
 
 def _defaults_list(repo, config_name, overrides_list, **options):
