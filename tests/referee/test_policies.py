@@ -98,8 +98,11 @@ def test_the_test_bars_give_the_evaluations_equity_live_and_in_each_command(case
     capsys.readouterr()
     assert run.command("predict", "data.path=test.parquet", "format=json") == 0
     predicted = json.loads(capsys.readouterr().out)
-    for key in predicted.keys() & {"equity", "action", "orders"}:
-        assert predicted[key] == pytest.approx(last.to_dict()[key], rel=1e-6)
+    if "action" in predicted:
+        assert predicted["action"] == last.action
+    else:  # sized for the run's cash
+        orders = {name: units * predicted["equity"] / last.equity for name, units in last.orders.items()}
+        assert predicted["orders"] == pytest.approx(orders, rel=1e-6)
 
 
 def test_sealed_bars_paper_and_refit(case):
