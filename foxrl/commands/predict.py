@@ -24,7 +24,7 @@ from foxrl.live.symbol_account import SymbolAccount
 from foxrl.sim.accounts import Accounts
 from foxrl.sim.costs import cost_rows
 from foxrl.sim.market import MarketData
-from foxrl.sim.portfolio import Portfolio
+from foxrl.sim.portfolio import Portfolio, weights_of
 from foxrl.sim.simulator import Orders
 from foxrl.store.known_events import known_event
 from foxrl.store.policy import StoredPolicy
@@ -101,7 +101,7 @@ def _last_of_portfolio(
     stored: StoredPolicy, market: MarketData, orders: Orders, traded: Portfolio
 ) -> PortfolioDecision:
     present = np.array([one.time[-1] == traded.times[-1] for one in market.series])
-    weights = np.where(present, [own[-1] for own in orders], np.nan)
+    weights = np.where(present, [weights_of(own)[-1] for own in orders], np.nan)
     reached = present & ~market.bars.read()["ends_day"][market.starts[1:] - 1].astype(bool)
     held = np.where(reached, [own.held[-1] for own in traded.each], traded.positions["account"]["units"])
     positions, snapshot = traded.positions.copy(), traded.snapshots[-1, ...].copy()

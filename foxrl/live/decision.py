@@ -118,11 +118,21 @@ class PortfolioDecision:
             lines.append(f"First close these now, for the night: {', '.join(closing)}.")
         rows = [self._row(symbol, units) for symbol, units in self.orders.items()]
         lines.append(table([["symbol", "order", "held", "weight wanted"], *rows], left=2) if rows else "No orders.")
-        return as_lines(lines)
+        return as_lines([*lines, *(f"{symbol}: {exits}" for symbol, exits in self.exits().items())])
+
+    def exits(self) -> dict[str, str]:
+        """Word the stops and targets, by symbol."""
+        levels = ("stop", self.stops), ("target", self.targets)
+        return {
+            symbol: "; ".join(f"{name} {prices[symbol]:.8g}" for name, prices in levels if symbol in prices)
+            for symbol in self.stops | self.targets
+        }
 
     def _row(self, symbol: str, units: float) -> list[str]:
         weight = f"{self.weights[symbol]:+.1%}" if symbol in self.weights else "waiting"
-        return [symbol, f"{'buy' if units > 0 else 'sell'} {abs(units):.6g}", f"{self.units[symbol]:.6g}", weight]
+        limit = f" at a limit of {self.limits[symbol]:.8g}" if symbol in self.limits else ""
+        order = f"{'buy' if units > 0 else 'sell'} {abs(units):.6g}{limit}"
+        return [symbol, order, f"{self.units[symbol]:.6g}", weight]
 
     def __repr__(self) -> str:
         return f"PortfolioDecision({self.time.isoformat()}: {len(self.orders)} orders, equity {self.equity:,.2f})"

@@ -73,7 +73,9 @@ class PortfolioSession(Session[PortfolioDecision]):
         """Lay a position out with the weights that env.delay holds back, and with the policy's own memory."""
         memory, delay = self._stored.policy.memory_type(len(self._stored.feature_names)), self._stored.trading.delay
         fields = [("account", DTYPES["Account"]), ("wanted", "f8"), ("waits", "i4"), ("started", "?")]
-        position = np.zeros((), [*fields, ("weights", "f8", (delay,)), ("memory", memory)])
+        shape = self._stored.policy.simulator.order_shape
+        fields += [("levels", DTYPES["Levels"])] * bool(shape)
+        position = np.zeros((), [*fields, ("weights", "f8", (delay, *shape)), ("memory", memory)])
         position["weights"] = np.nan
         return position, np.array((cash, (cash, 0, 0, cash, 0, False)), TOTALS)
 

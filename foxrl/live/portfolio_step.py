@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,15 +27,15 @@ from foxrl.live.session import Arrival, Report
 from foxrl.live.state import State
 from foxrl.sim.instruments import Quoting, quoting, traded_units
 from foxrl.sim.market import MarketData
-from foxrl.sim.portfolio import SharedAccount
+from foxrl.sim.portfolio import SharedAccount, weights_of
 from foxrl.sim.series import complete
 from foxrl.store.known_events import known_event
 from foxrl.store.policy import StoredPolicy
 
 # The cash is the equity less the symbols' profits.
 TOTALS = np.dtype([("cash", "f8"), ("snapshot", DTYPES["AccountSnapshot"])])
-# The fields of a Position that a session keeps.
-_KEPT = ("account", "wanted", "waits")
+# The fields of a Position that a session keeps, the last only for a policy that gives levels.
+_KEPT = ("account", "wanted", "waits", "levels")
 
 
 class Step:
@@ -50,6 +51,7 @@ class Step:
         # np.stack would take a millisecond to compare the structs' types.
         states = np.array([one.features for one in symbols], stored.feature_states.dtype)
         self._kept = np.array([one.position for one in symbols], symbols[0].position.dtype)
+        self._fields = [name for name in _KEPT if name in (self._kept.dtype.names or ())]
         self._market = market = stored.market([one.history for one in symbols], self._present.tolist(), states)
         self._rows, self._bars = market.starts[1:] - 1, market.bars.read()
         self._quoting = _last_quoting(stored, market)
@@ -71,12 +73,12 @@ class Step:
         account.run(1, 2)
         # A simulated account has closed these already. A real one is ordered to.
         closing = (self._ended | account.is_closed_out) & (held != 0)
-        positions["wanted"][closing], positions["waits"][closing] = 0, True
+        positions["wanted"][closing], positions["waits"][closing], positions["levels"]["limit"][closing] = 0, True, 0
 
-        for name in _KEPT:
+        for name in self._fields:
             kept[name] = positions[name]
         kept["started"] = positions["row"] >= 0
-        kept["weights"][self._present] = np.column_stack([kept["weights"], weights])[self._present, 1:]
+        kept["weights"][self._present] = np.hstack([kept["weights"], weights[:, None]])[self._present, 1:]
         symbols = self._state.symbols | {
             name: self._state.symbols[name]._replace(features=self._market.state[index], position=kept[index, ...])
             for index, name in enumerate(self._names)
@@ -91,13 +93,16 @@ class Step:
         if self._arrival.report:  # the broker fills the orders, so here they only wait
             trading = replace(trading, fill="open", flat_overnight=False)
         trading = replace(trading, cash=float(self._state.totals["cash"]))
-        account, latest = SharedAccount(market, market.panels[0], trading, 0, 1, fills=True), self._rows - self._present
+        account = SharedAccount(
+            market, market.panels[0], trading, 0, 1, fills=True, has_levels="levels" in self._fields
+        )
+        latest = self._rows - self._present
         earlier = [one.time[count - 1] for one, count in zip(market.series, market.history, strict=True) if count]
         days = (self._arrival.time - max(earlier, default=self._arrival.time)) / np.timedelta64(1, "D")
         market.panels[0].schedule.buffer(market.backend, "days").write(days)
         account.buffers["snapshot"].write(self._state.totals["snapshot"])
         positions, table = account.buffers["positions"].read(), account.buffers["weights"].read()
-        for name in _KEPT:
+        for name in self._fields:
             positions[name] = kept[name]
         positions["row"], positions["first_row"] = np.where(kept["started"], latest, -1), market.starts[:-1]
         rows = latest[:, None] + np.arange(1 - trading.delay, 1)
@@ -107,7 +112,8 @@ class Step:
 
     def _weights(self, account: SharedAccount) -> Floats:
         """Ask the policy for each symbol's weight, which is NaN for no order, and keep its memory."""
-        kept, weights, stops = self._kept, np.full(len(self._names), np.nan), np.diff(self._market.starts).tolist()
+        kept, stops = self._kept, np.diff(self._market.starts).tolist()
+        weights = np.full((len(self._names), *self._stored.policy.simulator.order_shape), np.nan)
         window = tuple(Rows(index, stop - 1, stop) for index, stop in enumerate(stops) if self._present[index])
         kept["memory"][self._ended] = np.zeros((), kept["memory"].dtype)
         state = AccountState(kept["started"], weights=account.held_weights(), memory=kept["memory"].copy())
@@ -121,7 +127,7 @@ class Step:
         """Close, at their last close, the symbols that prove only now to have ended."""
         if not len(gone := np.flatnonzero(self._ended & ~self._present)):
             return
-        rows, at_close = self._rows[gone], account.buffers["fills_out"].read()[:, 1]
+        rows, at_close = self._rows[gone], account.buffers["fills_out"].read()[:, -1]
         closes, held = self._bars["close"][rows], self._kept["account"]["units"][gone]
         at_close["units"][rows], at_close["price"][rows] = -held, closes
         account.book(np.array([(0.0, *fill) for fill in zip(closes, gone, rows, strict=True)], DTYPES["Reported"]))
@@ -188,6 +194,19 @@ def _last_quoting(stored: StoredPolicy, market: MarketData) -> Quoting:
     return Quoting(np.array([one.units[-1] for one in each]), np.array([one.price[-1] for one in each]))
 
 
+def _levels(positions: Record) -> dict[str, Any]:
+    """Give the limits of the orders that wait, and the stops and targets once they have filled. 0 is none."""
+    account, ordered, wanted, waits = (positions[name] for name in ("account", "levels", "wanted", "waits"))
+    limits = np.where(waits & (wanted != account["units"]), ordered["limit"], 0)
+    opens, closes = waits & (np.sign(wanted) != np.sign(account["units"])), waits & (wanted == 0)
+    # A limit order may not fill, so the position that it would close keeps its own.
+    each = {
+        name: np.select([closes > 0, opens > 0], [account[name] * (limits > 0), ordered[name]], account[name])
+        for name in ("stop", "target")
+    }
+    return {"limits": limits, "stops": each["stop"], "targets": each["target"]}
+
+
 def portfolio_decision(
     stored: StoredPolicy, market: MarketData, weights: Floats, held: Floats, positions: Record, snapshot: Record
 ) -> PortfolioDecision:
@@ -200,7 +219,9 @@ def portfolio_decision(
     # An order that does not wait has filled at the close.
     filled = positions["account"]["units"] - held
     orders = np.where(positions["waits"], positions["wanted"] - np.where(goes_flat, 0, held), filled)
-    orders, held = traded_units([orders, held], _last_quoting(stored, market).units)
+    quoted, weights = _last_quoting(stored, market), weights_of(weights)
+    orders, held = traded_units([orders, held], quoted.units)
+    levels = {name: prices * quoted.price for name, prices in _levels(positions).items()}
 
     def named(chosen: ArrayLike) -> tuple[str, ...]:
         return tuple(compress(symbols, present & np.asarray(chosen)))
@@ -209,6 +230,7 @@ def portfolio_decision(
         time=pd.Timestamp(time, tz="UTC" if stored.zoned else None),
         weights=dict(compress(zip(symbols, weights.tolist(), strict=True), ~np.isnan(weights))),
         orders=dict(compress(zip(symbols, orders.tolist(), strict=True), orders)),
+        **{name: dict(compress(zip(symbols, own.tolist(), strict=True), own)) for name, own in levels.items()},
         units=dict(zip(symbols, held.tolist(), strict=True)),
         equity=float(snapshot["equity"]),
         closed_out=bool(snapshot["is_closed_out"]),

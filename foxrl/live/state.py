@@ -53,6 +53,9 @@ class SymbolState(NamedTuple):
         position["account"]["target"] /= ratio
         if "wanted" in (position.dtype.names or ()):  # a portfolio's order is in units
             position["wanted"] *= ratio
+        if "levels" in (position.dtype.names or ()):  # those of its order, and of the orders that env.delay holds back
+            position["levels"] = tuple(price / ratio for price in position["levels"].item())
+            position["weights"][:, 1:] /= ratio
         return self._replace(history=_divided(self.history, ratio), position=position)
 
     def after_dividend(self, dividend: LateDividend) -> "SymbolState":

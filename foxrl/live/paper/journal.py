@@ -12,7 +12,7 @@ import pandas as pd
 
 from foxrl.data.calendar import iso_time
 from foxrl.files import check_no_link, replacing, write_error
-from foxrl.live.decision import Decision, describe_size
+from foxrl.live.decision import Decision, PortfolioDecision, describe_size
 from foxrl.live.paper.accounts import Stepped
 from foxrl.report.csv_text import as_text
 from foxrl.store.folder import locked
@@ -95,14 +95,19 @@ def journal_rows(stepped: Stepped) -> list[dict[str, Any]]:
     if isinstance(decision, Decision):
         rows += [_order_row(decision)] if decision.order else []
     else:
-        # The order of a symbol with no bar is an earlier one that still waits.
-        details = {name: f"market; weight {weight:.6g}" for name, weight in decision.weights.items()}
-        rows += [
-            {"event": "order", "symbol": name, "units": units, "detail": details.get(name, "market")}
-            for name, units in decision.orders.items()
-            if name in arrival.bars
-        ]
+        # What a symbol with no bar has is from earlier.
+        rows += [row for row in _portfolio_rows(decision) if row["symbol"] in arrival.bars]
     return [row | {"time": decision.time.isoformat(), "symbol": as_text(row["symbol"])} for row in rows]
+
+
+def _portfolio_rows(decision: PortfolioDecision) -> Iterator[dict[str, Any]]:
+    for name, units in decision.orders.items():
+        details = ["limit" if name in decision.limits else "market"]
+        details += [f"weight {decision.weights[name]:.6g}"] if name in decision.weights else []
+        row = {"event": "order", "symbol": name, "units": units, "price": decision.limits.get(name)}
+        yield row | {"detail": "; ".join(details)}
+    for name, exits in decision.exits().items():
+        yield {"event": "levels", "symbol": name, "detail": exits}
 
 
 def _order_row(decision: Decision) -> dict[str, Any]:
