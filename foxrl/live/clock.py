@@ -34,7 +34,7 @@ def ended_bars(series: Series, hours: TradingHours, at: np.datetime64, zoned: bo
         starts = series.time[-_RECENT:] + np.timedelta64(series.day_offset_ns, "ns")
         stamps = pd.DatetimeIndex(wall_clock(starts, series.venue))
         ends = _ends(stamps, round(hours.bar_ns / DAY_NS), by_end).as_unit("ns")
-        return len(series) - np.count_nonzero(ends > pd.Timestamp(wall_clock(np.array([at]), series.venue)[0]))
+        return len(series) - int((ends > pd.Timestamp(wall_clock(np.array([at]), series.venue)[0])).sum())
     times = series.time + np.timedelta64(0 if by_end else hours.bar_ns, "ns")
     if zoned:
         return int(np.searchsorted(times, at, "right"))

@@ -85,8 +85,8 @@ def _equity_chart(name: str, account: PaperAccount) -> Chart:
     def paint(upper: Axes, lower: Axes) -> None:
         if expected:
             rows = canvas.thin(expected.high, int(upper.bbox.width) // 2)
-            edges = (edge[rows] / account.cash - 1 for edge in (expected.low, expected.high))
-            upper.fill_between(days[-len(expected.low) :][rows], *edges, color=COLOURS["pale"], alpha=0.4, linewidth=0)
+            low, high = (edge[rows] / account.cash - 1 for edge in (expected.low, expected.high))
+            upper.fill_between(days[-len(expected.low) :][rows], low, high, color=COLOURS["pale"], alpha=0.4, lw=0)
             lower.axhline(-expected.drawdown, color=COLOURS["red"], linewidth=1)
         marker = "o" if len(days) == 1 else None
         upper.plot(*canvas.thinned(upper, days, growth), color=COLOURS["blue"], linewidth=1.7, marker=marker)
