@@ -2,14 +2,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.commands.composing import compose_once
 from tests.live.desk import ODD, Desk, daily_bars
 from tests.live.runs import ON_EXCHANGE, RICH, exchange, no_charts, three_symbols, trained
-
-
-@pytest.fixture(autouse=True)
-def composed_once(monkeypatch):
-    compose_once(monkeypatch.setattr)
 
 
 @pytest.fixture(autouse=True)
