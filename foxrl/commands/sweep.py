@@ -51,7 +51,7 @@ class JobChecker(Loader):
 def run_sweep(app: Hydra, loader: JobChecker, config: DictConfig, arguments: list[str]) -> None:
     command, hydra = loader.command, config.hydra
     with in_one_line(), read_write(hydra):
-        _check_size(loader, hydra.sweeper)
+        _check_size(loader, hydra.sweeper, hydra.launcher)
         if _tunes(config) and command != "train":
             raise FoxrlError(
                 "A sweeper tunes `foxrl train` alone, whose validation bars come before its test. In a study, use "
@@ -95,7 +95,7 @@ def _tunes(config: DictConfig) -> bool:
     return not config.hydra.sweeper._target_.endswith(".BasicSweeper")
 
 
-def _check_size(loader: Loader, sweeper: DictConfig) -> None:
+def _check_size(loader: Loader, sweeper: DictConfig, launcher: DictConfig) -> None:
     """Count the jobs without listing them. A sampler that draws from a range does not list it either."""
     params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
     check_overrides(params)
@@ -104,8 +104,9 @@ def _check_size(loader: Loader, sweeper: DictConfig) -> None:
     sizes = [_size(one) for one in axes.values() if lists or getattr(one.value(), "shuffle", False)]
     if not all(size > 0 for size in sizes):
         raise FoxrlError("A range or a glob of the sweep holds no value. Give one that holds some.")
-    if max(math.prod(sizes), sweeper.get("n_trials", 0)) > _MOST_JOBS:
-        raise FoxrlError(f"The sweep has more than {_MOST_JOBS:,} jobs. Give fewer values or trials, or split it.")
+    processes = launcher.get("n_jobs", 0), launcher.get("tasks_per_node", 0)
+    if max(math.prod(sizes), sweeper.get("n_trials", 0), *processes) > _MOST_JOBS:
+        raise FoxrlError(f"The sweep has more than {_MOST_JOBS:,} jobs, trials or processes. Give fewer, or split it.")
 
 
 def _size(axis: Override) -> int:

@@ -73,6 +73,7 @@ def test_files_that_include_each_other_twice_over_are_refused(included):
         ("env.fee=range(0,nan)", "no value"),
         ("seed=range(0,5,0)", "no value"),
         ("seed=range(100) data.seed=range(100) tries=range(100)", "1,024 jobs"),
+        ("hydra/launcher=joblib hydra.launcher.n_jobs=1025", "1,024 jobs"),
         ("seed=range(1000) data=glob(*)", "1,024 jobs"),
         ("hydra/sweeper=optuna hydra.sweeper.n_trials=1000000000", "1,024 jobs"),
         ("hydra/sweeper=optuna hydra/sweeper/sampler=grid seed=range(0,1000000000)", "1,024 jobs"),
