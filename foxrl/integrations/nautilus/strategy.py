@@ -175,21 +175,22 @@ class PolicyStrategy(Strategy):
     # ---- Bars
 
     def on_historical_data(self, data: Any) -> None:
-        if isinstance(data, Bar) and self._past and data.bar_type.instrument_id in self._symbols:
+        if isinstance(data, Bar) and self._past and self._is_own(data):
             row = self._row(data)
             self._past.add(row["symbol"], row, row["time"])
 
     def on_bar(self, bar: Bar) -> None:
         with self._lock:
-            if bar.is_revision or bar.bar_type.instrument_id not in self._symbols:
+            if not self._is_own(bar):
                 return
             if self.has_pending_requests() and self.clock.timestamp_ns() < self._started_ns + _HISTORY_WAIT_NS:
                 self.on_historical_data(bar)
                 return
             row, last = self._row(bar), self._last_time()
-            if self._arrived and row["time"] > _time_of(self._arrived):
+            awaited = _time_of(self._arrived) if self._arrived else row["time"]
+            if row["time"] > awaited:
                 self._decide()
-            elif (last and row["time"].to_datetime64() <= last) or row["time"] < _time_of(self._arrived or {"": row}):
+            elif row["time"] < awaited or (last and row["time"].to_datetime64() <= last):
                 self.log.warning(f"{bar} came after its time was decided, and is left out. Raise wait_seconds.")
                 return
             self._arrived[row["symbol"]] = row
@@ -198,6 +199,13 @@ class PolicyStrategy(Strategy):
             elif self._timer_name() not in self.clock.timer_names:
                 wait = min(int(self.config.wait_seconds * SECOND_NS), int(0.9 * self._stored.hours.bar_ns))
                 self.clock.set_time_alert_ns(self._timer_name(), self.clock.timestamp_ns() + wait, self._on_timer)
+
+    def _is_own(self, bar: Bar) -> bool:
+        """Tell its finished bars from their revisions, and from others that a subclass has subscribed to."""
+        symbol = self._symbols.get(bar.bar_type.instrument_id)
+        return (
+            symbol is not None and self._bar_types[symbol].standard() == bar.bar_type.standard() and not bar.is_revision
+        )
 
     def _timer_name(self) -> str:
         return f"{self.id} waits for the bars of {_time_of(self._arrived)}"

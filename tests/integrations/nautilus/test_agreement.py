@@ -30,7 +30,19 @@ def sometimes(frame):
     return weights.where(frame["time"].dt.hour % 3 != 1)
 
 
-AGENT, RULE = foxrl.EnvAgent(erratic), foxrl.Rule(sometimes)
+def bracketed(frame):
+    """A's orders have a stop that moves with each close, B's a target, and C's a limit."""
+    side, symbol = np.sign(frame.groupby("symbol")["close"].pct_change(3)), frame["symbol"]
+    weight = sometimes(frame)
+    held = np.sign(weight).groupby(symbol).ffill(limit=1)
+    levels = {"stop": -0.004 * held, "target": 0.004 * held, "limit": -0.001 * side}
+    pairs = zip(levels.items(), "ABC", strict=True)
+    return pd.DataFrame(
+        {"weight": weight} | {name: (frame["close"] * (1 + move)).where(symbol == own) for (name, move), own in pairs}
+    )
+
+
+AGENT, RULE, BRACKETED = foxrl.EnvAgent(erratic), foxrl.Rule(sometimes), foxrl.Rule(bracketed)
 
 
 def assert_agrees(run, code, frame, instruments, folder, units_a_contract=1):
@@ -97,3 +109,10 @@ def test_a_future(settings, train, tmp_path):
     future = FuturesContract(name, Symbol("A"), AssetClass.INDEX, *terms, "A", 0, 2**62, 0, 0)
     run = train(frame, RULE, **settings, **{"env.kind": "future"})
     assert_agrees(run, RULE, frame, [future], tmp_path, units_a_contract=settings.get("env.lot", 1))
+
+
+def test_a_rule_with_stops_targets_and_limits(train, tmp_path):
+    frame = market("ABC")
+    run = train(frame, BRACKETED)
+    assert {"stop", "target"} <= set(run.trades.query("split == 'test'")["exit_reason"])
+    assert_agrees(run, BRACKETED, frame, [*map(share, "ABC")], tmp_path)

@@ -12,7 +12,7 @@ from nautilus_trader.model.enums import AccountType, OrderStatus, TradingState
 
 import foxrl
 from foxrl import FoxrlError
-from tests.integrations.nautilus.exchange import CASH, HOUR, PRICES, Exchange, market, share
+from tests.integrations.nautilus.exchange import CASH, HOUR, PRICES, Exchange, bars, market, share
 
 SCRIPT = deque()
 AGENT = foxrl.EnvAgent(lambda *_: lambda observation: SCRIPT.popleft() if SCRIPT else 0)
@@ -148,13 +148,32 @@ def test_an_engine_that_answers_within_the_call(agent):
     assert day.resting() == {"stop": (1000, 102), "target": (1000, 95)}
 
 
-def test_a_portfolio_sends_a_refused_order_again_until_a_weight_replaces_it(rule):
-    day = Day(rule, "AB")
+def test_a_portfolio_sends_a_refused_order_again_until_a_weight_replaces_it_also_after_a_restart(rule, tmp_path):
+    day = Day(rule, "AB", state_path=str(tmp_path / "state.json"))
     day.engine.kernel.risk_engine.set_trading_state(TradingState.HALTED)
     assert day.bar(A=15_000, B=12_000) == []
+    day.stop()
     day.engine.kernel.risk_engine.set_trading_state(TradingState.ACTIVE)
+    day.start(**rule, state_path=str(tmp_path / "state.json"))
     assert day.bar(A=1e6, B=10_000) == [("A", 500, 100)]
     assert (day.bar(A=1e6, B=1e6), day.told) == ([], ({"A": 500, "B": 0}, CASH))
+
+
+def test_a_bar_that_comes_too_late_is_left_out(rule):
+    day = Day(rule, "AB")
+    assert day.bar(A=15_000) == []  # it waits for B
+    assert day.bar(A=1e6, B=1e6) == [("A", 500, 100)]
+    (late,) = bars(PAST.tail(1).assign(time=day.time - HOUR, volume=15_000))
+    day.strategy.handle_bar(late)
+    assert (day.bar(A=1e6, B=1e6), len(day.strategy.decisions)) == ([], 3)
+
+
+def test_a_ruined_account_is_closed_for_good(rule):
+    day = Day(rule, "AB")
+    day.bar(A=19_000, B=19_000)
+    fills = [day.bar(close=close, A=1e6, B=1e6) for close in (85, 72, 61, 52, 44)]
+    assert fills == [[], [], [], [], [("A", -900, 44), ("B", -900, 44)]]
+    assert day.strategy.decisions[-1].closed_out
 
 
 def test_one_wrong_price_is_left_out_and_a_second_stops_the_strategy(agent, tmp_path):
