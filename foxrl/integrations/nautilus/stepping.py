@@ -63,7 +63,7 @@ def _follow_portfolio(decision: PortfolioDecision, name: str, is_ordered: bool, 
     if is_ordered:
         units = decision.orders.get(name, 0.0) + (0.0 if is_night else decision.units[name])
         plan = Plan(execution.quantity(units), decision.limits.get(name), stop, target)
-    elif plan and plan.limit and plan is holding.plan:
+    elif plan and (plan.limit or plan.stop or plan.target):  # the policy has forgotten its levels by now
         plan = None
     if holding.units and (not is_ordered or (plan and plan.units * holding.units > 0)):
         holding.stop, holding.target = stop, target
