@@ -144,9 +144,8 @@ class Execution:
         ):
             return []
         entries, exits = self._entries(), self._exits(working)
-        if stale := [pair for pair in working if not self._is_wanted(*pair, exits)]:
-            self._sent -= {ticket.role for ticket, _ in stale} - {"entry"}
-            self._cancel([order for _, order in stale])
+        if stale := [order for ticket, order in working if not self._is_wanted(ticket, order, exits)]:
+            self._cancel(stale)
             return []
         roles = {ticket.role for ticket, _ in working}
         if any(one.role == "stop" for one in exits) and "stop" in self._sent - roles:
@@ -189,6 +188,8 @@ class Execution:
     def _is_wanted(self, ticket: Ticket, order: Order, exits: Sequence[Request]) -> bool:
         if ticket.role in ("entry", "other"):
             return ticket.role == "other" or ticket.plan is self.holding.plan
+        if ticket.role in self._sent:  # if the venue has amended it, another would fare no better
+            return any(one.role == ticket.role for one in exits)
         price = order.trigger_price if order.has_trigger_price else order.price if order.has_price else None
         left = self._rounded(float(order.leaves_qty) * (1 if order.is_buy else -1))
         return Request(ticket.role, left, price and self._on_tick(float(price))) in exits
