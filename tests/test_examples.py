@@ -13,10 +13,12 @@ import torch
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # It would connect to a broker. tests/integrations/nautilus builds its configuration.
 LIVE = "nautilus_live.py"
-# A whole study of PPO takes minutes.
-ARGUMENTS = {"cleanrl_ppo.py": ["study.nulls=0", "study.folds=1"]}
+# Their whole studies take minutes.
+ARGUMENTS = {"factors.py": ["", "2000-08", "study.nulls=1", "study.folds=2"]}
+ARGUMENTS |= {"cleanrl_ppo.py": ["study.nulls=0", "study.folds=1"]}
 LAST_LINES = {
     "cleanrl_ppo.py": r"verdict: no_evidence, z = [2-9]\.\d",
+    "factors.py": r"verdict: no_evidence, IC = 0\.0\d\d",
     "moving_average.py": r"verdict: no_evidence, p = [\d.]+",
     "own_csv.py": r"next: sample_bars 2023-\S+ (hold,|go) .*",
     "paper_trading.py": r"equity after 300 bars: (?!25,000.00)[\d,.]+",
@@ -35,6 +37,10 @@ def test_an_example_runs_to_its_result(name, tmp_path, monkeypatch, capsys, requ
     monkeypatch.setattr(sys, "argv", [name, *ARGUMENTS.get(name, [])])
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert re.fullmatch(LAST_LINES[name], capsys.readouterr().out.splitlines()[-1])
+    if name == "factors.py":
+        (journal,) = tmp_path.glob("runs/*/paper/journal.csv")
+        assert pd.read_csv(journal).query("event == 'fill'")["symbol"].nunique() >= 10
+        assert len((EXAMPLES / name).read_text(encoding="utf-8").splitlines()) < 30
     if name in ("cleanrl_ppo.py", "moving_average.py", "scikit_learn.py"):
         (journal,) = tmp_path.glob("runs/*/paper/journal.csv")
         events = pd.read_csv(journal)["event"].value_counts()
