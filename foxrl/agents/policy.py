@@ -61,7 +61,6 @@ class Policy(ABC):
 
     kind: ClassVar[str]  # its name in a file
     simulator: ClassVar[Simulator]
-    learns: ClassVar[bool] = True
     warm_up: ClassVar[int] = WARMUP  # bars of a symbol that pass before it trades
 
     inputs: Inputs
@@ -114,6 +113,11 @@ class Policy(ABC):
     def examine(self, bars: Bars) -> list[Note]:
         """Give notes on the leaks that it would have on these bars."""
         return []
+
+    @property
+    def learns(self) -> bool:
+        """Say whether its bars had any part in making it."""
+        return True
 
     @property
     def sha256(self) -> str:

@@ -41,7 +41,7 @@ def split_summary(split, symbols, trades):
     agent, margin = found.pop("agent"), 2 * (BARS_PER_YEAR / len(split.times)) ** 0.5
     interval = None if agent["sharpe"] is None else (agent["sharpe"] - margin, agent["sharpe"] + margin)
     own = dict.fromkeys(symbols, agent | {"buy_and_hold": found["buy_and_hold"]})
-    agent |= {"alpha": 0.031, "alpha_t": 1.25, "beta": -0.4}
+    agent |= {"alpha": 0.031, "alpha_t": 1.25, "beta": -0.4, "turnover": 12.5}
     return ends(split.times) | {"bars": len(split.times), "sharpe_interval": interval, "symbols": own} | agent | found
 
 

@@ -76,7 +76,7 @@ def breakout(frame, bars=10, above="high"):
     )
 
 
-searched = foxrl.Rule(trend, grid={"bars": [3, 20], "side": [1, -1]})
+searched = foxrl.Rule(trend, grid={"bars": [3, 20]})
 stopped = foxrl.Rule(breakout, grid={"bars": [1, 2], "above": ["low"]})
 ranker = foxrl.Model(Ridge(alpha=10), horizon=3, target="rank", inputs="own")
 blend = foxrl.Blend({"trend": searched, "value": ranker, "linear": "linear"})

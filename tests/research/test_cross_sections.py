@@ -74,10 +74,11 @@ def test_an_outsider_takes_no_part_in_ranks_and_means(backend):
     np.testing.assert_allclose(ranks, expected.fillna(0), atol=1e-6)
 
 
-@pytest.mark.parametrize("strategy", [ranker, "linear"])
-@pytest.mark.parametrize("shorts", [True, False])
+@pytest.mark.parametrize(("strategy", "shorts"), [(ranker, True), (ranker, False), ("linear", False), ("dqn", True)])
 def test_top_k_holds_the_best_and_the_worst_members_in_equal_weights(strategy, shorts):
-    run = train(strategy, portfolio="shared", portfolio__top_k=3, env__allow_short=shorts)
+    quick = {"train.epochs": 1, "train.epoch_steps": 10, "train.envs": 32, "train.batch": 32, "agent.trust": 1}
+    settings = {"portfolio": "shared", "portfolio.top_k": 3, "env.allow_short": shorts}
+    run = train(strategy, **settings | (quick if strategy == "dqn" else {}))
     weights, forecasts = run.weights, run.forecasts
     assert (forecasts.notna() == wide(FRAME, "member").loc[weights.index]).all(axis=None)
     assert ((weights > 0) == (forecasts.rank(axis=1, ascending=False) <= 3)).all(axis=None)

@@ -62,14 +62,15 @@ def test_a_new_setting_starts_with_its_own_standing_order():
     assert np.sign(held[run.folds.test_end]).tolist() == sides
 
 
-@pytest.mark.parametrize("strategy", [searched, blend])
-def test_no_choice_scale_or_weight_changes_with_later_bars(strategy):
-    frame, time = ragged(FRAME), FRAME.time[440]
+def test_no_choice_scale_or_weight_changes_with_later_bars():
+    strategy, frame, time = blend, ragged(FRAME), FRAME.time[440]
     first, second = (study(strategy, rows, **{"study.folds": 2}) for rows in (frame, changed_after(frame, time)))
     assert first.folds.setting.tolist() == second.folds.setting.tolist()
     assert first.weights[:time].abs().sum(axis=None) > 1
     pd.testing.assert_frame_equal(first.weights[:time], second.weights[:time], check_exact=True)
     assert not first.weights.equals(second.weights)
+    resumed = foxrl.study(frame, strategy, {"resume": first.run_dir}, quiet=True).summary
+    assert (resumed["splits"], resumed.get("parts")) == (first.summary["splits"], first.summary.get("parts"))
 
 
 def test_a_setting_that_looks_ahead_is_refused_by_name():

@@ -57,7 +57,7 @@ class GivenWeights(OwnStrategy):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RulePolicy(OwnPolicy):
-    kind, simulator, learns, warm_up = "rule", SHARED, False, 0
+    kind, simulator, warm_up = "rule", SHARED, 0
     plain_fields = ("lookback", "setting")
 
     strategy: GivenWeights
@@ -103,6 +103,10 @@ class RulePolicy(OwnPolicy):
 
     def examine(self, bars: Bars) -> list[Note]:
         return self.strategy.leaks(bars)
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.setting)
 
     def history_bars(self, columns: int) -> int:
         return max(self.lookback, HISTORY)
