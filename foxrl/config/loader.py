@@ -194,7 +194,8 @@ def in_one_line() -> Iterator[None]:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # on bad input, Hydra and OmegaConf raise Python's own types too
-        named = next((one for one in (error, error.__cause__) if getattr(one, "full_key", None)), None)
+        causes = error, error.__cause__, error.__context__
+        named = next((one for one in causes if getattr(one, "full_key", None)), None)
         if not isinstance(named, OmegaConfBaseException):
             text = " ".join((str(error) or str(error.__cause__)).split()).rstrip(".")
             raise FoxrlError(f"{text:.500}.") from None

@@ -89,7 +89,8 @@ def test_an_experiment_of_the_users_own():
     ("text", "word"),
     [
         ("train: {epoch: 3}", "mine.yaml: train.epoch is not a config key"),
-        ("train: {epochs: many}", "train.epochs"),
+        ("train: {epochs: many}", "error: train.epochs: "),
+        ("data: {features: rsi}", "Give a list"),
         ("train: [", "YAML"),
         ("- 1", "does not map"),
         ("5", "mine.yaml"),
