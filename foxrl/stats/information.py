@@ -16,7 +16,7 @@ class Information(NamedTuple):
     is_across: bool  # among the symbols of each time, or else along each symbol's bars
     times: NDArray[np.int64]
     by_time: NDArray[np.float64]  # each time's correlation; along the bars, its term of that
-    quantile_returns: NDArray[np.float64]  # the lowest forecasts first; NaN where there are none
+    quantile_returns: NDArray[np.float64]  # the lowest first, and NaN if empty; across, less each time's mean
 
 
 def information(
@@ -34,6 +34,8 @@ def information(
         return None
     terms = centred.prod(axis=0)[varies] / spread[varies]
     by_time = _means(places[varies], terms, len(stamps))
+    # Forecasts that tie leave the quantiles unequal at some times, whose market move would then count as theirs.
+    returns = returns - is_across * _means(groups, returns, 0)[groups]
     quantiles = ((ranks[0] - 0.5) / sizes * QUANTILES).astype(np.intp)[varies]
     ic, known = float(np.nanmean(_means(groups[varies], terms, 0))), np.isfinite(by_time)
     return Information(ic, is_across, stamps[known], by_time[known], _means(quantiles, returns[varies], QUANTILES))

@@ -187,7 +187,7 @@ def test_the_folder_holds_only_data_and_follows_the_umask(unbroken):
     (events,) = unbroken.path.glob("events.out.tfevents.*")
     arrays = {"checkpoint.safetensors", "checkpoint.previous.safetensors", "policy.safetensors"}
     texts = {"config.yaml", "run.json", "summary.json", "equity.csv", "trades.csv", "timing.csv", "report.html"}
-    assert set(os.listdir(unbroken.path)) - {".lock"} == {events.name, *arrays, *texts}
+    assert set(os.listdir(unbroken.path)) - {".lock"} == {events.name, *arrays, *texts, "forecasts.csv"}
     assert len({stat.S_IMODE((unbroken.path / name).stat().st_mode) for name in arrays | texts}) == 1
     for name in arrays:
         with safe_open(unbroken.path / name, "numpy") as file:

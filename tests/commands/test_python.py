@@ -51,8 +51,9 @@ def test_evaluate_takes_a_dataframe_bars_or_a_path(tmp_path, capfd):
     later.to_parquet("later.parquet")
     for data in (later, foxrl.load_bars(later, features=["decoy", "signal"]), Path("later.parquet")):
         found = foxrl.evaluate(run.run_dir, data, {"device": "cpu"}, quiet=True)
-        test, expected = dict(found.summary["splits"]["test"]), run.summary["splits"]["test"]
-        assert test.pop("alpha") == pytest.approx(expected["alpha"], rel=1e-14)  # bars a year are measured anew
+        test, expected = (pd.json_normalize(one.summary["splits"]["test"]).iloc[0].to_dict() for one in (found, run))
+        for key in [key for key in test if key.endswith(("alpha", "cagr", "turnover"))]:
+            assert test.pop(key) == pytest.approx(expected[key], rel=1e-14)  # bars a year are measured anew
         assert test.items() <= expected.items()
         assert_same(foxrl.load_run(found.run_dir), found)
     assert found.summary["splits"]["test"]["trades"] > 0

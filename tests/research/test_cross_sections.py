@@ -155,8 +155,9 @@ def test_the_ic_and_the_quantiles_are_reported_though_the_policy_stays_flat(with
     ahead = (opens.shift(-2) / opens.shift(-1) - 1)[:-2]
     ics = [spearmanr(run.forecasts.loc[time], row, nan_policy="omit")[0] for time, row in ahead.iterrows()]
     assert (test["trades"], test["ic"]) == (0, pytest.approx(np.mean(ics)))
+    ahead = ahead.sub(ahead.where(run.forecasts.notna()).mean(axis=1), axis=0)
     fifths = (run.forecasts.rank(axis=1) - 0.5).div(run.forecasts.count(axis=1), axis=0) * 5 // 1
-    np.testing.assert_allclose(test["quantile_returns"], ahead.stack().groupby(fifths[:-2].stack()).mean(), rtol=1e-5)
+    np.testing.assert_allclose(test["quantile_returns"], ahead.stack().groupby(fifths[:-2].stack()).mean(), atol=1e-8)
     page = (run.run_dir / "report.html").read_text(encoding="utf-8")
     assert "The information coefficient over time" in page
     assert "5, the highest" in page
