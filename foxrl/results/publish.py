@@ -1,7 +1,7 @@
 """The one writer of a run's results: its policy, its tables, the report and summary.json."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,12 @@ from foxrl.store.seal import seal_remarks
 from foxrl.wording import counted
 
 
+def rendered(page: Page) -> str:
+    from foxrl.report.html import render_report  # matplotlib is slow to import
+
+    return render_report(page)
+
+
 def publish(
     folder: Path,
     config: Config,
@@ -45,6 +51,7 @@ def publish(
     facts: Mapping[str, Any],
     policy: StoredPolicy | None = None,
     watch: Stopwatch | None = None,
+    render: Callable[[Page], str] = rendered,
     **sections: Any,
 ) -> Run:
     """Write a run's results, which replace any earlier ones only once all of them are whole.
@@ -84,9 +91,7 @@ def publish(
         if policy:
             policy.save(stage)
         with watch.timing("report"):
-            from foxrl.report.html import render_report
-
-            write_text(stage / REPORT, render_report(_page(config, record, splits, summary, strategy, sections)))
+            write_text(stage / REPORT, render(_page(config, record, splits, summary, strategy, sections)))
         with watch.timing("results"):
             for table in writing:
                 table.result()
