@@ -74,7 +74,7 @@ class PopulationShape:
 
     @property
     def replay_steps(self) -> int:
-        return max(self.replay // self.envs, self.n_step + 1)
+        return max(self.replay // self.envs, self.n_step + 1 + self.fresh_noise)
 
     def layout(self) -> BufferLayout:
         """Give each buffer's shape for one agent."""

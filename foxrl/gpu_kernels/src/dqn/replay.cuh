@@ -1,7 +1,8 @@
 // Drawing n-step samples. A row holds a bar's index, not its features, so its size does not grow with them.
 //
 // The update of step s draws from earlier steps only, and not from the row that step s overwrites. Collecting and
-// learning within a step are therefore independent, and may run at the same time.
+// learning within a step are therefore independent, and may run at the same time. On fresh noise it leaves out
+// step s - 1 too, whose collection takes longer and may still be under way.
 #pragma once
 #include "dqn/rollout.cuh"
 
@@ -23,7 +24,8 @@ struct Pick {
 FOX_FN Pick pick_row(const Population& p, const AgentSettings& settings, const Moment& now, int index) {
     const u64 bits = draw(settings.seed, STREAM_REPLAY, now.step, index);
     const i64 oldest = most<i64>(now.step - p.replay_steps + 1, 0);
-    return {oldest + below((u32)bits, (int)(now.step - p.n_step - oldest + 1)), below((u32)(bits >> 32), p.env_count)};
+    const i64 newest = now.step - p.n_step - has_fresh_noise(p);
+    return {oldest + below((u32)bits, (int)(newest - oldest + 1)), below((u32)(bits >> 32), p.env_count)};
 }
 
 FOX_FN Sample draw_sample(const Population& p, const AgentSettings& settings, const Moment& now, int index) {

@@ -77,8 +77,9 @@ struct Fetched {
     }
 };
 
-// An agent's first `parts` pieces each leave a part of the gradient, and the others collect.
-FOX_FN void work(const Population& p, int piece, int offset, TrainMemory& memory) {
+// An agent's first `parts` pieces each leave a part of the gradient, and the others collect. Says whether the block has
+// arrived at WORKED already: a collection that the next step does not sample can go on during the update.
+FOX_FN bool work(const Population& p, int piece, int offset, TrainMemory& memory) {
     const int pieces = p.parts + collect_blocks(p), agent = piece / pieces, part = piece % pieces;
     Moment now = moment_of(p, agent, offset);
     const bool waits = piece == blockIdx.x;
@@ -86,11 +87,14 @@ FOX_FN void work(const Population& p, int piece, int offset, TrainMemory& memory
     memory.policy.load_settings(p, agent);
     if (part >= p.parts || !learns(p, now)) {
         if (waits) barrier(p, UPDATED).wait(offset);
-        if (part < p.parts || !collects(p, now)) return;
+        if (part < p.parts || !collects(p, now)) return false;
         now.popart = p.states[agent].popart;
         start_copy(memory.policy.weights, images_of(p, agent)[0]);
         finish_copies();
-        return collect_block(p, now, part - p.parts, 1, memory.policy, memory.warps);
+        const bool arrives = has_fresh_noise(p) && piece + gridDim.x >= p.agents * pieces;
+        if (arrives) barrier(p, WORKED).arrive();
+        collect_block(p, now, part - p.parts, 1, memory.policy, memory.warps);
+        return arrives;
     }
     SYNC();
     const Totals totals =
@@ -102,6 +106,7 @@ FOX_FN void work(const Population& p, int piece, int offset, TrainMemory& memory
         if (first + thread < IMAGE_SIZE / 8)
             out[first + thread] = reinterpret_cast<const uint4*>(&memory.gradient())[first + thread];
     if (thread == 0) p.batch_sums[agent * p.parts + part] = totals.sums;
+    return false;
 }
 
 // An agent has a piece for each slice, and one for its plan. A block reads what it can before it waits.
@@ -132,10 +137,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_wide(const __gri
     TrainMemory& memory = *reinterpret_cast<TrainMemory*>(dynamic_memory);
     UNROLL_BY(1)
     for (int offset = 0; offset < p.steps; ++offset) {
+        bool has_arrived = false;
         UNROLL_BY(1)
         for (int piece = blockIdx.x; piece < p.agents * (p.parts + collect_blocks(p)); piece += gridDim.x)
-            work(p, piece, offset, memory);
-        barrier(p, WORKED).arrive();
+            has_arrived = work(p, piece, offset, memory);
+        if (!has_arrived) barrier(p, WORKED).arrive();
         if (const int first = blockIdx.x + updaters(p) - gridDim.x; first >= 0) update(p, first, offset, memory);
         else barrier(p, WORKED).wait(offset + 1);
     }
