@@ -1,10 +1,9 @@
 """`foxrl study`, from overrides to a finished folder."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from foxrl.agents.run_stats import Stopwatch, throughput
 from foxrl.agents.user.own import OwnStrategy
+from foxrl.commands.drawing import drawing_process
 from foxrl.commands.inputs import checked_bars, dataset, introduce, read_bars
 from foxrl.commands.request import Request
 from foxrl.compiling import compile_to_fit
@@ -22,12 +22,13 @@ from foxrl.config.strategies import ignores
 from foxrl.data.splits import whole_window
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.devices import Device, find_device
+from foxrl.gpu_kernels.devices import Device, find_device, gpu_count
 from foxrl.report.console import Console, duration
+from foxrl.report.content import Page
 from foxrl.report.tensorboard import Board
 from foxrl.results.enough import time_unit
 from foxrl.results.printing import print_run
-from foxrl.results.publish import publish
+from foxrl.results.publish import publish, rendered
 from foxrl.results.ranking import LEAST_NULLS, too_few_nulls
 from foxrl.results.run import Run
 from foxrl.store.folder import open_run
@@ -73,7 +74,7 @@ def study(
         request = Request("study", overrides, data, quiet, strategy=strategy, features=features)
         config, console = _checked_config(request), request.console
         if not (config.study.cluster or request.strategy.on_host or request.features):
-            thread.submit(find_device, config.device)  # a GPU's driver is slow to start. An error comes again below
+            thread.submit(_start_device, config.device)  # an error comes again below
         bars = read_bars(config, request.data)
         # Nearly every bar trains some fold or is scored, so all of them are looked at.
         inputs = dataset(request, config, checked_bars(bars, config, whole_window(bars.series)))
@@ -86,6 +87,8 @@ def study(
             devices = workers.ask(find_device, config.device)
             device = common_device(devices)
             design = study_design(config, inputs, request.strategy, device.kind)
+            trains_on_gpu = device.kind == "cuda" and "agent" in design.strategy.keys
+            render = stack.enter_context(drawing_process()) if trains_on_gpu else rendered
             if not address:  # once, for all of this machine's workers
                 compile_to_fit(design.strategy, config, design.bars, device.backend(), console)
             at_once = min(workers.ask(shard_size, design, device.kind))
@@ -93,13 +96,17 @@ def study(
         stack.enter_context(resumable("study", folder))
         introduce(console, config, design.bars, device, hint=True)
         _describe(console, design, folder)
-        with watch.timing("shards"), ThreadPoolExecutor(1) as thread:
-            if device.kind == "cuda" and not design.strategy.on_host:  # the host has time while it waits for the GPU
-                thread.submit(import_module, "foxrl.report.html")
+        with watch.timing("shards"):
             shards = _run_shards(console, folder, design, workers, device, at_once, len(devices))
-        run = _conclude(folder, design, shards, device, watch)
+        run = _conclude(folder, design, shards, device, watch, render)
         print_run(console, run)
         return run
+
+
+def _start_device(name: str) -> None:
+    """Start a GPU's driver, which is slow, and the GPU itself unless several are left to worker processes."""
+    if (device := find_device(name)).kind == "cuda" and gpu_count() == 1:
+        device.backend().synchronize()
 
 
 def _checked_config(request: Request) -> Config:
@@ -208,7 +215,14 @@ def _run_shards(
     return finished
 
 
-def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], device: Device, watch: Stopwatch) -> Run:
+def _conclude(
+    folder: Path,
+    design: Design,
+    shards: Sequence[ShardResult],
+    device: Device,
+    watch: Stopwatch,
+    render: Callable[[Page], str],
+) -> Run:
     runs, (real,) = [shard.stats for shard in shards], [real for shard in shards for real in shard.details]
     with watch.timing("results"):
         scores = np.concatenate([shard.scores for shard in shards])
@@ -236,4 +250,4 @@ def _conclude(folder: Path, design: Design, shards: Sequence[ShardResult], devic
             board.log_settings(design.config.flat(), {"test": evidence.splits[-1].agent.metrics})
     config, null = design.config, NULLS[design.config.study.null].description
     results = evidence.splits, evidence.verdict, facts, evidence.policy
-    return publish(folder, config, design.strategy, device, *results, watch, null_description=null)
+    return publish(folder, config, design.strategy, device, *results, watch, render, null_description=null)
