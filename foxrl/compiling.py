@@ -51,7 +51,7 @@ def compile_to_fit(
 
 def compile_to_evaluate(policy: Policy, custom: CustomReward | None, backend: Backend | None, console: Console) -> None:
     on_host = _plain("trading/features") + _accounts(policy.simulator.shared) + _scoring(custom)
-    _compile(backend or cpu_backend(), _deciding(policy), on_host, console)
+    _compile(backend or cpu_backend(), _deciding(policy) + _plain("trading/copy"), on_host, console)
 
 
 def compile_to_trade(policy: Policy) -> None:
