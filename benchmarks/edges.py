@@ -2,7 +2,7 @@
 
 python -m benchmarks.edges weak [--edges FOLDER]     # planted edges
 python -m benchmarks.edges nonlinear
-python -m benchmarks.edges delayed                   # with agent.window=16
+python -m benchmarks.edges further                   # delayed ones, with agent.window=16, and those by symbol
 python -m benchmarks.edges real --edges FOLDER       # published effects
 
 FOLDER holds other people's markets and data: markets.py, tasks.json and its files. They are not part of the project.
@@ -36,6 +36,9 @@ from foxrl.validation.design import Dataset, study_design
 BARS, FIRST_TEST_BAR = 7560, 3360
 STUDY = ["study.folds=5", "study.seeds=4"]
 SHARED, LINEAR = ["portfolio=shared"], ["portfolio=shared", "strategy=linear"]
+COLUMNS = {"Default agent": SHARED, "Linear": LINEAR, "Default agent, `portfolio=none`": []}
+# By table: how the labels of its markets begin.
+KINDS = {"weak": ("a weak",), "nonlinear": ("a nonlinear",), "further": ("a delayed", "an edge by symbol")}
 
 
 class Planted(NamedTuple):
@@ -79,9 +82,9 @@ def others_markets(folder: Path) -> dict[str, Callable[[int], Planted]]:
     return {name: partial(make, name) for name in module["EDGES"]}
 
 
-def planted(makers: dict[str, Callable[[int], Planted]], seeds: int, backend: Backend) -> None:
+def planted(makers: dict[str, Callable[[int], Planted]], seeds: int, backend: Backend, linear: bool) -> None:
     """A share is the mean Sharpe ratio over the informed rule's mean, with its standard error."""
-    columns = {"Default agent": SHARED, "Linear": LINEAR, "Default agent, `portfolio=none`": []}
+    columns = {"Linear": LINEAR} if linear else COLUMNS
     rows, shares = [["Market", "Informed Sharpe", *columns]], np.full((len(makers), len(columns)), np.nan)
     for place, (name, make) in enumerate(makers.items()):
         markets = [*map(make, range(seeds))]
@@ -129,10 +132,11 @@ def real(folder: Path, nulls: int, backend: Backend, names: Sequence[str]) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table", choices=["weak", "nonlinear", "delayed", "real"])
+    parser.add_argument("table", choices=[*KINDS, "real"])
     parser.add_argument("--edges", type=Path, metavar="FOLDER")
     parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--strength", type=float, default=1.0, help="multiplies foxrl's own planted edges")
+    parser.add_argument("--linear", action="store_true", help="on planted edges, run strategy=linear alone")
     parser.add_argument("--nulls", type=int, default=39)
     parser.add_argument("--tasks", nargs="*", default=[], help="only these tasks, or these of foxrl's own markets")
     parser.add_argument("--device", choices=DEVICES, default="auto")
@@ -144,12 +148,12 @@ def main() -> None:
     if arguments.table == "real":
         real(arguments.edges, arguments.nulls, backend, arguments.tasks)
     elif arguments.table == "weak" and arguments.edges:
-        planted(others_markets(arguments.edges), arguments.seeds, backend)
+        planted(others_markets(arguments.edges), arguments.seeds, backend, arguments.linear)
     else:
-        names = [name for name, recipe in WEAK_RECIPES.items() if f"{arguments.table} edge" in recipe.label]
+        names = [name for name, recipe in WEAK_RECIPES.items() if recipe.label.startswith(KINDS[arguments.table])]
         names = [name for name in names if name in (arguments.tasks or names)]
         makers = {name: partial(own_market, name, strength=arguments.strength) for name in names}
-        planted(dict(makers), arguments.seeds, backend)
+        planted(dict(makers), arguments.seeds, backend, arguments.linear)
 
 
 if __name__ == "__main__":

@@ -153,7 +153,7 @@ WEAK_RECIPES = {
     "panel_trend": WeakRecipe("a weak edge: 16 symbols with trends of a year", _trend(0.02, 150), 16, 0.15),
     "panel_reversal": WeakRecipe("a weak edge: 16 symbols that return to the pack", _relative(-0.013, 6), 16, 0.5),
     "panel_value": WeakRecipe("a weak edge: 16 symbols, ranked by the column 'value'", _ranked, 16, 0.5),
-    "panel_exposures": WeakRecipe("a weak edge: the column 'macro' moves 16 symbols differently", _exposures, 16, 0.5),
+    "panel_exposures": WeakRecipe("an edge by symbol: 16 differ in how they follow 'macro'", _exposures, 16, 0.5),
     "agreement": WeakRecipe("a nonlinear edge: up if two columns agree in sign", _agreement),
     "extremes": WeakRecipe("a nonlinear edge: up if the column 'signal' is far from zero", _extremes),
     "switch": WeakRecipe("a nonlinear edge: the column 'state' says whether a move goes on", _switch),
