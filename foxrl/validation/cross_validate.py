@@ -75,6 +75,13 @@ def cross_validate(
         stats.device, stats.learner = backend.kind, strategy.describe(backend, columns)
         stats.agents, bars = sum(len(job.members) for job in jobs), sum(len(one.bars) for one, _ in markets)
         at_once = strategy.members_at_once(backend, bars, columns, stats.agents, first.config.train.memory_gb)
+    linear = Linear(first.config.env, first.config.portfolio, strategy.inputs.window)
+    with stats.timing("baseline"):
+        # If it needs a market of its own it comes first, so that the two need not fit in memory together.
+        apart = [entry for entry in entries if entry.is_reported and strategy.inputs != linear.inputs]
+        baselines = {
+            one: _orders_of(linear, one.design, MarketData(one.design.bars, linear.inputs, backend)) for one in apart
+        }
     with stats.timing("null_markets"):
         series = [design.series(number) for design, number in markets]
     with stats.timing("features"):
@@ -91,7 +98,11 @@ def cross_validate(
         scores.append((entry.number, timing_sharpe, equity[-1] / equity[0] - 1, trades))
         if entry.is_reported:
             with stats.timing("baseline"):
-                details.append(_details(entry, market, own, _linear_orders(entry, market, own, backend)))
+                if type(strategy) is Linear:
+                    baselines[entry] = {name: own[name].orders for name in entry.design.baseline_splits}
+                elif entry not in baselines:  # the same market has the forecasts that were fitted on it already
+                    baselines[entry] = _orders_of(linear, entry.design, market, entry.first_series)
+                details.append(_details(entry, market, own, baselines[entry]))
     return ShardResult(np.array(scores, SCORE), details, stats)
 
 
@@ -151,17 +162,8 @@ def _trade(entries: Sequence[_Entry], market: MarketData) -> list[dict[str, Path
     return [{name: next(results) for name in own} for own in by_entry]
 
 
-def _linear_orders(
-    entry: _Entry, market: MarketData, results: dict[str, PathResult], backend: Backend
-) -> dict[str, NDArray[Any]]:
-    """Give the linear strategy's orders on the real market's test bars, and with a single split on the others too."""
-    design, first_series = entry.design, entry.first_series
-    if type(design.strategy) is Linear:
-        return {name: results[name].orders for name in design.baseline_splits}
-    linear = Linear(design.config.env, design.config.portfolio, design.strategy.inputs.window)
-    # The same market has the forecasts that were fitted on it already.
-    if market.spec.inputs != linear.inputs:
-        market, first_series = MarketData(design.bars, linear.inputs, backend), 0
+def _orders_of(linear: Linear, design: Design, market: MarketData, first_series: int = 0) -> dict[str, NDArray[Any]]:
+    """Give the baseline's orders on the real market's test bars, and with a single split on the others too."""
     (own,), jobs = _lay_out([(design.of(linear), REAL)], False, first_series)
     _choose([own], linear.fit(market, jobs, len(jobs), Monitor(RunStats())), market)
     paths = replace(own, is_reported=True).paths()

@@ -1,6 +1,9 @@
 """Finds a column that holds later returns as it is, in its change, or in its ratio to the close. Scans every symbol."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import scipy
@@ -15,6 +18,7 @@ _MIN_CORRELATION, _MIN_SLOW_CORRELATION, _MIN_T = 0.3, 0.5, 6.0
 _BIAS_T = 2.5
 _HORIZONS = np.array([1, 2, 5, 10, 20, 50, 100, 250])
 _MOST_ROWS, _LEAST_ROWS_EACH = 100_000, 1000
+_MOST_THREADS = 8
 _VIEWS = ("its value", "its change", "its ratio to the close")
 
 
@@ -31,7 +35,8 @@ def direct_leaks(parts: list[Series], columns: dict[str, int]) -> Iterator[Leak]
     batches = np.split(np.arange(len(parts)), np.flatnonzero(np.diff(counts)) + 1)
     sizes = [scipy.fft.next_fast_len(int(counts[batch[0]]) + FURTHEST_BAR + 1, real=True) for batch in batches]
     spectra = [scipy.fft.rfft([returns[at] for at in batch], size) for batch, size in zip(batches, sizes, strict=True)]
-    for name, index in columns.items():
+
+    def scan(name: str, index: int) -> list[Leak]:
         ahead = np.empty((len(parts) + 1, len(_VIEWS), FURTHEST_BAR))
         moving = np.empty(len(parts) + 1)
         views: list[list[Floats]] = [[] for _ in _VIEWS]
@@ -50,7 +55,11 @@ def direct_leaks(parts: list[Series], columns: dict[str, int]) -> Iterator[Leak]
             rows = len(times) / (1 + (design_effect(times, values) - 1) * alike / max(beside, 1))
             bias = _BIAS_T * max(float(np.mean(values[1:] * values[:-1])), 0.0) / np.sqrt(counts.mean())
             noise[-1, view] = min(noise[-1, view], _MIN_T / np.sqrt(rows) + bias)
-        yield from _strongest(name, ahead, moving, noise)
+        return [*_strongest(name, ahead, moving, noise)]
+
+    # NumPy sorts and transforms without Python's lock.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        yield from chain.from_iterable(threads.map(scan, columns, columns.values()))
 
 
 def _strongest(name: str, ahead: Floats, moving: Floats, noise: Floats) -> Iterator[Leak]:

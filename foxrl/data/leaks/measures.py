@@ -81,10 +81,13 @@ def ranked(values: Floats) -> Floats:
     ordered = rows.ravel()[order]
     is_new = np.append(True, ordered[1:] != ordered[:-1])
     is_new[:: rows.shape[1]] = True
-    starts = np.flatnonzero(is_new)
-    ties = np.diff(starts, append=len(order))
     ranks: Floats = np.empty(len(order))
-    ranks[order] = np.repeat(starts % rows.shape[1] + (ties - rows.shape[1]) / 2, ties)
+    if is_new.all():
+        ranks[order.reshape(rows.shape)] = np.arange(rows.shape[1]) + (1 - rows.shape[1]) / 2
+    else:
+        starts = np.flatnonzero(is_new)
+        ties = np.diff(starts, append=len(order))
+        ranks[order] = np.repeat(starts % rows.shape[1] + (ties - rows.shape[1]) / 2, ties)
     ranks = ranks.reshape(values.shape)
     return ranks / np.maximum(ranks.std(axis=-1, keepdims=True), 1e-9)
 
