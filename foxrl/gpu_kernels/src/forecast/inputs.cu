@@ -4,7 +4,6 @@
 // rounded operations are used: a live policy that keeps the memory computes the same bits as a batch run.
 #include "forecast/records.cuh"
 #include "reduce.cuh"
-#include "sort.cuh"
 
 constexpr double INPUT_LIMIT = 4.0;
 constexpr float WINDOW_LIMIT = 8.0f;
@@ -113,22 +112,21 @@ FOX_FN bool is_member(const InputJob& job, int row) { return !job.members || job
 
 // From -1 to 1 among the universe's symbols that have a bar, and 0 for the others. Ties share their mean rank.
 FOX_FN void rank_column(const InputJob& job, const Entry* entries, int count, int members, int column) {
-    constexpr int AT_ONCE = 2048;
+    constexpr int AT_ONCE = 1024;
     SHARED float others[AT_ONCE];
     const auto row = [&](int i) { return job.panel.first_row + entries[i].row; };
     const auto value = [&](int i) { return row_of(job, row(i))[MARKET_FEATURES + column]; };
-    // The others are sorted in as infinite, which each lead makes up for from the start.
-    FOR_EACH(i, count) forms_of(job, row(i), column)[FORM_RANK] = (float)(count - members);
+    // Counting runs in vectors, and beats a sort up to thousands of symbols. NaN is neither above nor below a value.
+    FOR_EACH(i, count) forms_of(job, row(i), column)[FORM_RANK] = 0.0f;
     for (int first = 0; first < count; first += AT_ONCE) {
         const int length = least(count - first, AT_ONCE);
-        FOR_EACH(j, length) others[j] = is_member(job, row(first + j)) ? value(first + j) : bits_float(0x7F800000u);
+        FOR_EACH(j, length) others[j] = is_member(job, row(first + j)) ? value(first + j) : bits_float(0x7FC00000u);
         SYNC();
-        sort_shared(others, length, [](float a, float b) { return a < b; });
         FOR_EACH(i, count) {
             const float own = value(i);
-            const int below = count_leading(others, length, [&](float other) { return other < own; });
-            const int above = length - count_leading(others, length, [&](float other) { return other <= own; });
-            forms_of(job, row(i), column)[FORM_RANK] += (float)(below - above);
+            int lead = 0;
+            for (int j = 0; j < length; ++j) lead += (own > others[j]) - (own < others[j]);
+            forms_of(job, row(i), column)[FORM_RANK] += (float)lead;
         }
         SYNC();
     }
