@@ -114,7 +114,7 @@ def test_a_network_gets_the_window_in_its_row_or_as_a_sequence_with_the_oldest_b
 @pytest.mark.parametrize("kind", ["agent.trust=1", "agent.forecast=false"])
 def test_a_recurrent_network_trains_and_replays(kind, device, tmp_path):
     network = f"{NETWORKS}:Recurrent"
-    short = ("train.epochs=1", "train.epoch_steps=12", "train.max_passes=0.1", "train.envs=32", "train.batch=32")
+    short = ("train.epochs=1", "train.epoch_steps=80", "train.max_passes=0.1", "train.envs=32", "train.batch=32")
     frame = echoes("column_echo")[:800]
     run = trained(
         tmp_path, frame, "agent.window=8", ECHOES[1], f"agent.network={network}", kind, *short, f"device={device}"

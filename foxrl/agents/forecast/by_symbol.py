@@ -25,7 +25,8 @@ def symbol_effects(sums: Record, terms: SymbolTerms) -> tuple[Record, Floats]:
     # A typical symbol's sum of squares, which is one over its slope's squared standard error.
     typical = np.maximum((square**2).sum(axis=0) @ families / np.maximum(square.sum(axis=0) @ families, 1), 1)
     noise = (products - squares * product / np.maximum(square, 1)) / np.sqrt(1 - 1 / max(len(sums), 2))
-    logs = _log_bayes_factors(*(_by_pair(one) @ families for one in (products, squares, noise)), typical)
+    alike, weights, noise = (_by_pair(one) @ families for one in (products, squares, noise))
+    logs = _log_bayes_factors(alike, weights, noise, typical)
     odds = probabilities_of(logs + np.log(terms.odds / len(_SPREADS))[:, None])
     odds = once_likely(odds)[terms.families] * (len(sums) >= _LEAST_BLOCKS)
 

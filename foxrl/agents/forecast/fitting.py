@@ -142,8 +142,8 @@ def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[For
 def _forecast(past: Period, problems: Sequence[Terms], fits: Sequence[Fits], row: int) -> Forecast:
     """Put together one row of each regression's fits."""
     parts = [_effects(terms, one, row) for terms, one in zip(problems, fits, strict=True)]
-    whole, flags, sizes = fits[0], problems[0].terms["mask"] > 0, sum(sizes for _, sizes in parts)
-    by_flags = whole.slopes[row, flags] @ whole.centres[row, flags]
+    whole, flags, sizes = fits[0], problems[0].terms["mask"] > 0, np.sum([own for _, own in parts], axis=0)
+    by_flags = float(whole.slopes[row, flags] @ whole.centres[row, flags])
     drift = believed_drift(whole.mean[row], whole.error[row], past.years, by_flags)
     sizes[DRIFT] = abs(drift)
     diversified = min(whole.error[row] * np.sqrt(past.stop - past.first), 1.0)

@@ -156,8 +156,8 @@ def _with_running_sums(at: Columns, terms: Terms) -> Terms:
     totals = np.zeros((at.count, len(keeps), len(places)))
     for own, column in zip(totals, lags.T, strict=True):
         own[:, column] = np.vander(keeps, at.window, increasing=True)
-    totals = totals.reshape(-1, len(places))
-    return terms._replace(totals=totals, priors=np.r_[terms.priors, np.full(len(totals), 3.0 / len(totals))])
+    count = at.count * len(keeps)
+    return terms._replace(totals=totals.reshape(count, -1), priors=np.r_[terms.priors, np.full(count, 3.0 / count)])
 
 
 def relative_terms(at: Columns) -> Terms:

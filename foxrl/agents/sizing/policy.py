@@ -142,8 +142,8 @@ class ForecastPolicy(Policy):
     @property
     def sha256(self) -> str:
         """Hash the weights, the forecast's slopes, any drift and any symbols' slopes, as little-endian float32."""
-        parts = self.ensemble.weights, self.forecast.effects["slope"], np.trim_zeros([self.forecast.drift])
-        parts += (*self.forecast.by_symbol.values(),)
+        slopes, drift = self.forecast.effects["slope"], np.trim_zeros([self.forecast.drift])
+        parts = self.ensemble.weights, slopes, drift, *self.forecast.by_symbol.values()
         return hashlib.sha256(b"".join(np.asarray(part, "<f4").tobytes() for part in parts)).hexdigest()
 
     def _places_read(self) -> set[int]:
