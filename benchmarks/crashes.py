@@ -2,7 +2,8 @@
 
 python -m benchmarks.crashes [--seeds 3] [key=value ...]
 
-In sigmas, the one gains 0.64 but for a crash of 3.76 on one bar in twenty. The other is its mirror image about the mean.
+In sigmas, the one gains 0.64 but for a crash of 3.76 on one bar in twenty.
+The other is its mirror image about the mean.
 With `agent.discount=0` the best policy is known: long where the mean of one bar's lowest share is above zero.
 """
 
