@@ -144,4 +144,5 @@ class DQN(Linear):
         sized = [[next(policies) for _ in own] for own in candidates]
         if len(stages) == 1:
             return [Fit(own[0], own[1:], *fit) for own, fit in zip(sized, trained, strict=True)]
-        return train_traders(context, stages[1], learners[1], jobs, sized, at_once, monitor, forecasters.state)
+        signals = [own[0].signals for own in candidates]
+        return train_traders(context, stages[1], learners[1], jobs, sized, signals, at_once, monitor, forecasters.state)

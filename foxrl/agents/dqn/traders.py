@@ -13,6 +13,7 @@ from foxrl.agents.dqn.population import AgentSpec
 from foxrl.agents.dqn.trainer import TrainedAgents, Trainer
 from foxrl.agents.dqn.waves import Waves
 from foxrl.agents.forecast.context import ForecastContext
+from foxrl.agents.forecast.fitting import Signals
 from foxrl.agents.policy import Content
 from foxrl.agents.sizing.policy import ForecastPolicy, faintest_forecast
 from foxrl.agents.sizing.shown import COST, FORECAST, Shown, shown_inputs
@@ -39,12 +40,16 @@ def train_traders(
     learner: Learner,
     jobs: Sequence[Job],
     sized: Sequence[Sequence[ForecastPolicy]],
+    signals: Sequence[Signals],
     at_once: int,
     monitor: Monitor,
     kept: Callable[[], Content],
 ) -> list[Fit]:
-    """Fit each job. `sized` are its forecast and then each member's, as `strategy=linear` would trade them."""
-    traders = [_Trader(context, stage, learner, job, own) for job, own in zip(jobs, sized, strict=True)]
+    """Fit each job. `sized` are its forecast and then each member's, as `strategy=linear` would trade them.
+
+    `signals` are the forecast's, over the job's whole market.
+    """
+    traders = [_Trader(context, stage, learner, *own) for own in zip(jobs, sized, signals, strict=True)]
     # With no forecast and no term of the user's own, nothing can beat staying flat.
     wanted = [one for one in traders if one.believed or stage.reward.custom or monitor.logs_epochs]
     fits, epochs = {}, 0
@@ -61,9 +66,15 @@ def train_traders(
 
 class _Trader:
     def __init__(
-        self, context: ForecastContext, stage: Stage, learner: Learner, job: Job, sized: Sequence[ForecastPolicy]
+        self,
+        context: ForecastContext,
+        stage: Stage,
+        learner: Learner,
+        job: Job,
+        sized: Sequence[ForecastPolicy],
+        signals: Signals,
     ) -> None:
-        self._context, self._stage, self._job, self._sized = context, stage, job, sized
+        self._context, self._stage, self._job, self._sized, self._signals = context, stage, job, sized, signals
         self._network, self.believed = learner.shape.network.for_decisions, not sized[0].abstains
         self._risk = stage.reward.risk
         columns, window = context.market.source.feature_names, context.market.spec.inputs.window
@@ -75,8 +86,7 @@ class _Trader:
         stride, validation = self._network.observations - ACCOUNT_FEATURES, job.members[0].validation
         period = context.period(job.past)
         period = period._replace(first=0, stop=max(period.stop, context.period(validation).stop))
-        signals = source.signals(context, period.panel.window)
-        self._shown = Shown(context, period, source, signals, self._inputs, stride, self.believed)
+        self._shown = Shown(context, period, source, self._signals, self._inputs, stride, self.believed)
         table = record("Market", features=self._shown.address, width=stride, stride=stride)
         (scaling,) = context.market.scalings_of(table, [job.past])
         scaling["factor"][COST] = 0  # the account shows it
