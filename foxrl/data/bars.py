@@ -230,7 +230,7 @@ def _digest(series: Series) -> bytes:
     sha = hashlib.sha256(np.array(series.features.shape, dtype="<i8").data)
     sha.update(np.ascontiguousarray(calendar.nanoseconds(series.time), dtype="<i8").data)
     stated = [values for name, values in sorted(series.stated.items()) if (values != STATED[name]).any()]
-    stated += [label.numbers() for _, label in sorted(series.labels.items())]
+    stated += [label.numbers().astype(np.float64) for _, label in sorted(series.labels.items())]
     for values in (series.open, series.high, series.low, series.close, series.volume, series.features, *stated):
         # Adding zero turns -0.0 into 0.0, a difference that some formats keep and others lose.
         sha.update(np.ascontiguousarray(values + 0.0, dtype="<f8").ravel().data)

@@ -51,6 +51,7 @@ def test_they_are_kept_by_cutting_joining_and_storing_and_count_in_the_digest(fr
         ({"universe": "sector"}, "row 1: data.universe= names sector, which holds 'Oil'. Give true or false"),
         ({"group": "symbol"}, "data.group= names"),
         ({"universe": "close"}, "a column of the bars themselves"),
+        ({"universe": "member", "lag": {"member": "5d"}}, "data.lag cannot delay 'member'"),
         ({"universe": ["A", "B"]}, "must name one column"),
     ],
 )

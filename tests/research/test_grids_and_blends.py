@@ -5,7 +5,12 @@ import pandas as pd
 import pytest
 
 import foxrl
+from foxrl.agents.policy import AccountState
 from foxrl.agents.user.blend import equal_risk
+from foxrl.data.splits import Rows
+from foxrl.sim.market import MarketData
+from foxrl.sim.options import TradingOptions
+from foxrl.store.policy import StoredPolicy
 from tests.research.panels import COLUMNS, blend, by_value, changed_after, panel, ragged, searched, trend, wide
 
 FRAME = panel(symbols=6)
@@ -55,11 +60,19 @@ def test_a_new_setting_starts_with_its_own_standing_order():
         0.004 * np.minimum(FRAME.groupby("symbol").cumcount(), 1100 - 3 * FRAME.groupby("symbol").cumcount())
     )
     frame = FRAME.assign(**{name: FRAME[name] * drift for name in ("open", "high", "low", "close")})
-    run = study(foxrl.Rule(once, {"side": [1, -1]}), frame, **{"study.window": "rolling", "study.folds": 6})
+    rule = foxrl.Rule(once, {"side": [1, -1]})
+    run = study(rule, frame, **{"study.window": "rolling", "study.folds": 6})
     held = wide(run.equity.query("split == 'test'"), "position").S01
     sides = [setting["side"] for setting in run.folds.setting]
     assert {*sides} == {1, -1}
     assert np.sign(held[run.folds.test_end]).tolist() == sides
+
+    # So does a refitted policy, whose account has begun under another.
+    policy = StoredPolicy.load(run.run_dir, rule).policy
+    market, last = MarketData(foxrl.load_bars(frame)), [Rows(1, 499, 500)]
+    first = policy.decide(market, last, TradingOptions(), AccountState(True, memory=np.zeros(6, policy.memory_type(0))))
+    second = policy.decide(market, last, TradingOptions(), AccountState(True, memory=first.memory))
+    np.testing.assert_array_equal([*first.orders, *second.orders], [[0.5 * policy.setting["side"]], [np.nan]])
 
 
 def test_no_choice_scale_or_weight_changes_with_later_bars():

@@ -75,8 +75,11 @@ def test_a_separate_account_is_told_to_leave_with_the_universe():
     assert [one.equity for one in decisions] == run.equity.equity.tail(len(test)).tolist()
     assert any(one.size for one in decisions)
     assert not any(one.size for one, member in zip(decisions, test.member, strict=True) if not member)
+    policy = foxrl.load_policy(run.run_dir)
+    policy.warm_up(own[:-1])
     with pytest.raises(foxrl.FoxrlError, match=r"no 'member' \(data.universe\)"):
-        foxrl.load_policy(run.run_dir).step(test.drop(columns="member").iloc[0])
+        policy.step(own.drop(columns="member").iloc[-1])
+    assert policy.step(own.assign(member="yes").iloc[-1]).size != 0
 
 
 def test_a_real_fill_takes_its_orders_stop_which_is_then_the_brokers_to_fill():

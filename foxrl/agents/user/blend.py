@@ -139,7 +139,7 @@ def _returns(policy: Policy, market: MarketData, window: Window, trading: Tradin
     standing = (pd.Series(own[:-1]).ffill().fillna(0) for own in policy.decide(market, window, trading).orders)
     held = np.concatenate([np.append(0, own) for own in standing])
     earned = (held if trading.allow_short else np.maximum(held, 0)) * (close / np.roll(close, 1) - 1)
-    return np.bincount(panel.schedule.by_row[rows - panel.first_row] - first, earned, stop - first)
+    return np.asarray(np.bincount(panel.schedule.by_row[rows - panel.first_row] - first, earned, stop - first), float)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

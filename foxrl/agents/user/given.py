@@ -30,7 +30,7 @@ class GivenWeights(OwnStrategy):
     def weights(self, bars: Bars, where: str, is_cut: bool = False) -> Floats:
         """Give an order for each row of the frame: a weight, or if it `has_levels` a row of BRACKET."""
 
-    def at(self, setting: Setting) -> Self:
+    def at(self, setting: Setting) -> "GivenWeights":
         """Give it with one setting of its grid."""
         return self
 

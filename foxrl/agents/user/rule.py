@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,9 +40,9 @@ class Rule(GivenWeights):
         callable_or_refuse(rule, "foxrl.Rule")
         super().__init__(rule)
         self._rule, self.settings = rule, settings_of(rule, grid, self)
-        self._examined: dict[str, Self] = {}
+        self._examined: dict[str, Rule] = {}
 
-    def at(self, setting: Setting) -> Self:
+    def at(self, setting: Setting) -> "Rule":
         if not setting:
             return self
         if (own := self._examined.get(key_of(setting))) is None:
@@ -56,7 +56,7 @@ class Rule(GivenWeights):
         self._examined, rules = {}, [*map(self.at, self.settings)]
         self.has_levels = any(has_levels(rule._call(bars, _REAL), bars) for rule in rules)
         self._examined = {key_of(setting): self.at(setting) for setting in self.settings}
-        contents, notes = b"", []
+        contents, notes = b"", list[Note]()
         for rule in self._examined.values():
             orders = rule.weights(bars, _REAL)
             if self.has_levels:

@@ -126,6 +126,8 @@ def _labels(options: ReadOptions) -> dict[str, str]:
     for role, name in given.items():
         if not isinstance(name, str) or not name:
             raise FoxrlError(f"data.{role}= must name one column, and is {name!r:.60}. Add it to the bars as a column.")
+        if name in _lags(options.lag):
+            raise FoxrlError(f"data.lag cannot delay {name!r}, which is data.{role}. Date it as it became known.")
     return given
 
 
