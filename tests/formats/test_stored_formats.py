@@ -3,6 +3,8 @@
 Each holds made-up bars, a run and a study of them (without their reports), and a live policy's state after bar 599.
 From format 2 on there is also a portfolio's run, with a live state and a paper journal after its time 359.
 From format 3 on there are also runs of a user's own code, and one of them has a paper journal after bar 599.
+From format 5 on there are also a blend with a journal, a rule with stops and its live state, a ranked model on a
+universe, and an agent with a window, quantiles and a loss of its own.
 """
 
 import json
@@ -21,6 +23,7 @@ from foxrl.files import FORMAT_VERSION
 FIRST_TEST_BAR, FIRST_TEST_TIME, BARS_IN_STATE = 560, 320, 40
 with_portfolio = pytest.mark.parametrize("stored", range(2, FORMAT_VERSION + 1), indirect=True)
 with_own_code = pytest.mark.parametrize("stored", range(3, FORMAT_VERSION + 1), indirect=True)
+with_research = pytest.mark.parametrize("stored", range(5, FORMAT_VERSION + 1), indirect=True)
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -152,3 +155,43 @@ def test_a_run_from_before_format_4_takes_bars_at_face_value_and_borrows_for_not
     policy, rows = foxrl.load_policy("run"), foxrl.load_bars("bars.csv", features=["signal"]).to_frame()
     equity = [policy.step(bar).equity for bar in rows.assign(funding=0.01)[FIRST_TEST_BAR:].itertuples()]
     np.testing.assert_allclose(equity, rows_of("run")["equity"], rtol=1e-12)
+
+
+@with_research
+@pytest.mark.parametrize("folder", ["blend", "ranked"])
+def test_a_policy_on_a_universe_trades_as_it_did(stored, folder):
+    policy, frame = foxrl.load_policy(folder, f"stored_code:{folder}"), pd.read_csv("members.csv", parse_dates=["time"])
+    equity = [policy.step(bars).equity for _, bars in [*frame.groupby("time")][FIRST_TEST_TIME:]]
+    expected = pd.read_csv(Path(folder, "portfolio.csv")).query("split == 'test'")["equity"]
+    assert expected.nunique() > BARS_IN_STATE
+    np.testing.assert_allclose(equity, expected, rtol=1e-9)
+
+
+@with_research
+def test_a_blends_journal_and_the_state_of_a_rule_with_stops_go_on(stored):
+    assert main(["paper", "run=blend", "data.path=members.csv", "strategy=stored_code:blend"]) == 0
+    blend, bracket = (pd.read_csv(f"{name}/portfolio.csv").query("split == 'test'") for name in ("blend", "bracket"))
+    journal = pd.read_csv("blend/paper/journal.csv").query("event == 'equity'")
+    np.testing.assert_allclose(journal["equity"], blend["equity"], rtol=1e-9)
+    policy, bars = foxrl.load_policy("bracket", "stored_code:bracket"), foxrl.load_bars("bars.csv").to_frame()
+    policy.load_state("bracket_state.json")
+    equity = [policy.step(bar).equity for bar in bars.assign(signal=0)[FIRST_TEST_BAR + BARS_IN_STATE :].itertuples()]
+    np.testing.assert_allclose(equity, bracket["equity"][BARS_IN_STATE:], rtol=1e-9)
+
+
+@with_research
+def test_an_agent_with_a_window_and_quantiles_decides_as_it_did_and_trains_on(stored):
+    expected = rows_of("ideas")["action"]
+    assert expected.nunique() > 2
+    assert [one.action for one in replayed(foxrl.load_policy("ideas"), FIRST_TEST_BAR)] == expected.tolist()
+    loss = "agent.loss=torch.nn.functional:smooth_l1_loss"
+    assert main(["train", "resume=ideas", "data.path=bars.csv", loss, "train.epochs=4"]) == 0
+    assert summary_of("ideas")["epochs"] == 4
+
+
+@with_research
+def test_a_state_remembers_that_positions_were_reported(stored):
+    policy = foxrl.load_policy("run")
+    policy.load_state("reported_state.json")
+    with pytest.raises(foxrl.FoxrlError, match="units"):
+        replayed(policy, FIRST_TEST_BAR + 2)
