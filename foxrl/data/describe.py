@@ -95,7 +95,7 @@ def _symbol_table(symbols: dict[str, dict[str, Any]]) -> list[str]:
                 f"{_rough_length(gap['seconds'])} after {gap['after'][:10]}" if gap else "-",
             ]
         )
-    lines = [table(rows, left=len(rows[0]))]
+    lines: list[str] = [table(rows, left=len(rows[0]))]
     if len(symbols) > _MOST_SYMBOLS_SHOWN:
         lines.append(f"and {len(symbols) - _MOST_SYMBOLS_SHOWN:,} more symbols; format=json lists them all")
     return lines

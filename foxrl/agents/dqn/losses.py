@@ -87,14 +87,15 @@ class Criterion(NamedTuple):
         outputs, spreads = self.outputs(weights, batch.observations)
         each = normalised_values(outputs, len(self.head_sizes))
         chosen = _of_head(each, batch.heads)
-        later = ((own - mean[..., None]) / scale[..., None] for own in (valuing, picking))
+        of_target, of_online = ((own - mean[..., None]) / scale[..., None] for own in (valuing, picking))
         rewards = (batch.rewards + (batch.discounts - 1) * mean) / scale
         value_loss = self.value_loss(
             Values(
                 chosen,
                 (targets - mean) / scale,
                 each,
-                *later,
+                of_target,
+                of_online,
                 batch.heads,
                 rewards,
                 batch.discounts,
