@@ -100,6 +100,7 @@ def test_they_are_resumed_refitted_and_paper_traded_like_the_default(tmp_path):
         "agent.cvar=0.99",
         "agent.explore=thompson",
         "agent.n_step=2",
+        "reward.custom=abs(position)",
         "train.epoch_steps=16",
     )
     whole = train(tmp_path / "whole", *ideas, "train.epochs=3")

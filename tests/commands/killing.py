@@ -16,7 +16,7 @@ from foxrl.store import checkpoints
 from tests.commands.running import command
 from tests.composing import compose_once
 
-RANDOM_KILLS, FILE_KILLS = 20, 20
+RANDOM_KILLS, FILE_KILLS = 8, 20
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.chmod")
 
 

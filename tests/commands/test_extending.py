@@ -52,7 +52,8 @@ def longer(tmp_path_factory):
 
 
 @pytest.mark.parametrize("presses", [1, 2])
-def test_ctrl_c_in_an_epoch_leaves_the_old_results_and_the_end_replaces_them(copied, longer, presses):
+def test_ctrl_c_in_an_epoch_leaves_the_old_results_and_the_end_replaces_them(tmp_path, longer, presses, whole_report):
+    copied = train(tmp_path / "run", "train.epochs=1")  # which later epochs are sure to improve on
     before = results_of(copied)
     with after_epoch(6, lambda: [signal.raise_signal(signal.SIGINT) for _ in range(presses)]):
         assert command("train", f"resume={copied.path}", LONGER).status == 130

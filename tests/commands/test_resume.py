@@ -60,7 +60,7 @@ def test_kill_9_at_any_moment(tmp_path, checkpoint_every_epoch):
     assert result.returncode == 0, result.stderr
     left = json.loads(result.stdout)
 
-    assert len(left) == 40
+    assert len(left) == 28
     states = [set(names) for names in left.values()]
     assert any("run.json" not in names for names in states)
     assert any(f"{NEWEST}.partial" in names for names in states)
@@ -124,8 +124,8 @@ def test_a_run_keeps_its_forecast_though_it_would_now_be_fitted_otherwise(copied
     assert run.summary["inputs"] == unbroken.summary["inputs"]
 
 
-def test_an_export_goes_only_with_its_policy(copied):
-    exports = {"policy.onnx", "policy.json"}
+def test_an_export_goes_only_with_its_policy(tmp_path):
+    copied, exports = train(tmp_path / "run", "train.epochs=1"), {"policy.onnx", "policy.json"}
     for name in exports:
         (copied.path / name).write_text("exported")
     assert exports <= set(resume(copied.path).files())

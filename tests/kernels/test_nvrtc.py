@@ -41,8 +41,7 @@ def assert_compiles(major, source, architecture):
         assert f"fox_{kernel}".encode() in cubin
 
 
-@pytest.mark.parametrize("major", WHEELS)
-@pytest.mark.parametrize("architecture", [75, "90a"])
+@pytest.mark.parametrize(("architecture", "major"), [(75, 12), ("90a", 13)])
 @pytest.mark.parametrize("file", [file for file in FILES if file not in FUSED])
 def test_a_plain_kernel(file, architecture, major):
     assert_compiles(

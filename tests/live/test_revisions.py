@@ -19,21 +19,23 @@ def scaled(rows, factor, first=0, stop=None, columns=PRICES):
 def test_a_dividend_that_is_adjusted_late_is_paid_once_on_the_position_that_it_found(
     either, days_late, digits, tmp_path
 ):
-    desk, stop = either, TRADED + days_late
-    held = desk.rows("fill").query("symbol == @SYMBOL")["units"].sum()
-    dividend = 0.02 * desk.upto(TRADED).query("symbol == @SYMBOL")["close"].iloc[-1]
-    desk.call(scaled(desk.upto(stop), 0.98, TRADED))
+    desk, traded = either, TRADED
+    while abs(held := desk.rows("fill").query("symbol == @SYMBOL")["units"].sum()) < 1:
+        traded += 1
+        assert desk.call(desk.upto(traded))["new_bars"]
+    stop, last = traded + days_late, traded + 8
+    dividend = 0.02 * desk.upto(traded).query("symbol == @SYMBOL")["close"].iloc[-1]
+    desk.call(scaled(desk.upto(stop), 0.98, traded))
     never = desk.copy(tmp_path / "never", desk.capsys)
-    never.call(scaled(desk.upto(stop + 1), 0.98, TRADED))
+    never.call(scaled(desk.upto(stop + 1), 0.98, traded))
     adjusted = scaled(desk.bars, 0.98)
-    adjusted.loc[adjusted["time"] < DAYS[TRADED], PRICES] = adjusted[PRICES].round(digits)
+    adjusted.loc[adjusted["time"] < DAYS[traded], PRICES] = adjusted[PRICES].round(digits)
     assert "booked with its next bar" in desk.call(adjusted[adjusted["time"] < DAYS[stop]])["warnings"][0]
     desk.call(adjusted[adjusted["time"] <= DAYS[stop]])
     gain = desk.rows("equity")["equity"].iloc[-1] - never.rows("equity")["equity"].iloc[-1]
-    assert held
     assert gain == pytest.approx(held * dividend, rel=0.02)
     # Neither the same adjustment again nor the raw prices again book anything more.
-    for rows in (adjusted[adjusted["time"] < DAYS[LAST]], scaled(desk.upto(LAST + 1), 0.98, TRADED)):
+    for rows in (adjusted[adjusted["time"] < DAYS[last]], scaled(desk.upto(last + 1), 0.98, traded)):
         assert not [one for one in desk.call(rows)["warnings"] if "changed" in one]
     (detail,) = desk.rows("dividend")["detail"]
     assert float(detail.split()[0]) == pytest.approx(held * dividend, rel=0.005)

@@ -3,7 +3,6 @@
 import pickle
 from pathlib import Path
 
-import empyrical
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +29,7 @@ def test_the_stats_are_those_of_the_returns_and_are_shown(name):
     a_year = (stats["volatility"] / returns.std()) ** 2
     assert a_year == pytest.approx(261, rel=0.01)
     assert (returns.index[-1], returns.index.is_monotonic_increasing) == (FRAME.time.max(), True)
+    empyrical = pytest.importorskip("empyrical")
     expected = {
         "total_return": empyrical.cum_returns_final(returns),
         "cagr": empyrical.cagr(returns, annualization=a_year),

@@ -174,7 +174,7 @@ def test_a_resumed_study_cannot_change(unbroken, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(run, "common_device", lambda devices: devices[0]._replace(kind="cuda"))
         patch.setattr(run, "shard_size", lambda *_: 1)
-        patch.setattr(run, "compile_to_fit", lambda *_: None)
+        patch.setattr(run.Device, "backend", lambda _: run.cpu_backend())
         with pytest.raises(FoxrlError, match="resume it with device=cpu"):
             study(overrides=[f"resume={folder}"])
     (folder / "config.yaml").write_text((folder / "config.yaml").read_text().replace("  nulls: 5", "  nulls: 3"))
