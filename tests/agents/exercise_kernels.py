@@ -50,11 +50,12 @@ def main():
     shape = learner_for(market, member(), envs=150).shape
     run(Collector(market, FrozenLearner(backend, shape, None, ""), [member(epoch_steps=3)]), 3)
     run_accounts(market, (Rows(0, 2900, 3000),), [np.arange(100) % 16], TradingOptions())
-    envs = gymnasium.make_vec("foxrl/Trading-v0", 300, data=make_market("noise", 40).bars, device="cuda")
-    envs.reset(seed=0)
-    for _ in range(12):
-        envs.step(envs.action_space.sample())
-    print("collection, the backtest and the vector env: ran", flush=True)
+    for name, bars in (("Trading-v0", make_market("noise", 40).bars), ("Portfolio-v0", ragged(bars=400))):
+        envs = gymnasium.make_vec(f"foxrl/{name}", 300, data=bars, device="cuda")
+        envs.reset(seed=0)
+        for _ in range(12):
+            envs.step(envs.action_space.sample())
+    print("collection, the backtest and the vector envs: ran", flush=True)
     small = ("agent.trust=1", "train.epochs=1", "train.epoch_steps=9", "train.envs=45", "train.batch=50")
     for overrides in (
         ("portfolio=shared", "env.delay=2", "env.impact=0.1"),
@@ -62,8 +63,11 @@ def main():
         ("strategy=linear",),
         ("env.max_drawdown=0.1", "env.delay=3", "reward.target={hold_pct:0.9}"),
         ("portfolio=shared", "reward.custom=-0.01*turnover"),
+        ("portfolio=shared", "portfolio.top_k=1"),
+        ("agent.explore=thompson", "agent.window=3", "agent.n_step=2"),
+        ("train.batch=520",),
     ):
-        fitted = fit(ragged(bars=400), backend, *small, *overrides)
+        fitted = fit(ragged(bars=400), backend, *{one.partition("=")[0]: one for one in (*small, *overrides)}.values())
         fitted.policy.simulator.run(fitted.market, fitted.splits.test, fitted.orders(), fitted.trading)
     backend.synchronize()
     print("the forecast, the sizing and the shared account: ran", flush=True)
