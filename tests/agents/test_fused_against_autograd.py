@@ -35,7 +35,7 @@ def backend(request):
     if "mma" in request.param:
         if backend.architecture != "sm_90a":
             pytest.skip("this card uses mma already")
-        backend = type(backend)(backend.index)
+        backend = type(backend)(backend.index, backend._driver)
         backend.architecture = "sm_90"
         if request.param.endswith("99"):
             backend.max_shared_bytes = 99 * 1024

@@ -72,7 +72,9 @@ def test_a_weak_market_is_what_it_says(name):
     assert (expected.std() > 1e-9) == ("no edge" not in WEAK_RECIPES[name].label)
 
 
-def test_the_benchmark_trains_as_the_command_does(backend, tmp_path):
+def test_the_benchmark_trains_as_the_command_does(backend, tmp_path, monkeypatch):
+    # The benchmark's many agents get a GPU's block each, which rounds otherwise than a lone agent's many blocks.
+    monkeypatch.setattr("foxrl.agents.dqn.strategy._MOST_SPREAD", 0)
     overrides = ["data.bars=20000", "train.epochs=4", "seed=3", f"device={backend.kind}"]
     (found,) = Launch([Trial(make_market("synthetic", 20000).bars, configure(overrides))], backend).run()
     summary = train(overrides=[*overrides, f"run_dir={tmp_path}"]).summary
