@@ -9,6 +9,7 @@ universe, and an agent with a window, quantiles and a loss of its own.
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ with_research = pytest.mark.parametrize("stored", range(5, FORMAT_VERSION + 1), 
 def stored(request, tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parent / str(request.param), tmp_path / "stored")
     monkeypatch.chdir(tmp_path / "stored")
+    sys.modules.pop("stored_code", None)  # each format has its own
 
 
 def summary_of(folder):
