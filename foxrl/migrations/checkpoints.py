@@ -8,7 +8,7 @@ from numpy.lib.recfunctions import append_fields
 
 from foxrl.files import to_fields
 from foxrl.migrations.configs import RETIRED_VALUES
-from foxrl.migrations.policies import policy_4, policy_of, with_literal_bars
+from foxrl.migrations.policies import from_format_3, policy_of
 from foxrl.migrations.structs import Content, struct_type, with_structs
 
 _GROUPS = ("drift", "slow", "fast", "relative", "network")
@@ -48,11 +48,11 @@ def _checkpoint_3(content: Content) -> Content:
 
 def shard(content: Content) -> Content:
     """Upgrade a study's shard. Before format 4 its scores were against another hedge."""
-    if (version := content["format_version"]) >= 4:
-        return content
-    content = with_literal_bars(content if version == 3 else _shard_3(content))
-    details = [one | {"policy": one["policy"] and policy_4(one["policy"])} for one in content["details"]]
-    return content | {"details": details, "retired": {"study.statistic": "timing_3"} | content.get("retired", {})}
+    if (version := content["format_version"]) < 4:
+        content = content if version == 3 else _shard_3(content)
+        content = content | {"retired": {"study.statistic": "timing_3"} | content.get("retired", {})}
+    details = [one | {"policy": one["policy"] and from_format_3(one["policy"], version)} for one in content["details"]]
+    return content | {"details": details}
 
 
 def _shard_3(content: Content) -> Content:

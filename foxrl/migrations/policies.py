@@ -18,15 +18,20 @@ _MEMORY_FLOATS, _COLUMN_FLOATS = 15, 5
 
 
 def policy(content: Content) -> Content:
-    if (version := content["format_version"]) >= 5:
-        return content
-    if version < 4:
+    if (version := content["format_version"]) < 4:
         content = content if version == 3 else _policy_3(content)
-        content = dict(with_literal_bars(policy_4(content)), trading=TRADING_3 | content["trading"])
-    return policy_5(content)
+        content = content | {"trading": TRADING_3 | content["trading"]}
+    return from_format_3(content, version)
 
 
-def policy_5(content: Content) -> Content:
+def from_format_3(content: Content, version: int) -> Content:
+    """Take a policy, in its own file or in a shard, through the steps after format 3 that its `version` lacks."""
+    if version < 4:
+        content = with_literal_bars(_policy_4(content))
+    return _policy_5(content) if version < 5 else content
+
+
+def _policy_5(content: Content) -> Content:
     """A rule had no grid, and a model always forecast the next return from all the inputs."""
     if content["kind"] == "model":
         settings = content["model"]["settings"] | {"horizon": "1", "target": "'return'", "inputs": "'all'"}
@@ -34,7 +39,7 @@ def policy_5(content: Content) -> Content:
     return content | {"setting": {}} if content["kind"] == "rule" else content
 
 
-def policy_4(content: Content) -> Content:
+def _policy_4(content: Content) -> Content:
     """No reward reached the weights of a shared account."""
     return content | {"weight_reward": None}
 

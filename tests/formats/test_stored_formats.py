@@ -18,8 +18,9 @@ import pytest
 import yaml
 
 import foxrl
+from foxrl import migrations
 from foxrl.cli import main
-from foxrl.files import FORMAT_VERSION
+from foxrl.files import FORMAT_VERSION, read_arrays
 
 FIRST_TEST_BAR, FIRST_TEST_TIME, BARS_IN_STATE = 560, 320, 40
 with_portfolio = pytest.mark.parametrize("stored", range(2, FORMAT_VERSION + 1), indirect=True)
@@ -133,6 +134,17 @@ def test_a_users_own_policy_trades_as_it_did(stored, folder, file, first, table)
     expected = pd.read_csv(Path(folder, table)).query("split == 'test'")["equity"]
     assert expected.nunique() > BARS_IN_STATE
     np.testing.assert_allclose([policy.step(bars).equity for _, bars in times[first:]], expected, rtol=1e-9)
+
+
+@with_own_code
+def test_a_policy_in_a_studys_shard_is_upgraded_as_one_in_its_own_file(stored):
+    def upgraded(folder):
+        content = read_arrays(Path(folder, "policy.safetensors"))
+        shard = migrations.shard({"format_version": content["format_version"], "details": [{"policy": content}]})
+        return shard["details"][0]["policy"]
+
+    assert upgraded("rule")["setting"] == {}
+    assert upgraded("model")["model"]["settings"]["horizon"] == "1"
 
 
 @with_own_code
