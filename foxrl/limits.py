@@ -105,13 +105,18 @@ def is_among(key: str, names: Iterable[str]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
+def check_limit(name: str, value: Any, limit: Limit) -> None:
+    if not limit.allows(value):
+        raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
+
+
 def check_limits(options: Any, prefix: str = "") -> None:
     """Refuse the first field that is outside its limit."""
     for field in dataclasses.fields(options):
         value, limit = getattr(options, field.name), field.metadata.get("limit")
         optional = field.default is None or NoneType in get_args(field.type)
-        if limit is not None and not limit.allows(value) and not (value is None and optional):
-            raise FoxrlError(f"{prefix}{field.name}={value} is out of range. Set it to {limit}.")
+        if limit is not None and not (value is None and optional):
+            check_limit(f"{prefix}{field.name}", value, limit)
 
 
 def check_types(value: Any, kind: Any, key: str = "") -> None:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from foxrl.data.bars import Bars, Floats, Mask, Series
 from foxrl.envs.bounds import market_ranges
 from foxrl.envs.starts import Span, checked_time
-from foxrl.envs.stepper import Layout, Stepper, check_keyword
+from foxrl.envs.stepper import Layout, Stepper
 from foxrl.errors import FoxrlError
 from foxrl.gpu_kernels.records import DTYPES, WARMUP, WARP, record
-from foxrl.limits import Number
+from foxrl.limits import Number, check_limit
 from foxrl.sim.observation import Inputs
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.panel import Schedule
@@ -93,7 +93,7 @@ class PortfolioStepper(Stepper):
         symbols: Sequence[str] | None,
         options: dict[str, Any],
     ) -> None:
-        check_keyword("max_weight", max_weight, Number(above=0, at_most=100))
+        check_limit("max_weight", max_weight, Number(above=0, at_most=100))
         trading = portfolio_options(**options)
         super().__init__(envs, data, device, episode_bars, trading, Inputs.CROSS_SECTION)
         self.symbols = _checked_symbols(self.bars, symbols)

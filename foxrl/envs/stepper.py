@@ -17,7 +17,7 @@ from foxrl.errors import FoxrlError, warn
 from foxrl.gpu_kernels.backend import Buffer, Module
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.gpu_kernels.records import DTYPES, Record, record
-from foxrl.limits import Number, whole
+from foxrl.limits import check_limit, whole
 from foxrl.sim.backtest import warned_bars
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
@@ -38,11 +38,6 @@ def bytes_of(layout: Layout) -> int:
     return sum(np.dtype((kind, tuple(shape))).itemsize for kind, *shape in layout.values())
 
 
-def check_keyword(name: str, value: Any, limit: Number) -> None:
-    if not limit.allows(value):
-        raise FoxrlError(f"{name}={value} is out of range. Set it to {limit}.")
-
-
 class Stepper(ABC):
     """A kind of env calls `_allocate` and `_prepare`, and says how a copy is made."""
 
@@ -55,8 +50,8 @@ class Stepper(ABC):
     def __init__(
         self, envs: int, data: Any, device: str, episode_bars: int | None, trading: TradingOptions, inputs: Inputs
     ) -> None:
-        check_keyword("num_envs", envs, whole(1))
-        check_keyword("episode_bars", 1 if episode_bars is None else episode_bars, whole(1))
+        check_limit("num_envs", envs, whole(1))
+        check_limit("episode_bars", 1 if episode_bars is None else episode_bars, whole(1))
         self.envs, self.episode_bars, self.trading = envs, episode_bars, trading
         self.bars: Bars = warned_bars(make_market("synthetic").bars if data is None else data, trading)
         for leak in find_leaks(self.bars, whole_window(self.bars.series)):

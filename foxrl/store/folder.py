@@ -5,7 +5,6 @@ import itertools
 import os
 import platform
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -80,7 +79,7 @@ def check_unused(run_dir: str | None) -> None:
     if not path.is_dir():
         raise FoxrlError(f"run_dir={path} is a file. Name a new or empty folder.")
     if _entries(path) - {*leftovers(path)}:
-        resume = f", or go on with that run: {shlex.quote(f'resume={path}')}" if resuming(path) else "."
+        resume = f", or go on with that run: {override('resume', path)}" if resuming(path) else "."
         raise FoxrlError(f"run_dir={path} exists and is not empty, and is never overwritten. Name a new folder{resume}")
 
 
@@ -90,7 +89,7 @@ def resuming(folder: Path) -> str | None:
         command = stored_record(folder)["command"] if (folder / RECORD).exists() else None
     except FoxrlError:
         return None
-    return f"foxrl {command} {shlex.quote(f'resume={folder}')}" if command in ("train", "study") else None
+    return f"foxrl {command} {override('resume', folder)}" if command in ("train", "study") else None
 
 
 def stored_config(folder: str | Path, key: str, warn: Warn = lambda text: None) -> Config:
@@ -98,11 +97,11 @@ def stored_config(folder: str | Path, key: str, warn: Warn = lambda text: None) 
     path = Path(folder)
     if not (path / CONFIG).is_file():
         if path.is_file() and (path.parent / CONFIG).is_file():
-            raise FoxrlError(f"{key}={path} is a file. Name its folder: {shlex.quote(f'{key}={path.parent}')}.")
+            raise FoxrlError(f"{key}={path} is a file. Name its folder: {override(key, path.parent)}.")
         if key == "resume" and (path / SWEEP).is_file():
             raise FoxrlError(f"{path} is a sweep. To go on, give its command again, with {override('run_dir', path)}")
         if inner := max(path.glob(f"*/{CONFIG}"), default=None):
-            example = shlex.quote(f"{key}={inner.parent}")
+            example = override(key, inner.parent)
             raise FoxrlError(f"{key}={path} is not a run, but a folder of runs. Name one of them, as in {example}.")
         cause = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
         again = " If the run was stopped as it started, give its first command again." * (key == "resume")
