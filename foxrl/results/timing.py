@@ -7,9 +7,9 @@ import numpy as np
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Window
 from foxrl.sim.accounts import Accounts
-from foxrl.sim.batch import Totals, totals_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
+from foxrl.sim.totals import Totals, totals_of
 
 # In standard errors. A study's profit counts from the first, since it has to beat its nulls too, and any other from
 # the second. A gap or a baseline's score is one of several looked at, and so counts only from the third.

@@ -1,4 +1,4 @@
-"""The backtests of many windows at once, kept on the market's device. Only their totals by time come back."""
+"""The backtests of many windows at once, kept on the market's device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,30 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from foxrl.data.bars import Floats
 from foxrl.data.splits import Window, bars_by_part, table_of
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import BLOCK, DTYPES, WARP, Record, blocks_for, record, records
-from foxrl.sim.accounts import Accounts, listed_shares, without_unlisted
-from foxrl.sim.backtest import parts_record, run_backtests, spread_parts
+from foxrl.gpu_kernels.records import BLOCK, DTYPES, WARP, record, records
+from foxrl.sim.backtest import parts_record, run_backtests
 from foxrl.sim.copying import Integers, copy, gathered, starts_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.sim.portfolio import Portfolio, portfolio_run
-from foxrl.sim.rules import closing_action, simulation
-
-
-class Totals(NamedTuple):
-    """A window's accounts together. The arrays are by time."""
-
-    equity: Floats
-    earned: Floats  # as a share of the equity before
-    timed: Floats  # the part of that which timing.cu finds
-    riskless: Floats  # the return of cash
-    only_holds: bool  # no symbol's units changed twice
-    trades: int
-    tilts: Floats  # by part: its weight in its last bar, less the hedge's
-    timed_by_bar: Floats | None = None  # part after part, of accounts that were traded already
+from foxrl.sim.portfolio import portfolio_run
+from foxrl.sim.rules import closing_action
+from foxrl.sim.totals import Traded, backtests_record
 
 
 class Segment(NamedTuple):
@@ -71,7 +57,7 @@ class BatchBacktest(ABC):
         """Lead from each segment into the next, once all are written. The `idle` ones were left as they were."""
 
     @abstractmethod
-    def trade(self, trading: TradingOptions) -> list[Totals]: ...
+    def trade(self, trading: TradingOptions) -> Traded: ...
 
     def _addresses(self, segment: Segment) -> Integers:
         """Locate the first order of each of a segment's parts."""
@@ -109,11 +95,11 @@ class ActionBatch(BatchBacktest):
             source = self._backend.upload(np.full(sizes.max(), closing))
             copy(self._backend, source.address, np.concatenate(targets), closing.itemsize * sizes)
 
-    def trade(self, trading: TradingOptions) -> list[Totals]:
-        backtests, parts = _backtests(self.market, self._windows), self._backend.upload(self._parts)
-        out = run_backtests(self.market, parts, self._orders, trading, in_detail=False)
+    def trade(self, trading: TradingOptions) -> Traded:
+        out = run_backtests(self.market, self._backend.upload(self._parts), self._orders, trading, in_detail=False)
         trades = np.add.reduceat(out["trade_counts_out"].read(), self._firsts[:-1])
-        return _totals(self.market, backtests, parts, trading, trades, equity=out["equity_out"], held=out["held_out"])
+        by_bar = {"equity": out["equity_out"], "held": out["held_out"]}
+        return Traded(self.market, trading, backtests_record(self.market, self._windows), self._parts, trades, by_bar)
 
 
 class WeightBatch(BatchBacktest):
@@ -133,9 +119,9 @@ class WeightBatch(BatchBacktest):
         """Locate each one's table of weights, for a kernel that writes them in place."""
         return _at(self._orders, self._rows[[one.backtest for one in segments]])
 
-    def trade(self, trading: TradingOptions) -> list[Totals]:
+    def trade(self, trading: TradingOptions) -> Traded:
         backend, symbols = self._backend, [panel.symbols for panel in self._panels]
-        backtests = _backtests(self.market, self._windows)
+        backtests = backtests_record(self.market, self._windows)
         positions, latest = backend.zeros(sum(symbols), "Position"), backend.zeros(len(backtests), "AccountSnapshot")
         positions.write(record("Position", row=-1))
         latest.write(record("AccountSnapshot", equity=trading.cash, peak=trading.cash))
@@ -159,7 +145,7 @@ class WeightBatch(BatchBacktest):
         job = record("PortfolioRuns", runs=uploaded)
         backend.module("portfolio/ledger.cu").launch("trade_portfolios", job, len(runs), threads)
         trades = np.add.reduceat(positions.read()["trades"], starts_of(symbols))
-        return _totals(self.market, backtests, backend.upload(self._parts), trading, trades)
+        return Traded(self.market, trading, backtests, self._parts, trades, pointed_to=(marks, snapshots))
 
 
 class BracketBatch(WeightBatch):
@@ -174,82 +160,5 @@ class BracketBatch(WeightBatch):
         return super().orders(backtest)[:, None].view(np.float64)
 
 
-def totals_of(accounts: Accounts, market: MarketData, window: Window, trading: TradingOptions) -> Totals:
-    """Add up accounts that were traded already."""
-    backend, backtests = market.backend, _backtests(market, [window])
-    by_bar = {
-        name: backend.upload(np.concatenate([getattr(one, name) for one in accounts.each]))
-        for name in ("equity", "held")
-    }
-    if isinstance(accounts, Portfolio):
-        snapshots = backend.upload(accounts.snapshots)
-        backtests["snapshots"] = snapshots.address
-    parts = backend.upload(parts_record(market, [window]))
-    timed = by_bar["timed_out"] = backend.zeros(by_bar["held"].shape, np.float64)
-    (totals,) = _totals(market, backtests, parts, trading, np.array([accounts.trade_count]), **by_bar)
-    return totals._replace(timed_by_bar=timed.read().copy())
-
-
 def _at(buffer: Buffer, places: Integers) -> Integers:
     return np.asarray(buffer.address + buffer.dtype.itemsize * places)
-
-
-def _backtests(market: MarketData, windows: Sequence[Window]) -> Record:
-    backtests = np.zeros(len(windows), DTYPES["Backtest"])
-    for backtest, window in zip(backtests, windows, strict=True):
-        panel = market.panel(window)
-        first, stop = panel.times_of(window)
-        backtest["places"] = (panel.schedule.buffer(market.backend, "by_row").address - 4 * panel.first_row) % 2**64
-        backtest["parts"], backtest["first_time"], backtest["times"] = len(window), first, stop - first
-    backtests["first_part"], backtests["first_total"] = starts_of(backtests["parts"]), starts_of(backtests["times"])
-    return backtests
-
-
-def _first_times(market: MarketData, backtests: Record, parts: Record) -> Integers:
-    """Find each part's first time, counted from that of its backtest."""
-    own = backtests[parts["backtest"]]
-    places = own["places"].astype(np.int64) + 4 * parts["first"].astype(np.int64)
-    return np.asarray(gathered(market.backend, places, np.ones_like(places), np.int32) - own["first_time"])
-
-
-def _totals(
-    market: MarketData, backtests: Record, parts: Buffer, trading: TradingOptions, trades: Integers, **by_bar: Buffer
-) -> list[Totals]:
-    backend, count = market.backend, parts.shape[0]
-    blocks, rows = blocks_for(int(backtests["times"].max())), parts.read()["count"].sum(dtype=np.int64)
-    buffers = {
-        "backtests": backend.upload(backtests),
-        "timed_out": by_bar.pop("timed_out", None) or backend.zeros(rows, np.float64),
-        "hedges_out": backend.zeros(rows, np.float64),
-        "hedged_out": backend.zeros(count, "Hedged"),
-        "totals_out": backend.zeros(backtests["times"].sum(dtype=np.int64), "Total"),
-    }
-    job = record("TimingJob", parts=parts, blocks_a_backtest=blocks, **simulation(market, trading), **buffers, **by_bar)
-    module = backend.module("trading/timing.cu")
-    module.launch("find_timing", job, spread_parts(job, count), WARP)
-    module.launch("add_up_backtests", job, len(backtests) * blocks)
-    by_time = np.split(buffers["totals_out"].read(), backtests["first_total"][1:])
-    by_part, found = np.split(buffers["hedged_out"].read(), backtests["first_part"][1:]), []
-    firsts = np.split(_first_times(market, backtests, parts.read()), backtests["first_part"][1:])
-    for index in np.flatnonzero(backtests["snapshots"] == 0):
-        listed = listed_shares(firsts[index], np.arange(len(by_time[index])))
-        by_time[index]["equity"] = without_unlisted(by_time[index]["equity"], listed)
-    for totals, hedged, traded in zip(by_time, by_part, trades.tolist(), strict=True):
-        # A window need not have all the symbols of its panel, nor so all its times.
-        own = totals if totals["bars"].all() else totals[totals["bars"] > 0]
-        timed, only_holds = own["timed"] + _loans(own) - _hedge_of_the_ended(own), bool(hedged["changes"].max() <= 1)
-        found.append(Totals(own["equity"], own["earned"], timed, own["riskless"], only_holds, traded, hedged["tilt"]))
-    return found
-
-
-def _loans(totals: Record) -> Floats:
-    """Give what loans add to a shared account's timing: its own forgoes no interest, and its hedge's pays margin."""
-    own = np.maximum(totals["funded"] - 1, 0)
-    of_hedge = np.clip(totals["hedged"] - 1, 0, np.maximum.accumulate(own))
-    return np.asarray(own * totals["riskless"] + of_hedge * totals["loan_cost"])
-
-
-def _hedge_of_the_ended(totals: Record) -> Floats:
-    """Give the profit of what ended symbols' hedges still owed, held evenly over the later times and symbols."""
-    weights = np.cumsum(totals["owed"][:-1] / np.arange(len(totals) - 1, 0, -1))
-    return np.append(0, weights) * totals["market"] / totals["bars"]

@@ -115,3 +115,20 @@ def performance(equity: ArrayLike, bars_per_year: float, riskless: ArrayLike | N
         "sortino": sortino(excess, bars_per_year),
         "max_drawdown": max_drawdown(equity),
     }
+
+
+def performance_from_sums(sums: NDArray[Any], bars_per_year: float) -> dict[str, Any]:
+    """Measure a curve as `performance` does, from its CurveSums."""
+    count, root, ends = sums["count"], math.sqrt(bars_per_year), np.array([sums["first"], sums["last"]])
+    with np.errstate(all="ignore"):
+        ratio = sharpe_from_sums(count, sums["excess"], sums["excess_square"])
+        variance = np.maximum(sums["square"] - sums["sum"] ** 2 / count, 0) / (count - 1)
+        over_losses = sums["excess"] / np.sqrt(sums["loss_square"] * count)
+        return {
+            "total_return": total_return(ends),
+            "cagr": cagr(ends, bars_per_year / count) if count else None,
+            "volatility": finite_or_none(np.sqrt(variance) * root),
+            "sharpe": finite_or_none(ratio * root) if ratio else None,
+            "sortino": finite_or_none(over_losses * root) if ratio else None,
+            "max_drawdown": finite_or_none(sums["deepest"]),
+        }

@@ -22,10 +22,11 @@ from foxrl.gpu_kernels.backend import Backend
 from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.results.ranking import REAL, SCORE
 from foxrl.sim.market import MarketData
+from foxrl.stats.metrics import performance_from_sums
 from foxrl.stats.overfitting import overfitting_probability
 from foxrl.validation.design import Design, market_name
 from foxrl.validation.insight import forecasts_of, parts_of_blend
-from foxrl.validation.paths import Choice, PathResult, WalkForwardPath, choose, trade_paths
+from foxrl.validation.paths import Choice, PathResult, WalkForwardPath, choose, sum_paths, trade_paths
 from foxrl.validation.shards import RealMarket, ShardResult
 
 
@@ -177,14 +178,12 @@ def _details(
     design, chosen = entry.design, entry.chosen
     # Each seed alone and each setting, through all the folds and never abstaining.
     alone = [[_trading(one) for one in fit.alone or [fit.policy] * design.seeds] for fit in chosen]
-    paths = [entry.test_path(policies) for policies in zip(*alone, strict=True)]
+    seeds = 0 if design.is_single_split else design.seeds
+    paths = [entry.test_path([own[seed] for own in alone]) for seed in range(seeds)]
     if len(design.settings) > 1:
         paths += [entry.test_path([_trading(fit.policy) for fit in fits]) for fits in zip(*entry.fits, strict=True)]
-    if design.is_single_split and chosen[0].best_epochs:
-        paths += [WalkForwardPath.of(policy, entry.folds[0].validation) for policy in alone[0]]
     traded = trade_paths(market, paths, design.config.env)
-    by_seed, others = traded[: design.seeds], traded[design.seeds :]
-    by_setting = others if len(design.settings) > 1 else []
+    by_seed, by_setting = traded[:seeds], traded[seeds:]
     context, own_paths = ForecastContext(market, design.config.env), entry.paths()
     forecasts = {name: found for name, path in own_paths.items() if (found := forecasts_of(context, path))}
     return RealMarket(
@@ -197,7 +196,7 @@ def _details(
         if by_setting
         else None,
         history=_history([fit for fits in entry.fits for fit in fits], design),
-        agents=_agents(chosen[0], others, by_seed, design.bars.bars_per_year) if design.is_single_split else [],
+        agents=_agents(entry, alone[0], market) if design.is_single_split and chosen[0].best_epochs else [],
         policy=design.strategy.to_save(chosen[-1].policy, market, entry.last_job).save(),
         forecasts=forecasts["test"].values if forecasts else None,
         information={name: found.information for name, found in forecasts.items()},
@@ -220,16 +219,17 @@ def _history(fits: Sequence[Fit], design: Design) -> Floats:
     return np.column_stack([means, training[training > 0]])
 
 
-def _agents(
-    fit: Fit, validation: Sequence[PathResult], test: Sequence[PathResult], per_year: float
-) -> list[dict[str, Any]]:
-    """Describe each agent alone, as summary.json does."""
+def _agents(entry: _Entry, alone: Sequence[Policy], market: MarketData) -> list[dict[str, Any]]:
+    """Describe each agent of a single split alone, as summary.json does."""
+    config, per_year, (_, *windows) = entry.design.config, entry.design.bars.bars_per_year, entry.folds[0]
+    paths = [WalkForwardPath.of(policy, window) for policy in alone for window in windows]
+    sums = sum_paths(market, paths, config.env, config.train.memory_gb).reshape(len(alone), -1)
     return [
         {
             "epochs": epochs,
             "best_epoch": best,
-            "validation_sharpe": validated.performance(per_year)["sharpe"] or 0.0,
-            "test": tested.performance(per_year),
+            "validation_sharpe": performance_from_sums(validated, per_year)["sharpe"] or 0.0,
+            "test": performance_from_sums(tested, per_year),
         }
-        for (epochs, best), validated, tested in zip(fit.best_epochs, validation, test, strict=False)
+        for (epochs, best), (validated, tested) in zip(entry.chosen[0].best_epochs, sums, strict=False)
     ]

@@ -1,6 +1,7 @@
 """Policies traded through some windows, many such paths at once, and the choice among policies by such paths."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,19 @@ from numpy.typing import NDArray
 
 from foxrl.agents.policy import Policy
 from foxrl.data.bars import Floats
-from foxrl.data.splits import Window
+from foxrl.data.splits import Window, bar_count
+from foxrl.gpu_kernels.records import Record
 from foxrl.results.timing import timing_from
 from foxrl.sim.batch import BatchBacktest, Segment
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
-from foxrl.stats.metrics import excess_returns, performance, sharpe, t_statistic
+from foxrl.sim.simulator import Simulator
+from foxrl.stats.metrics import excess_returns, sharpe, t_statistic
 
-# A batch takes some 50 bytes a row. It may have this many rows, or half as many again as its market.
+# A batch may have this many rows, or half as many again as its market.
 _LEAST_ROWS_AT_ONCE = 2**24
+# Of orders, accounts and what a policy is shown.
+_BYTES_A_ROW = 80
 # A core takes one account through its bars several times faster than a GPU does, so the GPU wins only with many.
 _ACCOUNTS_FOR_GPU = 32
 
@@ -31,6 +36,10 @@ class WalkForwardPath(NamedTuple):
     @staticmethod
     def of(policy: Policy, window: Window, keeps_orders: bool = False) -> "WalkForwardPath":
         return WalkForwardPath(window, [(policy, window)], keeps_orders)
+
+    @property
+    def simulator(self) -> Simulator:
+        return self.steps[0][0].simulator
 
 
 class PathResult(NamedTuple):
@@ -50,24 +59,15 @@ class PathResult(NamedTuple):
         """Give the Sharpe ratio of one bar; 0 for an account that never traded."""
         return sharpe(self.returns) or 0.0
 
-    def performance(self, bars_per_year: float) -> dict[str, Any]:
-        return performance(self.equity, bars_per_year, self.riskless if self.trades else self.equity)
-
 
 def trade_paths(
     market: MarketData, paths: Sequence[WalkForwardPath], trading: TradingOptions, with_timing: bool = False
 ) -> list[PathResult]:
     """Decide and trade on the market's device. The policies must be of one kind."""
-    if market.backend.kind != "cpu" and 0 < len(paths) * len(market.series) < _ACCOUNTS_FOR_GPU:
-        market = market.on_host
-    at_once = max(_LEAST_ROWS_AT_ONCE, 3 * int(market.starts[-1]) // 2) // max(one.bars for one in market.panels)
     found = []
-    for first in range(0, len(paths), at_once):
-        own = paths[first : first + at_once]
-        simulator = own[0].steps[0][0].simulator
-        batch = _decided(simulator.batch(market, [path.window for path in own], trading), own)
-        totals, rules = batch.trade(trading), simulator.without_ideal_stops(trading)
-        timed = batch.trade(rules) if with_timing and rules is not trading else totals
+    for own, batch in _batches(market, paths, trading):
+        totals, rules = batch.trade(trading).totals(), own[0].simulator.without_ideal_stops(trading)
+        timed = batch.trade(rules).totals() if with_timing and rules is not trading else totals
         for index, (path, result) in enumerate(zip(own, totals, strict=True)):
             score = timing_from(timed[index]).z / np.sqrt(len(result.equity)) if with_timing else np.nan
             orders = batch.orders(index) if path.keeps_orders else np.zeros(0)
@@ -77,6 +77,35 @@ def trade_paths(
                 )
             )
     return found
+
+
+def sum_paths(
+    market: MarketData, paths: Sequence[WalkForwardPath], trading: TradingOptions, memory_gb: float | None
+) -> Record:
+    """Trade as `trade_paths` does, but give only each path's CurveSums, so that a GPU can take thousands at once."""
+    spare = min(market.backend.free_bytes(), np.inf if memory_gb is None else memory_gb * 1e9) / 2
+    rows = int(spare / _BYTES_A_ROW) if market.backend.kind == "cuda" else 0
+    return np.concatenate([batch.trade(trading).curve_sums() for _, batch in _batches(market, paths, trading, rows)])
+
+
+def _batches(
+    market: MarketData, paths: Sequence[WalkForwardPath], trading: TradingOptions, rows: int = 0
+) -> Iterator[tuple[Sequence[WalkForwardPath], BatchBacktest]]:
+    """Yield the paths in even groups, each with its orders. A batch may have that many rows, if those are more."""
+    if not paths:
+        return
+    if market.backend.kind != "cpu" and len(paths) * len(market.series) < _ACCOUNTS_FOR_GPU:
+        market = market.on_host
+    simulator = paths[0].simulator
+    if simulator.shared or len(market.series) > 1:
+        each = max(panel.bars for panel in market.panels)
+    else:
+        each = max(bar_count(path.window) for path in paths)
+    at_once = max(rows, _LEAST_ROWS_AT_ONCE, 3 * int(market.starts[-1]) // 2) // each
+    at_once = math.ceil(len(paths) / math.ceil(len(paths) / at_once))
+    for first in range(0, len(paths), at_once):
+        own = paths[first : first + at_once]
+        yield own, _decided(simulator.batch(market, [path.window for path in own], trading), own)
 
 
 def _decided(batch: BatchBacktest, paths: Sequence[WalkForwardPath]) -> BatchBacktest:

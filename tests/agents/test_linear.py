@@ -57,7 +57,7 @@ def test_it_keeps_to_the_action_space_and_the_kernels_equity_is_the_ledgers(back
     assert set(account.position) == ({-2, -0.5, 0, 0.5, 2} if allow_short else {0, 0.5, 2})
     batch = policy.simulator.batch(market, [test], trading)
     policy.decide_batch(batch, [policy], [Segment(0, test)])
-    np.testing.assert_array_equal(batch.trade(trading)[0].equity, account.equity)
+    np.testing.assert_array_equal(batch.trade(trading).totals()[0].equity, account.equity)
     networks, (members,) = upload(backend, [policy.ensemble])
     signals = policy.signals(ForecastContext(market, trading), test)
     task = Task(members, test, signals.address, policy.sizing)

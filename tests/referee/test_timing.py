@@ -15,11 +15,11 @@ from foxrl.results.price_doubts import Profit
 from foxrl.results.split import SplitResult
 from foxrl.results.timing import PROFITABLE, timing_of
 from foxrl.results.verdict import judge
-from foxrl.sim.batch import totals_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import FLAT, LONG, SHORT, encode_action
 from foxrl.sim.simulator import SEPARATE, SHARED
+from foxrl.sim.totals import totals_of
 
 FREE = TradingOptions(fee=0, slippage=0, borrow_rate=0, margin_rate=0)
 

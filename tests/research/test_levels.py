@@ -112,7 +112,7 @@ def test_random_orders_trade_as_in_a_separate_ledger(backend, fill, delay):
     bars, trading = foxrl.load_bars(ONE), TradingOptions(**options)
     batch = BRACKETS.batch(MarketData(bars, backend=backend), [window := whole_window(bars.series)], trading)
     batch.write([Segment(0, window)], orders)
-    np.testing.assert_array_equal(batch.trade(trading)[0].equity, account.equity)
+    np.testing.assert_array_equal(batch.trade(trading).totals()[0].equity, account.equity)
     np.testing.assert_array_equal(batch.orders(0), orders)
 
 

@@ -43,7 +43,6 @@ def test_a_market_does_not_depend_on_its_shard_or_its_wave(own, backend, never_a
     assert_same_details(together.details[0], alone[1].details[0])
 
     monkeypatch.setattr(Strategy, "members_at_once", lambda *_: 5)
-    monkeypatch.setattr("foxrl.agents.sizing.actions._BARS_AT_ONCE", 3000)
     monkeypatch.setattr("foxrl.validation.paths._LEAST_ROWS_AT_ONCE", 1)
     in_waves = run(design, [2, 0, 1], backend)
     np.testing.assert_array_equal(together.scores, in_waves.scores)

@@ -22,7 +22,7 @@ from foxrl.agents.sizing.policy import (
     trusted_residuals,
 )
 from foxrl.data.bars import Floats
-from foxrl.data.splits import Window, bar_count
+from foxrl.data.splits import Packed, Window, table_of
 from foxrl.gpu_kernels.records import DTYPES, WARP, Record, record
 from foxrl.sim.batch import BatchBacktest, Segment
 from foxrl.sim.market import MarketData
@@ -32,8 +32,6 @@ from foxrl.sim.simulator import SEPARATE
 # The bars for which a forecast counts against an order's cost; the share of that which its fast part gets; and the
 # position that a typical forecast asks for, as a share of the largest size.
 _CHOICES = tuple(itertools.product((1, 2, 4, 8, 16, 64), (1.0, 0.25), (0.7, 1.4)))
-# Bounds the memory that one evaluation's results take.
-_BARS_AT_ONCE = 2**26
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,13 +62,12 @@ class ActionPolicy(ForecastPolicy):
 
     @classmethod
     def decide_batch(cls, batch: BatchBacktest, policies: Sequence[Self], segments: Sequence[Segment]) -> None:
-        windows = [segment.window for segment in segments]
-        at_once = max(_BARS_AT_ONCE // max(map(bar_count, windows)), 1)
-        for first in range(0, len(segments), at_once):
-            own = slice(first, first + at_once)
-            evaluation, _signals = cls._evaluation(batch.market, batch.trading, policies[own], windows[own])
-            evaluation.run()
-            batch.write(segments[own], evaluation.buffers["actions_out"])
+        """Give a policy's neighbouring segments one task, so that they share each read of its weights."""
+        groups = itertools.groupby(zip(policies, segments, strict=True), key=lambda pair: pair[0])
+        tasks = [(policy, Packed(np.concatenate([table_of(one.window) for _, one in own]))) for policy, own in groups]
+        evaluation, _signals = cls._evaluation(batch.market, batch.trading, *zip(*tasks, strict=True))
+        evaluation.run()
+        batch.write(segments, evaluation.buffers["actions_out"])
 
     @classmethod
     def _evaluation(

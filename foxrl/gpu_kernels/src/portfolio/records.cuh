@@ -106,6 +106,13 @@ struct Hedged {
     i32 changes;  // how often the units held changed
 };
 
+// Of a backtest's equity curve.
+struct CurveSums {
+    double first, last, deepest;                // its ends, and its deepest drawdown
+    double count, sum, square;                  // of its returns
+    double excess, excess_square, loss_square;  // of those beyond cash's, and of the losses among them
+};
+
 struct TimingJob {
     Rules rules;
     Costs costs;
@@ -118,5 +125,6 @@ struct TimingJob {
     double* hedges_out;
     Hedged* hedged_out;  // by part
     Total* totals_out;
+    CurveSums* curves_out;  // by backtest
     i32 part_count, parts_a_block, blocks_a_backtest;
 };
