@@ -88,6 +88,7 @@ class Backend(ABC):
     description: str
     capability = (0, 0)  # a GPU's compute capability
     max_shared_bytes = 0
+    blocks_at_once = 1  # of a kernel with many registers
 
     def __init__(self) -> None:
         self._modules: dict[Program, Module] = {}

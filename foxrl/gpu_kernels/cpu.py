@@ -102,7 +102,7 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
-        self.description = counted(cores(), "CPU core")
+        self.description, self.blocks_at_once = counted(cores(), "CPU core"), cores()
 
     def zeros(self, shape: Shape, kind: DTypeLike) -> Buffer:
         return HostBuffer(shape, kind)

@@ -148,6 +148,7 @@ class CudaBackend(Backend):
         self.index, self._follows_torch, card = index, False, runtime.getDeviceProperties(index)
         self.description, self.capability = card["name"].decode(), (card["major"], card["minor"])
         self.max_shared_bytes, self.multiprocessors = card["sharedMemPerBlockOptin"], card["multiProcessorCount"]
+        self.blocks_at_once = 2 * self.multiprocessors
         self._driver, self._nvrtc = found, cards.choose_nvrtc(found)
         self.architecture = cards.architecture(self.description, self.capability, self._nvrtc.architectures)
         if self.capability < cards.LEAST_FUSED:  # such a card trains through torch

@@ -64,11 +64,13 @@ class Evaluation:
         members: list[int] = []
         ensembles, owners = [], []
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
+        # A block's accounts share their reads of the weights, but wait for each other. So if there is room, few do.
+        most = LANES if network.trunk else int(np.clip(self._first_stretches[-1] // backend.blocks_at_once, 1, LANES))
         for index, (task, start) in enumerate(zip(tasks, self._first_stretches.tolist(), strict=False)):
             given = task.shown or market.features.address, task.signals, task.noise_seed, _NO_REWARD, task.sizing.item()
             scaling = next(iter(task.members), 0)
-            for first in range(0, len(task.window), LANES):
-                lanes = min(LANES, len(task.window) - first)
+            for first in range(0, len(task.window), most):
+                lanes = min(most, len(task.window) - first)
                 ensembles.append((*given, len(members), len(task.members), start + first, lanes, start, scaling))
                 members += task.members
                 owners.append(index)

@@ -61,6 +61,7 @@ FOX_FN void dense_rows(const Rows& in, const float* __restrict__ layer, int dept
 
 FOX_FN void dense(const Rows& in, int rows, const float* layer, int depth, int width, Rows& out) {
     if (rows == 1) dense_rows<1>(in, layer, depth, width, out);
+    else if (rows == 2) dense_rows<2>(in, layer, depth, width, out);
     else dense_rows<LANES>(in, layer, depth, width, out);
 }
 
