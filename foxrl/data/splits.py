@@ -117,8 +117,9 @@ def bar_count(window: Window) -> int:
 
 def latest(window: Window, bars: int) -> Window:
     """Take about that many bars from the end of the window: the same share of each part, and at least two."""
-    share = min(bars / bar_count(window), 1.0)
-    return tuple(rows._replace(start=max(rows.stop - max(round(rows.bars * share), 2), rows.start)) for rows in window)
+    series, start, stop = table_of(window).T
+    kept = np.round((stop - start) * min(bars / bar_count(window), 1.0)).astype(np.int64)
+    return Packed(np.column_stack([series, np.maximum(stop - np.maximum(kept, 2), start), stop]))
 
 
 def in_pieces(window: Window, longest: int) -> Window:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from foxrl.data.bars import Series, Venue
 from foxrl.data.calendar import DAY_NS, HOUR_NS, bars_per_year, nanoseconds
 from foxrl.data.clock import wall_clock
-from foxrl.data.splits import Rows, Window, table_of
+from foxrl.data.splits import Packed, Window, table_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
 
@@ -138,7 +138,8 @@ class Panel:
     @cached_property
     def window(self) -> Window:
         """Give all its bars as a window."""
-        return tuple(Rows(self.first_series + i, 0, int(bars)) for i, bars in enumerate(np.diff(self.schedule.rows)))
+        bars = np.diff(self.schedule.rows)
+        return Packed(np.column_stack([self.first_series + np.arange(self.symbols), np.zeros_like(bars), bars]))
 
     def record(self, backend: Backend) -> Record:
         starts, entries = (self.schedule.buffer(backend, name) for name in ("starts", "entries"))

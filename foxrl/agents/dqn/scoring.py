@@ -64,8 +64,7 @@ class Scoring:
         real = [one.validation for one in members] if logged or not (residuals or self._is_fresh) else []
         real += [latest(one.train, bar_count(one.validation)) for one in members] if logged else []
         self._real = evaluation(real) if real else None
-        fresh = [(*latest(one.train, _FRESH_BARS), *latest(one.validation, _FRESH_BARS)) for one in members]
-        self._fresh = evaluation(fresh, True) if self._is_fresh else None
+        self._fresh = evaluation([*map(_fresh_bars, members)], True) if self._is_fresh else None
 
     def score(self, active: NDArray[np.bool_], poparts: Record) -> Scores:
         self._poparts.write(poparts)
@@ -101,6 +100,10 @@ class Scoring:
         evidence["other_score"][better], evidence["sums"][better] = others[better], halves[better]
         self.evidence[active] = evidence
         return added_sharpe(halves.sum(axis=1))
+
+
+def _fresh_bars(agent: AgentSpec) -> Window:
+    return *latest(agent.train, _FRESH_BARS), *latest(agent.validation, _FRESH_BARS)
 
 
 def _fresh_piece(agent: AgentSpec) -> int:
