@@ -15,7 +15,17 @@ from foxrl.data.labels import UNIVERSE
 from foxrl.data.splits import Rows, Window, table_of
 from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.cpu import cpu_backend
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, WARMUP, WARP, Record, blocks_for, fields_of, record
+from foxrl.gpu_kernels.records import (
+    ACCOUNT_FEATURES,
+    CONSTANTS,
+    DTYPES,
+    WARMUP,
+    WARP,
+    Record,
+    blocks_for,
+    fields_of,
+    record,
+)
 from foxrl.sim.copying import gathered, in_steps
 from foxrl.sim.costs import cost_rows, needs_table
 from foxrl.sim.observation import Inputs, ObservationSpec, feature_state_type
@@ -24,7 +34,7 @@ from foxrl.sim.panel import Panel, panels_of
 from foxrl.sim.surrogates import Markets
 from foxrl.sim.table import FEATURE_INPUTS, Table, filled_table
 
-TIMES_A_BLOCK = 64
+TIMES_A_BLOCK = CONSTANTS["TIMES_A_BLOCK"]
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _SUM_ROWS = 2048
 _CLOSE_OFFSET = 8 * fields_of("Bar").index("close")  # the prices come first

@@ -25,7 +25,7 @@ def context_on(backend, bars):
     return ForecastContext(MarketData(two_symbols(bars), Inputs.CROSS_SECTION, backend), FREE)
 
 
-@pytest.mark.parametrize("hidden", [[64, 64], [512, 30], [130], []], ids=str)
+@pytest.mark.parametrize("hidden", [[64, 64], [512, 30], [130], [128, 12], [512], [20, 80], []], ids=str)
 def test_slopes_are_those_of_the_networks_outputs(hidden, backend):
     network, found = make_network(hidden, None, ObservationSpec(0, Inputs.CROSS_SECTION), FREE), []
     weights = np.random.default_rng(0).normal(0, 0.2, (2, network.parameters)).astype(np.float32)

@@ -13,13 +13,13 @@ from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import DTYPES, WARP, fields_of, record
+from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, WARP, fields_of, record
 from foxrl.sim.copying import in_steps
 
 SUMS = fields_of("SlopeSums")
-_STRETCHES, _THREADS = 8, 128
-# A block reads whole tiles, and as many as leave about that many blocks.
-_TILE_ROWS, _BLOCKS = 64, 2**14
+_STRETCHES, _THREADS = 8, CONSTANTS["TILE_THREADS"]
+# A block reads whole tiles, of a row a thread, and as many as leave about that many blocks.
+_BLOCKS = 2**14
 _TORCH_ROWS = 2**16
 # Before the evidence, a network's slope is worth nothing at these odds, and otherwise about what it says.
 _ODDS, _TRUSTS = 4.0, np.linspace(0.1, 2.0, 20)
@@ -57,7 +57,7 @@ class ResidualForecasts:
     def run(self, wanted: NDArray[np.bool_] | None = None) -> None:
         chosen = np.arange(len(self._residuals)) if wanted is None else np.flatnonzero(wanted)
         bars = np.diff(self._starts)[chosen]
-        owners, firsts, counts = in_steps(bars, _TILE_ROWS * (int(bars.sum()) // (_TILE_ROWS * _BLOCKS) + 2))
+        owners, firsts, counts = in_steps(bars, _THREADS * (int(bars.sum()) // (_THREADS * _BLOCKS) + 1))
         pieces = np.column_stack([chosen[owners], firsts, firsts + counts])
         if self._network.trunk:
             self._launch("observe_residuals", self._context.record, pieces, _THREADS)

@@ -7,7 +7,6 @@
 
 constexpr double INPUT_LIMIT = 4.0;
 constexpr float WINDOW_LIMIT = 8.0f;
-constexpr int TIMES_A_BLOCK = 64;
 
 // Before the others, with agent.window. A symbol's first bar, which has no return, stands in for those before it.
 FOX_FN void fill_windows(const WindowJob& job, int block) {

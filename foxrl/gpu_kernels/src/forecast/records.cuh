@@ -12,6 +12,8 @@ constexpr int MAX_PAIRED = 96;  // inputs whose products are screened
 constexpr int LEVELS = 9;       // ranges into which a screened input is cut
 constexpr int SIGNAL_GROUPS = 5;
 constexpr int MONTH_PARTS = 22;
+constexpr int TIMES_A_BLOCK = 16;  // of the kernels that go through a panel by time
+constexpr int TILE_THREADS = 128;  // of `read_slopes`, which takes up to as many rows at a time
 
 // A row of features goes on, after the user's columns and the window, with the Inputs and then each column's forms.
 // clang-format off

@@ -6,7 +6,6 @@
 #endif
 
 constexpr float RETURN_LIMIT = 6.0f;
-constexpr int TIMES_A_BLOCK = 64;
 constexpr int TILE = 8, QUEUE = BLOCK + TILE, TERM_FLOATS = TILE * MAX_TERMS;
 // The terms that one thread sums side by side. A last group that is not full reads on past its row, to no effect.
 #ifdef __CUDACC__

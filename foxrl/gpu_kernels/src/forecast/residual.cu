@@ -16,23 +16,21 @@ FOX_FN void observe_tile(const SlopeJob& job, Tile tile, const int* rows, const 
         UNROLL
         for (int j = 0; j < ACCOUNT_FEATURES; ++j) out[j * tile.stride + r] = own[j];
     }
-    FOR_EACH_IN_GRID(r, tile.rows, group, job.context.market.width / GROUP) {
-        float x[GROUP];
+    FOR_EACH_IN_GRID(group, job.context.market.width / GROUP, r, tile.rows) {
+        const Quad* own = reinterpret_cast<const Quad*>(features_of(job.context.market, rows[r]) + group * GROUP);
+        const Quad x[] = {own[0], own[1]};
         UNROLL
         for (int j = 0; j < GROUP; ++j)
-            x[j] = scaled(features_of(job.context.market, rows[r])[group * GROUP + j], scaling[group * GROUP + j]);
-        UNROLL
-        for (int j = 0; j < GROUP; ++j) out[(ACCOUNT_FEATURES + group * GROUP + j) * tile.stride + r] = x[j];
+            out[(ACCOUNT_FEATURES + group * GROUP + j) * tile.stride + r] =
+                scaled(x[j / QUAD].at[j % QUAD], scaling[group * GROUP + j]);
     }
     SYNC();
 }
 
-FOX_FN void read_slopes(const SlopeJob& job, int block) {
-    SHARED float scratch[2][TILE_FLOATS];
+FOX_FN void read_piece(const SlopeJob& job, Piece piece, Tile tile) {
+    SHARED float scratch[TILE_COPIES][TILE_FLOATS];
     SHARED int rows[MOST_TILE_ROWS];
-    const Piece piece = job.pieces[block];
     const Residual& residual = job.residuals[piece.residual];
-    const Tile tile = tile_for(job.network);
     for (int first = piece.first; first < piece.stop; first += tile.rows) {
         // The last tile is filled up with its last row.
         FOR_EACH(r, tile.rows) rows[r] = row_at(residual, least(first + r, piece.stop - 1));
@@ -49,6 +47,16 @@ FOX_FN void read_slopes(const SlopeJob& job, int block) {
             }
         }
     }
+}
+
+// TILE_THREADS threads. A whole tile is compiled apart, with its sizes as constants.
+FOX_FN void read_slopes(const SlopeJob& job, int block) {
+    const Tile tile = tile_for(job.network);
+#ifdef __CUDACC__
+    if (tile.rows == MOST_TILE_ROWS && tile.has_quads)
+        return read_piece(job, job.pieces[block], {MOST_TILE_ROWS, MOST_TILE_ROWS + TILE_PADDING, true});
+#endif
+    read_piece(job, job.pieces[block], tile);
 }
 FOX_KERNEL(read_slopes, SlopeJob)
 
