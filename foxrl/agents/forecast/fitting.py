@@ -23,7 +23,7 @@ from foxrl.agents.forecast.terms import (
     symbol_terms,
     whole_terms,
 )
-from foxrl.data.bars import Floats, Series
+from foxrl.data.bars import Floats
 from foxrl.data.calendar import bar_length_ns
 from foxrl.data.splits import Window, table_of
 from foxrl.files import as_structs
@@ -32,7 +32,7 @@ from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 
-_GRAM_FLOATS_AT_ONCE = 2**23
+_GRAM_FLOATS_AT_ONCE = 2**24
 # A group's arrays are large enough for NumPy to spend most of its time without Python's lock.
 _FITS_A_THREAD, _MOST_THREADS = 36, 4
 _MOST_EFFECTS, _LEAST_SHARE = 48, 0.02
@@ -128,14 +128,11 @@ def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[For
         own = pasts[first : first + at_once]
         blocks = Blocks(context, own)
         groups = [_fits(blocks, terms, bool(place)) for place, terms in enumerate(problems)]
-        by_symbol = blocks.sum_by_symbol(differing.terms) if across else None
-        for place, (past, members) in enumerate(zip(own, blocks.members, strict=True)):
+        forecasts = []
+        for place, past in enumerate(own):
             group, row = divmod(place, _FITS_A_THREAD)
-            forecast = _forecast(past, problems, [one[group] for one in groups], row)
-            if by_symbol is not None:
-                series = context.market.series.outlines[past.panel.first_series :][: past.panel.symbols]
-                forecast = _with_symbols(forecast, series, by_symbol[members], differing)
-            found.append(forecast)
+            forecasts.append(_forecast(past, problems, [one[group] for one in groups], row))
+        found += _with_symbols(context.market, own, blocks, forecasts, differing) if across else forecasts
     return found
 
 
@@ -150,12 +147,23 @@ def _forecast(past: Period, problems: Sequence[Terms], fits: Sequence[Fits], row
     return Forecast(np.concatenate([effects for effects, _ in parts]), drift, sizes, diversified)
 
 
-def _with_symbols(forecast: Forecast, series: Sequence[Series], sums: Record, terms: SymbolTerms) -> Forecast:
-    """Add the effects that differ by symbol."""
-    (effects, slopes), sizes = symbol_effects(sums[:, : len(series)], terms), forecast.sizes.copy()
-    sizes[RELATIVE] = np.linalg.norm([sizes[RELATIVE], *effects["size"]])
-    by_symbol = {one.symbol: row for one, row in zip(series, slopes, strict=True) if len(row)}
-    return replace(forecast, effects=np.concatenate([forecast.effects, effects]), sizes=sizes, by_symbol=by_symbol)
+def _with_symbols(
+    market: MarketData, pasts: Sequence[Period], blocks: Blocks, forecasts: Sequence[Forecast], terms: SymbolTerms
+) -> list[Forecast]:
+    """Add the effects that differ by symbol to each past's forecast."""
+    sums = blocks.sum_by_symbol(terms.terms)
+
+    def fit(past: Period, members: list[int], forecast: Forecast) -> Forecast:
+        effects, slopes = symbol_effects(sums.take(members, axis=0)[:, : past.panel.symbols], terms)
+        if not len(effects):
+            return forecast
+        sizes, series = forecast.sizes.copy(), market.series.outlines[past.panel.first_series :]
+        sizes[RELATIVE] = np.linalg.norm([sizes[RELATIVE], *effects["size"]])
+        by_symbol = {one.symbol: row for one, row in zip(series, slopes, strict=False)}
+        return replace(forecast, effects=np.concatenate([forecast.effects, effects]), sizes=sizes, by_symbol=by_symbol)
+
+    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
+        return list(threads.map(fit, pasts, blocks.members, forecasts))
 
 
 def _fits(blocks: Blocks, terms: Terms, relative: bool) -> list[Fits]:
