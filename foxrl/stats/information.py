@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 QUANTILES = 5
@@ -27,7 +26,7 @@ def information(
     is_across = bool(len(counts) and np.median(counts) >= _LEAST_ACROSS)
     groups = places if is_across else np.unique(symbols, return_inverse=True)[1]
     sizes = np.bincount(groups)[groups]
-    ranks = pd.DataFrame({"forecast": forecasts, "target": targets}).groupby(groups).rank().to_numpy().T
+    ranks = np.array([ranks_within(groups, one) for one in (forecasts, targets)])
     centred = ranks - (sizes + 1) / 2
     spread = np.sqrt(np.prod([np.bincount(groups, one**2)[groups] / sizes for one in centred], axis=0))
     if not (varies := spread > 0).any():
@@ -39,6 +38,22 @@ def information(
     quantiles = ((ranks[0] - 0.5) / sizes * QUANTILES).astype(np.intp)[varies]
     ic, known = float(np.nanmean(_means(groups[varies], terms, 0))), np.isfinite(by_time)
     return Information(ic, is_across, stamps[known], by_time[known], _means(quantiles, returns[varies], QUANTILES))
+
+
+def ranks_within(groups: NDArray[np.intp], values: NDArray[Any]) -> NDArray[np.float64]:
+    """Rank each value in its group, from 1. Ties share their mean rank, and NaN has none."""
+    by_group, sizes, ranks = np.argsort(groups, kind="stable"), np.bincount(groups), np.zeros(len(values))
+    firsts = np.cumsum(sizes) - sizes
+    # Groups of one size are the rows of a table, and many short sorts are quicker than one long one.
+    for size in np.unique(sizes[sizes > 0]):
+        table = by_group[firsts[sizes == size, None] + np.arange(size)]
+        table = np.take_along_axis(table, np.argsort(values[table]), axis=1)
+        ordered, begins = values[table], np.ones(table.shape, bool)
+        begins[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+        starts = np.flatnonzero(begins)
+        tied = np.diff(starts, append=table.size)
+        ranks[table.ravel()] = np.repeat(starts % size + (tied + 1) / 2, tied)
+    return np.where(np.isnan(values), np.nan, ranks)
 
 
 def _means(groups: NDArray[np.intp], values: NDArray[Any], count: int) -> NDArray[np.float64]:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from foxrl.agents.forecast.context import ForecastContext
@@ -12,6 +11,7 @@ from foxrl.data.splits import Window
 from foxrl.gpu_kernels.records import DTYPES
 from foxrl.sim.copying import gathered
 from foxrl.sim.observation import INPUTS
+from foxrl.stats.information import ranks_within
 
 TARGETS = ("return", "rank")
 _MOST_SIGMAS = 6  # as for one bar, in regression.cu
@@ -29,7 +29,7 @@ class Outcomes(NamedTuple):
         """Give the return in sigmas, or its rank from -1 to 1 among those of its time."""
         if target == "return":
             return self.sigmas
-        ranks, counts = pd.Series(self.returns).groupby(self.times).rank(), np.bincount(self.times)[self.times]
+        ranks, counts = ranks_within(self.times, self.returns), np.bincount(self.times)[self.times]
         return np.asarray((2 * ranks - counts - 1) / np.maximum(counts - 1, 1))
 
 
