@@ -1,8 +1,10 @@
 """Finds bars whose prices were not traded at their time: computed, smoothed, carried or rounded ones."""
 
+from itertools import pairwise, starmap
+
 import numpy as np
 
-from foxrl.data.bars import Floats, Mask, Series
+from foxrl.data.bars import Floats, Integers, Mask, Series
 
 # The returns of a traded price correlate by a few hundredths, and those of an old stock index by up to 0.17.
 _SMOOTH_CORRELATION, _CLEAR = 0.18, 4.0
@@ -15,12 +17,13 @@ _ROUNDING = 1e-6  # of a price, which may have been a float32
 def ticks(series: Series) -> Floats:
     """Give each bar's tick, in adjusted prices: the least step among the prices of its stretch."""
     scale = 1.0 if series.unadjusted_close is None else np.abs(series.unadjusted_close) / series.close
-    quoted, found = np.column_stack([series.open * scale, series.close * scale]), np.zeros(len(series))
-    for rows in _stretches(len(series)):
-        levels = np.unique(quoted[rows])
-        steps = np.diff(levels)[np.diff(levels) > _ROUNDING * levels[1:]]
-        found[rows] = steps.min() if len(steps) else 0.0
-    return np.asarray(found / np.maximum(scale, 1e-300))
+    cuts = _stretches(len(series))
+    # A row for each stretch, filled up with its last bar.
+    rows = np.minimum(cuts[:-1, None] + np.arange(np.diff(cuts).max()), cuts[1:, None] - 1)
+    levels = np.sort(np.hstack([(series.open * scale)[rows], (series.close * scale)[rows]]))
+    steps = np.diff(levels)
+    least = np.where(steps > _ROUNDING * levels[:, 1:], steps, np.inf).min(axis=1, initial=np.inf)
+    return np.asarray(np.repeat(np.where(least < np.inf, least, 0), np.diff(cuts)) / np.maximum(scale, 1e-300))
 
 
 def is_heikin_ashi(series: Series) -> bool:
@@ -74,7 +77,7 @@ def repeating_opens(series: Series) -> Mask:
     """Say, for each bar but the first, whether its open is the last close or next to it, and so no fresh price."""
     moves, gaps = _moves_and_gaps(series)
     bodies, found = moves - gaps, np.abs(gaps) <= _SAME_GAP * np.abs(moves).mean()
-    for rows in _stretches(len(moves)):
+    for rows in starmap(slice, pairwise(_stretches(len(moves)))):
         found[rows] |= np.median(np.abs(gaps[rows])) < _NEAR_GAP * np.median(np.abs(moves[rows]))
     # A small gap that the bar itself undoes was noise on the last close.
     undone = -_correlation(gaps, bodies)
@@ -86,9 +89,10 @@ def _moves_and_gaps(series: Series) -> tuple[Floats, Floats]:
     return np.log(series.close[1:] / series.close[:-1]), np.log(series.open[1:] / series.close[:-1])
 
 
-def _stretches(count: int) -> list[slice]:
-    parts = int(np.clip(count // _STRETCH_BARS, 1, _MOST_STRETCHES))
-    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+def _stretches(count: int) -> Integers:
+    """Give each one's first bar, and then the count."""
+    parts = min(max(count // _STRETCH_BARS, 1), _MOST_STRETCHES)
+    return count * np.arange(parts + 1) // parts
 
 
 def _correlation(first: Floats, second: Floats) -> float:

@@ -28,12 +28,11 @@ def mean_reward(split: SplitResult, reward: RewardOptions, policy: Mapping[str, 
     weights["steering"]["emas"] = tuple(policy.get("emas", ())) or 0
     parts, backend = parts_record(market, [split.window]), market.backend
     if shared:
-        ordered = [
-            pd.Series(own).ffill().fillna(0).to_numpy()
-            for own in split.simulator.plain_orders(split.orders, split.agent)
-        ]
+        ordered = np.concatenate(split.simulator.plain_orders(split.orders, split.agent))
+        # A weight stands until the next order, and each symbol starts with none.
+        ordered[parts["output"]] = np.nan_to_num(ordered[parts["output"]])
         profits = [split.agent.stakes(index)[0] for index in range(len(parts))]
-        given = {"weights": np.concatenate(ordered), "profits": np.concatenate(profits)}
+        given = {"weights": pd.Series(ordered).ffill().to_numpy(), "profits": np.concatenate(profits)}
     else:
         given = {"actions": np.concatenate(split.orders).astype(np.int32)}
     buffers = {name: backend.upload(array) for name, array in (given | {"parts": parts}).items()}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from foxrl.data.bars import Floats, Series
 
@@ -36,7 +35,7 @@ def out_of_range(ranges: Floats, series: Series, new_bars: int, feature_names: S
 
 def _inputs(series: Series) -> Floats:
     """Give the logarithms of the volatility and the volume, then the user's columns, as [bars, inputs]."""
-    moves = np.diff(np.log(series.close), prepend=np.nan)
-    means = pd.DataFrame({"square": moves**2, "volume": series.volume}).rolling(SPAN).mean()
-    logarithms = np.log(means.where(means > 0).to_numpy()) * [0.5, 1]
-    return np.column_stack([logarithms, series.features])
+    squares = np.diff(np.log(series.close), prepend=np.nan) ** 2
+    means = np.array([np.convolve(one, np.full(SPAN, 1 / SPAN))[: len(one)] for one in (squares, series.volume)]).T
+    means[: SPAN - 1] = np.nan
+    return np.column_stack([np.log(np.where(means > 0, means, np.nan)) * [0.5, 1], series.features])
