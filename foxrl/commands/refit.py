@@ -32,6 +32,7 @@ from foxrl.results.verdict import of_a_refit
 from foxrl.store.folder import open_run, stored_config
 from foxrl.store.policy import StoredPolicy
 from foxrl.store.trials import earlier_trials
+from foxrl.validation.conclusion import Conclusion
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.design import study_design
 from foxrl.validation.evidence import Evidence
@@ -60,7 +61,7 @@ def refit(overrides: Given) -> None:
         papers = _paper_to_date(replace(old, trading=config.env), source, bars, request)
         with console.progress("training") as show:
             shard = cross_validate([(design, REAL)], device.backend(), Monitor(RunStats(), show))
-        evidence = Evidence(design, shard.scores, shard.details[0], earlier_trials(folder), {})
+        evidence = Evidence(Conclusion(design, shard.details[0]), shard.scores, earlier_trials(folder), {})
         assert evidence.policy is not None
         policy = replace(evidence.policy, predecessors=(*old.predecessors, old.sha256))
         # Before the policy, so that `foxrl paper` cannot begin another journal in a refit that was stopped.

@@ -35,6 +35,7 @@ from foxrl.store.folder import open_run
 from foxrl.store.interrupts import resumable
 from foxrl.store.trials import earlier_trials
 from foxrl.validation.cluster import check_address, cluster_workers
+from foxrl.validation.conclusion import Concluder
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.dealing import deal, nulls_to_run
 from foxrl.validation.design import Design, market_name, study_design
@@ -96,9 +97,10 @@ def study(
         stack.enter_context(resumable("study", folder))
         introduce(console, config, design.bars, device, hint=True)
         _describe(console, design, folder)
+        concluder = stack.enter_context(Concluder(design, device.kind))
         with watch.timing("shards"):
-            shards = _run_shards(console, folder, design, workers, device, at_once, len(devices))
-        run = _conclude(folder, design, shards, device, watch, render)
+            shards = _run_shards(console, folder, design, workers, device, at_once, len(devices), concluder)
+        run = _conclude(folder, design, shards, device, watch, render, concluder)
         print_run(console, run)
         return run
 
@@ -181,6 +183,7 @@ def _run_shards(
     device: Device,
     at_once: int,
     worker_count: int,
+    concluder: Concluder,
 ) -> list[ShardResult]:
     finished = _finished_shards(console, folder, design)
     saved, waiting = sum(len(shard.scores) for shard in finished), _waiting(design, finished)
@@ -193,6 +196,7 @@ def _run_shards(
             check_alike(result, finished, device)
             save_shard(folder, result, design.config)
             finished.append(result)
+            concluder.begin(result.details)
             done += len(result.scores)
             spent = time.monotonic() - started
             # The other workers' shards are under way too.
@@ -222,12 +226,13 @@ def _conclude(
     device: Device,
     watch: Stopwatch,
     render: Callable[[Page], str],
+    concluder: Concluder,
 ) -> Run:
     runs, (real,) = [shard.stats for shard in shards], [real for shard in shards for real in shard.details]
     with watch.timing("results"):
         scores = np.concatenate([shard.scores for shard in shards])
         scores = scores[scores["market"] <= nulls_to_run(design, shards)]
-        evidence = Evidence(design, scores, real, earlier_trials(folder), shards[0].retired)
+        evidence = Evidence(concluder.conclusion(real), scores, earlier_trials(folder), shards[0].retired)
         facts: dict[str, Any] = {
             "learner": runs[0].learner,
             "agents_trained": sum(one.agents for one in runs),

@@ -1,6 +1,7 @@
 """What `train`, `study` and `refit` all make of the real market: its splits' results, and the policy to save."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -64,3 +65,28 @@ class Conclusion:
         if not fold.test:  # it has learned up to the last bars, so those are the first that it trades
             fold = fold._replace(test=tuple(Rows(series, stop - 1, stop) for series, _, stop in fold.validation))
         return StoredPolicy.make(policy, design.config.env, bars, fold, code_named_by(design.config), source, features)
+
+
+class Concluder(ThreadPoolExecutor):
+    """Concludes a study's real market. If a GPU fits the others, it does so meanwhile, on the host's idle cores."""
+
+    def __init__(self, design: Design, device: str) -> None:
+        super().__init__(1)
+        self._design, self._begun = design, dict[RealMarket, Future[Conclusion]]()
+        # The user's code may not be safe in two threads.
+        self._is_idle = device == "cuda" and not (design.strategy.on_host or code_named_by(design.config))
+
+    def begin(self, markets: Sequence[RealMarket]) -> None:
+        if self._is_idle:
+            self._begun |= {real: self.submit(self._measured, real) for real in markets}
+
+    def conclusion(self, real: RealMarket) -> Conclusion:
+        return self._begun[real].result() if real in self._begun else Conclusion(self._design, real)
+
+    def _measured(self, real: RealMarket) -> Conclusion:
+        """Conclude, and have the splits work out the figures that they keep."""
+        conclusion = Conclusion(self._design, real)
+        for split in conclusion.splits:
+            split.summary()
+        _ = conclusion.splits[-1].by_costs
+        return conclusion

@@ -36,14 +36,15 @@ def markets_at_once(design: Design, backend: Backend) -> int:
 
     # The host holds the null markets' prices and a copy of the table, and may be shared with other workers.
     free = cpu_backend().free_bytes()
-    most = min(_MOST_SHARD_BARS // bars, free // (4 * market_bytes(bars, ObservationSpec(columns, Inputs.V0))))
+    most = free // (4 * market_bytes(bars, ObservationSpec(columns, Inputs.V0)))
+    # A device stands idle while a shard's last agents train. So where an interruption loses little, on a GPU or with
+    # short series, shards are larger, unless the study may stop after any of them.
+    growth = 1 if strategy.on_host or design.config.study.stop_early else _MOST_GROWTH
+    most = min(most, _MOST_SHARD_BARS * (growth if backend.kind == "cuda" else 1) // bars)
     if strategy.on_host:
         most = min(most, free // (2 * strategy.market_bytes(bars, columns)))
     if backend.kind == "cpu" or strategy.on_host:
-        # Cores stand idle while a shard's last agents train. Short series lose little to an interruption, so their
-        # shards are larger, unless the study may stop after any of them.
-        may_grow = not (strategy.on_host or design.config.study.stop_early)
-        growth = min(max(_SHORT_BARS // bars, 1), _MOST_GROWTH) if may_grow else 1
+        growth = min(max(_SHORT_BARS // bars, 1), growth)
         most = min(most, -(-strategy.agents_a_core * cores() * growth // design.agents_a_market))
     return max(bisect_left(range(1, most + 1), True, key=overflows), 1)
 

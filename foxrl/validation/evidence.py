@@ -15,20 +15,17 @@ from foxrl.stats.metrics import performance, sharpe, total_return
 from foxrl.stats.overfitting import deflated_sharpe, interquartile_mean, skew_and_kurtosis
 from foxrl.store.trials import Earlier
 from foxrl.validation.conclusion import Conclusion
-from foxrl.validation.design import Design
-from foxrl.validation.shards import RealMarket
 from foxrl.wording import counted, named
 
 _VERDICTS = ("edge", DOUBTFUL, "too_little_data")
 
 
-class Evidence(Conclusion):
+class Evidence:
     """`scores` are SCOREs in any order, and `retired` is as their shards have it."""
 
-    def __init__(
-        self, design: Design, scores: Record, real: RealMarket, earlier: Earlier, retired: Mapping[str, Any]
-    ) -> None:
-        super().__init__(design, real)
+    def __init__(self, conclusion: Conclusion, scores: Record, earlier: Earlier, retired: Mapping[str, Any]) -> None:
+        self._conclusion, design = conclusion, conclusion.design
+        self.design, self.real, self.splits, self.policy = design, conclusion.real, conclusion.splits, conclusion.policy
         self._earlier, self._retired, self._annual = earlier, retired, np.sqrt(design.bars.bars_per_year)
         self._trials = len(design.settings) + earlier.trials + design.config.tries
         self.ranking = Ranking(np.sort(scores, order="market"), stopped_early=len(scores) <= design.nulls)
@@ -36,7 +33,7 @@ class Evidence(Conclusion):
         self.verdict = verdict.adding(*self._remarks(verdict))
 
     def facts(self) -> dict[str, Any]:
-        design, real, annual, facts = self.design, self.real, self._annual, super().facts()
+        design, real, annual, facts = self.design, self.real, self._annual, self._conclusion.facts()
         scored = zip(design.settings, real.setting_sharpes, strict=False)
         if self.policy:
             facts["policy"] |= self._choice(design.walk.fitted[-1], -1)

@@ -1,13 +1,16 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from foxrl.agents.strategy import Strategy
 from foxrl.data.synthetic import make_market
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.results.split import SplitResult
 from foxrl.sim.market import MarketData
 from foxrl.sim.simulator import SEPARATE, SHARED
+from foxrl.validation.conclusion import Concluder
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.dealing import markets_at_once
 from tests.validation.builders import design_of, two_symbols
@@ -127,3 +130,22 @@ def test_a_shard_is_cut_to_the_memory(backend, monkeypatch):
     )
     assert least == 1 < some
     assert 2 * some <= more <= 2 * some + 2
+
+
+def test_a_gpu_takes_more_bars_in_a_shard_unless_the_study_may_stop_early(monkeypatch):
+    bars, gpu = two_symbols(), SimpleNamespace(kind="cuda", free_bytes=lambda: 1e12)
+    monkeypatch.setattr("foxrl.validation.dealing._MOST_SHARD_BARS", 3 * len(bars))
+    designs = (design_of(bars, "strategy=linear", f"study.stop_early={stops}") for stops in (True, False))
+    assert [markets_at_once(design, gpu) for design in designs] == [3, 12]
+
+
+def test_a_conclusion_that_was_begun_beside_the_shards_is_the_same():
+    design = design_of(two_symbols(), "strategy=linear", "portfolio=shared")
+    (real,), found = run(design, [0], cpu_backend()).details, []
+    for device in ("cuda", "cpu"):
+        with Concluder(design, device) as concluder:
+            concluder.begin([real])
+            conclusion = concluder.conclusion(real)
+        assert ("by_costs" in vars(conclusion.splits[-1])) == (device == "cuda")
+        found.append([conclusion.facts(), *(split.summary() for split in conclusion.splits)])
+    np.testing.assert_equal(*found)
