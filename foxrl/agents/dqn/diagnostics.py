@@ -4,7 +4,19 @@ import numpy as np
 
 from foxrl.agents.dqn.population import BufferLayout
 from foxrl.gpu_kernels.backend import Backend, Buffer
-from foxrl.gpu_kernels.records import COMPONENTS, DECOMPOSITION_COLUMNS, DIRECTIONS, WARP, Record, fields_of, record
+from foxrl.gpu_kernels.records import (
+    BLOCK,
+    COMPONENTS,
+    DECOMPOSITION_COLUMNS,
+    DIRECTIONS,
+    WARP,
+    Record,
+    fields_of,
+    record,
+)
+
+# A block that reduces few envs mostly waits, so with many such blocks, smaller ones let more of them wait together.
+_MANY_ROWS = 2048
 
 
 def diagnostics_layout(n: int, steps: int, enabled: bool, by_warp: bool = False) -> BufferLayout:
@@ -31,6 +43,7 @@ class Diagnostics:
 
     def __init__(self, backend: Backend, buffers: dict[str, Buffer], n: int, choices: tuple[int, ...], steps: int):
         self._agents, self._rows = buffers["states"].shape[0], buffers["states"].shape[0] * steps
+        self._threads = WARP if n <= BLOCK and self._rows > _MANY_ROWS else BLOCK
         self._buffers = dict(buffers)  # the arguments hold only their addresses
         self._module = backend.module("dqn/diagnostics.cu")
         # The newest step's decomposition, and the last epoch's metrics.
@@ -48,8 +61,8 @@ class Diagnostics:
 
     def end_chunk(self) -> None:
         if "warp_traces" in self._buffers:
-            self._module.launch("reduce_warps", self._arguments, self._rows)
-            self._module.launch("fold_components", self._arguments, self._rows)
+            self._module.launch("reduce_warps", self._arguments, self._rows, self._threads)
+            self._module.launch("fold_components", self._arguments, self._agents)
             self._module.launch("emas_compute", self._arguments, self._agents)
         elif "components" in self._buffers:
             self._module.launch("reward_decomp_diag", self._arguments, self._rows * len(DIRECTIONS))

@@ -7,7 +7,7 @@ FOX_FN void tree_sum(T (&partial)[ROWS][BLOCK]) {
 #ifdef __CUDACC__
     // A warp a row: the tree's upper levels in registers, and the last five through shuffles.
     SYNC();
-    for (int row = threadIdx.x / 32; row < ROWS; row += BLOCK / 32) {
+    for (int row = threadIdx.x / 32; row < ROWS; row += blockDim.x / 32) {
         T x[BLOCK / 32];
         UNROLL
         for (int i = 0; i < BLOCK / 32; ++i) x[i] = partial[row][32 * i + threadIdx.x % 32];

@@ -58,8 +58,9 @@ FOX_FN void reward_decomp_diag(const Diagnostics& d, int block) {
 FOX_KERNEL(reward_decomp_diag, Diagnostics)
 
 // A block a step zeroes that step's components; an agent's first block folds their means into the components' EMAs.
-FOX_FN void fold_components(const Diagnostics& d, int row) {
-    const int agent = row / d.steps, made = steps_made(d, agent);
+// A fused GPU kernel leaves no components, and then only those first blocks are launched.
+FOX_FN void fold_components(const Diagnostics& d, int block) {
+    const int row = d.components ? block : block * d.steps, agent = row / d.steps, made = steps_made(d, agent);
     if (row % d.steps >= made) return;
     double* pairs = reinterpret_cast<double*>(d.components + (i64)row * d.n * COMPONENTS);
     FOR_EACH(i, d.components ? d.n * COMPONENTS / 2 : 0) pairs[i] = 0.0;
@@ -94,27 +95,20 @@ struct LogitMetrics {
 };
 
 // The bin of `counts` that holds the item of that rank, which becomes its rank within the bin.
-constexpr int DIGIT_BITS = 11, BINS = 1 << DIGIT_BITS;
+constexpr int DIGIT_BITS = 8, BINS = 1 << DIGIT_BITS;
 FOX_FN int bin_of(const int (&counts)[BINS], int& rank) {
-    constexpr int FAN = 16, EACH = BINS / (FAN * FAN);
-    SHARED int fine[FAN * FAN], coarse[FAN], found[2];
-    FOR_EACH(i, FAN * FAN) {
-        int sum = 0;
-        for (int k = 0; k < EACH; ++k) sum += counts[EACH * i + k];
-        fine[i] = sum;
-    }
-    SYNC();
+    constexpr int FAN = 1 << DIGIT_BITS / 2;
+    SHARED int coarse[FAN], found[2];
     FOR_EACH(i, FAN) {
         int sum = 0;
-        for (int k = 0; k < FAN; ++k) sum += fine[FAN * i + (k + i) % FAN];
+        for (int k = 0; k < FAN; ++k) sum += counts[FAN * i + (k + i) % FAN];
         coarse[i] = sum;
     }
     SYNC();
     FOR_EACH(thread, 1) {
         int left = rank, at = 0;
         while (left >= coarse[at]) left -= coarse[at++];
-        for (at *= FAN; left >= fine[at];) left -= fine[at++];
-        for (at *= EACH; left >= counts[at];) left -= counts[at++];
+        for (at *= FAN; left >= counts[at];) left -= counts[at++];
         found[0] = at, found[1] = left;
     }
     SYNC();
@@ -130,7 +124,7 @@ FOX_FN LogitMetrics logit_metrics(const float* logits, int n) {
     const float origin = logits[0];
     u32 prefix = 0, mask = 0;
     int rank = (n - 1) / 2;
-    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+    for (int shift = 32 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
         FOR_EACH(i, BINS) counts[i] = 0;
         SYNC();
         FOR_EACH(thread, BLOCK) {
@@ -140,8 +134,8 @@ FOX_FN LogitMetrics logit_metrics(const float* logits, int n) {
                 if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) % BINS]);
                 sum += logit - origin, square += (logit - origin) * (logit - origin);
             };
-            // The middle pass goes backward, so that each begins on what the one before has left in the cache.
-            for_strided<16, BLOCK>(thread, n, [&](int i) { return logits[shift == DIGIT_BITS ? n - 1 - i : i]; }, add);
+            // Every other pass goes backward, so that each begins on what the one before has left in the cache.
+            for_strided<16, BLOCK>(thread, n, [&](int i) { return logits[shift & DIGIT_BITS ? n - 1 - i : i]; }, add);
             moments[0][thread] = sum, moments[1][thread] = square;
         }
         SYNC();
