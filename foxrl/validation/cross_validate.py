@@ -4,6 +4,7 @@ Every strategy takes this path, and so do the real market and the nulls, which i
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -91,10 +92,13 @@ def cross_validate(
     fits = strategy.fit(market, jobs, at_once, monitor)
     with stats.timing("selection"):
         _choose(entries, fits, market)
-    with stats.timing("testing"):
+    with stats.timing("testing"), ThreadPoolExecutor(1) as aside:
+        # Many lone agents keep the GPU busy while the host trades their ensemble. A torch module serves one thread.
+        agents = [aside.submit(_agents, entry, market) for entry in entries]
+        wait(agents if first.config.agent.network else ())
         results = _trade(entries, market)
     scores, details = [], []
-    for entry, own in zip(entries, results, strict=True):
+    for entry, own, alone in zip(entries, results, agents, strict=True):
         equity, trades, timing_sharpe, *_ = own["test"]
         scores.append((entry.number, timing_sharpe, equity[-1] / equity[0] - 1, trades))
         if entry.is_reported:
@@ -103,7 +107,7 @@ def cross_validate(
                     baselines[entry] = {name: own[name].orders for name in entry.design.baseline_splits}
                 elif entry not in baselines:  # the same market has the forecasts that were fitted on it already
                     baselines[entry] = _orders_of(linear, entry.design, market, entry.first_series)
-                details.append(_details(entry, market, own, baselines[entry]))
+                details.append(_details(entry, market, own, baselines[entry], alone.result()))
     return ShardResult(np.array(scores, SCORE), details, stats)
 
 
@@ -149,18 +153,19 @@ def _choose(entries: Sequence[_Entry], fits: Sequence[Fit], market: MarketData) 
         choices = iter(choose(market, contests, design.config.env))
         for entry in entries:
             entry.choices = [next(choices) for _ in entry.folds]
-    # A report also says what the chosen ones made on the validation bars.
-    for entry in (entry for entry in entries if entry.is_reported):
-        chosen = [([fit.policy], fold.validation) for fit, fold in zip(entry.chosen, entry.folds, strict=True)]
-        validated = zip(entry.choices, choose(market, chosen, design.config.env), strict=True)
-        entry.choices = [own._replace(setting=choice.setting) for choice, own in validated]
 
 
 def _trade(entries: Sequence[_Entry], market: MarketData) -> list[dict[str, PathResult]]:
+    """Trade each entry's paths. A report also says what the chosen policies made on the validation bars."""
     by_entry, design = [entry.paths() for entry in entries], entries[0].design
     paths = [path for own in by_entry for path in own.values()]
-    results = iter(trade_paths(market, paths, design.config.env, with_timing=not design.is_single_split))
-    return [{name: next(results) for name in own} for own in by_entry]
+    traded = iter(trade_paths(market, paths, design.config.env, with_timing=not design.is_single_split))
+    results = [{name: next(traded) for name in own} for own in by_entry]
+    for entry, own in ((entry, own) for entry, own in zip(entries, results, strict=True) if entry.is_reported):
+        later = [([fit.policy], fold.validation) for fit, fold in zip(entry.chosen, entry.folds, strict=True)][1:]
+        validated = [Choice.among([own["validation"].returns]), *choose(market, later, design.config.env)]
+        entry.choices = [new._replace(setting=old.setting) for old, new in zip(entry.choices, validated, strict=True)]
+    return results
 
 
 def _orders_of(linear: Linear, design: Design, market: MarketData, first_series: int = 0) -> dict[str, NDArray[Any]]:
@@ -173,7 +178,11 @@ def _orders_of(linear: Linear, design: Design, market: MarketData, first_series:
 
 
 def _details(
-    entry: _Entry, market: MarketData, results: dict[str, PathResult], linear: dict[str, NDArray[Any]]
+    entry: _Entry,
+    market: MarketData,
+    results: dict[str, PathResult],
+    linear: dict[str, NDArray[Any]],
+    agents: list[dict[str, Any]],
 ) -> RealMarket:
     design, chosen = entry.design, entry.chosen
     # Each seed alone and each setting, through all the folds and never abstaining.
@@ -196,7 +205,7 @@ def _details(
         if by_setting
         else None,
         history=_history([fit for fits in entry.fits for fit in fits], design),
-        agents=_agents(entry, alone[0], market) if design.is_single_split and chosen[0].best_epochs else [],
+        agents=agents,
         policy=design.strategy.to_save(chosen[-1].policy, market, entry.last_job).save(),
         forecasts=forecasts["test"].values if forecasts else None,
         information={name: found.information for name, found in forecasts.items()},
@@ -219,8 +228,12 @@ def _history(fits: Sequence[Fit], design: Design) -> Floats:
     return np.column_stack([means, training[training > 0]])
 
 
-def _agents(entry: _Entry, alone: Sequence[Policy], market: MarketData) -> list[dict[str, Any]]:
+def _agents(entry: _Entry, market: MarketData) -> list[dict[str, Any]]:
     """Describe each agent of a single split alone, as summary.json does."""
+    fit = entry.chosen[0]
+    if not (entry.is_reported and entry.design.is_single_split and fit.best_epochs):
+        return []
+    alone = [_trading(one) for one in fit.alone or [fit.policy]]
     config, per_year, (_, *windows) = entry.design.config, entry.design.bars.bars_per_year, entry.folds[0]
     paths = [WalkForwardPath.of(policy, window) for policy in alone for window in windows]
     sums = sum_paths(market, paths, config.env, config.train.memory_gb).reshape(len(alone), -1)
@@ -231,5 +244,5 @@ def _agents(entry: _Entry, alone: Sequence[Policy], market: MarketData) -> list[
             "validation_sharpe": performance_from_sums(validated, per_year)["sharpe"] or 0.0,
             "test": performance_from_sums(tested, per_year),
         }
-        for (epochs, best), (validated, tested) in zip(entry.chosen[0].best_epochs, sums, strict=False)
+        for (epochs, best), (validated, tested) in zip(fit.best_epochs, sums, strict=False)
     ]

@@ -128,16 +128,19 @@ class Choice(NamedTuple):
     validation_t: float = 0.0
     validation_sharpe: float = 0.0  # of one bar
 
+    @staticmethod
+    def among(returns: Sequence[Floats]) -> "Choice":
+        statistics = [*map(t_statistic, returns)]
+        best = int(np.argmax(statistics))
+        return Choice(best, statistics[best], statistics[best] / np.sqrt(max(len(returns[best]), 1)))
+
 
 def choose(
     market: MarketData, contests: Sequence[tuple[Sequence[Policy], Window]], trading: TradingOptions
 ) -> list[Choice]:
     """Pick each contest's policy with the highest t-statistic on its window. One that abstains scores 0."""
     paths = [WalkForwardPath.of(one, window) for policies, window in contests for one in policies if not one.abstains]
-    results, choices = iter(trade_paths(market, paths, trading)), []
-    for policies, _ in contests:
-        returns = [np.zeros(1) if one.abstains else next(results).returns for one in policies]
-        statistics = [*map(t_statistic, returns)]
-        best = int(np.argmax(statistics))
-        choices.append(Choice(best, statistics[best], statistics[best] / np.sqrt(len(returns[best]))))
-    return choices
+    results = iter(trade_paths(market, paths, trading))
+    return [
+        Choice.among([np.zeros(1) if one.abstains else next(results).returns for one in own]) for own, _ in contests
+    ]
