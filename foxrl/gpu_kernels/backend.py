@@ -72,7 +72,8 @@ class Module(ABC):
     shared_bytes = image_size = 0
 
     @abstractmethod
-    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None: ...
+    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK, shared_bytes: int = 0) -> None:
+        """Run a kernel. `shared_bytes` are those of its SHARED_UP_TO array."""
 
     def launcher(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> Callable[[], None]:
         """Give a function that launches with the least work on the host. It reads `arguments` anew each time."""

@@ -79,7 +79,7 @@ class CpuModule(Module):
     def __init__(self, source: str) -> None:
         self._library = ctypes.CDLL(str(compiler.recipe(source).build()))
 
-    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None:
+    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK, shared_bytes: int = 0) -> None:
         function, address = getattr(self._library, f"fox_{kernel}"), ctypes.c_void_p(arguments.ctypes.data)
         if blocks < _THREADED_FROM.get(kernel, blocks + 1):
             function(address, 0, int(blocks))

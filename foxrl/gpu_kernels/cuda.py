@@ -98,12 +98,12 @@ class CudaModule(Module):
                 self._kernel("sizes")((1,), (1,), (np.uint64(answer.address),))
             self.shared_bytes, self.image_size = answer.read().item()
 
-    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> None:
+    def launch(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK, shared_bytes: int = 0) -> None:
         if blocks:
             # Without its fields, which NumPy would take longer to describe to CuPy than the launch takes.
             raw = np.frombuffer(arguments.tobytes(), f"V{arguments.nbytes}")
             with self._backend.current():
-                self._kernel(kernel)((int(blocks),), (threads,), (raw,), shared_mem=self.shared_bytes)
+                self._kernel(kernel)((int(blocks),), (threads,), (raw,), shared_mem=self.shared_bytes + shared_bytes)
 
     def launcher(self, kernel: str, arguments: Record, blocks: int, threads: int = BLOCK) -> Callable[[], None]:
         """Call the driver itself, on torch's current stream."""

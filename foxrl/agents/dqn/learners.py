@@ -14,9 +14,7 @@ from foxrl.gpu_kernels.sources import Program
 
 # An agent of at most this many envs and samples a step runs in one block.
 _ONE_BLOCK = 512
-# The gradient's parts, and so the order of its sum, depend on the agent's shape alone: not on the card or on how many
-# agents there are.
-_MOST_PARTS = 128
+_MAX_PARTS = CONSTANTS["MAX_PARTS"]
 # Of a multiprocessor. More would be taken from its cache, where loads wait while they are under way.
 _MOST_SHARED_BYTES = 196 * 1024
 
@@ -30,7 +28,7 @@ class CpuLearner(Learner):
 class WideCpuLearner(Learner):
     @property
     def parts(self) -> int:
-        return min(-(-max(self.shape.envs, self.shape.batch) // _ONE_BLOCK), _MOST_PARTS)
+        return min(-(-max(self.shape.envs, self.shape.batch) // _ONE_BLOCK), _MAX_PARTS)
 
     def layout(self) -> BufferLayout:
         return {
@@ -71,7 +69,7 @@ class FusedLearner(Learner):
         return Program(f"dqn/{self.kernel}.cu", self.custom_reward, tuple(self.defines().items()))
 
     def module(self) -> Module:
-        return self.backend.module(self.program().file, self.custom_reward, **self.defines())
+        return self.backend.module(f"dqn/{self.kernel}.cu", self.custom_reward, **self.defines())
 
     def collect_warps(self, agents: int) -> int:
         """Count a block's collecting warps. With few envs, each gets one of a multiprocessor's four schedulers."""
@@ -102,11 +100,11 @@ class WideLearner(FusedLearner):
 
     @property
     def parts(self) -> int:
-        return min(-(-self.shape.batch // self.tile_rows), _MOST_PARTS)
+        return min(-(-self.shape.batch // self.tile_rows), _MAX_PARTS)
 
     @property
     def slices(self) -> int:
-        return -(-self.module().image_size // (4 * self.hidden))
+        return -(-self.module().image_size // (5 * self.hidden))
 
     def defines(self) -> dict[str, int]:
         return super().defines() | {"FOX_ROWS": self.tile_rows, "FOX_COMPACT": False}
@@ -118,13 +116,15 @@ class WideLearner(FusedLearner):
             "images": ((2, size), np.uint16),
             "gradient_parts": ((self.parts, size), np.uint16),
             "gradient_squares": ((self.slices,), np.float32),
+            "part_norms": ((self.parts,), np.float32),
+            "poparts": ((2,), "PopArt"),
             "batch_sums": ((self.parts,), "BatchSums"),
         }
 
     def launch_chunk(self, population: Population) -> None:
         module, threads, agents = self.module(), 2 * self.hidden, len(population)
         population.arguments["parts"] = self.parts
-        pieces = self.parts + self.collect_blocks(population) + self.slices + 1
+        pieces = self.parts + self.collect_blocks(population) + self.slices
         module.launch("make_images", population.arguments, 2 * agents, threads)
         module.launch_together(self.kernel, population.arguments, agents * pieces, threads)
 

@@ -12,13 +12,14 @@ from foxrl.agents.qnet.network import Network
 from foxrl.data.splits import Window, table_of
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.expression import CustomReward
-from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, LANES, WARMUP, Record, fields_of, record
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, WARMUP, WARP, Record, fields_of, record
 from foxrl.sim.copying import starts_of
 from foxrl.sim.market import MarketData
 from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import new_account, simulation
 
 _THREADS = 128
+LANES, MAX_LANES, LANE_FLOATS = (CONSTANTS[name] for name in ("LANES", "MAX_LANES", "LANE_FLOATS"))
 # Where only sums matter, bars are traded in pieces of about this length, side by side, each with a fresh account.
 PIECE_BARS = 1024
 
@@ -40,6 +41,12 @@ class Task(NamedTuple):
 
 
 _NO_ORDERS, _NO_REWARD = record("Orders"), record("RewardWeights").item()
+
+
+def _lane_sizes(network: Network) -> tuple[int, int]:
+    """Count the floats of an account's row, and of all its room. The padding spreads accounts over the memory banks."""
+    widest = -(-max(network.widths) // 16) * 16
+    return widest, -(-(2 * widest + network.heads - 8) // WARP) * WARP + 8
 
 
 class Evaluation:
@@ -64,8 +71,10 @@ class Evaluation:
         members: list[int] = []
         ensembles, owners = [], []
         self._first_stretches = np.cumsum([0, *(len(task.window) for task in tasks)])
+        widest, lane_floats = _lane_sizes(network)
         # A block's accounts share their reads of the weights, but wait for each other. So if there is room, few do.
-        most = LANES if network.trunk else int(np.clip(self._first_stretches[-1] // backend.blocks_at_once, 1, LANES))
+        most = min(self._first_stretches[-1] // backend.blocks_at_once, MAX_LANES, LANE_FLOATS // lane_floats)
+        most = LANES if network.trunk else max(int(most), 1)
         for index, (task, start) in enumerate(zip(tasks, self._first_stretches.tolist(), strict=False)):
             given = task.shown or market.features.address, task.signals, task.noise_seed, _NO_REWARD, task.sizing.item()
             scaling = next(iter(task.members), 0)
@@ -104,6 +113,8 @@ class Evaluation:
         self._arguments["shown_stride"] = (
             network.observations - ACCOUNT_FEATURES if tasks[0].shown else market.spec.stride
         )
+        self._arguments["widest"], self._arguments["lane_floats"] = widest, lane_floats
+        self._shared_bytes = 4 * lane_floats * int(self._ensembles["stretches"].max(initial=0))
         self._arguments["is_trader"] = bool(tasks[0].shown)
         self._module = backend.module(
             "network/evaluate_torch.cu" if self._uses_torch else "network/evaluate.cu", custom
@@ -131,7 +142,7 @@ class Evaluation:
         if self._uses_torch:
             self._run_with_torch(ensembles)
         else:
-            self._module.launch("evaluate", self._arguments, len(ensembles), _THREADS)
+            self._module.launch("evaluate", self._arguments, len(ensembles), _THREADS, self._shared_bytes)
 
     def _run_with_torch(self, ensembles: Record) -> None:
         import torch

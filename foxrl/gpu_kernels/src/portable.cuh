@@ -17,6 +17,8 @@ typedef unsigned long long u64;
 
 #define FOX_FN __device__ __forceinline__
 #define SHARED __shared__ __align__(16)
+// An array whose size on the GPU is given at the launch.
+#define SHARED_UP_TO(type, name, most) extern __shared__ __align__(16) type name[]
 #define SYNC() __syncthreads()
 #define FOR_EACH(i, count) for (int i = threadIdx.x; i < (count); i += blockDim.x)
 #define FOR_EACH_IN_GRID(r, rows, c, columns) \
@@ -75,6 +77,7 @@ FOX_FN float limited(float x, float limit) { return fminf(fmaxf(x, -limit), limi
 
 #define FOX_FN inline
 #define SHARED
+#define SHARED_UP_TO(type, name, most) alignas(64) type name[most]
 #define SYNC()
 #define FOR_EACH(i, count) for (int i = 0; i < (count); ++i)
 #define FOR_EACH_IN_GRID(r, rows, c, columns) \

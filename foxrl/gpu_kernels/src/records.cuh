@@ -20,9 +20,13 @@ constexpr int MAX_DELAY = 32;   // no more than WARMUP, so that training finds t
 constexpr int MAX_HEADS = 258;
 constexpr int MAX_LAYERS = 8;
 constexpr int MAX_WIDTH = 512;
-constexpr int MAX_CHUNK = 512;    // steps between two rounds of diagnostics kernels
-constexpr int LANES = 8;          // accounts that one evaluation block steps together
-constexpr int VALUE_COLUMN = -2;  // of a network's outputs, counted from their end, as is the next
+constexpr int MAX_CHUNK = 512;  // steps between two rounds of diagnostics kernels
+// Of a gradient. Their number, and so the order of their sum, depends on the agent's shape alone.
+constexpr int MAX_PARTS = 128;
+constexpr int MAX_LANES = 32;  // accounts that one evaluation block steps together
+constexpr int LANES = 8;       // of those, the ones that share each read of a weight. A torch network gets so many rows
+constexpr int LANE_FLOATS = 10240;  // for the activations and the values of all a block's accounts
+constexpr int VALUE_COLUMN = -2;    // of a network's outputs, counted from their end, as is the next
 constexpr int AUX_COLUMN = -1;
 constexpr int HISTOGRAM_OCTAVES = 24;  // of the magnitudes on each side of 1
 constexpr int BINS_AN_OCTAVE = 32;
@@ -295,6 +299,8 @@ struct Population {
     float* float_parts;       // [agents, parts, parameters], on the CPU
     u16* images;              // [agents, 2, image_size]: the weights and the target weights as a wide kernel reads them
     BatchSums* batch_sums;    // [agents, parts]
+    float* part_norms;        // [agents, parts]: of the gradient's parts
+    PopArt* poparts;          // [agents, 2]: before an even and an odd step of the chunk
     float* gradient_squares;  // [agents, blocks of parameters]
     UpdatePlan* plans;
     u32* arrivals;           // a wide kernel's barriers
@@ -441,4 +447,5 @@ struct Evaluation {
     const float* outputs;     // [entries of members, LANES, outputs] from a torch network
     i32 offset;               // the bar of each stretch that a one-step launch handles
     i32 shown_stride, is_trader;
+    i32 widest, lane_floats;  // an account has two rows of the first many floats, then its values, in the second many
 };

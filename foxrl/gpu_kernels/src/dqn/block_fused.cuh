@@ -2,6 +2,9 @@
 #pragma once
 #include "dqn/learn_fused.cuh"
 
+// The parameters that one block of a wide agent updates.
+constexpr int SLICE = 5 * THREADS / 2;
+
 struct TrainMemory {
     Policy policy;
 #if FOX_COMPACT
@@ -15,7 +18,7 @@ struct TrainMemory {
     union {
         WarpRoom warps[COMPACT ? WARPS / 2 : WARPS];
         TileRoom tile;
-        alignas(16) float by_group[4][2 * THREADS];  // see update_wide.cuh
+        alignas(16) float by_group[8 * THREADS / SLICE][SLICE];  // see update_wide.cuh
 #if !FOX_COMPACT
         Image own_gradient;
 #endif
@@ -56,16 +59,35 @@ FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, i
     return totals;
 }
 
+// The optimiser's step for the four parameters from `index`, which are of the input layer, the last or neither.
+FOX_FN void step_quad(const Optimiser& optimiser, int index, bool is_input, bool is_last, float4 gradient,
+                      float4& weight, float4& target, float4& first, float4& second) {
+    const auto for_each = [&](auto visit) {
+        visit(0, gradient.x, weight.x, target.x, first.x, second.x);
+        visit(1, gradient.y, weight.y, target.y, first.y, second.y);
+        visit(2, gradient.z, weight.z, target.z, first.z, second.z);
+        visit(3, gradient.w, weight.w, target.w, first.w, second.w);
+    };
+    for_each([&](int, float g, auto&... values) { optimiser.step(is_input, g, values...); });
+    if (!is_last) return;
+    for_each([&](int c, float, float& weight, float& target, float&, float&) {
+        optimiser.preserve_outputs((index & (O - 4)) + c, O, index >= PARAMETERS - O, weight, target);
+    });
+}
+
 // Whether the warp's group of four has an env, for a warp whose first env is `first`.
 FOX_FN bool group_has_envs(const Population& p, int first) { return first / GROUP_ENVS * GROUP_ENVS < p.env_count; }
 
 FOX_FN int collect_blocks(const Population& p) { return (p.env_count - 1) / (32 * p.collect_warps) + 1; }
 
-FOX_FN void collect_block(const Population& p, Moment now, int block, int steps, const Policy& policy,
-                          WarpRoom* rooms) {
-    const int first = 32 * (block * p.collect_warps + warp_id());
-    if (warp_id() >= p.collect_warps || !group_has_envs(p, first) || steps <= 0) return;
+// `ready()` brings the policy's weights, by the whole block, while the envs are on their way.
+template <class Ready>
+FOX_FN void collect_block(const Population& p, Moment& now, int block, int steps, const Policy& policy, WarpRoom* rooms,
+                          Ready ready) {
+    const int first = 32 * (block * p.collect_warps + warp_id() % p.collect_warps);
     Walker walker(p, policy, now.agent, first + lane_id());
+    ready();
+    if (warp_id() >= p.collect_warps || !group_has_envs(p, first) || steps <= 0) return;
     UNROLL_BY(1)
     for (int k = 0; k < steps; ++k, ++now.offset, ++now.step) walker.step(p, now, policy, rooms[warp_id()]);
     walker.save(p, now.agent);

@@ -11,8 +11,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_collect(const __grid_c
     const int blocks = collect_blocks(p), agent = blockIdx.x / blocks;
     memory.policy.load_settings(p, agent);
     load_image(memory.policy.weights, p.weights + (i64)agent * PARAMETERS);
-    sync_operands();
-    collect_block(p, moment_of(p, agent, 0), blockIdx.x % blocks, steps_left(p.states[agent], p.steps), memory.policy,
-                  memory.warps);
+    SYNC();
+    Moment now = moment_of(p, agent, 0);
+    collect_block(p, now, blockIdx.x % blocks, steps_left(p.states[agent], p.steps), memory.policy, memory.warps,
+                  [] { sync_operands(); });
 }
 FOX_SIZES(CollectMemory)

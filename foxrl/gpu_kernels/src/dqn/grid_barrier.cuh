@@ -12,6 +12,11 @@ struct GridBarrier {
         if (threadIdx.x == 0) asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(arrivals) : "memory");
     }
 
+    // Arrives with nothing for the others to read.
+    FOX_FN void pass() const {
+        if (threadIdx.x == 0) atomicAdd(arrivals, 1);
+    }
+
     // Until that many rounds are over. What the blocks wrote before they arrived can then be read.
     FOX_FN void wait(int rounds) const {
         u32 seen;

@@ -81,19 +81,21 @@ struct Parameters {
         // The wait for memory is most of this phase, so as many loads are under way as the registers can take.
         // The batches share their code: unrolled, a step no longer fits the instruction cache, and is a fifth slower.
         constexpr int BATCHES = (Slot::ROUNDS + 12) / 13, IN_FLIGHT = (Slot::ROUNDS + BATCHES - 1) / BATCHES;
+        // A batch's earlier places never hold the last layer, and need none of its code.
+        constexpr int BANDS_ONLY = Slot::BANDS - (BATCHES - 1) * IN_FLIGHT;
         UNROLL_BY(1)
         for (int start = 0; start < Slot::ROUNDS; start += IN_FLIGHT) {
             float4 firsts[IN_FLIGHT], seconds[IN_FLIGHT];
             uint4 lowers[IN_FLIGHT];
             UNROLL
             for (int k = 0; k < IN_FLIGHT; ++k) {
-                const Slot slot(start + k, thread);
+                const Slot slot(start + k, thread, k < BANDS_ONLY);
                 firsts[k] = __ldcg(at(p.first_moments, slot)), seconds[k] = __ldcg(at(p.second_moments, slot));
                 lowers[k] = far_lower(start + k, slot);
             }
             UNROLL
             for (int k = 0; k < IN_FLIGHT; ++k) {
-                const Slot slot(start + k, thread);
+                const Slot slot(start + k, thread, k < BANDS_ONLY);
                 if (slot.real) step(optimiser, start + k, slot, lowers[k], firsts[k], seconds[k]);
             }
         }
@@ -102,19 +104,8 @@ struct Parameters {
     FOX_FN void step(const Optimiser& optimiser, int round, const Slot& slot, uint4 lower, float4 first,
                      float4 second) const {
         Quad x = joined(round, slot, lower);
-        const float4 gradient = memory.gradient().get(slot.offset);
-        const auto for_each = [&](auto visit) {
-            visit(0, gradient.x, x.weight.x, x.target.x, first.x, second.x);
-            visit(1, gradient.y, x.weight.y, x.target.y, first.y, second.y);
-            visit(2, gradient.z, x.weight.z, x.target.z, first.z, second.z);
-            visit(3, gradient.w, x.weight.w, x.target.w, first.w, second.w);
-        };
-        for_each([&](int, float g, auto&... values) { optimiser.step(round < D / 8, g, values...); });
-        if (round >= Slot::BANDS) {
-            for_each([&](int c, float, float& weight, float& target, float&, float&) {
-                optimiser.preserve_outputs((4 * thread & (O - 1)) + c, O, slot.index >= PARAMETERS - O, weight, target);
-            });
-        }
+        step_quad(optimiser, slot.index, round < D / 8, !slot.in_band, memory.gradient().get(slot.offset), x.weight,
+                  x.target, first, second);
         __stcg(at(p.first_moments, slot), first), __stcg(at(p.second_moments, slot), second);
         put(round, slot, x);
     }

@@ -1,6 +1,6 @@
 // An agent with many envs or a large batch is spread over blocks, which stay for a whole chunk of steps.
 //
-// A step has three phases: tiles and collection, summing the gradient, and the optimiser. In each, the blocks take the
+// A step has two phases: tiles and collection, and then the update. In each, the blocks take the
 // pieces of work in turn, so no result depends on their number. Every block needs the weights at every step, so device
 // memory holds them as ready images.
 #include "dqn/grid_barrier.cuh"
@@ -10,7 +10,7 @@ enum Phase { WORKED, SUMMED, UPDATED, PHASES };
 constexpr int LINE_WORDS = 32;
 
 // The last blocks of the grid. With one agent they have no tile, so the others can draw their next samples meanwhile.
-FOX_FN int updaters(const Population& p) { return least((int)gridDim.x, p.agents * (SLICES + 1)); }
+FOX_FN int updaters(const Population& p) { return least((int)gridDim.x, p.agents * SLICES); }
 
 FOX_FN GridBarrier barrier(const Population& p, Phase phase) {
     return {p.arrivals + LINE_WORDS * phase, phase == WORKED ? (int)gridDim.x : updaters(p)};
@@ -20,6 +20,7 @@ FOX_FN GridBarrier barrier(const Population& p, Phase phase) {
 extern "C" __global__ void __launch_bounds__(THREADS) fox_make_images(const __grid_constant__ Population p) {
     const int agent = blockIdx.x / 2, which = blockIdx.x % 2;
     if (blockIdx.x == 0 && threadIdx.x < PHASES) p.arrivals[LINE_WORDS * threadIdx.x] = 0;
+    if (threadIdx.x == 0) popart_before(p, agent, which) = p.states[agent].popart;
     load_image(images_of(p, agent)[which], (which ? p.target_weights : p.weights) + (i64)agent * PARAMETERS);
 }
 
@@ -85,18 +86,22 @@ FOX_FN bool work(const Population& p, int piece, int offset, TrainMemory& memory
     const bool waits = piece == blockIdx.x;
     SYNC();
     memory.policy.load_settings(p, agent);
-    if (part >= p.parts || !learns(p, now)) {
+    SYNC();
+    if (part < p.parts ? !learns(p, now) : !collects(p, now)) {
         if (waits) barrier(p, UPDATED).wait(offset);
-        if (part < p.parts || !collects(p, now)) return false;
-        now.popart = p.states[agent].popart;
-        start_copy(memory.policy.weights, images_of(p, agent)[0]);
-        finish_copies();
+        return false;
+    }
+    if (part >= p.parts) {
         const bool arrives = has_fresh_noise(p) && piece + gridDim.x >= p.agents * pieces;
-        if (arrives) barrier(p, WORKED).arrive();
-        collect_block(p, now, part - p.parts, 1, memory.policy, memory.warps);
+        collect_block(p, now, part - p.parts, 1, memory.policy, memory.warps, [&] {
+            if (waits) barrier(p, UPDATED).wait(offset);
+            now.popart = p.states[agent].popart;
+            start_copy(memory.policy.weights, images_of(p, agent)[0]);
+            finish_copies();
+            if (arrives) barrier(p, WORKED).arrive();
+        });
         return arrives;
     }
-    SYNC();
     const Totals totals =
         find_gradient(p, now, part * ROWS, p.parts * ROWS, memory, Fetched{p, now, memory, part * ROWS, waits});
     uint4* out = reinterpret_cast<uint4*>(p.gradient_parts + ((i64)agent * p.parts + part) * IMAGE_SIZE);
@@ -106,30 +111,29 @@ FOX_FN bool work(const Population& p, int piece, int offset, TrainMemory& memory
         if (first + thread < IMAGE_SIZE / 8)
             out[first + thread] = reinterpret_cast<const uint4*>(&memory.gradient())[first + thread];
     if (thread == 0) p.batch_sums[agent * p.parts + part] = totals.sums;
+    if (thread == 0) p.part_norms[agent * p.parts + part] = fast_sqrt(totals.gradient_square);
     return false;
 }
 
-// An agent has a piece for each slice, and one for its plan. A block reads what it can before it waits.
+// A slice whose gradient may have to be clipped is left for a second round, once all such have given their squares.
 FOX_FN void update(const Population& p, int first, int offset, TrainMemory& memory) {
-    const int pieces = p.agents * (SLICES + 1);
+    bool defers = false;
     UNROLL_BY(1)
-    for (int piece = first; piece < pieces; piece += updaters(p)) {
-        const Moment now = moment_of(p, piece / (SLICES + 1), offset);
-        const bool has_work = learns(p, now);
-        if (piece == first) barrier(p, WORKED).wait(offset + 1);
-        if (has_work && piece % (SLICES + 1) < SLICES) sum_slice(p, now.agent, piece % (SLICES + 1), memory);
-        else if (has_work && warp_id() == 0) plan_agent(p, now);
+    for (int round = 0; round <= defers; ++round) {
+        if (round) barrier(p, SUMMED).arrive();
+        UNROLL_BY(1)
+        for (int piece = first; piece < p.agents * SLICES; piece += updaters(p)) {
+            const Moment now = moment_of(p, piece / SLICES, offset);
+            const bool has_work = learns(p, now);
+            Slice slice(p, now.agent, piece % SLICES);
+            if (piece == first) barrier(p, round ? SUMMED : WORKED).wait(offset + 1);
+            if (!has_work) continue;
+            slice.add_up(now, memory);
+            if (slice.may_clip() == round) slice.step(now);
+            else if (!round) slice.leave_square(memory), defers = true;
+        }
     }
-    barrier(p, SUMMED).arrive();
-    UNROLL_BY(1)
-    for (int piece = first; piece < pieces; piece += updaters(p)) {
-        const int agent = piece / (SLICES + 1), slice = piece % (SLICES + 1);
-        const auto wait = [&] {
-            if (piece == first) barrier(p, SUMMED).wait(offset + 1);
-        };
-        if (slice < SLICES && learns(p, moment_of(p, agent, offset))) step_slice(p, agent, slice, wait);
-        else wait();
-    }
+    if (!defers) barrier(p, SUMMED).pass();
     barrier(p, UPDATED).arrive();
 }
 

@@ -1,35 +1,43 @@
 // A greedy policy over stretches of bars. A block serves an ensemble: some agents whose action values are averaged,
-// and up to LANES stretches, each with its own account. Validation, reported results and the live policy all run this.
+// and up to MAX_LANES stretches, each with its own account. Validation, reported results and the live policy all run
+// this.
 #include "network/lane.cuh"
 #include "network/mlp_exact.cuh"
 
 FOX_FN void evaluate(const Evaluation& e, int block) {
-    SHARED Rows scratch[2];
-    SHARED float own[LANES][ACCOUNT_FEATURES], values[LANES][MAX_HEADS];
-    SHARED Account accounts[LANES];
-    SHARED Orders orders[LANES];
-    SHARED ReturnSums sums[LANES];
+    SHARED_UP_TO(float, floats, LANE_FLOATS);
+    SHARED float own[MAX_LANES][ACCOUNT_FEATURES];
+    SHARED Stretch stretches[MAX_LANES];
+    SHARED Account accounts[MAX_LANES];
+    SHARED Orders orders[MAX_LANES];
+    SHARED ReturnSums sums[MAX_LANES];
     const Ensemble ensemble = e.ensembles[block];
     const int lanes = ensemble.stretches, width = e.network.observations;
-    const auto lane = [&](int r) { return Lane{e, ensemble, ensemble.first_stretch + r}; };
+    const auto rows = [&](int place) { return Rows{floats + place * e.widest, lanes, e.lane_floats}; };
+    const Rows observations = rows(0), values = rows(2);
+    const auto lane = [&](int r) { return Lane{e, ensemble, ensemble.first_stretch + r, stretches[r]}; };
+    FOR_EACH(r, lanes) {
+        const int index = lane(r).index;
+        stretches[r] = e.stretches[index], accounts[r] = e.accounts[index], orders[r] = e.orders[index], sums[r] = {};
+    }
+    SYNC();
     int longest = 0;
-    for (int r = 0; r < lanes; ++r) longest = most(longest, lane(r).stretch().count);
-    FOR_EACH(r, lanes) accounts[r] = e.accounts[lane(r).index], orders[r] = e.orders[lane(r).index], sums[r] = {};
+    for (int r = 0; r < lanes; ++r) longest = most(longest, stretches[r].count);
     for (int offset = 0; offset < longest; ++offset) {
         FOR_EACH(r, lanes) lane(r).observe_account(offset, accounts[r], orders[r], own[r]);
         for (int member = 0; member < ensemble.members && ensemble.sizing.trust != 0.0f; ++member) {
             SYNC();
             FOR_EACH_IN_GRID(r, lanes, j, width) {
-                scratch[0][r][j] =
+                observations[r][j] =
                     j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
             }
             SYNC();
             const float* weights = e.weights + (i64)e.members[ensemble.first_member + member] * e.network.parameters;
-            const Rows& outputs = forward_exact(e.network, weights, lanes, scratch);
+            const Rows outputs = forward_exact(e.network, weights, observations, rows(1));
             FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
         }
         FOR_EACH(r, lanes) {
-            const bool is_shown = e.observations_out && offset + 1 == lane(r).stretch().count;
+            const bool is_shown = e.observations_out && offset + 1 == stretches[r].count;
             for (int j = 0; is_shown && j < ACCOUNT_FEATURES; ++j)
                 e.observations_out[(i64)lane(r).index * width + j] = own[r][j];
             lane(r).add_known(offset, own[r], values[r]);

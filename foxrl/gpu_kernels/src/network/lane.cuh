@@ -8,11 +8,11 @@ struct Lane {
     const Evaluation& e;
     const Ensemble& ensemble;
     int index;  // of the stretch
+    const Stretch& stretch = e.stretches[index];
 
-    FOX_FN const Stretch& stretch() const { return e.stretches[index]; }
     FOX_FN Priced at(int bar) const { return priced(e.market, e.costs, bar); }
     // A stretch that has ended keeps showing its last bar, and nothing is done with the answer.
-    FOX_FN int bar_at(int offset) const { return stretch().first + least(offset, stretch().count - 1); }
+    FOX_FN int bar_at(int offset) const { return stretch.first + least(offset, stretch.count - 1); }
 
     FOX_FN void observe_account(int offset, const Account& account, const Orders& orders, float* out) const {
         account_features(e.rules, at(bar_at(offset)), account, ordered_size(e.rules, orders, account), out);
@@ -29,7 +29,7 @@ struct Lane {
         const HeadValues own(e.rules, outputs, e.network.outputs, e.poparts[e.members[ensemble.first_member + member]],
                              account);
         for (int head = 0; head < e.rules.heads; ++head)
-            values[head] = (member ? values[head] : 0.0f) + own.learned(head) / ensemble.members;
+            values[head] = (member ? values[head] : 0.0f) + divide(own.learned(head), (float)ensemble.members);
     }
 
     // From the members' mean, which is not read if they are not trusted at all, to what each head is worth.
@@ -45,7 +45,7 @@ struct Lane {
     }
 
     FOX_FN void act(int offset, const float* values, Account& account, Orders& orders, ReturnSums& sums) const {
-        const Stretch s = stretch();
+        const Stretch s = stretch;
         if (offset >= s.count) return;
         const int bar = s.first + offset;
         const bool decides = bar >= s.first_decision && !closed_out(e.rules, account);
@@ -94,7 +94,7 @@ struct Lane {
     FOX_FN Step step_from(int bar, bool is_last) const {
         if (is_last || !ensemble.noise_seed)
             return {e.rules, e.market, at(bar), at(bar + !is_last), bar, bar + !is_last, false};
-        const Stretch s = stretch();
+        const Stretch s = stretch;
         const u64 bits = draw(ensemble.noise_seed, STREAM_NOISE, index - ensemble.first_of_task, bar - s.first);
         const float forecast = shown(most(bar - e.rules.delay, s.first))[SHOWN_FORECAST];
         return {e.rules,     e.market, at(bar),

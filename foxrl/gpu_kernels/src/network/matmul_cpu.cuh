@@ -37,8 +37,9 @@ struct Product {
     int start_stride;
     float* out;
     int out_stride;
+    const int* kept = nullptr;  // for a SPARSE product: the `depth` values of k that count
 
-    template <int ROWS, int VECTORS>
+    template <int ROWS, int VECTORS, bool SPARSE = false>
     void tile(int i, int j) const {
         Vector sums[ROWS][VECTORS];
 #pragma GCC unroll 16
@@ -49,6 +50,7 @@ struct Product {
         const int stride = out_stride;
         const float *left = a.data + i * a.row, *right = b + j;
         for (int k = 0; k < depth; ++k, left += a.column, right += width) {
+            if (SPARSE) left = a.data + i * a.row + kept[k] * a.column, right = b + j + kept[k] * width;
 #pragma GCC unroll 16
             for (int r = 0; r < ROWS; ++r) {
                 const Vector x = left[r * a.row] - Vector{};
@@ -62,16 +64,20 @@ struct Product {
             for (int v = 0; v < VECTORS; ++v) store(corner + r * stride + v * VECTOR, sums[r][v]);
     }
 
-    template <int ROWS, int VECTORS>
+    template <int ROWS, int VECTORS, bool SPARSE = false>
     void band(int i) const {
         int j = 0;
-        for (; j + VECTORS * VECTOR <= width; j += VECTORS * VECTOR) tile<ROWS, VECTORS>(i, j);
-        for (; j + 2 * VECTOR <= width; j += 2 * VECTOR) tile<ROWS, 2>(i, j);
-        for (; j + VECTOR <= width; j += VECTOR) tile<ROWS, 1>(i, j);
+        for (; j + VECTORS * VECTOR <= width; j += VECTORS * VECTOR) tile<ROWS, VECTORS, SPARSE>(i, j);
+        for (; VECTORS > 4 && j + 4 * VECTOR <= width; j += 4 * VECTOR) tile<ROWS, 4, SPARSE>(i, j);
+        for (; j + 2 * VECTOR <= width; j += 2 * VECTOR) tile<ROWS, 2, SPARSE>(i, j);
+        for (; j + VECTOR <= width; j += VECTOR) tile<ROWS, 1, SPARSE>(i, j);
         for (; j < width; ++j)
             for (int r = i; r < i + ROWS; ++r) {
                 float sum = start[r * start_stride + j];
-                for (int k = 0; k < depth; ++k) sum = fmaf(a.data[r * a.row + k * a.column], b[k * width + j], sum);
+                for (int n = 0; n < depth; ++n) {
+                    const int k = SPARSE ? kept[n] : n;
+                    sum = fmaf(a.data[r * a.row + k * a.column], b[k * width + j], sum);
+                }
                 out[r * out_stride + j] = sum;
             }
     }

@@ -42,11 +42,11 @@ struct alignas(16) Image {
 // the last layer. Eight lanes share a line of global memory, and a warp's four rows spread over the image's banks.
 struct Slot {
     static constexpr int BANDS = (D + H) / 8 + 2, ROUNDS = BANDS + ((H + 16) * O / 4 + THREADS - 1) / THREADS;
-    int index, offset;    // in the parameters (kept in range), and in the image
-    bool in_image, real;  // the image's padding is not real
+    int index, offset;             // in the parameters (kept in range), and in the image
+    bool in_band, in_image, real;  // the image's padding is not real
 
-    FOX_FN Slot(int round, int t) {
-        if (round < BANDS) {
+    FOX_FN Slot(int round, int t, bool is_band = false) : in_band(is_band || round < BANDS) {
+        if (in_band) {
             const int row = t >> 3 & 7, column = 4 * (t & 7) + (t >> 6) * 32;
             in_image = true, real = row == 0 || (round != D / 8 && round != BANDS - 1);
             index = (8 * round - (round > D / 8 ? 7 : 0) + (real ? row : 0)) * H + column;
