@@ -118,9 +118,9 @@ def _open_slots(stamps: Stamps, bar_ns: int) -> NDArray[np.bool_]:
     slot_ns = next((length for length in _SLOTS_NS if length >= bar_ns), None)
     if slot_ns is None:
         return np.zeros(0, bool)
-    count, filled = _WEEK_NS // slot_ns, np.unique(stamps // slot_ns)
+    count, filled = _WEEK_NS // slot_ns, pd.unique(stamps // slot_ns)
     # Only the weeks that have bars count, so that the training bars' own holes close no slot.
-    possible = (np.unique(filled // count)[:, None] * count + np.arange(count)).ravel()
+    possible = (pd.unique(filled // count)[:, None] * count + np.arange(count)).ravel()
     possible = possible[(filled[0] <= possible) & (possible <= filled[-1])]
     with_bars, weeks = (np.bincount(slots % count, minlength=count) for slots in (filled, possible))
     return with_bars >= _OPEN_SHARE * np.maximum(weeks, 1)

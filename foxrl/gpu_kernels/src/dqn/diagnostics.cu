@@ -122,21 +122,22 @@ FOX_FN LogitMetrics logit_metrics(const float* logits, int n) {
     SHARED int counts[BINS];
     SHARED float moments[2][BLOCK];
     const float origin = logits[0];
+    FOR_EACH(thread, BLOCK) {
+        float sum = 0.0f, square = 0.0f;
+        UNROLL_BY(4)
+        for (int i = thread; i < n; i += BLOCK)
+            sum += logits[i] - origin, square += (logits[i] - origin) * (logits[i] - origin);
+        moments[0][thread] = sum, moments[1][thread] = square;
+    }
     u32 prefix = 0, mask = 0;
     int rank = (n - 1) / 2;
     for (int shift = 32 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
         FOR_EACH(i, BINS) counts[i] = 0;
         SYNC();
-        FOR_EACH(thread, BLOCK) {
-            float sum = 0.0f, square = 0.0f;
-            const auto add = [&](int, float logit) {
-                const u32 bits = float_bits(fabsf(logit));
-                if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) % BINS]);
-                sum += logit - origin, square += (logit - origin) * (logit - origin);
-            };
-            // Every other pass goes backward, so that each begins on what the one before has left in the cache.
-            for_strided<16, BLOCK>(thread, n, [&](int i) { return logits[shift & DIGIT_BITS ? n - 1 - i : i]; }, add);
-            moments[0][thread] = sum, moments[1][thread] = square;
+        UNROLL_BY(8)
+        FOR_EACH(i, n) {
+            const u32 bits = float_bits(fabsf(logits[i]));
+            if ((bits & mask) == prefix) count_one(&counts[(bits >> shift) % BINS]);
         }
         SYNC();
         prefix |= (u32)bin_of(counts, rank) << shift, mask |= (BINS - 1u) << shift;

@@ -152,7 +152,9 @@ struct EnvStep {
         const Account start =
             is_drawn ? draw_account(p.rules, settings.reward, scene.decision, mix(bits)) : env.account;
         float before[ACCOUNT_FEATURES];
-        account_features(p.rules, known(), start, start.size, before);
+        UNROLL
+        for (int j = 0; j < ACCOUNT_FEATURES; ++j) before[j] = seen[j];
+        if (is_drawn) account_features(p.rules, known(), start, start.size, before);
         const int head = is_trial ? explored_head((u32)bits, before[OWN_POSITION], !is_drawn) : greedy;
         const int direction = sign(step.shock.close + scene.forecast);
 

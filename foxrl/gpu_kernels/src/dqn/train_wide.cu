@@ -80,12 +80,12 @@ struct Fetched {
 
 // An agent's first `parts` pieces each leave a part of the gradient, and the others collect. Says whether the block has
 // arrived at WORKED already: a collection that the next step does not sample can go on during the update.
-FOX_FN bool work(const Population& p, int piece, int offset, TrainMemory& memory) {
-    const int pieces = p.parts + collect_blocks(p), agent = piece / pieces, part = piece % pieces;
+FOX_FN bool work(const Population& p, int piece, int pieces, int offset, TrainMemory& memory) {
+    const int agent = p.agents > 1 ? piece / pieces : 0, part = piece - agent * pieces;
     Moment now = moment_of(p, agent, offset);
     const bool waits = piece == blockIdx.x;
     SYNC();
-    memory.policy.load_settings(p, agent);
+    if (offset == 0 || p.agents * pieces > gridDim.x) memory.policy.load_settings(p, agent);
     SYNC();
     if (part < p.parts ? !learns(p, now) : !collects(p, now)) {
         if (waits) barrier(p, UPDATED).wait(offset);
@@ -139,12 +139,13 @@ FOX_FN void update(const Population& p, int first, int offset, TrainMemory& memo
 
 extern "C" __global__ void __launch_bounds__(THREADS) fox_train_wide(const __grid_constant__ Population p) {
     TrainMemory& memory = *reinterpret_cast<TrainMemory*>(dynamic_memory);
+    const int pieces = p.parts + collect_blocks(p);
     UNROLL_BY(1)
     for (int offset = 0; offset < p.steps; ++offset) {
         bool has_arrived = false;
         UNROLL_BY(1)
-        for (int piece = blockIdx.x; piece < p.agents * (p.parts + collect_blocks(p)); piece += gridDim.x)
-            has_arrived = work(p, piece, offset, memory);
+        for (int piece = blockIdx.x; piece < p.agents * pieces; piece += gridDim.x)
+            has_arrived = work(p, piece, pieces, offset, memory);
         if (!has_arrived) barrier(p, WORKED).arrive();
         if (const int first = blockIdx.x + updaters(p) - gridDim.x; first >= 0) update(p, first, offset, memory);
         else barrier(p, WORKED).wait(offset + 1);

@@ -13,8 +13,7 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
     SHARED ReturnSums sums[MAX_LANES];
     const Ensemble ensemble = e.ensembles[block];
     const int lanes = ensemble.stretches, width = e.network.observations;
-    const auto rows = [&](int place) { return Rows{floats + place * e.widest, lanes, e.lane_floats}; };
-    const Rows observations = rows(0), values = rows(2);
+    const Rows observations = {floats, 0, lanes, e.lane_floats}, values = {floats, 2 * e.widest, lanes, e.lane_floats};
     const auto lane = [&](int r) { return Lane{e, ensemble, ensemble.first_stretch + r, stretches[r]}; };
     FOR_EACH(r, lanes) {
         const int index = lane(r).index;
@@ -33,7 +32,7 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
             }
             SYNC();
             const float* weights = e.weights + (i64)e.members[ensemble.first_member + member] * e.network.parameters;
-            const Rows outputs = forward_exact(e.network, weights, observations, rows(1));
+            const Rows outputs = forward_exact(e.network, weights, observations, e.widest);
             FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
         }
         FOR_EACH(r, lanes) {

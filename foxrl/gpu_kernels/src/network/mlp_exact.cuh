@@ -25,59 +25,81 @@ FOX_FN Norm finish_norm(const float* sums, const float* squares, int width) {
     return norm_from(sum, square, width);
 }
 
-// A layer's inputs or outputs, with a row for each account.
+// A layer's inputs or outputs, with a row for each account. With a pointer in place of `first`, the compiler would lose
+// track of their being in shared memory.
 struct Rows {
-    float* data;
-    int count, stride;
+    float* floats;
+    int first, count, stride;
 
-    FOX_FN float* operator[](int row) const { return data + row * stride; }
+    FOX_FN float* operator[](int row) const { return floats + (first + row * stride); }
 };
 
 #ifdef __CUDACC__
 
-// A thread takes one output of ROWS rows.
-template <int ROWS>
-FOX_FN void dense_rows(Rows in, const float* __restrict__ layer, int depth, int width, Rows out) {
-    FOR_EACH(at, ROWS < LANES ? width : (in.count + ROWS - 1) / ROWS * width) {
-        const int group = ROWS < LANES ? 0 : at / width, j = at - group * width;
-        const float *weight = layer + j, *rows[ROWS];
-        float sums[ROWS];
+template <int COUNT>
+struct alignas(4 * COUNT) Floats {
+    float at[COUNT];
+};
+
+// A thread takes COLUMNS neighbouring outputs of ROWS rows. A WIDTH that is not 0 spares the weights' addresses.
+template <int ROWS, int COLUMNS, int WIDTH>
+FOX_FN void dense_rows(Rows in, const float* __restrict__ layer, int depth, int given_width, Rows out) {
+    typedef Floats<COLUMNS> Columns;
+    constexpr int AT_ONCE = COLUMNS > 1 ? 8 : 16;
+    const int width = WIDTH ? WIDTH : given_width, across = width / COLUMNS;
+    FOR_EACH(at, ROWS <= 2 ? across : (in.count + ROWS - 1) / ROWS * across) {
+        const int group = ROWS <= 2 ? 0 : at / across, j = at - group * across;
+        const Columns* __restrict__ weights = reinterpret_cast<const Columns*>(layer) + j;
+        const auto row = [&](int r) { return ROWS <= 2 ? r : least(group * ROWS + r, in.count - 1); };
+        Columns sums[ROWS];
+        const auto add = [&](int r, float x, const Columns& weight) {
+            UNROLL
+            for (int c = 0; c < COLUMNS; ++c) sums[r].at[c] = fmaf(x, weight.at[c], sums[r].at[c]);
+        };
         UNROLL
-        for (int r = 0; r < ROWS; ++r) {
-            sums[r] = weight[depth * width];
-            rows[r] = in[ROWS < LANES ? r : least(group * ROWS + r, in.count - 1)];
-        }
+        for (int r = 0; r < ROWS; ++r) sums[r] = weights[depth * across];
         int k = 0;
-        UNROLL_BY(ROWS < LANES ? 2 : 1)
-        for (; k + 16 <= depth; k += 16) {
-            float w[16];
+        UNROLL_BY(ROWS <= 2 ? 2 : 1)
+        for (; k + AT_ONCE <= depth; k += AT_ONCE, weights += AT_ONCE * across) {
+            Columns loaded[AT_ONCE];
             UNROLL
-            for (int i = 0; i < 16; ++i, weight += width) w[i] = __ldg(weight);
+            for (int i = 0; i < AT_ONCE; ++i) loaded[i] = weights[i * across];
             UNROLL
-            for (int i = 0; i < 16; i += 4) {
+            for (int i = 0; i < AT_ONCE; i += 4) {
                 UNROLL
                 for (int r = 0; r < ROWS; ++r) {
-                    const float4 x = *reinterpret_cast<const float4*>(rows[r] + k + i);
-                    sums[r] = fmaf(x.w, w[i + 3], fmaf(x.z, w[i + 2], fmaf(x.y, w[i + 1], fmaf(x.x, w[i], sums[r]))));
+                    const auto x = *reinterpret_cast<const Floats<4>*>(in[row(r)] + k + i);
+                    UNROLL
+                    for (int n = 0; n < 4; ++n) add(r, x.at[n], loaded[i + n]);
                 }
             }
         }
         UNROLL_BY(1)
-        for (; k < depth; ++k, weight += width) {
+        for (; k < depth; ++k, weights += across) {
             UNROLL
-            for (int r = 0; r < ROWS; ++r) sums[r] = fmaf(rows[r][k], *weight, sums[r]);
+            for (int r = 0; r < ROWS; ++r) add(r, in[row(r)][k], *weights);
         }
         UNROLL
         for (int r = 0; r < ROWS; ++r)
-            if (ROWS < LANES || group * ROWS + r < in.count) out[group * ROWS + r][j] = sums[r];
+            if (ROWS <= 2 || group * ROWS + r < in.count) reinterpret_cast<Columns*>(out[row(r)])[j] = sums[r];
     }
     SYNC();
 }
 
+// Few rows, whose time is that of one chain of products, at one of the usual widths.
+template <int WIDTH>
+FOX_FN void dense_few(Rows in, const float* layer, int depth, Rows out) {
+    if (in.count == 1) dense_rows<1, 1, WIDTH>(in, layer, depth, WIDTH, out);
+    else dense_rows<2, 1, WIDTH>(in, layer, depth, WIDTH, out);
+}
+
 FOX_FN void dense(Rows in, const float* layer, int depth, int width, Rows out) {
-    if (in.count == 1) dense_rows<1>(in, layer, depth, width, out);
-    else if (in.count == 2) dense_rows<2>(in, layer, depth, width, out);
-    else dense_rows<LANES>(in, layer, depth, width, out);
+    const bool fills_block = in.count * width >= 4 * LANES * blockDim.x / 2;
+    if (in.count <= 2 && width == 128) dense_few<128>(in, layer, depth, out);
+    else if (in.count <= 2 && width == 64) dense_few<64>(in, layer, depth, out);
+    else if (in.count <= 2 && width == 16) dense_few<16>(in, layer, depth, out);
+    else if (fills_block && (width % 4 | (u64)layer % 16) == 0) dense_rows<LANES, 4, 0>(in, layer, depth, width, out);
+    else dense_rows<4, 1, 0>(in, layer, depth, width, out);
 }
 
 // NORM_PARTS neighbouring threads take a row, and each reads its entries AT_ONCE at a time.
@@ -132,11 +154,11 @@ inline Norm norm_of(const float* x, int width) {
 
 // One row's time goes into reading the weights. The ReLU has left half its inputs zero, and theirs are not read.
 inline void dense(Rows in, const float* layer, int depth, int width, Rows out) {
-    Product product = {{in.data, in.stride, 1}, layer, depth, width, layer + depth * width, 0, out.data, out.stride};
+    Product product = {{in[0], in.stride, 1}, layer, depth, width, layer + depth * width, 0, out[0], out.stride};
     if (in.count > 1) return product.run(in.count);
     int kept[MAX_WIDTH];
     product.depth = 0, product.kept = kept;
-    for (int k = 0; k < depth; ++k) kept[product.depth] = k, product.depth += float_bits(in.data[k]) != 0;
+    for (int k = 0; k < depth; ++k) kept[product.depth] = k, product.depth += float_bits(in[0][k]) != 0;
     product.band<1, 8, true>(0);
 }
 
@@ -150,14 +172,14 @@ inline void norm_relu(Rows x, int width) {
 
 #endif
 
-// From the observations in `rows`. Gives the outputs, which are there or in `spare`.
-FOX_FN Rows forward_exact(const Network& net, const float* weights, Rows rows, Rows spare) {
+// From the observations in `rows`. Gives the outputs, which are there or in the spare rows from `spare` on.
+FOX_FN Rows forward_exact(const Network& net, const float* weights, Rows rows, int spare) {
     for (int layer = 0; layer < net.layers; ++layer) {
         const int depth = net.widths[layer], width = net.widths[layer + 1];
-        const Rows out = spare;
+        const Rows out = {rows.floats, spare, rows.count, rows.stride};
         dense(rows, weights, depth, width, out);
         if (layer + 1 < net.layers) norm_relu(out, width);
-        spare = rows, rows = out, weights += (depth + 1) * width;
+        spare = rows.first, rows.first = out.first, weights += (depth + 1) * width;
     }
     return rows;
 }
