@@ -37,7 +37,7 @@ def load_nvrtc(major):
 def assert_compiles(major, source, architecture):
     cubin = load_nvrtc(major).compile(source, f"sm_{architecture}")
     assert cubin.startswith(b"\x7fELF")
-    for kernel in re.findall(r"^FOX_KERNEL\((\w+),", source, flags=re.MULTILINE):
+    for kernel in re.findall(r"^FOX_KERNEL(?:_FOR)?\((\w+),", source, flags=re.MULTILINE):
         assert f"fox_{kernel}".encode() in cubin
 
 

@@ -28,6 +28,11 @@ typedef unsigned long long u64;
 #define UNROLL_BY(count) FOX_PRAGMA(unroll count)
 #define FOX_KERNEL(name, Args) \
     extern "C" __global__ void fox_##name(const __grid_constant__ Args args) { name(args, blockIdx.x); }
+// One that takes few enough registers for that many blocks of that many threads to share a multiprocessor.
+#define FOX_KERNEL_FOR(name, Args, threads, blocks)                                                               \
+    extern "C" __global__ void __launch_bounds__(threads, blocks) fox_##name(const __grid_constant__ Args args) { \
+        name(args, blockIdx.x);                                                                                   \
+    }
 
 FOX_FN u32 float_bits(float x) { return __float_as_uint(x); }
 FOX_FN float bits_float(u32 x) { return __uint_as_float(x); }
@@ -89,6 +94,7 @@ FOX_FN float limited(float x, float limit) { return fminf(fmaxf(x, -limit), limi
     extern "C" void fox_##name(const Args* args, int first, int last) {    \
         for (int block = first; block < last; ++block) name(*args, block); \
     }
+#define FOX_KERNEL_FOR(name, Args, threads, blocks) FOX_KERNEL(name, Args)
 
 FOX_FN u32 float_bits(float x) {
     u32 bits;
