@@ -48,8 +48,8 @@ class EpochLog(Monitor):
         with Board(self._folder, self.history) as self._board:
             self._interrupts.deferring = True
             super().follow(training)
-            if not self._is_saved:
-                self._save(training)
+            if not self._is_saved:  # training is over, so this one is written while the policy is evaluated
+                self._save(training, waits=False)
             self._interrupts.deferring = False
         self._interrupts.stop_if_asked()
         if len(self.history) == resumed and not self._wave.start:
@@ -69,6 +69,10 @@ class EpochLog(Monitor):
         if self._interrupts.received or self._checkpoints.is_due(training.state_bytes()):
             self._save(training)
         self._interrupts.stop_if_asked()
+
+    def close(self) -> None:
+        """Wait for the last checkpoint."""
+        self._checkpoints.finish()
 
     def facts(self) -> dict[str, Any]:
         """Give the keys of summary.json that describe the training, with what came before any resume."""
@@ -111,7 +115,7 @@ class EpochLog(Monitor):
         self.collapses = find_collapses(self.history[self._wave_start :], agent.discount)
         self.cuts_short = self._config.train.stop_on_collapse and bool(self.collapses)
 
-    def _save(self, training: Training) -> None:
+    def _save(self, training: Training, waits: bool = True) -> None:
         def checkpoint() -> Checkpoint:
             table = pd.DataFrame(self.history)
             counts = {tag: np.stack(table.pop(tag).dropna().tolist()) for tag in [*table] if tag.startswith(HISTOGRAMS)}
@@ -119,5 +123,5 @@ class EpochLog(Monitor):
             settings = training_settings(self._config)
             return training.state() | history | {"wave_start": self._wave_start, "settings": settings}
 
-        self._checkpoints.save(checkpoint)
+        self._checkpoints.save(checkpoint, waits)
         self._is_saved = True

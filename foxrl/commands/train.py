@@ -1,6 +1,6 @@
 """`foxrl train`, from overrides to a finished run folder."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -67,7 +67,8 @@ def train(
         for line in (f"splits: {', '.join(sizes)}", f"learner: {learner}", f"run: {folder}"):
             console.say(line)
         old, log = _earlier_policy(folder, request), EpochLog(config, folder, console, interrupts)
-        (real,) = cross_validate([(design, REAL)], device.backend(), log).details
+        with closing(log):
+            (real,) = cross_validate([(design, REAL)], device.backend(), log).details
         conclusion = Conclusion(design, real)
         is_same = bool(old and conclusion.policy and old.sha256 == conclusion.policy.sha256)
         if is_same and old and old.policy.abstains and real.policy:  # the same policy decides as it did

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +23,34 @@ class Checkpoints:
         self._newest, self._previous = folder / NEWEST, folder / PREVIOUS
         self._saved_at = time.perf_counter()
         self._last_cost: float | None = None
+        self._writing: Future[None] | None = None
         self.seconds = 0.0
 
     def is_due(self, size: int) -> bool:
         cost = size / _ASSUMED_BYTES_A_SECOND if self._last_cost is None else self._last_cost
         return time.perf_counter() - self._saved_at >= _SPACING * cost
 
-    def save(self, make_state: Callable[[], Checkpoint]) -> None:
-        started = time.perf_counter()
-        write_arrays(self._newest, make_state(), previous=self._previous)
-        self._saved_at = time.perf_counter()
-        self._last_cost = self._saved_at - started
-        self.seconds += self._last_cost
+    def save(self, make_state: Callable[[], Checkpoint], waits: bool = True) -> None:
+        """Write one. Unless it `waits`, the state must stay as it is until `finish`."""
+        started, state = time.perf_counter(), make_state()
+
+        def write() -> None:
+            write_arrays(self._newest, state, previous=self._previous)
+            self._saved_at = time.perf_counter()
+            self._last_cost = self._saved_at - started
+            self.seconds += self._last_cost
+
+        if waits:
+            return write()
+        writer = ThreadPoolExecutor(1)
+        self._writing = writer.submit(write)
+        writer.shutdown(wait=False)
+
+    def finish(self) -> None:
+        """Wait for one that is still being written, and raise its error."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def load(self, say: Callable[[str], None]) -> Checkpoint | None:
         """Load the newest one that is whole, or give None if the run has none yet."""
