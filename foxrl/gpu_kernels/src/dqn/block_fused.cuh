@@ -9,18 +9,16 @@ struct TrainMemory {
     Policy policy;
 #if FOX_COMPACT
     FOX_FN Image& target() { return policy.weights; }
-    FOX_FN Image& gradient() { return policy.weights; }
 #else
     alignas(128) Image own_target;
     FOX_FN Image& target() { return own_target; }
-    FOX_FN Image& gradient() { return own_gradient; }
 #endif
     union {
         WarpRoom warps[COMPACT ? WARPS / 2 : WARPS];
         TileRoom tile;
         alignas(16) float by_group[8 * THREADS / SLICE][SLICE];  // see update_wide.cuh
 #if !FOX_COMPACT
-        Image own_gradient;
+        Image gradient;  // of an agent that lives in one block
 #endif
     };
     float4 warp_sums[WARPS];
@@ -33,16 +31,16 @@ struct Totals {
     float gradient_square;
 };
 
-// Leaves the gradient of the tiles first, first + stride, ... in memory.gradient().
-template <class Images>
+// Leaves the gradient of the tiles first, first + stride, ... in `out`.
+template <bool IN_SHARED_MEMORY, class Images>
 FOX_FN Totals find_gradient(const Population& p, const Moment& now, int first, int stride, TrainMemory& memory,
-                            Images images) {
+                            Images images, Image& out) {
     Gradient gradient = {};
     BatchSums sums = {};
     UNROLL_BY(1)
     do add_tile(p, now, first, memory.policy, memory.target(), memory.tile, gradient, sums, images);
     while (!HELPED && (first += stride) < p.batch);
-    const float square = gradient.store(memory.gradient());
+    const float square = gradient.store<IN_SHARED_MEMORY>(out);
     const float4 own =
         make_float4(warp_sum(sums.target), warp_sum(sums.target_square), warp_sum(sums.loss), warp_sum(square));
     if (lane_id() == 0) memory.warp_sums[warp_id()] = own;

@@ -104,7 +104,7 @@ struct Parameters {
     FOX_FN void step(const Optimiser& optimiser, int round, const Slot& slot, uint4 lower, float4 first,
                      float4 second) const {
         Quad x = joined(round, slot, lower);
-        step_quad(optimiser, slot.index, round < D / 8, !slot.in_band, memory.gradient().get(slot.offset), x.weight,
+        step_quad(optimiser, slot.index, round < D / 8, !slot.in_band, memory.gradient.get(slot.offset), x.weight,
                   x.target, first, second);
         __stcg(at(p.first_moments, slot), first), __stcg(at(p.second_moments, slot), second);
         put(round, slot, x);
@@ -135,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) fox_train_agent(const __gr
         }
         if (now.step < p.first_update) continue;
         SYNC();
-        const Totals totals = find_gradient(p, now, 0, TILE, memory, Resident{});
+        const Totals totals = find_gradient<true>(p, now, 0, TILE, memory, Resident{}, memory.gradient);
         const Optimiser optimiser(policy.settings, plan_update(p, policy.settings, now, totals.sums),
                                   totals.gradient_square);
         if (threadIdx.x == 0) commit_update(p, agent, optimiser.plan, totals.sums);

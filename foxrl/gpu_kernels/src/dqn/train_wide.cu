@@ -102,16 +102,11 @@ FOX_FN bool work(const Population& p, int piece, int pieces, int offset, TrainMe
         });
         return arrives;
     }
+    const int place = agent * p.parts + part;
     const Totals totals =
-        find_gradient(p, now, part * ROWS, p.parts * ROWS, memory, Fetched{p, now, memory, part * ROWS, waits});
-    uint4* out = reinterpret_cast<uint4*>(p.gradient_parts + ((i64)agent * p.parts + part) * IMAGE_SIZE);
-    const int thread = thread_id();
-    UNROLL
-    for (int first = 0; first < IMAGE_SIZE / 8; first += THREADS)
-        if (first + thread < IMAGE_SIZE / 8)
-            out[first + thread] = reinterpret_cast<const uint4*>(&memory.gradient())[first + thread];
-    if (thread == 0) p.batch_sums[agent * p.parts + part] = totals.sums;
-    if (thread == 0) p.part_norms[agent * p.parts + part] = fast_sqrt(totals.gradient_square);
+        find_gradient<false>(p, now, part * ROWS, p.parts * ROWS, memory, Fetched{p, now, memory, part * ROWS, waits},
+                             reinterpret_cast<Image*>(p.gradient_parts)[place]);
+    if (thread_id() == 0) p.batch_sums[place] = totals.sums, p.part_norms[place] = fast_sqrt(totals.gradient_square);
     return false;
 }
 

@@ -225,7 +225,17 @@ struct Gradient {
         });
     }
 
+    // In device memory, a warp writes a whole square at a time.
+    template <bool IN_SHARED_MEMORY, int COLUMNS>
+    static FOX_FN void put(u16* matrix, int row, int column, const Block16& block) {
+        if (IN_SHARED_MEMORY) return as_tiled<COLUMNS>(matrix).at(row, column).store(block);
+        u32* corner = reinterpret_cast<u32*>(matrix + row * COLUMNS + 8 * column) + lane_id();
+        UNROLL
+        for (int i = 0; i < 4; ++i) corner[tiled<COLUMNS>(8 * (i & 1), 8 * (i >> 1)) / 2] = block.r[i];
+    }
+
     // Returns this thread's share of the sum of squares. The image's padding is left as it was.
+    template <bool IN_SHARED_MEMORY>
     FOX_FN float store(Image& image) const {
         const int own = 16 * warp_id();
         float squares[4] = {};
@@ -239,11 +249,11 @@ struct Gradient {
         };
         UNROLL
         for (int i = 0; i < D / 16; ++i)
-            as_tiled<H>(image.w0).at(16 * i, own).store(transposed(packed(w0_transposed, i)));
+            put<IN_SHARED_MEMORY, H>(image.w0, 16 * i, own, transposed(packed(w0_transposed, i)));
         UNROLL
-        for (int j = 0; j < H / 16; ++j) as_tiled<H>(image.w1).at(own, 16 * j).store(packed(w1, j));
+        for (int j = 0; j < H / 16; ++j) put<IN_SHARED_MEMORY, H>(image.w1, own, 16 * j, packed(w1, j));
         UNROLL
-        for (int j = 0; j < O / 16; ++j) as_tiled<O>(image.w2).at(own, 16 * j).store(packed(w2, j));
+        for (int j = 0; j < O / 16; ++j) put<IN_SHARED_MEMORY, O>(image.w2, own, 16 * j, packed(w2, j));
         const auto put_bias = [&](u16* band, const float (&sums)[2]) {
             band[8 * own + lane_row()] = (u16)pack(sums[0], 0.0f),
                            band[8 * (own + 8) + lane_row()] = (u16)pack(sums[1], 0.0f);
