@@ -92,7 +92,8 @@ class CpuModule(Module):
                 part.result()
         finally:
             # On Ctrl-C, no thread may still be working in buffers that are about to be freed.
-            for part in running:
+            # The last go first, since a block may wait for an earlier one.
+            for part in reversed(running):
                 if not part.cancel():
                     part.result()
 

@@ -68,6 +68,41 @@ def test_under_a_sizing_the_slope_gives_the_size_and_the_values_the_order_and_st
         np.testing.assert_allclose(own, 0.5 * straight - 0.25 * sizes**2 - costs, atol=1e-4)
 
 
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_threads_that_share_an_ensemble_give_the_bits_of_one(threads, monkeypatch):
+    """With more threads than cores, some never run, and the leader computes their members."""
+    backend, found = cpu_backend(), []
+    market, members = market_of(backend, user_features=2), 7
+    network, whole = make_network((128, 128), None, market.spec, TRADING), (Rows(0, 0, 3000),)
+    weights = np.random.default_rng(0).normal(0, 0.2, (members, network.parameters)).astype(np.float32)
+    buffers = [*map(backend.upload, (weights, np.resize(POPARTS, members), market.fit_scalings([whole] * members)))]
+    for cores in (1, threads):
+        monkeypatch.setattr(backend, "blocks_at_once", cores)
+        evaluation = Evaluation(market, TRADING, network, buffers, [Task(range(members), whole)], keep_bars=True)
+        assert evaluation._team == min(cores, members)
+        evaluation.run()
+        evaluation.run()
+        found.append({name: one.read().tobytes() for name, one in evaluation.buffers.items() if name.endswith("_out")})
+    assert found[0] == found[1]
+    assert len(np.unique(evaluation.actions())) > 3
+
+
+@pytest.mark.parametrize("blocks", [1, 4, 20, 100])
+@HIDDEN
+def test_accounts_that_share_a_block_trade_as_they_do_alone(backend, hidden, blocks, monkeypatch):
+    market, found = market_of(backend, user_features=2), []
+    network, whole = make_network(hidden, None, market.spec, TRADING), (Rows(0, 0, 3000),)
+    weights = np.random.default_rng(0).normal(0, 0.2, (3, network.parameters)).astype(np.float32)
+    buffers = [*map(backend.upload, (weights, POPARTS, market.fit_scalings([whole] * 3)))]
+    for at_once in (1000, blocks):
+        monkeypatch.setattr(backend, "blocks_at_once", at_once)
+        evaluation = Evaluation(market, TRADING, network, buffers, [Task((1, 2), in_pieces(whole, 15))], keep_bars=True)
+        evaluation.run()
+        found.append({name: one.read().tobytes() for name, one in evaluation.buffers.items() if name.endswith("_out")})
+    assert evaluation._ensembles["stretches"].max() == min(200 // blocks, 32)
+    assert found[0] == found[1]
+
+
 @pytest.mark.gpu
 @HIDDEN
 @pytest.mark.parametrize("sizing", [{}, {"trust": 0.5, "aversion": 0.25}], ids=["whole", "sized"])

@@ -10,7 +10,7 @@ from foxrl.agents.qnet.ensemble import Members
 from foxrl.agents.qnet.heads import heads_of
 from foxrl.agents.qnet.network import Network
 from foxrl.data.splits import Window, table_of
-from foxrl.gpu_kernels.backend import Buffer
+from foxrl.gpu_kernels.backend import Backend, Buffer
 from foxrl.gpu_kernels.expression import CustomReward
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, CONSTANTS, DTYPES, WARMUP, WARP, Record, fields_of, record
 from foxrl.sim.copying import starts_of
@@ -19,6 +19,7 @@ from foxrl.sim.options import TradingOptions
 from foxrl.sim.rules import new_account, simulation
 
 _THREADS = 128
+_TEAM_WEIGHTS, _TEAM_BARS = 2**16, 2048
 LANES, MAX_LANES, LANE_FLOATS = (CONSTANTS[name] for name in ("LANES", "MAX_LANES", "LANE_FLOATS"))
 # Where only sums matter, bars are traded in pieces of about this length, side by side, each with a fresh account.
 PIECE_BARS = 1024
@@ -108,17 +109,31 @@ class Evaluation:
         if self._uses_torch:
             self.buffers["observations_out"] = backend.zeros((count, network.observations), np.float32)
             self.buffers["outputs"] = backend.zeros((len(members), LANES, network.outputs), np.float32)
+        self._team = self._team_size(backend)
+        # A row of the board fills whole cache lines.
+        board = {"board_rows": 1 + max(len(task.members) for task in tasks), "board_words": -(-network.heads // 8) * 8}
+        if self._team > 1:
+            self.buffers["board"] = backend.zeros((len(ensembles), *board.values()), np.uint64)
+        sizes = {"widest": widest, "lane_floats": lane_floats, "team": self._team, **board}
         self._buffers_in_use = market.bars, market.features, market.cost_table(trading)
-        self._arguments = record("Evaluation", network=network.record(), **simulation(market, trading), **self.buffers)
+        self._arguments = record(
+            "Evaluation", network=network.record(), **simulation(market, trading), **self.buffers, **sizes
+        )
         self._arguments["shown_stride"] = (
             network.observations - ACCOUNT_FEATURES if tasks[0].shown else market.spec.stride
         )
-        self._arguments["widest"], self._arguments["lane_floats"] = widest, lane_floats
         self._shared_bytes = 4 * lane_floats * int(self._ensembles["stretches"].max(initial=0))
         self._arguments["is_trader"] = bool(tasks[0].shown)
         self._module = backend.module(
             "network/evaluate_torch.cu" if self._uses_torch else "network/evaluate.cu", custom
         )
+
+    def _team_size(self, backend: Backend) -> int:
+        """Count the threads that share each ensemble's members. Several pay for large ones on long stretches alone."""
+        members, longest = min(len(task.members) for task in self.tasks), self._stretches["count"].max(initial=0)
+        if backend.kind != "cpu" or members * self._network.parameters < _TEAM_WEIGHTS or longest < _TEAM_BARS:
+            return 1
+        return 1 if self._uses_torch else max(min(backend.blocks_at_once // len(self._stretches), members), 1)
 
     def run(
         self,
@@ -139,10 +154,12 @@ class Evaluation:
         self.buffers["ensembles"].write(ensembles)
         self.buffers["accounts"].write(self._fresh_account if account is None else account)
         self.buffers["orders"].write(_NO_ORDERS if orders is None else orders)
+        if self._team > 1:
+            self.buffers["board"].write(0)
         if self._uses_torch:
             self._run_with_torch(ensembles)
         else:
-            self._module.launch("evaluate", self._arguments, len(ensembles), _THREADS, self._shared_bytes)
+            self._module.launch("evaluate", self._arguments, len(ensembles) * self._team, _THREADS, self._shared_bytes)
 
     def _run_with_torch(self, ensembles: Record) -> None:
         import torch

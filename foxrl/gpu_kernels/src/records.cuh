@@ -447,5 +447,7 @@ struct Evaluation {
     const float* outputs;     // [entries of members, LANES, outputs] from a torch network
     i32 offset;               // the bar of each stretch that a one-step launch handles
     i32 shown_stride, is_trader;
+    u64* board;  // [ensembles, board_rows, board_words], as in team.cuh; null unless `team` is above 1
+    i32 team, board_rows, board_words;  // `team` blocks serve each ensemble
     i32 widest, lane_floats;  // an account has two rows of the first many floats, then its values, in the second many
 };

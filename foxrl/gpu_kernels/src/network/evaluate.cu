@@ -3,6 +3,7 @@
 // this.
 #include "network/lane.cuh"
 #include "network/mlp_exact.cuh"
+#include "network/team.cuh"
 
 FOX_FN void evaluate(const Evaluation& e, int block) {
     SHARED_UP_TO(float, floats, LANE_FLOATS);
@@ -11,7 +12,7 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
     SHARED Account accounts[MAX_LANES];
     SHARED Orders orders[MAX_LANES];
     SHARED ReturnSums sums[MAX_LANES];
-    const Ensemble ensemble = e.ensembles[block];
+    const Ensemble ensemble = e.ensembles[block / e.team];
     const int lanes = ensemble.stretches, width = e.network.observations;
     const Rows observations = {floats, 0, lanes, e.lane_floats}, values = {floats, 2 * e.widest, lanes, e.lane_floats};
     const auto lane = [&](int r) { return Lane{e, ensemble, ensemble.first_stretch + r, stretches[r]}; };
@@ -20,21 +21,27 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
         stretches[r] = e.stretches[index], accounts[r] = e.accounts[index], orders[r] = e.orders[index], sums[r] = {};
     }
     SYNC();
+    const auto add_member = [&](int member, int offset) {
+        SYNC();
+        FOR_EACH_IN_GRID(r, lanes, j, width) {
+            observations[r][j] =
+                j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
+        }
+        SYNC();
+        const float* weights = e.weights + (i64)e.members[ensemble.first_member + member] * e.network.parameters;
+        const Rows outputs = forward_exact(e.network, weights, observations, e.widest);
+        FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
+    };
+    const Team<decltype(add_member)> team = {e, block, ensemble.members, own[0], values[0], add_member};
+    if (block % e.team) return team.follow();
     int longest = 0;
     for (int r = 0; r < lanes; ++r) longest = most(longest, stretches[r].count);
     for (int offset = 0; offset < longest; ++offset) {
         FOR_EACH(r, lanes) lane(r).observe_account(offset, accounts[r], orders[r], own[r]);
-        for (int member = 0; member < ensemble.members && ensemble.sizing.trust != 0.0f; ++member) {
-            SYNC();
-            FOR_EACH_IN_GRID(r, lanes, j, width) {
-                observations[r][j] =
-                    j < ACCOUNT_FEATURES ? own[r][j] : lane(r).market_feature(offset, j - ACCOUNT_FEATURES);
-            }
-            SYNC();
-            const float* weights = e.weights + (i64)e.members[ensemble.first_member + member] * e.network.parameters;
-            const Rows outputs = forward_exact(e.network, weights, observations, e.widest);
-            FOR_EACH(r, lanes) lane(r).add_member(member, outputs[r], own[r], values[r]);
-        }
+        const int members = ensemble.sizing.trust != 0.0f ? ensemble.members : 0;
+        if (members && e.team > 1) team.lead(offset);
+        else
+            for (int member = 0; member < members; ++member) add_member(member, offset);
         FOR_EACH(r, lanes) {
             const bool is_shown = e.observations_out && offset + 1 == stretches[r].count;
             for (int j = 0; is_shown && j < ACCOUNT_FEATURES; ++j)
@@ -43,6 +50,7 @@ FOX_FN void evaluate(const Evaluation& e, int block) {
             lane(r).act(offset, values[r], accounts[r], orders[r], sums[r]);
         }
     }
+    if (e.team > 1) team.dismiss();
     FOR_EACH(r, lanes) e.accounts[lane(r).index] = accounts[r], e.sums_out[lane(r).index] = sums[r];
 }
-FOX_KERNEL(evaluate, Evaluation)
+FOX_KERNEL_FOR(evaluate, Evaluation, 128, 3)
