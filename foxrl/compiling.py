@@ -37,7 +37,7 @@ def compile_to_fit(
         trading += _plain("forecast/showing") * (len(strategy.stages) > 1)
         trading += _plain("forecast/residual") * config.agent.forecast
         trading += _plain("trading/curve_sums") * one_job
-        fitting += strategy.programs(backend, bars, one_job) + _plain("dqn/diagnostics", "network/evaluate")
+        fitting += strategy.programs(backend, bars) + _plain("dqn/diagnostics", "network/evaluate")
         fitting += _plain("forecast/pairs") * config.agent.forecast + _plain("dqn/histogram") * config.train.diagnostics
         fitting.append(Program("forecast/allocation.cu" if shared else "network/evaluate.cu", custom))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from foxrl.agents.dqn.strategy import DQN
 from foxrl.agents.linear import Linear
 from foxrl.commands.epochs import EpochLog
 from foxrl.commands.inputs import checked_bars, dataset, introduce, read_bars
@@ -58,6 +59,8 @@ def train(
     splits = checked_splits(bars, split_shares(bars, config.data, config.data.split))
     bars = checked_bars(bars, config, splits.train, splits.test)
     design = single_split(config, dataset(request, config, bars), request.strategy)
+    if isinstance(design.strategy, DQN):
+        design.strategy.fits_one_job = True
     compile_to_fit(design.strategy, config, design.bars, device.backend(), console, one_job=True)
     learner = design.strategy.describe(device.backend(), len(design.bars.feature_names))
 

@@ -38,6 +38,7 @@ class DQN(Linear):
 
     keys = ("portfolio", "agent", "reward", "train", "study.seeds")
     agents_a_core = 4
+    fits_one_job = False  # as in `foxrl train`, whose few agents have the GPU to themselves
     to_save_memory = "Lower train.replay, train.envs or train.batch, or take fewer bars."
 
     def __init__(
@@ -69,27 +70,27 @@ class DQN(Linear):
             )
         self._learners: dict[tuple[Backend, int, bool, bool], list[Learner]] = {}
 
-    def learners(self, backend: Backend, columns: int, has_table: bool = False, one_job: bool = False) -> list[Learner]:
+    def learners(self, backend: Backend, columns: int, has_table: bool = False) -> list[Learner]:
         """Choose each stage's learner, once: with `agent.network`, that imports and builds the user's module."""
-        spread = self._spreads(backend, one_job)
+        spread = self._spreads(backend)
         if (key := (backend, columns, has_table, spread)) not in self._learners:
             shapes = [self._shape(stage, columns, has_table) for stage in self.stages]
             self._learners[key] = [choose_learner(backend, one, None, self.train.learner, spread) for one in shapes]
         return self._learners[key]
 
-    def programs(self, backend: Backend, bars: Bars, one_job: bool) -> list[Program]:
+    def programs(self, backend: Backend, bars: Bars) -> list[Program]:
         """List the learners' programs: those of `fit`, and the plain ones that `describe` and `footprint` ask."""
-        names, wanted, found = bars.feature_names, self.train.learner, []
+        names, wanted, spread, found = bars.feature_names, self.train.learner, self._spreads(backend), []
         has_table = any(needs_table(self.trading, one, names) for one in bars.series)
         for stage in self.stages:
             plain, shape = (self._shape(stage, len(names), table) for table in (False, has_table))
             custom = stage.reward.custom_term(names)
-            found += learner_programs(backend, shape, custom, wanted, self._spreads(backend, one_job))
-            found += learner_programs(backend, plain, None, wanted, False) if backend.kind == "cuda" else []
+            found += learner_programs(backend, shape, custom, wanted, spread)
+            found += learner_programs(backend, plain, None, wanted, spread) if backend.kind == "cuda" else []
         return found
 
-    def _spreads(self, backend: Backend, one_job: bool) -> bool:
-        return one_job and self.train.agents <= _MOST_SPREAD and backend.kind == "cuda"
+    def _spreads(self, backend: Backend) -> bool:
+        return self.fits_one_job and self.train.agents <= _MOST_SPREAD and backend.kind == "cuda"
 
     def _shape(self, stage: Stage, columns: int, has_table: bool) -> PopulationShape:
         agent, train, further = stage.agent, stage.train, has_table or not stage.trading.is_basic
@@ -127,7 +128,7 @@ class DQN(Linear):
         context, bars = ForecastContext(market, self.trading), market.source
         stages = [self.stages[0]._replace(reward=self.stages[0].reward.on(bars)), *self.stages[1:]]
         has_table = market.cost_table(self.trading) is not None
-        plain = self.learners(market.backend, market.spec.columns, has_table, one_job=monitor.logs_epochs)
+        plain = self.learners(market.backend, market.spec.columns, has_table)
         learners = [
             replace(learner, custom_reward=stage.reward.custom_term(bars.feature_names))
             for stage, learner in zip(stages, plain, strict=True)
