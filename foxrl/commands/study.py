@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -196,7 +197,7 @@ def _run_shards(
             check_alike(result, finished, device)
             save_shard(folder, result, design.config)
             finished.append(result)
-            concluder.begin(result.details)
+            workers.when_idle(partial(concluder.begin, result.details))
             done += len(result.scores)
             spent = time.monotonic() - started
             # The other workers' shards are under way too.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from foxrl.agents.run_stats import Progress, RunStats
@@ -52,10 +53,14 @@ class Workers(ABC):
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         """Run the shards, and yield their results as they finish."""
 
+    def when_idle(self, start: Callable[[], None]) -> None:
+        """Call a function once this process only waits for the shards, if it ever does."""
+        start()
+
 
 class ThisProcess(Workers):
     def __init__(self, console: Console) -> None:
-        self._console = console
+        self._console, self._waiting = console, list[Callable[[], None]]()
 
     def ask(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         return [function(*arguments)]
@@ -63,8 +68,17 @@ class ThisProcess(Workers):
     def run(self, design: Design, kind: str, shards: Shards) -> Iterator[ShardResult]:
         for number, markets in enumerate(shards, 1):
             with self._console.progress(f"shard {number} of {len(shards)}") as show:
-                result = work(design, kind, markets, show)
+                result = work(design, kind, markets, partial(self._show, show))
             yield result
+
+    def when_idle(self, start: Callable[[], None]) -> None:
+        """Wait for the next shard's epochs. Until then that needs Python's lock, and the device would wait for it."""
+        self._waiting.append(start)
+
+    def _show(self, show: Progress, share: float) -> None:
+        show(share)
+        while share and self._waiting:
+            self._waiting.pop(0)()
 
 
 class Processes(Workers):

@@ -7,12 +7,14 @@ import pytest
 from foxrl.agents.strategy import Strategy
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.cpu import cpu_backend
+from foxrl.report.console import Console
 from foxrl.results.split import SplitResult
 from foxrl.sim.market import MarketData
 from foxrl.sim.simulator import SEPARATE, SHARED
 from foxrl.validation.conclusion import Concluder
 from foxrl.validation.cross_validate import cross_validate
 from foxrl.validation.dealing import markets_at_once
+from foxrl.validation.workers import ThisProcess
 from tests.validation.builders import design_of, two_symbols
 
 GRID = "study.grid={agent.learning_rate:[1e-9,3e-3]}"
@@ -149,3 +151,16 @@ def test_a_conclusion_that_was_begun_beside_the_shards_is_the_same():
         assert ("by_costs" in vars(conclusion.splits[-1])) == (device == "cuda")
         found.append([conclusion.facts(), *(split.summary() for split in conclusion.splits)])
     np.testing.assert_equal(*found)
+
+
+def test_work_for_an_idle_host_waits_for_the_next_shards_epochs(monkeypatch):
+    def work(design, kind, markets, show):
+        for share in (0.0, 0.5, 1.0):
+            events.append(share)
+            show(share)
+
+    monkeypatch.setattr("foxrl.validation.workers.work", work)
+    events, workers = [], ThisProcess(Console(quiet=True))
+    for _ in workers.run(None, "cuda", [[0], [1]]):
+        workers.when_idle(lambda: events.append("begun"))
+    assert events == [0.0, 0.5, 1.0, 0.0, 0.5, "begun", 1.0]
