@@ -21,6 +21,7 @@ from foxrl.errors import FoxrlError
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record
+from foxrl.sim.copying import copy
 
 PROGRESS = np.dtype(
     [
@@ -146,7 +147,7 @@ class Trainer:
         progress["lead_score"][leads] = score[leads]
         progress["idle_epochs"] = np.where(leads, 0, progress["idle_epochs"] + active)
         better = np.flatnonzero(active if self._keeps_last else score > progress["best_score"])
-        self._best_weights.copy_rows(self.collector.policy_weights, better)
+        self._keep_weights(better)
         progress["best_score"][better], progress["best_epoch"][better] = score[better], progress["epochs"][better]
         progress["best_popart"][better] = readout["state"]["popart"][better]
         progress["best_emas"][better] = emas[better]
@@ -161,6 +162,12 @@ class Trainer:
             trained - started,
             time.perf_counter() - trained,
         )
+
+    def _keep_weights(self, agents: NDArray[np.intp]) -> None:
+        if len(agents):
+            size, weights = self._best_weights.nbytes // len(self.members), self.collector.policy_weights
+            sources, targets = (buffer.address + size * agents for buffer in (weights, self._best_weights))
+            copy(self.collector.learner.backend, sources, targets, size)
 
     def _steering(self) -> Record:
         return np.array(self._settings.read()["reward"]["steering"])
