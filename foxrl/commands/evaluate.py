@@ -99,7 +99,8 @@ def evaluate(
         orders = policy.decide(market, window, config.env).orders
         test = SplitResult("test", MarketData(bars), policy.simulator, window, orders, config.env, config.seed)
         path = WalkForwardPath.of(policy, window)
-        test.forecasts, test.information = forecasts_of(ForecastContext(market, config.env), path) or (None, None)
+        if found := forecasts_of(ForecastContext(market, config.env), path):
+            test.forecasts, test.information = found.values, found.information
         parts = yearly(parts_of_blend(market, path, config.env), test.agent.bars_per_year)
         # Every run on these prices has tried the run's own test bars. Other bars were tried by evaluations alone.
         earlier = earlier_trials(folder).trials if own_data and not (config.unseal or only_gained) else 0

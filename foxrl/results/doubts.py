@@ -38,7 +38,7 @@ def probe(profit: Profit, tries: int) -> list[Doubt]:
     """List the doubts of a profit. `tries` counts this one."""
     test = profit.test
     found = {
-        "stale": no_prices(profit.parts) or stale(profit),
+        "stale": no_prices(test) or stale(profit),
         "bounce": bounce(profit),
         "delisting": delisting(profit),
         "fragile": _fragile(test),
@@ -52,7 +52,7 @@ def probe(profit: Profit, tries: int) -> list[Doubt]:
 def probe_no_profit(test: SplitResult) -> list[Doubt]:
     """Doubt bars that are no prices, and a return that is no timing if the fills of its stops may be all of it."""
     stops = _worst_stops(test) if test.t >= PROFITABLE else {}
-    found = {"stale": no_prices(test.agent.parts), "fragile": _gone([*_losses(test, stops)])}
+    found = {"stale": no_prices(test), "fragile": _gone([*_losses(test, stops)])}
     return [Doubt(code, text) for code, text in found.items() if text]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -79,14 +80,15 @@ def rests_on(profit: Profit, warnings: Sequence[Note]) -> bool:
     return profit.needs(profit.of([*marked.values()]))
 
 
-def no_prices(parts: Sequence[Series]) -> str | None:
+def no_prices(test: SplitResult) -> str | None:
     """Name bars that were computed from prices, whatever was earned on them."""
-    if names := [part.symbol for part in parts if staleness.is_heikin_ashi(part)]:
+    parts, (averaged, lines) = test.agent.parts, test.computed_bars
+    if names := [part.symbol for part in compress(parts, averaged)]:
         return (
             f"The bars of {some_of(names, 3)} are Heikin-Ashi bars: each opens in the middle of the one before. They "
             "are averages and no prices, so no order fills at them. Export ordinary candles."
         )
-    counts = {part.symbol: int(staleness.interpolated(part).sum()) for part in parts}
+    counts = {part.symbol: int(own.sum()) for part, own in zip(parts, lines, strict=True)}
     if sum(counts.values()) >= _MANY_INTERPOLATED * sum(map(len, parts)):
         return _interpolated(counts)
     return None
@@ -107,7 +109,7 @@ def stale(profit: Profit) -> str | None:
     def after(marked: Mask) -> Mask:
         return marked | np.append(False, marked[:-1])
 
-    lines = [*map(staleness.interpolated, parts)]
+    _, lines = profit.test.computed_bars
     if profit.comes_from(profit.of([*map(after, lines)])):
         return _interpolated({part.symbol: int(own.sum()) for part, own in zip(parts, lines, strict=True)})
     if profit.comes_from(earned := profit.of([after(staleness.carried(part)) for part in parts])):

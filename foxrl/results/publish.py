@@ -61,40 +61,39 @@ def publish(
     watch, bars, record = watch or Stopwatch(), splits[-1].bars, stored_record(folder)
     verdict = verdict.adding(*filter(None, [strategy.caveat]), *seal_remarks(folder, config, policy is not None))
     said = {name: value for name, value in verdict._asdict().items() if name != "doubts"}
-    with watch.timing("results"):
-        summary: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "device": device.kind,
-            "device_name": device.description,
-            "device_changes": record["device_changes"],
-            "data": {
-                "source": bars.source,
-                "synthetic": market_label(config.data.name),
-                "bars_per_year": bars.bars_per_year,
-                "notes": bars.notes,
-            },
-            "portfolio": config.portfolio.name,
-            "strategy": config.strategy,
-            **facts,
-            "diagnosis": {**said, **facts.get("diagnosis", {})},
-            "doubts": [doubt._asdict() for doubt in verdict.doubts],
-            "closed_out": closed_share(splits[-1].agent, splits[-1].agent.closed_out),
-            "splits": {
-                split.name: split.summary() | {"reward": mean_reward(split, config.reward, facts.get("policy", {}))}
-                for split in splits
-            },
-        }
-        summary, frames = strict(summary), _tables(splits) | {TIMING: _timing_table(splits[-1])}
-    # A folder with a summary is a whole one. Arrow writes without Python's lock, so beside the report's drawing.
-    with replacing_together(folder, SUMMARY) as stage, ThreadPoolExecutor(len(frames)) as threads:
-        writing = [threads.submit(_write_table, stage / name, frame) for name, frame in frames.items()]
+    # A folder with a summary is a whole one. NumPy and Arrow make the tables without Python's lock, beside the rest.
+    with replacing_together(folder, SUMMARY) as stage, ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(_write_tables, stage, splits)
+        with watch.timing("results"):
+            summary: dict[str, Any] = {
+                "format_version": FORMAT_VERSION,
+                "device": device.kind,
+                "device_name": device.description,
+                "device_changes": record["device_changes"],
+                "data": {
+                    "source": bars.source,
+                    "synthetic": market_label(config.data.name),
+                    "bars_per_year": bars.bars_per_year,
+                    "notes": bars.notes,
+                },
+                "portfolio": config.portfolio.name,
+                "strategy": config.strategy,
+                **facts,
+                "diagnosis": {**said, **facts.get("diagnosis", {})},
+                "doubts": [doubt._asdict() for doubt in verdict.doubts],
+                "closed_out": closed_share(splits[-1].agent, splits[-1].agent.closed_out),
+                "splits": {
+                    split.name: split.summary() | {"reward": mean_reward(split, config.reward, facts.get("policy", {}))}
+                    for split in splits
+                },
+            }
+            summary = strict(summary)
         if policy:
             policy.save(stage)
         with watch.timing("report"):
             write_text(stage / REPORT, render(_page(config, record, splits, summary, strategy, sections)))
         with watch.timing("results"):
-            for table in writing:
-                table.result()
+            frames = writing.result()
         if "seconds" in facts:  # they may be the watch's, which has gone on counting
             summary["seconds"] = strict(facts["seconds"])
         write_json(stage / SUMMARY, summary)
@@ -141,9 +140,16 @@ def _timing_table(test: SplitResult) -> pd.DataFrame:
     return pd.DataFrame({"time": times} | {name: np.append(0, own) for name, own in returns.items()})
 
 
-def _write_table(path: Path, frame: pd.DataFrame) -> None:
-    with replacing(path) as partial:
-        write_csv(frame, partial)
+def _write_tables(folder: Path, splits: Sequence[SplitResult]) -> dict[str, pd.DataFrame]:
+    frames = _tables(splits) | {TIMING: _timing_table(splits[-1])}
+
+    def write(name: str) -> None:
+        with replacing(folder / name) as partial:
+            write_csv(frames[name], partial)
+
+    with ThreadPoolExecutor(len(frames)) as threads:
+        list(threads.map(write, frames))
+    return frames
 
 
 def _page(

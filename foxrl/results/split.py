@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foxrl.data.bars import Mask
 from foxrl.data.calendar import iso_time
 from foxrl.data.splits import Window, bar_count
+from foxrl.data.staleness import interpolated, is_heikin_ashi
 from foxrl.gpu_kernels.cpu import cores
 from foxrl.results.timing import TimingScore, timing_of
 from foxrl.sim.accounts import Accounts
@@ -62,6 +64,11 @@ class SplitResult:
     @cached_property
     def timing(self) -> TimingScore:
         return self.timing_under(self.trading, self.agent)
+
+    @cached_property
+    def computed_bars(self) -> tuple[list[bool], list[Mask]]:
+        """Say, for each part, whether it is of Heikin-Ashi bars, and which of its closes were interpolated."""
+        return [*map(is_heikin_ashi, self.agent.parts)], [*map(interpolated, self.agent.parts)]
 
     @property
     def years(self) -> float:

@@ -1,5 +1,7 @@
 """How well a forecast orders what follows it: the information coefficient (IC), and the returns by quantile."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,8 @@ def information(
     is_across = bool(len(counts) and np.median(counts) >= _LEAST_ACROSS)
     groups = places if is_across else np.unique(symbols, return_inverse=True)[1]
     sizes = np.bincount(groups)[groups]
-    ranks = np.array([ranks_within(groups, one) for one in (forecasts, targets)])
+    with ThreadPoolExecutor(2) as threads:
+        ranks = np.array([*threads.map(partial(ranks_within, groups), (forecasts, targets))])
     centred = ranks - (sizes + 1) / 2
     spread = np.sqrt(np.prod([np.bincount(groups, one**2)[groups] / sizes for one in centred], axis=0))
     if not (varies := spread > 0).any():

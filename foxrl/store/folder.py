@@ -6,6 +6,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -229,6 +230,8 @@ def _order_digest(bars: Bars) -> str | None:
 
 
 def _record(command: str, bars: Bars, device: Device) -> dict[str, Any]:
+    with ThreadPoolExecutor(3) as threads:  # hashing and sorting free Python's lock
+        digest, order, sketch = threads.map(lambda of: of(bars), (Bars.digest, _order_digest, sketch_of))
     versions = {"foxrl": __version__, "python": platform.python_version()}
     for name in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -246,9 +249,9 @@ def _record(command: str, bars: Bars, device: Device) -> dict[str, Any]:
             "source": bars.source,
             "bars": len(bars),
             "symbols": bars.symbols,
-            "sha256": bars.digest(),
-            "order_sha256": _order_digest(bars),
+            "sha256": digest,
+            "order_sha256": order,
             "ends": {one.symbol: int(nanoseconds(one.time)[-1]) for one in bars.series},
-            "prices": sketch_of(bars),
+            "prices": sketch,
         },
     }

@@ -88,5 +88,5 @@ class Concluder(ThreadPoolExecutor):
         conclusion = Conclusion(self._design, real)
         for split in conclusion.splits:
             split.summary()
-        _ = conclusion.splits[-1].by_costs
+        _ = conclusion.splits[-1].by_costs, conclusion.splits[-1].computed_bars
         return conclusion

@@ -1,5 +1,6 @@
 """What a path's policies show beyond their orders: their forecasts and how good those are, and a blend's parts."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,7 +22,11 @@ from foxrl.validation.paths import WalkForwardPath, trade_paths
 
 class Forecasts(NamedTuple):
     values: NDArray[np.float32]  # part after part; NaN for a bar that could not be traded
-    information: Information | None
+    scoring: Future[Information | None]  # it goes on in a thread, beside the next path's
+
+    @property
+    def information(self) -> Information | None:
+        return self.scoring.result()
 
 
 def forecasts_of(context: ForecastContext, path: WalkForwardPath) -> Forecasts | None:
@@ -37,8 +42,14 @@ def forecasts_of(context: ForecastContext, path: WalkForwardPath) -> Forecasts |
     series = market.series.outlines[panel.first_series :][: panel.symbols]
     table[np.concatenate([~one.members | (np.arange(len(one)) < WARMUP) for one in series])] = np.nan
     known = outcomes(context, path.window, horizon)
-    times, symbols = nanoseconds(panel.schedule.times)[known.times], np.searchsorted(market.starts, known.rows, "right")
-    found = information(table[known.rows - panel.first_row], known.labels(target), known.returns, times, symbols)
+
+    def score() -> Information | None:
+        times, symbols = nanoseconds(panel.schedule.times)[known.times], market.starts.searchsorted(known.rows, "right")
+        return information(table[known.rows - panel.first_row], known.labels(target), known.returns, times, symbols)
+
+    thread = ThreadPoolExecutor(1)
+    found = thread.submit(score)
+    thread.shutdown(wait=False)
     return Forecasts(table[market.rows(path.window) - panel.first_row], found)
 
 
