@@ -126,7 +126,9 @@ class MarketData:
         sizes = {"stride": self.spec.stride, "user_columns": self.spec.columns, "window": self.spec.inputs.window}
         moves = {name: table[name] for name in ("bars", "changes", "repeats")}
         job = record("InputJob", **moves, features=self.features, across=across, **sizes, **buffers, **after)
-        module.launch("describe_own", job, count, WARP)
+        # On the CPU, more blocks would send even a live step of one symbol through the threads.
+        job["blocks_a_series"] = each = 1 + self.spec.columns * (backend.kind == "cuda")
+        module.launch("describe_own", job, count * each, WARP)
         for panel in self.panels:
             job["panel"], job["times"] = panel.record(backend), len(panel.schedule)
             job["dates"] = panel.schedule.buffer(backend, "dates").address

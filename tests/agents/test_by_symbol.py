@@ -10,6 +10,7 @@ from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.fitting import forecasts_for
 from foxrl.agents.forecast.terms import SymbolTerms
 from foxrl.data.synthetic import make_market
+from foxrl.gpu_kernels.cpu import cpu_backend
 from foxrl.gpu_kernels.records import DTYPES
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
@@ -23,7 +24,8 @@ def drifts_found(block_means, bars=100):
     """Fit [blocks, symbols] of mean returns, in standard errors."""
     sums = np.zeros((*block_means.shape, 1), DTYPES["SymbolSums"])
     sums["sum"], sums["square"], sums["with_return"] = bars, bars, block_means[..., None] * np.sqrt(bars)
-    return symbol_effects(sums, DRIFT)[1].sum(axis=1) * np.sqrt(bars)
+    ((_, slopes),) = symbol_effects(cpu_backend(), cpu_backend().upload(sums), [range(len(sums))], DRIFT)
+    return slopes.sum(axis=1) * np.sqrt(bars)
 
 
 def test_lasting_differences_are_found_and_shrunk():

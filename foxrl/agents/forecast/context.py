@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -57,7 +57,12 @@ class ForecastContext:
 
     @cached_property
     def forward_returns(self) -> Buffer:
-        """Compute the return that follows each bar."""
+        """Give the return that follows each bar, which is computed once for a market and its rules."""
+        if (key := ("forward_returns", self.record.tobytes())) not in self.market.cache:
+            self.market.cache[key] = self._find_forward_returns()
+        return cast(Buffer, self.market.cache[key])
+
+    def _find_forward_returns(self) -> Buffer:
         context, forward_returns = self.record.copy(), self.backend.zeros(self.market.bars.shape, "ForwardReturn")
         context["forward_returns"], module = forward_returns.address, self.backend.module("forecast/regression.cu")
         for panel in self.market.panels:

@@ -17,7 +17,6 @@ from foxrl.agents.forecast.terms import (
     SIGNAL_GROUPS,
     SLOW,
     Columns,
-    SymbolTerms,
     Terms,
     relative_terms,
     symbol_terms,
@@ -28,10 +27,11 @@ from foxrl.data.calendar import bar_length_ns
 from foxrl.data.splits import Window, table_of
 from foxrl.files import as_structs
 from foxrl.gpu_kernels.cpu import cores
-from foxrl.gpu_kernels.records import DTYPES, Record, blocks_for, record
+from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, Record, record
 from foxrl.sim.market import MarketData
 from foxrl.sim.observation import Inputs
 
+_ROWS = CONSTANTS["SIGNAL_ROWS"]
 _GRAM_FLOATS_AT_ONCE = 2**24
 # A group's arrays are large enough for NumPy to spend most of its time without Python's lock.
 _FITS_A_THREAD, _MOST_THREADS = 36, 4
@@ -68,7 +68,7 @@ class Signals:
 
     def compute(self) -> None:
         if count := self.buffer.shape[0]:
-            self._backend.module("forecast/regression.cu").launch("find_signals", self._job, blocks_for(count))
+            self._backend.module("forecast/regression.cu").launch("find_signals", self._job, -(-count // _ROWS), _ROWS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,11 +128,13 @@ def fit_forecasts(context: ForecastContext, pasts: Sequence[Period]) -> list[For
         own = pasts[first : first + at_once]
         blocks = Blocks(context, own)
         groups = [_fits(blocks, terms, bool(place)) for place, terms in enumerate(problems)]
-        forecasts = []
+        if across:
+            sums = blocks.sum_by_symbol(differing.terms)
+            by_symbol = symbol_effects(context.backend, sums, blocks.members, differing)
         for place, past in enumerate(own):
             group, row = divmod(place, _FITS_A_THREAD)
-            forecasts.append(_forecast(past, problems, [one[group] for one in groups], row))
-        found += _with_symbols(context.market, own, blocks, forecasts, differing) if across else forecasts
+            forecast = _forecast(past, problems, [one[group] for one in groups], row)
+            found.append(_with_symbols(forecast, context.market, past, *next(by_symbol)) if across else forecast)
     return found
 
 
@@ -147,23 +149,14 @@ def _forecast(past: Period, problems: Sequence[Terms], fits: Sequence[Fits], row
     return Forecast(np.concatenate([effects for effects, _ in parts]), drift, sizes, diversified)
 
 
-def _with_symbols(
-    market: MarketData, pasts: Sequence[Period], blocks: Blocks, forecasts: Sequence[Forecast], terms: SymbolTerms
-) -> list[Forecast]:
-    """Add the effects that differ by symbol to each past's forecast."""
-    sums = blocks.sum_by_symbol(terms.terms)
-
-    def fit(past: Period, members: list[int], forecast: Forecast) -> Forecast:
-        effects, slopes = symbol_effects(sums.take(members, axis=0)[:, : past.panel.symbols], terms)
-        if not len(effects):
-            return forecast
-        sizes, series = forecast.sizes.copy(), market.series.outlines[past.panel.first_series :]
-        sizes[RELATIVE] = np.linalg.norm([sizes[RELATIVE], *effects["size"]])
-        by_symbol = {one.symbol: row for one, row in zip(series, slopes, strict=False)}
-        return replace(forecast, effects=np.concatenate([forecast.effects, effects]), sizes=sizes, by_symbol=by_symbol)
-
-    with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as threads:
-        return list(threads.map(fit, pasts, blocks.members, forecasts))
+def _with_symbols(forecast: Forecast, market: MarketData, past: Period, effects: Record, slopes: Floats) -> Forecast:
+    """Add the effects that differ by symbol."""
+    if not len(effects):
+        return forecast
+    sizes, series = forecast.sizes.copy(), market.series.outlines[past.panel.first_series :][: past.panel.symbols]
+    sizes[RELATIVE] = np.linalg.norm([sizes[RELATIVE], *effects["size"]])
+    by_symbol = {one.symbol: row for one, row in zip(series, slopes, strict=False)}
+    return replace(forecast, effects=np.concatenate([forecast.effects, effects]), sizes=sizes, by_symbol=by_symbol)
 
 
 def _fits(blocks: Blocks, terms: Terms, relative: bool) -> list[Fits]:

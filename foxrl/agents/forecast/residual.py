@@ -14,12 +14,9 @@ from foxrl.agents.qnet.network import Network
 from foxrl.data.bars import Floats
 from foxrl.gpu_kernels.backend import Buffer
 from foxrl.gpu_kernels.records import CONSTANTS, DTYPES, WARP, fields_of, record
-from foxrl.sim.copying import in_steps
 
 SUMS = fields_of("SlopeSums")
 _STRETCHES, _THREADS = 8, CONSTANTS["TILE_THREADS"]
-# A block reads whole tiles, of a row a thread, and as many as leave about that many blocks.
-_BLOCKS = 2**14
 _TORCH_ROWS = 2**16
 # Before the evidence, a network's slope is worth nothing at these odds, and otherwise about what it says.
 _ODDS, _TRUSTS = 4.0, np.linspace(0.1, 2.0, 20)
@@ -57,13 +54,11 @@ class ResidualForecasts:
     def run(self, wanted: NDArray[np.bool_] | None = None) -> None:
         chosen = np.arange(len(self._residuals)) if wanted is None else np.flatnonzero(wanted)
         bars = np.diff(self._starts)[chosen]
-        owners, firsts, counts = in_steps(bars, _THREADS * (int(bars.sum()) // (_THREADS * _BLOCKS) + 1))
-        pieces = np.column_stack([chosen[owners], firsts, firsts + counts])
+        pieces = np.column_stack([chosen, np.zeros_like(bars), bars])
+        kernel = "observe_residuals" if self._network.trunk else "read_slopes"
+        self._launch(kernel, self._context.record, pieces, -(-bars.max(initial=0) // CONSTANTS["SLOPE_ROWS"]), _THREADS)
         if self._network.trunk:
-            self._launch("observe_residuals", self._context.record, pieces, _THREADS)
             self._run_with_torch(chosen)
-        else:
-            self._launch("read_slopes", self._context.record, pieces, _THREADS)
 
     @cached_property
     def _stretches(self) -> NDArray[np.intp]:
@@ -76,13 +71,22 @@ class ResidualForecasts:
         """Sum over every other stretch of each period, and over the rest, as [wanted residuals, 2, SUMS]."""
         pieces = self._stretches[wanted].reshape(-1, 3)
         sums = self._context.backend.zeros((len(pieces), len(SUMS)), np.float64)
-        self._launch("sum_slopes", self._context.with_returns, pieces, WARP, sums_out=sums)
+        self._launch("sum_slopes", self._context.with_returns, pieces, 1, WARP, sums_out=sums)
         return np.asarray(sums.read().reshape(-1, _STRETCHES // 2, 2, len(SUMS)).sum(axis=1))
 
-    def _launch(self, kernel: str, context: np.ndarray, pieces: NDArray[np.intp], threads: int, **more: Buffer) -> None:
+    def _launch(
+        self,
+        kernel: str,
+        context: np.ndarray,
+        pieces: NDArray[np.intp],
+        blocks_a_piece: int,
+        threads: int,
+        **more: Buffer,
+    ) -> None:
         self.buffers["pieces"] = self._context.backend.upload(pieces.astype(np.int32).view(DTYPES["Piece"]))
         job = record("SlopeJob", context=context, network=self._network.record(), **self.buffers, **more)
-        self._module.launch(kernel, job, len(pieces), threads)
+        job["blocks_a_piece"] = blocks_a_piece
+        self._module.launch(kernel, job, int(len(pieces) * blocks_a_piece), threads)
         self._context.backend.synchronize()
 
     def _run_with_torch(self, chosen: NDArray[np.intp]) -> None:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from foxrl.agents.forecast.context import ForecastContext, Period
 from foxrl.agents.forecast.regression import Sums
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import Record, record
+from foxrl.gpu_kernels.records import CONSTANTS, Record, record
 from foxrl.sim.panel import Panel, Schedule
 
-_BLOCKS = 16
+_BLOCKS = CONSTANTS["TIME_BLOCKS"]
 
 
 class Blocks:
@@ -35,20 +35,21 @@ class Blocks:
         """Compute each block's Gram matrix and TermSums."""
         grams = self._context.backend.zeros((self._count, len(terms), len(terms)), np.float32)
         sums = self._context.backend.zeros((self._count, len(terms)), "TermSums")
-        found = self._run("sum_terms", "GramJob", terms, sums, grams_out=grams, relative=relative)
-        return grams.read(), found
+        self._run("sum_terms", "GramJob", terms, sums, grams_out=grams, relative=relative)
+        return grams.read(), sums.read()
 
-    def sum_by_symbol(self, terms: Record) -> Record:
+    def sum_by_symbol(self, terms: Record) -> Buffer:
         """Compute SymbolSums, as [blocks, symbols, terms]."""
         sums = self._context.backend.zeros((self._count, self._symbols, len(terms)), "SymbolSums")
-        return self._run("sum_by_symbol", "SymbolSumsJob", terms, sums, symbols=self._symbols)
+        self._run("sum_by_symbol", "SymbolSumsJob", terms, sums, symbols=self._symbols)
+        return sums
 
-    def _run(self, kernel: str, struct: str, terms: Record, sums: Buffer, **more: Buffer | int) -> Record:
+    def _run(self, kernel: str, struct: str, terms: Record, sums: Buffer, **more: Buffer | int) -> None:
         backend = self._context.backend
         buffers = {"periods": self._periods, "terms": backend.upload(terms), "sums_out": sums}
         job = record(struct, context=self._context.with_returns, term_count=len(terms), **buffers, **more)
         backend.module("forecast/regression.cu").launch(kernel, job, self._count)
-        return sums.read()
+        backend.synchronize()
 
 
 def _cut(context: ForecastContext, schedule: Schedule, first: int, stop: int) -> list[tuple[int, int, int]]:

@@ -33,12 +33,15 @@ FOX_FN float* forms_of(const InputJob& job, i64 row, int column) {
 
 // An even mean until it has seen `memory` values.
 FOX_FN void average(double& mean, double value, double seen, double memory) {
-    mean += (value - mean) / least(seen, memory);
+    // Apart, so that dividing by a constant power of two becomes a product.
+    if (seen < memory) mean += (value - mean) / seen;
+    else mean += (value - mean) / memory;
 }
 
+FOX_FN void follow(double& sum, double value, double memory) { sum += (value - sum) / memory; }
+
 // Of variance 1 in a random walk.
-FOX_FN float trend(double& sum, double value, double memory) {
-    sum += (value - sum) / memory;
+FOX_FN float trend(double sum, double memory) {
     return (float)clamp(sum * sqrt(2.0 * memory - 1.0), -INPUT_LIMIT, INPUT_LIMIT);
 }
 
@@ -53,57 +56,93 @@ FOX_FN bool is_carried(const InputJob& job, int row) {
     return run == CARRIED;
 }
 
+// Takes a memory through some rows: `step` moves it on by what `read` finds in each, and `write` gets that and the
+// memory after it. Only the steps wait for each other. WARP threads.
+template <class Memory, class Read, class Step, class Write>
+FOX_FN void scan(Span rows, Memory memory, Memory& memory_out, Read read, Step step, Write write) {
+    SHARED decltype(read(0)) found[WARP];
+    SHARED Memory after[WARP];
+    for (int first = rows.first; first < rows.last; first += WARP) {
+        const int count = least(rows.last - first, WARP);
+        FOR_EACH(i, count) found[i] = read(first + i);
+        SYNC();
+        FOR_EACH(thread, 1)
+            for (int i = 0; i < count; ++i) step(memory, found[i]), after[i] = memory;
+        SYNC();
+        FOR_EACH(i, count) write(first + i, found[i], after[i]);
+    }
+    FOR_EACH(thread, 1) memory_out = memory;
+}
+
+struct PriceMove {
+    double change, z, sigma;
+    bool carried;
+};
+
 FOX_FN void describe_prices(const InputJob& job, int series) {
-    SymbolMemory m = job.symbols[series];
-    for (int row = job.spans[series].first; row < job.spans[series].last; ++row) {
-        const double change = job.changes[row], sigma = job.bars[row].sigma;
-        const bool carried = is_carried(job, row);
-        if (m.bars > 0.0 && !carried) {
-            average(m.variance, change * change, m.bars, 256.0);
-            average(m.long_variance, change * change, m.bars, 1024.0);
+    const auto read = [&](int row) {
+        return PriceMove{job.changes[row], row_of(job, row)[BAR_RETURN_LAG_0], job.bars[row].sigma,
+                         is_carried(job, row)};
+    };
+    const auto step = [](SymbolMemory& m, const PriceMove& move) {
+        if (m.bars > 0.0 && !move.carried) {
+            average(m.variance, move.change * move.change, m.bars, 256.0);
+            average(m.long_variance, move.change * move.change, m.bars, 1024.0);
         }
         m.bars += 1.0;
-        float* x = inputs_of(job, row);
-        const double z = row_of(job, row)[BAR_RETURN_LAG_0], usual = sqrt(m.long_variance);
         UNROLL
-        for (int i = 0; i < LONG_TRENDS; ++i) x[IN_TREND_128 + i] = trend(m.trends[i], z, 128 << i);
+        for (int i = 0; i < LONG_TRENDS; ++i) follow(m.trends[i], move.z, 128 << i);
+    };
+    const auto write = [&](int row, const PriceMove& move, const SymbolMemory& m) {
+        float* x = inputs_of(job, row);
+        const double sigma = move.sigma, usual = sqrt(m.long_variance);
+        UNROLL
+        for (int i = 0; i < LONG_TRENDS; ++i) x[IN_TREND_128 + i] = trend(m.trends[i], 128 << i);
         x[IN_LONG_VOLATILITY] = usual > 0.0 ? (float)(2.0 * (sigma - usual) / (sigma + usual)) : 0.0f;
         // A quiet spell alone does not make a symbol safe to hold in size.
-        x[IN_RISK] = (float)sqrt(most(0.7 * sigma * sigma + 0.3 * m.variance, carried ? m.variance : 0.0));
+        x[IN_RISK] = (float)sqrt(most(0.7 * sigma * sigma + 0.3 * m.variance, move.carried ? m.variance : 0.0));
         x[IN_RELATIVE_RISK] = 1.0f;
-    }
-    job.symbols_out[series] = m;
+    };
+    scan(job.spans[series], job.symbols[series], job.symbols_out[series], read, step, write);
 }
+
+struct ColumnMove {
+    double value, change;
+};
 
 FOX_FN void describe_column(const InputJob& job, int series, int column) {
     const i64 place = (i64)series * job.user_columns + column;
-    ColumnMemory m = job.columns[place];
     double seen = job.symbols[series].bars;
-    for (int row = job.spans[series].first; row < job.spans[series].last; ++row) {
-        const double value = row_of(job, row)[MARKET_FEATURES + column], change = seen > 0.0 ? value - m.last : 0.0;
-        const double surprise = value - m.mean;
+    const auto read = [&](int row) { return ColumnMove{row_of(job, row)[MARKET_FEATURES + column], 0.0}; };
+    const auto step = [&](ColumnMemory& m, ColumnMove& move) {
+        const double value = move.value, surprise = value - m.mean;
+        move.change = seen > 0.0 ? value - m.last : 0.0;
         seen += 1.0;
         average(m.mean, value, seen, 1024.0);
         average(m.variance, surprise * (value - m.mean), seen, 1024.0);
         average(m.magnitude, fabs(value), seen, 1024.0);
-        average(m.change_variance, change * change, seen, 1024.0);
+        average(m.change_variance, move.change * move.change, seen, 1024.0);
         m.last = value;
+    };
+    const auto write = [&](int row, const ColumnMove& move, const ColumnMemory& m) {
         float* x = forms_of(job, row, column);
         const double deviation = sqrt(m.variance);
-        x[FORM_STANDARD] = in_units(value - m.mean, deviation);
-        x[FORM_SCALED] = in_units(value, m.magnitude);
-        x[FORM_CHANGE] = in_units(change, sqrt(m.change_variance));
+        x[FORM_STANDARD] = in_units(move.value - m.mean, deviation);
+        x[FORM_SCALED] = in_units(move.value, m.magnitude);
+        x[FORM_CHANGE] = in_units(move.change, sqrt(m.change_variance));
         for (int lag = 0; lag < job.window; ++lag) {
             float& past = window_of(job, row, lag)[1 + column];
             past = in_units(past - m.mean, deviation);
         }
-    }
-    job.columns_out[place] = m;
+    };
+    scan(job.spans[series], job.columns[place], job.columns_out[place], read, step, write);
 }
 
-// First. A block a series.
-FOX_FN void describe_own(const InputJob& job, int series) {
-    FOR_EACH(part, 1 + job.user_columns) part ? describe_column(job, series, part - 1) : describe_prices(job, series);
+// First. A series' blocks share its parts, which are its prices and each column.
+FOX_FN void describe_own(const InputJob& job, int block) {
+    const int series = block / job.blocks_a_series;
+    for (int part = block % job.blocks_a_series; part <= job.user_columns; part += job.blocks_a_series)
+        part ? describe_column(job, series, part - 1) : describe_prices(job, series);
 }
 FOX_KERNEL(describe_own, InputJob)
 
@@ -182,7 +221,8 @@ FOX_FN void describe_relative(const InputJob& job, int series) {
             x[IN_RELATIVE_RISK] = (float)most(sqrt(m.relative_variance), 0.05);
             const double z = x[IN_RELATIVE_RETURN] = in_units(apart, x[IN_RELATIVE_RISK]);
             UNROLL
-            for (int i = 0; i < RELATIVE_TRENDS; ++i) x[columns[i]] = trend(m.relative_trends[i], z, 2 << i);
+            for (int i = 0; i < RELATIVE_TRENDS; ++i)
+                follow(m.relative_trends[i], z, 2 << i), x[columns[i]] = trend(m.relative_trends[i], 2 << i);
         }
         job.symbols_out[series] = m;
     }

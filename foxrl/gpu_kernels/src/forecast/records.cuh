@@ -13,6 +13,10 @@ constexpr int LEVELS = 9;       // ranges into which a screened input is cut
 constexpr int SIGNAL_GROUPS = 5;
 constexpr int MONTH_PARTS = 22;
 constexpr int TIMES_A_BLOCK = 16;  // of the kernels that go through a panel by time
+constexpr int TIME_BLOCKS = 16;    // into which a panel's times are cut for the sums
+constexpr int BLOCK_PAIRS = 105;   // of those that are no neighbours
+constexpr int SIGNAL_ROWS = 128;   // of a block of `find_signals`, which has as many threads
+constexpr int SLOPE_ROWS = 512;    // of a block of `read_slopes`
 constexpr int TILE_THREADS = 128;  // of `read_slopes`, which takes up to as many rows at a time
 
 // A row of features goes on, after the user's columns and the window, with the Inputs and then each column's forms.
@@ -65,7 +69,7 @@ struct InputJob {
     ColumnMemory* columns_out;
     Panel panel;        // for the kernel that goes by time, as are the next two
     const Date* dates;  // by time
-    i32 times, stride, user_columns, window, across;
+    i32 times, stride, user_columns, window, across, blocks_a_series;
 };
 
 // ---- The regression
@@ -135,6 +139,30 @@ struct SymbolSumsJob {
     i32 term_count, symbols;
 };
 
+// Of one term in one past. Each of the arrays sums, over the symbols, a product of two of its blocks.
+struct Likeness {
+    double bars, centre;
+    double alike[BLOCK_PAIRS], weights[BLOCK_PAIRS], noise[BLOCK_PAIRS];
+};
+
+// A centred term's sum with what the symbols' common slope leaves of the return, and the sum of its square.
+struct OwnSlope {
+    double product, square;
+};
+
+struct PastBlocks {
+    i32 places[TIME_BLOCKS];
+    i32 count;
+};
+
+struct LikenessJob {
+    const SymbolSums* sums;  // [blocks, symbols, terms]
+    const PastBlocks* pasts;
+    Likeness* likeness_out;  // [pasts, terms]
+    OwnSlope* slopes_out;    // [pasts, terms, symbols]
+    i32 term_count, symbols;
+};
+
 struct Effect {
     Term term;
     float centre, slope;
@@ -184,6 +212,7 @@ struct SlopeJob {
     float* observations_out;  // [entries of all residuals, observations], for a torch network
     const float* slopes;      // where the first residual's start
     SlopeSums* sums_out;      // by piece
+    i32 blocks_a_piece;
 };
 
 // One agent's training bars, of which every `step`-th tile is read.

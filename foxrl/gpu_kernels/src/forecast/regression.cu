@@ -1,4 +1,5 @@
 // What the sparse regression needs of the bars, and its forecasts (docs/agent.md).
+#include "forecast/by_symbol.cuh"
 #include "forecast/period.cuh"
 #include "sort.cuh"
 #ifndef __CUDACC__
@@ -263,9 +264,26 @@ FOX_FN void sum_by_symbol(const SymbolSumsJob& job, int block) {
 FOX_KERNEL(sum_by_symbol, SymbolSumsJob)
 
 FOX_FN void find_signals(const SignalJob& job, int block) {
-    FOR_EACH(i, least(BLOCK, job.count - block * BLOCK)) {
-        const int row = job.first + block * BLOCK + i;
-        const float* x = features_of(job.market, row);
+    const int first = job.first + block * SIGNAL_ROWS, count = least(SIGNAL_ROWS, job.count - block * SIGNAL_ROWS);
+    const float* features = features_of(job.market, first);
+    int stride = job.market.stride;
+#ifdef __CUDACC__
+    // Each effect would make a warp read as many cache lines as it has rows. So short rows are copied, a bank apart.
+    constexpr int LONGEST = 76;
+    SHARED float copied[SIGNAL_ROWS * (LONGEST + 1)];
+    if (stride <= LONGEST) {
+        FOR_EACH_IN_GRID(i, count, quad, stride / 4) {
+            const float4 x = reinterpret_cast<const float4*>(features + i * stride)[quad];
+            float* out = copied + i * (stride + 1) + 4 * quad;
+            out[0] = x.x, out[1] = x.y, out[2] = x.z, out[3] = x.w;
+        }
+        SYNC();
+        features = copied, stride += 1;
+    }
+#endif
+    FOR_EACH(i, count) {
+        const int row = first + i;
+        const float* x = features + i * stride;
         const int symbol = count_leading(job.stops, job.symbols, [&](int stop) { return stop <= row; });
         Signal signal = {};
         for (int k = 0; k < job.effect_count; ++k) {

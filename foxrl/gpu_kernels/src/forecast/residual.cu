@@ -9,6 +9,14 @@ FOX_FN int row_at(const Residual& residual, int place) {
     return panel.first_row + panel.entries[panel.starts[residual.period.first] + place].row;
 }
 
+// A block's part of its piece, which may be none. They are short, so that the blocks that a GPU runs at one time
+// have the same weights, and find them in the cache.
+FOX_FN Piece part_of(const SlopeJob& job, int block) {
+    const Piece piece = job.pieces[block / job.blocks_a_piece];
+    const int first = piece.first + block % job.blocks_a_piece * SLOPE_ROWS;
+    return {piece.residual, first, least(first + SLOPE_ROWS, piece.stop)};
+}
+
 FOX_FN void observe_tile(const SlopeJob& job, Tile tile, const int* rows, const Scaling* scaling, float* out) {
     FOR_EACH(r, tile.rows) {
         float own[ACCOUNT_FEATURES];
@@ -49,20 +57,20 @@ FOX_FN void read_piece(const SlopeJob& job, Piece piece, Tile tile) {
     }
 }
 
-// TILE_THREADS threads. A whole tile is compiled apart, with its sizes as constants.
+// A whole tile is compiled apart, with its sizes as constants.
 FOX_FN void read_slopes(const SlopeJob& job, int block) {
     const Tile tile = tile_for(job.network);
 #ifdef __CUDACC__
     if (tile.rows == MOST_TILE_ROWS && tile.has_quads)
-        return read_piece(job, job.pieces[block], {MOST_TILE_ROWS, MOST_TILE_ROWS + TILE_PADDING, true});
+        return read_piece(job, part_of(job, block), {MOST_TILE_ROWS, MOST_TILE_ROWS + TILE_PADDING, true});
 #endif
-    read_piece(job, job.pieces[block], tile);
+    read_piece(job, part_of(job, block), tile);
 }
-FOX_KERNEL(read_slopes, SlopeJob)
+FOX_KERNEL_FOR(read_slopes, SlopeJob, TILE_THREADS, 4)
 
 // For a torch network, whose members share the first's scaling.
 FOX_FN void observe_residuals(const SlopeJob& job, int block) {
-    const Piece piece = job.pieces[block];
+    const Piece piece = part_of(job, block);
     const Residual& residual = job.residuals[piece.residual];
     const Market& market = job.context.market;
     const Scaling* scaling = job.scaling + (i64)job.members[residual.first_member] * market.width;

@@ -65,7 +65,7 @@ FOX_FN void dense_quads(Tile tile, float* x, const float* __restrict__ layer, in
     UNROLL
     for (int quad = 0; quad < N; ++quad) weights[quad] = weights_at(depth, quad);
     each_sum([](float& sum, int, float bias) { sum = bias; });
-    UNROLL_BY(8 / N)
+    UNROLL_BY(16 / N)
     for (int k = 0; k < (unit < width ? depth : 0); ++k) {
         UNROLL
         for (int quad = 0; quad < N; ++quad) weights[quad] = weights_at(k, quad), inputs[quad] = rows_at(k, quad);
