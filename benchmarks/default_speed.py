@@ -2,12 +2,17 @@
 
 python -m benchmarks.default_speed
 
-It has the sizes of the reference and population workloads, and the exploration of all but a run's first epochs.
+It has the sizes of the reference and population workloads, and the exploration of all but a run's first epochs. A
+second table has one agent of the default sizes on two known optima, on several multiprocessors and on one.
 """
 
 from contextlib import suppress
 from statistics import median
+from unittest.mock import patch
 
+import numpy as np
+
+from benchmarks.optimum import PROBLEMS, trial
 from benchmarks.speed import json_lines
 from benchmarks.trials import print_table
 from benchmarks.workloads import BARS, WORKLOADS, Workload, rates
@@ -53,15 +58,29 @@ def trader_rates(backend: Backend, case: str) -> list[float]:
     return timer.rates
 
 
+def one_agent(name: str, most_spread: int) -> list[str]:
+    """Give the means of three seeds, after a run that compiles. The times are those up to the epoch that was kept."""
+    with patch("foxrl.agents.dqn.strategy._MOST_SPREAD", most_spread):
+        _, *trials = (trial(PROBLEMS[name], seed, ["device=cuda"], 20_000) for seed in (0, 0, 1, 2))
+    rows = []
+    for share, summary in trials:
+        until_kept = 1e3 * summary["agents"][0]["best_epoch"] / summary["epochs"]
+        training, scoring = (until_kept * summary["seconds"][phase] for phase in ("training", "validation"))
+        rows.append([100 * share, summary["transitions_per_second"] / 1e6, training, training + scoring])
+    return [name, "several" if most_spread else "one", *(f"{mean:.1f}" for mean in np.mean(rows, axis=0))]
+
+
 def main() -> None:
     peer = {line["case"]: median(line["rates"]) for line in json_lines("benchmarks.jax_dqn", *EXPERIMENTS)}
     backend = choose_backend("cuda")[0]
     rows = [[backend.description, "The trader, M/s", "Its range", "JAX, M/s", "Ratio"]]
     for case, theirs in peer.items():
         own = [rate / 1e6 for rate in trader_rates(backend, case)]
-        beside = f"{theirs / 1e6:.1f}", f"{1e6 * median(own) / theirs:.1f}"
+        beside = f"{theirs / 1e6:.1f}", f"{1e6 * median(own) / theirs:.2f}"
         rows.append([case, f"{median(own):.0f}", f"{min(own):.0f} to {max(own):.0f}", *beside])
     print_table(rows)
+    titles = ["Problem", "Multiprocessors", "% of the optimum", "M/s", "Training, ms", "With scoring, ms"]
+    print_table([titles, *(one_agent(name, most) for name in ("costly", "short_hold") for most in (1, 0))])
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -195,7 +195,11 @@ PROBLEMS = {
 
 
 def share_of_optimum(problem: Problem, seed: int, overrides: Sequence[str] = (), test_bars: int = 60_000) -> float:
-    """Train on 15,000 bars and validate on 5,000, as a user would, and score the test bars that follow."""
+    return trial(problem, seed, overrides, test_bars)[0]
+
+
+def trial(problem: Problem, seed: int, overrides: Sequence[str], test_bars: int) -> tuple[float, dict[str, Any]]:
+    """Train on 15,000 bars and validate on 5,000, as a user would. Give the test bars' share, and the run's summary."""
     frame = make_bars(20_000 + test_bars, seed)
     split = [bars / len(frame) for bars in (15_000, 5_000, test_bars)]
     rules = [f"env.sizes={list(problem.sizes)}", f"env.fee={problem.cost * SIGMA:.8f}", "env.slippage=0"]
@@ -205,7 +209,7 @@ def share_of_optimum(problem: Problem, seed: int, overrides: Sequence[str] = (),
         run = foxrl.train(frame, [*rules, *reward, *overrides, f"seed={seed}", f"run_dir={folder}/run"], quiet=True)
     held = run.equity.query("split == 'test'")["position"].tolist()
     test = frame[-len(held) :]
-    return problem.score(test, held[1:]) / problem.score(test)
+    return problem.score(test, held[1:]) / problem.score(test), run.summary
 
 
 def main() -> None:
