@@ -51,9 +51,6 @@ class Buffer(ABC):
         self.write(staged)
 
     @abstractmethod
-    def copy_rows(self, source: "Buffer", rows: NDArray[np.intp]) -> None: ...
-
-    @abstractmethod
     def raw_tensor(self) -> "torch.Tensor":
         """View the same memory as a flat tensor of bytes."""
 

@@ -66,9 +66,6 @@ class HostBuffer(Buffer):
     def filling(self) -> Iterator[NDArray[Any]]:
         yield self._array
 
-    def copy_rows(self, source: Buffer, rows: NDArray[np.intp]) -> None:
-        self._array[rows] = source.read()[rows]
-
     def raw_tensor(self) -> "torch.Tensor":
         import torch
 

@@ -49,15 +49,6 @@ class DeviceBuffer(Buffer):
             self._bytes.set(array.reshape(-1).view(np.uint8))
             stream.synchronize()
 
-    def copy_rows(self, source: Buffer, rows: NDArray[np.intp]) -> None:
-        """Copy the rows, with one call for each run of neighbours. Indexing would have CuPy compile a kernel."""
-        assert isinstance(source, DeviceBuffer)
-        size = self.nbytes // self.shape[0]
-        with self._backend.current():
-            for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else ():
-                start = int(run[0]) * size
-                (self._bytes.data + start).copy_from_device_async(source._bytes.data + start, len(run) * size)
-
     def raw_tensor(self) -> "torch.Tensor":
         return self._tensor
 
