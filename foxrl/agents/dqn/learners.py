@@ -55,7 +55,7 @@ def shape_defines(network: Network) -> dict[str, int]:
 class FusedLearner(Learner):
     kernel: str
     remark = ""
-    longest_chunk, chunk_transitions, sums_by_warp = CONSTANTS["MAX_CHUNK"], 2**24, True
+    longest_chunk, chunk_transitions, sums_by_warp = CONSTANTS["MAX_CHUNK"], 2**25, True
 
     @property
     def hidden(self) -> int:

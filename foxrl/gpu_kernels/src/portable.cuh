@@ -39,6 +39,7 @@ FOX_FN float bits_float(u32 x) { return __uint_as_float(x); }
 FOX_FN void count_one(int* counter) { atomicAdd(counter, 1); }
 FOX_FN void count_some(u64* counter, u64 count) { atomicAdd(counter, count); }
 FOX_FN void publish_to_host() { __threadfence_system(); }
+FOX_FN void prefetch_near(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 // Correctly rounded like `/`, for quotients and divisors in the normal range. The compiler's own division also checks
 // for the other cases, with a branch that stops divisions from overlapping and is taken for every zero dividend.
 FOX_FN float divide(float a, float b) {
@@ -109,6 +110,7 @@ FOX_FN float bits_float(u32 bits) {
 FOX_FN void count_one(int* counter) { ++*counter; }
 FOX_FN void count_some(u64* counter, u64 count) { __atomic_fetch_add(counter, count, __ATOMIC_RELAXED); }
 FOX_FN void publish_to_host() {}
+FOX_FN void prefetch_near(const void*) {}
 template <class T>
 FOX_FN T divide(T a, T b) {
     return a / b;

@@ -223,6 +223,9 @@ FOX_FN void reduce_warps(const Diagnostics& d, int row) {
     SHARED int counts[WARP_COUNTS];
     const WarpTrace* __restrict__ traces = d.warp_traces + (i64)row * warps;
     const float* logits = d.logits + (i64)row * d.n;
+    // With few threads, each would wait for memory many times in a row.
+    FOR_EACH(i, least(warps, BLOCK / WARP))
+        prefetch_near(traces + i), prefetch_near(traces[i].counts), prefetch_near(logits + WARP * i);
     add_warps(sums, warps, [&](int warp, int field) { return traces[warp].sums[field]; });
     add_warps(counts, warps, [&](int warp, int field) { return traces[warp].counts[field]; });
     SYNC();

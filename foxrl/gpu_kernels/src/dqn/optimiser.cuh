@@ -47,7 +47,7 @@ struct Optimiser {
         second = fast_fma(1.0f - ADAM_BETA2, fast_fma(gradient, gradient, -second), second);
         const float move = fast_divide(first, fast_fma(fast_sqrt(second), plan.second_correction, ADAM_EPSILON));
         weight = fast_fma(-plan.step_size, move, weight * keep);
-        weight -= limited(weight, is_input ? l1_step : 0.0f);
+        if (is_input) weight -= limited(weight, l1_step);
         target = fast_fma(target_rate, weight - target, target);
     }
 

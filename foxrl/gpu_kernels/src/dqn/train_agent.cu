@@ -30,17 +30,31 @@ struct Parameters {
         float4 weight, target;
     };
 
+    // A slot some plain rounds after another is reached from that one's address, which takes no instruction.
+    struct Place : Slot {
+        int ahead = 0;
+
+        FOX_FN Place(int round, int thread) : Slot(round, thread) {}
+
+        // The round `first + later`, where `first` is below `firsts` and the other two are constants.
+        FOX_FN Place(int first, int firsts, int later, int thread)
+            : Slot(firsts + later <= PLAIN ? first : first + later, thread, firsts + later),
+              ahead(firsts + later <= PLAIN ? 8 * H * later : 0) {
+            offset += ahead;
+        }
+    };
+
     template <class T = float4>
-    FOX_FN T* at(float* values, const Slot& slot) const {
-        return reinterpret_cast<T*>(values + (i64)blockIdx.x * PARAMETERS + slot.index);
+    FOX_FN T* at(float* values, const Place& slot) const {
+        return reinterpret_cast<T*>(values + (i64)blockIdx.x * PARAMETERS + slot.index) + slot.ahead / 4;
     }
 
     // The rest of the lower halves borrow the buffer of gradients, which this kernel does not need.
-    FOX_FN uint4 far_lower(int round, const Slot& slot) const {
+    FOX_FN uint4 far_lower(int round, const Place& slot) const {
         return round < NEAR_ROUNDS ? uint4{} : __ldcg(at<uint4>(p.gradients, slot));
     }
 
-    FOX_FN Quad joined(int round, const Slot& slot, uint4 far) const {
+    FOX_FN Quad joined(int round, const Place& slot, uint4 far) const {
         const uint4 lower = round < NEAR_ROUNDS ? memory.lower[round][thread] : far;
         const auto join = [](uint2 upper, u32 first, u32 second) {
             const float2 a = from_halves(upper.x, first), b = from_halves(upper.y, second);
@@ -50,7 +64,7 @@ struct Parameters {
                 join(memory.target().quad(slot.offset), lower.z, lower.w)};
     }
 
-    FOX_FN void put(int round, const Slot& slot, const Quad& x) const {
+    FOX_FN void put(int round, const Place& slot, const Quad& x) const {
         memory.policy.weights.put(slot.offset, x.weight), memory.target().put(slot.offset, x.target);
         const uint4 lower = {lower_halves(x.weight.x, x.weight.y), lower_halves(x.weight.z, x.weight.w),
                              lower_halves(x.target.x, x.target.y), lower_halves(x.target.z, x.target.w)};
@@ -61,7 +75,7 @@ struct Parameters {
     FOX_FN void load() const {
         UNROLL_BY(4)
         for (int round = 0; round < Slot::ROUNDS; ++round) {
-            const Slot slot(round, thread);
+            const Place slot(round, thread);
             const Quad x = {__ldcs(at(p.weights, slot)), __ldcs(at(p.target_weights, slot))};
             if (slot.in_image) put(round, slot, slot.real ? x : Quad{});
         }
@@ -70,7 +84,7 @@ struct Parameters {
     FOX_FN void save() const {
         UNROLL_BY(1)
         for (int round = 0; round < Slot::ROUNDS; ++round) {
-            const Slot slot(round, thread);
+            const Place slot(round, thread);
             if (!slot.real) continue;
             const Quad x = joined(round, slot, far_lower(round, slot));
             __stcs(at(p.weights, slot), x.weight), __stcs(at(p.target_weights, slot), x.target);
@@ -81,30 +95,29 @@ struct Parameters {
         // The wait for memory is most of this phase, so as many loads are under way as the registers can take.
         // The batches share their code: unrolled, a step no longer fits the instruction cache, and is a fifth slower.
         constexpr int BATCHES = (Slot::ROUNDS + 12) / 13, IN_FLIGHT = (Slot::ROUNDS + BATCHES - 1) / BATCHES;
-        // A batch's earlier places never hold the last layer, and need none of its code.
-        constexpr int BANDS_ONLY = Slot::BANDS - (BATCHES - 1) * IN_FLIGHT;
         UNROLL_BY(1)
-        for (int start = 0; start < Slot::ROUNDS; start += IN_FLIGHT) {
+        for (int batch = 0; batch < BATCHES; ++batch) {
             float4 firsts[IN_FLIGHT], seconds[IN_FLIGHT];
             uint4 lowers[IN_FLIGHT];
+            __builtin_assume(batch >= 0 && batch < BATCHES);
             UNROLL
-            for (int k = 0; k < IN_FLIGHT; ++k) {
-                const Slot slot(start + k, thread, k < BANDS_ONLY);
+            for (int k = 0, round = batch; k < IN_FLIGHT; ++k, round += BATCHES) {
+                const Place slot(batch, BATCHES, k * BATCHES, thread);
                 firsts[k] = __ldcg(at(p.first_moments, slot)), seconds[k] = __ldcg(at(p.second_moments, slot));
-                lowers[k] = far_lower(start + k, slot);
+                lowers[k] = far_lower(round, slot);
             }
             UNROLL
-            for (int k = 0; k < IN_FLIGHT; ++k) {
-                const Slot slot(start + k, thread, k < BANDS_ONLY);
-                if (slot.real) step(optimiser, start + k, slot, lowers[k], firsts[k], seconds[k]);
+            for (int k = 0, round = batch; k < IN_FLIGHT; ++k, round += BATCHES) {
+                const Place slot(batch, BATCHES, k * BATCHES, thread);
+                if (slot.real) step(optimiser, round, slot, lowers[k], firsts[k], seconds[k]);
             }
         }
     }
 
-    FOX_FN void step(const Optimiser& optimiser, int round, const Slot& slot, uint4 lower, float4 first,
+    FOX_FN void step(const Optimiser& optimiser, int round, const Place& slot, uint4 lower, float4 first,
                      float4 second) const {
         Quad x = joined(round, slot, lower);
-        step_quad(optimiser, slot.index, round < D / 8, !slot.in_band, memory.gradient.get(slot.offset), x.weight,
+        step_quad(optimiser, slot.index, slot.is_input, slot.is_last, memory.gradient.get(slot.offset), x.weight,
                   x.target, first, second);
         __stcg(at(p.first_moments, slot), first), __stcg(at(p.second_moments, slot), second);
         put(round, slot, x);

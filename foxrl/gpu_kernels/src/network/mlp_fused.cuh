@@ -40,17 +40,25 @@ struct alignas(16) Image {
 
 // A block walks the parameters in ROUNDS, four of them a thread: a band of 8 rows of the hidden layers a round, then
 // the last layer. Eight lanes share a line of global memory, and a warp's four rows spread over the image's banks.
+// The second layer's PLAIN bands come first. A caller that knows its round to be `below` some bound is spared the code
+// of the later kinds.
 struct Slot {
-    static constexpr int BANDS = (D + H) / 8 + 2, ROUNDS = BANDS + ((H + 16) * O / 4 + THREADS - 1) / THREADS;
-    int index, offset;             // in the parameters (kept in range), and in the image
-    bool in_band, in_image, real;  // the image's padding is not real
+    static constexpr int PLAIN = H / 8, BANDS = PLAIN + D / 8 + 2;
+    static constexpr int ROUNDS = BANDS + ((H + 16) * O / 4 + THREADS - 1) / THREADS;
+    int index, offset;    // in the parameters (kept in range), and in the image
+    bool in_image, real;  // the image's padding is not real
+    bool is_input, is_last;
 
-    FOX_FN Slot(int round, int t, bool is_band = false) : in_band(is_band || round < BANDS) {
-        if (in_band) {
+    FOX_FN Slot(int round, int t, int below = ROUNDS) {
+        const bool is_plain = below <= PLAIN || round < PLAIN;
+        is_input = !is_plain && round<PLAIN + D / 8, is_last = below> BANDS && round >= BANDS;
+        if (!is_last) {
             const int row = t >> 3 & 7, column = 4 * (t & 7) + (t >> 6) * 32;
-            in_image = true, real = row == 0 || (round != D / 8 && round != BANDS - 1);
-            index = (8 * round - (round > D / 8 ? 7 : 0) + (real ? row : 0)) * H + column;
-            offset = 8 * H * round + tiled<H>(row, column);
+            const bool is_first = !is_plain && round < BANDS - 1;
+            const int band = is_plain ? round + D / 8 + 1 : is_first ? round - PLAIN : round;
+            in_image = true, real = is_plain || is_input || row == 0;
+            index = (8 * band - (is_first ? 0 : 7) + (real ? row : 0)) * H + column;
+            offset = 8 * H * band + tiled<H>(row, column);
         } else {
             const u32 local = 4 * ((round - BANDS) * THREADS + t);
             in_image = local < (H + 16) * O, real = local < (H + 1) * O;
