@@ -14,12 +14,15 @@ from foxrl.agents.dqn.collector import Collector
 from foxrl.agents.dqn.options import TrainOptions
 from foxrl.agents.dqn.trainer import Trainer
 from foxrl.agents.forecast.context import ForecastContext
+from foxrl.config.overrides import configure
+from foxrl.config.strategies import STRATEGIES
 from foxrl.data.splits import Rows
 from foxrl.data.synthetic import make_market
 from foxrl.gpu_kernels.devices import choose_backend
 from foxrl.sim.backtest import run_accounts
 from foxrl.sim.options import TradingOptions
 from foxrl.validation.cross_validate import cross_validate
+from foxrl.validation.design import Dataset, single_split
 from tests.agents.builders import learner_for, market_of, member, run
 from tests.agents.panels import fit, ragged
 from tests.validation.builders import design_of
@@ -40,7 +43,8 @@ def main():
         backend.max_shared_bytes = min(backend.max_shared_bytes, 1024 * kilobytes)
         market = market_of(backend, features)
         validation = (Rows(0, 2000, 2020), Rows(0, 2980, 3000))
-        members = [replace(member(seed, trading=trading, epoch_steps=9), validation=validation) for seed in (1, 2)]
+        members = [member(seed, trading=trading, epoch_steps=9, max_gradient_norm=1e-3 * 1e6**seed) for seed in (0, 1)]
+        members = [replace(one, validation=validation) for one in members]
         learner = learner_for(market, members[0], **shape)
         context = ForecastContext(market, members[0].trading)
         epoch = Trainer(context, learner, members, TrainOptions(), logged=True).run_epoch()
@@ -74,7 +78,10 @@ def main():
     for overrides in (("portfolio=shared",), ("env.stops=[1]",)):
         design = design_of(ragged(bars=700), *small, "study.seeds=1", *overrides, device="cuda")
         cross_validate([(design, market) for market in (1, 0, 2)], backend)
-    print("null markets, and their accounts and scores: ran")
+    backend.blocks_at_once = 1  # so that many accounts share a block
+    config, bars = configure([*small, "train.agents=12", "agent.hidden=[128,128]"]), ragged(bars=700)
+    cross_validate([(single_split(config, Dataset(bars, bars), STRATEGIES["dqn"](config)), 0)], backend)
+    print("null markets, lone agents, and their accounts and scores: ran")
 
 
 if __name__ == "__main__":

@@ -188,3 +188,16 @@ def test_an_epoch_is_graph_replays_with_no_copy_or_wait_between_them(learner):
     assert len(replays) == 5
     assert not [name for name in calls[replays[0] : replays[-1]] if "Memcpy" in name or "Synchronize" in name]
     assert any("Synchronize" in name for name in calls[replays[-1] :])
+
+
+def test_a_wide_agent_is_clipped_by_its_own_limit_whoever_shares_the_launch(backend):
+    """On a GPU, an agent's slices wait for the gradient's norm only in steps that might be clipped."""
+    market, shape = market_of(backend), {"envs": 600, "batch": 700}
+    members = [member(max_gradient_norm=limit) for limit in (0.01, 3.0, 1e9)]
+    together = collector_of(market, members, **shape)
+    run(together, 20)
+    weights = read(together, "weights")
+    assert not np.array_equal(weights[0], weights[2])
+    for own, one in zip(weights, members, strict=True):
+        run(alone := collector_of(market, [one], **shape), 20)
+        np.testing.assert_array_equal(read(alone, "weights")[0], own)
