@@ -39,7 +39,9 @@ def compile_to_fit(
         trading += _plain("trading/curve_sums") * one_job
         fitting += strategy.programs(backend, bars) + _plain("dqn/diagnostics", "network/evaluate")
         fitting += _plain("forecast/pairs") * config.agent.forecast + _plain("dqn/histogram") * config.train.diagnostics
-        fitting.append(Program("forecast/allocation.cu" if shared else "network/evaluate.cu", custom))
+        # The few traders of `train` are scored on the host too.
+        scoring = Program("forecast/allocation.cu" if shared else "network/evaluate.cu", custom)
+        (trading if one_job and not shared else fitting).append(scoring)
 
     def meanwhile() -> None:
         if one_job:  # a study may leave the GPUs to other processes

@@ -107,3 +107,13 @@ def test_the_budget_in_passes_ends_the_run(tmp_path):
     *_, before, last = (value for _, value in run.curves()["train/passes"])
     assert before < 4 <= last == pytest.approx(run.summary["passes"])
     assert f"passes={last:.1f}" in run.out
+
+
+@pytest.mark.gpu
+def test_traders_that_the_host_scores_make_the_run_that_the_gpu_would(tmp_path, monkeypatch):
+    overrides = "device=cuda", "train.agents=2", "data=panel_trend", "data.bars=1000", "agent.trust=1"
+    monkeypatch.setattr("foxrl.agents.dqn.scoring._HOST_BARS", 2**30)
+    on_host = train(tmp_path / "host", *overrides)
+    monkeypatch.setattr("foxrl.agents.dqn.scoring._HOST_BARS", 0)
+    assert_same_run(train(tmp_path / "gpu", *overrides), on_host)
+    assert on_host.summary["splits"]["validation"]["trades"] > 0

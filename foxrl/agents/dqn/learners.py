@@ -104,7 +104,7 @@ class WideLearner(FusedLearner):
 
     @property
     def slices(self) -> int:
-        return -(-self.module().image_size // (5 * self.hidden))
+        return -(-self.module().image_size // (5 * self.hidden))  # by SLICE of block_fused.cuh
 
     def defines(self) -> dict[str, int]:
         return super().defines() | {"FOX_ROWS": self.tile_rows, "FOX_COMPACT": False}

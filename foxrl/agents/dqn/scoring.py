@@ -1,6 +1,7 @@
 """What an epoch is chosen by: the reward, or for a network that only forecasts, what it adds to the regression."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from typing import NamedTuple
@@ -14,14 +15,18 @@ from foxrl.agents.forecast.context import ForecastContext
 from foxrl.agents.forecast.residual import Residual, ResidualForecasts, added_sharpe
 from foxrl.agents.qnet.evaluation import PIECE_BARS, Evaluation, Task, as_trained
 from foxrl.data.bars import Floats
-from foxrl.data.splits import Window, bar_count, in_pieces, latest
+from foxrl.data.splits import Window, bar_count, in_pieces, latest, table_of
 from foxrl.gpu_kernels.backend import Buffer
-from foxrl.gpu_kernels.records import DTYPES, Record, fields_of
+from foxrl.gpu_kernels.records import ACCOUNT_FEATURES, DTYPES, Record, fields_of
+from foxrl.sim.copying import gathered
+from foxrl.sim.market import MarketData
 
 # Training bars whose forecasts are scored beside the validation bars': a slow forecast hardly moves in those alone.
 _FRESH_BARS = 8192
 # Under a plain reward, an account has forgotten its start long before this many of the discount's horizons are over.
 _HORIZONS_A_PIECE, _SHORTEST_PIECE = 8, 128
+# A core takes an account through a bar twenty times faster than a GPU, so it scores the traders of up to so many bars.
+_HOST_BARS = 2**15
 # An epoch that misses reward.target by no more than this share has met it.
 _NEAR_TARGET = 0.05
 # For each half of an agent's validation bars: its SlopeSums there, in the epoch that scored best on the other half.
@@ -42,11 +47,20 @@ class Scoring:
     def __init__(self, context: ForecastContext, collector: Collector, logged: bool) -> None:
         population, custom = collector.population, collector.learner.custom_reward
         members, network, buffers = population.members, population.shape.network.for_decisions, population.buffers
-        self._settings, self._poparts = buffers["settings"], context.backend.zeros(len(members), "PopArt")
         self._is_fresh, self._target = population.shape.fresh_noise, members[0].reward.target
+        market, weights, scaling = context.market, collector.policy_weights, buffers["scaling"]
+        self._copies: list[tuple[Buffer, Buffer]] = []  # on the host, and what each epoch brings it up to date with
+        bars = len(members) * (bar_count(members[0].validation) + _FRESH_BARS)
+        is_one_job = logged and self._is_fresh and len({one.shown for one in members}) == 1
+        if is_one_job and market.backend.kind != "cpu" and bars <= _HOST_BARS:
+            self._shown, address = _shown_on_host(market, members[0], network.observations - ACCOUNT_FEATURES)
+            market, members = market.on_host, [replace(one, shown=address) for one in members]
+            weights, scaling = (market.backend.upload(one.read()) for one in (weights, scaling))
+            self._copies.append((weights, collector.policy_weights))
+        self._settings, self._poparts = buffers["settings"], market.backend.zeros(len(members), "PopArt")
         self.evidence = np.zeros((len(members), 2), EVIDENCE)
         self.evidence["other_score"] = -np.inf
-        policies: Sequence[Buffer] = collector.policy_weights, self._poparts, buffers["scaling"]
+        policies: Sequence[Buffer] = weights, self._poparts, scaling
         residuals = [
             Residual((row,), context.period(one.validation), one.signals)
             for row, one in enumerate(members)
@@ -59,7 +73,7 @@ class Scoring:
             for (row, one), window in zip(cycle(enumerate(members)), windows):
                 tasks.append(_task(row, one, pieces(window, _fresh_piece(one) if is_fresh else PIECE_BARS), is_fresh))
             trading = members[0].trading if is_fresh else context.trading
-            return Evaluation(context.market, trading, network, policies, tasks, custom=custom)
+            return Evaluation(market, trading, network, policies, tasks, custom=custom)
 
         real = [one.validation for one in members] if logged or not (residuals or self._is_fresh) else []
         real += [latest(one.train, bar_count(one.validation)) for one in members] if logged else []
@@ -68,6 +82,8 @@ class Scoring:
 
     def score(self, active: NDArray[np.bool_], poparts: Record) -> Scores:
         self._poparts.write(poparts)
+        for copy, source in self._copies:
+            copy.write(source.read())
         real = self._totals(self._real, active) if self._real else np.zeros(0, DTYPES["ReturnSums"])
         if self._residuals:
             return Scores(self._weigh(self._residuals, active), real)
@@ -100,6 +116,15 @@ class Scoring:
         evidence["other_score"][better], evidence["sums"][better] = others[better], halves[better]
         self.evidence[active] = evidence
         return added_sharpe(halves.sum(axis=1))
+
+
+def _shown_on_host(market: MarketData, agent: AgentSpec, stride: int) -> tuple[Buffer, int]:
+    """Copy what one job's traders are shown. Give the copy, and the address that the market's first row would have."""
+    series, start, stop = table_of((*agent.train, *agent.validation)).T
+    first, last = int((market.starts[series] + start).min()), int((market.starts[series] + stop).max())
+    source, floats = np.array([[(agent.shown + 4 * stride * first) % 2**64], [stride * (last - first)]])
+    copy = market.on_host.backend.upload(gathered(market.backend, source, floats, np.float32))
+    return copy, (copy.address - 4 * stride * first) % 2**64
 
 
 def _fresh_bars(agent: AgentSpec) -> Window:

@@ -2,7 +2,8 @@
 #pragma once
 #include "dqn/learn_fused.cuh"
 
-// The parameters that one block of a wide agent updates.
+// The parameters that one block of a wide agent updates. Smaller slices would need more blocks than an H100 has left
+// beside those of 4,096 envs and samples, and an update would then wait for a collection.
 constexpr int SLICE = 5 * THREADS / 2;
 
 struct TrainMemory {

@@ -1,8 +1,8 @@
 // An agent with many envs or a large batch is spread over blocks, which stay for a whole chunk of steps.
 //
-// A step has two phases: tiles and collection, and then the update. In each, the blocks take the
-// pieces of work in turn, so no result depends on their number. Every block needs the weights at every step, so device
-// memory holds them as ready images.
+// A step has two phases: tiles and collection, and then the update. In each, the blocks take the pieces of work in
+// turn, so no result depends on their number. Every block needs the weights at every step, so device memory holds them
+// as ready images.
 #include "dqn/grid_barrier.cuh"
 #include "dqn/update_wide.cuh"
 
