@@ -113,7 +113,7 @@ def _publish(folder: Path, device: Device, conclusion: Conclusion, log: EpochLog
     symptoms = Symptoms(config, log.history, log.collapses, training, validation, test, gross, policy["trust"] != 0)
     why_flat = ", because it found too little to pay for its trades" if policy["abstains"] else ""
     verdict = judge(test, tries=tries, why_flat=why_flat, explain=partial(diagnose, symptoms))
-    facts |= log.facts() | {"tries": tries, "agents": conclusion.real.agents}
+    facts |= log.facts() | {"tries": tries, "agents": list(conclusion.real.agents)}
     facts["diagnosis"] = {"collapses": [collapse.name for collapse in log.collapses]}
     return publish(
         folder, config, design.strategy, device, splits, verdict, facts, conclusion.policy, epochs=log.history

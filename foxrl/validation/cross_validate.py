@@ -4,7 +4,7 @@ Every strategy takes this path, and so do the real market and the nulls, which i
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -49,6 +49,10 @@ class _Entry:
     def chosen(self) -> list[Fit]:
         return [fits[choice.setting] for fits, choice in zip(self.fits, self.choices, strict=True)]
 
+    @property
+    def has_lone_agents(self) -> bool:
+        return self.is_reported and self.design.is_single_split and bool(self.chosen[0].best_epochs)
+
     def test_path(self, policies: Sequence[Policy], keeps_orders: bool = False) -> WalkForwardPath:
         steps = [(policy, fold.test) for policy, fold in zip(policies, self.folds, strict=True) if fold.test]
         return WalkForwardPath(self.out_of_sample, steps, keeps_orders)
@@ -92,10 +96,8 @@ def cross_validate(
     fits = strategy.fit(market, jobs, at_once, monitor)
     with stats.timing("selection"):
         _choose(entries, fits, market)
-    with stats.timing("testing"), ThreadPoolExecutor(1) as aside:
-        # Many lone agents keep the GPU busy while the host trades their ensemble. A torch module serves one thread.
-        agents = [aside.submit(_agents, entry, market) for entry in entries]
-        wait(agents if first.config.agent.network else ())
+    with stats.timing("testing"):
+        agents = [_LoneAgents(entry, market) if entry.has_lone_agents else [] for entry in entries]
         results = _trade(entries, market)
     scores, details = [], []
     for entry, own, alone in zip(entries, results, agents, strict=True):
@@ -107,7 +109,7 @@ def cross_validate(
                     baselines[entry] = {name: own[name].orders for name in entry.design.baseline_splits}
                 elif entry not in baselines:  # the same market has the forecasts that were fitted on it already
                     baselines[entry] = _orders_of(linear, entry.design, market, entry.first_series)
-                details.append(_details(entry, market, own, baselines[entry], alone.result()))
+                details.append(_details(entry, market, own, baselines[entry], alone))
     return ShardResult(np.array(scores, SCORE), details, stats)
 
 
@@ -182,7 +184,7 @@ def _details(
     market: MarketData,
     results: dict[str, PathResult],
     linear: dict[str, NDArray[Any]],
-    agents: list[dict[str, Any]],
+    agents: Sequence[dict[str, Any]],
 ) -> RealMarket:
     design, chosen = entry.design, entry.chosen
     # Each seed alone and each setting, through all the folds and never abstaining.
@@ -228,11 +230,24 @@ def _history(fits: Sequence[Fit], design: Design) -> Floats:
     return np.column_stack([means, training[training > 0]])
 
 
+class _LoneAgents(Sequence[dict[str, Any]]):
+    """The result of `_agents`, which its first reader waits for. Many agents keep a GPU busy, and the host goes on."""
+
+    def __init__(self, entry: _Entry, market: MarketData) -> None:
+        thread = ThreadPoolExecutor(1)
+        self._traded = thread.submit(_agents, entry, market)
+        thread.shutdown(wait=entry.design.config.agent.network is not None)  # a torch module serves one thread
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._traded.result()[index]
+
+    def __len__(self) -> int:
+        return len(self._traded.result())
+
+
 def _agents(entry: _Entry, market: MarketData) -> list[dict[str, Any]]:
     """Describe each agent of a single split alone, as summary.json does."""
     fit = entry.chosen[0]
-    if not (entry.is_reported and entry.design.is_single_split and fit.best_epochs):
-        return []
     alone = [_trading(one) for one in fit.alone or [fit.policy]]
     config, per_year, (_, *windows) = entry.design.config, entry.design.bars.bars_per_year, entry.folds[0]
     paths = [WalkForwardPath.of(policy, window) for policy in alone for window in windows]

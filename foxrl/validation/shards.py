@@ -35,7 +35,7 @@ class RealMarket:
     setting_sharpes: Floats
     overfitting: float | None  # the grid's probability of backtest overfitting
     history: Floats  # by epoch: the score that chooses it, and then HISTORY_TAGS
-    agents: list[dict[str, Any]]  # of a single split, as in summary.json
+    agents: Sequence[dict[str, Any]]  # of a single split, as in summary.json
     policy: Content | None  # the last fitted fold's
     forecasts: NDArray[Any] | None = None  # of the test bars
     information: dict[str, Any] = field(default_factory=dict)  # by split: the fields of its Information, or None
