@@ -54,7 +54,7 @@ class Scoring:
         is_one_job = logged and self._is_fresh and len({one.shown for one in members}) == 1
         if is_one_job and market.backend.kind != "cpu" and bars <= _HOST_BARS:
             self._shown, address = _shown_on_host(market, members[0], network.observations - ACCOUNT_FEATURES)
-            market, members = market.on_host, [replace(one, shown=address) for one in members]
+            market, members = market.on_host, tuple(replace(one, shown=address) for one in members)
             weights, scaling = (market.backend.upload(one.read()) for one in (weights, scaling))
             self._copies.append((weights, collector.policy_weights))
         self._settings, self._poparts = buffers["settings"], market.backend.zeros(len(members), "PopArt")
