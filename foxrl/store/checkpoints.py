@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 from foxrl import migrations
+from foxrl.background import in_background
 from foxrl.errors import FoxrlError
 from foxrl.files import DamagedFile, read_arrays, write_arrays
 
@@ -42,9 +43,7 @@ class Checkpoints:
 
         if waits:
             return write()
-        writer = ThreadPoolExecutor(1)
-        self._writing = writer.submit(write)
-        writer.shutdown(wait=False)
+        self._writing = in_background(write)
 
     def finish(self) -> None:
         """Wait for one that is still being written, and raise its error."""

@@ -4,7 +4,7 @@ Every strategy takes this path, and so do the real market and the nulls, which i
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -17,6 +17,7 @@ from foxrl.agents.linear import Linear
 from foxrl.agents.policy import Policy
 from foxrl.agents.run_stats import RunStats
 from foxrl.agents.strategy import Fit, Job, Member, Monitor
+from foxrl.background import in_background
 from foxrl.data.bars import Floats
 from foxrl.data.splits import Fold, Window, shifted, spanning
 from foxrl.gpu_kernels.backend import Backend
@@ -234,9 +235,9 @@ class _LoneAgents(Sequence[dict[str, Any]]):
     """The result of `_agents`, which its first reader waits for. Many agents keep a GPU busy, and the host goes on."""
 
     def __init__(self, entry: _Entry, market: MarketData) -> None:
-        thread = ThreadPoolExecutor(1)
-        self._traded = thread.submit(_agents, entry, market)
-        thread.shutdown(wait=entry.design.config.agent.network is not None)  # a torch module serves one thread
+        self._traded = in_background(lambda: _agents(entry, market))
+        if entry.design.config.agent.network is not None:  # a torch module serves one thread
+            wait([self._traded])
 
     def __getitem__(self, index: Any) -> Any:
         return self._traded.result()[index]

@@ -1,6 +1,6 @@
 """What a path's policies show beyond their orders: their forecasts and how good those are, and a blend's parts."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from foxrl.agents.forecast.outcomes import outcomes
 from foxrl.agents.sizing.policy import ForecastPolicy
 from foxrl.agents.user.blend import BlendPolicy
 from foxrl.agents.user.model import ModelPolicy
+from foxrl.background import in_background
 from foxrl.data.calendar import nanoseconds
 from foxrl.gpu_kernels.records import WARMUP
 from foxrl.sim.market import MarketData
@@ -47,10 +48,7 @@ def forecasts_of(context: ForecastContext, path: WalkForwardPath) -> Forecasts |
         times, symbols = nanoseconds(panel.schedule.times)[known.times], market.starts.searchsorted(known.rows, "right")
         return information(table[known.rows - panel.first_row], known.labels(target), known.returns, times, symbols)
 
-    thread = ThreadPoolExecutor(1)
-    found = thread.submit(score)
-    thread.shutdown(wait=False)
-    return Forecasts(table[market.rows(path.window) - panel.first_row], found)
+    return Forecasts(table[market.rows(path.window) - panel.first_row], in_background(score))
 
 
 def parts_of_blend(market: MarketData, path: WalkForwardPath, trading: TradingOptions) -> dict[str, dict[str, Any]]:
